@@ -1,7 +1,9 @@
 //! The Prometheus families. Labels take only names from the config, members' ids, and words from fixed sets.
 
 use prometheus::core::Collector;
-use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+
+const SECONDS: [f64; 14] = [25e-6, 1e-4, 25e-5, 5e-4, 1e-3, 25e-4, 5e-3, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
 
 /// Clones share their series.
 #[derive(Clone)]
@@ -17,6 +19,16 @@ pub struct Metrics {
     pub registry_requests: IntCounterVec,
     pub producer_resets: IntCounterVec,
     pub fetch_stalls: IntCounterVec,
+    pub requests: IntCounterVec,
+    pub added_latency: HistogramVec,
+    pub logins: IntCounterVec,
+    pub refusals: IntCounterVec,
+    pub reloads: IntCounterVec,
+    pub config_stale: IntGaugeVec,
+    pub registry_time: HistogramVec,
+    pub key_requests: IntCounterVec,
+    pub lease_events: IntCounterVec,
+    pub commit_time: HistogramVec,
     pub topology_records: IntCounterVec,
     pub topology_gaps: IntCounterVec,
     pub topology_owner: IntGaugeVec,
@@ -31,6 +43,9 @@ impl Default for Metrics {
         let registry = Registry::new();
         let counter = |name, help, labels| register(&registry, IntCounterVec::new(Opts::new(name, help), labels));
         let gauge = |name, help, labels| register(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
+        let histogram = |name, help, labels| {
+            register(&registry, HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.to_vec()), labels))
+        };
         gauge("weir_build_info", "The running version.", &["version"])
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
@@ -72,6 +87,32 @@ impl Default for Metrics {
                 "weir_fetch_stalls_total",
                 "Fetches of a partition that could not move on.",
                 &["reason"],
+            ),
+            requests: counter("weir_requests_total", "Requests from clients.", &["listener", "api"]),
+            added_latency: histogram(
+                "weir_added_latency_seconds",
+                "How long a whole frame stayed in weir for its pipelines.",
+                &["listener", "api"],
+            ),
+            logins: counter("weir_logins_total", "Logins, by how they ended.", &["listener", "outcome"]),
+            refusals: counter("weir_refusals_total", "What weir refused a client.", &["listener", "reason"]),
+            reloads: counter("weir_config_reloads_total", "Changes of the config, by how they ended.", &["outcome"]),
+            config_stale: gauge("weir_config_stale", "1 while the config on disk is not all in force.", &[]),
+            registry_time: histogram(
+                "weir_registry_request_duration_seconds",
+                "How long an HTTP request to the schema registry took.",
+                &[],
+            ),
+            key_requests: counter("weir_key_requests_total", "Requests to a key service.", &["key", "outcome"]),
+            lease_events: counter(
+                "weir_lease_events_total",
+                "What happened to this member's leases.",
+                &["topology", "event"],
+            ),
+            commit_time: histogram(
+                "weir_topology_commit_duration_seconds",
+                "How long a slot's commit took.",
+                &["topology"],
             ),
             topology_records: counter(
                 "weir_topology_records_total",

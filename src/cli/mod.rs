@@ -2,17 +2,17 @@
 
 mod check;
 mod demo;
+mod logging;
 mod options;
 mod run;
+mod state;
 mod status;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use options::Options;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 use crate::config::ConfigError;
 
@@ -34,24 +34,22 @@ enum Command {
     Demo(demo::Demo),
     /// Report every problem of the config, without listening
     Check(check::Check),
-    /// Show who owns each topology's slots, with the lag and state of this weir's
+    /// Show a running weir's listeners, brokers, step counts, stalled partitions, slot owners and lag
     Status(status::StatusCommand),
+    #[command(flatten)]
+    State(state::Command),
 }
 
 /// Exits with 0 on success, 1 on failure, and 2 for bad usage or config.
 pub fn main() -> ExitCode {
     let Cli { command, options } = Cli::parse();
-    // The demo's topics need not survive the loss of a broker, and are read the moment they are made.
-    init_logging(if matches!(command, Command::Run(_)) {
-        "info"
-    } else {
-        "off,weir=warn,weir::kafka::topics=error,weir::lease=error"
-    });
+    logging::init(options.log_format, matches!(command, Command::Run(_)));
     let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(async {
             match command {
                 Command::Run(run) => run.run(&options).await,
                 Command::Status(status) => status.run(&options).await,
+                Command::State(command) => command.run(&options).await,
                 Command::Demo(demo) => demo.run(&options).await,
                 Command::Check(check) => check.run(&options).await,
             }
@@ -70,21 +68,6 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-fn init_logging(default_level: &str) {
-    let filter = EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new(default_level));
-    let is_terminal = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(is_terminal)
-        .with_target(false)
-        .init();
-    // A panic's message may quote a record.
-    std::panic::set_hook(Box::new(|panic| {
-        tracing::error!(at = panic.location().map(ToString::to_string), "a panic was contained")
-    }));
 }
 
 /// SIGTERM and SIGINT, which no longer end the process once this exists.

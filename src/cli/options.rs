@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
+use super::logging::LogFormat;
 use crate::config::{Config, ConfigError, Overrides};
 
 const DEFAULT_FILE: &str = "proxy.toml";
@@ -34,6 +35,9 @@ pub struct Options {
     /// A librdkafka setting for weir's own clients; may be repeated
     #[arg(long, global = true, env = "WEIR_KAFKA_CONFIG", hide_env_values = true, value_name = "KEY=VALUE")]
     kafka_config: Vec<String>,
+    /// How logs are written; WEIR_LOG sets their level
+    #[arg(long, global = true, env = "WEIR_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    pub log_format: LogFormat,
 }
 
 impl Options {

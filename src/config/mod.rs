@@ -1,8 +1,11 @@
 //! `proxy.toml` as checked types.
 
-mod document;
+pub mod cases;
+pub mod document;
 mod expand;
 mod formats;
+pub mod json_schema;
+pub mod keys;
 mod lease;
 mod limits;
 mod listener;
@@ -10,7 +13,7 @@ mod metadata;
 mod node;
 mod pattern;
 mod pipeline;
-mod problem;
+pub mod problem;
 mod registry;
 mod services;
 mod step;
@@ -39,7 +42,7 @@ pub use pipeline::{Direction, OnError, PipelineConfig};
 pub use problem::ConfigError;
 pub use registry::{OAuthConfig, RegistryAuth, RegistryConfig};
 pub use services::{KafkaConfig, Secret};
-pub use step::{Action, MaskConfig, MaskTarget, MaskWith, StepConfig};
+pub use step::*;
 pub use tls::{TlsConfig, crypto_provider};
 pub use topology::TopologyConfig;
 
@@ -56,6 +59,7 @@ pub struct Config {
     pub(crate) listeners: Vec<ListenerConfig>,
     pub(crate) pipelines: Vec<PipelineConfig>,
     pub(crate) topologies: Vec<TopologyConfig>,
+    pub(crate) cases: Vec<cases::Case>,
     pub(crate) limits: Limits,
     pub(crate) lease: LeaseConfig,
 }
@@ -97,7 +101,6 @@ impl Config {
     }
 
     fn read(root: &Table, overrides: &Overrides) -> Option<Self> {
-        root.unsupported(&["test", "keys"]);
         let namespace = root.get("namespace").and_then(Item::name).unwrap_or_else(|| "weir".to_owned());
         let data_dir = root.get("data_dir").and_then(Item::text).unwrap_or_else(|| "data".to_owned());
         let kafka = KafkaConfig::read(&root.section("kafka"), overrides);
@@ -110,8 +113,10 @@ impl Config {
         );
         let listeners = listener::read_all(root, overrides, admin);
         let has_registry = registry_section.has("url") || overrides.schema_registry_url.is_some();
-        let pipelines = pipeline::read_all(root, &listeners, has_registry);
-        let topologies = topology::read_all(root, &namespace, has_registry);
+        let mut pipelines = pipeline::read_all(root, &listeners, has_registry);
+        let mut topologies = topology::read_all(root, &namespace, has_registry);
+        keys::attach(root, &mut pipelines, &mut topologies);
+        let cases = cases::read_all(root, &pipelines, &topologies);
         let limits = Limits::read(&root.section("limits"));
         let lease = LeaseConfig::read(&root.section("lease"));
         let data_dir = overrides.data_dir.clone().unwrap_or_else(|| root.folder().join(data_dir));
@@ -124,6 +129,7 @@ impl Config {
             listeners,
             pipelines,
             topologies,
+            cases,
             limits,
             lease,
         })

@@ -239,7 +239,7 @@ fn check_side_topics(table: &Table, pipeline: &PipelineConfig) {
     let policies = pipeline.steps.iter().map(|step| step.on_error);
     if policies.chain(pipeline.may_reshape().then_some(pipeline.on_error)).any(|policy| policy == OnError::DeadLetter) {
         table.require("dead_letter_topic", "\"orders-dead\"");
-        let hides = |step: &StepConfig| step.action.removes() || matches!(step.action, Action::Mask(_));
+        let hides = |step: &StepConfig| step.action.conceals();
         if !allows_raw && pipeline.steps.iter().any(hides) {
             let message = format!("pipeline `{name}` hides data, but its dead letters would hold the records whole");
             table

@@ -62,6 +62,11 @@ impl Action {
         self.expressions().into_iter().flat_map(Expression::inputs)
     }
 
+    /// Whether a dead letter, which holds the record as it came, would show what this step hides.
+    pub fn conceals(&self) -> bool {
+        self.removes() || matches!(self, Self::Mask(_))
+    }
+
     pub fn removes(&self) -> bool {
         matches!(self, Self::Select(_) | Self::Drop { .. })
     }

@@ -20,6 +20,7 @@ mod route;
 mod run;
 mod steps;
 mod tally;
+pub mod trace;
 mod unpack;
 
 #[cfg(test)]

@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::login::Tokens;
-use super::transport::{self, Failure, FailureKind, Trust, exchange};
 use crate::config::{RegistryAuth, RegistryConfig};
+use crate::http::tokens::Tokens;
+use crate::http::transport::{self, Failure, FailureKind, Trust, exchange};
 use crate::metrics::Metrics;
 
 const MAX_REQUESTS: usize = 16;
@@ -74,10 +74,10 @@ impl Client {
     pub fn new(config: &RegistryConfig, metrics: &Metrics) -> anyhow::Result<Self> {
         let counter = |outcome| metrics.registry_requests.with_label_values(&[outcome]);
         Ok(Self {
-            client: transport::client(config, &config.urls, Trust::OnlyConfigured)?,
+            client: transport::client(&config.tls, config.timeout, &config.urls, Trust::OnlyConfigured)?,
             config: config.clone(),
             tokens: match &config.auth {
-                RegistryAuth::OAuth(oauth) => Some(Tokens::new(oauth, config)?),
+                RegistryAuth::OAuth(oauth) => Some(Tokens::new(oauth, &config.tls, config.timeout)?),
                 _ => None,
             },
             preferred: AtomicUsize::new(0),

@@ -7,11 +7,9 @@ mod cache;
 mod compatibility;
 mod context;
 mod http;
-mod login;
 mod lookup;
 mod register;
 mod stored;
-mod transport;
 
 #[cfg(test)]
 mod tests;
@@ -182,5 +180,13 @@ impl Registry {
         {
             warn!(%subject, %reason, "the schema registry refuses a schema");
         }
+    }
+}
+
+/// Waits a short while for whoever can answer the questions, and says whether another try would know more.
+pub async fn settle(registry: Option<&Registry>, questions: &[Question], persistent: bool) -> bool {
+    match registry {
+        Some(registry) => registry.settle(questions, persistent).await,
+        None => false,
     }
 }

@@ -2,6 +2,7 @@
 
 mod accumulator;
 mod changelog;
+pub mod driver;
 mod encoding;
 mod ends;
 mod engine;
@@ -136,7 +137,7 @@ impl Shared {
 
     /// Waits a short while for the registry, and says whether another try would know more.
     fn ask(&self, questions: &[Question]) -> bool {
-        self.registry.as_ref().is_some_and(|registry| self.runtime.block_on(registry.settle(questions, false)))
+        self.runtime.block_on(crate::registry::settle(self.registry.as_ref(), questions, false))
     }
 
     fn is_stopping(&self) -> bool {

@@ -6,6 +6,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
 use crate::admin;
+use crate::http::transport;
 
 #[derive(Clone)]
 pub struct Seen {
@@ -72,7 +73,8 @@ impl Scripted {
 
 pub async fn call(server: &MemoryRegistry, method: Method, path: &str, body: Value) -> (u16, Value) {
     let config = config(&server.url(), "", "test.toml").unwrap();
-    let client = transport::client(&config, &config.urls, transport::Trust::OnlyConfigured).unwrap();
+    let client =
+        transport::client(&config.tls, config.timeout, &config.urls, transport::Trust::OnlyConfigured).unwrap();
     let request = client.request(method, format!("{}{path}", server.url())).body(body.to_string());
     let (status, body) = transport::exchange(request).await.unwrap();
     (status.as_u16(), serde_json::from_slice(&body).unwrap())

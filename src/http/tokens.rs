@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::transport::{self, Failure, FailureKind, Trust};
-use crate::config::{OAuthConfig, RegistryConfig};
+use crate::config::{OAuthConfig, TlsConfig};
 
 /// For a token that comes with none. If that is too long, a 401 renews it.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
@@ -48,9 +48,9 @@ struct Token {
 }
 
 impl Tokens {
-    pub fn new(config: &OAuthConfig, registry: &RegistryConfig) -> anyhow::Result<Self> {
-        // A registry with a private authority often takes the tokens of a public provider.
-        let client = transport::client(registry, std::slice::from_ref(&config.token_url), Trust::SystemToo)?;
+    pub fn new(config: &OAuthConfig, tls: &TlsConfig, timeout: Duration) -> anyhow::Result<Self> {
+        // A server with a private authority often takes the tokens of a public provider.
+        let client = transport::client(tls, timeout, std::slice::from_ref(&config.token_url), Trust::SystemToo)?;
         Ok(Self { client, config: config.clone(), state: Mutex::default() })
     }
 

@@ -1,10 +1,10 @@
-//! One HTTP exchange, with the registry or with a token endpoint.
+//! One HTTP exchange.
 
 use std::time::Duration;
 
 use reqwest::{Certificate, Identity, RequestBuilder, StatusCode, Url};
 
-use crate::config::{RegistryConfig, TlsConfig, crypto_provider};
+use crate::config::{TlsConfig, crypto_provider};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -57,11 +57,11 @@ pub enum Trust {
     SystemToo,
 }
 
-pub fn client(config: &RegistryConfig, urls: &[Url], trust: Trust) -> anyhow::Result<reqwest::Client> {
+pub fn client(tls: &TlsConfig, timeout: Duration, urls: &[Url], trust: Trust) -> anyhow::Result<reqwest::Client> {
     // reqwest takes the process's provider, which this installs.
     crypto_provider();
     let mut builder = reqwest::Client::builder()
-        .timeout(config.timeout)
+        .timeout(timeout)
         .connect_timeout(CONNECT_TIMEOUT)
         .redirect(reqwest::redirect::Policy::none())
         .no_proxy();
@@ -69,7 +69,7 @@ pub fn client(config: &RegistryConfig, urls: &[Url], trust: Trust) -> anyhow::Re
         // A minimal image has no root certificates, and plain HTTP needs none.
         return Ok(builder.tls_certs_only([]).build()?);
     }
-    let TlsConfig { roots, identity } = &config.tls;
+    let TlsConfig { roots, identity } = tls;
     if let Some(roots) = roots {
         let roots = Certificate::from_pem_bundle(roots.0.as_bytes())?;
         builder = match trust {

@@ -1,0 +1,4 @@
+//! weir as an HTTP client: of the registry, of token endpoints and of key services.
+
+pub mod tokens;
+pub mod transport;
