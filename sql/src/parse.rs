@@ -154,7 +154,7 @@ impl InputFinder {
         let Some(known) = CATALOG.get_function_meta(&name) else {
             let nearest = CATALOG.udf_names().into_iter().min_by_key(|known| levenshtein(known, &name));
             return Err(SqlError(format!(
-                "there is no function `{name}`; the nearest is `{}`",
+                "there is no function `{name}` (did you mean `{}`?)",
                 nearest.unwrap_or_default()
             )));
         };

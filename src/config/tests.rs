@@ -49,7 +49,7 @@ conf/proxy.toml:5:1: unknown key `pasword`
   help: did you mean `password`?
 conf/proxy.toml:9:6: `on` cannot be \"consume\"
   help: use one of \"produce\", \"fetch\"
-conf/proxy.toml:11:21: invalid SQL: there is no function `lowr`; the nearest is `lower`
+conf/proxy.toml:11:21: invalid SQL: there is no function `lowr` (did you mean `lower`?)
   help: write one SQL expression, with text in single quotes";
     assert_eq!(parse(text).unwrap_err(), expected);
 }
