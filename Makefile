@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(cache)/target
 export PYTHONPYCACHEPREFIX ?= $(cache)/pycache
 
 .DEFAULT_GOAL := help
-.PHONY: help demo playground test lint bench bench-polars bench-topology chaos chaos-pipeline chaos-topology \
+.PHONY: help demo playground test lint bench bench-docs chaos chaos-pipeline chaos-topology \
   chaos-broken fuzz package
 
 help: ## List these targets
@@ -26,22 +26,14 @@ test: ## Run the Rust tests, then the end-to-end tests (PYTEST_ARGS narrows thos
 lint: ## Check the format and style of all the code
 	@scripts/lint
 
-bench: ## Measure a pipeline against the same job done through apache-avro, then run the two below
-	@scripts/require rust
-	cargo bench --locked --bench pipeline
-	@$(MAKE) --no-print-directory bench-polars
-	@$(MAKE) --no-print-directory bench-topology
-
-bench-polars: ## Measure Polars behind weir against AvroDeserializer (options go in BENCH_ARGS)
-	@scripts/require java maven python
+bench: ## Measure weir beside its baselines (BENCH_ARGS=--help lists the suites and options)
+	@scripts/require rust java maven python go haproxy
 	weir=$${WEIR_BIN:-$$(scripts/build --release)} && venv=$$(scripts/python-env) && \
-	  WEIR_BIN="$$weir" PYTHONPATH=tests/e2e:examples/polars \
-	  "$$venv/bin/python" benches/polars_frames.py $(BENCH_ARGS)
+	  WEIR_BIN="$$weir" PYTHONPATH=tests/e2e:examples/polars "$$venv/bin/python" -m benches $(BENCH_ARGS)
 
-bench-topology: ## Measure a topology against Kafka Streams, and its state (options go in TOPOLOGY_ARGS)
-	@scripts/require java maven python
-	weir=$${WEIR_BIN:-$$(scripts/build --release)} && venv=$$(scripts/python-env) && \
-	  WEIR_BIN="$$weir" PYTHONPATH=tests/e2e "$$venv/bin/python" benches/topology.py $(TOPOLOGY_ARGS)
+bench-docs: ## Put the figures of the last `make bench` into the docs
+	@scripts/require python
+	venv=$$(scripts/python-env) && PYTHONPATH=tests/e2e "$$venv/bin/python" -m benches.publish
 
 chaos: ## Run the two below
 	@$(MAKE) --no-print-directory chaos-pipeline

@@ -52,6 +52,7 @@ class Cluster:
         advertised: Mapping[int, int] | None = None,
         sasl: bool = False,
         format_arguments: Sequence[str] = (),
+        java_options: Sequence[str] = (),
     ) -> None:
         self.version = version
         self.broker_ids = tuple(broker_ids)
@@ -64,6 +65,7 @@ class Cluster:
         self._properties = properties or {}
         self._front_protocol = "SASL_PLAINTEXT" if sasl else "PLAINTEXT"
         self._format_arguments = format_arguments
+        self._java_options = java_options
         self.controller_port = free_port()
         self._processes: dict[int, Process] = {}
         self._admin: AdminClient | None = None
@@ -91,7 +93,8 @@ class Cluster:
         """Starts the given brokers, or all, and waits until they serve clients."""
         brokers = brokers or self.broker_ids
         for broker in brokers:
-            command = java_command("kafka.Kafka", f"{broker}.properties", version=self.version)
+            arguments = (*self._java_options, "kafka.Kafka", f"{broker}.properties")
+            command = java_command(*arguments, version=self.version)
             self._processes[broker] = Process(command, self._directory / f"{broker}.log")
         if wait:
             for broker in brokers:

@@ -104,7 +104,7 @@ public final class StreamsRevenue {
 
         var config = new Properties();
         config.put("bootstrap.servers", arguments[0]);
-        config.put("application.id", "streams-revenue");
+        config.put("application.id", "streams-" + arguments[2]);
         config.put("processing.guarantee", "exactly_once_v2");
         config.put("commit.interval.ms", arguments[4]);
         config.put("state.dir", "state");

@@ -1,0 +1,1 @@
+"""weir beside its baselines, on one real broker. docs/performance.md has the method."""

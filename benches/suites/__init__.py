@@ -1,0 +1,35 @@
+"""Each suite measures on the rig, checks what was written or read, and gives its rows."""
+
+from collections.abc import Callable, Iterable
+
+from benches.results import Row
+from benches.rig import Rig
+from benches.suites import (
+    distance,
+    filtering,
+    footprint,
+    frames,
+    growth,
+    in_process,
+    latency,
+    passthrough,
+    sharing,
+    topology,
+)
+
+SUITES: dict[str, Callable[[Rig], Iterable[Row]]] = {
+    "in-process": in_process.measure,
+    "passthrough": passthrough.measure,
+    "latency": latency.measure,
+    "distance": distance.measure,
+    "memory": footprint.measure_memory,
+    "start": footprint.measure_start,
+    "growth": growth.measure,
+    "neighbour": sharing.measure_neighbour,
+    "cores": sharing.measure_cores,
+    "filter": filtering.measure,
+    "polars": frames.measure,
+    "aggregate": topology.measure_cpu,
+    "state": topology.measure_state,
+    "slots": topology.measure_slots,
+}
