@@ -18,7 +18,7 @@ playground: ## The demo, left running until Ctrl-C
 
 # `--bins --tests` builds weir with the features that `cargo test` used, so nothing compiles twice.
 test: ## Run the Rust tests, then the end-to-end tests (PYTEST_ARGS narrows those)
-	@scripts/require rust java maven python go node kcat
+	@scripts/require rust java maven python go node kcat haproxy
 	cargo test --locked
 	weir=$$(scripts/build --bins --tests) && venv=$$(scripts/python-env) && \
 	  WEIR_BIN="$$weir" "$$venv/bin/pytest" $(PYTEST_ARGS)
@@ -31,9 +31,9 @@ bench: ## Measure weir beside its baselines (BENCH_ARGS=--help lists the suites 
 	weir=$${WEIR_BIN:-$$(scripts/build --release)} && venv=$$(scripts/python-env) && \
 	  WEIR_BIN="$$weir" PYTHONPATH=tests/e2e:examples/polars "$$venv/bin/python" -m benches $(BENCH_ARGS)
 
-bench-docs: ## Put the figures of the last `make bench` into the docs
+bench-docs: ## Put the figures of the last `make bench`, or of the folder RESULTS, into the docs
 	@scripts/require python
-	venv=$$(scripts/python-env) && PYTHONPATH=tests/e2e "$$venv/bin/python" -m benches.publish
+	venv=$$(scripts/python-env) && PYTHONPATH=tests/e2e "$$venv/bin/python" -m benches.publish $(RESULTS)
 
 chaos: ## Run the two below
 	@$(MAKE) --no-print-directory chaos-pipeline

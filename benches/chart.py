@@ -15,7 +15,7 @@ TITLE = "How many times better weir does than its baseline"
 
 def svg(rows: Sequence[Row]) -> str:
     bars = [
-        (row, _gain(row, row.ratio), _gain(row, row.target or row.ratio))
+        (row, row.gain(row.ratio), row.gain(row.target or row.ratio))
         for row in rows
         if row.headline and row.ratio
     ]
@@ -53,11 +53,6 @@ def svg(rows: Sequence[Row]) -> str:
     style = f'font-family="sans-serif" font-size="13" fill="{INK}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {frame} {style}>'
     return "\n".join([opening, *parts, "</svg>\n"])
-
-
-def _gain(row: Row, ratio: float) -> float:
-    """A ratio of costs is turned over, so that more is better in every row."""
-    return ratio if row.at_most is None else 1 / ratio
 
 
 def _text(x: float, y: float, text: str, attributes: str) -> str:

@@ -1,8 +1,11 @@
-"""What Linux says of the machine, and of a process on it."""
+"""The machine and its programs, and what Linux says of a process on it."""
 
 import ctypes
 import os
 import platform
+import re
+import shutil
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +18,14 @@ def describe() -> str:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     kernel = platform.release().partition("-")[0]
     cores = len(os.sched_getaffinity(0))
-    return f"{cores} cores of {processor}, {memory:.0f} GiB, Linux {kernel}"
+    tools = f"HAProxy {_version(haproxy(), '-v')}, Java {_version('java', '--version')}"
+    return f"{cores} cores of {processor}, {memory:.0f} GiB, Linux {kernel}, {tools}"
+
+
+def haproxy() -> str:
+    program = shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")
+    assert program, "HAProxy is missing: run scripts/require haproxy"
+    return program
 
 
 def cpu_seconds(process: Process) -> float:
@@ -42,6 +52,10 @@ def peak_mb(process: Process) -> float:
 
 def threads(process: Process) -> int:
     return _status(process, "Threads")
+
+
+def _version(*command: str) -> str:
+    return str(re.findall(r"\d[\d.]*", subprocess.check_output(command, text=True))[0])
 
 
 def _status(process: Process, name: str) -> int:

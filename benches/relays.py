@@ -1,13 +1,12 @@
 """weir and HAProxy, each as a process and the address at which it leads to the broker."""
 
-import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from confluent_kafka.admin import AdminClient
 
+from benches import machine
 from benches.rig import BROKER, Rig
 from harness.ports import HOST, free_port, is_listening
 from harness.process import Process
@@ -37,13 +36,11 @@ class Relay:
 
 @contextmanager
 def haproxy(rig: Rig, upstream: str | None = None, tuning: str = "") -> Iterator[Relay]:
-    program = shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")
-    assert program, "HAProxy is missing: run scripts/require haproxy"
     folder, port = rig.new_folder("haproxy"), free_port()
     address = f"{HOST}:{port}"
     config = _HAPROXY_CONFIG.format(tuning=tuning, address=address, upstream=upstream or rig.broker)
     (folder / "haproxy.cfg").write_text(config)
-    process = Process([program, "-f", "haproxy.cfg"], folder / "haproxy.log")
+    process = Process([machine.haproxy(), "-f", "haproxy.cfg"], folder / "haproxy.log")
     try:
         process.until(lambda: is_listening(port), "HAProxy to listen")
         yield Relay(process, address)

@@ -28,7 +28,7 @@ class Row:
     """The ratio is ours to theirs, or with `inverse` theirs to ours.
 
     A target bounds the ratio, or our median where there is no baseline. A row with a `headline`
-    appears under that label in the chart.
+    appears under that label in the chart. The docs show it in `table`, or else in its suite's.
     """
 
     work: str
@@ -39,6 +39,7 @@ class Row:
     at_least: float | None = None
     at_most: float | None = None
     headline: str | None = None
+    table: str | None = None
 
     @property
     def ratio(self) -> float | None:
@@ -59,6 +60,10 @@ class Row:
         if figure is None or self.target is None:
             return None
         return figure <= self.target if self.at_least is None else figure >= self.target
+
+    def gain(self, ratio: float) -> float:
+        """A ratio of costs is turned over, so that more is better in every row."""
+        return ratio if self.at_most is None else 1 / ratio
 
     @classmethod
     def parse(cls, saved: dict[str, Any]) -> Self:

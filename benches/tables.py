@@ -32,6 +32,15 @@ def markdown(rows: Sequence[Row]) -> str:
     return "\n".join([head, rule, *body]).replace(", missed |", ", **missed** |")
 
 
+def headlines(rows: Sequence[Row]) -> str:
+    lines = (
+        f"| {row.headline} | {row.theirs.name} | {number(row.gain(row.ratio))} |"
+        for row in rows
+        if row.headline and row.theirs and row.ratio
+    )
+    return "\n".join(["| Work | Against | Times better |", "|---|---|---|", *lines])
+
+
 def verdict(rows: Sequence[Row]) -> str:
     verdicts = [row.met for row in rows if row.target is not None]
     return f"{verdicts.count(True)} of {len(verdicts)} targets are met."

@@ -14,10 +14,7 @@ def measure(rig: Rig) -> Iterator[Row]:
     command = ["cargo", "bench", "--locked", "--bench", "pipeline", "--", "--json"]
     if rig.size.scale < 1:
         command.append("--quick")
-    return parse(subprocess.check_output(command, cwd=ROOT, text=True))
-
-
-def parse(printed: str) -> Iterator[Row]:
+    printed = subprocess.check_output(command, cwd=ROOT, text=True)
     for found in map(json.loads, printed.splitlines()):
         yield Row(
             found["work"],
@@ -28,4 +25,5 @@ def parse(printed: str) -> Iterator[Row]:
             at_least=found.get("at_least"),
             at_most=found.get("at_most"),
             headline=found.get("headline"),
+            table="growth" if found.get("growth") else None,
         )
