@@ -29,6 +29,8 @@ pub enum Flaw {
     Undecodable(Cow<'static, str>),
     #[error("{0}")]
     Misfit(Misfit),
+    #[error("{0}")]
+    Refused(Refusal),
     /// A path into free-form JSON found nothing.
     #[error("the value has no `{0}` (optional = true allows that)")]
     Missing(String),
@@ -126,12 +128,40 @@ impl Mixed {
     }
 }
 
-/// How a mask replaces text and bytes. The codec finds them, and zeroes every other type.
+/// Why a cipher has no replacement for a value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("only plain text and bytes can hold ciphertext")]
+    NotText,
+    #[error("a message in it has fields that the schema does not declare")]
+    Undeclared,
+    #[error("it is no ciphertext of a version that this weir knows")]
+    NotCiphertext,
+    #[error("it names a key that is not configured, or that the key service refuses")]
+    UnknownKey,
+    #[error("it has been altered")]
+    Altered,
+    #[error("it was bytes when it was encrypted, and they are not UTF-8")]
+    WasBytes,
+    #[error("its key has not come yet")]
+    NoKeyYet,
+}
+
+pub type Redacted = Result<(), Refusal>;
+
+/// How a mask or a cipher replaces text and bytes. The codec finds them.
 pub trait Redact {
-    fn text(&self, text: &str, out: &mut Vec<u8>);
+    fn text(&self, text: &str, out: &mut Vec<u8>) -> Redacted;
 
-    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>);
+    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Redacted;
 
-    /// Readers parse a UUID column, so its replacement must be one too.
-    fn uuid(&self, text: &str) -> [u8; 16];
+    /// Whether the codec may zero every other type. Only a mask may lose a value.
+    fn may_zero(&self) -> Redacted {
+        Err(Refusal::NotText)
+    }
+
+    /// Readers parse a UUID column, so a mask's replacement must be one too.
+    fn uuid(&self, _text: &str) -> [u8; 16] {
+        [0; 16]
+    }
 }

@@ -112,6 +112,11 @@ impl<'a> Table<'a> {
         None
     }
 
+    /// For what shows only once the whole file is read. `offset` is that of an [`Item`].
+    pub fn problem_at(&self, offset: usize, message: String, remedy: &str) {
+        self.document.note(Some(offset), message, remedy);
+    }
+
     /// Parses the flag if it was given, else the key. The file's value is then not even expanded.
     pub fn overridden<T>(
         &self,
@@ -169,6 +174,10 @@ impl<'a> Item<'a> {
     fn expected<T>(self, what: &str, example: &str) -> Option<T> {
         let message = format!("`{}` must be {what}, but is of type {}", self.key, self.value.get_ref().type_str());
         self.problem(message, &format!("write it as {example}"))
+    }
+
+    pub fn offset(self) -> usize {
+        self.value.span().start
     }
 
     pub fn is_table(self) -> bool {
@@ -249,6 +258,12 @@ impl<'a> Item<'a> {
 
     pub fn table(self) -> Option<Table<'a>> {
         Some(Table::new(self.document, Some(self.entries()?), Some(self.value.span().start)))
+    }
+
+    /// The entries of a table whose keys the user chooses.
+    pub fn named_entries(self) -> Vec<(&'a str, Self)> {
+        let entries = self.entries().into_iter().flatten();
+        entries.map(|(key, value)| (&**key.get_ref(), Self { key: key.get_ref(), value, ..self })).collect()
     }
 
     /// The entries of a table whose keys the user chooses, in file order. TOML makes nested tables

@@ -1,9 +1,181 @@
 //! `[keys.NAME]`.
 
-use super::document::Table;
-use super::{PipelineConfig, TopologyConfig};
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
+use reqwest::Url;
+use sha2::{Digest, Sha256};
+
+use super::document::{Item, NAME_RULE, Table, is_name, suggest};
+use super::limits::duration;
+use super::{Action, CipherConfig, Config, PipelineConfig, Secret, TlsConfig, TopologyConfig, registry};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_CACHE_TIME: Duration = Duration::from_secs(3600);
+const HOW_TO_MAKE: &str = "make one with `openssl rand -base64 32`";
+
+/// 256 bits that `Debug` does not show.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct KeyBytes(pub [u8; 32]);
+
+impl std::fmt::Debug for KeyBytes {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("<secret>")
+    }
+}
+
+impl KeyBytes {
+    /// From base64 or hex. Raw bytes are not taken, as a password of that length would pass for them.
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let sized = |bytes: Vec<u8>| bytes.try_into().ok().map(Self);
+        hex::decode(text).ok().and_then(sized).or_else(|| sized(STANDARD_PAD_INDIFFERENT.decode(text).ok()?))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct KeyConfig {
+    pub name: String,
+    /// All of them decrypt. The first encrypts, unless there is a `vault`.
+    pub versions: Vec<KeyBytes>,
+    pub vault: Option<VaultConfig>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct VaultConfig {
+    pub url: Url,
+    pub mount: String,
+    pub key: String,
+    pub namespace: Option<String>,
+    pub token: Secret,
+    pub tls: TlsConfig,
+    /// Of one request.
+    pub timeout: Duration,
+    /// How long a data key is used without asking again.
+    pub cache_time: Duration,
+}
 
 /// Reads the keys, and gives each step the one that it names.
-pub(super) fn attach(root: &Table, _: &mut [PipelineConfig], _: &mut [TopologyConfig]) {
-    root.unsupported(&["keys"]);
+pub(super) fn attach(root: &Table, pipelines: &mut [PipelineConfig], topologies: &mut [TopologyConfig]) {
+    let entries = root.get("keys").into_iter().flat_map(Item::named_entries);
+    let keys: Vec<_> = entries.map(|(name, item)| Arc::new(read(name, item))).collect();
+    for cipher in ciphers(pipelines, topologies) {
+        if let Some(key) = keys.iter().find(|key| key.name == cipher.key.name) {
+            cipher.key = key.clone();
+            continue;
+        }
+        // It is not quoted, since a mask's `key` is the secret itself, and so might this be.
+        let remedy = suggest(&cipher.key.name, keys.iter().map(|key| key.name.as_str()));
+        let remedy = remedy.as_deref().unwrap_or("add a [keys.NAME] table, and write key = \"NAME\"");
+        root.problem_at(cipher.key_offset, "`key` is not the name of a [keys.NAME] table".to_owned(), remedy);
+    }
+}
+
+impl Config {
+    /// For a run that keeps nothing: each key in Vault becomes one that follows from its name.
+    pub(crate) fn make_up_vault_keys(&mut self) {
+        for cipher in ciphers(&mut self.pipelines, &mut self.topologies) {
+            let key = Arc::make_mut(&mut cipher.key);
+            if key.vault.take().is_some() {
+                key.versions.insert(0, KeyBytes(Sha256::digest(&key.name).into()));
+            }
+        }
+    }
+}
+
+fn ciphers<'a>(
+    pipelines: &'a mut [PipelineConfig],
+    topologies: &'a mut [TopologyConfig],
+) -> impl Iterator<Item = &'a mut CipherConfig> {
+    let in_pipelines = pipelines.iter_mut().flat_map(|pipeline| &mut pipeline.steps);
+    let nodes = topologies.iter_mut().flat_map(|topology| &mut topology.nodes);
+    let steps = in_pipelines.chain(nodes.flat_map(|node| &mut node.steps));
+    steps.filter_map(|step| if let Action::Cipher(cipher) = &mut step.action { Some(cipher) } else { None })
+}
+
+/// Whatever is wrong is noted, and leaves a key that steps can still name.
+fn read(name: &str, item: Item) -> KeyConfig {
+    let named = KeyConfig { name: name.to_owned(), ..KeyConfig::default() };
+    let Some(table) = item.table() else { return named };
+    if !is_name(name) {
+        table.problem::<()>(format!("`{name}` is not a valid name for a key"), NAME_RULE);
+    }
+    let versions = match (table.get("files"), table.get("secrets")) {
+        (Some(files), None) => files.list(|file| key_file(&table, file)),
+        (None, Some(secrets)) => secrets.list(|secret| key(secret, &secret.text()?, "the secret")),
+        (None, None) if table.has("vault") => None,
+        (None, None) => table.problem(format!("the key `{name}` has no source"), "give it files, secrets or vault"),
+        (Some(_), Some(secrets)) => secrets.problem(
+            "with both files and secrets, there is no telling which comes first".to_owned(),
+            "list all under secrets, and a file as \"${file:PATH}\"",
+        ),
+    };
+    let vault = table.get("vault").and_then(|item| vault(&item.table()?));
+    KeyConfig { versions: versions.unwrap_or_default(), vault, ..named }
+}
+
+fn key(item: Item, text: &str, what: &str) -> Option<KeyBytes> {
+    KeyBytes::parse(text).or_else(|| item.problem(format!("{what} is not 32 bytes in base64 or hex"), HOW_TO_MAKE))
+}
+
+fn key_file(table: &Table, item: Item) -> Option<KeyBytes> {
+    let name = item.text()?;
+    // The message of `contents` would print it.
+    if KeyBytes::parse(&name).is_some() && !table.folder().join(&name).exists() {
+        return item.problem("this is a key, and not the path of a file".to_owned(), "list it under secrets");
+    }
+    key(item, &contents(table, item)?, &format!("the content of {name}"))
+}
+
+fn contents(table: &Table, item: Item) -> Option<String> {
+    let path = table.folder().join(item.text()?);
+    match std::fs::read(&path) {
+        Ok(bytes) if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") => {
+            item.problem(format!("{} is in UTF-16", path.display()), "save it as UTF-8")
+        }
+        Ok(bytes) => Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()),
+        Err(error) => item.problem(
+            format!("{} cannot be read: {error}", path.display()),
+            "name a file; a relative path starts at the config file",
+        ),
+    }
+}
+
+fn vault(table: &Table) -> Option<VaultConfig> {
+    let url = table.require("url", "\"https://vault.example.com:8200\"").and_then(vault_url);
+    let key = table.require("key", "\"cards\"").and_then(Item::name);
+    let mount = table.get("mount").and_then(Item::text).unwrap_or_else(|| "transit".to_owned());
+    let namespace = table.get("namespace").and_then(Item::text);
+    let timeout = table.get("timeout").and_then(duration).unwrap_or(DEFAULT_TIMEOUT);
+    let cache_time = table.get("cache_time").and_then(duration).unwrap_or(DEFAULT_CACHE_TIME);
+    let (token, tls) = (token(table), TlsConfig::read(&table.section("tls")));
+    if table.has("tls") && url.as_ref()?.scheme() != "https" {
+        return table.problem("`tls` is set, but the URL does not use it".to_owned(), "start the URL with https://");
+    }
+    Some(VaultConfig { url: url?, mount, key: key?, namespace, token: token?, tls, timeout, cache_time })
+}
+
+fn vault_url(item: Item) -> Option<Url> {
+    match registry::url(&item.text()?) {
+        Ok(url) if url.authority().contains('@') => item.problem("the URL holds a login".to_owned(), "use token"),
+        Ok(url) => Some(url),
+        Err(message) => item.problem(message, "write it as in \"https://vault.example.com:8200\""),
+    }
+}
+
+fn token(table: &Table) -> Option<Secret> {
+    let (item, text) = match (table.get("token"), table.get("token_file")) {
+        (Some(item), None) => (item, item.text()?),
+        (None, Some(item)) if item.text()?.starts_with("hvs.") => {
+            return item.problem("this is a token, and not the path of a file".to_owned(), "give it as token");
+        }
+        (None, Some(item)) => (item, contents(table, item)?),
+        _ => return table.problem("Vault needs one token".to_owned(), "give either token or token_file"),
+    };
+    match text.trim() {
+        token if !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()) => Some(Secret(token.into())),
+        _ => item.problem("this is not a Vault token".to_owned(), "give the token alone, on one line"),
+    }
 }

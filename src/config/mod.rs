@@ -1,6 +1,7 @@
 //! `proxy.toml` as checked types.
 
 pub mod cases;
+mod cipher;
 pub mod document;
 mod expand;
 mod formats;
@@ -27,6 +28,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+pub use cipher::{CipherConfig, CipherWay};
 pub use document::suggest;
 use document::{Document, Item, Table};
 pub use formats::{InputConfig, InputFormat, KeyFormat, Naming, OutputConfig, OutputFormat, Register, SchemaFile};

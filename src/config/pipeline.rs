@@ -5,7 +5,7 @@ use globset::{Glob, GlobMatcher};
 use super::document::{Item, NAME_RULE, Table, is_name, suggest};
 use super::formats::{InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, Register};
 use super::step::{self, Action, StepConfig};
-use super::{ListenerConfig, Metadata};
+use super::{CipherConfig, CipherWay, ListenerConfig, Metadata};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -117,6 +117,7 @@ impl PipelineConfig {
         let hides = |step: &StepConfig| match step.action {
             Action::Mask(_) | Action::Drop { .. } | Action::Select(_) => true,
             Action::WithColumns(_) | Action::SetHeaders(_) => true,
+            Action::Cipher(_) => step.action.conceals(),
             Action::Filter(_) | Action::Require(_) => self.direction == Direction::Fetch,
             Action::Validate | Action::Divert { .. } => false,
         };
@@ -199,6 +200,8 @@ fn read(table: &Table, listeners: &[ListenerConfig], earlier: &[PipelineConfig])
         other.direction == direction && !other.observe && names.iter().chain(&topic_globs).any(covers)
     };
     let mut volatile: Vec<_> = earlier.iter().filter(shares_topics).flat_map(|other| other.volatile.clone()).collect();
+    let decrypts = |other: &PipelineConfig| other.steps.iter().any(|step| step.action.decrypts());
+    let is_decrypted = earlier.iter().filter(shares_topics).any(decrypts);
     let steps = step::read_all(&steps, direction, on_error, &mut volatile);
     let pipeline = PipelineConfig {
         name,
@@ -229,19 +232,36 @@ fn read(table: &Table, listeners: &[ListenerConfig], earlier: &[PipelineConfig])
         steps,
         volatile,
     };
-    check_side_topics(table, &pipeline);
+    check_side_topics(table, &pipeline, is_decrypted);
+    check_audience(table, &pipeline);
     check_formats(table, &pipeline);
     pipeline
 }
 
-fn check_side_topics(table: &Table, pipeline: &PipelineConfig) {
+fn check_audience(table: &Table, pipeline: &PipelineConfig) {
+    let is_open = |step: &StepConfig| {
+        matches!(
+            step.action,
+            Action::Cipher(CipherConfig { way: CipherWay::Decrypt { allows_anonymous: true, .. }, .. })
+        )
+    };
+    if (pipeline.principals.is_some() || !pipeline.except_principals.is_empty()) && pipeline.steps.iter().any(is_open) {
+        let message =
+            format!("pipeline `{}` picks its principals, but would decrypt for anyone with none", pipeline.name);
+        table.problem::<()>(message, "remove allow_anonymous");
+    }
+}
+
+/// `is_decrypted` says that an earlier pipeline decrypts the records that enter this one.
+fn check_side_topics(table: &Table, pipeline: &PipelineConfig, is_decrypted: bool) {
     let (name, allows_raw) = (&pipeline.name, table.flag("dead_letter_raw"));
     let policies = pipeline.steps.iter().map(|step| step.on_error);
     if policies.chain(pipeline.may_reshape().then_some(pipeline.on_error)).any(|policy| policy == OnError::DeadLetter) {
         table.require("dead_letter_topic", "\"orders-dead\"");
         let hides = |step: &StepConfig| step.action.conceals();
-        if !allows_raw && pipeline.steps.iter().any(hides) {
-            let message = format!("pipeline `{name}` hides data, but its dead letters would hold the records whole");
+        if !allows_raw && (is_decrypted || pipeline.steps.iter().any(hides)) {
+            let does = if is_decrypted { "follows a decrypt" } else { "hides data" };
+            let message = format!("pipeline `{name}` {does}, but its dead letters would hold the records whole");
             table
                 .problem::<()>(message, "set dead_letter_raw = true if that topic is guarded, or use another on_error");
         }

@@ -155,7 +155,7 @@ fn identity_pools(item: Item) -> Option<String> {
 }
 
 /// The message leaves the URL out, as it may hold a password.
-fn url(text: &str) -> Result<Url, String> {
+pub(super) fn url(text: &str) -> Result<Url, String> {
     match Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
         Ok(_) => Err("the URL must start with http:// or https://".to_owned()),

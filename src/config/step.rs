@@ -3,7 +3,7 @@
 use weir_sql::{Expression, Input};
 
 use super::document::{Item, Table, suggest};
-use super::{Direction, Metadata, OnError, Pattern, Secret};
+use super::{CipherConfig, CipherWay, Direction, Metadata, OnError, Pattern, Secret, cipher};
 
 #[derive(Debug, Clone)]
 pub struct StepConfig {
@@ -22,6 +22,7 @@ pub enum Action {
     WithColumns(Vec<(Vec<String>, Expression)>),
     SetHeaders(Vec<(String, Expression)>),
     Mask(MaskConfig),
+    Cipher(CipherConfig),
     Select(Vec<Pattern>),
     Drop { columns: Vec<Pattern>, tags: Vec<String>, optional: bool },
 }
@@ -54,7 +55,7 @@ impl Action {
             }
             Self::WithColumns(columns) => columns.iter().map(|(_, expression)| expression).collect(),
             Self::SetHeaders(headers) => headers.iter().map(|(_, expression)| expression).collect(),
-            Self::Validate | Self::Mask(_) | Self::Select(_) | Self::Drop { .. } => Vec::new(),
+            Self::Validate | Self::Mask(_) | Self::Cipher(_) | Self::Select(_) | Self::Drop { .. } => Vec::new(),
         }
     }
 
@@ -64,7 +65,11 @@ impl Action {
 
     /// Whether a dead letter, which holds the record as it came, would show what this step hides.
     pub fn conceals(&self) -> bool {
-        self.removes() || matches!(self, Self::Mask(_))
+        self.removes() || matches!(self, Self::Mask(_) | Self::Cipher(CipherConfig { way: CipherWay::Encrypt, .. }))
+    }
+
+    pub fn decrypts(&self) -> bool {
+        matches!(self, Self::Cipher(CipherConfig { way: CipherWay::Decrypt { .. }, .. }))
     }
 
     pub fn removes(&self) -> bool {
@@ -72,7 +77,7 @@ impl Action {
     }
 
     pub fn reads_value(&self) -> bool {
-        matches!(self, Self::Validate | Self::Mask(_) | Self::WithColumns(_))
+        matches!(self, Self::Validate | Self::Mask(_) | Self::Cipher(_) | Self::WithColumns(_))
             || self.removes()
             || self.inputs().any(|input| Metadata::of(input).is_none())
     }
@@ -93,7 +98,7 @@ impl Action {
 
 type ReadAction = fn(Item) -> Option<Action>;
 
-const KINDS: [(&str, ReadAction); 9] = [
+const KINDS: [(&str, ReadAction); 11] = [
     ("validate", validate),
     ("require", |item| expression(item).map(Action::Require)),
     ("filter", |item| expression(item).map(Action::Filter)),
@@ -101,11 +106,11 @@ const KINDS: [(&str, ReadAction); 9] = [
     ("with_columns", with_columns),
     ("set_headers", set_headers),
     ("mask", mask),
+    ("encrypt", cipher::encrypt),
+    ("decrypt", cipher::decrypt),
     ("select", |item| item.list(pattern).map(Action::Select)),
     ("drop", drop_columns),
 ];
-
-const UNSUPPORTED_KINDS: [&str; 2] = ["encrypt", "decrypt"];
 
 /// `volatile` lists what earlier steps have given a value that a retry would not repeat.
 pub(super) fn read_all(
@@ -128,9 +133,8 @@ pub(super) fn read_all(
             Action::Require(condition) | Action::Filter(condition) | Action::Divert { when: condition, .. }
                 if is_volatile(condition) =>
             {
-                let message =
-                    "now() and random() may not decide whether a record passes: a retry would decide otherwise";
-                table.problem(message.to_owned(), "compare with __timestamp, or hash a field")
+                let message = "now(), random() and fresh ciphertext may not decide whether a record passes: a retry would decide otherwise";
+                table.problem(message.to_owned(), "compare with __timestamp, hash a field, or decide before encrypt")
             }
             _ if steps.iter().any(|other| other.name == step.name) => {
                 table.problem(format!("two steps are named `{}`", step.name), "give each its own name")
@@ -145,6 +149,12 @@ pub(super) fn read_all(
             .map(|(output, _)| output)
             .collect();
         volatile.extend(written);
+        if let Action::Cipher(CipherConfig { way, columns, .. }) = &step.action {
+            let named = columns.iter().filter(|column| column.names().len() == column.parts.len());
+            let named: Vec<_> = named.map(|column| Input::Path(column.names())).collect();
+            volatile.retain(|input| *way == CipherWay::Encrypt || !named.contains(input));
+            volatile.extend(named.into_iter().filter(|_| *way == CipherWay::Encrypt));
+        }
         steps.push(step);
     }
     steps
@@ -159,7 +169,6 @@ fn overlap(one: &Input, other: &Input) -> bool {
 }
 
 fn read(table: &Table, index: usize, on_error: OnError) -> Option<StepConfig> {
-    table.unsupported(&UNSUPPORTED_KINDS);
     let name = table.get("name").and_then(Item::text);
     let on_error = OnError::read(table).unwrap_or(on_error);
     let present: Vec<_> = KINDS.iter().filter_map(|(kind, read)| Some((kind, read, table.get(kind)?))).collect();
@@ -167,12 +176,14 @@ fn read(table: &Table, index: usize, on_error: OnError) -> Option<StepConfig> {
         [(kind, read, item)] => {
             let mut action = read(item)?;
             // A plain list of columns has no room for it, so it may stand beside the step too.
-            if let Action::Drop { optional, .. } | Action::Mask(MaskConfig { optional, .. }) = &mut action {
+            if let Action::Drop { optional, .. }
+            | Action::Mask(MaskConfig { optional, .. })
+            | Action::Cipher(CipherConfig { optional, .. }) = &mut action
+            {
                 *optional |= table.flag("optional");
             }
             Some(StepConfig { name: name.unwrap_or_else(|| format!("{}-{kind}", index + 1)), on_error, action })
         }
-        [] if UNSUPPORTED_KINDS.iter().any(|kind| table.has(kind)) => None,
         [] => table.problem(
             "this step does nothing".to_owned(),
             &format!("give it one of {}", KINDS.map(|(kind, _)| kind).join(", ")),
@@ -253,7 +264,7 @@ fn set_headers(item: Item) -> Option<Action> {
     }
 }
 
-fn pattern(item: Item) -> Option<Pattern> {
+pub(super) fn pattern(item: Item) -> Option<Pattern> {
     let text = item.text()?;
     if Metadata::of(&Input::Path(text.split('.').map(str::to_owned).collect())).is_some() {
         let remedy = "name fields of the value; keys pass unchanged, and set_headers sets headers";

@@ -57,7 +57,7 @@ conf/proxy.toml:11:21: invalid SQL: there is no function `lowr` (did you mean `l
 #[test]
 fn what_would_be_unsafe_or_ignored_is_refused() {
     for (keys, message) in [
-        ("steps = [{ encrypt = { columns = ['card'] } }]", "`encrypt` is not supported"),
+        ("steps = [{ encrypt = { columns = ['card'] } }]", "`key` is missing"),
         ("steps = [{ drop = { optional = true } }]", "drops nothing"),
         ("steps = [{ mask = { columns = ['__key.id'] } }]", "not part of the value"),
         ("steps = [{ filter = '__key.id = 1' }]", "does not decode keys"),

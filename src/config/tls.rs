@@ -13,14 +13,14 @@ use super::Secret;
 use super::document::{Item, Table};
 
 /// The files' checked contents, as PEM, which both rustls and librdkafka take.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct TlsConfig {
     /// `None` stands for the system's roots. It is secret since one file may hold a key as well.
     pub roots: Option<Secret>,
     pub identity: Option<TlsIdentity>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct TlsIdentity {
     /// weir's own certificate first, then those that sign it.
     pub chain: Secret,

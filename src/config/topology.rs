@@ -187,7 +187,7 @@ fn check_data(table: &Table, topology: &TopologyConfig, has_registry: bool) {
     let steps = || topology.nodes.iter().flat_map(|node| &node.steps);
     if steps().map(|step| step.on_error).chain([topology.on_error]).any(|policy| policy == OnError::DeadLetter) {
         table.require("dead_letter_topic", "\"orders-dead\"");
-        if !table.flag("dead_letter_raw") && steps().any(|step| step.action.conceals()) {
+        if !table.flag("dead_letter_raw") && steps().any(|step| step.action.conceals() || step.action.decrypts()) {
             let message = format!("topology `{name}` hides data, but its dead letters would hold the records whole");
             refuse(message, "set dead_letter_raw = true if that topic is guarded, or use another on_error");
         }

@@ -3,7 +3,7 @@
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use crate::codec::Redact;
+use crate::codec::{Redact, Redacted};
 use crate::config::MaskWith;
 
 pub enum Mask {
@@ -30,7 +30,7 @@ fn digest(keyed: &Hmac<Sha256>, bytes: &[u8]) -> [u8; 32] {
 
 impl Redact for Mask {
     #[inline]
-    fn text(&self, text: &str, out: &mut Vec<u8>) {
+    fn text(&self, text: &str, out: &mut Vec<u8>) -> Redacted {
         let Self::Stars { keep_first, keep_last } = *self else { return self.bytes(text.as_bytes(), out) };
         let length = if text.is_ascii() { text.len() } else { text.chars().count() };
         // Keeping both ends of a short value would keep all of it.
@@ -47,15 +47,21 @@ impl Redact for Mask {
         }
         out.resize(out.len() + length - first - last, b'*');
         out.extend_from_slice(&text.as_bytes()[byte_at(length - last)..]);
+        Ok(())
     }
 
-    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) {
+    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Redacted {
         const DIGITS: &[u8; 16] = b"0123456789abcdef";
         if let Self::Hmac(keyed) = self {
             out.extend(
                 digest(keyed, bytes).iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| DIGITS[digit as usize]),
             );
         }
+        Ok(())
+    }
+
+    fn may_zero(&self) -> Redacted {
+        Ok(())
     }
 
     fn uuid(&self, text: &str) -> [u8; 16] {

@@ -1,10 +1,12 @@
 //! What steps compute, whatever the format of the record.
 
+mod cipher;
 mod conform;
 mod fit;
 mod mask;
 mod rows;
 
+pub use cipher::{Decrypt, Encrypt};
 pub use conform::Conform;
 pub use fit::fit;
 pub use mask::Mask;

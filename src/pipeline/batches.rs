@@ -1,6 +1,7 @@
 //! Feeds the records of several batches through a chain together.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use typed_arena::Arena;
@@ -77,8 +78,8 @@ pub struct Progress {
 struct Source {
     job: usize,
     position: i64,
-    /// Where the record ends in its batch's payload.
-    end: usize,
+    /// Where the record lies in its batch's payload.
+    span: Range<usize>,
     wanted: bool,
 }
 
@@ -115,11 +116,12 @@ impl Chain {
                 chunk.flush(self, origin, room, &mut rewriters)?;
             }
             let is_shared = matches!(job.mode, Mode::Share { .. });
-            let mut records = (0..header.count).map_while(|number| Some((number, Record::read(payload, &mut at)?, at)));
             let mut read = 0;
-            for (number, record, end) in &mut records {
+            while let (start, true) = (at, read < header.count)
+                && let Some(record) = Record::read(payload, &mut at)
+            {
                 let offset = (!matches!(job.mode, Mode::Produce)).then(|| header.offset_at(record.offset_delta));
-                let position = offset.unwrap_or(number.into());
+                let position = offset.unwrap_or(read.into());
                 let timestamp = header.timestamp_of(&record);
                 chunk.rows.push(Row {
                     record,
@@ -129,7 +131,7 @@ impl Chain {
                     is_shared,
                     ..Row::default()
                 });
-                chunk.sources.push(Source { job: index, position, end, wanted: job.mode.wants(position) });
+                chunk.sources.push(Source { job: index, position, span: start..at, wanted: job.mode.wants(position) });
                 rewriters[index].saw(&record);
                 read += 1;
                 if chunk.rows.len() == CHUNK_ROWS {
@@ -203,7 +205,7 @@ impl Chunk<'_> {
                     }
                 }
                 _ => {
-                    rewriters[source.job].take(row, &[], source.position, source.end);
+                    rewriters[source.job].take(row, &[], source.position, source.span);
                     continue;
                 }
             }
@@ -215,7 +217,7 @@ impl Chunk<'_> {
                 }
             }
             if source.wanted {
-                rewriters[source.job].take(row, own, source.position, source.end);
+                rewriters[source.job].take(row, own, source.position, source.span);
             } else {
                 rewriters[source.job].leave_out(source.position);
             }

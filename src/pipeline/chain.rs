@@ -13,6 +13,8 @@ use crate::schema::Catalog;
 pub struct Chain {
     pub topic: Arc<str>,
     pub(super) principal: Option<Arc<str>>,
+    /// Whether it serves a client whose principal is not known. A topology is no client.
+    pub(super) is_anonymous: bool,
     pub(super) pipelines: Vec<Arc<Pipeline>>,
     /// The pipelines of any client or direction whose output subjects `validate` accepts.
     pub(super) reshapers: Vec<Arc<Pipeline>>,
@@ -30,7 +32,7 @@ pub struct Origin<'a> {
 impl Chain {
     /// A chain that keeps every record as it is.
     pub fn empty(topic: Arc<str>) -> Self {
-        Self { topic, principal: None, pipelines: Vec::new(), reshapers: Vec::new() }
+        Self { topic, principal: None, is_anonymous: false, pipelines: Vec::new(), reshapers: Vec::new() }
     }
 
     pub fn can_drop(&self) -> bool {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 
 use super::bind::Source;
+use super::cipher::Cipher;
 use super::group::ask;
 use super::outcome::Exit;
 use super::output::{Frame, Output, registration};
@@ -108,7 +109,9 @@ impl Description {
                 }
                 Operation::Refuse(exit) => self.note(*step, exit),
                 Operation::Leave { condition, .. } => values.push(condition),
-                Operation::Mask { label, .. } => self.written.extend([label.clone()]),
+                Operation::Mask { label, .. } | Operation::Cipher(Cipher { label, .. }) => {
+                    self.written.extend([label.clone()])
+                }
                 Operation::Remove { label, .. } => self.removed.extend([label.clone()]),
                 Operation::SetHeaders(headers) => values.extend(headers.iter().map(|(_, value)| value)),
                 Operation::Project(projector) => {

@@ -3,6 +3,7 @@
 mod batches;
 mod bind;
 mod chain;
+mod cipher;
 mod describe;
 mod evaluate;
 mod group;
@@ -105,6 +106,7 @@ impl Pipelines {
         (!pipelines.is_empty()).then(|| Chain {
             topic: topic.clone(),
             principal: principal.cloned(),
+            is_anonymous: principal.is_none(),
             reshapers: self.iter().filter(reshapes).cloned().collect(),
             pipelines,
         })

@@ -15,6 +15,8 @@ pub enum Class {
     Require,
     /// An expression failed on the record, or its result does not fit the column.
     Expression,
+    /// A value is no ciphertext, was altered, or names a key that there is not.
+    Decrypt,
     /// weir cannot read or write such records. That is no fault of theirs, so no policy may discard them.
     Unsupported,
 }
@@ -26,6 +28,7 @@ impl Class {
             Self::Schema => "schema",
             Self::Require => "require",
             Self::Expression => "expression",
+            Self::Decrypt => "decrypt",
             Self::Unsupported => "unsupported",
         }
     }
@@ -74,7 +77,7 @@ pub enum Obstacle {
     Bad(Place, Fault),
     /// Its dead letter or diverted copy can never be written.
     Unwritable(Place, Arc<str>),
-    /// Only the registry's answer is missing.
+    /// Only an answer of the registry or a key service is missing.
     Waiting(Question),
 }
 
@@ -87,7 +90,7 @@ impl std::fmt::Display for Obstacle {
             Self::Unwritable(Place { pipeline, step }, topic) => {
                 write!(formatter, "pipeline {pipeline}, step {step}: the record cannot be written to {topic}")
             }
-            Self::Waiting(_) => formatter.write_str("the schema registry has not answered"),
+            Self::Waiting(question) => formatter.write_str(question.unanswered()),
         }
     }
 }

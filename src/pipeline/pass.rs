@@ -4,6 +4,7 @@ use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, TimeUnit, TimestampMillisecondType};
 
 use super::bind::Column;
+use super::cipher::Cipher;
 use super::evaluate::{Bound, Stage, Target};
 use super::outcome::{Class, Exit};
 use super::project::Projector;
@@ -35,6 +36,7 @@ pub enum Operation {
         mask: Option<Mask>,
         label: String,
     },
+    Cipher(Cipher),
     Remove {
         probe: usize,
         label: String,
@@ -46,7 +48,7 @@ impl Operation {
     pub fn written(&self) -> Vec<usize> {
         match self {
             Self::Write(columns) => columns.iter().map(|(column, _)| column.probe).collect(),
-            Self::Mask { probe, .. } | Self::Remove { probe, .. } => vec![*probe],
+            Self::Mask { probe, .. } | Self::Cipher(Cipher { probe, .. }) | Self::Remove { probe, .. } => vec![*probe],
             _ => Vec::new(),
         }
     }
@@ -87,6 +89,7 @@ impl Pass {
                     scan.mask(*probe, alive, mask.as_ref().map(|mask| mask as &dyn Redact), &mut flaws);
                     run.flawed(*step, flaws, || format!("{label} cannot be masked"));
                 }
+                (Operation::Cipher(cipher), Some(scan)) => cipher.run(run, *step, alive, &mut **scan),
                 (Operation::Remove { probe, label }, Some(scan)) => {
                     scan.remove(*probe, alive, &mut flaws);
                     run.flawed(*step, flaws, || format!("{label} cannot be removed"));

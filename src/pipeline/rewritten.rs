@@ -1,6 +1,7 @@
 //! Builds one batch's result as its rows come out of a chain, and applies `on_error`.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3Default;
@@ -108,8 +109,9 @@ impl<'p> Rewriter<'p> {
     }
 
     /// Takes a row, with the exits that it took: at most one, after any in pipelines that only observe.
+    /// `span` is where its record lies in the payload.
     #[inline(always)]
-    pub fn take(&mut self, row: &Row, leavings: &[Leaving], position: i64, end: usize) {
+    pub fn take(&mut self, row: &Row, leavings: &[Leaving], position: i64, span: Range<usize>) {
         if self.is_over() {
             return;
         }
@@ -119,11 +121,11 @@ impl<'p> Rewriter<'p> {
             .is_some_and(|last| last.exit.question().is_some() && !self.chain.pipelines[last.pipeline].config.observe);
         let mut has_left = false;
         for leaving in &leavings[if waits { leavings.len() - 1 } else { 0 }..] {
-            has_left |= self.depart(row, leaving, position);
+            has_left |= self.depart(row, leaving, position, span.start);
         }
         self.result.tally.entered += u64::from(!waits);
         if !has_left {
-            self.keep(row, position, end);
+            self.keep(row, position, span.end);
         }
         if self.side_size + self.draft.as_ref().map_or(0, |draft| draft.len() - HEADER_SIZE) > self.limit {
             self.fail(BatchError::TooLarge);
@@ -184,7 +186,7 @@ impl<'p> Rewriter<'p> {
     }
 
     /// Says whether the row has really left.
-    fn depart(&mut self, row: &Row, leaving: &Leaving, position: i64) -> bool {
+    fn depart(&mut self, row: &Row, leaving: &Leaving, position: i64, start: usize) -> bool {
         let pipeline = &self.chain.pipelines[leaving.pipeline];
         let place = || pipeline.places[leaving.step].clone();
         let aside = |topic: &Arc<str>, outcome| match self.job.unwritable.contains(&position) {
@@ -212,7 +214,7 @@ impl<'p> Rewriter<'p> {
             _ if pipeline.config.observe => return false,
             Ok(topic) => {
                 if let Some(topic) = topic {
-                    self.set_aside(row, leaving, position, topic);
+                    self.set_aside(row, leaving, position, start, topic);
                 }
                 self.leave_out(position);
             }
@@ -234,13 +236,13 @@ impl<'p> Rewriter<'p> {
     }
 
     #[cold]
-    fn set_aside(&mut self, row: &Row, leaving: &Leaving, position: i64, topic: Arc<str>) {
+    fn set_aside(&mut self, row: &Row, leaving: &Leaving, position: i64, start: usize, topic: Arc<str>) {
         let place = self.chain.pipelines[leaving.pipeline].places[leaving.step].clone();
         let mut encoded = Vec::new();
         row.record.write(&mut encoded);
         let letter = match &leaving.exit {
             Exit::Bad(fault) => Some(Letter {
-                id: self.letter_id(&place.pipeline, row, position),
+                id: self.letter_id(&place.pipeline, row, position, start),
                 fault: fault.clone(),
                 source_topic: self.chain.topic.clone(),
                 partition: row.partition,
@@ -253,15 +255,16 @@ impl<'p> Rewriter<'p> {
         self.result.side.push(side);
     }
 
-    /// Made only of what a retry or a second fetch repeats.
-    fn letter_id(&self, pipeline: &str, row: &Row, position: i64) -> u128 {
+    /// Made only of what a retry or a second fetch repeats. An earlier pipeline may have written what is not.
+    fn letter_id(&self, pipeline: &str, row: &Row, position: i64, mut start: usize) -> u128 {
+        let original = self.payload().and_then(|payload| Record::read(payload, &mut start)).unwrap_or_default();
         let header = &self.job.batch.header;
         let number = row.offset.unwrap_or(i64::from(header.base_sequence) + position);
         let mut hasher = Xxh3Default::new();
         hasher.update(
             format!("{pipeline} {} {} {} {number} ", self.chain.topic, row.partition, header.producer.id).as_bytes(),
         );
-        hasher.update(&row.record.digest(0).to_be_bytes());
+        hasher.update(&original.digest(0).to_be_bytes());
         hasher.digest128()
     }
 

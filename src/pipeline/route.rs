@@ -14,7 +14,8 @@ use super::tally::{Counters, place_names};
 use super::unpack::{self, Streams};
 use crate::codec::framing::{FramingError, Indexes};
 use crate::codec::ipc;
-use crate::config::{ConfigError, InputFormat, PipelineConfig, Register, SchemaFile};
+use crate::config::{Action, ConfigError, InputFormat, PipelineConfig, Register, SchemaFile};
+use crate::keys::Keyring;
 use crate::metrics::Metrics;
 use crate::schema::model::Schema;
 use crate::schema::{Annotations, Catalog, Format, Parsed, Question, Registered};
@@ -61,6 +62,8 @@ pub struct Pipeline {
     streams: Streams,
     plans: Plans,
     stream_plans: Plans,
+    /// So that data keys outlast the plans that use them.
+    _keyrings: Vec<Arc<Keyring>>,
 }
 
 type Plans = moka::sync::Cache<PlanKey, Result<Arc<Plan>, NeedsLatest>>;
@@ -94,6 +97,7 @@ impl Pipeline {
             streams: Streams::new(),
             plans: Plans::new(MAX_PLANS),
             stream_plans: Plans::new(unpack::MAX_SCHEMAS),
+            _keyrings: config.steps.iter().filter_map(|step| keyring(&step.action)).collect(),
             config,
         })
     }
@@ -210,6 +214,10 @@ impl Pipeline {
                 .map_err(|NeedsLatest| Exit::bad(Class::Unsupported, "the pipeline cannot be planned"))
         })
     }
+}
+
+fn keyring(action: &Action) -> Option<Arc<Keyring>> {
+    if let Action::Cipher(cipher) = action { Some(Keyring::of(&cipher.key)) } else { None }
 }
 
 fn looks_like(format: InputFormat, row: &Row) -> bool {

@@ -9,7 +9,7 @@ use super::chain::{Chain, Origin};
 use super::outcome::{Class, Exit};
 use super::project::Projected;
 use super::route::Pipeline;
-use crate::codec::{Flaw, Flaws};
+use crate::codec::{Flaw, Flaws, Refusal};
 use crate::config::Naming;
 use crate::wire::record::Record;
 
@@ -135,7 +135,8 @@ impl<'r, 'a> Run<'r, 'a> {
             let class = match flaw {
                 Flaw::Undecodable(_) | Flaw::NoRoom => Class::Decode,
                 Flaw::Misfit(_) => Class::Expression,
-                Flaw::Missing(_) => Class::Schema,
+                Flaw::Missing(_) | Flaw::Refused(Refusal::NotText | Refusal::Undeclared) => Class::Schema,
+                Flaw::Refused(_) => Class::Decrypt,
             };
             self.leave(row, step, Exit::bad(class, format!("{}: {flaw}", context())));
         }

@@ -6,6 +6,7 @@ use arrow::datatypes::DataType;
 use weir_sql::Expression;
 
 use super::bind::{BindError, Binder, Column, missing};
+use super::cipher::Cipher;
 use super::evaluate::Bound;
 use super::outcome::{Class, Exit};
 use super::pass::Operation;
@@ -66,6 +67,10 @@ impl Steps<'_> {
                     }
                 };
                 Ok(Operation::Mask { probe: self.binder.probe(selector), mask: Mask::new(with), label })
+            }
+            Action::Cipher(config) => {
+                let (selector, label) = named(&config.columns, &config.tags, config.optional);
+                Ok(Operation::Cipher(Cipher::new(config, self.binder.probe(selector), label)))
             }
             Action::Drop { columns, tags, optional } => self.remove(named(columns, tags, *optional)),
             Action::Select(paths) => {
@@ -180,6 +185,10 @@ fn check_cast(name: &str, value: &Bound, target: Option<&DataType>) -> Result<()
 pub fn check(action: &Action, operation: &Operation, probes: &[Probe], writer: &Schema) -> Result<(), String> {
     let probe = match operation {
         Operation::Mask { probe, .. } | Operation::Remove { probe, .. } => &probes[*probe],
+        Operation::Cipher(cipher) => {
+            cipher.check(&probes[cipher.probe], writer)?;
+            &probes[cipher.probe]
+        }
         Operation::Write(columns) => {
             let is_twice =
                 |one: &&Column| columns.iter().any(|(other, _)| probes[one.probe].overlaps.contains(&other.probe));
@@ -192,7 +201,11 @@ pub fn check(action: &Action, operation: &Operation, probes: &[Probe], writer: &
         return Err(refusal.clone());
     }
     if let (Selector::Any { optional: false, .. }, Some(name)) = (&probe.selector, probe.unmatched().next()) {
-        let verb = if action.removes() { "drop" } else { "mask" };
+        let verb = match action {
+            Action::Cipher(cipher) => cipher.way.verb(),
+            Action::Mask(_) => "mask",
+            _ => "drop",
+        };
         return Err(format!("the schema has no column or tag `{name}` to {verb} (optional = true allows that)"));
     }
     let writes_null = matches!(action, Action::Mask(MaskConfig { with: MaskWith::Null, .. }));

@@ -1,5 +1,5 @@
 //! Runs batches through a chain: within the memory budgets, off the I/O threads when they are
-//! large, and again once the registry has answered what they needed.
+//! large, and again once the registry or a key service has answered what they needed.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::closed::{Closed, Flow};
 use super::side::Written;
 use super::socket::Held;
 use crate::pipeline::{Chain, Job, Origin, Progress, Rewritten, Room, SideRecord};
-use crate::registry::Registry;
+use crate::registry::{self, Registry};
 use crate::schema::{Catalog, Question, Reply};
 use crate::wire::batch::BatchError;
 
@@ -143,12 +143,9 @@ impl<'a> Work<'a> {
 
     /// Whether another try would know more.
     async fn ask(&self, questions: &[Question]) -> bool {
-        match &self.proxy.registry {
-            Some(registry) if !questions.is_empty() && self.started.elapsed() < ASKING_TIME => {
-                registry.settle(questions, self.persistent).await
-            }
-            _ => false,
-        }
+        !questions.is_empty()
+            && self.started.elapsed() < ASKING_TIME
+            && registry::settle(self.proxy.registry.as_ref(), &self.proxy.metrics, questions, self.persistent).await
     }
 
     async fn run(&self, chain: &Arc<Chain>, jobs: &[Job], allowance: usize) -> Flow<(Progress, Lease)> {

@@ -62,7 +62,7 @@ impl Cache {
 
 fn weigh(question: &Question, (answer, _): &(Answer, Instant)) -> u32 {
     let asked = match question {
-        Question::Schema(_) => 0,
+        Question::Schema(_) | Question::DataKey { .. } => 0,
         Question::Latest(subject) | Question::Under(_, subject) => subject.len(),
         Question::Lookup(source, subject) | Question::Register { source, subject, .. } => {
             source.text.len() + subject.len()

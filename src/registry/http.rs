@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use prometheus::IntCounter;
+use prometheus::{Histogram, IntCounter};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 
 use crate::config::{RegistryAuth, RegistryConfig};
 use crate::http::tokens::Tokens;
-use crate::http::transport::{self, Failure, FailureKind, Trust, exchange};
+use crate::http::transport::{self, Failure, FailureKind, Trust};
 use crate::metrics::Metrics;
 
 const MAX_REQUESTS: usize = 16;
@@ -68,6 +68,7 @@ pub struct Client {
     unknown: IntCounter,
     refused: IntCounter,
     failed: IntCounter,
+    time: Histogram,
 }
 
 impl Client {
@@ -86,6 +87,7 @@ impl Client {
             unknown: counter("unknown"),
             refused: counter("refused"),
             failed: counter("failed"),
+            time: metrics.registry_time.with_label_values::<&str>(&[]),
         })
     }
 
@@ -142,6 +144,10 @@ impl Client {
     }
 
     async fn send(&self, base: &Url, call: &Call<'_>) -> Result<(StatusCode, Vec<u8>), Failure> {
+        let exchange = async |request| {
+            let _timer = self.time.start_timer();
+            transport::exchange(request).await
+        };
         let Some(tokens) = &self.tokens else { return exchange(self.request(base, call)).await };
         let token = tokens.current().await?;
         let answer = exchange(self.request(base, call).bearer_auth(&token)).await?;

@@ -18,6 +18,7 @@ impl Shared {
     pub(super) async fn answer(&self, question: &Question) -> Result<Answer, Unavailable> {
         match question {
             Question::Schema(schema) => self.by_ref(*schema).await,
+            Question::DataKey { .. } => Err(Unavailable::because("a registry has no keys".to_owned())),
             Question::Latest(subject) => self.latest(question, &self.context.subject(subject)).await,
             Question::Under(schema, subject) => self.under(*schema, &self.context.subject(subject)).await,
             Question::Lookup(source, subject) => self.as_a_user_saved_it(source, &self.context.subject(subject)).await,

@@ -12,7 +12,7 @@ mod register;
 mod stored;
 
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Once};
@@ -27,6 +27,7 @@ use context::Context;
 pub use http::Unavailable;
 
 use crate::config::RegistryConfig;
+use crate::keys;
 use crate::metrics::Metrics;
 use crate::schema::{Catalog, Question, Reply};
 
@@ -114,7 +115,7 @@ impl Registry {
     pub async fn settle(&self, questions: &[Question], persistent: bool) -> bool {
         let lookups: Vec<_> = questions
             .iter()
-            .filter(|question| self.reply(question).is_none())
+            .filter(|question| !question.is_for_keys() && self.reply(question).is_none())
             .filter_map(|question| self.start(question))
             .collect();
         for mut lookup in lookups {
@@ -184,9 +185,10 @@ impl Registry {
 }
 
 /// Waits a short while for whoever can answer the questions, and says whether another try would know more.
-pub async fn settle(registry: Option<&Registry>, questions: &[Question], persistent: bool) -> bool {
+pub async fn settle(registry: Option<&Registry>, metrics: &Metrics, questions: &[Question], persistent: bool) -> bool {
+    let has_keys = questions.iter().any(Question::is_for_keys) && keys::settle(questions, metrics, persistent).await;
     match registry {
-        Some(registry) => registry.settle(questions, persistent).await,
-        None => false,
+        Some(registry) => registry.settle(questions, persistent).await || has_keys,
+        None => has_keys,
     }
 }

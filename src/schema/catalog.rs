@@ -42,7 +42,7 @@ impl Registered {
     }
 }
 
-/// A question for the registry.
+/// A question for the registry, or for a key service.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Question {
     Schema(SchemaRef),
@@ -58,6 +58,22 @@ pub enum Question {
         subject: Arc<str>,
         is_own: bool,
     },
+    /// A keyring's data key: this one unwrapped, or else a new one. The answer goes to the keyring, and to no catalog.
+    DataKey {
+        keyring: u64,
+        wrapped: Option<Arc<[u8]>>,
+    },
+}
+
+impl Question {
+    pub fn is_for_keys(&self) -> bool {
+        matches!(self, Self::DataKey { .. })
+    }
+
+    /// Why a record waits for it.
+    pub fn unanswered(&self) -> &'static str {
+        if self.is_for_keys() { "the key service has not answered" } else { "the schema registry has not answered" }
+    }
 }
 
 #[derive(Debug, Clone)]

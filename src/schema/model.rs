@@ -73,6 +73,15 @@ impl Type {
         matches!(self.kind, Kind::Record(_) | Kind::Enum(_) | Kind::Fixed(_))
     }
 
+    /// Whether any text or any bytes are a valid value of it.
+    pub fn is_text_or_bytes(&self) -> bool {
+        matches!((&self.kind, self.logical), (Kind::String | Kind::Bytes | Kind::BareBytes, Logical::None))
+    }
+
+    pub fn is_container(&self) -> bool {
+        matches!(self.kind, Kind::Array(_) | Kind::Map(_) | Kind::Union(_) | Kind::Record(_))
+    }
+
     /// The types right inside it.
     pub fn children(&self) -> Vec<TypeId> {
         match &self.kind {

@@ -253,7 +253,7 @@ impl Forwarder<'_> {
                     Exit::Bad(fault) if policy == OnError::Fail || fault.class == Class::Unsupported => &*fault.message,
                     Exit::Waiting(question) => {
                         questions.extend(Some(question).filter(|question| !questions.contains(question)).cloned());
-                        "the schema registry has not answered"
+                        question.unanswered()
                     }
                     _ => continue,
                 };

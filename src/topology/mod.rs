@@ -137,7 +137,7 @@ impl Shared {
 
     /// Waits a short while for the registry, and says whether another try would know more.
     fn ask(&self, questions: &[Question]) -> bool {
-        self.runtime.block_on(crate::registry::settle(self.registry.as_ref(), questions, false))
+        self.runtime.block_on(crate::registry::settle(self.registry.as_ref(), &self.metrics, questions, false))
     }
 
     fn is_stopping(&self) -> bool {

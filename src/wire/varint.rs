@@ -65,3 +65,14 @@ pub fn size(value: i64) -> usize {
 fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
 }
+
+/// `out` ends in a placeholder, `length` bytes and a varint. Puts the varint in the placeholder's place.
+#[inline]
+pub fn move_to_front(out: &mut Vec<u8>, placeholder: std::ops::Range<usize>, length: usize) {
+    let (mut held, end) = ([0; 10], placeholder.end + length);
+    let width = out.len() - end;
+    held[..width].copy_from_slice(&out[end..]);
+    out.copy_within(placeholder.end..end, placeholder.start + width);
+    out[placeholder.start..][..width].copy_from_slice(&held[..width]);
+    out.truncate(placeholder.start + width + length);
+}

@@ -8,7 +8,7 @@ use super::redact::redact;
 use super::scan::Program;
 use super::splice::Edits;
 use super::{Undecodable, default_column};
-use crate::codec::Redact;
+use crate::codec::{Redact, Redacted};
 use crate::config::Pattern;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::model::Schema;
@@ -22,14 +22,17 @@ const EVERY_TYPE: &str = include_str!("every_type.avsc");
 pub struct Crosses;
 
 impl Redact for Crosses {
-    fn text(&self, text: &str, out: &mut Vec<u8>) {
+    fn text(&self, text: &str, out: &mut Vec<u8>) -> Redacted {
         out.extend(text.chars().flat_map(|_| *b"xx"));
+        Ok(())
     }
 
-    fn bytes(&self, _: &[u8], _: &mut Vec<u8>) {}
+    fn bytes(&self, _: &[u8], _: &mut Vec<u8>) -> Redacted {
+        Ok(())
+    }
 
-    fn uuid(&self, _: &str) -> [u8; 16] {
-        [0; 16]
+    fn may_zero(&self) -> Redacted {
+        Ok(())
     }
 }
 

@@ -25,6 +25,8 @@ mod tests;
 pub use default::default_column;
 pub use scanned::{encoder, scanner};
 
+use super::Refusal;
+
 /// Why a datum does not decode. It never holds any of the datum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Undecodable {
@@ -47,6 +49,8 @@ pub enum Undecodable {
     /// Not the datum's fault: a few bytes can stand for much more once read or masked.
     #[error("working on it takes more memory than there is room for")]
     NoRoom,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
 }
 
 type Decoded<T> = Result<T, Undecodable>;

@@ -4,7 +4,7 @@ use super::column::{items_with_bytes, raw_bytes, skip};
 use super::cursor::Cursor;
 use super::scan::Site;
 use super::{Decoded, Undecodable};
-use crate::codec::Redact;
+use crate::codec::{Redact, Redacted};
 use crate::schema::SchemaRef;
 use crate::schema::model::{Kind, Logical, Schema, TypeId};
 use crate::wire::varint;
@@ -32,7 +32,7 @@ pub fn redact(
     let mut cursor = Cursor::new(value, site.start as usize);
     if let (Kind::String, Logical::None) = (&schema[site.ty].kind, schema[site.ty].logical) {
         let text = cursor.text()?;
-        prefixed(out, |out| how.text(text, out));
+        prefixed(out, |out| how.text(text, out))?;
         return if out.len() > room { Err(Undecodable::NoRoom) } else { Ok(()) };
     }
     redact_value(schema, site.ty, &mut cursor, how, room, out)
@@ -47,6 +47,9 @@ fn redact_value(
     out: &mut Vec<u8>,
 ) -> Decoded<()> {
     let kind = &schema[ty].kind;
+    if !schema[ty].is_text_or_bytes() && !schema[ty].is_container() && !schema[ty].is_empty {
+        how.may_zero()?;
+    }
     match (kind, schema[ty].logical) {
         _ if schema[ty].is_empty => {}
         // A GUID is spelt as a UUID is.
@@ -55,17 +58,20 @@ fn redact_value(
         }
         (Kind::String, _) => {
             let text = cursor.text()?;
-            prefixed(out, |out| how.text(text, out));
+            prefixed(out, |out| how.text(text, out))?;
         }
         (Kind::Bytes | Kind::BareBytes, logical) => {
             let bytes = raw_bytes(kind, cursor)?;
-            let replace = |out: &mut Vec<u8>| match logical {
-                Logical::Decimal { .. } => out.push(0),
-                // One zero byte behind its length, then scale 0.
-                Logical::BigDecimal => out.extend([2, 0, 0]),
-                _ => how.bytes(bytes, out),
+            let replace = |out: &mut Vec<u8>| {
+                match logical {
+                    Logical::Decimal { .. } => out.push(0),
+                    // One zero byte behind its length, then scale 0.
+                    Logical::BigDecimal => out.extend([2, 0, 0]),
+                    _ => how.bytes(bytes, out)?,
+                }
+                Ok(())
             };
-            if matches!(kind, Kind::Bytes) { prefixed(out, replace) } else { replace(out) }
+            if matches!(kind, Kind::Bytes) { prefixed(out, replace)? } else { replace(out)? }
         }
         (Kind::Union(branches), _) => {
             let (index, branch) = cursor.pick(branches)?;
@@ -102,18 +108,16 @@ fn redact_value(
 
 /// Appends what `write` writes, behind its length.
 #[inline(always)]
-fn prefixed(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+fn prefixed(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> Redacted) -> Redacted {
     let start = out.len();
     out.push(0);
-    write(out);
+    write(out)?;
     let length = out.len() - start - 1;
     if length < 64 {
         out[start] = (length << 1) as u8;
     } else {
-        let end = out.len();
         varint::write(out, length as i64);
-        let width = out.len() - end;
-        out[start..].rotate_right(width);
-        out.remove(start + width);
+        varint::move_to_front(out, start..start + 1, length);
     }
+    Ok(())
 }

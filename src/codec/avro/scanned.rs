@@ -48,7 +48,11 @@ pub fn encoder(schema: &Arc<Schema>) -> Box<dyn Encoder> {
 impl From<Undecodable> for Flaw {
     #[cold]
     fn from(error: Undecodable) -> Self {
-        if error == Undecodable::NoRoom { Self::NoRoom } else { Self::Undecodable(error.to_string().into()) }
+        match error {
+            Undecodable::NoRoom => Self::NoRoom,
+            Undecodable::Refused(refusal) => Self::Refused(refusal),
+            _ => Self::Undecodable(error.to_string().into()),
+        }
     }
 }
 

@@ -28,7 +28,7 @@ mod tests;
 pub use encode::encoder;
 pub use scanned::scanner;
 
-use super::Flaw;
+use super::{Flaw, Refusal};
 
 /// Why a datum, or a value in it, cannot be used. It never holds any of the datum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -51,6 +51,8 @@ enum Problem {
     TooIntricate,
     #[error("working on it takes more memory than there is room for")]
     NoRoom,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
 }
 
 type Checked<T> = Result<T, Problem>;
@@ -58,7 +60,11 @@ type Checked<T> = Result<T, Problem>;
 impl From<Problem> for Flaw {
     #[cold]
     fn from(problem: Problem) -> Self {
-        if problem == Problem::NoRoom { Self::NoRoom } else { Self::Undecodable(problem.to_string().into()) }
+        match problem {
+            Problem::NoRoom => Self::NoRoom,
+            Problem::Refused(refusal) => Self::Refused(refusal),
+            _ => Self::Undecodable(problem.to_string().into()),
+        }
     }
 }
 

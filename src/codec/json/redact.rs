@@ -5,7 +5,7 @@ use super::scalar::{self, Scalar, Scratch};
 use super::syntax::{byte, items, members, plain_run, unquote};
 use super::typed::{branch_for, with_fields};
 use super::{Checked, Problem};
-use crate::codec::Redact;
+use crate::codec::{Redact, Redacted};
 use crate::schema::SchemaRef;
 use crate::schema::model::{Kind, Logical, Schema, Type, TypeId};
 
@@ -35,11 +35,13 @@ impl Redaction<'_> {
             }
             b'{' => self.container(json, members(json).map(|(_, value)| (inner, value)), out)?,
             b'[' => self.container(json, items(json).map(|item| (inner, item)), out)?,
-            b'"' if ty.is_some_and(|ty| self.typed_string(ty, json, out).is_some()) => {}
-            b'"' => self.text(json, out),
+            b'"' => match ty.filter(|ty| !matches!(ty.kind, Kind::String) || ty.logical == Logical::Uuid) {
+                Some(ty) => self.typed_string(ty, json, out)?,
+                None => self.text(json, out)?,
+            },
             b'n' => out.extend_from_slice(b"null"),
-            b't' | b'f' => out.extend_from_slice(b"false"),
-            _ => out.push(b'0'),
+            b't' | b'f' => self.how.may_zero().map(|()| out.extend_from_slice(b"false"))?,
+            _ => self.how.may_zero().map(|()| out.push(b'0'))?,
         }
         if out.len() > self.room { Err(Problem::NoRoom) } else { Ok(()) }
     }
@@ -63,10 +65,10 @@ impl Redaction<'_> {
     }
 
     #[inline]
-    fn text(&mut self, quoted: &str, out: &mut Vec<u8>) {
+    fn text(&mut self, quoted: &str, out: &mut Vec<u8>) -> Redacted {
         let start = out.len();
         out.push(b'"');
-        self.how.text(unquote(quoted, &mut self.scratch.text), out);
+        self.how.text(unquote(quoted, &mut self.scratch.text), out)?;
         out.push(b'"');
         // The characters that a mask keeps may need their escapes again.
         if plain_run(out, start + 1) < out.len() - 1 {
@@ -75,16 +77,22 @@ impl Redaction<'_> {
             out.truncate(start);
             quote(&self.scratch.text, out);
         }
+        Ok(())
     }
 
-    /// Masks a string that spells something else than text. `None` for one that does not.
-    #[inline]
-    fn typed_string(&mut self, ty: &Type, json: &str, out: &mut Vec<u8>) -> Option<()> {
-        if matches!(ty.kind, Kind::String) && ty.logical != Logical::Uuid {
-            return None;
+    /// Masks a string that spells something else than text. One that does not after all is masked as text.
+    fn typed_string(&mut self, ty: &Type, json: &str, out: &mut Vec<u8>) -> Redacted {
+        let read = scalar::read(ty, json, &mut self.scratch);
+        // Encrypted as text, what is not base64 would come back as bytes.
+        if !ty.is_text_or_bytes() || read.is_err() {
+            self.how.may_zero()?;
         }
-        match (scalar::read(ty, json, &mut self.scratch).ok()?, &ty.kind, ty.logical) {
-            (_, Kind::Enum(symbols), _) => quote(symbols.first()?, out),
+        let Ok(read) = read else { return self.text(json, out) };
+        match (read, &ty.kind, ty.logical) {
+            (_, Kind::Enum(symbols), _) => match symbols.first() {
+                Some(first) => quote(first, out),
+                None => self.text(json, out)?,
+            },
             // A GUID is spelt as a UUID is.
             (Scalar::Text(text), ..) => quote(&SchemaRef::Guid(self.how.uuid(text)).to_string(), out),
             (Scalar::Bytes(bytes), Kind::Fixed(_), _) => base64(&vec![0; bytes.len()], out),
@@ -92,7 +100,7 @@ impl Redaction<'_> {
             (.., Logical::BigDecimal) => base64(&[2, 0, 0], out),
             (Scalar::Bytes(bytes), ..) => {
                 let mut masked = Vec::new();
-                self.how.bytes(bytes, &mut masked);
+                self.how.bytes(bytes, &mut masked)?;
                 base64(&masked, out);
             }
             (.., Logical::Date) => quote("1970-01-01", out),
@@ -101,6 +109,6 @@ impl Redaction<'_> {
             (.., Logical::LocalTimestamp(_)) => quote("1970-01-01T00:00:00", out),
             _ => quote("0", out),
         }
-        Some(())
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use super::route::{Node, Route, Step};
 use super::splice::Edits;
 use super::wire::{prefixed, take_packed, write_tag};
 use super::{Decoded, Fault};
-use crate::codec::Redact;
+use crate::codec::{Redact, Refusal};
 use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Member, Message};
 use crate::schema::protobuf::scalar::{self, Wire};
 
@@ -25,8 +25,7 @@ pub enum Action<'a> {
 impl<'a> Action<'a> {
     pub fn mask(how: &'a dyn Redact) -> Self {
         let mut replacement = Vec::new();
-        how.text("", &mut replacement);
-        how.bytes(&[], &mut replacement);
+        how.text("", &mut replacement).and(how.bytes(&[], &mut replacement)).ok();
         Self::Mask { how, fills: !replacement.is_empty() }
     }
 }
@@ -83,6 +82,11 @@ impl<'a, 'e> Editor<'a, 'e> {
             }
         }
         if node.drops_unknown {
+            if let Action::Mask { how, .. } = action
+                && self.found.stack[level.gathered.clone()].iter().any(|field| field.standing == Standing::Unknown)
+            {
+                how.may_zero().map_err(|_| Refusal::Undeclared)?;
+            }
             self.delete(&level, rest)?;
         } else if let (true, Action::Write(member, encoded)) = (node.gains, action) {
             self.add(&level, member, encoded, rest)?;
@@ -163,7 +167,10 @@ impl<'a, 'e> Editor<'a, 'e> {
             let (wire, payload) = (self.found.stack[copies.end - 1].span.wire, self.found.payload(copies.end - 1));
             self.replace_last(level, copies, |out| match scalar::wire(member.ty) {
                 Wire::Delimited => masked_text(member, payload, how, out),
-                _ => masked_numbers(declarations, member, wire, payload, out),
+                _ => {
+                    how.may_zero()?;
+                    masked_numbers(declarations, member, wire, payload, out)
+                }
             })?;
         }
         Ok(())
@@ -211,10 +218,10 @@ fn masked_text(member: &Member, payload: &[u8], how: &dyn Redact, out: &mut Vec<
     match member.ty {
         FieldType::String => {
             let text = str::from_utf8(payload).map_err(|_| Fault::NotUtf8)?;
-            prefixed(out, |out| how.text(text, out));
+            prefixed(out, |out| how.text(text, out))?;
         }
-        FieldType::Bytes => prefixed(out, |out| how.bytes(payload, out)),
-        _ => out.push(0),
+        FieldType::Bytes => prefixed(out, |out| how.bytes(payload, out))?,
+        _ => how.may_zero().map(|()| out.push(0))?,
     }
     if member.label == Label::Implicit && out.len() == tag_end + 1 {
         out.truncate(start);

@@ -25,7 +25,7 @@ mod tests;
 pub use encode::encoder;
 pub use scan::scanner;
 
-use super::Flaw;
+use super::{Flaw, Refusal};
 
 /// Why work on a datum stops. It never holds any of the datum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -46,6 +46,8 @@ enum Fault {
     TooDeep,
     #[error("working on it takes more memory than there is room for")]
     NoRoom,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
 }
 
 type Decoded<T> = Result<T, Fault>;
@@ -53,6 +55,10 @@ type Decoded<T> = Result<T, Fault>;
 impl From<Fault> for Flaw {
     #[cold]
     fn from(fault: Fault) -> Self {
-        if fault == Fault::NoRoom { Self::NoRoom } else { Self::Undecodable(fault.to_string().into()) }
+        match fault {
+            Fault::NoRoom => Self::NoRoom,
+            Fault::Refused(refusal) => Self::Refused(refusal),
+            _ => Self::Undecodable(fault.to_string().into()),
+        }
     }
 }

@@ -131,13 +131,11 @@ pub fn prefixed<T>(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> 
 /// Replaces `prefix` with the length of all that follows it.
 #[inline]
 pub fn set_length(prefix: Range<usize>, out: &mut Vec<u8>) {
-    let (length, end) = (out.len() - prefix.end, out.len());
+    let length = out.len() - prefix.end;
     if prefix.len() == 1 && length < 0x80 {
         out[prefix.start] = length as u8;
     } else {
         varint::write_unsigned(out, length as u64);
-        let width = out.len() - end;
-        out[prefix.end..].rotate_right(width);
-        out.drain(prefix);
+        varint::move_to_front(out, prefix, length);
     }
 }

@@ -32,6 +32,7 @@ impl Catalog for Library {
         };
         let found = match question {
             Question::Schema(named) => find(&|version| has_id(version, named)),
+            Question::DataKey { .. } => None,
             Question::Latest(subject) => find(&|version| *version.subject == **subject),
             Question::Under(named, subject) => find(&|version| has_id(version, named) && *version.subject == **subject),
             Question::Lookup(source, subject) | Question::Register { source, subject, .. } => {

@@ -1,6 +1,7 @@
 //! Runs pipelines from their TOML on records that `apache-avro` writes and reads.
 
 pub mod arrow_streams;
+mod ciphers;
 mod conversions;
 mod expressions;
 pub mod library;
@@ -45,7 +46,7 @@ impl Catalog for Schemas {
                 SchemaRef::Guid(guid) => guid[0].into(),
             },
             Question::Latest(_) => self.registered.len() as u32,
-            Question::Lookup(..) | Question::Register { .. } => 0,
+            Question::Lookup(..) | Question::Register { .. } | Question::DataKey { .. } => 0,
         };
         Some(self.registered.get(&id).cloned().map_or(Reply::Unknown, Reply::Found))
     }

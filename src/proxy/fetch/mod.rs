@@ -223,7 +223,9 @@ impl Rewriting<'_> {
 fn report_stall(proxy: &Proxy, chain: &Chain, partition: i32, offset: i64, stop: &Stop) -> i16 {
     let (reason, offset, cause) = match stop {
         Stop::Unwritten => ("dead_letter", offset, None),
-        Stop::Blocked(blocked) if matches!(blocked.obstacle, Obstacle::Waiting(_)) => ("registry", offset, None),
+        Stop::Blocked(blocked) if let Obstacle::Waiting(question) = &blocked.obstacle => {
+            (if question.is_for_keys() { "key_service" } else { "registry" }, offset, None)
+        }
         Stop::Blocked(blocked) => ("bad_record", blocked.position, Some(blocked.obstacle.to_string())),
         Stop::Unreadable(error) => ("bad_batch", offset, Some(error.to_string())),
     };

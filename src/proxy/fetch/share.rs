@@ -39,7 +39,7 @@ pub struct ShareInFlight {
 /// What a topic's shared records are waiting for.
 #[derive(Clone)]
 pub enum Hold {
-    Registry(Question),
+    Answer(Question),
     /// A dead letter that could not be written for now.
     Letter(Arc<SideRecord>),
     /// Room for their results in the budget for answers.
@@ -84,11 +84,13 @@ impl Proxy {
     /// Each withholding uses up a delivery attempt, and the broker discards a record after a few.
     /// So once a topic's records have had to wait, none are acquired until the cause is gone.
     async fn holds_shared(&self, topic: &TopicId) -> bool {
-        let holds = match (self.share_holds.get(topic), &self.registry) {
-            (Some(Hold::Registry(question)), Some(registry)) => !registry.settle(&[question], false).await,
-            (Some(Hold::Letter(letter)), _) => matches!(self.write_aside(&[&letter]).await, Written::NotYet(_)),
-            (Some(Hold::Memory), _) => !self.memory.responses.is_half_free(),
-            _ => return false,
+        let holds = match self.share_holds.get(topic) {
+            Some(Hold::Answer(question)) => {
+                !crate::registry::settle(self.registry.as_ref(), &self.metrics, &[question], false).await
+            }
+            Some(Hold::Letter(letter)) => matches!(self.write_aside(&[&letter]).await, Written::NotYet(_)),
+            Some(Hold::Memory) => !self.memory.responses.is_half_free(),
+            None => return false,
         };
         if !holds {
             self.share_holds.invalidate(topic);
@@ -197,7 +199,7 @@ impl Sharing<'_> {
         if let Some(Obstacle::Waiting(question)) =
             blocked.iter().map(|blocked| &blocked.obstacle).find(|why| matches!(why, Obstacle::Waiting(_)))
         {
-            self.proxy.share_holds.insert(self.topic, Hold::Registry(question.clone()));
+            self.proxy.share_holds.insert(self.topic, Hold::Answer(question.clone()));
         }
         blocked.iter().map(|blocked| blocked.position).collect()
     }

@@ -1,6 +1,6 @@
 mod calling;
 mod reading;
-mod scripted;
+pub mod scripted;
 mod tls;
 mod writing;
 

@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 
 use super::oracle::view_arrow;
 use super::*;
-use crate::codec::Redact;
+use crate::codec::{Redact, Redacted};
 use crate::schema::protobuf::tests::first_message;
 
 fn proto3(fields: &str) -> Arc<Schema> {
@@ -105,12 +105,15 @@ fn an_unlisted_number_is_unknown_only_to_a_closed_enum() {
 fn a_digest_replaces_an_implicit_empty_string_too() {
     struct Digest;
     impl Redact for Digest {
-        fn text(&self, _: &str, out: &mut Vec<u8>) {
+        fn text(&self, _: &str, out: &mut Vec<u8>) -> Redacted {
             out.push(b'#');
+            Ok(())
         }
-        fn bytes(&self, _: &[u8], _: &mut Vec<u8>) {}
-        fn uuid(&self, _: &str) -> [u8; 16] {
-            [0; 16]
+        fn bytes(&self, _: &[u8], _: &mut Vec<u8>) -> Redacted {
+            Ok(())
+        }
+        fn may_zero(&self) -> Redacted {
+            Ok(())
         }
     }
     let (schema, all) = (proto3("string a = 1; optional string b = 2; P p = 3;"), [Selector::Except(Vec::new())]);

@@ -1,0 +1,134 @@
+//! The ciphertext, as `docs/encryption.md` lays it out.
+//!
+//! No configured key encrypts anything itself. A [`Sealer`] derives a key of its own from a random
+//! salt and counts its nonces from 0, so replicas and restarts have nothing to agree on or remember.
+
+use aes_gcm::{AeadInOut, Aes256Gcm};
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+
+use crate::config::keys::KeyBytes;
+
+/// No UTF-8 text starts with these bytes, and in base64 they spell "weir".
+pub const MAGIC: [u8; 3] = [0xc1, 0xe8, 0xab];
+
+/// What base64 makes of the magic and a version below 4.
+pub const TEXT_PREFIX: &str = "weirA";
+
+const VERSION: u8 = 1;
+const BY_FINGERPRINT: u8 = 1;
+const BY_VAULT: u8 = 2;
+const TAG_SIZE: usize = 16;
+
+pub type Fingerprint = [u8; 8];
+pub type Salt = [u8; 16];
+
+#[derive(Clone, Copy)]
+pub enum KeyName<'a> {
+    Fingerprint(&'a [u8]),
+    /// A data key, encrypted by Vault. At most 255 bytes.
+    Wrapped(&'a [u8]),
+}
+
+fn derive(key: &KeyBytes, purpose: &[u8]) -> [u8; 32] {
+    let keyed = Hmac::<Sha256>::new_from_slice(&key.0).expect("HMAC takes a key of any length");
+    keyed.chain_update(purpose).finalize().into_bytes().into()
+}
+
+pub fn fingerprint(key: &KeyBytes) -> Fingerprint {
+    let digest = derive(key, b"weir key fingerprint");
+    std::array::from_fn(|index| digest[index])
+}
+
+/// Every byte of the header goes into the key, so GCM needs no associated data to protect it.
+fn cipher(key: &KeyBytes, header: &[u8]) -> Aes256Gcm {
+    Aes256Gcm::new(&derive(key, header).into())
+}
+
+fn nonce(counter: [u8; 4]) -> [u8; 12] {
+    let mut nonce = [0; 12];
+    nonce[8..].copy_from_slice(&counter);
+    nonce
+}
+
+/// Encrypts the values of one step's run. It must never be `Clone`: the copy would repeat its nonces.
+pub struct Sealer {
+    header: Vec<u8>,
+    cipher: Aes256Gcm,
+    sealed: u32,
+}
+
+impl Sealer {
+    pub(super) fn new(name: KeyName, key: &KeyBytes, salt: Salt) -> Self {
+        let (source, name) = match name {
+            KeyName::Fingerprint(name) => (BY_FINGERPRINT, name),
+            KeyName::Wrapped(name) => (BY_VAULT, name),
+        };
+        let header = [&MAGIC[..], &[VERSION, source, name.len() as u8], name, &salt].concat();
+        Self { cipher: cipher(key, &header), header, sealed: 0 }
+    }
+
+    #[inline]
+    pub fn seal(&mut self, plain: &[u8], out: &mut Vec<u8>) {
+        let counter = self.sealed.to_be_bytes();
+        self.sealed = self.sealed.checked_add(1).expect("a run's room holds far fewer values");
+        out.extend_from_slice(&self.header);
+        out.extend_from_slice(&counter);
+        let start = out.len();
+        out.extend_from_slice(plain);
+        let tag = self.cipher.encrypt_inout_detached(&nonce(counter).into(), &[], (&mut out[start..]).into());
+        out.extend_from_slice(&tag.expect("GCM takes up to 64 GiB"));
+    }
+}
+
+/// A ciphertext, taken apart but not yet checked.
+pub struct Envelope<'a> {
+    pub name: KeyName<'a>,
+    header: &'a [u8],
+    counter: [u8; 4],
+    encrypted: &'a [u8],
+    tag: [u8; TAG_SIZE],
+}
+
+impl<'a> Envelope<'a> {
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let [VERSION, source, length, rest @ ..] = bytes.strip_prefix(&MAGIC)? else { return None };
+        let (name, rest) = rest.split_at_checked((*length).into())?;
+        let rest = rest.get(size_of::<Salt>()..)?;
+        let header = &bytes[..bytes.len() - rest.len()];
+        let (counter, rest) = rest.split_first_chunk()?;
+        let (encrypted, tag) = rest.split_last_chunk()?;
+        let name = match *source {
+            BY_FINGERPRINT => KeyName::Fingerprint(name),
+            BY_VAULT => KeyName::Wrapped(name),
+            _ => return None,
+        };
+        Some(Self { name, header, counter: *counter, encrypted, tag: *tag })
+    }
+}
+
+/// Decrypts what one [`Sealer`] has encrypted.
+pub struct Opener {
+    header: Vec<u8>,
+    cipher: Aes256Gcm,
+}
+
+impl Opener {
+    pub fn new(envelope: &Envelope, key: &KeyBytes) -> Self {
+        Self { header: envelope.header.to_vec(), cipher: cipher(key, envelope.header) }
+    }
+
+    #[inline]
+    pub fn fits(&self, envelope: &Envelope) -> bool {
+        self.header == envelope.header
+    }
+
+    /// Appends the plaintext of an envelope that it fits, and says whether that is authentic.
+    #[inline]
+    pub fn open(&self, envelope: &Envelope, out: &mut Vec<u8>) -> bool {
+        let (start, nonce) = (out.len(), nonce(envelope.counter).into());
+        out.extend_from_slice(envelope.encrypted);
+        self.cipher.decrypt_inout_detached(&nonce, &[], (&mut out[start..]).into(), &envelope.tag.into()).is_ok()
+    }
+}
