@@ -5,7 +5,7 @@ export PYTHONPYCACHEPREFIX ?= $(cache)/pycache
 
 .DEFAULT_GOAL := help
 .PHONY: help demo playground test lint bench bench-docs chaos chaos-pipeline chaos-topology \
-  chaos-broken fuzz package
+  chaos-broken fuzz package test-deploy footprint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
@@ -18,10 +18,20 @@ playground: ## The demo, left running until Ctrl-C
 
 # `--bins --tests` builds weir with the features that `cargo test` used, so nothing compiles twice.
 test: ## Run the Rust tests, then the end-to-end tests (PYTEST_ARGS narrows those)
-	@scripts/require rust java maven python go node kcat haproxy
+	@scripts/require rust java maven python go node kcat haproxy chromium
 	cargo test --locked
 	weir=$$(scripts/build --bins --tests) && venv=$$(scripts/python-env) && \
 	  WEIR_BIN="$$weir" "$$venv/bin/pytest" $(PYTEST_ARGS)
+
+test-deploy: ## As root: run the container image, and check deploy/monitoring against its makers' Go types
+	@scripts/require java maven python go buildah
+	weir=$${WEIR_BIN:-$$(scripts/build --bins --tests)} && venv=$$(scripts/python-env) && \
+	  WEIR_BIN="$$weir" "$$venv/bin/pytest" tests/deploy $(PYTEST_ARGS)
+
+footprint: ## Measure the CPU and memory of the containers in deploy/kubernetes
+	@scripts/require java maven python
+	weir=$${WEIR_BIN:-$$(scripts/build --release)} && venv=$$(scripts/python-env) && \
+	  WEIR_BIN="$$weir" PYTHONPATH=tests/e2e "$$venv/bin/python" tests/deploy/footprint.py
 
 lint: ## Check the format and style of all the code
 	@scripts/lint

@@ -60,6 +60,10 @@ class Producer:
         self.connection.socket.close()
         self.connection = self._dial()
 
+    def move_to(self, port: int) -> None:
+        self._port = port
+        self.reconnect()
+
     def batch(self, records: list[Record]) -> Batch:
         """Gives the records the next sequence numbers."""
         flags = TRANSACTIONAL if self._transactional_id else 0
