@@ -91,7 +91,7 @@ impl Default for Metrics {
             requests: counter("weir_requests_total", "Requests from clients.", &["listener", "api"]),
             added_latency: histogram(
                 "weir_added_latency_seconds",
-                "How long a whole frame stayed in weir for its pipelines.",
+                "From reading the end of a frame with records to writing it on.",
                 &["listener", "api"],
             ),
             logins: counter("weir_logins_total", "Logins, by how they ended.", &["listener", "outcome"]),

@@ -7,6 +7,7 @@ mod options;
 mod run;
 mod state;
 mod status;
+mod watch;
 
 use std::process::ExitCode;
 

@@ -43,7 +43,8 @@ pub struct Options {
 impl Options {
     pub fn overrides(&self) -> Result<Overrides, ConfigError> {
         let variables = std::env::vars_os().filter_map(|(name, value)| {
-            let key = name.to_str()?.strip_prefix(PROPERTY_PREFIX).filter(|key| *key != "CONFIG")?;
+            let key =
+                name.to_str()?.strip_prefix(PROPERTY_PREFIX).filter(|key| *key != "CONFIG" && !is_service_link(key))?;
             Some(Ok((key.to_lowercase().replace('_', "."), value.into_string().ok()?)))
         });
         let flags = self.kafka_config.iter().map(|setting| match setting.split_once('=') {
@@ -64,24 +65,36 @@ impl Options {
         })
     }
 
-    pub fn load(&self) -> Result<Config, ConfigError> {
-        let (path, overrides) = (self.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)), self.overrides()?);
-        // A missing file must not quietly become a proxy that masks nothing.
-        let is_flags_only =
-            self.config.is_none() && self.bootstrap_servers.is_some() && path.symlink_metadata().is_err();
-        let config = if is_flags_only {
-            tracing::warn!("there is no {DEFAULT_FILE}, so there are no pipelines and every record passes as it is");
-            Config::parse("", path, &overrides)?
-        } else {
-            Config::load(path, &overrides)?
-        };
-        match crate::kafka::refused_property(&config) {
-            Some(key) => Err(ConfigError::about(
-                "kafka.properties",
-                format!("librdkafka refuses the setting `{key}`"),
-                "check its name and its value",
-            )),
-            None => Ok(config),
-        }
+    pub fn path(&self) -> &Path {
+        self.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
     }
+
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        // A missing file must not quietly become a proxy that masks nothing.
+        if self.config.is_some() || self.bootstrap_servers.is_none() || self.path().symlink_metadata().is_ok() {
+            return self.load_file();
+        }
+        tracing::warn!("there is no {DEFAULT_FILE}, so there are no pipelines and every record passes as it is");
+        checked(Config::parse("", self.path(), &self.overrides()?)?)
+    }
+
+    pub fn load_file(&self) -> Result<Config, ConfigError> {
+        checked(Config::load(self.path(), &self.overrides()?)?)
+    }
+}
+
+fn checked(config: Config) -> Result<Config, ConfigError> {
+    match crate::kafka::refused_property(&config) {
+        Some(key) => Err(ConfigError::about(
+            "kafka.properties",
+            format!("librdkafka refuses the setting `{key}`"),
+            "check its name and its value",
+        )),
+        None => Ok(config),
+    }
+}
+
+/// Kubernetes sets such variables in every pod for a Service whose name begins with `weir-kafka`.
+fn is_service_link(name: &str) -> bool {
+    name.split('_').any(|word| word == "PORT") || name.ends_with("SERVICE_HOST")
 }

@@ -4,8 +4,9 @@ use clap::{Args, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{info, warn};
 
+use super::watch::Watch;
 use super::{Options, StopSignals};
-use crate::Server;
+use crate::{Config, Server};
 
 #[derive(Args)]
 pub struct Run {
@@ -21,18 +22,33 @@ enum Half {
 }
 
 impl Run {
-    pub async fn run(self, options: &Options) -> anyhow::Result<()> {
-        let mut config = options.load()?;
+    fn narrow(&self, mut config: Config) -> Config {
         match self.only {
             Some(Half::Proxy) => config.topologies.clear(),
             Some(Half::Topologies) => (config.listeners, config.pipelines) = Default::default(),
             None => {}
         }
+        config
+    }
+
+    pub async fn run(self, options: &Options) -> anyhow::Result<()> {
+        let config = self.narrow(options.load()?);
         let ports: usize = config.listeners.iter().map(|listener| listener.broker_ports.len() + 1).sum();
         raise_file_limit(config.limits.max_connections * 2 + ports);
         let mut signals = StopSignals::listen()?;
-        let server = Server::start(config).await?;
-        signals.next().await;
+        let mut watch = Watch::new(options, &config)?;
+        let mut server = Server::start(config).await?;
+        let reloading = async {
+            loop {
+                watch.changed(&server).await;
+                watch.reload(&mut server, |config| self.narrow(config)).await;
+            }
+        };
+        // A reload waits only for the old topologies to stop, which the drain then goes on with.
+        tokio::select! {
+            () = signals.next() => {}
+            () = reloading => {}
+        }
         info!("draining; a second signal stops at once");
         tokio::select! {
             () = server.stop() => {}

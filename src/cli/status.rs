@@ -7,8 +7,8 @@ use anyhow::Context;
 use clap::Args;
 
 use super::Options;
+use crate::admin::{Section, Status};
 use crate::config::Config;
-use crate::topology::{SlotStatus, Status};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -37,43 +37,21 @@ impl StatusCommand {
             answer.await.with_context(|| format!("no weir answers at {admin}; --admin names another address"))?;
         let status: Status =
             serde_json::from_str(&text).ok().with_context(|| format!("what answers at {admin} is not weir"))?;
-        if self.json {
-            println!("{}", text.trim_end())
-        } else {
-            print(&status)
-        }
+        let shown = if self.json { text } else { status.sections().iter().map(as_text).collect::<Vec<_>>().join("\n") };
+        println!("{}", shown.trim_end());
         Ok(())
     }
 }
 
-fn print(status: &Status) {
-    match &status.member {
-        Some(member) => println!("member {member}"),
-        None => println!("This weir runs no topology."),
-    }
-    for topology in &status.topologies {
-        println!("\ntopology {}", topology.name);
-        topology.problem.iter().for_each(|problem| println!("  not running here: {problem}"));
-        let owner = |slot: &SlotStatus| slot.owner.clone().unwrap_or_else(|| "(none)".to_owned());
-        let width = topology.slots.iter().map(|slot| owner(slot).len()).max().unwrap_or(0).max("owner".len());
-        let line = |[slot, owner, lag, shuffle, keys, bytes]: [String; 6]| {
-            println!("  {slot:>4}  {owner:width$}  {lag:>10}  {shuffle:>11}  {keys:>10}  {bytes:>12}");
-        };
-        if !topology.slots.is_empty() {
-            line(["slot", "owner", "lag", "shuffle lag", "state keys", "state bytes"].map(str::to_owned));
-        }
-        for slot in &topology.slots {
-            let figures = slot
-                .held
-                .as_ref()
-                .map(|held| [held.lag, held.shuffle_lag, Some(held.state_keys as i64), Some(held.state_bytes as i64)]);
-            let [lag, shuffle, keys, bytes] =
-                figures.unwrap_or_default().map(|figure| figure.map_or("-".to_owned(), |figure| figure.to_string()));
-            line([slot.slot.to_string(), owner(slot), lag, shuffle, keys, bytes]);
-            slot.problem.iter().for_each(|problem| println!("        halted: {problem}"));
-            for stalled in slot.held.iter().flat_map(|held| &held.stalled) {
-                println!("        {} partition {} is stalled: {}", stalled.topic, stalled.partition, stalled.why);
-            }
-        }
-    }
+fn as_text(Section { title, columns, rows, problems }: &Section) -> String {
+    let head = (!rows.is_empty()).then(|| columns.iter().map(ToString::to_string).collect());
+    let table: Vec<&Vec<String>> = head.iter().chain(rows).collect();
+    let width = |column: usize| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let lines = table.iter().map(|row| {
+        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));
+        cells.collect::<Vec<_>>().join("  ")
+    });
+    let lines = lines.chain(problems.iter().cloned()).map(|line| format!("  {}", line.trim_end()));
+    // A field's name comes from a schema that any producer may have registered.
+    std::iter::once(title.clone()).chain(lines).map(|line| line.replace(char::is_control, " ") + "\n").collect()
 }

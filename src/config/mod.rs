@@ -16,7 +16,9 @@ mod pattern;
 mod pipeline;
 pub mod problem;
 mod registry;
+mod sasl;
 mod services;
+mod sources;
 mod step;
 mod tls;
 mod topology;
@@ -27,6 +29,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub use cipher::{CipherConfig, CipherWay};
 pub use document::suggest;
@@ -34,7 +37,7 @@ use document::{Document, Item, Table};
 pub use formats::{InputConfig, InputFormat, KeyFormat, Naming, OutputConfig, OutputFormat, Register, SchemaFile};
 pub use lease::LeaseConfig;
 pub use limits::Limits;
-pub use listener::ListenerConfig;
+pub use listener::{Admission, ListenerConfig};
 pub use metadata::Metadata;
 pub use node::{
     Function, GroupByConfig, JoinConfig, Named, NodeConfig, NodeKind, SourceConfig, WINDOW_COLUMNS, Window,
@@ -43,18 +46,24 @@ pub use pattern::{Part, Pattern};
 pub use pipeline::{Direction, OnError, PipelineConfig};
 pub use problem::ConfigError;
 pub use registry::{OAuthConfig, RegistryAuth, RegistryConfig};
+pub use sasl::SaslConfig;
 pub use services::{KafkaConfig, Secret};
+pub use sources::Sources;
 pub use step::*;
-pub use tls::{TlsConfig, crypto_provider};
+pub use tls::{ListenerTls, TlsConfig, TlsIdentity, crypto_provider};
 pub use topology::TopologyConfig;
 
 const DEFAULT_ADMIN: &str = "127.0.0.1:9190";
+
+/// Well inside the 30 s that Kubernetes gives a pod.
+const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A checked configuration, ready for [`Server::start`](crate::Server::start).
 #[derive(Debug, Clone)]
 pub struct Config {
     pub(crate) namespace: String,
     pub(crate) data_dir: PathBuf,
+    pub(crate) drain_timeout: Duration,
     pub(crate) kafka: KafkaConfig,
     pub(crate) registry: Option<RegistryConfig>,
     pub(crate) admin: SocketAddr,
@@ -64,6 +73,7 @@ pub struct Config {
     pub(crate) cases: Vec<cases::Case>,
     pub(crate) limits: Limits,
     pub(crate) lease: LeaseConfig,
+    pub(crate) sources: Sources,
 }
 
 /// Settings that win over the file's, as the command line's flags do.
@@ -99,13 +109,17 @@ impl Config {
 
     /// Checks the text of a file. `path` names it in messages, and relative paths start beside it.
     pub fn parse(text: &str, path: impl AsRef<Path>, overrides: &Overrides) -> Result<Self, ConfigError> {
-        Document::read(text, path.as_ref(), |root| Self::read(root, overrides))
+        // Taken first, so that a file which changes meanwhile is seen to have changed.
+        let sources = Sources::of(text, path.as_ref());
+        Document::read(text, path.as_ref(), |root| Self::read(root, overrides, sources))
     }
 
-    fn read(root: &Table, overrides: &Overrides) -> Option<Self> {
+    fn read(root: &Table, overrides: &Overrides, sources: Sources) -> Option<Self> {
         let namespace = root.get("namespace").and_then(Item::name).unwrap_or_else(|| "weir".to_owned());
         let data_dir = root.get("data_dir").and_then(Item::text).unwrap_or_else(|| "data".to_owned());
-        let kafka = KafkaConfig::read(&root.section("kafka"), overrides);
+        let drain_timeout = root.get("drain_timeout").and_then(limits::duration).unwrap_or(DEFAULT_DRAIN_TIMEOUT);
+        let kafka_section = root.section("kafka");
+        let kafka = KafkaConfig::read(&kafka_section, overrides);
         let registry_section = root.section("registry");
         let registry = RegistryConfig::read(&registry_section, overrides);
         let admin = listener::bind_address(
@@ -113,7 +127,7 @@ impl Config {
             ("--admin", overrides.admin.as_deref()),
             Some(DEFAULT_ADMIN),
         );
-        let listeners = listener::read_all(root, overrides, admin);
+        let listeners = listener::read_all(root, overrides, admin, &kafka_section);
         let has_registry = registry_section.has("url") || overrides.schema_registry_url.is_some();
         let mut pipelines = pipeline::read_all(root, &listeners, has_registry);
         let mut topologies = topology::read_all(root, &namespace, has_registry);
@@ -125,6 +139,7 @@ impl Config {
         Some(Self {
             namespace,
             data_dir,
+            drain_timeout,
             kafka,
             registry,
             admin: admin?,
@@ -134,6 +149,7 @@ impl Config {
             cases,
             limits,
             lease,
+            sources,
         })
     }
 }

@@ -119,10 +119,10 @@ fn login(table: &Table) -> Option<RegistryAuth> {
     }
 }
 
-fn oauth(table: &Table) -> Option<OAuthConfig> {
+pub(super) fn oauth(table: &Table) -> Option<OAuthConfig> {
     let token_url = table.require("token_url", "\"https://login.example.com/token\"").and_then(token_url);
     let client_id = table.require("client_id", "\"weir\"").and_then(Item::text);
-    let client_secret = table.require("client_secret", "\"${REGISTRY_SECRET}\"").and_then(Item::text);
+    let client_secret = table.require("client_secret", "\"${CLIENT_SECRET}\"").and_then(Item::text);
     let scope = table.get("scope").and_then(Item::texts).map(|scopes| scopes.join(" "));
     Some(OAuthConfig { token_url: token_url?, client_id: client_id?, client_secret: Secret(client_secret?), scope })
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Overrides;
 use super::document::{Item, Table};
+use super::{Overrides, SaslConfig, TlsConfig};
 
 /// Text that `Debug` does not show.
 #[derive(Clone, PartialEq, Eq)]
@@ -18,41 +18,35 @@ impl std::fmt::Debug for Secret {
 #[derive(Debug, Clone)]
 pub struct KafkaConfig {
     pub bootstrap_servers: Vec<String>,
-    /// librdkafka settings for weir's own clients, its login among them.
+    pub tls: Option<TlsConfig>,
+    pub sasl: Option<SaslConfig>,
+    /// librdkafka settings for weir's own clients.
     pub properties: BTreeMap<String, Secret>,
 }
 
 impl KafkaConfig {
     pub(super) fn read(table: &Table, overrides: &Overrides) -> Self {
-        table.unsupported(&["tls"]);
         let flag = ("--bootstrap-servers", overrides.bootstrap_servers.as_deref());
         let servers =
             table.overridden("bootstrap_servers", flag, "list host:port pairs, as in \"localhost:9092\"", |text| {
                 split(text, server)
             });
-        let mut properties = table.get("sasl").and_then(Item::table).and_then(|sasl| login(&sasl)).unwrap_or_default();
         let listed = table.get("properties").into_iter().flat_map(Item::dotted_entries);
-        properties.extend(listed.filter_map(|(key, item)| Some((key, item.scalar_text()?))));
+        let mut properties: BTreeMap<_, _> =
+            listed.filter_map(|(key, item)| Some((key, item.scalar_text()?))).collect();
         properties.extend(overrides.kafka_properties.clone());
         Self {
             bootstrap_servers: servers.unwrap_or_else(|| vec!["localhost:9092".to_owned()]),
+            tls: table.get("tls").and_then(Item::table).map(|tls| TlsConfig::read(&tls)),
+            sasl: table.get("sasl").and_then(Item::table).and_then(|sasl| SaslConfig::read(&sasl)),
             properties: properties.into_iter().map(|(key, value)| (key, Secret(value))).collect(),
         }
     }
-}
 
-fn login(sasl: &Table) -> Option<Vec<(String, String)>> {
-    let mechanisms = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].map(|name| (name, name));
-    let mechanism = sasl.require("mechanism", "\"SCRAM-SHA-512\"").and_then(|item| item.choice(&mechanisms));
-    let username = sasl.require("username", "\"weir\"").and_then(Item::text);
-    let password = sasl.require("password", "\"${KAFKA_PASSWORD}\"").and_then(Item::text);
-    let settings = [
-        ("security.protocol", "SASL_PLAINTEXT".to_owned()),
-        ("sasl.mechanism", mechanism?.to_owned()),
-        ("sasl.username", username?),
-        ("sasl.password", password?),
-    ];
-    Some(settings.map(|(key, value)| (key.to_owned(), value)).into())
+    /// Whether `properties` set up TLS or a login, which then only librdkafka's connections have.
+    pub fn is_secured_by_properties(&self) -> bool {
+        self.properties.keys().any(|key| ["security.", "sasl.", "ssl."].iter().any(|kind| key.starts_with(kind)))
+    }
 }
 
 pub(super) fn split<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
@@ -63,7 +57,8 @@ pub(super) fn split<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) ->
 
 fn server(text: &str) -> Result<String, String> {
     // Java and librdkafka both take the listener's name in front.
-    let address = text.strip_prefix("PLAINTEXT://").unwrap_or(text);
+    let names = ["PLAINTEXT://", "SSL://", "SASL_PLAINTEXT://", "SASL_SSL://"];
+    let address = names.iter().find_map(|name| text.strip_prefix(name)).unwrap_or(text);
     match address.rsplit_once(':') {
         Some((host, port)) if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() => {
             Ok(address.to_owned())

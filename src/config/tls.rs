@@ -1,4 +1,4 @@
-//! `tls = { ca_file, cert_file, key_file }`, for connections that weir opens.
+//! `tls = { … }`, for connections that weir opens and for its listeners.
 
 use std::sync::Arc;
 
@@ -49,7 +49,22 @@ impl TlsConfig {
     }
 }
 
-fn roots(table: &Table, item: Item) -> Option<Secret> {
+#[derive(Debug, Clone)]
+pub struct ListenerTls {
+    pub identity: TlsIdentity,
+    /// If set, every client must have a certificate that one of these has signed.
+    pub client_roots: Option<Secret>,
+}
+
+impl ListenerTls {
+    pub(super) fn read(table: &Table) -> Option<Self> {
+        let client_roots = table.get("client_ca_file").and_then(|item| roots(table, item));
+        let (chain, key) = (table.require("cert_file", "\"tls.crt\""), table.require("key_file", "\"tls.key\""));
+        Some(Self { identity: identity(table, chain?, key?)?, client_roots })
+    }
+}
+
+pub(super) fn roots(table: &Table, item: Item) -> Option<Secret> {
     let check = |root: &CertificateDer| RootCertStore::empty().add(root.clone()).is_ok();
     certificates(table, item, |all| all.iter().all(check)).map(|(pem, _)| pem)
 }

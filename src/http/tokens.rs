@@ -80,7 +80,7 @@ impl Tokens {
         }
     }
 
-    /// Notes that the registry has rejected a token, and says whether there will be another to try.
+    /// Notes that a server has rejected a token, and says whether there will be another to try.
     pub async fn reject(&self, text: &str) -> bool {
         let mut state = self.state.lock().await;
         if state.token.as_ref().is_none_or(|token| *token.text != *text) {

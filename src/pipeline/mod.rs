@@ -39,6 +39,7 @@ pub use project::{Projected, Projection};
 pub use rewritten::Rewritten;
 pub use route::Pipeline;
 pub use run::Row;
+pub use tally::place_names;
 
 use crate::config::{Action, Config, ConfigError, Direction};
 use crate::metrics::Metrics;

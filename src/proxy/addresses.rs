@@ -25,6 +25,12 @@ struct Stored {
     listeners: BTreeMap<String, BTreeMap<u16, i32>>,
 }
 
+impl Stored {
+    fn port_of(&self, listener: &str, broker: i32) -> Option<u16> {
+        self.listeners.get(listener)?.iter().find(|(_, id)| **id == broker).map(|(port, _)| *port)
+    }
+}
+
 struct State {
     stored: Stored,
     /// The brokers of the last Metadata answer.
@@ -65,9 +71,18 @@ impl Addresses {
         stored.brokers.get(stored.listeners.get(listener)?.get(&port)?).cloned()
     }
 
-    pub fn live_brokers(&self) -> Vec<String> {
+    pub fn of(&self, broker: i32) -> Option<String> {
+        self.state.lock().stored.brokers.get(&broker).cloned()
+    }
+
+    pub fn port_of(&self, listener: &str, broker: i32) -> Option<u16> {
+        self.state.lock().stored.port_of(listener, broker)
+    }
+
+    /// Their ids and real addresses.
+    pub fn live_brokers(&self) -> Vec<(i32, String)> {
         let state = self.state.lock();
-        state.live.iter().filter_map(|id| state.stored.brokers.get(id).cloned()).collect()
+        state.live.iter().filter_map(|id| Some((*id, state.stored.brokers.get(id)?.clone()))).collect()
     }
 
     /// Takes in a whole cluster's brokers. They get their ports in the order of their ids, so that
@@ -85,7 +100,7 @@ impl Addresses {
     pub fn port(&self, listener: &str, broker: &Endpoint) -> Option<u16> {
         let mut state = self.state.lock();
         self.learn(&mut state, [broker].into_iter());
-        state.stored.listeners.get(listener)?.iter().find(|(_, id)| **id == broker.id).map(|(port, _)| *port)
+        state.stored.port_of(listener, broker.id)
     }
 
     fn learn<'b>(&self, state: &mut State, brokers: impl Iterator<Item = &'b Endpoint<'b>>) {
@@ -122,7 +137,7 @@ impl Addresses {
 
 /// Gives a broker that has no port a free one, else that of a broker which has left.
 fn assign(ports: &mut BTreeMap<u16, i32>, range: &[u16], id: i32, live: &BTreeSet<i32>) -> Option<u16> {
-    if ports.values().any(|owner| *owner == id) {
+    if range.is_empty() || ports.values().any(|owner| *owner == id) {
         return None;
     }
     let candidates = || range.iter().cycle().skip(id.unsigned_abs() as usize % range.len()).take(range.len());

@@ -1,5 +1,6 @@
 //! Why a connection ends.
 
+use crate::kafka::tls;
 use crate::wire::Malformed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,6 +23,10 @@ pub enum Closed {
     Draining,
     #[error("the broker behind this port has another address now")]
     Rerouted,
+    #[error("the listener's tls or auth has changed")]
+    Reconfigured,
+    #[error("{1}")]
+    Tls(Peer, String),
     #[error("the {0} sent a malformed frame: {1}")]
     Malformed(Peer, String),
     #[error("the {0} stopped reading, or stopped in mid-frame (limits.stall_timeout)")]
@@ -40,6 +45,12 @@ pub enum Closed {
 pub type Flow<T = ()> = Result<T, Closed>;
 
 impl Closed {
+    /// What a failed read or write means.
+    pub fn by(peer: Peer, error: &std::io::Error) -> Self {
+        let mismatch = if peer == Peer::Client { tls::client_mismatch(error) } else { tls::broker_mismatch(error) };
+        mismatch.map_or(Self::Left(peer), |mismatch| Self::Tls(peer, mismatch))
+    }
+
     /// The label of `weir_connections_closed_total`.
     pub fn reason(&self) -> &'static str {
         match self {
@@ -47,6 +58,8 @@ impl Closed {
             Self::Left(Peer::Broker) => "broker_closed",
             Self::Draining => "draining",
             Self::Rerouted => "rerouted",
+            Self::Reconfigured => "reconfigured",
+            Self::Tls(..) => "tls",
             Self::Malformed(..) => "malformed",
             Self::Stalled(_) => "stalled",
             Self::Limit(_) => "limit",
@@ -57,7 +70,16 @@ impl Closed {
     }
 
     pub fn is_routine(&self) -> bool {
-        matches!(self, Self::Left(_) | Self::Draining | Self::Rerouted)
+        matches!(self, Self::Left(_) | Self::Draining | Self::Rerouted | Self::Reconfigured)
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Limit(_) | Self::Tls(Peer::Client, _))
+    }
+
+    /// Whether the client first gets the answers to its earlier requests.
+    pub fn follows_answers(&self) -> bool {
+        matches!(self, Self::Draining | Self::Reconfigured | Self::Refused(_))
     }
 }
 

@@ -3,22 +3,20 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use anyhow::Context;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tracing::{debug, info, warn};
 
 use super::addresses::Addresses;
 use super::closed::{Closed, Flow};
+use crate::kafka::link::Link;
+use crate::kafka::{Connection, Connector};
 use crate::wire::api::{self, Call};
 use crate::wire::metadata;
 use crate::wire::writer::Frame;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_ANSWER: u32 = 4 << 20;
 
 /// How long the result of a check or a discovery stands, however many ask.
 const RESULT_HOLDS: Duration = Duration::from_millis(500);
@@ -27,13 +25,22 @@ pub struct Cluster {
     pub addresses: Addresses,
     bootstrap_servers: Vec<String>,
     rotation: AtomicUsize,
-    last_check: Mutex<Option<(Instant, bool)>>,
+    /// With the reason, if it failed.
+    last_check: Mutex<Option<(Instant, Option<String>)>>,
     last_discovery: Mutex<Option<(Instant, bool)>>,
+}
+
+/// The broker that a client has dialled.
+pub enum Target {
+    Any,
+    /// A port of this listener.
+    Port(String, u16),
+    Broker(i32),
 }
 
 /// A connection to a broker, and the address that was dialled.
 pub struct Upstream {
-    pub stream: TcpStream,
+    pub link: Link,
     pub address: String,
 }
 
@@ -52,9 +59,8 @@ impl Cluster {
     fn candidates(&self) -> Vec<String> {
         let mut candidates = self.bootstrap_servers.clone();
         candidates.rotate_left(self.rotation.fetch_add(1, Ordering::Relaxed) % self.bootstrap_servers.len());
-        candidates.extend(
-            self.addresses.live_brokers().into_iter().filter(|address| !self.bootstrap_servers.contains(address)),
-        );
+        let named = self.addresses.live_brokers().into_iter().map(|(_, address)| address);
+        candidates.extend(named.filter(|address| !self.bootstrap_servers.contains(address)));
         candidates
     }
 
@@ -72,86 +78,82 @@ impl Cluster {
         Err(format!("no broker can be reached ({})", causes.join("; ")))
     }
 
-    pub async fn dial_any(&self) -> Flow<Upstream> {
-        self.first_to(dial).await.map_err(Closed::Unreachable)
+    pub fn address_of(&self, target: &Target) -> Option<String> {
+        match target {
+            Target::Any => None,
+            Target::Port(listener, port) => self.addresses.behind(listener, *port),
+            Target::Broker(id) => self.addresses.of(*id),
+        }
     }
 
-    /// Connects to the broker that a port stands for.
-    pub async fn dial_behind(&self, listener: &str, port: u16) -> Flow<Upstream> {
-        let known = self.addresses.behind(listener, port);
-        let mut cause = format!("no broker is behind port {port}");
+    pub async fn dial(&self, connector: &Connector, target: &Target) -> Flow<Upstream> {
+        let dial =
+            |address: String| async { Ok(Upstream { link: connector.dial(&address).await?.into_link(), address }) };
+        let dial_any = async || self.first_to(dial).await.map_err(Closed::Unreachable);
+        let mut cause = match target {
+            Target::Any => return dial_any().await,
+            Target::Port(_, port) => format!("no broker is behind port {port}"),
+            Target::Broker(id) => format!("there is no broker {id}"),
+        };
+        let known = self.address_of(target);
         if let Some(address) = &known {
             match dial(address.clone()).await {
                 Ok(upstream) => return Ok(upstream),
                 Err(error) => cause = format!("cannot reach the broker at {address}: {error:#}"),
             }
         }
-        let discovered = self.discover().await;
-        match self.addresses.behind(listener, port) {
+        let discovered = self.discover(connector).await;
+        match self.address_of(target) {
             Some(address) if Some(&address) != known.as_ref() => {
                 dial(address).await.map_err(|error| Closed::Unreachable(format!("{error:#}")))
             }
-            // Brokers that want a login tell weir nothing. The client's own Metadata request will,
-            // and this connection then closes if it has reached the wrong broker.
-            None if !discovered => self.dial_any().await,
+            // Brokers that want a login tell a weir that has none nothing. The client's own Metadata
+            // request will, and this connection then closes if it has reached the wrong broker.
+            None if !discovered => dial_any().await,
             _ => Err(Closed::Unreachable(cause)),
         }
     }
 
-    async fn discover(&self) -> bool {
+    async fn discover(&self, connector: &Connector) -> bool {
         let mut last = self.last_discovery.lock().await;
         if let Some((_, discovered)) = last.filter(|(at, _)| at.elapsed() < RESULT_HOLDS) {
             return discovered;
         }
-        let discovered = self.first_to(|address| self.ask_for_brokers(address)).await;
+        let discovered = self.first_to(|address| self.ask_for_brokers(connector, address)).await;
         last.insert((Instant::now(), discovered.inspect_err(|cause| debug!(cause, "discovery failed")).is_ok())).1
     }
 
-    async fn ask_for_brokers(&self, address: String) -> anyhow::Result<()> {
+    async fn ask_for_brokers(&self, connector: &Connector, address: String) -> anyhow::Result<()> {
         let (call, request) = metadata::ask_brokers();
-        let answer = ask(address, request).await?;
+        let answer = ask(connector.connect(&address).await?, call, request).await?;
         self.addresses.learn_cluster(&metadata::Response::parse(call, &answer)?.brokers);
         Ok(())
     }
 
-    /// Whether a broker answers ApiVersions, the one request that needs no login.
-    pub async fn is_reachable(&self) -> bool {
+    /// Why no broker answers ApiVersions, the one request that needs no login. If clients depend on
+    /// weir's own, that must work too, and is tried until it has.
+    pub async fn unreachable(&self, connector: &Connector, needs_login: bool) -> Option<String> {
         let mut last = self.last_check.lock().await;
-        if let Some((_, reachable)) = last.filter(|(at, _)| at.elapsed() < RESULT_HOLDS) {
-            return reachable;
+        if let Some((_, cause)) = last.as_ref().filter(|(at, _)| at.elapsed() < RESULT_HOLDS) {
+            return cause.clone();
         }
-        let call = Call { key: api::API_VERSIONS, version: 0, correlation_id: 0 };
-        let answered = self.first_to(|address| ask(address, call.start_request().into_frame())).await;
-        match (&answered, last.map(|(_, was_reachable)| was_reachable)) {
-            (Ok(_), Some(false)) => info!("a broker can be reached again"),
-            (Err(cause), None | Some(true)) => warn!("{cause}"),
+        let was_reachable = last.as_ref().map(|(_, cause)| cause.is_none());
+        let logs_in = needs_login && was_reachable != Some(true);
+        let check = |address: String| async move {
+            let connection = if logs_in { connector.connect(&address).await } else { connector.dial(&address).await };
+            let call = Call { key: api::API_VERSIONS, version: 0, correlation_id: 0 };
+            ask(connection?, call, call.start_request().into_frame()).await
+        };
+        let cause = self.first_to(check).await.err();
+        match (&cause, was_reachable) {
+            (None, Some(false)) => info!("a broker can be reached again"),
+            (Some(cause), None | Some(true)) => warn!("{cause}"),
             _ => {}
         }
-        last.insert((Instant::now(), answered.is_ok())).1
+        last.insert((Instant::now(), cause)).1.clone()
     }
 }
 
-/// Sets the options that every proxied socket needs.
-pub fn tune(stream: &TcpStream) -> std::io::Result<()> {
-    stream.set_nodelay(true)?;
-    socket2::SockRef::from(stream).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(Duration::from_secs(60)))
-}
-
-async fn dial(address: String) -> anyhow::Result<Upstream> {
-    let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(&address)).await.context("no connection in 3 s")??;
-    tune(&stream)?;
-    Ok(Upstream { stream, address })
-}
-
-async fn ask(address: String, request: Frame) -> anyhow::Result<Vec<u8>> {
-    let mut stream = dial(address).await?.stream;
-    let exchange = async {
-        stream.write_all(&request.pieces().concat()).await?;
-        let length = stream.read_u32().await?;
-        ensure!(length <= MAX_ANSWER, "it does not speak plaintext Kafka");
-        let mut answer = vec![0; length as usize];
-        stream.read_exact(&mut answer).await?;
-        Ok(answer)
-    };
-    timeout(ANSWER_TIMEOUT, exchange).await.context("no answer in 3 s")?
+async fn ask(mut connection: Connection, call: Call, request: Frame) -> anyhow::Result<bytes::Bytes> {
+    timeout(ANSWER_TIMEOUT, connection.ask(call, request)).await.context("no answer in 3 s")?
 }

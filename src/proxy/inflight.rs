@@ -1,12 +1,17 @@
 //! The queue between a connection's two halves. Answers leave in its order, whoever makes them.
 
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
+
 use bytes::Bytes;
-use tokio::sync::{mpsc, oneshot};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::closed::{Closed, Flow, Peer};
 use super::socket::Outlet;
 use super::{fetch, produce};
-use crate::wire::api::Call;
+use crate::wire::api::{self, Call};
 use crate::wire::writer::Frame;
 
 /// A client with more requests than this unanswered is not read until it has taken an answer.
@@ -31,22 +36,78 @@ pub enum Pending {
     ShareFetch(Box<fetch::ShareInFlight>),
 }
 
+impl Pending {
+    /// The call, if its answer brings records.
+    pub fn fetch(&self) -> Option<Call> {
+        match self {
+            Self::Relay(call) if matches!(call.key, api::FETCH | api::SHARE_FETCH) => Some(*call),
+            Self::Fetch(in_flight) => Some(in_flight.call),
+            Self::ShareFetch(in_flight) => Some(in_flight.call),
+            _ => None,
+        }
+    }
+}
+
+/// Both halves are one task, which polls the response half after the request half. So a new entry
+/// need wake nobody. A channel would have the task wake itself, and with that another thread.
+#[derive(Default)]
+pub struct Queue(Mutex<Entries>);
+
+#[derive(Default)]
+struct Entries {
+    pending: VecDeque<Pending>,
+    wants_room: Option<Waker>,
+    has_ended: bool,
+}
+
+impl Queue {
+    pub fn try_next(&self) -> Option<Pending> {
+        let mut entries = self.0.lock();
+        entries.wants_room.take().into_iter().for_each(Waker::wake);
+        entries.pending.pop_front()
+    }
+
+    /// `None` once the request half has ended and the queue is empty.
+    pub async fn next(&self) -> Option<Pending> {
+        poll_fn(|_| match self.try_next() {
+            None if !self.0.lock().has_ended => Poll::Pending,
+            next => Poll::Ready(next),
+        })
+        .await
+    }
+}
+
 /// The request half's way to the broker.
 pub struct Uplink<'a> {
-    pub outlet: Outlet<'a>,
-    queue: mpsc::Sender<Pending>,
+    pub outlet: &'a mut Outlet,
+    queue: &'a Queue,
+}
+
+impl Drop for Uplink<'_> {
+    fn drop(&mut self) {
+        self.queue.0.lock().has_ended = true;
+    }
 }
 
 const GONE: Closed = Closed::Left(Peer::Broker);
 
 impl<'a> Uplink<'a> {
-    pub fn new(outlet: Outlet<'a>) -> (Self, mpsc::Receiver<Pending>) {
-        let (queue, pending) = mpsc::channel(MAX_IN_FLIGHT);
-        (Self { outlet, queue }, pending)
+    pub fn new(outlet: &'a mut Outlet, queue: &'a Queue) -> Self {
+        Self { outlet, queue }
     }
 
     pub async fn expect(&mut self, pending: Pending) -> Flow {
-        self.queue.send(pending).await.map_err(|_| GONE)
+        let room = poll_fn(|context| {
+            let mut entries = self.queue.0.lock();
+            if entries.pending.len() < MAX_IN_FLIGHT {
+                return Poll::Ready(());
+            }
+            entries.wants_room = Some(context.waker().clone());
+            Poll::Pending
+        });
+        room.await;
+        self.queue.0.lock().pending.push_back(pending);
+        Ok(())
     }
 
     pub async fn forward(&mut self, request: &Frame, pending: Pending) -> Flow {

@@ -17,8 +17,6 @@ const FILE: &str = "journal";
 
 pub struct Ledger {
     state: Mutex<State>,
-    /// Whether an earlier run left producers, which stay renumbered whatever the config now says.
-    pub inherited: bool,
     resets: [IntCounter; 3],
 }
 
@@ -43,11 +41,14 @@ impl Ledger {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
-        let inherited = table.streams().next().is_some();
         let journal = Journal::create(path, boot_id, &mut table)?;
         let resets = ["unknown_producer", "abandoned", "out_of_step"]
             .map(|reason| metrics.producer_resets.with_label_values(&[reason]));
-        Ok(Self { state: Mutex::new(State { table, journal, failing: false }), inherited, resets })
+        Ok(Self { state: Mutex::new(State { table, journal, failing: false }), resets })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.state.lock().table.streams().next().is_none()
     }
 
     pub fn with<T>(&self, act: impl FnOnce(&mut Table, Instant) -> T) -> T {

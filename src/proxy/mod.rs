@@ -1,16 +1,21 @@
 //! The Kafka proxy: listeners, connections, and what is done to Produce and Fetch.
 
 mod addresses;
+mod audit;
 mod budget;
 mod closed;
 mod cluster;
 mod connection;
 mod data_dir;
+mod entry;
 mod fetch;
 mod inflight;
 mod journal;
 mod ledger;
 mod listener;
+mod meters;
+mod outdated;
+mod ports;
 mod produce;
 mod quirks;
 mod requests;
@@ -20,6 +25,7 @@ mod sasl;
 mod sequence;
 mod side;
 mod socket;
+mod status;
 mod versions;
 mod work;
 
@@ -28,13 +34,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
-pub use listener::{Ports, bind};
+pub use audit::AUDIT;
+pub use listener::{Current, Listener};
 use moka::sync::Cache;
+pub use ports::{Ports, bind};
+pub use status::ProxyStatus;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{Config, Direction, Limits};
-use crate::kafka::SideWriter;
+use crate::config::{Config, Direction, Limits, PipelineConfig};
+use crate::kafka::{Connector, SideWriter};
 use crate::metrics::Metrics;
 use crate::pipeline::Pipelines;
 use crate::registry::Registry;
@@ -46,43 +55,80 @@ const MAX_TOPICS: u64 = 100_000;
 /// A warning that keeps coming is logged once in this time.
 const REPEAT_AFTER: Duration = Duration::from_secs(10);
 
-/// What all listeners and connections share.
+/// A stalled consumer asks again every half second. One that has not for this long has moved on.
+const STALL_SHOWS: Duration = Duration::from_secs(5);
+
+/// What all listeners and connections share under one config. A clone shares all of it.
+#[derive(Clone)]
 pub struct Proxy {
+    pipelines: Arc<Pipelines>,
+    pub registry: Option<Registry>,
+    connector: Connector,
+    lends_login: bool,
+    side_writer: Option<Arc<SideWriter>>,
+    ledger: Option<Arc<ledger::Ledger>>,
+    /// Whether an earlier run or config left producers, which stay renumbered whatever this one says.
+    inherits_producers: bool,
+    /// How many changes of fetch pipelines came before this config, and how many there have been since the start.
+    fetch_changes: (u64, Arc<AtomicU64>),
+    /// Once cancelled, each connection finishes what it has begun under this config.
+    retired: CancellationToken,
+
     limits: Limits,
     pub metrics: Metrics,
-    memory: budget::Memory,
-    cluster: cluster::Cluster,
-    pipelines: Pipelines,
-    pub registry: Option<Registry>,
-    side_writer: Option<SideWriter>,
-    ledger: Option<Arc<ledger::Ledger>>,
+    memory: Arc<budget::Memory>,
+    cluster: Arc<cluster::Cluster>,
     topic_names: Cache<TopicId, Arc<str>>,
     share_holds: Cache<TopicId, fetch::Hold>,
     /// The topic, partition and offset of fetches that have just had to wait.
     waiting_fetches: Cache<(Arc<str>, i32, i64), ()>,
+    stalls: Cache<(Arc<str>, i32), status::Stall>,
     /// Transactional producers that were just told to abort, and with which error.
     forced_aborts: Cache<Identity, i16>,
     logged: Cache<String, ()>,
-    connection_ids: AtomicU64,
+    connection_ids: Arc<AtomicU64>,
     connection_slots: Arc<Semaphore>,
     threads: Arc<Semaphore>,
     /// Once cancelled, no connection or request is accepted, and those under way are answered.
     pub draining: CancellationToken,
     /// Once cancelled, connections end wherever they are.
     pub stopped: CancellationToken,
-    _data_dir: Option<data_dir::DataDir>,
+    data_dir: Option<Arc<data_dir::DataDir>>,
+}
+
+fn enforced(config: &Config) -> impl Iterator<Item = &PipelineConfig> {
+    config.pipelines.iter().filter(|pipeline| !pipeline.observe)
+}
+
+fn renumbers(config: &Config) -> bool {
+    enforced(config).any(|pipeline| pipeline.direction == Direction::Produce && pipeline.can_drop())
+}
+
+fn lends_login(config: &Config) -> bool {
+    config.listeners.iter().any(|listener| listener.admission.logs_in)
+}
+
+fn registry(config: &Config, metrics: &Metrics) -> anyhow::Result<Option<Registry>> {
+    config.registry.as_ref().map(|registry| Registry::new(registry, metrics)).transpose()
+}
+
+fn side_writer(config: &Config, kept: Option<Arc<SideWriter>>) -> anyhow::Result<Option<Arc<SideWriter>>> {
+    let is_needed = enforced(config).any(|pipeline| pipeline.side_topics().next().is_some());
+    let writer = is_needed.then(|| kept.map_or_else(|| SideWriter::new(config).map(Arc::new), Ok));
+    writer.transpose().context("cannot create weir's own producer")
+}
+
+fn open_ledger(config: &Config, metrics: &Metrics) -> anyhow::Result<Arc<ledger::Ledger>> {
+    let ledger = ledger::Ledger::open(&config.data_dir, config.limits.max_producers, metrics);
+    ledger.map(Arc::new).with_context(|| format!("cannot open the journal in {}", config.data_dir.display()))
 }
 
 impl Proxy {
     pub fn new(config: &Config, listeners: &[Ports]) -> anyhow::Result<Self> {
-        let (limits, metrics) = (config.limits, Metrics::default());
-        let enforced = || config.pipelines.iter().filter(|pipeline| !pipeline.observe);
-        let renumbers = enforced().any(|pipeline| pipeline.direction == Direction::Produce && pipeline.can_drop());
-        let needs_journal = renumbers || ledger::Ledger::exists_in(&config.data_dir);
+        let (limits, metrics, draining) = (config.limits, Metrics::default(), CancellationToken::new());
+        let needs_journal = renumbers(config) || ledger::Ledger::exists_in(&config.data_dir);
         let data_dir = data_dir::DataDir::lock(&config.data_dir, needs_journal)?;
-        let ledger = needs_journal.then(|| ledger::Ledger::open(&config.data_dir, limits.max_producers, &metrics));
-        let side_writer =
-            enforced().any(|pipeline| pipeline.side_topics().next().is_some()).then(|| SideWriter::new(config));
+        let ledger = needs_journal.then(|| open_ledger(config, &metrics)).transpose()?;
 
         let ranges =
             listeners.iter().map(|ports| (ports.config.name.clone(), ports.config.broker_ports.clone())).collect();
@@ -90,37 +136,79 @@ impl Proxy {
         let addresses =
             addresses::Addresses::open(data_dir.as_ref().map(|_| config.data_dir.as_path()), bootstrap_servers, ranges);
         Ok(Self {
+            pipelines: Arc::new(Pipelines::new(config, &metrics)?),
+            registry: registry(config, &metrics)?,
+            connector: Connector::new(&config.kafka)?,
+            lends_login: lends_login(config),
+            side_writer: side_writer(config, None)?,
+            inherits_producers: ledger.as_ref().is_some_and(|ledger| !ledger.is_empty()),
+            ledger,
+            fetch_changes: Default::default(),
+            retired: draining.child_token(),
             limits,
-            memory: budget::Memory::new(&limits),
-            cluster: cluster::Cluster::new(addresses, bootstrap_servers.clone()),
-            pipelines: Pipelines::new(config, &metrics)?,
-            registry: config.registry.as_ref().map(|registry| Registry::new(registry, &metrics)).transpose()?,
-            side_writer: side_writer.transpose().context("cannot create weir's own producer")?,
-            ledger: ledger
-                .transpose()
-                .with_context(|| format!("cannot open the journal in {}", config.data_dir.display()))?
-                .map(Arc::new),
+            memory: Arc::new(budget::Memory::new(&limits)),
+            cluster: Arc::new(cluster::Cluster::new(addresses, bootstrap_servers.clone())),
             topic_names: Cache::new(MAX_TOPICS),
             share_holds: Cache::new(MAX_TOPICS),
             waiting_fetches: Cache::builder().max_capacity(MAX_TOPICS).time_to_live(fetch::WAITING_ASKS_LITTLE).build(),
+            stalls: Cache::builder().max_capacity(10_000).time_to_live(STALL_SHOWS).build(),
             forced_aborts: Cache::builder().max_capacity(10_000).time_to_live(quirks::ABORT_SPREADS).build(),
             logged: Cache::builder().max_capacity(10_000).time_to_live(REPEAT_AFTER).build(),
-            connection_ids: AtomicU64::new(0),
+            connection_ids: Arc::default(),
             connection_slots: Arc::new(Semaphore::new(limits.max_connections)),
             threads: Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from))),
-            draining: CancellationToken::new(),
+            draining,
             stopped: CancellationToken::new(),
             metrics,
-            _data_dir: data_dir,
+            data_dir: data_dir.map(Arc::new),
         })
     }
 
-    /// Why clients should not be sent here, if there is a reason.
-    pub async fn unready(&self) -> Option<&'static str> {
-        match self.draining.run_until_cancelled(self.cluster.is_reachable()).await {
-            None => Some("draining"),
-            Some(reachable) => (!reachable).then_some("no broker can be reached"),
+    /// The proxy for the config that follows `before`. Parts whose settings are the same are kept, with
+    /// their caches. It changes nothing yet.
+    pub fn successor(&self, before: &Config, config: &Config) -> anyhow::Result<Self> {
+        let differs = |sections: &[&str]| before.sources.differ_in(&config.sources, sections);
+        let mut next = Self { retired: self.draining.child_token(), lends_login: lends_login(config), ..self.clone() };
+        if differs(&["kafka"]) {
+            (next.connector, next.side_writer) = (Connector::new(&config.kafka)?, None);
         }
+        next.side_writer = side_writer(config, next.side_writer)?;
+        if differs(&["registry"]) {
+            next.registry = registry(config, &self.metrics)?;
+        }
+        if differs(&["pipeline", "keys", "registry"]) {
+            next.pipelines = Arc::new(Pipelines::new(config, &self.metrics)?);
+            next.inherits_producers |= renumbers(before);
+            next.fetch_changes.0 += u64::from(enforced(config).any(|pipeline| pipeline.direction == Direction::Fetch));
+        }
+        if next.ledger.is_none() && renumbers(config) {
+            if next.data_dir.is_none() {
+                next.data_dir = data_dir::DataDir::lock(&config.data_dir, true)?.map(Arc::new);
+            }
+            next.ledger = Some(open_ledger(config, &self.metrics)?);
+        }
+        Ok(next)
+    }
+
+    /// Sends every connection on to `successor`, which the listeners must have by now.
+    pub fn retire(&self, successor: &Self) {
+        let (before, so_far) = &successor.fetch_changes;
+        so_far.store(*before, Ordering::SeqCst);
+        if !Arc::ptr_eq(&self.pipelines, &successor.pipelines) {
+            self.share_holds.invalidate_all();
+        }
+        self.retired.cancel();
+    }
+
+    fn has_outdated_fetches(&self) -> bool {
+        let (before, so_far) = &self.fetch_changes;
+        so_far.load(Ordering::SeqCst) > *before
+    }
+
+    /// Why clients should not be sent here, if there is a reason.
+    pub async fn unready(&self) -> Option<String> {
+        let checking = self.cluster.unreachable(&self.connector, self.lends_login);
+        self.draining.run_until_cancelled(checking).await.unwrap_or_else(|| Some("draining".to_owned()))
     }
 
     pub fn render_metrics(&self) -> String {

@@ -3,10 +3,10 @@
 use std::io::IoSlice;
 
 use bytes::Bytes;
-use tokio::sync::mpsc;
 
 use super::closed::{Blame, Closed, Flow, Peer};
-use super::inflight::Pending;
+use super::cluster::Target;
+use super::inflight::{Pending, Queue};
 use super::listener::Listener;
 use super::socket::{Held, Inlet, Outlet, PREFIX};
 use crate::wire::api::{self, Call};
@@ -17,18 +17,18 @@ use crate::wire::{self, Malformed, endpoints, metadata, producers, versions};
 /// The most that may come between two runs of records in a streamed Fetch answer.
 const MAX_FETCH_HEAD: usize = 4 << 20;
 
-/// The broker that a connection to a broker's port has reached.
+/// The broker that a client wanted, and the one that its connection has reached.
 pub struct Destination {
-    pub port: u16,
+    pub target: Target,
     pub address: String,
 }
 
 pub struct Responses<'a> {
     pub listener: &'a Listener,
-    pub inlet: Inlet<'a>,
-    pub outlet: Outlet<'a>,
-    pub queue: mpsc::Receiver<Pending>,
-    pub destination: Option<Destination>,
+    pub inlet: &'a mut Inlet,
+    pub outlet: &'a mut Outlet,
+    pub queue: &'a Queue,
+    pub destination: &'a Destination,
 }
 
 impl Responses<'_> {
@@ -38,14 +38,17 @@ impl Responses<'_> {
         loop {
             let pending = tokio::select! {
                 biased;
-                pending = self.queue.recv() => pending,
+                pending = self.queue.next() => pending,
                 begun = self.inlet.idle() => {
                     begun?;
-                    Some(self.queue.try_recv().map_err(|_| Closed::Malformed(Peer::Broker, "it answers no request".to_owned()))?)
+                    Some(self.queue.try_next().ok_or_else(|| Closed::Malformed(Peer::Broker, "it answers no request".to_owned()))?)
                 }
             };
             let Some(pending) = pending else { return Ok(()) };
-            self.answer(pending).await?;
+            match pending.fetch() {
+                Some(call) => self.answer_with_records(call, pending).await?,
+                None => self.answer(pending).await?,
+            }
             let generation = Some(self.listener.proxy.cluster.addresses.generation());
             if std::mem::replace(&mut checked_generation, generation) != generation && self.is_misrouted() {
                 return Err(Closed::Rerouted);
@@ -54,13 +57,19 @@ impl Responses<'_> {
     }
 
     fn is_misrouted(&self) -> bool {
-        let Some(Destination { port, address }) = &self.destination else { return false };
-        self.listener
-            .proxy
-            .cluster
-            .addresses
-            .behind(&self.listener.name, *port)
-            .is_some_and(|current| current != *address)
+        let Destination { target, address } = self.destination;
+        self.listener.proxy.cluster.address_of(target).is_some_and(|current| current != *address)
+    }
+
+    async fn answer_with_records(&mut self, call: Call, pending: Pending) -> Flow {
+        self.begin(call).await?;
+        if self.listener.proxy.has_outdated_fetches() {
+            return Box::pin(self.withhold_all(call)).await;
+        }
+        self.answer(pending).await?;
+        let stay = self.outlet.last_write.saturating_duration_since(self.inlet.last_read);
+        self.listener.meters.note_stay(call.key, stay);
+        Ok(())
     }
 
     async fn answer(&mut self, pending: Pending) -> Flow {
@@ -102,7 +111,7 @@ impl Responses<'_> {
             _ => endpoints::carries_addresses(call),
         };
         if !is_read {
-            return self.inlet.stream(PREFIX + length, &mut self.outlet).await;
+            return self.inlet.stream(PREFIX + length, self.outlet).await;
         }
         if call.key == api::FETCH && (self.inlet.buffered().len() < PREFIX + length || length > self.inlet.largest()) {
             return self.stream_fetch(call, length).await;
@@ -149,7 +158,7 @@ impl Responses<'_> {
             if walker.at_tags() && buffered[passed..arrived] == [0] && left == arrived {
                 passed += 1;
             }
-            self.inlet.stream(std::mem::take(&mut prefix) + passed, &mut self.outlet).await?;
+            self.inlet.stream(std::mem::take(&mut prefix) + passed, self.outlet).await?;
             if walker.at_tags() {
                 let tags = self.inlet.take(left - passed, false).await?;
                 if tags.bytes.is_empty() {

@@ -63,8 +63,12 @@ impl Requests<'_> {
                 }
             };
             name.map_or_else(Route::Unknown, |name| {
-                let chain =
-                    listener.proxy.pipelines.chain(&listener.name, direction, &name, self.login.principal.as_ref());
+                let chain = listener.proxy.pipelines.chain(
+                    &listener.config.name,
+                    direction,
+                    &name,
+                    self.session.login.principal.as_ref(),
+                );
                 let route = chain.map_or(Route::Plain(name), |chain| Route::Through(Arc::new(chain)));
                 if cache.len() < MAX_CACHED {
                     cache.insert((*topic).clone(), route.clone());

@@ -7,15 +7,14 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use prometheus::IntCounter;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
 
 use super::budget::{Budget, Lease, Memory};
 use super::closed::{Closed, Flow, Peer};
-use crate::config::Limits;
+use super::listener::Listener;
+use crate::kafka::BROKER_WANTS_TLS;
+use crate::kafka::link::Link;
 use crate::wire::writer::Frame;
 
 /// The size of the length before each frame.
@@ -31,25 +30,36 @@ const PACE_WHEN_SHORT: usize = 1 << 20;
 const STALL_WHEN_SHORT: Duration = Duration::from_secs(5);
 
 /// Bounds each single read and write.
-#[derive(Clone, Copy)]
-struct Patience<'a> {
+#[derive(Clone)]
+struct Patience {
     peer: Peer,
-    memory: &'a Memory,
+    memory: Arc<Memory>,
     timeout: Duration,
 }
 
-impl Patience<'_> {
-    fn is_pressed(self) -> bool {
+impl Patience {
+    fn is_pressed(&self) -> bool {
         self.peer == Peer::Client && self.memory.is_short()
     }
 
-    /// Awaits a read or write, for which 0 bytes means that the peer has gone.
-    async fn progress(self, transfer: impl Future<Output = io::Result<usize>>) -> Flow<usize> {
+    /// Takes the result of a read or write, for which 0 bytes means that the peer has gone.
+    fn moved(&self, result: io::Result<usize>) -> Flow<usize> {
+        match result {
+            Ok(0) => Err(Closed::Left(self.peer)),
+            result => result.map_err(|error| Closed::by(self.peer, &error)),
+        }
+    }
+
+    async fn progress(&self, transfer: impl Future<Output = io::Result<usize>>) -> Flow<usize> {
         let (mut transfer, mut left) = (pin!(transfer), self.timeout);
+        // Most need no waiting, and so no timer.
+        if let Poll::Ready(result) = poll_fn(|context| Poll::Ready(transfer.as_mut().poll(context))).await {
+            return self.moved(result);
+        }
         loop {
             let step = left.min(STALL_WHEN_SHORT);
             if let Ok(result) = tokio::time::timeout(step, &mut transfer).await {
-                return result.ok().filter(|bytes| *bytes > 0).ok_or(Closed::Left(self.peer));
+                return self.moved(result);
             }
             left -= step;
             if left.is_zero() || self.is_pressed() {
@@ -68,7 +78,7 @@ struct Pace {
 
 impl Pace {
     /// Takes a transfer that has left its frame unfinished.
-    fn note(&mut self, bytes: usize, patience: Patience) -> Flow {
+    fn note(&mut self, bytes: usize, patience: &Patience) -> Flow {
         self.moved += bytes;
         if self.moved >= PACE_WHEN_SHORT {
             *self = Self::default();
@@ -84,104 +94,122 @@ pub struct Held {
     pub lease: Lease,
 }
 
-pub struct Inlet<'a> {
-    socket: ReadHalf<'a>,
-    /// Exists only while there is something to read, so an idle connection costs no buffer.
-    buffer: BytesMut,
-    lease: Lease,
-    budget: &'a Arc<Budget>,
-    patience: Patience<'a>,
+pub struct Inlet {
+    link: Arc<Link>,
+    buffer: Buffer,
+    budget: Arc<Budget>,
+    patience: Patience,
     largest: usize,
-    received: &'a IntCounter,
+    received: IntCounter,
+    pub last_read: Instant,
 }
 
-pub struct Outlet<'a> {
-    socket: WriteHalf<'a>,
-    patience: Patience<'a>,
+/// Has memory only while there is something to read, so an idle connection costs none.
+struct Buffer {
+    bytes: BytesMut,
+    lease: Lease,
 }
 
-pub fn split<'a>(
-    stream: &'a mut TcpStream,
-    peer: Peer,
-    memory: &'a Memory,
-    limits: &Limits,
-    received: &'a IntCounter,
-) -> (Inlet<'a>, Outlet<'a>) {
-    let (read, write) = stream.split();
-    let patience = Patience { peer, memory, timeout: limits.stall_timeout };
-    let (budget, largest) = match peer {
-        Peer::Client => (&memory.requests, limits.max_request),
-        Peer::Broker => (&memory.responses, limits.max_response),
+pub struct Outlet {
+    link: Arc<Link>,
+    patience: Patience,
+    /// When the last write began.
+    pub last_write: Instant,
+}
+
+pub fn split(link: Arc<Link>, peer: Peer, Listener { proxy, meters, .. }: &Listener) -> (Inlet, Outlet) {
+    let (memory, limits, now) = (&proxy.memory, &proxy.limits, Instant::now());
+    let patience = Patience { peer, memory: memory.clone(), timeout: limits.stall_timeout };
+    let (budget, largest, received) = match peer {
+        Peer::Client => (memory.requests.clone(), limits.max_request, meters.from_clients.clone()),
+        Peer::Broker => (memory.responses.clone(), limits.max_response, meters.from_brokers.clone()),
     };
-    let inlet =
-        Inlet { socket: read, buffer: BytesMut::new(), lease: budget.nothing(), budget, patience, largest, received };
-    (inlet, Outlet { socket: write, patience })
+    let buffer = Buffer { bytes: BytesMut::new(), lease: budget.nothing() };
+    let outlet = Outlet { link: link.clone(), patience: patience.clone(), last_write: now };
+    (Inlet { link, buffer, budget, patience, largest, received, last_read: now }, outlet)
 }
 
-impl Inlet<'_> {
-    async fn read(&mut self) -> io::Result<usize> {
-        let read = poll_fn(|context| {
-            let poll = self.socket.as_ref().poll_read_ready(context).map_ok(|()| 0);
-            let poll = match poll {
-                Poll::Ready(Ok(_)) => {
-                    if self.buffer.capacity() - self.buffer.len() < UNBUDGETED / 4 {
-                        let is_budgeted = self.lease.bytes() > 0 || self.lease.try_read_ahead(READ_AHEAD);
-                        let room = if is_budgeted { READ_AHEAD } else { UNBUDGETED };
-                        self.buffer.reserve(room.saturating_sub(self.buffer.len()).max(UNBUDGETED));
-                    }
-                    pin!(self.socket.read_buf(&mut self.buffer)).poll(context)
+impl Buffer {
+    async fn read(&mut self, link: &Link) -> io::Result<usize> {
+        poll_fn(|context| {
+            let poll = match link.poll_readable(context) {
+                Poll::Ready(Ok(())) => {
+                    let room = self.make_room();
+                    link.poll_read(context, &mut self.bytes, room)
                 }
-                other => other,
+                other => other.map_ok(|()| 0),
             };
-            if poll.is_pending() && self.buffer.is_empty() {
-                self.free_buffer();
+            if poll.is_pending() && self.bytes.is_empty() {
+                self.free();
             }
             poll
-        });
-        read.await.inspect(|bytes| self.received.inc_by(*bytes as u64))
+        })
+        .await
     }
 
-    fn free_buffer(&mut self) {
-        self.buffer = BytesMut::new();
+    fn make_room(&mut self) -> usize {
+        if self.bytes.capacity() - self.bytes.len() < UNBUDGETED / 4 {
+            let is_budgeted = self.lease.bytes() > 0 || self.lease.try_read_ahead(READ_AHEAD);
+            let room = if is_budgeted { READ_AHEAD } else { UNBUDGETED };
+            self.bytes.reserve(room.saturating_sub(self.bytes.len()).max(UNBUDGETED));
+        }
+        self.bytes.capacity() - self.bytes.len()
+    }
+
+    fn free(&mut self) {
+        self.bytes = BytesMut::new();
         self.lease.release();
+    }
+}
+
+impl Inlet {
+    fn note(&mut self, read: usize) {
+        self.received.inc_by(read as u64);
+        self.last_read = Instant::now();
     }
 
     /// Waits, for however long it takes, until a frame begins. It is safe to cancel.
     pub async fn idle(&mut self) -> Flow {
-        if self.buffer.is_empty() && self.read().await.unwrap_or(0) == 0 {
-            return Err(Closed::Left(self.patience.peer));
+        if self.buffer.bytes.is_empty() {
+            let read = self.patience.moved(self.buffer.read(&self.link).await)?;
+            self.note(read);
         }
         Ok(())
     }
 
     /// Reads more of a frame that has begun.
     pub async fn fill(&mut self) -> Flow {
-        self.patience.progress(self.read()).await.map(drop)
+        let read = self.patience.progress(self.buffer.read(&self.link)).await?;
+        self.note(read);
+        Ok(())
     }
 
     pub fn buffered(&self) -> &[u8] {
-        &self.buffer
+        &self.buffer.bytes
     }
 
     /// The length of the next frame and its first `head` bytes. Nothing is consumed.
     pub async fn peek(&mut self, head: usize) -> Flow<(usize, &[u8])> {
-        while self.buffer.len() < PREFIX {
+        while self.buffer.bytes.len() < PREFIX {
             self.fill().await?;
         }
         let length = self.checked_length(head)?;
-        while self.buffer.len() < PREFIX + head {
+        while self.buffer.bytes.len() < PREFIX + head {
             self.fill().await?;
         }
-        Ok((length, &self.buffer[PREFIX..PREFIX + head]))
+        Ok((length, &self.buffer.bytes[PREFIX..PREFIX + head]))
     }
 
     fn checked_length(&self, least: usize) -> Flow<usize> {
-        let (peer, length) = (self.patience.peer, (&self.buffer[..]).get_i32());
-        let cause = match (&self.buffer[..PREFIX], peer) {
+        let (peer, length) = (self.patience.peer, (&self.buffer.bytes[..]).get_i32());
+        let cause = match (&self.buffer.bytes[..PREFIX], peer) {
             ([0x15 | 0x16, 3, ..], Peer::Client) => {
-                "it looks like TLS, but this port is plaintext; check the client's security.protocol".to_owned()
+                let cause = "it looks like TLS, but this port is plaintext; check the client's security.protocol";
+                return Err(Closed::Tls(peer, format!("the client's first bytes do not fit: {cause}")));
             }
-            ([0x15 | 0x16, 3, ..], Peer::Broker) => "it looks like TLS; point weir at a plaintext listener".to_owned(),
+            ([0x15 | 0x16, 3, ..], Peer::Broker) => {
+                return Err(Closed::Tls(peer, format!("the broker cannot be used: {BROKER_WANTS_TLS}")));
+            }
             (b"GET " | b"POST" | b"PUT " | b"HEAD" | b"DELE" | b"OPTI" | b"CONN" | b"PATC" | b"PRI " | b"HTTP", _) => {
                 "it looks like HTTP, but this port is for Kafka; metrics and health checks are on the admin address"
                     .to_owned()
@@ -210,7 +238,7 @@ impl Inlet<'_> {
 
     /// Takes the frame that [`Self::peek`] saw. With `for_rewriting` there is room for a copy too.
     pub async fn hold(&mut self, length: usize, for_rewriting: bool) -> Flow<Held> {
-        self.buffer.advance(PREFIX);
+        self.buffer.bytes.advance(PREFIX);
         self.take(length, for_rewriting).await
     }
 
@@ -219,55 +247,56 @@ impl Inlet<'_> {
         if length > self.largest() {
             return Err(self.too_large(length));
         }
-        while self.buffer.len() < length && length <= UNBUDGETED {
+        while self.buffer.bytes.len() < length && length <= UNBUDGETED {
             self.fill().await?;
         }
-        if self.buffer.len() >= length {
-            return Ok(Held { bytes: self.buffer.split_to(length).freeze(), lease: self.budget.nothing() });
+        if self.buffer.bytes.len() >= length {
+            return Ok(Held { bytes: self.buffer.bytes.split_to(length).freeze(), lease: self.budget.nothing() });
         }
         let wanted = if for_rewriting { length * 2 } else { length };
         let lease = self.budget.acquire(wanted.min(self.budget.largest_frame())).await?;
         let (mut frame, mut pace) = (Vec::with_capacity(length), Pace::default());
-        frame.extend_from_slice(&self.buffer);
-        self.free_buffer();
+        frame.extend_from_slice(&self.buffer.bytes);
+        self.buffer.free();
         while frame.len() < length {
             let missing = length - frame.len();
-            let read = self.patience.progress(self.socket.read_buf(&mut (&mut frame).limit(missing))).await?;
-            self.received.inc_by(read as u64);
+            let read = self.patience.progress(self.link.read(&mut frame, missing)).await?;
+            self.note(read);
             if read < missing {
-                pace.note(read, self.patience)?;
+                pace.note(read, &self.patience)?;
             }
         }
         Ok(Held { bytes: frame.into(), lease })
     }
 
     /// Passes the next `length` bytes on as they come.
-    pub async fn stream(&mut self, mut length: usize, outlet: &mut Outlet<'_>) -> Flow {
+    pub async fn stream(&mut self, mut length: usize, outlet: &mut Outlet) -> Flow {
         while length > 0 {
-            if self.buffer.is_empty() {
+            if self.buffer.bytes.is_empty() {
                 self.fill().await?;
             }
-            let part = length.min(self.buffer.len());
-            outlet.write(&mut [IoSlice::new(&self.buffer[..part])]).await?;
-            self.buffer.advance(part);
+            let part = length.min(self.buffer.bytes.len());
+            outlet.write(&mut [IoSlice::new(&self.buffer.bytes[..part])]).await?;
+            self.buffer.bytes.advance(part);
             length -= part;
         }
         Ok(())
     }
 }
 
-impl Outlet<'_> {
+impl Outlet {
     pub async fn write(&mut self, mut pieces: &mut [IoSlice<'_>]) -> Flow {
         IoSlice::advance_slices(&mut pieces, 0);
+        self.last_write = Instant::now();
         let mut pace = Pace::default();
         while !pieces.is_empty() {
-            let written = self.patience.progress(self.socket.write_vectored(pieces)).await?;
+            let written = self.patience.progress(self.link.write(pieces)).await?;
             IoSlice::advance_slices(&mut pieces, written);
             if !pieces.is_empty() {
-                pace.note(written, self.patience)?;
+                pace.note(written, &self.patience)?;
             }
         }
-        Ok(())
+        self.patience.progress(async { self.link.flush().await.map(|()| 1) }).await.map(drop)
     }
 
     pub async fn send(&mut self, frame: &Frame) -> Flow {

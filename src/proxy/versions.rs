@@ -7,7 +7,7 @@ use crate::wire::api::{self, Call};
 
 /// From v12 a Produce request also adds its partition to the transaction (KIP-890). A wholly
 /// dropped batch would add nothing, and the commit would then fail.
-const NEWEST_PRODUCE_FOR_DROPPING: i16 = 11;
+pub const NEWEST_PRODUCE_FOR_DROPPING: i16 = 11;
 
 /// Java and franz-go go by this feature alone, and break if it is offered without Produce v12.
 const TRANSACTIONS_V2: &str = "transaction.version";
@@ -43,6 +43,8 @@ impl Offer {
             Some(_) if key == api::PRODUCE && version < 3 && self.reads_produce => {
                 format!("Produce version {version} is not supported: pipelines need message format 2, from Kafka 0.11")
             }
+            // One that is too new gets an answer that names the versions to try.
+            Some(_) if key == api::API_VERSIONS && version >= 0 => return Ok(()),
             Some(versions) if versions.contains(&version) => return Ok(()),
             Some(versions) => {
                 format!("version {version} of API key {key} is not supported; this listener offers {versions:?}")

@@ -37,7 +37,7 @@ use parking_lot::{Condvar, Mutex};
 
 pub use plan::{Plan, Unplanned};
 pub use setup::Names;
-pub use status::{SlotStatus, Status};
+pub use status::Status;
 
 use crate::config::Config;
 use crate::kafka::Topics;

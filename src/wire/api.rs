@@ -19,11 +19,14 @@ pub const DESCRIBE_PRODUCERS: i16 = 61;
 pub const SHARE_FETCH: i16 = 78;
 pub const SHARE_ACKNOWLEDGE: i16 = 79;
 
+pub const KEYS: usize = 95;
+pub const NEWEST_API_VERSIONS: i16 = NEWEST[API_VERSIONS as usize];
+
 /// The newest version of each API in Kafka 4.4, by key; -1 where clients have no use for the API.
 /// Anything newer might carry records or addresses in a place that weir does not look (KIP-951
 /// added some to Produce), so it is neither offered nor passed. ApiVersions stays at 4.
 #[rustfmt::skip]
-const NEWEST: [i16; 95] = [
+const NEWEST: [i16; KEYS] = [
     13, 18, 11, 13, -1, -1, -1, -1, 10, 10,
      6,  9,  4,  5,  5,  6,  5,  1,  4,  7,
      6,  2,  5,  4,  5,  4,  5,  2,  6,  3,
@@ -38,6 +41,40 @@ const NEWEST: [i16; 95] = [
 
 pub fn newest_version(key: i16) -> Option<i16> {
     NEWEST.get(usize::try_from(key).ok()?).copied().filter(|newest| *newest >= 0)
+}
+
+/// The APIs that applications use from moment to moment, by name. The rest are mostly for administration.
+pub fn name(key: i16) -> &'static str {
+    match key {
+        PRODUCE => "Produce",
+        FETCH => "Fetch",
+        2 => "ListOffsets",
+        METADATA => "Metadata",
+        8 => "OffsetCommit",
+        9 => "OffsetFetch",
+        FIND_COORDINATOR => "FindCoordinator",
+        11 => "JoinGroup",
+        12 => "Heartbeat",
+        13 => "LeaveGroup",
+        14 => "SyncGroup",
+        SASL_HANDSHAKE => "SaslHandshake",
+        API_VERSIONS => "ApiVersions",
+        19 => "CreateTopics",
+        20 => "DeleteTopics",
+        INIT_PRODUCER_ID => "InitProducerId",
+        23 => "OffsetForLeaderEpoch",
+        24 => "AddPartitionsToTxn",
+        25 => "AddOffsetsToTxn",
+        26 => "EndTxn",
+        28 => "TxnOffsetCommit",
+        SASL_AUTHENTICATE => "SaslAuthenticate",
+        68 => "ConsumerGroupHeartbeat",
+        76 => "ShareGroupHeartbeat",
+        SHARE_FETCH => "ShareFetch",
+        SHARE_ACKNOWLEDGE => "ShareAcknowledge",
+        88 => "StreamsGroupHeartbeat",
+        _ => "other",
+    }
 }
 
 /// What a request asks for, which is also what it takes to read its answer.

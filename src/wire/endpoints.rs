@@ -1,5 +1,6 @@
 //! Finds the broker addresses in every answer that has them, and replaces them.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -21,7 +22,7 @@ pub struct Endpoint<'a> {
 
 /// Gives the host and port that a client is told for a broker.
 pub trait Advertise {
-    fn advertise(&self, broker: &Endpoint) -> Result<(&str, u16)>;
+    fn advertise(&self, broker: &Endpoint) -> Result<(Cow<'_, str>, u16)>;
 }
 
 const NODE_ENDPOINTS: usize = 0;
@@ -52,7 +53,7 @@ impl<'a> Endpoint<'a> {
         // "No broker" is id -1 with an empty host.
         if !self.host.is_empty() {
             let (host, port) = names.advertise(self)?;
-            patcher.replace(self.span.clone()).string(host).i32(port.into());
+            patcher.replace(self.span.clone()).string(&host).i32(port.into());
         }
         Ok(())
     }
@@ -128,7 +129,7 @@ pub fn rewritten_hints(tags: &[u8], names: &impl Advertise) -> Result<Vec<(usize
         for (broker, rack) in brokers {
             let (host, port) = names.advertise(&broker)?;
             let rack = rack.map(String::from_utf8_lossy);
-            writer.i32(broker.id).string(host).i32(port.into()).nullable_string(rack.as_deref()).no_tags();
+            writer.i32(broker.id).string(&host).i32(port.into()).nullable_string(rack.as_deref()).no_tags();
         }
         fields = vec![(tag, writer.into_vec())];
         Ok(())

@@ -13,8 +13,8 @@ use super::{Result, fetch, metadata, produce, producers, share, versions};
 pub struct Local;
 
 impl Advertise for Local {
-    fn advertise(&self, broker: &Endpoint) -> Result<(&str, u16)> {
-        Ok(("weir.test", 19_000 + (broker.id.unsigned_abs() % 1000) as u16))
+    fn advertise(&self, broker: &Endpoint) -> Result<(std::borrow::Cow<'_, str>, u16)> {
+        Ok(("weir.test".into(), 19_000 + (broker.id.unsigned_abs() % 1000) as u16))
     }
 }
 

@@ -18,6 +18,7 @@ pub mod produce;
 pub mod producers;
 pub mod reader;
 pub mod record;
+pub mod sasl;
 pub mod share;
 pub mod varint;
 pub mod versions;

@@ -17,10 +17,7 @@ pub type ByTopic<T> = Vec<(TopicRef, Vec<T>)>;
 
 /// Reads as far as `acks`, in any version. With 0 the broker will not answer.
 pub fn acks(call: Call, request: &[u8]) -> Result<i16> {
-    read_acks(call, &mut call.request_body(request)?.1)
-}
-
-fn read_acks(call: Call, body: &mut Reader) -> Result<i16> {
+    let (_, mut body) = call.request_body(request)?;
     if call.version >= 3 {
         body.skip_string()?;
     }
@@ -29,6 +26,7 @@ fn read_acks(call: Call, body: &mut Reader) -> Result<i16> {
 
 pub struct Request {
     pub client_id: Bytes,
+    pub is_transactional: bool,
     pub acks: i16,
     pub topics: ByTopic<PartitionData>,
     call: Call,
@@ -44,7 +42,7 @@ pub struct PartitionData {
 impl Request {
     pub fn parse(call: Call, frame: Bytes) -> Result<Self> {
         let (client_id, mut body) = call.request_body(&frame)?;
-        let acks = read_acks(call, &mut body)?;
+        let (is_transactional, acks) = (body.raw_string()?.is_some(), body.i16()?);
         body.skip(4)?;
         let (topics_span, topics) = body.spanned(|body| {
             body.structs(|topic| {
@@ -57,7 +55,7 @@ impl Request {
         })?;
         body.skip_tags()?;
         refuse_repeats(&topics, |partition| partition.index)?;
-        Ok(Self { client_id: frame.slice_ref(client_id), acks, topics, call, topics_span, frame })
+        Ok(Self { client_id: frame.slice_ref(client_id), is_transactional, acks, topics, call, topics_span, frame })
     }
 
     pub fn unchanged(self) -> Frame {

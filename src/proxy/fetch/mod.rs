@@ -23,6 +23,7 @@ use super::requests::Requests;
 use super::responses::Responses;
 use super::routes::Route;
 use super::side::Written;
+use super::status::Stall;
 use super::work::Work;
 use crate::config::Direction;
 use crate::pipeline::{Chain, Job, Obstacle, SideRecord};
@@ -44,7 +45,7 @@ const TOPIC_WEIGHT: usize = 400;
 
 /// A request whose answer is due.
 pub struct InFlight {
-    call: Call,
+    pub call: Call,
     client_id: Bytes,
     max_bytes: usize,
     read_committed: bool,
@@ -230,6 +231,13 @@ fn report_stall(proxy: &Proxy, chain: &Chain, partition: i32, offset: i64, stop:
         Stop::Unreadable(error) => ("bad_batch", offset, Some(error.to_string())),
     };
     proxy.metrics.fetch_stalls.with_label_values(&[reason]).inc();
+    let why = cause.clone().unwrap_or_else(|| match stop {
+        Stop::Blocked(blocked) => blocked.obstacle.to_string(),
+        _ => "its dead letter cannot be written for now".to_owned(),
+    });
+    proxy
+        .stalls
+        .insert((chain.topic.clone(), partition), Stall { topic: chain.topic.to_string(), partition, offset, why });
     let Some(cause) = cause else { return code::NONE };
     if proxy.is_news(&format!("{} {partition} {offset}", chain.topic)) {
         warn!(topic = &*chain.topic, partition, offset, "a consumer cannot get past a record: {cause}");

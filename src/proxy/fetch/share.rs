@@ -31,7 +31,7 @@ use crate::wire::{TopicId, TopicRef, endpoints};
 
 /// A request whose answer is due.
 pub struct ShareInFlight {
-    call: Call,
+    pub call: Call,
     client_id: Bytes,
     routes: HashMap<TopicRef, Route>,
 }
@@ -48,15 +48,19 @@ pub enum Hold {
 
 impl Requests<'_> {
     pub(in crate::proxy) async fn share_fetch(&mut self, call: Call, frame: Bytes) -> Flow {
-        let mut request = share::Request::parse(call, frame).blame(Peer::Client)?;
+        let mut request = share::Request::parse(call, frame.clone()).blame(Peer::Client)?;
         if request.opens_session {
-            self.shared_topics.clear();
+            self.session.shared_topics.clear();
         }
-        self.shared_topics.extend(request.topics.drain(..).map(TopicRef::Id));
-        if self.shared_topics.len() > MAX_REQUEST_ENTRIES {
+        self.session.shared_topics.extend(request.topics.drain(..).map(TopicRef::Id));
+        if self.session.shared_topics.len() > MAX_REQUEST_ENTRIES {
             return Err(Closed::Limit(format!("a share session has over {MAX_REQUEST_ENTRIES} topics")));
         }
-        let topics: Vec<_> = self.shared_topics.iter().cloned().collect();
+        // The session's topics are noted all the same, for the pipelines that a reload may bring.
+        if !self.listener.offer.reads_fetch {
+            return self.uplink.forward(&frame.into(), Pending::Relay(call)).await;
+        }
+        let topics: Vec<_> = self.session.shared_topics.iter().cloned().collect();
         let routes = self.route(Direction::Fetch, &topics.iter().collect::<Vec<_>>()).await?;
         for (topic, route) in topics.iter().zip(&routes) {
             if let (TopicRef::Id(id), Route::Through(_)) = (topic, route)

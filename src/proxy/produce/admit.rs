@@ -81,7 +81,7 @@ impl Requests<'_> {
             // With no answers there is no telling which sequences the broker has used.
             Some(_) if acks == 0 => Ok(judged.turned_away(code::INVALID_REQUIRED_ACKS)),
             Some(ledger) => self.renumber(work, ledger, key, judged).await,
-            None if !self.holdback.admits(&key, epoch, header.base_sequence, Instant::now()) => {
+            None if !self.session.holdback.admits(&key, epoch, header.base_sequence, Instant::now()) => {
                 Ok(judged.turned_away(code::TRY_AGAIN))
             }
             None => {
@@ -89,7 +89,7 @@ impl Requests<'_> {
                 let comes_again = slot
                     .refusal()
                     .is_some_and(|refusal| matches!(refusal.error, code::TRY_AGAIN | code::MESSAGE_TOO_LARGE));
-                if comes_again && !self.holdback.hold(key, epoch, header.base_sequence, Instant::now()) {
+                if comes_again && !self.session.holdback.hold(key, epoch, header.base_sequence, Instant::now()) {
                     return Err(Closed::Limit("too many of its partitions are waiting for a retry".to_owned()));
                 }
                 Ok(slot)
@@ -133,9 +133,13 @@ impl Requests<'_> {
     }
 
     fn log_refusal(&self, chain: &Chain, partition: i32, cause: &str) {
-        if self.listener.proxy.is_news(&format!("{} {cause}", chain.topic)) {
-            warn!(topic = &*chain.topic, partition, "refused a batch: {cause}");
-        }
+        let message = format!("refused a batch for {} partition {partition}: {cause}", chain.topic);
+        self.listener.report_refusal(
+            self.session.client,
+            self.session.login.principal.as_deref(),
+            "bad_batch",
+            &message,
+        );
     }
 
     async fn renumber(
@@ -145,7 +149,7 @@ impl Requests<'_> {
         key: Key,
         judged: Judged<'_>,
     ) -> Flow<Slot> {
-        let arrival = judged.arrival(self.id);
+        let arrival = judged.arrival(self.session.id);
         for _ in 0..MAX_ROUNDS {
             let (ticket, numbering) = match ledger.with(|table, now| table.admit(&key, &arrival, now)) {
                 Decision::Forward(ticket, identity, sequence) => (ticket, Some((identity, sequence))),
@@ -233,7 +237,7 @@ impl Requests<'_> {
                 "a transaction must abort, as weir no longer knows how its batches were numbered"
             );
         }
-        let error = quirks::abort_error(&self.software_name);
+        let error = quirks::abort_error(&self.session.software_name);
         self.listener.proxy.forced_aborts.insert(Identity { id: key.producer_id, epoch }, error);
         error
     }

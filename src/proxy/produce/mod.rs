@@ -20,6 +20,7 @@ use super::requests::Requests;
 use super::routes::Route;
 use super::sequence::{Key, Outcome};
 use super::socket::Held;
+use super::versions::NEWEST_PRODUCE_FOR_DROPPING;
 use super::work::Work;
 use crate::config::Direction;
 use crate::pipeline::{Chain, Job, Mode};
@@ -102,6 +103,14 @@ impl Requests<'_> {
                 Route::Plain(name) => Ok(self.was_renumbered(&name, &partitions).then(|| Arc::new(Chain::empty(name)))),
                 Route::Unknown(error) => Err(error),
             };
+            if request.is_transactional
+                && call.version > NEWEST_PRODUCE_FOR_DROPPING
+                && matches!(&chain, Ok(Some(chain)) if chain.can_drop())
+            {
+                let why =
+                    "a pipeline can now drop this producer's records, which transactions v2 do not allow; restart it";
+                return Err(Closed::Refused(why.to_owned()));
+            }
             is_untouched &= matches!(chain, Ok(None));
             let slots = match chain {
                 Ok(Some(chain)) => self.produce_topic(&mut work, &chain, partitions, request.acks).await?,
@@ -164,11 +173,9 @@ impl Requests<'_> {
     }
 
     fn is_inherited(&self, key: &Key) -> bool {
-        self.listener
-            .proxy
-            .ledger
-            .as_ref()
-            .is_some_and(|ledger| ledger.inherited && ledger.with(|table, _| table.get(key).is_some()))
+        let proxy = &self.listener.proxy;
+        proxy.inherits_producers
+            && proxy.ledger.as_ref().is_some_and(|ledger| ledger.with(|table, _| table.get(key).is_some()))
     }
 
     async fn produce_topic(

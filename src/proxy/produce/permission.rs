@@ -31,7 +31,12 @@ impl Requests<'_> {
         let topics =
             metadata::Response::parse(call, &answer).and_then(metadata::Response::topics).blame(Peer::Broker)?;
         Ok(match topics.first().map(|topic| (topic.error, topic.may_write())) {
-            Some((_, Some(false)) | (code::TOPIC_AUTHORIZATION_FAILED, _)) => Err(code::TOPIC_AUTHORIZATION_FAILED),
+            Some((_, Some(false)) | (code::TOPIC_AUTHORIZATION_FAILED, _)) => {
+                let (client, principal) = (self.session.client, self.session.login.principal.as_deref());
+                let message = format!("refused a batch, as the broker does not let the client write {topic:?}");
+                self.listener.report_refusal(client, principal, "acl", &message);
+                Err(code::TOPIC_AUTHORIZATION_FAILED)
+            }
             // Servers that have no ACLs may not report operations at all.
             Some((code::NONE, _)) => {
                 self.permissions.0.retain(|_, (_, granted)| granted.elapsed() < GRANT_HOLDS);

@@ -1,25 +1,27 @@
 //! Builds everything from a config, runs it, and drains it.
 
+mod reload;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use parking_lot::RwLock;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
+use crate::admin::{self, View};
 use crate::config::Config;
-use crate::proxy::{self, Ports, Proxy};
+use crate::proxy::{self, Current, Listener, Ports, Proxy};
 use crate::topology::Topologies;
-
-/// Well inside the 30 s that Kubernetes gives a pod.
-const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 /// A running proxy. Dropping it ends its connections at once; [`Server::stop`] drains them.
 pub struct Server {
-    proxy: Arc<Proxy>,
-    topologies: Arc<Topologies>,
-    listeners: Vec<(String, SocketAddr)>,
+    config: Config,
+    view: Arc<RwLock<View>>,
+    listeners: Vec<Arc<Current>>,
     admin: SocketAddr,
     connections: TaskTracker,
     background: TaskTracker,
@@ -34,22 +36,35 @@ impl Server {
     /// Binds every port and starts to serve, on the current Tokio runtime. It does not wait for
     /// brokers or the registry.
     pub async fn start(config: Config) -> Result<Self, StartError> {
-        Self::bind(&config).map_err(StartError)
+        Self::bind(config).map_err(StartError)
     }
 
-    fn bind(config: &Config) -> anyhow::Result<Self> {
+    fn bind(config: Config) -> anyhow::Result<Self> {
         let ports: Vec<_> = config.listeners.iter().map(Ports::bind).collect::<Result<_, _>>()?;
         let admin =
             proxy::bind(config.admin).with_context(|| format!("cannot bind the admin address {}", config.admin))?;
-        let proxy = Arc::new(Proxy::new(config, &ports)?);
+        let proxy = Arc::new(Proxy::new(&config, &ports)?);
+        for outcome in ["applied", "failed"] {
+            proxy.metrics.reloads.with_label_values(&[outcome]);
+        }
+        let bound: Vec<_> = ports.iter().map(|ports| ports.config.clone()).collect();
+        let listeners = bound.iter().map(|listener| Listener::new(listener.clone(), proxy.clone()).map(Current::new));
+        let listeners = listeners.collect::<Result<_, _>>()?;
+        let topologies = Arc::new(Topologies::start(&config, &proxy.metrics, proxy.registry.clone())?);
         let server = Self {
-            listeners: ports.iter().map(|ports| (ports.config.name.clone(), ports.config.bind)).collect(),
+            config,
+            view: Arc::new(RwLock::new(View {
+                proxy: proxy.clone(),
+                topologies,
+                listeners: bound,
+                stale_config: None,
+            })),
+            listeners,
             admin: admin.local_addr()?,
             connections: TaskTracker::new(),
             background: TaskTracker::new(),
-            topologies: Arc::new(Topologies::start(config, &proxy.metrics, proxy.registry.clone())?),
-            proxy: proxy.clone(),
         };
+        let config = &server.config;
         let registry = config
             .registry
             .iter()
@@ -59,16 +74,13 @@ impl Server {
             .join(",");
         let brokers = config.kafka.bootstrap_servers.join(",");
         info!(version = env!("CARGO_PKG_VERSION"), brokers, registry, pipelines = config.pipelines.len(), admin = %server.admin, "weir is starting");
-        for ports in ports {
+        for (ports, current) in ports.into_iter().zip(&server.listeners) {
             let listener = &ports.config;
             info!(listener = listener.name, bootstrap = %listener.bind, advertised_host = listener.advertised_host, "listening");
-            ports.serve(&proxy, &server.connections);
+            ports.serve(current, &server.connections);
         }
-        server.background.spawn(proxy.stopped.clone().run_until_cancelled_owned(crate::admin::serve(
-            admin,
-            proxy.clone(),
-            server.topologies.clone(),
-        )));
+        let serving = admin::serve(admin, server.view.clone());
+        server.background.spawn(proxy.stopped.clone().run_until_cancelled_owned(serving));
         // So that the log says at once if no broker can be reached.
         server.background.spawn(async move { proxy.unready().await });
         Ok(server)
@@ -76,7 +88,7 @@ impl Server {
 
     /// The address that clients of a listener bootstrap from.
     pub fn bootstrap_address(&self, listener: &str) -> Option<SocketAddr> {
-        self.listeners.iter().find(|(name, _)| name == listener).map(|(_, address)| *address)
+        self.view.read().listeners.iter().find(|bound| bound.name == listener).map(|bound| bound.bind)
     }
 
     /// The address of `/metrics`, `/healthz`, `/readyz` and `/status`.
@@ -85,28 +97,37 @@ impl Server {
     }
 
     /// Takes no more connections or requests, answers those under way, commits and hands over the topologies'
-    /// slots, and releases every port.
+    /// slots, and releases every port. It takes at most the config's `drain_timeout`.
     pub async fn stop(self) {
-        self.proxy.draining.cancel();
+        let View { proxy, topologies, .. } = self.view.read().clone();
+        proxy.draining.cancel();
         self.connections.close();
-        self.topologies.begin_stop();
-        let deadline = tokio::time::Instant::now() + DRAIN_TIME;
-        if tokio::time::timeout_at(deadline, self.connections.wait()).await.is_err() {
+        topologies.begin_stop();
+        let deadline = Instant::now() + self.config.drain_timeout;
+        if timeout_at(deadline, self.connections.wait()).await.is_err() {
             warn!(connections = self.connections.len(), "some requests are still unanswered; their clients will retry");
         }
-        while !self.topologies.has_stopped() && tokio::time::Instant::now() < deadline {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        self.proxy.stopped.cancel();
+        wait_for_topologies(&topologies, deadline).await;
+        proxy.stopped.cancel();
         self.background.close();
         tokio::join!(self.connections.wait(), self.background.wait());
     }
 }
 
+async fn wait_for_topologies(topologies: &Topologies, deadline: Instant) {
+    while !topologies.has_stopped() {
+        if Instant::now() >= deadline {
+            return warn!("some slots are not handed over within drain_timeout; their leases will run out");
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
 impl Drop for Server {
     fn drop(&mut self) {
-        self.topologies.begin_stop();
-        self.proxy.draining.cancel();
-        self.proxy.stopped.cancel();
+        let view = self.view.read();
+        view.topologies.begin_stop();
+        view.proxy.draining.cancel();
+        view.proxy.stopped.cancel();
     }
 }

@@ -1,0 +1,114 @@
+//! What `/status` says, and the same as tables for people.
+
+use serde::{Deserialize, Serialize};
+
+use crate::proxy::ProxyStatus;
+use crate::topology;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    /// Why `/readyz` fails.
+    pub unready: Option<String>,
+    /// Why the config on disk is not all in force.
+    pub stale_config: Option<String>,
+    #[serde(flatten)]
+    pub proxy: ProxyStatus,
+    #[serde(flatten)]
+    pub topologies: topology::Status,
+}
+
+#[derive(Default)]
+pub struct Section {
+    pub title: String,
+    pub columns: &'static [&'static str],
+    pub rows: Vec<Vec<String>>,
+    /// What needs somebody's attention.
+    pub problems: Vec<String>,
+}
+
+macro_rules! row {
+    ($($cell:expr),*) => { vec![$($cell.to_string()),*] };
+}
+
+impl Status {
+    pub fn sections(&self) -> Vec<Section> {
+        let unready = self.unready.iter().map(|why| format!("not ready: {why}"));
+        let stale = self.stale_config.iter().map(|why| format!("the config on disk is not all in force: {why}"));
+        let state = if self.unready.is_some() { "not ready" } else { "ready" };
+        let title = format!("weir {}, {state}", self.version);
+        let mut sections = vec![Section { title, problems: unready.chain(stale).collect(), ..Section::default() }];
+        sections.extend(self.proxy_sections().filter(|section| !section.rows.is_empty()));
+        let member = self.topologies.member.as_ref();
+        let title = member.map_or("This weir runs no topology.".to_owned(), |member| format!("member {member}"));
+        sections.push(Section { title, ..Section::default() });
+        sections.extend(self.topology_sections());
+        sections
+    }
+
+    fn proxy_sections(&self) -> impl Iterator<Item = Section> {
+        let ProxyStatus { listeners, brokers, pipelines, stalled } = &self.proxy;
+        let table = |title: &str, columns, rows| Section { title: title.to_owned(), columns, rows, problems: vec![] };
+        let listeners = listeners.iter().map(|listener| {
+            let tls = match (listener.tls, listener.client_certificates) {
+                (false, _) => "off",
+                (true, false) => "on",
+                (true, true) => "mutual",
+            };
+            row![listener.name, listener.address, tls, listener.auth, listener.connections]
+        });
+        let brokers = brokers.iter().map(|broker| row![broker.id, broker.address, broker.advertised.join(", ")]);
+        let stalled = stalled.iter().map(|stall| row![stall.topic, stall.partition, stall.offset, stall.why]);
+        let pipelines = pipelines.iter().map(move |pipeline| {
+            let mode = if pipeline.observe { ", observing" } else { "" };
+            let steps = pipeline.steps.iter().map(|step| {
+                row![step.name, step.dropped, step.diverted, step.skipped, step.dead_lettered, step.failed]
+            });
+            table(
+                &format!("pipeline {}, on {}{mode}: {} kept", pipeline.name, pipeline.on, pipeline.kept),
+                &["step", "dropped", "diverted", "skipped", "dead-lettered", "failed"],
+                steps.collect(),
+            )
+        });
+        [
+            table("listeners", &["name", "address", "tls", "auth", "connections"], listeners.collect()),
+            table("brokers", &["id", "address", "advertised as"], brokers.collect()),
+            table("stalled partitions", &["topic", "partition", "offset", "why"], stalled.collect()),
+        ]
+        .into_iter()
+        .chain(pipelines)
+    }
+
+    fn topology_sections(&self) -> impl Iterator<Item = Section> {
+        self.topologies.topologies.iter().map(|topology| {
+            let mut section = Section {
+                title: format!("topology {}", topology.name),
+                columns: &["slot", "owner", "lag", "shuffle lag", "state keys", "state bytes"],
+                rows: Vec::new(),
+                problems: topology.problem.iter().map(|problem| format!("not running here: {problem}")).collect(),
+            };
+            for slot in &topology.slots {
+                let held = slot.held.as_ref();
+                let figures = held.map(|held| {
+                    [held.lag, held.shuffle_lag, Some(held.state_keys as i64), Some(held.state_bytes as i64)]
+                });
+                let [lag, shuffle, keys, bytes] = figures
+                    .unwrap_or_default()
+                    .map(|figure| figure.map_or("-".to_owned(), |figure| figure.to_string()));
+                section.rows.push(row![
+                    slot.slot,
+                    slot.owner.as_deref().unwrap_or("(none)"),
+                    lag,
+                    shuffle,
+                    keys,
+                    bytes
+                ]);
+                section.problems.extend(slot.problem.iter().map(|why| format!("slot {} halted: {why}", slot.slot)));
+                section.problems.extend(held.iter().flat_map(|held| &held.stalled).map(|stalled| {
+                    format!("{} partition {} is stalled: {}", stalled.topic, stalled.partition, stalled.why)
+                }));
+            }
+            section
+        })
+    }
+}

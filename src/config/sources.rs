@@ -1,0 +1,87 @@
+//! Digests of what a config was made from, to tell when it has changed and in which parts.
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::path::Path;
+
+use toml::{Table, Value};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::Secret;
+use super::expand::expand;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sources {
+    pub text: Secret,
+    /// For each top-level key, its expanded values and the files that they name.
+    sections: BTreeMap<String, u64>,
+}
+
+impl Sources {
+    pub fn of(text: &str, path: &Path) -> Self {
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let root: Table = text.trim_start_matches('\u{feff}').parse().unwrap_or_default();
+        let section = |(key, value): (String, Value)| {
+            let mut digest = Xxh3::new();
+            absorb(&key, &value, folder, &mut digest);
+            (key, digest.finish())
+        };
+        let sections = root.into_iter().filter(|(key, _)| key != "test").map(section).collect();
+        Self { text: Secret(text.to_owned()), sections }
+    }
+
+    pub fn differ_in(&self, other: &Self, sections: &[&str]) -> bool {
+        sections.iter().any(|section| self.sections.get(*section) != other.sections.get(*section))
+    }
+
+    /// The top-level keys that differ.
+    pub fn changes<'a>(&'a self, other: &'a Self) -> Vec<&'a str> {
+        let added = other.sections.keys().filter(|key| !self.sections.contains_key(*key));
+        self.sections.keys().chain(added).map(String::as_str).filter(|key| self.differ_in(other, &[key])).collect()
+    }
+}
+
+fn absorb(key: &str, value: &Value, folder: &Path, digest: &mut Xxh3) {
+    key.hash(digest);
+    match value {
+        Value::Table(table) => {
+            table.len().hash(digest);
+            table.iter().for_each(|(key, value)| absorb(key, value, folder, digest));
+        }
+        Value::Array(values) => {
+            values.len().hash(digest);
+            values.iter().for_each(|value| absorb(key, value, folder, digest));
+        }
+        Value::String(text) => {
+            let expanded = expand(text, folder, |name| std::env::var(name).ok()).ok();
+            let names_a_file = key.ends_with("file") || key.ends_with("files");
+            let file =
+                expanded.as_ref().filter(|_| names_a_file).and_then(|name| std::fs::read(folder.join(name)).ok());
+            (expanded, file).hash(digest);
+        }
+        other => other.to_string().hash(digest),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Sources;
+
+    #[test]
+    fn a_section_changes_with_its_values_and_its_files_but_not_with_comments() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name, text| std::fs::write(folder.path().join(name), text).unwrap();
+        let sources = |text: &str| Sources::of(text, &folder.path().join("proxy.toml"));
+        let text = "[kafka]\ntls.ca_file = 'ca'\n[registry]\ntoken = '${file:token}'\n[limits]\nmax_nesting = 5\n";
+        write("ca", "one");
+        write("token", "one");
+        let first = sources(text);
+
+        assert!(first.changes(&sources(&format!("\u{feff}# A comment\r\n{text}"))).is_empty());
+        assert_eq!(first.changes(&sources(&text.replace('5', "6\n[admin]"))), ["limits", "admin"]);
+        write("ca", "two");
+        assert_eq!(first.changes(&sources(text)), ["kafka"]);
+        write("token", "two");
+        assert_eq!(first.changes(&sources(text)), ["kafka", "registry"]);
+    }
+}

@@ -1,0 +1,139 @@
+//! A TCP connection, with or without TLS. One task reads and writes it at once, so it is shared by reference.
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::BufMut;
+use parking_lot::Mutex;
+use tokio::io::{AsyncBufRead, AsyncWrite, BufReader, Interest};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+
+/// rustls on its own takes 4 KiB with each system call.
+const TLS_READ_AHEAD: usize = 32 * 1024;
+
+pub type UnderTls = BufReader<TcpStream>;
+
+pub enum Link {
+    Plain(TcpStream),
+    Tls(Box<Mutex<TlsStream<UnderTls>>>),
+}
+
+/// Sets the options that every Kafka socket needs.
+pub fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    socket2::SockRef::from(stream).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(Duration::from_secs(60)))
+}
+
+pub fn under_tls(stream: TcpStream) -> UnderTls {
+    BufReader::with_capacity(TLS_READ_AHEAD, stream)
+}
+
+impl Link {
+    pub fn tls(stream: impl Into<TlsStream<UnderTls>>) -> Self {
+        Self::Tls(Box::new(Mutex::new(stream.into())))
+    }
+
+    /// Ready when a read may well give something, so that no buffer need wait for it.
+    pub fn poll_readable(&self, context: &mut Context) -> Poll<io::Result<()>> {
+        match self {
+            Self::Plain(stream) => stream.poll_read_ready(context),
+            Self::Tls(stream) => Pin::new(&mut *stream.lock()).poll_fill_buf(context).map_ok(drop),
+        }
+    }
+
+    /// Reads at most `most` bytes, for which `buffer` must have room. 0 means that the peer has gone.
+    pub fn poll_read(&self, context: &mut Context, buffer: &mut impl BufMut, most: usize) -> Poll<io::Result<usize>> {
+        match self {
+            Self::Plain(stream) => read_plain(stream, context, &mut buffer.limit(most), most),
+            Self::Tls(stream) => read_tls(Pin::new(&mut *stream.lock()), context, buffer, most),
+        }
+    }
+
+    pub async fn read(&self, buffer: &mut impl BufMut, most: usize) -> io::Result<usize> {
+        poll_fn(|context| self.poll_read(context, buffer, most)).await
+    }
+
+    /// What TLS has taken is only sure to go out with [`Self::flush`].
+    pub async fn write(&self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        poll_fn(|context| match self {
+            Self::Plain(stream) => loop {
+                ready!(stream.poll_write_ready(context))?;
+                let written =
+                    if let [piece] = pieces { stream.try_write(piece) } else { stream.try_write_vectored(pieces) };
+                if !written.as_ref().is_err_and(would_block) {
+                    break Poll::Ready(written);
+                }
+            },
+            Self::Tls(stream) => Pin::new(&mut *stream.lock()).poll_write_vectored(context, pieces),
+        })
+        .await
+    }
+
+    pub async fn flush(&self) -> io::Result<()> {
+        let Self::Tls(stream) = self else { return Ok(()) };
+        poll_fn(|context| Pin::new(&mut *stream.lock()).poll_flush(context)).await
+    }
+
+    /// Ends the writing, and throws away what comes until the peer has ended its own.
+    pub async fn close(&self) -> io::Result<()> {
+        match self {
+            Self::Plain(stream) => socket2::SockRef::from(stream).shutdown(std::net::Shutdown::Write)?,
+            Self::Tls(stream) => poll_fn(|context| Pin::new(&mut *stream.lock()).poll_shutdown(context)).await?,
+        }
+        let mut unread = vec![0; 8192];
+        while self.read(&mut &mut unread[..], 8192).await? > 0 {}
+        Ok(())
+    }
+}
+
+fn would_block(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::WouldBlock
+}
+
+fn read_plain(
+    stream: &TcpStream,
+    context: &mut Context,
+    buffer: &mut impl BufMut,
+    most: usize,
+) -> Poll<io::Result<usize>> {
+    loop {
+        ready!(stream.poll_read_ready(context))?;
+        let mut read = 0;
+        // A short read has emptied the socket. Saying so here saves the system call that would find it empty.
+        let result = stream.try_io(Interest::READABLE, || {
+            read = stream.try_read_buf(buffer)?;
+            if (1..most).contains(&read) { Err(ErrorKind::WouldBlock.into()) } else { Ok(()) }
+        });
+        match result {
+            Err(error) if read == 0 && would_block(&error) => {}
+            Err(error) if read == 0 => return Poll::Ready(Err(error)),
+            _ => return Poll::Ready(Ok(read)),
+        }
+    }
+}
+
+fn read_tls(
+    mut stream: Pin<&mut TlsStream<UnderTls>>,
+    context: &mut Context,
+    buffer: &mut impl BufMut,
+    most: usize,
+) -> Poll<io::Result<usize>> {
+    let mut read = 0;
+    while read < most {
+        let part = match stream.as_mut().poll_fill_buf(context) {
+            Poll::Ready(Ok(plaintext @ [_, ..])) => &plaintext[..plaintext.len().min(most - read)],
+            // An error or the end will come again, after what was read before it.
+            _ if read > 0 => break,
+            other => return other.map_ok(|_| 0),
+        };
+        buffer.put_slice(part);
+        let taken = part.len();
+        stream.as_mut().consume(taken);
+        read += taken;
+    }
+    Poll::Ready(Ok(read))
+}
