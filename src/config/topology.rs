@@ -10,6 +10,9 @@ use super::{InputFormat, OnError};
 /// A member may hold every slot, each with two Kafka clients.
 const MAX_SLOTS: usize = 256;
 
+/// As many as krabka keeps at most.
+const MAX_RETAINED_CUTS: usize = 100;
+
 /// Each way from a source or stateful node to the next is planned on its own.
 const MAX_WAYS: usize = 256;
 
@@ -28,6 +31,7 @@ pub struct TopologyConfig {
     pub skips_gaps: bool,
     pub max_state: usize,
     pub commit_interval: Duration,
+    pub retained_cuts: usize,
     /// Each after those that it reads.
     pub nodes: Vec<NodeConfig>,
 }
@@ -39,6 +43,11 @@ impl TopologyConfig {
 
     pub fn sink_topics(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().filter_map(NodeConfig::sink).map(|sink| sink.topic.as_str())
+    }
+
+    /// Its sinks, and the topic of its dead letters.
+    pub fn output_topics(&self) -> impl Iterator<Item = &str> {
+        self.sink_topics().chain(self.dead_letter_topic.as_deref())
     }
 
     /// Whether records of the node `from` reach the node `to`.
@@ -74,6 +83,7 @@ fn read(table: &Table, namespace: &str) -> Option<TopologyConfig> {
     let skips_gaps = table.get("on_offset_gap").and_then(|item| item.choice(&[("fail", false), ("earliest", true)]));
     let max_state = table.get("max_state").and_then(bytes).unwrap_or(4 << 30);
     let commit_interval = table.get("commit_interval").and_then(duration).unwrap_or(Duration::from_secs(1));
+    let retained_cuts = table.get("retained_cuts").and_then(|item| within(item, item.count()?, 1, MAX_RETAINED_CUTS));
     table.flag("dead_letter_raw");
     let tables = table.tables("node");
     if tables.is_empty() {
@@ -95,6 +105,7 @@ fn read(table: &Table, namespace: &str) -> Option<TopologyConfig> {
         skips_gaps,
         max_state,
         commit_interval,
+        retained_cuts: retained_cuts.unwrap_or(8),
         nodes,
     })
 }
@@ -180,7 +191,7 @@ fn check_data(table: &Table, topology: &TopologyConfig, has_registry: bool) {
                 "read it in one source, and name that in each `from`",
             );
         }
-        if topology.sink_topics().chain(topology.dead_letter_topic.as_deref()).any(|written| written == *topic) {
+        if topology.output_topics().any(|written| written == *topic) {
             refuse(format!("topology `{name}` would read what it writes to `{topic}`"), "write to another topic");
         }
     }

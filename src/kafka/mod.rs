@@ -14,7 +14,7 @@ pub use connector::{BROKER_WANTS_TLS, Connection, Connector};
 pub use quiet::Quiet;
 use rdkafka::ClientConfig;
 pub use side_writer::{Letter, SideWriter, Unwritten};
-pub use topics::Topics;
+pub use topics::{Topics, append};
 pub use transactional::{Outgoing, TransactionError, Transactional};
 
 use crate::config::{Config, KafkaConfig, SaslConfig};

@@ -1,4 +1,4 @@
-//! Looks at topics, creates them and trims them. Every call blocks, for a bounded time.
+//! Looks at topics, creates, trims and deletes them. Every call blocks, for a bounded time.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{Offset, TopicPartitionList};
 use tracing::{debug, info, warn};
 
@@ -81,6 +82,38 @@ impl Topics {
         results.elements().iter().try_for_each(|result| result.error()).with_context(failed)
     }
 
+    /// Waits until the topic is gone. One that is absent already is no error.
+    pub fn delete(&self, topic: &str) -> anyhow::Result<()> {
+        let failed = || format!("cannot delete topic {topic}");
+        match block_on(self.admin.delete_topics(&[topic], &options())).with_context(failed)?.pop() {
+            Some(Ok(_) | Err((_, RDKafkaErrorCode::UnknownTopicOrPartition))) | None => {}
+            Some(Err((_, code))) => return Err(code).with_context(failed),
+        }
+        let deadline = Instant::now() + VISIBLE_WITHIN;
+        while self.layout(topic)?.is_some() {
+            if Instant::now() >= deadline {
+                bail!("topic {topic} is still there {VISIBLE_WITHIN:?} after it was deleted, or has been made again");
+            }
+            thread::sleep(Duration::from_millis(50));
+        }
+        Ok(())
+    }
+
+    /// One that is absent already is no error.
+    pub fn delete_group(&self, group: &str) -> anyhow::Result<()> {
+        let failed = || format!("cannot delete group {group}");
+        match block_on(self.admin.delete_groups(&[group], &options())).with_context(failed)?.pop() {
+            Some(Ok(_) | Err((_, RDKafkaErrorCode::GroupIdNotFound))) | None => Ok(()),
+            Some(Err((_, code))) => Err(code).with_context(failed),
+        }
+    }
+
+    /// Of all topics that weir may describe.
+    pub fn names(&self) -> anyhow::Result<Vec<String>> {
+        let metadata = self.admin.inner().fetch_metadata(None, REQUEST_TIMEOUT).context("cannot list the topics")?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
     fn layout(&self, topic: &str) -> anyhow::Result<Option<Layout>> {
         let failed = || format!("cannot look up topic {topic}");
         let metadata = self.admin.inner().fetch_metadata(Some(topic), REQUEST_TIMEOUT).with_context(failed)?;
@@ -135,6 +168,18 @@ impl Topics {
             Err(cause) => debug!("{cause:#}"),
         }
     }
+}
+
+/// Writes one record to a topic's first partition, outside any transaction, and waits until it is stored.
+pub fn append(config: &Config, topic: &str, value: &[u8]) -> anyhow::Result<()> {
+    let mut client = super::client_config(config, &[("linger.ms", "0")]);
+    client.set("acks", "all").set("message.timeout.ms", "5000").set("allow.auto.create.topics", "false");
+    let producer: FutureProducer<_> = client.create_with_context(super::Quiet)?;
+    // Finds the leader now, which librdkafka may leave to a timer.
+    rdkafka::producer::Producer::client(&producer).fetch_metadata(Some(topic), REQUEST_TIMEOUT / 2)?;
+    let record = FutureRecord::<(), _>::to(topic).partition(0).payload(value);
+    block_on(producer.send_result(record).map_err(|(error, _)| error)?)?.map_err(|(error, _)| error)?;
+    Ok(())
 }
 
 fn options() -> AdminOptions {

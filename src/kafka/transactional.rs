@@ -45,6 +45,12 @@ pub struct Outgoing<'a> {
     pub headers: Headers<'a>,
 }
 
+impl<'a> Outgoing<'a> {
+    pub fn keyed(topic: &'a str, partition: i32, key: &'a [u8], value: Option<&'a [u8]>) -> Self {
+        Self { topic, partition: Some(partition), key: Some(key), value, timestamp: None, headers: Headers::default() }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TransactionError {
     #[error("the producer was fenced: its role has a later owner, or its transaction timed out")]
@@ -83,6 +89,13 @@ impl Transactional {
         let producer =
             producer.map_err(|error| TransactionError::Failed(format!("cannot make a producer: {error}")))?;
         Ok(Self { producer, timeout, is_open: false, failure: None, known_topics: Vec::new(), tracked: None, sent: 0 })
+    }
+
+    /// Takes the role at once.
+    pub fn fencing(config: &Config, role: &str) -> Result<Self, TransactionError> {
+        let mut producer = Self::new(config, role)?;
+        producer.prepare(&config.lease.topic);
+        producer.fence(|| true).map(|_| producer)
     }
 
     /// Connects and finds the topic's leaders now, which librdkafka may leave to a timer.

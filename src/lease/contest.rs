@@ -25,6 +25,12 @@ pub struct Owner {
     pub deadline: i64,
 }
 
+impl Owner {
+    pub(super) fn of(lease: &Lease) -> Self {
+        Self { member: lease.member.clone(), deadline: lease.deadline }
+    }
+}
+
 pub struct Contest(pub(super) Arc<Seat>);
 
 impl Contest {
@@ -38,9 +44,8 @@ impl Contest {
     /// The live leases, by slot. There are none until the topic has been read.
     pub fn owners(&self) -> Vec<Option<Owner>> {
         let now = timing::now();
-        let owner = |lease: &Lease| Owner { member: lease.member.clone(), deadline: lease.deadline };
         let standing = self.0.standing.lock();
-        standing.leases.iter().map(|lease| lease.as_ref().filter(|lease| lease.is_live(now)).map(owner)).collect()
+        standing.leases.iter().map(|lease| lease.as_ref().filter(|lease| lease.is_live(now)).map(Owner::of)).collect()
     }
 
     /// Leaves the roster, takes no more slots, and has every tenure's `should_resign` say so.

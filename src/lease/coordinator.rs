@@ -80,6 +80,11 @@ impl Drop for Coordinator {
     }
 }
 
+/// Gives its partition count.
+pub(super) fn ensure_topic(topics: &Topics, topic: &str) -> anyhow::Result<i32> {
+    Ok(topics.ensure(topic, PARTITIONS, &SETTINGS)?.0)
+}
+
 impl Process {
     fn run(&self) {
         let topic = &self.config.lease.topic;
@@ -127,8 +132,7 @@ impl Process {
     /// `None` while the topic is absent and this process only watches.
     fn connect(&self, may_create: bool) -> anyhow::Result<Option<Reader>> {
         let (topics, topic) = (Topics::new(&self.config)?, &self.config.lease.topic);
-        let partitions =
-            if may_create { Some(topics.ensure(topic, PARTITIONS, &SETTINGS)?.0) } else { topics.partitions(topic)? };
+        let partitions = if may_create { Some(ensure_topic(&topics, topic)?) } else { topics.partitions(topic)? };
         self.announcer.prepare();
         partitions.map(|partitions| Reader::new(&self.config, partitions)).transpose()
     }

@@ -8,6 +8,7 @@
 mod announcer;
 mod balance;
 mod challenge;
+mod command;
 mod contest;
 mod coordinator;
 mod member;
@@ -22,7 +23,9 @@ mod timing;
 #[cfg(test)]
 mod tests;
 
+pub use command::{CommandLease, Entries, Survey};
 pub use contest::{Contest, Owner};
 pub use coordinator::Coordinator;
 pub use member::member_id;
+pub use record::murmur2;
 pub use tenure::Tenure;

@@ -20,12 +20,15 @@ pub struct Pulse {
     twin_heard_at: Option<i64>,
 }
 
+pub fn roster_name(first_role: &str) -> String {
+    let plain = Some(format!("{first_role}.members")).filter(|name| record::is_name(name));
+    plain.unwrap_or_else(|| format!("{:016x}.members", xxhash_rust::xxh3::xxh3_64(first_role.as_bytes())))
+}
+
 impl Pulse {
     pub fn new(first_role: &str, member: &str, timing: Timing) -> Self {
-        let roster = Some(format!("{first_role}.members")).filter(|name| record::is_name(name));
-        let hashed = || format!("{:016x}.members", xxhash_rust::xxh3::xxh3_64(first_role.as_bytes()));
         Self {
-            roster: roster.unwrap_or_else(hashed),
+            roster: roster_name(first_role),
             member: member.to_owned(),
             timing,
             sent: VecDeque::new(),

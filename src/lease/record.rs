@@ -83,7 +83,7 @@ pub fn partition_of(role: &str, partitions: i32) -> i32 {
 }
 
 /// Kafka's variant, with its seed.
-fn murmur2(bytes: &[u8]) -> u32 {
+pub fn murmur2(bytes: &[u8]) -> u32 {
     const M: u32 = 0x5bd1_e995;
     let (words, rest) = bytes.as_chunks::<4>();
     let mut hash = words.iter().fold(0x9747_b28c ^ bytes.len() as u32, |hash, word| {

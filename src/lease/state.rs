@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::record::{Lease, Record};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct State {
     leases: HashMap<String, Lease>,
     rosters: HashMap<String, BTreeMap<String, i64>>,

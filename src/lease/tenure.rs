@@ -10,7 +10,6 @@ use super::record::{Lease, Record};
 use super::timing;
 use crate::config::LeaseConfig;
 use crate::kafka::{Outgoing, TransactionError, Transactional};
-use crate::wire::record::Headers;
 
 const RESIGN_WITHIN: Duration = Duration::from_secs(3);
 
@@ -68,6 +67,10 @@ impl Tenure {
         Ok(())
     }
 
+    pub fn renew_if_due(&mut self) -> Result<(), TransactionError> {
+        if self.is_renewal_due() { self.renew() } else { Ok(()) }
+    }
+
     /// Balance wants the slot elsewhere, another member has taken it, or this one has withdrawn.
     pub fn should_resign(&self) -> bool {
         self.claim.0.should_resign()
@@ -91,13 +94,15 @@ impl Tenure {
 
     fn write(&mut self, lease: Option<Lease>) -> Result<(), TransactionError> {
         let record = Record::Lease { role: self.role.clone(), lease };
-        self.producer.send(Outgoing {
-            topic: &self.config.topic,
-            partition: Some(self.partition),
-            key: Some(&record.key()),
-            value: record.value().as_deref(),
-            timestamp: None,
-            headers: Headers::default(),
-        })
+        send(&mut self.producer, &self.config.topic, self.partition, &record)
     }
+}
+
+pub fn send(
+    producer: &mut Transactional,
+    topic: &str,
+    partition: i32,
+    record: &Record,
+) -> Result<(), TransactionError> {
+    producer.send(Outgoing::keyed(topic, partition, &record.key(), record.value().as_deref()))
 }

@@ -9,6 +9,7 @@ mod context;
 mod http;
 mod lookup;
 mod register;
+mod remove;
 mod stored;
 
 #[cfg(test)]

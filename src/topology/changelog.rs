@@ -13,12 +13,12 @@ use tracing::{info, warn};
 
 use super::encoding::{Damaged, Read};
 use super::engine::Halt;
+use super::log::Log;
+use super::now;
 use super::runner::Running;
 use super::snapshot::{self, Stamp};
 use super::store::{Rows, Store};
-use super::{inputs, now};
 use crate::kafka::{Outgoing, TransactionError, Transactional};
-use crate::wire::record::Headers;
 
 const VERSION: u8 = 1;
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -48,6 +48,17 @@ pub fn decode(value: Option<&[u8]>) -> Read<Option<&[u8]>> {
     value.map(|value| value.strip_prefix(&[VERSION]).ok_or(Damaged)).transpose()
 }
 
+pub fn send(
+    producer: &mut Transactional,
+    topic: &str,
+    partition: i32,
+    (key, value): (&[u8], Option<&[u8]>),
+    encoded: &mut Vec<u8>,
+) -> Result<(), TransactionError> {
+    value.iter().for_each(|value| encode(value, encoded));
+    producer.send(Outgoing::keyed(topic, partition, key, value.map(|_| &encoded[..])))
+}
+
 /// Does work that takes as long as the state is large on another thread, and meanwhile calls `tend`, to keep the lease.
 pub fn aside<T: Send>(work: impl FnOnce() -> T + Send, mut tend: impl FnMut() -> Result<(), Halt>) -> Result<T, Halt> {
     std::thread::scope(|scope| {
@@ -69,17 +80,19 @@ impl<'r> Changelog<'r> {
     }
 
     fn snapshot_path(&self) -> PathBuf {
-        let folder = self.running.shared.config.data_dir.join("state").join(&self.running.setup.plan.config.prefix);
+        let folder = self.running.setup.names.snapshots(&self.running.shared.config);
         folder.join(format!("{}.snapshot", self.slot))
     }
 
     /// The slot's last owner must have been fenced. `goes_on` is called often, and `None` means that it said no.
-    pub fn restore(&mut self, mut goes_on: impl FnMut() -> Result<bool, Halt>) -> Result<Option<Store>, Halt> {
+    pub fn restore(
+        &mut self,
+        Log(client): Log,
+        mut goes_on: impl FnMut() -> Result<bool, Halt>,
+    ) -> Result<Option<Store>, Halt> {
         let (setup, partition, started) = (&self.running.setup, self.slot as i32, Instant::now());
         let topic = &setup.names.changelog;
         let stuck = |cause: KafkaError| Halt::Stuck(format!("cannot read {topic}: {cause}"));
-        // A consumer of its own, so that nothing of the changelog can come in among the input.
-        let client = inputs::consumer(&self.running.shared.config, &setup.plan.config.prefix).map_err(stuck)?;
         let (start, end) = loop {
             match client.fetch_watermarks(topic, partition, TIMEOUT) {
                 Ok(offsets) => break offsets,
@@ -146,19 +159,9 @@ impl<'r> Changelog<'r> {
     /// Commits the open transaction, with the store's changes in it. It says whether there was anything to commit.
     pub fn commit(&mut self, store: &mut Store, producer: &mut Transactional) -> Result<bool, TransactionError> {
         let (topic, partition, mut encoded, started) =
-            (&self.running.setup.names.changelog, Some(self.slot as i32), Vec::new(), now());
-        self.since_snapshot += store.flush(|key, value| {
-            value.iter().for_each(|value| encode(value, &mut encoded));
-            let value = value.map(|_| &encoded[..]);
-            producer.send(Outgoing {
-                topic,
-                partition,
-                key: Some(key),
-                value,
-                timestamp: None,
-                headers: Headers::default(),
-            })
-        })?;
+            (&self.running.setup.names.changelog, self.slot as i32, Vec::new(), now());
+        self.since_snapshot +=
+            store.flush(|key, value| send(producer, topic, partition, (key, value), &mut encoded))?;
         let is_open = producer.is_open();
         if is_open {
             producer.commit()?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::cut::barrier::{Barrier, Mark};
 use super::encoding::{Damaged, Read};
 use super::forward::Forwarder;
 use super::group::Grouping;
@@ -79,6 +80,7 @@ pub struct Engine {
     room: usize,
     pub store: Store,
     stages: Vec<StageState>,
+    pub barrier: Barrier,
     pub tally: Tally,
 }
 
@@ -98,7 +100,9 @@ impl Engine {
             let outbox = Outbox::new(stage.number, peers);
             stages.push(StageState { operator, outbox, watermarks, emitted_until: NEVER, announced: None });
         }
-        Ok(Self { tally: Tally::new(plan.config.nodes.len()), plan, slot, slots, room, store, stages })
+        let (rounds, peers) = if plan.has_shuffle() { (plan.stages.len(), slots) } else { (0, 0) };
+        let barrier = Barrier::new(rounds, peers, store.get(&[store::BARRIER]))?;
+        Ok(Self { tally: Tally::new(plan.config.nodes.len()), plan, slot, slots, room, store, stages, barrier })
     }
 
     fn forwarder<'e>(&'e mut self, world: &'e mut dyn World) -> Forwarder<'e> {
@@ -128,6 +132,10 @@ impl Engine {
                 let watermarks = &mut self.stages[stage].watermarks;
                 watermarks.hear(sender, progress);
                 self.store.put(&store::prefix(store::WATERMARKS, number), Some(&watermarks.encoded()));
+            }
+            Message::Mark { sender, mark } => {
+                self.barrier.hear(sender, mark);
+                self.store.put(&[store::BARRIER], Some(&self.barrier.encoded()));
             }
             Message::Entries(entries) => {
                 for entry in entries {
@@ -178,8 +186,10 @@ impl Engine {
             let (sent, running) = (self.progress_into(stage, progress, world.now()), &mut self.stages[stage]);
             running.operator.flush(&mut running.outbox);
             running.outbox.close_all();
-            let is_awaited =
-                running.operator.holdback().is_some() && running.watermarks.is_awaited(running.announced, sent);
+            // A watermark that moved during a cut would set more rows on their way.
+            let is_awaited = !self.barrier.is_holding()
+                && running.operator.holdback().is_some()
+                && running.watermarks.is_awaited(running.announced, sent);
             self.dispatch(stage, world)?;
             if is_awaited {
                 self.stages[stage].announced = Some(sent);
@@ -190,6 +200,14 @@ impl Engine {
             is_more_due |= !self.emit(stage, world)?;
         }
         Ok(is_more_due)
+    }
+
+    /// Makes the step in a cut that the barrier has given.
+    pub fn mark(&mut self, mark: Mark, world: &mut dyn World) -> Result<(), Halt> {
+        let (peers, record) = (self.barrier.make(mark), shuffle::marking(self.slot, mark));
+        self.store.put(&[store::BARRIER], Some(&self.barrier.encoded()));
+        let record = Record { value: Some(&record), ..Record::default() };
+        (0..peers).try_for_each(|slot| world.send(Destination::Shuffle(slot), record, None))
     }
 
     fn progress_into(&self, stage: usize, sources: &[Progress], now: i64) -> Progress {

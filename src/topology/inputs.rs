@@ -4,19 +4,19 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use tracing::warn;
 
-use super::encoding::{Read, Reader};
+use super::encoding::Read;
 use super::ends::End;
 use super::lead::Lead;
 use super::now;
+use super::position::Position;
 use super::runner::Running;
 use super::store::{self, Store};
 use super::watermark::{NEVER, Progress};
 use crate::config::{Config, SourceConfig};
 use crate::kafka::{self, Quiet};
-use crate::wire::varint;
 
 const SETTINGS: [(&str, &str); 6] = [
     // A member may have a consumer for each of 16 slots.
@@ -42,16 +42,16 @@ pub const RETRY_LATER: Duration = Duration::from_secs(10);
 pub type Client = BaseConsumer<Quiet>;
 
 /// It never joins its group, which only shows the lag.
-pub fn consumer(config: &Config, group: &str) -> KafkaResult<Client> {
-    consumer_at(config, group, "read_committed")
+pub fn consumer(config: &Config, group: &str, isolation: &str) -> KafkaResult<Client> {
+    consumer_config(config, group, isolation).create_with_context(Quiet)
 }
 
-pub fn consumer_at(config: &Config, group: &str, isolation: &str) -> KafkaResult<Client> {
+pub fn consumer_config(config: &Config, group: &str, isolation: &str) -> ClientConfig {
     let mut client = kafka::client_config(config, &SETTINGS);
     client.set("group.id", group).set("isolation.level", isolation).set("auto.offset.reset", "error");
     client.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
     client.set("enable.partition.eof", "false").set("check.crcs", "true");
-    client.create_with_context(Quiet)
+    client
 }
 
 /// librdkafka looks for a topic's new partitions only every five minutes.
@@ -69,7 +69,6 @@ pub struct Partition {
     /// `None` until its start is known.
     pub next: Option<i64>,
     pub stream_time: i64,
-    /// Where it once ended, before `next`. What has been written there since is other records.
     shrunk_to: Option<i64>,
     /// When to assign it again, if it is not being read.
     closed_until: Option<Instant>,
@@ -100,15 +99,11 @@ impl Partition {
             last_record: Instant::now(),
             shown_to_group: None,
         };
-        if let Some(mut stored) = store.get(&partition.key()).map(Reader) {
-            (partition.next, partition.stream_time) = (Some(stored.long()?), stored.long()?);
-            partition.shrunk_to = Some(stored.long()?).filter(|end| *end >= 0);
+        if let Some(stored) = store.get(&Position::key(topic, index)).map(Position::read).transpose()? {
+            (partition.next, partition.stream_time) = (Some(stored.next), stored.stream_time);
+            partition.shrunk_to = stored.shrunk_to;
         }
         Ok(partition)
-    }
-
-    fn key(&self) -> Vec<u8> {
-        [&[store::POSITION][..], &self.index.to_be_bytes(), self.topic.as_bytes()].concat()
     }
 
     fn list(&self, offset: Offset) -> TopicPartitionList {
@@ -248,10 +243,8 @@ impl Inputs {
             .has_shuffle()
             .then(|| Partition::load(None, &running.setup.names.shuffle, slot as i32, store));
         // A member that has held no slot has not seen partitions being added. A watermark without them would make their rows late.
-        for (key, _) in store.from(&[store::POSITION]).take_while(|(key, _)| key[0] == store::POSITION) {
-            let mut key = Reader(&key[1..]);
-            let index = i32::from_be_bytes(key.fixed()?);
-            running.ends.note_count(&String::from_utf8_lossy(key.0), index.saturating_add(1));
+        for (topic, index) in store.from(&[store::POSITION]).map_while(|(key, _)| Position::place(key)) {
+            running.ends.note_count(topic, index.saturating_add(1));
         }
         let mut inputs = Self { slot, partitions: Vec::from_iter(shuffle.transpose()?) };
         inputs.add_new(running, store)?;
@@ -285,11 +278,17 @@ impl Inputs {
         }
     }
 
+    pub fn close_sources(&mut self, client: &Client) {
+        let sources = self.partitions.iter_mut().filter(|partition| partition.source.is_some() && partition.is_open());
+        sources.for_each(|partition| partition.close(client, Duration::ZERO));
+    }
+
     /// Assigns those whose pause is over, as far as their brokers answer.
-    pub fn open_due(&mut self, client: &Client, running: &Running) {
+    pub fn open_due(&mut self, client: &Client, running: &Running, holds_sources: bool) {
         let started = Instant::now();
         let is_due = |partition: &&mut Partition| {
-            partition.held_since.is_none() && partition.closed_until.is_some_and(|until| until <= started)
+            let is_held = partition.held_since.is_some() || holds_sources && partition.source.is_some();
+            !is_held && partition.closed_until.is_some_and(|until| until <= started)
         };
         let mut due: Vec<_> = self.partitions.iter_mut().filter(is_due).collect();
         due.sort_by_key(|partition| partition.closed_until);
@@ -314,13 +313,20 @@ impl Inputs {
                 (partition.next, partition.stale_position) = (partition.next.max(position), None);
             }
             if let Some(next) = partition.next {
-                let mut value = Vec::new();
-                [next, partition.stream_time, partition.shrunk_to.unwrap_or(-1)]
-                    .into_iter()
-                    .for_each(|number| varint::write(&mut value, number));
-                store.put(&partition.key(), Some(&value));
+                let position = Position { next, stream_time: partition.stream_time, shrunk_to: partition.shrunk_to };
+                store.put(&Position::key(&partition.topic, partition.index), Some(&position.encoded()));
             }
         }
+    }
+
+    pub fn knows_all_offsets(&self) -> bool {
+        self.partitions.iter().all(|partition| partition.next.is_some())
+    }
+
+    /// The topic, the partition and the next offset of each source partition.
+    pub fn offsets(&self) -> Vec<(String, i32, i64)> {
+        let sources = self.partitions.iter().filter(|partition| partition.source.is_some());
+        sources.filter_map(|partition| Some((partition.topic.clone(), partition.index, partition.next?))).collect()
     }
 
     /// For each of the plan's sources.

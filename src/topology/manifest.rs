@@ -1,4 +1,4 @@
-//! What all members of a topology must agree on. The first record of its manifest topic holds for good.
+//! What all members of a topology must agree on. The first in its manifest topic holds until a reset.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};

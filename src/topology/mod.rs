@@ -2,18 +2,25 @@
 
 mod accumulator;
 mod changelog;
+pub mod cut;
 pub mod driver;
 mod encoding;
 mod ends;
 mod engine;
 mod forward;
 mod group;
+pub mod history;
 mod inputs;
 mod join;
 mod lead;
+mod log;
 mod manifest;
+mod names;
 mod operator;
 mod plan;
+mod position;
+mod registrations;
+mod rewind;
 mod runner;
 mod setup;
 mod shuffle;
@@ -35,8 +42,12 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::{Condvar, Mutex};
 
+pub use log::Log;
+pub use manifest::Manifest;
+pub use names::Names;
 pub use plan::{Plan, Unplanned};
-pub use setup::Names;
+pub use rewind::Rewind;
+pub use setup::KEPT;
 pub use status::Status;
 
 use crate::config::Config;
@@ -86,6 +97,9 @@ impl Topologies {
         topologies.shared = Some(shared.clone());
         for topology in config.topologies.iter().cloned() {
             metrics.topology_gaps.with_label_values(&[&topology.name]);
+            for event in runner::LEASE_EVENTS {
+                metrics.lease_events.with_label_values(&[topology.name.as_str(), event]);
+            }
             let (shared, board) = (shared.clone(), Arc::<status::Board>::default());
             topologies.boards.push(board.clone());
             let thread = std::thread::Builder::new().name("weir-topology".to_owned());
@@ -153,6 +167,6 @@ impl Shared {
 }
 
 /// Unix milliseconds.
-fn now() -> i64 {
+pub fn now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
 }

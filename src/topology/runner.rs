@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -12,14 +12,20 @@ use tracing::{debug, error, info, warn};
 
 use super::ends::{Ends, SAMPLE_INTERVAL};
 use super::engine::Halt;
+use super::history::History;
 use super::inputs::{self, Inputs, RETRY_LATER, RETRY_SOON};
+use super::log::Log;
+use super::names::Names;
+use super::registrations::Registrations;
 use super::setup::{self, Prepared, Setup};
 use super::status::{Board, Held, StalledPartition};
 use super::store::Store;
-use super::{Shared, task};
+use super::{Shared, cut, task};
 use crate::config::TopologyConfig;
 use crate::kafka::TransactionError;
-use crate::lease::Tenure;
+use crate::lease::{Contest, Tenure};
+
+pub const LEASE_EVENTS: [&str; 4] = ["taken", "resigned", "fenced", "halted"];
 
 /// What a topology's tasks share.
 pub struct Running {
@@ -29,6 +35,11 @@ pub struct Running {
     pub state_bytes: Arc<AtomicUsize>,
     /// By slot, an offset before which its shuffle partition can be deleted.
     pub done_with_shuffle: Mutex<HashMap<i32, i64>>,
+    pub registrations: Arc<Registrations>,
+    /// Watches the lease that commands hold.
+    command: Contest,
+    /// A command has changed the state under this `setup`.
+    is_outdated: AtomicBool,
     board: Arc<Board>,
     /// By slot, when to try again after a halt.
     not_before: Mutex<HashMap<usize, Instant>>,
@@ -37,26 +48,42 @@ pub struct Running {
 
 /// Returns once the member stops and has given up its slots.
 pub fn run(shared: Arc<Shared>, config: &TopologyConfig, board: Arc<Board>) {
-    let roles = |slots| (0..slots).map(|slot| format!("{}-{slot}", config.prefix)).collect();
-    let setup = loop {
-        match setup::prepare(&shared, config) {
-            Ok(Prepared::Ready(setup)) => break *setup,
+    let names = Names::of(config);
+    let registrations = Arc::new(Registrations::new(names.manifest.clone()));
+    let mut pause = Duration::ZERO;
+    while shared.pause(pause) {
+        let prepared = setup::prepare(&shared, config, &registrations);
+        registrations.note(&shared);
+        pause = match prepared {
+            Ok(Prepared::Ready(setup)) => {
+                take_part(shared.clone(), *setup, registrations.clone(), board.clone());
+                registrations.note(&shared);
+                Duration::ZERO
+            }
+            // A reset can end that.
             Ok(Prepared::Conflict { slots, why }) => {
-                error!(topology = config.name, "this member takes no slot: {why}");
-                board.set_problem(Some(why));
-                return board.watch(Arc::new(shared.coordinator.contest(roles(slots), false)));
+                if board.set_problem(Some(why.clone())) {
+                    error!(topology = config.name, "this member takes no slot: {why}");
+                    board.watch(Arc::new(shared.coordinator.contest(names.roles(slots), false)));
+                }
+                RETRY_LATER
             }
             Err(cause) => {
                 if board.set_problem(Some(format!("{cause:#}"))) {
                     warn!(topology = config.name, "the topology cannot start yet: {cause:#}");
                 }
-                if !shared.pause(RETRY_SOON) {
-                    return;
-                }
+                RETRY_SOON
             }
-        }
-    };
-    let contest = Arc::new(shared.coordinator.contest(roles(setup.manifest.slots), true));
+        };
+    }
+}
+
+/// Returns once the member stops or the setup is outdated, and the slots are given up.
+fn take_part(shared: Arc<Shared>, setup: Setup, registrations: Arc<Registrations>, board: Arc<Board>) {
+    let config = &setup.plan.clone().config;
+    // Watched first, so that a slot which is taken during a cut knows of it.
+    let command = shared.coordinator.contest(vec![setup.names.command_role()], false);
+    let contest = Arc::new(shared.coordinator.contest(setup.names.roles(setup.manifest.slots), true));
     info!(topology = config.name, slots = setup.manifest.slots, member = shared.member, "contesting slots");
     board.set_problem(None);
     board.watch(contest.clone());
@@ -66,6 +93,9 @@ pub fn run(shared: Arc<Shared>, config: &TopologyConfig, board: Arc<Board>) {
         done_with_shuffle: Mutex::default(),
         not_before: Mutex::default(),
         warned_at: Mutex::default(),
+        is_outdated: AtomicBool::new(false),
+        registrations,
+        command,
         shared,
         setup,
         board,
@@ -91,16 +121,41 @@ impl Running {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.shared.is_stopping()
+        self.shared.is_stopping() || self.is_outdated.load(Ordering::Relaxed)
+    }
+
+    pub fn requested_cut(&self) -> Option<i64> {
+        cut::requested_epoch(&self.command.owners().pop()??.member)
+    }
+
+    /// For a slot that has just fenced its last owner. A command leaves its note first and fences every
+    /// slot then, so an owner that finds no note here cannot write while the command does.
+    pub fn check_history(&self, log: &Log) -> anyhow::Result<()> {
+        let topic = &self.setup.names.manifest;
+        let history = match History::read(log, topic) {
+            Err(_) if self.shared.topics.partitions(topic)?.is_none() => History::default(),
+            read => read?,
+        };
+        let is_same = history.manifest.as_ref().is_some_and(|manifest| manifest.id == self.setup.manifest.id);
+        if (!is_same || history.unfinished().is_some()) && !self.is_outdated.swap(true, Ordering::Relaxed) {
+            info!(topology = self.name(), "a command has changed the state, so the topology starts again");
+        }
+        Ok(())
     }
 
     fn hold(&self, tenure: Tenure) {
         let (topology, slot) = (self.name(), tenure.slot());
         let not_before = self.not_before.lock().remove(&slot).unwrap_or_else(Instant::now);
+        let count = |event| self.shared.metrics.lease_events.with_label_values(&[topology, event]).inc();
+        count("taken");
         let ended = catch_unwind(AssertUnwindSafe(|| task::run(self, tenure, not_before)));
         let (problem, pause) = match ended.unwrap_or_else(|_| Err(Halt::Stuck("it failed unexpectedly".to_owned()))) {
-            Ok(()) => (None, Duration::ZERO),
+            Ok(()) => {
+                count("resigned");
+                (None, Duration::ZERO)
+            }
             Err(Halt::Transaction(TransactionError::Fenced)) => {
+                count("fenced");
                 warn!(
                     topology,
                     slot,
@@ -109,6 +164,7 @@ impl Running {
                 (None, Duration::ZERO)
             }
             Err(halt) => {
+                count("halted");
                 error!(topology, slot, "a slot has halted, and will start again from its last commit: {halt}");
                 (Some(halt.to_string()), if let Halt::Transaction(_) = halt { RETRY_SOON } else { RETRY_LATER })
             }
@@ -119,12 +175,13 @@ impl Running {
 
     fn look_after_topics(&self) {
         let mut client = None;
-        while self.shared.pause(SAMPLE_INTERVAL) {
+        while self.shared.pause(SAMPLE_INTERVAL) && !self.is_stopping() {
+            self.registrations.note(&self.shared);
             if !self.board.holds_any() {
                 continue;
             }
             client = client.or_else(|| {
-                inputs::consumer_at(&self.shared.config, &self.setup.plan.config.prefix, "read_uncommitted").ok()
+                inputs::consumer(&self.shared.config, &self.setup.plan.config.prefix, "read_uncommitted").ok()
             });
             client.iter().for_each(|client| self.ends.sample(&self.setup, client));
             let done = std::mem::take(&mut *self.done_with_shuffle.lock());

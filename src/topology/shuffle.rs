@@ -1,8 +1,9 @@
 //! The records in which slots send each other what a stateful node needs.
 //!
-//! Each is a version byte, the node's number, and then entries or a sender's progress. Progress
-//! follows the entries that it covers, as both go through one producer to one partition.
+//! Each is a version byte, the node's number, and then entries, a sender's progress or its mark in a cut.
+//! The last two follow the entries that they cover, as all go through one producer to one partition.
 
+use super::cut::barrier::Mark;
 use super::encoding::{Damaged, Read, Reader};
 use super::watermark::Progress;
 use crate::wire::varint;
@@ -10,13 +11,22 @@ use crate::wire::varint;
 const VERSION: u8 = 1;
 const ENTRIES: u8 = 0;
 const PROGRESS: u8 = 1;
+const MARK: u8 = 2;
 
 /// A record is sent once it has this much. No commit can come between its entries.
 const FULL: usize = 64 * 1024;
 
 pub enum Message<'a> {
     Entries(Entries<'a>),
-    Progress { sender: usize, progress: Progress },
+    Progress {
+        sender: usize,
+        progress: Progress,
+    },
+    /// It is of no one node.
+    Mark {
+        sender: usize,
+        mark: Mark,
+    },
 }
 
 /// Pairs of a key and a body.
@@ -37,9 +47,17 @@ pub fn parse(record: &[u8]) -> Read<(u16, Message<'_>)> {
     let message = match kind {
         ENTRIES => Message::Entries(Entries(reader)),
         PROGRESS => Message::Progress { sender: reader.long()? as usize, progress: Progress::read(&mut reader)? },
+        MARK => Message::Mark { sender: reader.long()? as usize, mark: Mark::read(&mut reader)? },
         _ => return Err(Damaged),
     };
     Ok((u16::from_be_bytes([high, low]), message))
+}
+
+pub fn marking(sender: usize, mark: Mark) -> Vec<u8> {
+    let mut record = vec![VERSION, 0, 0, MARK];
+    varint::write(&mut record, sender as i64);
+    mark.write(&mut record);
+    record
 }
 
 /// What one node of one slot has yet to send.

@@ -114,7 +114,7 @@ impl Status {
         let Metrics {
             topology_owner, topology_lag, topology_state_bytes, topology_state_keys, topology_stalled, ..
         } = metrics;
-        [topology_owner, topology_lag, topology_state_bytes, topology_state_keys]
+        [topology_owner, topology_lag, topology_state_bytes, topology_state_keys, topology_stalled]
             .iter()
             .for_each(|family| family.reset());
         for TopologyStatus { name, problem, slots } in &self.topologies {

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 /// The first byte of a key says what it is.
 pub const POSITION: u8 = b'p';
 pub const WATERMARKS: u8 = b'w';
+pub const BARRIER: u8 = b'b';
 pub const GROUP: u8 = b'g';
 pub const JOIN_ROW: u8 = b'j';
 

@@ -10,8 +10,11 @@ use tracing::info;
 use typed_arena::Arena;
 
 use super::changelog::{Changelog, aside};
+use super::cut::archive::{self, Saved};
+use super::cut::barrier::Mark;
 use super::engine::{Destination, Engine, Halt, World};
 use super::inputs::{self, Client, Inputs, RETRY_LATER, RETRY_SOON};
+use super::log::Log;
 use super::now;
 use super::runner::Running;
 use crate::kafka::{Outgoing, Transactional};
@@ -34,25 +37,36 @@ pub fn run(running: &Running, mut tenure: Tenure, not_before: Instant) -> Result
     let slot = tenure.slot();
     tenure.producer().track(&running.setup.names.changelog);
     let mut goes_on = || -> Result<bool, Halt> {
-        renew_if_due(&mut tenure)?;
+        tenure.renew_if_due()?;
         Ok(!running.is_stopping() && !tenure.should_resign())
     };
     while Instant::now() < not_before && goes_on()? {
         std::thread::sleep(LONGEST_WAIT);
     }
     let mut changelog = Changelog::new(running, slot);
-    let restored = if goes_on()? { changelog.restore(goes_on)? } else { None };
+    let check = || {
+        // A consumer of its own, so that nothing of the changelog can come in among the input.
+        let log = Log::new(&running.shared.config, &running.setup.plan.config.prefix)?;
+        running.check_history(&log).map(|()| log)
+    };
+    let log = if goes_on()? { Some(aside(check, || goes_on().map(drop))?) } else { None };
+    let restored = match log {
+        Some(log) if goes_on()? => {
+            changelog.restore(log.map_err(|cause| Halt::Stuck(format!("{cause:#}")))?, goes_on)?
+        }
+        _ => None,
+    };
     let Some(store) = restored else {
         tenure.resign();
         return Ok(());
     };
     let (plan, config) = (&running.setup.plan, &running.shared.config);
-    let client = inputs::consumer(config, &plan.config.prefix)
+    let client = inputs::consumer(config, &plan.config.prefix, "read_committed")
         .map_err(|cause| Halt::Stuck(format!("cannot make a consumer: {cause}")))?;
     let inputs = Inputs::load(running, slot, &store)?;
     info!(topology = running.name(), slot, partitions = inputs.partitions.len(), "reading a slot");
     let build = || Engine::new(plan.clone(), slot, running.setup.manifest.slots, store, config.limits.max_decompressed);
-    let engine = aside(build, || renew_if_due(&mut tenure))??;
+    let engine = aside(build, || Ok(tenure.renew_if_due()?))??;
     let mut task = Task { running, client: &client, tenure, inputs, engine, changelog, chores_at: Instant::now() };
     task.work()?;
     let Task { tenure, engine, mut changelog, .. } = task;
@@ -60,10 +74,6 @@ pub fn run(running: &Running, mut tenure: Tenure, not_before: Instant) -> Result
     tenure.resign();
     changelog.save_snapshot(&engine.store);
     Ok(())
-}
-
-fn renew_if_due(tenure: &mut Tenure) -> Result<(), Halt> {
-    Ok(if tenure.is_renewal_due() { tenure.renew() } else { Ok(()) }?)
 }
 
 struct Task<'t> {
@@ -85,11 +95,12 @@ impl Task<'_> {
         let mut commit_at = Instant::now();
         loop {
             self.inputs.hold_those_ahead(self.client, self.running, |source| self.engine.horizon(source));
-            self.inputs.open_due(self.client, self.running);
+            self.inputs.open_due(self.client, self.running, self.engine.barrier.is_holding());
             self.read(commit_at.saturating_duration_since(Instant::now()).min(LONGEST_WAIT))?;
             self.running.check_state_size(&self.engine.store)?;
             let is_leaving = self.running.is_stopping() || self.tenure.should_resign();
-            if !is_leaving && !self.tenure.is_renewal_due() && Instant::now() < commit_at {
+            let is_due = self.tenure.is_renewal_due() || Instant::now() >= commit_at || self.next_mark(true).is_some();
+            if !is_leaving && !is_due {
                 continue;
             }
             let started = Instant::now();
@@ -97,6 +108,7 @@ impl Task<'_> {
             if is_leaving {
                 return Ok(());
             }
+            self.take_part_in_cut(!is_more_due)?;
             commit_at = if is_more_due { started } else { started + interval };
             if self.tenure.is_renewal_due() {
                 let started = now();
@@ -183,14 +195,41 @@ impl Task<'_> {
 
     /// Says whether more is due to be emitted.
     fn commit(&mut self, has_taken_all: bool) -> Result<bool, Halt> {
+        let started = Instant::now();
         self.inputs.save(has_taken_all.then_some(self.client), &mut self.engine.store);
         let world = &mut Kafka { running: self.running, producer: self.tenure.producer() };
         let is_more_due = self.engine.prepare_commit(&self.inputs.progress(self.running), world)?;
         let has_moved = self.changelog.commit(&mut self.engine.store, self.tenure.producer())?;
+        if has_moved {
+            let commit_time = self.running.shared.metrics.commit_time.with_label_values(&[self.running.name()]);
+            commit_time.observe(started.elapsed().as_secs_f64());
+        }
         self.inputs.show_to_group(self.client, false);
         self.engine.tally.report(&self.running.setup.plan.config, &self.running.shared.metrics);
         self.running.report(self.tenure.slot(), &self.inputs, &self.engine.store, has_moved);
         Ok(is_more_due)
+    }
+
+    fn next_mark(&self, is_drained: bool) -> Option<Mark> {
+        let can_name_offsets = self.engine.barrier.is_holding() || self.inputs.knows_all_offsets();
+        self.engine.barrier.next(self.running.requested_cut().filter(|_| can_name_offsets), is_drained)
+    }
+
+    /// Right after a commit, and ends with one.
+    fn take_part_in_cut(&mut self, is_drained: bool) -> Result<(), Halt> {
+        while let Some(mut mark) = self.next_mark(is_drained) {
+            self.inputs.close_sources(self.client);
+            if self.engine.barrier.needs_snapshot(mark) {
+                match archive::save(self.running, &mut self.tenure, (&self.engine.store, &self.inputs), mark.epoch)? {
+                    Saved::Whole => {}
+                    Saved::NotYet => break,
+                    Saved::Never => mark = mark.given_up(),
+                }
+            }
+            self.engine.mark(mark, &mut Kafka { running: self.running, producer: self.tenure.producer() })?;
+            self.changelog.commit(&mut self.engine.store, self.tenure.producer())?;
+        }
+        Ok(())
     }
 
     /// Right after a commit.
@@ -198,7 +237,7 @@ impl Task<'_> {
         self.inputs.add_new(self.running, &self.engine.store)?;
         if self.changelog.is_snapshot_due(&self.engine.store) {
             let (changelog, store) = (&mut self.changelog, &self.engine.store);
-            aside(|| changelog.save_snapshot(store), || renew_if_due(&mut self.tenure))?;
+            aside(|| changelog.save_snapshot(store), || Ok(self.tenure.renew_if_due()?))?;
         }
         if self.chores_at.elapsed() >= CHORE_INTERVAL {
             self.chores_at = Instant::now();
@@ -250,7 +289,7 @@ impl World for Kafka<'_> {
     }
 
     fn ask(&self, questions: &[Question]) -> bool {
-        self.running.shared.ask(questions)
+        self.running.registrations.ask(&self.running.shared, questions)
     }
 
     fn now(&self) -> i64 {

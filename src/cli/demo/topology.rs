@@ -38,7 +38,7 @@ pub fn retarget(config: &mut Config, topic: &str) -> Vec<String> {
             _ => {}
         }
     }
-    let Names { manifest, changelog, shuffle } = Names::of(topology);
+    let Names { manifest, changelog, shuffle, .. } = Names::of(topology);
     vec![results, manifest, changelog, shuffle, config.lease.topic.clone()]
 }
 

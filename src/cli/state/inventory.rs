@@ -1,0 +1,189 @@
+//! What a topology has left in Kafka, the registry and `data_dir`, and how much of that weir may delete.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail};
+
+use super::cuts::{Cuts, shown_time};
+use super::session::Session;
+use crate::config::{Config, Naming, NodeKind, TopologyConfig};
+use crate::lease::{Entries, Survey};
+use crate::metrics::Metrics;
+use crate::registry::Registry;
+use crate::topology::Names;
+use crate::topology::history::{History, MadeSchema, MadeTopic};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// Of the version that the config has.
+    State,
+    All,
+}
+
+/// What there is of one version's state.
+pub struct Version {
+    pub names: Names,
+    /// `None` if there is no manifest topic.
+    pub history: Option<History>,
+    pub roles: Vec<String>,
+    /// All but the manifest.
+    pub topics: Vec<String>,
+    pub cuts: Cuts,
+    pub leases: Entries,
+    pub has_snapshots: bool,
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    pub versions: Vec<Version>,
+    pub outputs: Vec<String>,
+    pub subjects: Vec<String>,
+    /// Each thing that stays, and why.
+    pub kept: Vec<String>,
+    pub registry: Option<Registry>,
+}
+
+impl Version {
+    /// Fails while a slot's lease is live.
+    fn find(session: &Session, names: Names, survey: &Survey) -> Result<Self> {
+        let history = session.history(&names)?;
+        let slots = match history.as_ref().and_then(|history| history.manifest.as_ref()) {
+            Some(manifest) => manifest.slots,
+            None => session.topics.partitions(&names.changelog)?.unwrap_or(0) as usize,
+        };
+        let roles = names.roles(slots);
+        let live = roles.iter().filter_map(|role| Some((role, survey.owner(role)?)));
+        if let Some((role, owner)) = live.max_by_key(|(_, owner)| owner.deadline) {
+            let (member, until) = (owner.member, shown_time(owner.deadline));
+            bail!(
+                "the lease of {role} is live: {member} holds it until {until}; stop the topology on every member first"
+            );
+        }
+        let mut topics = Vec::new();
+        for topic in [&names.changelog, &names.shuffle, &names.cuts] {
+            let is_input = session.config.topologies.iter().any(|any| any.source_topics().any(|read| read == topic));
+            if is_input {
+                bail!("{topic} belongs to the state, but a topology of this config reads it; remove that source first");
+            }
+            topics.extend(session.topics.partitions(topic)?.map(|_| topic.clone()));
+        }
+        let (cuts, has_snapshots) = (Cuts::read(session, &names.prefix)?, names.snapshots(session.config).exists());
+        Ok(Self { leases: survey.entries(&roles), names, history, roles, topics, cuts, has_snapshots })
+    }
+
+    pub fn has_state(&self) -> bool {
+        self.history.as_ref().is_some_and(|history| history.manifest.is_some() || history.is_removing)
+            || !self.topics.is_empty()
+            || !self.cuts.by_epoch.is_empty()
+            || self.has_snapshots
+    }
+}
+
+impl Inventory {
+    pub fn take(session: &Session, scope: Scope) -> Result<Self> {
+        let (survey, mut inventory) = (session.survey()?, Self::default());
+        let mut versions = vec![Names::of(session.topology)];
+        if scope == Scope::All {
+            let all = session.topics.names()?.into_iter().filter(|topic| *topic != session.names.manifest);
+            versions.extend(all.filter_map(|topic| session.names.of_version_with(&topic)));
+        }
+        for names in versions {
+            let version = Version::find(session, names, &survey)?;
+            if version.has_state() || scope == Scope::All && version.history.is_some() {
+                inventory.versions.push(version);
+            }
+        }
+        if scope == Scope::All {
+            let histories = || inventory.versions.iter().filter_map(|version| version.history.as_ref());
+            let topics: Vec<_> = histories().flat_map(|history| history.topics.clone()).collect();
+            let schemas: Vec<_> = histories().flat_map(|history| history.schemas.clone()).collect();
+            let mut in_use = topics_in_use(session.config, session.topology);
+            let inputs =
+                histories().flat_map(|history| &history.manifest).flat_map(|manifest| manifest.partitions.keys());
+            in_use.extend(inputs.map(|topic| (topic.clone(), "a version of this topology reads it".to_owned())));
+            inventory.sort_topics(session, &topics, &in_use)?;
+            inventory.sort_subjects(session, &schemas, &in_use)?;
+        }
+        Ok(inventory)
+    }
+
+    fn sort_topics(&mut self, session: &Session, made: &[MadeTopic], in_use: &BTreeMap<String, String>) -> Result<()> {
+        let named = made.iter().map(|made| made.name.as_str()).chain(session.topology.output_topics());
+        for topic in named.collect::<BTreeSet<_>>() {
+            if session.topics.partitions(topic)?.is_none() {
+                continue;
+            }
+            let why = match in_use.get(topic) {
+                Some(why) => why,
+                None if made.iter().all(|made| made.name != topic) => "weir has no note of having created it",
+                None => {
+                    self.outputs.push(topic.to_owned());
+                    continue;
+                }
+            };
+            self.kept.push(format!("topic {topic}: {why}"));
+        }
+        Ok(())
+    }
+
+    fn sort_subjects(
+        &mut self,
+        session: &Session,
+        made: &[MadeSchema],
+        in_use: &BTreeMap<String, String>,
+    ) -> Result<()> {
+        if made.is_empty() {
+            return Ok(());
+        }
+        let config = session.config.registry.as_ref();
+        let config = config.context("the topology has registered schemas, but the config names no registry")?;
+        let registry = self.registry.insert(Registry::new(config, &Metrics::default())?);
+        for subject in made.iter().map(|made| &made.subject).collect::<BTreeSet<_>>() {
+            let ids = tokio::runtime::Handle::current().block_on(registry.ids_under(subject));
+            let ids = ids.with_context(|| format!("cannot look up the subject {subject}"))?;
+            let own = || made.iter().filter(|made| made.subject == *subject);
+            let is_of_topic_in_use = in_use.keys().any(|topic| Naming::Topic.subject(topic, "") == *subject);
+            let why = if ids.is_empty() {
+                continue;
+            } else if !own().any(|made| made.is_first) {
+                "it was there before weir registered a schema under it"
+            } else if ids.iter().any(|id| own().all(|made| Some(made.id) != *id)) {
+                "it has a version that is not weir's"
+            } else if is_of_topic_in_use || is_named_by_others(session, subject) {
+                "others in this config use it"
+            } else {
+                self.subjects.push(subject.clone());
+                continue;
+            };
+            self.kept.push(format!("subject {subject}: {why}"));
+        }
+        Ok(())
+    }
+}
+
+/// Each topic that is an input, or that others write, with the reason in words.
+fn topics_in_use(config: &Config, own: &TopologyConfig) -> BTreeMap<String, String> {
+    let mut in_use = BTreeMap::new();
+    for pipeline in &config.pipelines {
+        let why = format!("pipeline {} writes to it", pipeline.name);
+        in_use.extend(pipeline.side_topics().map(|topic| (topic.to_owned(), why.clone())));
+    }
+    for topology in &config.topologies {
+        let written = topology.output_topics().filter(|_| topology.name != own.name).map(|topic| (topic, "writes to"));
+        for (topic, verb) in written.chain(topology.source_topics().map(|topic| (topic, "reads"))) {
+            in_use.insert(topic.to_owned(), format!("topology {} {verb} it", topology.name));
+        }
+    }
+    in_use
+}
+
+fn is_named_by_others(session: &Session, subject: &str) -> bool {
+    let others = session.config.topologies.iter().filter(|topology| topology.name != session.topology.name);
+    let of_nodes = others.flat_map(|topology| &topology.nodes).filter_map(|node| match &node.kind {
+        NodeKind::Source(source) => Some(&source.input.naming),
+        NodeKind::Sink(sink) => Some(&sink.output.naming),
+        _ => None,
+    });
+    let of_pipelines = session.config.pipelines.iter().flat_map(|each| [&each.input.naming, &each.output.naming]);
+    of_nodes.chain(of_pipelines).any(|naming| matches!(naming, Naming::Given(given) if given == subject))
+}

@@ -1,0 +1,124 @@
+//! What the commands on a topology's state have in common.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{Config, ConfigError, TopologyConfig, suggest};
+use crate::kafka::{Topics, Transactional};
+use crate::lease::{CommandLease, Survey};
+use crate::topology::history::{self, History, Note};
+use crate::topology::{Log, Manifest, Names};
+
+pub const INTERRUPTED: &str = "interrupted";
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+const FENCED_AT_ONCE: usize = 16;
+
+pub struct Session<'c> {
+    pub config: &'c Config,
+    pub topology: &'c TopologyConfig,
+    /// Of the version that the config has.
+    pub names: Names,
+    pub topics: Topics,
+    pub log: Log,
+    interrupt: CancellationToken,
+    shown_at: Cell<Instant>,
+}
+
+impl<'c> Session<'c> {
+    pub fn new(config: &'c Config, name: &str, interrupt: CancellationToken) -> Result<Self> {
+        let Some(topology) = config.topologies.iter().find(|topology| topology.name == name) else {
+            let nearest = suggest(name, config.topologies.iter().map(|topology| topology.name.as_str()));
+            let remedy = nearest.unwrap_or("name the config that has it with --config".to_owned());
+            bail!(ConfigError::about("weir", format!("the config has no topology named `{name}`"), &remedy));
+        };
+        let (topics, log) = (Topics::new(config)?, Log::new(config, &topology.prefix)?);
+        Ok(Self {
+            config,
+            topology,
+            names: Names::of(topology),
+            topics,
+            log,
+            interrupt,
+            shown_at: Instant::now().into(),
+        })
+    }
+
+    /// `None` if there is no manifest topic.
+    pub fn history(&self, names: &Names) -> Result<Option<History>> {
+        self.topics.partitions(&names.manifest)?.map(|_| History::read(&self.log, &names.manifest)).transpose()
+    }
+
+    /// Of state that is there and is not being deleted.
+    pub fn manifest(&self) -> Result<Manifest> {
+        let history = self.history(&self.names)?.unwrap_or_default();
+        if let Some(why) = history.unfinished().filter(|_| history.is_removing) {
+            bail!(why);
+        }
+        let (name, prefix) = (&self.topology.name, &self.names.prefix);
+        history.manifest.with_context(|| format!("topology {name} has no state: {prefix} has not run on this cluster"))
+    }
+
+    pub fn survey(&self) -> Result<Survey> {
+        Survey::take(self.config, &self.topics)
+    }
+
+    /// Waits for the lease of a command that was killed to run out, but not for a command that is alive.
+    pub fn take_lease(&self, names: &Names, command: &str) -> Result<CommandLease> {
+        let (role, mut first_seen) = (names.command_role(), None);
+        while let Some(other) = self.survey()?.owner(&role) {
+            let name = &other.member;
+            if first_seen.is_none() {
+                eprintln!("waiting for another command ({name}) to end, or for its lease to run out");
+            }
+            let is_renewed = *first_seen.get_or_insert(other.deadline) != other.deadline;
+            ensure!(
+                !is_renewed,
+                "another command ({name}) is at work on {}; try again once it has ended",
+                names.prefix
+            );
+            ensure!(!self.is_interrupted(), INTERRUPTED);
+            std::thread::sleep(Duration::from_millis(500));
+        }
+        CommandLease::take(self.config, &self.topics, role, command)
+    }
+
+    /// Only while the lease is still this command's.
+    pub fn note(&self, lease: &mut CommandLease, names: &Names, note: Note) -> Result<()> {
+        lease.renew()?;
+        history::append(self.config, &names.manifest, &note)
+    }
+
+    /// Ends every slot's open transaction, and has brokers refuse whoever owns one.
+    pub fn fence_slots(&self, lease: &mut CommandLease, roles: &[String]) -> Result<()> {
+        let config = self.config;
+        for (done, some) in roles.chunks(FENCED_AT_ONCE).enumerate() {
+            self.tend(lease, || format!("fenced {} of {} slots", done * FENCED_AT_ONCE, roles.len()))?;
+            std::thread::scope(|scope| {
+                let fence = |role| {
+                    Transactional::fencing(config, role).map(drop).with_context(|| format!("cannot fence {role}"))
+                };
+                let threads: Vec<_> = some.iter().map(|role| scope.spawn(move || fence(role))).collect();
+                threads.into_iter().try_for_each(|thread| thread.join().ok().context("cannot fence a slot")?)
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.is_cancelled()
+    }
+
+    /// For long work to call often: keeps the lease, shows progress now and then, and fails after a signal.
+    pub fn tend(&self, lease: &mut CommandLease, progress: impl FnOnce() -> String) -> Result<()> {
+        ensure!(!self.is_interrupted(), INTERRUPTED);
+        if self.shown_at.get().elapsed() >= PROGRESS_INTERVAL {
+            eprintln!("{}", progress());
+            self.shown_at.set(Instant::now());
+        }
+        Ok(lease.renew_if_due()?)
+    }
+}

@@ -1,0 +1,132 @@
+//! What a command needs of the lease topic: one look at it, and a lease of its own while it works.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+
+use super::coordinator;
+use super::pulse;
+use super::reader::Reader;
+use super::record::{self, Lease, Record};
+use super::state::State;
+use super::{Owner, tenure, timing};
+use crate::config::{Config, LeaseConfig};
+use crate::kafka::{Topics, TransactionError, Transactional};
+
+const READ_WITHIN: Duration = Duration::from_secs(30);
+const RELEASE_WITHIN: Duration = Duration::from_secs(3);
+
+/// The lease topic at one moment.
+#[derive(Default)]
+pub struct Survey {
+    state: State,
+    as_of: i64,
+}
+
+impl Survey {
+    pub fn take(config: &Config, topics: &Topics) -> anyhow::Result<Self> {
+        let topic = &config.lease.topic;
+        let Some(partitions) = topics.partitions(topic)? else { return Ok(Self::default()) };
+        let (mut reader, started) = (Reader::new(config, partitions)?, Instant::now());
+        loop {
+            match reader.catch_up(|_| {}) {
+                Ok(view) => return Ok(Self { state: view.state.clone(), as_of: view.as_of }),
+                Err(_) if started.elapsed() < READ_WITHIN => std::thread::sleep(Duration::from_millis(100)),
+                Err(cause) => return Err(cause.context(format!("cannot read the lease topic {topic}"))),
+            }
+        }
+    }
+
+    /// `None` unless the lease is live.
+    pub fn owner(&self, role: &str) -> Option<Owner> {
+        self.state.lease(role).filter(|lease| lease.is_live(self.as_of)).map(Owner::of)
+    }
+
+    /// The leases and heartbeats of a contest, live or not.
+    pub fn entries(&self, roles: &[String]) -> Entries {
+        let roster = pulse::roster_name(roles.first().map_or("", String::as_str));
+        let leased = roles.iter().filter(|role| self.state.lease(role).is_some());
+        let leases = leased.map(|role| Record::Lease { role: role.clone(), lease: None });
+        let heartbeat =
+            |(member, _): (&str, _)| Record::Registration { role: roster.clone(), member: member.to_owned(), at: None };
+        Entries(leases.chain(self.state.roster(&roster).map(heartbeat)).collect())
+    }
+}
+
+/// Their tombstones.
+pub struct Entries(Vec<Record>);
+
+impl Entries {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+}
+
+/// Taking it fences the command that had it. Dropping it aborts what is open, and clears the lease.
+pub struct CommandLease {
+    role: String,
+    name: String,
+    config: LeaseConfig,
+    partitions: i32,
+    renewal_due: Instant,
+    producer: Transactional,
+}
+
+impl CommandLease {
+    /// Others see `name` as the lease's member.
+    pub fn take(config: &Config, topics: &Topics, role: String, name: &str) -> anyhow::Result<Self> {
+        let partitions = coordinator::ensure_topic(topics, &config.lease.topic)?;
+        let producer = Transactional::fencing(config, &role).with_context(|| format!("cannot take the role {role}"))?;
+        let (config, renewal_due) = (config.lease.clone(), Instant::now());
+        let mut lease = Self { role, name: String::new(), config, partitions, renewal_due, producer };
+        lease.rename(name)?;
+        Ok(lease)
+    }
+
+    pub fn producer(&mut self) -> &mut Transactional {
+        &mut self.producer
+    }
+
+    /// Commits what is open.
+    pub fn rename(&mut self, name: &str) -> Result<(), TransactionError> {
+        name.clone_into(&mut self.name);
+        self.renew()
+    }
+
+    /// Commits what is open, and so shows that no later command has taken over.
+    pub fn renew(&mut self) -> Result<(), TransactionError> {
+        self.producer.commit()?;
+        self.renewal_due = Instant::now() + self.config.renew_interval;
+        let (token, granted_at) = (self.producer.identity().unwrap_or_default(), timing::now());
+        let deadline = granted_at + self.config.duration.as_millis() as i64;
+        self.write_own(Some(Lease { member: self.name.clone(), token, granted_at, deadline }))?;
+        self.producer.commit()
+    }
+
+    pub fn renew_if_due(&mut self) -> Result<(), TransactionError> {
+        if Instant::now() < self.renewal_due { Ok(()) } else { self.renew() }
+    }
+
+    pub fn erase(&mut self, entries: &Entries) -> Result<(), TransactionError> {
+        entries.0.iter().try_for_each(|tombstone| self.write(tombstone))?;
+        self.producer.commit()
+    }
+
+    fn write_own(&mut self, lease: Option<Lease>) -> Result<(), TransactionError> {
+        self.write(&Record::Lease { role: self.role.clone(), lease })
+    }
+
+    fn write(&mut self, record: &Record) -> Result<(), TransactionError> {
+        let partition = record::partition_of(record.role(), self.partitions);
+        tenure::send(&mut self.producer, &self.config.topic, partition, record)
+    }
+}
+
+impl Drop for CommandLease {
+    fn drop(&mut self) {
+        let deadline = Instant::now() + RELEASE_WITHIN;
+        let cleared = self.producer.abort_by(deadline).and_then(|()| self.write_own(None));
+        // If that fails, the lease runs out.
+        cleared.and_then(|()| self.producer.commit_by(deadline)).ok();
+    }
+}

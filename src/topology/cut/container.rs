@@ -1,0 +1,24 @@
+//! krabka's snapshot container: a version, a count, and entries in the order of their names' bytes.
+
+use crate::wire::reader::Reader;
+
+const VERSION: i32 = 1;
+
+pub fn head(entries: usize) -> Vec<u8> {
+    [VERSION, entries as i32].map(i32::to_be_bytes).concat()
+}
+
+/// What comes before an entry's state. `None` if that is 2 GiB or more.
+pub fn entry_head(name: &str, length: usize) -> Option<Vec<u8>> {
+    let length = i32::try_from(length).ok()?;
+    Some([&(name.len() as i32).to_be_bytes(), name.as_bytes(), &length.to_be_bytes()].concat())
+}
+
+/// Each entry's name and state. `None` if it is malformed.
+pub fn parse(bytes: &[u8]) -> Option<Vec<(&str, &[u8])>> {
+    let mut reader = Reader::new(bytes.strip_prefix(&VERSION.to_be_bytes())?, false);
+    let count = reader.length().ok()??;
+    let mut field = || reader.nullable_bytes().ok()?;
+    let entries = (0..count).map(|_| Some((str::from_utf8(field()?).ok()?, field()?))).collect::<Option<_>>()?;
+    (reader.remaining() == 0).then_some(entries)
+}

@@ -1,0 +1,51 @@
+//! What a topology's own topics, group, roles and files are called.
+
+use std::path::PathBuf;
+
+use crate::config::{Config, TopologyConfig};
+
+pub struct Names {
+    /// Of one version. It is also the consumer group, and the group of the cuts.
+    pub prefix: String,
+    pub manifest: String,
+    pub changelog: String,
+    pub shuffle: String,
+    pub cuts: String,
+}
+
+impl Names {
+    pub fn of(config: &TopologyConfig) -> Self {
+        Self::after(&config.prefix)
+    }
+
+    pub fn after(prefix: &str) -> Self {
+        let [manifest, changelog, shuffle, cuts] =
+            ["manifest", "changelog", "shuffle", "cuts"].map(|part| format!("{prefix}-{part}"));
+        Self { prefix: prefix.to_owned(), manifest, changelog, shuffle, cuts }
+    }
+
+    /// Of the version of this topology whose manifest the topic is.
+    pub fn of_version_with(&self, topic: &str) -> Option<Self> {
+        fn without_version(prefix: &str) -> &str {
+            prefix.trim_end_matches(|each: char| each.is_ascii_digit())
+        }
+        let prefix = topic.strip_suffix("-manifest")?;
+        let stem = without_version(prefix);
+        (stem != prefix && stem == without_version(&self.prefix)).then(|| Self::after(prefix))
+    }
+
+    /// The slots' transactional ids.
+    pub fn roles(&self, slots: usize) -> Vec<String> {
+        (0..slots).map(|slot| format!("{}-{slot}", self.prefix)).collect()
+    }
+
+    /// Held by `weir cut`, `restore`, `reset` and `clean`, one at a time.
+    pub fn command_role(&self) -> String {
+        format!("{}-command", self.prefix)
+    }
+
+    /// The folder of the local snapshots.
+    pub fn snapshots(&self, config: &Config) -> PathBuf {
+        config.data_dir.join("state").join(&self.prefix)
+    }
+}

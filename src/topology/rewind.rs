@@ -1,0 +1,70 @@
+//! Gives a slot's partition of the changelog the state that the slot had at a cut.
+
+use std::ops::ControlFlow;
+
+use rdkafka::Message;
+
+use super::changelog;
+use super::encoding::Damaged;
+use super::log::Log;
+use super::names::Names;
+use super::position::Position;
+use super::store::Rows;
+use super::watermark::NEVER;
+use crate::kafka::{TransactionError, Transactional};
+
+/// What must be written: each key whose value differs, with the value that it had, if any.
+pub struct Rewind {
+    slot: i32,
+    changes: std::vec::IntoIter<Change>,
+    encoded: Vec<u8>,
+}
+
+type Change = (Box<[u8]>, Option<Box<[u8]>>);
+
+impl Rewind {
+    /// Every slot must have been fenced. `tend` is called for each record that is read.
+    pub fn plan(
+        log: &Log,
+        (names, has_shuffle): (&Names, bool),
+        slot: i32,
+        mut wanted: Rows,
+        mut tend: impl FnMut() -> anyhow::Result<()>,
+    ) -> anyhow::Result<Self> {
+        if has_shuffle {
+            // All that the shuffle holds was sent before the cut and is in the state, or will be sent again.
+            let end = Position { next: log.offsets(&names.shuffle, slot)?.end, stream_time: NEVER, shrunk_to: None };
+            wanted.insert(Position::key(&names.shuffle, slot).into(), end.encoded().into());
+        }
+        let mut is_right = std::collections::HashMap::<Box<[u8]>, bool>::new();
+        log.read(&names.changelog, slot, 0, |record| {
+            let (key, value) = (record.key().ok_or(Damaged)?, changelog::decode(record.payload())?);
+            match value {
+                Some(value) => is_right.insert(key.into(), wanted.get(key).is_some_and(|wanted| **wanted == *value)),
+                None => is_right.remove(key),
+            };
+            tend().map(ControlFlow::Continue)
+        })?;
+        let absent_or_wrong = wanted.into_iter().filter(|(key, _)| is_right.remove(key) != Some(true));
+        let mut changes: Vec<_> = absent_or_wrong.map(|(key, value)| (key, Some(value))).collect();
+        changes.extend(is_right.into_keys().map(|surplus| (surplus, None)));
+        Ok(Self { slot, changes: changes.into_iter(), encoded: Vec::new() })
+    }
+
+    pub fn remaining(&self) -> usize {
+        self.changes.len()
+    }
+
+    /// Commits as many of the changes as fit a short transaction.
+    pub fn write_some(&mut self, names: &Names, producer: &mut Transactional) -> Result<(), TransactionError> {
+        const BYTES_PER_COMMIT: usize = 4 << 20;
+        let mut bytes = 0;
+        while bytes < BYTES_PER_COMMIT
+            && let Some((key, value)) = self.changes.next()
+        {
+            changelog::send(producer, &names.changelog, self.slot, (&key, value.as_deref()), &mut self.encoded)?;
+            bytes += key.len() + value.map_or(0, |value| value.len());
+        }
+        producer.commit()
+    }
+}
