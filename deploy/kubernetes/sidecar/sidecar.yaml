@@ -25,8 +25,7 @@ spec:
             failureThreshold: 60
           readinessProbe:
             httpGet: { path: /readyz, port: weir-admin }
-            periodSeconds: 5
-            timeoutSeconds: 4
+            timeoutSeconds: 8
           livenessProbe:
             httpGet: { path: /healthz, port: weir-admin }
             timeoutSeconds: 5
