@@ -1,12 +1,16 @@
 //! The command line.
 
+mod asked;
 mod check;
 mod demo;
+mod editor;
 mod logging;
 mod options;
+mod preview;
 mod run;
 mod state;
 mod status;
+mod test;
 mod watch;
 
 use std::process::ExitCode;
@@ -35,10 +39,18 @@ enum Command {
     Demo(demo::Demo),
     /// Report every problem of the config, without listening
     Check(check::Check),
+    /// Run the config's [[test]] cases, with no broker and no registry
+    Test(test::Test),
+    /// Show what a pipeline would do to records that are in a topic, and write nothing
+    Preview(preview::Preview),
     /// Show a running weir's listeners, brokers, step counts, stalled partitions, slot owners and lag
     Status(status::StatusCommand),
     #[command(flatten)]
     State(state::Command),
+    /// Print the JSON Schema of proxy.toml, for editors
+    Schema,
+    /// Print the script that completes weir's commands and flags in a shell
+    Completions(editor::Completions),
 }
 
 /// Exits with 0 on success, 1 on failure, and 2 for bad usage or config.
@@ -53,6 +65,10 @@ pub fn main() -> ExitCode {
                 Command::State(command) => command.run(&options).await,
                 Command::Demo(demo) => demo.run(&options).await,
                 Command::Check(check) => check.run(&options).await,
+                Command::Test(test) => test.run(&options),
+                Command::Preview(preview) => preview.run(&options).await,
+                Command::Schema => editor::print_schema(),
+                Command::Completions(completions) => completions.run(),
             }
         });
         runtime.shutdown_background();

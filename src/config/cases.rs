@@ -1,12 +1,183 @@
 //! `[[test]]`.
+//!
+//! The files that a test names are read only when it runs, so a config deploys without them.
 
-use super::document::Table;
-use super::{PipelineConfig, TopologyConfig};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::document::{Document, Item, Table, read_file, suggest};
+use super::{Config, ConfigError, Overrides, PipelineConfig, TopologyConfig};
 
 #[derive(Debug, Clone)]
-pub struct Case;
+pub struct Case {
+    pub name: String,
+    /// As in `proxy.toml:12`.
+    pub place: String,
+    pub subject: Subject,
+    /// Of the rows that name none.
+    pub topic: Option<String>,
+    pub principal: Option<String>,
+    pub schema_files: ByTopic<PathBuf>,
+    /// Which message of a `.proto` file the rows are.
+    pub messages: ByTopic<String>,
+    /// What else the registry holds.
+    pub subjects: Vec<(String, PathBuf)>,
+    pub input: Input,
+    pub expect: Vec<String>,
+    pub is_exact: bool,
+    /// For each bad record, a part of its message.
+    pub errors: Vec<String>,
+}
 
-pub(super) fn read_all(root: &Table, _: &[PipelineConfig], _: &[TopologyConfig]) -> Vec<Case> {
-    root.unsupported(&["test"]);
-    Vec::new()
+/// What is tested.
+#[derive(Debug, Clone)]
+pub enum Subject {
+    /// Each on the output of the one before.
+    Pipelines(Vec<String>),
+    Topology(String),
+}
+
+#[derive(Debug, Clone)]
+pub enum Input {
+    Rows(Vec<String>),
+    File(PathBuf),
+}
+
+/// An entry with no topic holds for all.
+#[derive(Debug, Clone)]
+pub struct ByTopic<T>(pub Vec<(Option<String>, T)>);
+
+impl<T> ByTopic<T> {
+    fn read(table: &Table, key: &'static str, convert: impl Fn(String) -> T) -> Self {
+        let entries = match table.get(key) {
+            Some(item) if item.is_table() => {
+                item.dotted_entries().into_iter().map(|(topic, item)| (Some(topic), item)).collect()
+            }
+            item => Vec::from_iter(item.map(|item| (None, item))),
+        };
+        Self(entries.into_iter().filter_map(|(topic, item)| Some((topic, convert(item.text()?)))).collect())
+    }
+
+    pub fn get(&self, topic: &str) -> Option<&T> {
+        self.0.iter().find(|(own, _)| own.as_ref().is_none_or(|own| own == topic)).map(|(_, value)| value)
+    }
+}
+
+/// More bad records than any test has rows.
+const MAX_ERRORS: usize = 1_000_000;
+
+/// Loads a config without what connects weir to anything, and with made-up keys, so that its tests need none of
+/// those secrets and files.
+pub fn load_offline(path: &Path) -> Result<Config, ConfigError> {
+    let overrides = Overrides { schema_registry_url: Some("http://unused".to_owned()), ..Overrides::default() };
+    Document::read_pruned(&read_file(path)?, path, disconnect, |root| Config::read_unwatched(root, &overrides))
+}
+
+fn disconnect(root: &mut DeTable) {
+    let entry = |key: &'static str, text: String| {
+        (Spanned::new(0..0, key.into()), Spanned::new(0..0, DeValue::String(text.into())))
+    };
+    for section in ["kafka", "registry", "admin", "lease", "data_dir"] {
+        root.remove(section);
+    }
+    let mut pending = Vec::from_iter(root.get_mut("listener"));
+    while let Some(value) = pending.pop() {
+        match value.get_mut() {
+            DeValue::Array(listeners) => pending.extend(listeners.iter_mut()),
+            DeValue::Table(listener) => {
+                let bind = entry("bind", "127.0.0.1:0".to_owned());
+                *listener = listener.remove_entry("name").into_iter().chain([bind]).collect();
+            }
+            _ => {}
+        }
+    }
+    if let Some(DeValue::Table(keys)) = root.get_mut("keys").map(Spanned::get_mut) {
+        for (name, key) in keys.iter_mut() {
+            let secret = entry("secrets", hex::encode(Sha256::digest(name.get_ref().as_bytes())));
+            *key.get_mut() = DeValue::Table([secret].into_iter().collect());
+        }
+    }
+}
+
+pub(super) fn read_all(root: &Table, pipelines: &[PipelineConfig], topologies: &[TopologyConfig]) -> Vec<Case> {
+    let mut cases: Vec<Case> = Vec::new();
+    let pipelines: Vec<_> = pipelines.iter().map(|pipeline| pipeline.name.as_str()).collect();
+    // A topology that has a problem is not among them, and a test that names it has none of its own.
+    let are_all_read = root.get("topology").map_or(0, |item| item.one_or_many().len()) == topologies.len();
+    let topologies: Vec<_> = topologies.iter().map(|topology| topology.name.as_str()).collect();
+    for table in root.tables("test") {
+        let Some(case) = read(&table, &pipelines, are_all_read.then_some(&topologies)) else { continue };
+        if cases.iter().any(|other| other.name == case.name) {
+            table.problem::<()>(format!("two tests are named `{}`", case.name), "give each its own name");
+        }
+        cases.push(case);
+    }
+    cases
+}
+
+fn read(table: &Table, pipelines: &[&str], topologies: Option<&[&str]>) -> Option<Case> {
+    let file = |path: String| table.folder().join(path);
+    let name = table.require("name", "\"cards are masked\"").and_then(Item::text);
+    let subject = match (table.get("pipeline"), table.get("topology")) {
+        (Some(item), None) => item.list(|item| known(item, "pipeline", Some(pipelines))).map(Subject::Pipelines),
+        (None, Some(item)) => known(item, "topology", topologies).map(Subject::Topology),
+        _ => table.problem("a test must say what it tests".to_owned(), "give it either `pipeline` or `topology`"),
+    };
+    let (topic, principal) = (table.get("topic").and_then(Item::name), table.get("principal"));
+    if let Some(item) = principal.filter(|_| table.has("topology")) {
+        item.problem::<()>("a topology has no principal".to_owned(), "remove it");
+    }
+    let (schema_files, messages) =
+        (ByTopic::read(table, "schema_file", file), ByTopic::read(table, "message", |it| it));
+    let subjects = table.get("subjects").into_iter().flat_map(Item::dotted_entries);
+    let subjects = subjects.filter_map(|(subject, item)| Some((subject, file(item.text()?)))).collect();
+    let input = match (table.get("input"), table.get("input_file")) {
+        (Some(item), None) => item.list(row).map(Input::Rows),
+        (None, Some(item)) => item.text().map(file).map(Input::File),
+        _ => table.problem("a test needs its rows in one way".to_owned(), "give it either `input` or `input_file`"),
+    };
+    let expect = table.get("expect").into_iter().flat_map(Item::one_or_many).filter_map(row).collect();
+    let errors = table.get("expect_errors").and_then(|item| match item.is_integer() {
+        true => super::limits::within(item, item.count()?, 0, MAX_ERRORS).map(|count| vec![String::new(); count]),
+        false => item.one_or_many().into_iter().map(Item::text).collect(),
+    });
+    if !table.has("expect") && !table.has("expect_errors") {
+        table.problem::<()>("this test expects nothing".to_owned(), "add `expect`, which is [] if no row comes out");
+    }
+    Some(Case {
+        is_exact: table.flag("exact"),
+        principal: principal.and_then(Item::text),
+        name: name?,
+        place: table.place(),
+        subject: subject?,
+        topic,
+        schema_files,
+        messages,
+        subjects,
+        input: input?,
+        expect,
+        errors: errors.unwrap_or_default(),
+    })
+}
+
+fn known(item: Item, kind: &str, names: Option<&[&str]>) -> Option<String> {
+    match (item.text()?, names) {
+        (name, Some(names)) if !names.contains(&name.as_str()) => {
+            let remedy =
+                suggest(&name, names.iter().copied()).unwrap_or_else(|| format!("name a [[{kind}]] of this file"));
+            item.problem(format!("no {kind} is named `{name}`"), &remedy)
+        }
+        (name, _) => Some(name),
+    }
+}
+
+fn row(item: Item) -> Option<String> {
+    let text = item.text()?;
+    match serde_json::from_str::<serde::de::IgnoredAny>(&text) {
+        Ok(_) => Some(text),
+        Err(error) => item.problem(format!("the row is not JSON: {error}"), "write it as in '{\"id\": 1}'"),
+    }
 }

@@ -1,50 +1,104 @@
 //! Reads typed values out of TOML, noting every problem instead of stopping at the first.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::path::Path;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::expand::expand;
+use super::expand::{Expansion, conceal, expand};
 use super::problem::{ConfigError, Problem};
+use super::quote::Quoter;
+use super::usage::{Usage, Use};
 
 pub struct Document<'a> {
     text: &'a str,
     path: &'a Path,
-    problems: RefCell<Vec<Problem>>,
+    problems: RefCell<Vec<(Option<Range<usize>>, Problem)>>,
+    expansions: RefCell<Vec<Expansion>>,
+    usage: Usage,
 }
 
-impl Document<'_> {
-    /// Runs `read` on the top-level table. It may give `None` only after it has noted a problem.
-    pub fn read<T>(text: &str, path: &Path, read: impl FnOnce(&Table) -> Option<T>) -> Result<T, ConfigError> {
-        let text = text.trim_start_matches('\u{feff}');
-        let document = Document { text, path, problems: RefCell::default() };
-        let value = match DeTable::parse(text) {
-            Ok(root) => read(&Table::new(&document, Some(root.get_ref()), None)),
-            Err(error) => {
-                document.note(
-                    error.span().map(|span| span.start),
-                    error.message().to_owned(),
-                    "the file must be valid TOML",
-                );
-                None
-            }
-        };
-        let mut problems = document.problems.into_inner();
-        problems.sort_by_key(|problem| problem.line_and_column);
-        value.filter(|_| problems.is_empty()).ok_or(ConfigError(problems))
+pub fn read_file(path: &Path) -> Result<String, ConfigError> {
+    let text = std::fs::read_to_string(path).map_err(|error| ConfigError::unreadable(path, &error))?;
+    // What a failed template or a half-written file leaves would run with none of its masks.
+    if text.trim_start_matches('\u{feff}').trim().is_empty() {
+        let remedy = "write a config, or for a pass-through proxy remove the file and pass --bootstrap-servers";
+        return Err(ConfigError::about(&path.display().to_string(), "the file is empty".to_owned(), remedy));
+    }
+    Ok(text)
+}
+
+impl<'a> Document<'a> {
+    fn new(text: &'a str, path: &'a Path) -> Self {
+        Self { text, path, problems: RefCell::default(), expansions: RefCell::default(), usage: Usage::default() }
     }
 
-    fn note(&self, offset: Option<usize>, message: String, remedy: &str) {
-        let line_and_column = offset.and_then(|offset| self.text.get(..offset)).map(|before| {
-            (
-                before.matches('\n').count() + 1,
-                before.chars().rev().take_while(|character| *character != '\n').count() + 1,
-            )
-        });
-        let source = self.path.display().to_string();
-        self.problems.borrow_mut().push(Problem { source, line_and_column, message, remedy: remedy.to_owned() });
+    /// Runs `read` on the top-level table. It may give `None` only after it has noted a problem.
+    pub fn read<T>(text: &str, path: &Path, read: impl FnOnce(&Table) -> Option<T>) -> Result<T, ConfigError> {
+        Self::read_pruned(text, path, |_| {}, read)
+    }
+
+    /// The same, on what `prune` leaves of the file.
+    pub fn read_pruned<T>(
+        text: &str,
+        path: &Path,
+        prune: impl FnOnce(&mut DeTable),
+        read: impl FnOnce(&Table) -> Option<T>,
+    ) -> Result<T, ConfigError> {
+        let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let (document, (root, mut errors)) = (Document::new(text, path), DeTable::parse_recoverable(text));
+        let mut root = root.into_inner();
+        prune(&mut root);
+        // Broken TOML is read too, but only to learn which of its values are safe to quote.
+        let value = read(&Table::new(&document, Some(&root), None));
+        if !errors.is_empty() {
+            document.problems.take();
+            errors.sort_by_key(|error| error.span().map(|span| span.start));
+            errors.dedup_by_key(|error| error.span().map(|span| document.line_and_column(span.start).0));
+            for error in &errors {
+                document.note(error.span(), error.message().to_owned(), "the file must be valid TOML");
+            }
+        }
+        match value {
+            Some(value) if document.problems.borrow().is_empty() => Ok(value),
+            _ => Err(document.report(&Quoter::new(text, &root, &document.usage, errors.is_empty()))),
+        }
+    }
+
+    /// What `read` asks of each table and value, by path.
+    pub fn survey(text: &str, read: impl FnOnce(&Table)) -> Vec<(Vec<String>, Use)> {
+        let (document, (root, _)) = (Document::new(text, Path::new("")), DeTable::parse_recoverable(text));
+        read(&Table::new(&document, Some(root.get_ref()), None));
+        document.usage.by_path(root.get_ref())
+    }
+
+    fn report(&self, quoter: &Quoter) -> ConfigError {
+        let finish = |(span, problem): (Option<Range<usize>>, Problem)| {
+            let conceal = |text: &str| conceal(text, span.as_ref(), &self.expansions.borrow());
+            Problem {
+                line_and_column: span.as_ref().map(|span| self.line_and_column(span.start)),
+                quote: span.as_ref().map(|span| quoter.quote(span)),
+                message: conceal(&problem.message),
+                remedy: conceal(&problem.remedy),
+                source: problem.source,
+            }
+        };
+        let mut problems: Vec<_> = self.problems.take().into_iter().map(finish).collect();
+        problems.sort_by_key(|problem| problem.line_and_column);
+        problems.dedup();
+        ConfigError(problems)
+    }
+
+    fn line_and_column(&self, offset: usize) -> (usize, usize) {
+        let before = &self.text[..self.text.floor_char_boundary(offset)];
+        let column = before.chars().rev().take_while(|character| *character != '\n').count();
+        (before.matches('\n').count() + 1, column + 1)
+    }
+
+    fn note(&self, span: Option<Range<usize>>, message: String, remedy: &str) {
+        self.problems.borrow_mut().push((span, Problem::new(&self.path.display().to_string(), message, remedy)));
     }
 
     fn folder(&self) -> &Path {
@@ -56,29 +110,44 @@ impl Document<'_> {
 pub struct Table<'a> {
     document: &'a Document<'a>,
     entries: Option<&'a DeTable<'a>>,
-    offset: Option<usize>,
+    span: Option<Range<usize>>,
     asked: RefCell<Vec<&'static str>>,
 }
 
 impl<'a> Table<'a> {
-    fn new(document: &'a Document<'a>, entries: Option<&'a DeTable<'a>>, offset: Option<usize>) -> Self {
-        Self { document, entries, offset, asked: RefCell::default() }
+    fn new(document: &'a Document<'a>, entries: Option<&'a DeTable<'a>>, span: Option<Range<usize>>) -> Self {
+        Self { document, entries, span, asked: RefCell::default() }
+    }
+
+    fn used(&self, how: Use) {
+        if let Some(entries) = self.entries {
+            self.document.usage.of_table(entries, how);
+        }
     }
 
     pub fn folder(&self) -> &Path {
         self.document.folder()
     }
 
-    pub fn has(&self, key: &str) -> bool {
+    /// As in `proxy.toml:12`.
+    pub fn place(&self) -> String {
+        let line = self.span.as_ref().map_or(1, |span| self.document.line_and_column(span.start).0);
+        format!("{}:{line}", self.document.path.display())
+    }
+
+    pub fn has(&self, key: &'static str) -> bool {
+        self.used(Use::Asks(key));
         self.entries.is_some_and(|entries| entries.contains_key(key))
     }
 
     pub fn get(&self, key: &'static str) -> Option<Item<'a>> {
         self.asked.borrow_mut().push(key);
-        Some(Item { document: self.document, key, value: self.entries?.get(key)? })
+        self.used(Use::Asks(key));
+        Some(Item { document: self.document, key, value: self.entries?.get(key)? }.used(Use::Known))
     }
 
     pub fn require(&self, key: &'static str, example: &str) -> Option<Item<'a>> {
+        self.used(Use::Requires(key));
         self.get(key)
             .or_else(|| self.problem(format!("`{key}` is missing"), &format!("add it, as in {key} = {example}")))
     }
@@ -93,28 +162,26 @@ impl<'a> Table<'a> {
     }
 
     pub fn empty(&self) -> Table<'a> {
-        Table::new(self.document, None, self.offset)
+        Table::new(self.document, None, self.span.clone())
     }
 
     pub fn tables(&self, key: &'static str) -> Vec<Table<'a>> {
         self.get(key).into_iter().flat_map(Item::one_or_many).filter_map(Item::table).collect()
     }
 
-    /// Refuses keys of features that weir does not have, so that none is silently ignored.
-    pub fn unsupported(&self, keys: &[&'static str]) {
-        for item in keys.iter().filter_map(|key| self.get(key)) {
-            item.unsupported::<()>(&format!("`{}`", item.key));
-        }
-    }
-
     pub fn problem<T>(&self, message: String, remedy: &str) -> Option<T> {
-        self.document.note(self.offset, message, remedy);
+        self.document.note(self.span.clone(), message, remedy);
         None
     }
 
     /// For what shows only once the whole file is read. `offset` is that of an [`Item`].
     pub fn problem_at(&self, offset: usize, message: String, remedy: &str) {
-        self.document.note(Some(offset), message, remedy);
+        self.document.note(Some(offset..offset), message, remedy);
+    }
+
+    /// Notes a problem at the part of this table that `find` gives.
+    pub fn problem_within(&self, find: impl FnOnce(&DeTable) -> Option<Range<usize>>, message: String, remedy: &str) {
+        self.document.note(self.entries.and_then(find), message, remedy);
     }
 
     /// Parses the flag if it was given, else the key. The file's value is then not even expanded.
@@ -130,7 +197,7 @@ impl<'a> Table<'a> {
             let item = item?;
             return parse(&item.texts()?.join(",")).map_or_else(|message| item.problem(message, remedy), Some);
         };
-        let note = |message| self.document.problems.borrow_mut().extend(ConfigError::about(flag, message, remedy).0);
+        let note = |message| self.document.problems.borrow_mut().push((None, Problem::new(flag, message, remedy)));
         parse(given).map_err(note).ok()
     }
 }
@@ -138,20 +205,32 @@ impl<'a> Table<'a> {
 impl Drop for Table<'_> {
     fn drop(&mut self) {
         let asked = self.asked.get_mut();
-        for key in self.entries.into_iter().flat_map(|entries| entries.keys()) {
+        for (key, value) in self.entries.into_iter().flatten() {
             if !asked.contains(&key.get_ref().as_ref()) {
+                if let Some(meant) = nearest(key.get_ref(), asked.iter().copied()) {
+                    self.document.usage.of_value(value, Use::StandsFor(meant));
+                }
                 let remedy = suggest(key.get_ref(), asked.iter().copied()).unwrap_or_else(|| "remove it".to_owned());
-                self.document.note(Some(key.span().start), format!("unknown key `{key}`"), &remedy);
+                self.document.note(Some(key.span()), format!("unknown key `{key}`"), &remedy);
             }
         }
     }
 }
 
+fn nearest<'k>(given: &str, known: impl Iterator<Item = &'k str>) -> Option<&'k str> {
+    let given = given.to_lowercase();
+    let score = |name: &str| {
+        // Two letters that are swapped weigh too much in a short word.
+        let is_slip = name.len() > 2 && strsim::damerau_levenshtein(&given, name) <= 1;
+        strsim::jaro_winkler(&given, name) + f64::from(is_slip)
+    };
+    let scored = known.map(|name| (score(&name.to_lowercase()), name));
+    scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(score, _)| *score > 0.8).map(|(_, name)| name)
+}
+
 /// "did you mean …", if one of `known` is near.
 pub fn suggest<'k>(given: &str, known: impl Iterator<Item = &'k str>) -> Option<String> {
-    let scored = known.map(|name| (strsim::jaro_winkler(given, name), name));
-    let (score, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (score > 0.8).then(|| format!("did you mean `{nearest}`?"))
+    nearest(given, known).map(|name| format!("did you mean `{name}`?"))
 }
 
 #[derive(Clone, Copy)]
@@ -162,13 +241,14 @@ pub struct Item<'a> {
 }
 
 impl<'a> Item<'a> {
-    pub fn problem<T>(self, message: String, remedy: &str) -> Option<T> {
-        self.document.note(Some(self.value.span().start), message, remedy);
-        None
+    fn used(self, how: Use) -> Self {
+        self.document.usage.of_value(self.value, how);
+        self
     }
 
-    pub fn unsupported<T>(self, what: &str) -> Option<T> {
-        self.problem(format!("{what} is not supported by this version of weir"), "remove it")
+    pub fn problem<T>(self, message: String, remedy: &str) -> Option<T> {
+        self.document.note(Some(self.value.span()), message, remedy);
+        None
     }
 
     fn expected<T>(self, what: &str, example: &str) -> Option<T> {
@@ -184,17 +264,26 @@ impl<'a> Item<'a> {
         self.value.get_ref().is_table()
     }
 
+    pub fn is_integer(self) -> bool {
+        self.value.get_ref().is_integer()
+    }
+
     pub fn text(self) -> Option<String> {
-        let text = self.value.get_ref().as_str().or_else(|| self.expected("a string", "\"text in quotes\""))?;
-        expand(text, self.document.folder(), |name| std::env::var(name).ok()).map_or_else(
-            |message| self.problem(message, "provide it, use ${VAR:-default}, or write $${ for a plain ${"),
-            Some,
-        )
+        let written = self.used(Use::Text).value.get_ref().as_str();
+        let written = written.or_else(|| self.expected("a string", "\"text in quotes\""))?;
+        match expand(written, self.document.folder(), |name| std::env::var(name).ok()) {
+            Ok((text, inserted)) => {
+                let expansion = Expansion { span: self.value.span(), text: text.clone(), inserted };
+                self.document.expansions.borrow_mut().extend(Some(expansion).filter(|it| !it.inserted.is_empty()));
+                Some(text)
+            }
+            Err(message) => self.problem(message, "provide it, use ${VAR:-default}, or write $${ for a plain ${"),
+        }
     }
 
     /// A string, or a number or boolean as it is spelt.
     pub fn scalar_text(self) -> Option<String> {
-        match self.value.get_ref() {
+        match self.used(Use::Scalar).value.get_ref() {
             DeValue::Integer(_) | DeValue::Boolean(_) => Some(self.document.text[self.value.span()].replace('_', "")),
             _ => self.text(),
         }
@@ -211,12 +300,16 @@ impl<'a> Item<'a> {
     }
 
     pub fn boolean(self) -> Option<bool> {
-        self.value.get_ref().as_bool().or_else(|| self.expected("a boolean", "true or false"))
+        self.used(Use::Boolean).value.get_ref().as_bool().or_else(|| self.expected("a boolean", "true or false"))
     }
 
     pub fn count(self) -> Option<usize> {
-        let integer =
-            self.value.get_ref().as_integer().or_else(|| self.expected("a whole number", "4, with no quotes"))?;
+        let integer = self
+            .used(Use::Count)
+            .value
+            .get_ref()
+            .as_integer()
+            .or_else(|| self.expected("a whole number", "4, with no quotes"))?;
         let parsed = u32::from_str_radix(integer.as_str(), integer.radix());
         parsed.map_or_else(
             |_| self.problem(format!("`{}` is out of range", self.key), "use 0 to 4294967295"),
@@ -225,7 +318,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
-        let text = self.text()?;
+        let text = self.used(Use::Choice(choices.iter().map(|(name, _)| (*name).to_owned()).collect())).text()?;
         choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value).or_else(|| {
             let names: Vec<_> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();
             self.problem(format!("`{}` cannot be \"{text}\"", self.key), &format!("use one of {}", names.join(", ")))
@@ -233,7 +326,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn one_or_many(self) -> Vec<Self> {
-        match self.value.get_ref().as_array() {
+        match self.used(Use::Many).value.get_ref().as_array() {
             Some(values) => values.iter().map(|value| Self { value, ..self }).collect(),
             None => vec![self],
         }
@@ -257,25 +350,26 @@ impl<'a> Item<'a> {
     }
 
     pub fn table(self) -> Option<Table<'a>> {
-        Some(Table::new(self.document, Some(self.entries()?), Some(self.value.span().start)))
+        Some(Table::new(self.document, Some(self.used(Use::Table).entries()?), Some(self.value.span())))
     }
 
-    /// The entries of a table whose keys the user chooses.
+    /// The entries of a table whose keys the user chooses, in file order.
     pub fn named_entries(self) -> Vec<(&'a str, Self)> {
-        let entries = self.entries().into_iter().flatten();
-        entries.map(|(key, value)| (&**key.get_ref(), Self { key: key.get_ref(), value, ..self })).collect()
+        let entries = self.used(Use::Named).entries().into_iter().flatten();
+        let mut named: Vec<_> =
+            entries.map(|(key, value)| (&**key.get_ref(), Self { key: key.get_ref(), value, ..self })).collect();
+        named.sort_by_key(|(_, item)| item.value.span().start);
+        named
     }
 
-    /// The entries of a table whose keys the user chooses, in file order. TOML makes nested tables
-    /// of an unquoted `a.b = …`, so those are joined up again.
+    /// The same. TOML makes nested tables of an unquoted `a.b = …`, so those are joined up again.
     pub fn dotted_entries(self) -> Vec<(String, Self)> {
         let mut flat = Vec::new();
-        for (key, value) in self.entries().into_iter().flatten() {
-            let item = Self { key: key.get_ref(), value, ..self };
-            if value.get_ref().is_table() {
+        for (key, item) in self.used(Use::Dotted).named_entries() {
+            if item.is_table() {
                 flat.extend(item.dotted_entries().into_iter().map(|(rest, item)| (format!("{key}.{rest}"), item)));
             } else {
-                flat.push((key.to_string(), item));
+                flat.push((key.to_owned(), item.used(Use::Known)));
             }
         }
         flat.sort_by_key(|(_, item)| item.value.span().start);

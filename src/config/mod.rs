@@ -4,6 +4,7 @@ pub mod cases;
 mod cipher;
 pub mod document;
 mod expand;
+pub mod findings;
 mod formats;
 pub mod json_schema;
 pub mod keys;
@@ -15,6 +16,7 @@ mod node;
 mod pattern;
 mod pipeline;
 pub mod problem;
+mod quote;
 mod registry;
 mod sasl;
 mod services;
@@ -22,6 +24,7 @@ mod sources;
 mod step;
 mod tls;
 mod topology;
+mod usage;
 
 #[cfg(test)]
 mod tests;
@@ -98,13 +101,7 @@ impl Config {
     /// Reads and checks a file.
     pub fn load(path: impl AsRef<Path>, overrides: &Overrides) -> Result<Self, ConfigError> {
         let path = path.as_ref();
-        let text = std::fs::read_to_string(path).map_err(|error| ConfigError::unreadable(path, &error))?;
-        // What a failed template or a half-written file leaves would run with none of its masks.
-        if text.trim_start_matches('\u{feff}').trim().is_empty() {
-            let remedy = "write a config, or for a pass-through proxy remove the file and pass --bootstrap-servers";
-            return Err(ConfigError::about(&path.display().to_string(), "the file is empty".to_owned(), remedy));
-        }
-        Self::parse(&text, path, overrides)
+        Self::parse(&document::read_file(path)?, path, overrides)
     }
 
     /// Checks the text of a file. `path` names it in messages, and relative paths start beside it.
@@ -112,6 +109,11 @@ impl Config {
         // Taken first, so that a file which changes meanwhile is seen to have changed.
         let sources = Sources::of(text, path.as_ref());
         Document::read(text, path.as_ref(), |root| Self::read(root, overrides, sources))
+    }
+
+    /// For a config that is never served, and so never reloaded.
+    fn read_unwatched(root: &Table, overrides: &Overrides) -> Option<Self> {
+        Self::read(root, overrides, Sources::of("", root.folder()))
     }
 
     fn read(root: &Table, overrides: &Overrides, sources: Sources) -> Option<Self> {

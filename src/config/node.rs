@@ -155,14 +155,14 @@ pub(super) fn read(table: &Table, on_error: OnError) -> Option<(NodeConfig, Vec<
     let from = || table.require("from", "\"orders\"").and_then(Item::texts);
     let (kind, parents) = match kinds.collect::<Vec<_>>()[..] {
         [] => (Some(NodeKind::Steps), from()),
-        [("source", item)] => (source(&item.table()?), Some(Vec::new())),
-        [("group_by", item)] => (group_by(&item.table()?), from()),
+        [("source", item)] => (item.table().as_ref().and_then(source), Some(Vec::new())),
+        [("group_by", item)] => (item.table().as_ref().and_then(group_by), from()),
         [("join", item)] => {
             let table = item.table()?;
             let sides = ["left", "right"].map(|side| table.require(side, "\"orders\"").and_then(Item::text));
             (join(&table), sides.into_iter().collect())
         }
-        [(_, item)] => (sink(&item.table()?), from()),
+        [(_, item)] => (item.table().as_ref().and_then(sink), from()),
         [(one, _), (other, _), ..] => {
             table.get("from");
             return table.problem(format!("this node has both `{one}` and `{other}`"), "make two nodes of it");

@@ -189,7 +189,7 @@ fn read(table: &Table, listeners: &[ListenerConfig], earlier: &[PipelineConfig])
         true => table.tables("steps"),
         false => {
             let steps = table.require("steps", "[{ filter = \"amount > 0\" }]");
-            steps.and_then(|item| item.list(Item::table)).unwrap_or_default()
+            steps.and_then(|item| item.list(Some)).into_iter().flatten().filter_map(Item::table).collect()
         }
     };
     let shares_topics = |other: &&PipelineConfig| {

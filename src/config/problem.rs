@@ -1,21 +1,36 @@
 //! What is wrong with a configuration.
 
-use std::fmt;
+use std::fmt::{self, Write};
+use std::ops::Range;
 use std::path::Path;
 
-/// Every problem of a configuration, each with its place and a remedy.
+/// Every problem of a configuration, each with its place, its line and a remedy.
 ///
-/// It quotes no line of the file, since any line may hold a secret.
+/// It shows no password, token or key, and nothing that a variable or a file has given.
 #[derive(Debug)]
 pub struct ConfigError(pub(super) Vec<Problem>);
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) struct Problem {
     /// A file or a flag.
     pub source: String,
     pub line_and_column: Option<(usize, usize)>,
+    pub quote: Option<Quote>,
     pub message: String,
     pub remedy: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Quote {
+    pub text: String,
+    /// In characters.
+    pub marked: Range<usize>,
+}
+
+impl Problem {
+    pub fn new(source: &str, message: String, remedy: &str) -> Self {
+        Self { source: source.to_owned(), line_and_column: None, quote: None, message, remedy: remedy.to_owned() }
+    }
 }
 
 impl ConfigError {
@@ -28,25 +43,38 @@ impl ConfigError {
     }
 
     pub(crate) fn about(source: &str, message: String, remedy: &str) -> Self {
-        Self(vec![Problem { source: source.to_owned(), line_and_column: None, message, remedy: remedy.to_owned() }])
-    }
-
-    /// `None` if there are no messages.
-    pub(crate) fn all(source: &str, messages: Vec<String>, remedy: &str) -> Option<Self> {
-        (!messages.is_empty())
-            .then(|| Self(messages.into_iter().flat_map(|message| Self::about(source, message, remedy).0).collect()))
+        Self(vec![Problem::new(source, message, remedy)])
     }
 }
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        for (index, Problem { source, line_and_column, message, remedy }) in self.0.iter().enumerate() {
-            let separator = if index == 0 { "" } else { "\n" };
+        for (index, Problem { source, line_and_column, quote, message, remedy }) in self.0.iter().enumerate() {
+            let separator = if index == 0 { "" } else { "\n\n" };
             let place = line_and_column.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default();
-            write!(formatter, "{separator}{source}{place}: {message}\n  help: {remedy}")?;
+            writeln!(formatter, "{separator}{source}{place}: {}", printable(message))?;
+            if let Some(((line, _), Quote { text, marked })) = line_and_column.zip(quote.as_ref()) {
+                writeln!(formatter, "{}", format!("{line:>6} | {text}").trim_end())?;
+                writeln!(formatter, "       | {}{}", " ".repeat(marked.start), "^".repeat(marked.len()))?;
+            }
+            write!(formatter, "  help: {}", printable(remedy))?;
         }
         Ok(())
     }
 }
 
 impl std::error::Error for ConfigError {}
+
+/// Escapes, as JSON would, each character that could drive a terminal, break a line or reverse its direction.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        let steers = matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || steers {
+            write!(shown, "\\u{:04x}", u32::from(character)).ok();
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}

@@ -53,7 +53,7 @@ fn absorb(key: &str, value: &Value, folder: &Path, digest: &mut Xxh3) {
             values.iter().for_each(|value| absorb(key, value, folder, digest));
         }
         Value::String(text) => {
-            let expanded = expand(text, folder, |name| std::env::var(name).ok()).ok();
+            let expanded = expand(text, folder, |name| std::env::var(name).ok()).ok().map(|(text, _)| text);
             let names_a_file = key.ends_with("file") || key.ends_with("files");
             let file =
                 expanded.as_ref().filter(|_| names_a_file).and_then(|name| std::fs::read(folder.join(name)).ok());

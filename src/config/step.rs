@@ -174,7 +174,7 @@ fn read(table: &Table, index: usize, on_error: OnError) -> Option<StepConfig> {
     let present: Vec<_> = KINDS.iter().filter_map(|(kind, read)| Some((kind, read, table.get(kind)?))).collect();
     match present[..] {
         [(kind, read, item)] => {
-            let mut action = read(item)?;
+            let mut action = read(item).or_else(|| table.get("optional").and(None))?;
             // A plain list of columns has no room for it, so it may stand beside the step too.
             if let Action::Drop { optional, .. }
             | Action::Mask(MaskConfig { optional, .. })

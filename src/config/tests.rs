@@ -10,7 +10,7 @@ fn parse(text: &str) -> Result<Config, String> {
 
 #[test]
 fn a_file_as_windows_saves_it_reads_the_same() {
-    let saved = format!("\u{feff}\r\n{}", EXAMPLE.replace('\n', "\r\n"));
+    let saved = format!("\u{feff}{}\r\n", EXAMPLE.replace('\n', "\r\n"));
     assert_eq!(format!("{:?}", parse(&saved).unwrap()), format!("{:?}", parse(EXAMPLE).unwrap()));
 }
 
@@ -36,22 +36,6 @@ fn flags_win_and_paths_start_at_the_file() {
     );
     let listener = &config.listeners[0];
     assert_eq!((&*listener.advertised_host, &listener.broker_ports), ("localhost", &(5001..=5064).collect()));
-}
-
-#[test]
-fn every_problem_is_reported_at_once_with_its_place_and_a_remedy() {
-    let text = "[kafka]\nbootstrap_server = 'a:1'\n[registry]\nurl = 'http://r'\npasword = 'hunter2'\n\n[[pipeline]]\nname = 'p'\n\
-        on = 'consume'\ntopics = ['a']\nsteps = [{ filter = 'lowr(x) = 1' }]\n";
-    let expected = "\
-conf/proxy.toml:2:1: unknown key `bootstrap_server`
-  help: did you mean `bootstrap_servers`?
-conf/proxy.toml:5:1: unknown key `pasword`
-  help: did you mean `password`?
-conf/proxy.toml:9:6: `on` cannot be \"consume\"
-  help: use one of \"produce\", \"fetch\"
-conf/proxy.toml:11:21: invalid SQL: there is no function `lowr` (did you mean `lower`?)
-  help: write one SQL expression, with text in single quotes";
-    assert_eq!(parse(text).unwrap_err(), expected);
 }
 
 #[test]
@@ -89,7 +73,7 @@ fn what_would_be_unsafe_or_ignored_is_refused() {
         ),
         ("dead_letter_topic = 'orders'\nsteps = [{ validate = true }]", "back into it"),
         ("listeners = ['ap']\nsteps = [{ validate = true }]", "did you mean `app`"),
-        ("steps = [{ validate = true }]\n[[test]]", "`test` is not supported"),
+        ("steps = [{ validate = true }]\n[[test]]", "a test must say what it tests"),
         ("steps = [{ validate = true }]\n[limits]\nmax_request = '5 parsecs'", "write a size"),
         ("steps = [{ validate = true }]\n[[listener]]\nbind = '127.0.0.1:9180'", "needs port 9190"),
     ] {
@@ -119,7 +103,7 @@ fn variables_and_files_expand_once() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("key"), "\u{feff}s3cret\r\n").unwrap();
     let expand = |text| expand(text, folder.path(), |name| (name == "SET").then(|| "${file:key}".to_owned()));
-    assert_eq!(expand("a${SET}b ${UNSET:-c} ${file:key} $${SET} $1").unwrap(), "a${file:key}b c s3cret ${SET} $1");
+    assert_eq!(expand("a${SET}b ${UNSET:-c} ${file:key} $${SET} $1").unwrap().0, "a${file:key}b c s3cret ${SET} $1");
     assert_eq!(expand("${UNSET}").unwrap_err(), "the variable UNSET is not set");
 }
 

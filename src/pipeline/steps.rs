@@ -206,7 +206,8 @@ pub fn check(action: &Action, operation: &Operation, probes: &[Probe], writer: &
             Action::Mask(_) => "mask",
             _ => "drop",
         };
-        return Err(format!("the schema has no column or tag `{name}` to {verb} (optional = true allows that)"));
+        let hint = misspelling(name, writer).unwrap_or_else(|| "optional = true allows that".to_owned());
+        return Err(format!("the schema has no column or tag `{name}` to {verb} ({hint})"));
     }
     let writes_null = matches!(action, Action::Mask(MaskConfig { with: MaskWith::Null, .. }));
     match probe
@@ -217,4 +218,12 @@ pub fn check(action: &Action, operation: &Operation, probes: &[Probe], writer: &
         Some((name, _)) => Err(format!("`{name}` cannot be masked with null, as its type has no null")),
         None => Ok(()),
     }
+}
+
+/// A suggestion for the first part of a path that is the name of no field at any depth.
+fn misspelling(path: &str, schema: &Schema) -> Option<String> {
+    let types = schema.reachable();
+    let names = || types.iter().flat_map(|ty| schema.fields(ty)).map(|field| field.name.as_str());
+    let unknown = path.split('.').find(|part| !part.contains(['*', '?']) && names().all(|name| name != *part))?;
+    crate::config::suggest(unknown, names())
 }

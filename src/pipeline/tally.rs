@@ -17,6 +17,12 @@ pub enum Outcome {
 
 const OUTCOMES: [&str; 5] = ["dropped", "diverted", "skipped", "dead_lettered", "failed"];
 
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        OUTCOMES[self as usize]
+    }
+}
+
 /// The names of the steps, then of the two places outside them at which a record can leave.
 pub fn place_names(config: &PipelineConfig) -> impl Iterator<Item = &str> {
     config.steps.iter().map(|step| step.name.as_str()).chain(["output", "tombstones"])

@@ -30,7 +30,7 @@ pub use http::Unavailable;
 use crate::config::RegistryConfig;
 use crate::keys;
 use crate::metrics::Metrics;
-use crate::schema::{Catalog, Question, Reply};
+use crate::schema::{Catalog, Parsed, Question, Reply, Source};
 
 const MAX_LOOKUPS: usize = 1024;
 const MAX_PARSERS: usize = 4;
@@ -133,6 +133,11 @@ impl Registry {
     /// Asks the registry itself, past the cache.
     pub async fn ask(&self, question: &Question) -> Result<Reply, Unavailable> {
         Ok(self.0.answer(question).await?.reply)
+    }
+
+    /// Parses a schema with its references, and registers nothing.
+    pub async fn parse(&self, source: &Source) -> Result<Result<Parsed, String>, Unavailable> {
+        Ok(self.0.parse(stored::Stored::of(source), &self.0.context).await?.0)
     }
 
     fn start(&self, question: &Question) -> Option<Lookup> {

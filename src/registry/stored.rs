@@ -8,14 +8,14 @@ use super::Shared;
 use super::cache::Answer;
 use super::context::{Context, Subject};
 use super::http::{Unavailable, quoted};
-use crate::schema::{Annotations, Format, Parsed, Reference, Referenced, Registered, Reply};
+use crate::schema::{Annotations, Format, Parsed, Reference, Referenced, Registered, Reply, Source};
 
 const MAX_REFERENCES: usize = 1000;
 
 /// Of a schema with its references. One that the cache could not hold would be fetched for ever.
 const MAX_TEXT: usize = 32 << 20;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stored {
     schema: String,
@@ -46,6 +46,11 @@ struct Rule {
 }
 
 impl Stored {
+    pub fn of(Source { format, text, references, .. }: &Source) -> Self {
+        let (schema_type, references) = (Some(format.name().to_owned()), Some(references.clone()));
+        Self { schema: text.clone(), schema_type, references, ..Self::default() }
+    }
+
     pub fn with_id(self, id: Option<u32>) -> Self {
         Self { id, ..self }
     }

@@ -15,7 +15,7 @@ use super::tally::{Outcome, Tally};
 use super::watermark::{NEVER, Progress, Watermarks};
 use crate::config::NodeKind;
 use crate::kafka::TransactionError;
-use crate::pipeline::Row;
+use crate::pipeline::{Fault, Row};
 use crate::schema::{Catalog, Question};
 use crate::wire::record::Record;
 
@@ -52,6 +52,9 @@ pub trait World {
     fn now(&self) -> i64;
 
     fn send(&mut self, to: Destination, record: Record, timestamp: Option<i64>) -> Result<(), Halt>;
+
+    /// Hears of a bad record that is skipped or dead-lettered at a node and step.
+    fn leave_out(&mut self, _place: (usize, Option<usize>), _fault: &Fault) {}
 }
 
 /// A record that can neither pass nor be left out. Those before it have passed.

@@ -299,6 +299,9 @@ impl Forwarder<'_> {
     /// `original` is what a dead letter holds.
     fn leave(&mut self, start: Start, verdicts: &Verdicts, index: usize, original: &Row) -> Result<(), Halt> {
         for (place, policy, exit) in self.exits(start, verdicts, index) {
+            if let Exit::Bad(fault) = exit {
+                self.world.leave_out(place, fault);
+            }
             let outcome = match (exit, policy) {
                 (Exit::Bad(fault), OnError::DeadLetter) => {
                     self.dead_letter(start, place, fault, original).map(|()| Outcome::DeadLettered)?

@@ -49,6 +49,7 @@ pub use plan::{Plan, Unplanned};
 pub use rewind::Rewind;
 pub use setup::KEPT;
 pub use status::Status;
+pub use task::row as consumed_row;
 
 use crate::config::Config;
 use crate::kafka::Topics;

@@ -253,7 +253,7 @@ impl Task<'_> {
     }
 }
 
-fn row<'a>(message: &'a BorrowedMessage, arena: &'a Arena<Vec<u8>>) -> Row<'a> {
+pub fn row<'a>(message: &'a BorrowedMessage, arena: &'a Arena<Vec<u8>>) -> Row<'a> {
     let headers = message.headers().map(|headers| {
         let encoded = arena.alloc(Vec::new());
         // rdkafka panics at a name that is not UTF-8.

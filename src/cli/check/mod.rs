@@ -1,23 +1,27 @@
 //! `weir check`.
 
+mod pipeline;
 mod topology;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::Context;
 use clap::Args;
 use rdkafka::producer::{BaseProducer, Producer};
 
 use super::Options;
-use crate::config::{Config, ConfigError, Direction, Naming, OutputConfig, Register};
+use crate::config::findings::{self, Finding, Turn};
+use crate::config::{Config, Naming, OutputConfig, Register};
 use crate::metrics::Metrics;
-use crate::pipeline::{Derived, Description, Pipeline, Pipelines};
+use crate::pipeline::{Derived, Pipelines};
 use crate::registry::Registry;
-use crate::schema::{Catalog, Question, Reply};
+use crate::schema::{Question, Reply};
 
-const UNAVAILABLE: &str = "the schema registry is unavailable";
 const BROKER_TIMEOUT: Duration = Duration::from_secs(5);
+
+const MAKES_RECORDS_BAD: &str = "as it is, this would make every such record bad";
+const REFUSED_SCHEMA: &str = "change the steps, the subject or its compatibility, or register the schema printed above";
+const NO_TOPIC: &str = "create it";
 
 #[derive(Args)]
 pub struct Check {
@@ -26,64 +30,67 @@ pub struct Check {
     online: bool,
 }
 
+/// What `--online` can ask.
+#[derive(Clone, Copy)]
+struct Online<'a> {
+    registry: Option<&'a Registry>,
+    topics: Option<&'a BTreeSet<String>>,
+}
+
+impl Online<'_> {
+    fn lacks(&self, topic: &str) -> bool {
+        self.topics.is_some_and(|topics| !topics.contains(topic))
+    }
+}
+
+/// The problems of one pipeline or topology.
+struct Found {
+    table: [Turn; 2],
+    findings: Vec<Finding>,
+}
+
+impl Found {
+    fn new(key: &'static str, index: usize) -> Self {
+        Self { table: [Turn::Key(key), Turn::Index(index)], findings: Vec::new() }
+    }
+
+    fn add(&mut self, way: &[Turn], message: String, remedy: &'static str) {
+        self.findings.push(Finding { way: [&self.table, way].concat(), message, remedy });
+    }
+}
+
 impl Check {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let (config, metrics) = (options.load()?, Metrics::default());
-        let pipelines = Pipelines::new(&config, &metrics)?;
-        let mut problems = Vec::new();
-        if self.online {
-            let registry = config.registry.as_ref().map(|registry| Registry::new(registry, &metrics)).transpose()?;
-            let topics = existing_topics(&config)
-                .inspect_err(|cause| println!("warning: the cluster's topics cannot be listed: {cause}"))
-                .ok();
-            for pipeline in pipelines.iter() {
-                problems.extend(check_online(pipeline, &pipelines, registry.as_ref(), topics.as_ref()).await?);
-            }
-            let online = topology::Online { registry: registry.as_ref(), topics: topics.as_ref() };
-            for each in &config.topologies {
-                problems.extend(topology::check(&config, each, &pipelines, Some(online)).await?);
-            }
-        } else {
-            for pipeline in pipelines.iter() {
-                let found = pipeline.describe("", &Asked::default()).problems;
-                let found = found.iter().map(|problem| pipeline.problem(problem));
-                problems.extend(found.map(|problem| format!("pipeline {}, {problem}", pipeline.config.name)));
-            }
-            for each in &config.topologies {
-                problems.extend(topology::check(&config, each, &pipelines, None).await?);
-            }
+        let (pipelines, mut found) = (Pipelines::new(&config, &metrics)?, Vec::new());
+        crate::kafka::Connector::new(&config.kafka)?;
+        let registry = config.registry.as_ref().filter(|_| self.online);
+        let registry = registry.map(|registry| Registry::new(registry, &metrics)).transpose()?;
+        let topics = self.online.then(|| existing_topics(&config)).and_then(|listed| {
+            listed.inspect_err(|cause| println!("warning: the cluster's topics cannot be listed: {cause}")).ok()
+        });
+        let online = self.online.then_some(Online { registry: registry.as_ref(), topics: topics.as_ref() });
+        for (index, each) in pipelines.iter().enumerate() {
+            let mut own = Found::new("pipeline", index);
+            pipeline::check(&config, each, &pipelines, online, &mut own).await?;
+            found.extend(own.findings);
         }
-        if let Some(error) = ConfigError::all("weir check", problems, "as it is, this would make every such record bad")
-        {
+        for (index, each) in config.topologies.iter().enumerate() {
+            let mut own = Found::new("topology", index);
+            topology::check(&config, each, &pipelines, online, &mut own).await?;
+            found.extend(own.findings);
+        }
+        if let Some(error) = findings::report(options.path(), &options.overrides()?, found) {
             return Err(error.into());
         }
         println!(
-            "The config is valid: {} listener(s), {} pipeline(s), {} topology(ies).",
+            "The config is valid: {} listener(s), {} pipeline(s), {} topology(ies), {} test(s).",
             config.listeners.len(),
             config.pipelines.len(),
-            config.topologies.len()
+            config.topologies.len(),
+            config.cases.len()
         );
         Ok(())
-    }
-}
-
-/// The registry's replies so far.
-#[derive(Default)]
-struct Asked(HashMap<Question, Reply>);
-
-impl Catalog for Asked {
-    fn reply(&self, question: &Question) -> Option<Reply> {
-        self.0.get(question).cloned()
-    }
-}
-
-async fn describe(pipeline: &Pipeline, topic: &str, registry: Option<&Registry>) -> anyhow::Result<Description> {
-    let mut asked = Asked::default();
-    loop {
-        let mut description = pipeline.describe(topic, &asked);
-        let Some((question, registry)) = description.questions.pop().zip(registry) else { return Ok(description) };
-        let reply = registry.ask(&question).await.context(UNAVAILABLE)?;
-        asked.0.insert(question, reply);
     }
 }
 
@@ -118,52 +125,4 @@ fn existing_topics(config: &Config) -> anyhow::Result<BTreeSet<String>> {
     let client: BaseProducer = crate::kafka::client_config(config, &[]).create()?;
     let metadata = client.client().fetch_metadata(None, BROKER_TIMEOUT)?;
     Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
-}
-
-/// Prints what a pipeline does to each of its topics, and gives its problems.
-async fn check_online(
-    pipeline: &Pipeline,
-    all: &Pipelines,
-    registry: Option<&Registry>,
-    existing: Option<&BTreeSet<String>>,
-) -> anyhow::Result<Vec<String>> {
-    let (config, mut problems) = (&pipeline.config, Vec::new());
-    let name = &config.name;
-    println!("pipeline {name}, on {}", if config.direction == Direction::Produce { "produce" } else { "fetch" });
-    let matched = existing.into_iter().flatten().filter(|topic| all.has_topic(pipeline, topic));
-    for topic in config.topic_names.iter().chain(matched).collect::<BTreeSet<_>>() {
-        let description = describe(pipeline, topic, registry).await?;
-        let list = |names: &BTreeSet<String>| {
-            if names.is_empty() { "nothing".to_owned() } else { Vec::from_iter(names.clone()).join(", ") }
-        };
-        let Description { read, written, removed, derived, warnings, problems: found, .. } = description;
-        let mut found: Vec<_> = found.iter().map(|problem| pipeline.problem(problem)).collect();
-        warnings.iter().for_each(|warning| println!("  topic {topic}: warning: {warning}"));
-        if warnings.len() < config.input.formats.len() {
-            let stays = derived.is_empty() && !config.output.converts();
-            let output = if stays { "; the output schema is the writer's" } else { "" };
-            println!(
-                "  topic {topic}: reads {}; writes {}; removes {}{output}",
-                list(&read),
-                list(&written),
-                list(&removed)
-            );
-        }
-        for (derived, registry) in derived.iter().filter_map(|derived| Some((derived, registry?))) {
-            found.extend(check_derived(&config.output, derived, registry).await.context(UNAVAILABLE)?);
-        }
-        problems.extend(found.iter().map(|problem| format!("pipeline {name} on topic {topic}, {problem}")));
-    }
-    for topic in config.side_topics() {
-        println!("  needs the topic {topic}, and WRITE on it for weir's own login");
-        if existing.is_some_and(|existing| !existing.contains(topic)) {
-            problems.push(format!("pipeline {name} writes to the topic {topic}, which does not exist"));
-        }
-    }
-    if config.direction == Direction::Produce && config.can_drop() {
-        println!(
-            "  transactional clients should have READ on its topics, or a restart of weir may abort one transaction"
-        );
-    }
-    Ok(problems)
 }

@@ -1,32 +1,25 @@
 //! The part of `weir check` for one topology.
 
-use std::collections::BTreeSet;
-
 use anyhow::Context;
 
-use super::{Asked, UNAVAILABLE, check_derived};
-use crate::config::{Config, Direction, TopologyConfig};
+use super::{Found, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_derived};
+use crate::cli::asked::{Asked, UNAVAILABLE};
+use crate::config::findings::Turn;
+use crate::config::{Config, Direction, NodeConfig, TopologyConfig};
 use crate::pipeline::Pipelines;
-use crate::registry::Registry;
 use crate::topology::{Names, Plan, Unplanned};
 
-/// What `--online` can ask.
-#[derive(Clone, Copy)]
-pub struct Online<'a> {
-    pub registry: Option<&'a Registry>,
-    pub topics: Option<&'a BTreeSet<String>>,
-}
-
-/// Gives its problems. Offline, only columns that a schema file declares can be checked.
-pub async fn check(
+/// Offline, only columns that a schema file declares can be checked.
+pub(super) async fn check(
     config: &Config,
     topology: &TopologyConfig,
     pipelines: &Pipelines,
     online: Option<Online<'_>>,
-) -> anyhow::Result<Vec<String>> {
+    found: &mut Found,
+) -> anyhow::Result<()> {
     let (name, registry, mut asked) = (&topology.name, online.and_then(|online| online.registry), Asked::default());
     warn_of_bypasses(topology, pipelines);
-    let (plan, Unplanned { mut problems, missing, .. }, sinks) = loop {
+    let (plan, Unplanned { problems, missing, .. }, sinks) = loop {
         let (plan, mut found, sinks) = match Plan::new(topology, Default::default(), &asked, config.limits.max_nesting)
         {
             Ok(plan) => {
@@ -35,11 +28,13 @@ pub async fn check(
             }
             Err(found) => (None, found, Vec::new()),
         };
-        let Some((question, registry)) = found.questions.pop().zip(registry) else { break (plan, found, sinks) };
-        let reply = registry.ask(&question).await.context(UNAVAILABLE)?;
-        asked.0.insert(question, reply);
+        let Some(question) = found.questions.pop().filter(|_| registry.is_some()) else { break (plan, found, sinks) };
+        asked.learn(question, registry).await?;
     };
-    if let Some(Online { topics, .. }) = online {
+    for problem in problems {
+        found.add(&way_to(topology, &problem), format!("topology {name}, {problem}"), MAKES_RECORDS_BAD);
+    }
+    if let Some(online) = online {
         println!("topology {name}");
         missing.iter().for_each(|missing| println!("  warning: {missing}"));
         for stage in plan.iter().flat_map(|plan| &plan.stages) {
@@ -51,15 +46,37 @@ pub async fn check(
             let node = &topology.nodes[*node];
             for (derived, (sink, registry)) in description.derived.iter().zip(node.sink().zip(registry)) {
                 println!("  node {} writes to {}", node.name, sink.topic);
-                let found = check_derived(&sink.output, derived, registry).await.context(UNAVAILABLE)?;
-                problems.extend(found.iter().map(|problem| format!("node {}: {problem}", node.name)));
+                for problem in check_derived(&sink.output, derived, registry).await.context(UNAVAILABLE)? {
+                    let message = format!("topology {name}, node {}: {problem}", node.name);
+                    found.add(&way_to_node(node, &[Turn::Action]), message, REFUSED_SCHEMA);
+                }
             }
         }
-        let absent = topology.source_topics().filter(|topic| topics.is_some_and(|topics| !topics.contains(*topic)));
-        problems.extend(absent.map(|topic| format!("the topic {topic} does not exist")));
+        for (node, source) in topology.nodes.iter().filter_map(|node| Some((node, node.source()?))) {
+            for (index, topic) in source.topics.iter().enumerate().filter(|(_, topic)| online.lacks(topic)) {
+                let way = way_to_node(node, &[Turn::Action, Turn::Key("topics"), Turn::Index(index)]);
+                found.add(&way, format!("topology {name}, the topic {topic} does not exist"), NO_TOPIC);
+            }
+        }
         print_needs(config, topology);
     }
-    Ok(problems.iter().map(|problem| format!("topology {name}, {problem}")).collect())
+    Ok(())
+}
+
+fn way_to_node(node: &NodeConfig, rest: &[Turn]) -> Vec<Turn> {
+    [&[Turn::Key("node"), Turn::Named(node.name.clone())], rest].concat()
+}
+
+/// A plan's problem starts with its node, and its step if it has one.
+fn way_to(topology: &TopologyConfig, problem: &str) -> Vec<Turn> {
+    let way = |node: &NodeConfig| {
+        let rest = problem.strip_prefix(&format!("node {}", node.name))?;
+        match node.steps.iter().position(|step| rest.starts_with(&format!(", step {}:", step.name))) {
+            Some(step) => Some(way_to_node(node, &[Turn::Key("steps"), Turn::Index(step), Turn::Action])),
+            None => rest.starts_with(':').then(|| way_to_node(node, &[Turn::Action])),
+        }
+    };
+    topology.nodes.iter().find_map(way).unwrap_or_default()
 }
 
 /// weir's own clients go straight to the brokers.

@@ -27,6 +27,7 @@ mod tests;
 
 pub use encode::encoder;
 pub use scanned::scanner;
+pub use syntax::{items, members};
 
 use super::{Flaw, Refusal};
 

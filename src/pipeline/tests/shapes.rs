@@ -44,7 +44,7 @@ fn a_typo_fails_and_an_unchanged_shape_keeps_its_id() {
     for schema in ORDERS {
         let (library, order) = (Library::of(&[schema]), &orders()[..1]);
         for (step, message) in [
-            ("drop = ['amont']", "the schema has no column or tag `amont` to drop (optional = true allows that)"),
+            ("drop = ['amont']", "the schema has no column or tag `amont` to drop (did you mean `amount`?)"),
             ("select = ['id', 'amont']", "the schema has no column `amont` (did you mean `amount`?)"),
             ("drop = ['amount'] }, { filter = 'amount IS NULL'", "an earlier step has removed `amount`"),
             ("with_columns = { buyer.vip = 'true' }", "the schema has no column `buyer`"),

@@ -79,7 +79,7 @@ fn only_a_change_to_what_the_state_means_is_a_conflict() {
     let original = topology(
         "from = 'a', steps = [{ filter = 'n > 0' }], group_by = { window = '1m', aggregates.total = 'sum(n)' }",
     );
-    let plan = Cluster::new(&original, 1).plan;
+    let plan = Cluster::new(&original, 1).driver.plan;
     let manifest =
         Manifest::parse(&serde_json::to_vec(&Manifest::new(&plan.config, 4, BTreeMap::new(), &plan.types)).unwrap())
             .unwrap();
@@ -105,7 +105,7 @@ fn only_a_change_to_what_the_state_means_is_a_conflict() {
 fn spaces_in_a_literal_and_the_prefixes_of_a_join_belong_to_the_state() {
     let keyed = "from = 'a', group_by = { keys.is = \"key = 'a b'\", aggregates.rows = 'count(*)' }";
     for (middle, old, new) in [(keyed, "a b", "ab"), (JOIN, "window", "left_prefix = 'l_', window")] {
-        let plan = Cluster::new(&topology(middle), 1).plan;
+        let plan = Cluster::new(&topology(middle), 1).driver.plan;
         let manifest = Manifest::new(&plan.config, 1, BTreeMap::new(), &plan.types);
         let changed = config(&topology(&middle.replace(old, new))).unwrap();
         assert!(manifest.conflict(&changed.topologies[0]).is_some(), "{new}");

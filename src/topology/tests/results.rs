@@ -226,11 +226,10 @@ fn a_sink_straight_after_a_source_copies_what_it_cannot_decode() {
         "node = [{ name = 'a', source.topics = ['a'] }, { name = 'out', from = 'a', sink.topic = 'out' }]",
         1,
     );
-    let values = vec![Some(b"\xffanything".to_vec()), None];
-    cluster.input.insert((0, 0), values.clone());
+    let records = [Some(b"\xffanything".to_vec()), None].map(keyed);
+    cluster.input.insert((0, 0), records.to_vec());
     cluster.settle();
-    let copy = |value| Sent { key: Some(b"k".to_vec()), value, headers: Vec::new(), timestamp: Some(NOW) };
-    assert_eq!(cluster.sent("out"), Vec::from_iter(values.into_iter().map(copy)));
+    assert_eq!(cluster.sent("out"), records);
 }
 
 #[test]
@@ -276,13 +275,13 @@ fn a_bad_record_is_lettered_once_or_stops_every_branch_before_it() {
     });
     assert_eq!((failing.rows("all"), failing.rows("two")), (input[..1].to_vec(), input[..1].to_vec()));
     let why = "node ok, step 1-require: the requirement on `id` is not met";
-    assert_eq!(failing.stalls[0], Stall { row: 1, why: why.to_owned(), is_waiting: false });
+    assert_eq!(failing.stalls[&(0, 0)], Stall { row: 1, why: why.to_owned(), is_waiting: false });
     assert_eq!(
         (lettering.rows("dead"), lettering.rows("one")),
         (input[1..3].to_vec(), vec![input[0].clone(), Json::Null])
     );
     let header = |letter: usize, name: &str| {
-        lettering.sent("dead")[letter].headers.iter().find(|(key, _)| key == name).unwrap().1.clone()
+        str::from_utf8(lettering.sent("dead")[letter].record().headers.last(name.as_bytes()).unwrap()).unwrap()
     };
     assert_eq!([header(0, "weir.error.message"), header(1, "weir.source.offset")], [why, "2"]);
     assert_eq!(header(1, "weir.error.message"), "node a: the timestamp is further ahead of the clock than max_future");

@@ -1,0 +1,126 @@
+//! The part of `weir check` for one pipeline.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use super::{Found, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_derived};
+use crate::cli::asked::{Asked, UNAVAILABLE};
+use crate::config::findings::Turn;
+use crate::config::{Action, Config, Direction, Register};
+use crate::metrics::Metrics;
+use crate::pipeline::{Description, Pipeline, Pipelines};
+use crate::registry::Registry;
+
+/// Offline, only columns that a schema file declares can be checked. Online, it prints what the pipeline does.
+pub(super) async fn check(
+    config: &Config,
+    pipeline: &Arc<Pipeline>,
+    all: &Pipelines,
+    online: Option<Online<'_>>,
+    found: &mut Found,
+) -> anyhow::Result<()> {
+    let (own, name) = (&pipeline.config, &pipeline.config.name);
+    let Some(online) = online else { return check_steps(config, pipeline, None, None, found).await };
+    println!("pipeline {name}, on {}", if own.direction == Direction::Produce { "produce" } else { "fetch" });
+    let matched = online.topics.into_iter().flatten().filter(|topic| all.has_topic(pipeline, topic));
+    let topics: BTreeSet<_> = own.topic_names.iter().chain(matched).collect();
+    if topics.is_empty() {
+        println!("  warning: no topic matches it, so no column is checked");
+    }
+    for topic in topics {
+        check_steps(config, pipeline, Some(topic), online.registry, found).await?;
+        if online.lacks(topic) {
+            println!("  topic {topic}: warning: it does not exist yet");
+        }
+        let description = describe(pipeline, topic, online.registry).await?;
+        print_columns(pipeline, topic, &description);
+        for (derived, registry) in description.derived.iter().filter_map(|derived| Some((derived, online.registry?))) {
+            for problem in check_derived(&own.output, derived, registry).await.context(UNAVAILABLE)? {
+                found.add(
+                    &[Turn::Key("output")],
+                    format!("pipeline {name} on topic {topic}, {problem}"),
+                    REFUSED_SCHEMA,
+                );
+            }
+            if own.output.register == Register::Auto {
+                println!("    weir's registry login needs to register under {}", derived.subject);
+            }
+        }
+    }
+    for topic in own.side_topics() {
+        println!("  needs the topic {topic}, and WRITE on it for weir's own login");
+        let diverts = |action: &Action| matches!(action, Action::Divert { topic: own, .. } if own == topic);
+        let step = own.steps.iter().position(|step| diverts(&step.action));
+        let way = step.map_or(vec![Turn::Key("dead_letter_topic")], way_to_step);
+        if online.lacks(topic) {
+            found.add(&way, format!("pipeline {name} writes to the topic {topic}, which does not exist"), NO_TOPIC);
+        }
+    }
+    if own.direction == Direction::Produce && own.can_drop() {
+        println!(
+            "  transactional clients should have READ on its topics, or a restart of weir may abort one transaction"
+        );
+    }
+    Ok(())
+}
+
+fn way_to_step(step: usize) -> Vec<Turn> {
+    vec![Turn::Key("steps"), Turn::Index(step), Turn::Action]
+}
+
+async fn describe(pipeline: &Pipeline, topic: &str, registry: Option<&Registry>) -> anyhow::Result<Description> {
+    let mut asked = Asked::default();
+    loop {
+        let mut description = pipeline.describe(topic, &asked);
+        let Some(question) = description.questions.pop().filter(|_| registry.is_some()) else { return Ok(description) };
+        asked.learn(question, registry).await?;
+    }
+}
+
+/// Planning ends at the first step that is wrong, so that step is taken out, and the rest is planned again.
+async fn check_steps(
+    config: &Config,
+    pipeline: &Arc<Pipeline>,
+    topic: Option<&String>,
+    registry: Option<&Registry>,
+    found: &mut Found,
+) -> anyhow::Result<()> {
+    let (mut pipeline, mut seen) = (pipeline.clone(), BTreeSet::new());
+    let on_topic = topic.map(|topic| format!(" on topic {topic}")).unwrap_or_default();
+    loop {
+        let (mut rest, mut goes_on) = (pipeline.config.clone(), false);
+        for problem in describe(&pipeline, topic.map_or("", String::as_str), registry).await?.problems {
+            if !seen.insert(problem.clone()) {
+                continue;
+            }
+            let step = rest.steps.get_mut(problem.0);
+            let way = if step.is_some() { way_to_step(problem.0) } else { vec![Turn::Key("output")] };
+            let message = format!("pipeline {}{on_topic}, {}", pipeline.config.name, pipeline.problem(&problem));
+            found.add(&way, message, MAKES_RECORDS_BAD);
+            // Later steps may read the columns that it would add.
+            if let Some(step) = step.filter(|step| !matches!(step.action, Action::WithColumns(_))) {
+                (step.action, goes_on) = (Action::Validate, true);
+            }
+        }
+        let alone = Config { pipelines: vec![rest], ..config.clone() };
+        match Pipelines::new(&alone, &Metrics::default())?.iter().next() {
+            Some(rest) if goes_on => pipeline = rest.clone(),
+            _ => return Ok(()),
+        }
+    }
+}
+
+fn print_columns(pipeline: &Pipeline, topic: &str, description: &Description) {
+    let Description { read, written, removed, derived, warnings, problems, .. } = description;
+    warnings.iter().for_each(|warning| println!("  topic {topic}: warning: {warning}"));
+    if warnings.len() < pipeline.config.input.formats.len() && problems.is_empty() {
+        let [read, written, removed] = [read, written, removed].map(|names| {
+            if names.is_empty() { "nothing".to_owned() } else { Vec::from_iter(names.clone()).join(", ") }
+        });
+        let stays = derived.is_empty() && !pipeline.config.output.converts();
+        let output = if stays { "; the output schema is the writer's" } else { "" };
+        println!("  topic {topic}: reads {read}; writes {written}; removes {removed}{output}");
+    }
+}

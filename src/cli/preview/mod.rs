@@ -1,0 +1,126 @@
+//! `weir preview`.
+
+mod sample;
+mod show;
+
+use std::io::Write;
+use std::time::SystemTime;
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use self::show::Entry;
+use super::Options;
+use super::asked::Asked;
+use crate::config::{Config, ConfigError, suggest};
+use crate::keys;
+use crate::metrics::Metrics;
+use crate::pipeline::trace::{OwnedRecord, Tracer};
+use crate::pipeline::{Origin, Pipelines};
+use crate::registry::Registry;
+use crate::schema::Question;
+use crate::testing::decode;
+use crate::testing::json::Json;
+
+#[derive(Args)]
+pub struct Preview {
+    /// The pipeline's name
+    pipeline: String,
+    /// The topic to read, which need not be one of the pipeline's
+    #[arg(long)]
+    topic: String,
+    /// How many records to show
+    #[arg(short = 'n', long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    limit: u32,
+    /// Take the topic's first records instead of its latest
+    #[arg(long)]
+    from_beginning: bool,
+    /// Read only this partition
+    #[arg(long, value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+    /// The client's login [default: an unknown one]
+    #[arg(long, value_name = "NAME")]
+    principal: Option<String>,
+    /// Print one JSON object for each record
+    #[arg(long)]
+    json: bool,
+}
+
+impl Preview {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let (mut config, metrics) = (options.load()?, Metrics::default());
+        let tracer = self.tracer(&mut config, &metrics)?;
+        let registry = config.registry.as_ref().map(|registry| Registry::new(registry, &metrics)).transpose()?;
+        let (mut asked, mut entries) = (Asked::default(), Vec::new());
+        for sample::Sampled { partition, offset, record } in tokio::task::block_in_place(|| self.sample(&config))? {
+            let trace = loop {
+                let now = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as i64;
+                let origin = Origin { catalog: &asked, client_id: b"", now };
+                match tracer.trace(&record, (partition, offset), origin, |_| false) {
+                    Ok(trace) => break trace,
+                    Err(question) if question.is_for_keys() => get_key(question, &metrics).await?,
+                    Err(question) => asked.learn(question, registry.as_ref()).await?,
+                }
+            };
+            let before = rows(&[record], &mut asked, registry.as_ref()).await?;
+            let after = rows(&trace.passed, &mut asked, registry.as_ref()).await?;
+            entries.push(Entry {
+                partition,
+                offset,
+                before,
+                after,
+                stop: trace.stop,
+                to: trace.aside.map(|(to, _)| to),
+            });
+        }
+        if entries.is_empty() {
+            eprintln!("note: {} holds no committed records", self.topic);
+            return Ok(());
+        }
+        let text = if self.json { show::lines(entries) } else { show::table(&entries) };
+        match std::io::stdout().write_all(text.as_bytes()) {
+            // `head` has seen enough.
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+            written => Ok(written?),
+        }
+    }
+
+    /// The pipeline as it would be if it had this topic and were enforced.
+    fn tracer(&self, config: &mut Config, metrics: &Metrics) -> Result<Tracer, ConfigError> {
+        let (name, topic) = (&self.pipeline, &self.topic);
+        let refuse = |message, remedy: &str| ConfigError::about("weir preview", message, remedy);
+        let Some(index) = config.pipelines.iter().position(|pipeline| pipeline.name == *name) else {
+            let names = config.pipelines.iter().map(|pipeline| pipeline.name.as_str());
+            let remedy = suggest(name, names).unwrap_or_else(|| "name a [[pipeline]] of the config".to_owned());
+            return Err(refuse(format!("no pipeline is named `{name}`"), &remedy));
+        };
+        if std::mem::take(&mut config.pipelines[index].observe) {
+            eprintln!("note: {name} only observes; this is what it would do if it were enforced");
+        }
+        config.pipelines[index].topic_names.push(topic.clone());
+        let all = Pipelines::new(config, metrics)?;
+        let tracer = (all.iter().nth(index))
+            .map(|pipeline| Tracer::new(&all, pipeline, topic, self.principal.as_deref(), &config.limits));
+        tracer.filter(Tracer::applies).ok_or_else(|| {
+            let client = self.principal.as_deref().unwrap_or("an unknown principal");
+            refuse(format!("pipeline `{name}` does not apply to {client}"), "name one that it is for with --principal")
+        })
+    }
+}
+
+/// Each try waits a short while, and none once the key service is known to be down.
+async fn get_key(question: Question, metrics: &Metrics) -> Result<()> {
+    for _ in 0..5 {
+        if keys::settle(std::slice::from_ref(&question), metrics, false).await {
+            return Ok(());
+        }
+    }
+    bail!(question.unanswered())
+}
+
+async fn rows(records: &[OwnedRecord], asked: &mut Asked, registry: Option<&Registry>) -> Result<Vec<Json>> {
+    for named in records.iter().flat_map(decode::schemas) {
+        asked.learn(Question::Schema(named), registry).await?;
+    }
+    Ok(records.iter().flat_map(|record| decode::rows(record, &|named| asked.schema(named))).collect())
+}

@@ -1,0 +1,136 @@
+//! Reads some records at one end of a topic. It joins no group and commits nothing.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{Message, Offset, TopicPartitionList};
+use typed_arena::Arena;
+
+use super::Preview;
+use crate::config::Config;
+use crate::kafka::{self, Quiet};
+use crate::pipeline::trace::OwnedRecord;
+use crate::topology::consumed_row;
+
+/// For any one answer of the cluster.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+type Client = BaseConsumer<Quiet>;
+
+pub struct Sampled {
+    pub partition: i32,
+    pub offset: i64,
+    pub record: OwnedRecord,
+}
+
+impl Preview {
+    /// By partition and offset.
+    pub(super) fn sample(&self, config: &Config) -> Result<Vec<Sampled>> {
+        let mut client = kafka::client_config(config, &[("fetch.wait.max.ms", "10")]);
+        client.set("group.id", format!("{}-preview", config.namespace)).set("enable.auto.commit", "false");
+        client.set("allow.auto.create.topics", "false").set("auto.offset.reset", "earliest");
+        client.set("isolation.level", "read_committed").set("enable.partition.eof", "true");
+        let client: Client = client.create_with_context(Quiet)?;
+        let extents = self.extents(&client).with_context(|| format!("cannot read the topic {}", self.topic))?;
+        // Transaction markers and compaction leave offsets that hold no record.
+        let mut width = i64::from(self.limit) * 2;
+        loop {
+            let window = |Range { start, end }: Range<i64>| match self.from_beginning {
+                true => start..end.min(start.saturating_add(width)),
+                false => start.max(end.saturating_sub(width))..end,
+            };
+            let windows = extents.iter().map(|(partition, all)| (*partition, window(all.clone()))).collect();
+            let is_all = windows == extents;
+            let sampled = self.read(&client, windows)?;
+            if is_all || sampled.len() == self.limit as usize {
+                return Ok(sampled);
+            }
+            width = width.saturating_mul(8);
+        }
+    }
+
+    /// The offsets of each partition that has any.
+    fn extents(&self, client: &Client) -> Result<BTreeMap<i32, Range<i64>>> {
+        let metadata = client.fetch_metadata(Some(&self.topic), TIMEOUT).map_err(|error| {
+            // A refused login or certificate is told only this way.
+            client.poll(Duration::ZERO).and_then(Result::err).unwrap_or(error)
+        })?;
+        let topic = metadata.topics().first().context("it does not exist")?;
+        match topic.error().map(RDKafkaErrorCode::from) {
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => bail!("it does not exist"),
+            Some(code) => bail!(code),
+            None => {}
+        }
+        let count = topic.partitions().len() as i32;
+        ensure!(self.partition.is_none_or(|partition| partition < count), "it has only {count} partition(s)");
+        let mut extents = BTreeMap::new();
+        for partition in self.partition.map_or(0..count, |only| only..only + 1) {
+            let (start, end) = client.fetch_watermarks(&self.topic, partition, TIMEOUT)?;
+            extents.extend((start < end).then_some((partition, start..end)));
+        }
+        Ok(extents)
+    }
+
+    fn read(&self, client: &Client, mut windows: BTreeMap<i32, Range<i64>>) -> Result<Vec<Sampled>> {
+        let mut assignment = TopicPartitionList::new();
+        for (partition, window) in &windows {
+            assignment.add_partition_offset(&self.topic, *partition, Offset::Offset(window.start))?;
+        }
+        client.assign(&assignment)?;
+        let (mut kept, mut heard, mut trouble) = (VecDeque::new(), Instant::now(), None);
+        while !windows.is_empty() {
+            let finished = match client.poll(Duration::from_millis(100)) {
+                Some(Ok(message)) => {
+                    let (partition, offset) = (message.partition(), message.offset());
+                    let Some(window) = windows.get(&partition) else { continue };
+                    if offset < window.end {
+                        let arena = Arena::new();
+                        let row = consumed_row(&message, &arena);
+                        if row.has_lost_headers {
+                            eprintln!("note: the headers at {partition}:{offset} are left out, as a name is not UTF-8");
+                        }
+                        let record = OwnedRecord::new(row.record, Some(row.timestamp));
+                        self.keep(&mut kept, Sampled { partition, offset, record });
+                    }
+                    (offset + 1 >= window.end).then_some(partition)
+                }
+                Some(Err(KafkaError::PartitionEOF(partition))) => Some(partition),
+                // librdkafka gets over most errors by itself, and one about the group does not matter.
+                other => {
+                    trouble = other.and_then(Result::err).or(trouble);
+                    let cause = || trouble.as_ref().map_or("the brokers do not answer".to_owned(), ToString::to_string);
+                    ensure!(heard.elapsed() < TIMEOUT, "cannot read the topic {}: {}", self.topic, cause());
+                    continue;
+                }
+            };
+            heard = Instant::now();
+            if let Some(partition) = finished.filter(|partition| windows.remove(partition).is_some()) {
+                let mut only = TopicPartitionList::new();
+                only.add_partition(&self.topic, partition);
+                client.pause(&only)?;
+            }
+        }
+        client.resume(&assignment)?;
+        client.unassign()?;
+        let mut kept = Vec::from(kept);
+        kept.sort_by_key(|sampled| (sampled.partition, sampled.offset));
+        Ok(kept)
+    }
+
+    /// Holds the earliest or the latest records by their timestamps.
+    fn keep(&self, kept: &mut VecDeque<Sampled>, new: Sampled) {
+        let order = |sampled: &Sampled| (sampled.record.timestamp, sampled.offset, sampled.partition);
+        kept.insert(kept.partition_point(|other| order(other) < order(&new)), new);
+        if kept.len() > self.limit as usize {
+            if self.from_beginning {
+                kept.pop_back()
+            } else {
+                kept.pop_front()
+            };
+        }
+    }
+}

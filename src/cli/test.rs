@@ -1,0 +1,52 @@
+//! `weir test`.
+
+use std::io::Write;
+
+use anyhow::ensure;
+use clap::Args;
+
+use super::Options;
+use crate::config::problem::printable;
+use crate::config::{ConfigError, cases};
+use crate::testing;
+
+/// Of one failed test.
+const MAX_LINES: usize = 40;
+
+#[derive(Args)]
+pub struct Test {
+    /// Run only the tests whose names contain this
+    filter: Option<String>,
+}
+
+impl Test {
+    pub fn run(self, options: &Options) -> anyhow::Result<()> {
+        let (config, filter) = (cases::load_offline(options.path())?, self.filter.unwrap_or_default());
+        let chosen: Vec<_> = config.cases.iter().filter(|case| case.name.contains(&filter)).collect();
+        // A job in CI that tests nothing must not pass.
+        if chosen.is_empty() {
+            let (message, remedy) = match config.cases.is_empty() {
+                true => ("there are no tests".to_owned(), "add a [[test]]"),
+                false => (format!("no test has \"{filter}\" in its name"), "leave it out to run them all"),
+            };
+            return Err(ConfigError::about(&options.path().display().to_string(), message, remedy).into());
+        }
+        let (mut out, mut failed) = (std::io::stdout().lock(), 0);
+        for case in &chosen {
+            let Err(report) = testing::cases::run(&config, case) else {
+                writeln!(out, "ok      {}", printable(&case.name))?;
+                continue;
+            };
+            failed += 1;
+            writeln!(out, "FAILED  {} ({})", printable(&case.name), case.place)?;
+            let report = report.to_string();
+            report.lines().take(MAX_LINES).try_for_each(|line| writeln!(out, "          {}", printable(line)))?;
+            if let more @ 1.. = report.lines().skip(MAX_LINES).count() {
+                writeln!(out, "          and {more} more line(s)")?;
+            }
+        }
+        writeln!(out, "\n{} passed, {failed} failed", chosen.len() - failed)?;
+        ensure!(failed == 0, "{failed} test(s) failed");
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! A driver's registry, which answers at once.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Schema;
+use crate::schema::{Annotations, Catalog, Parsed, Question, Registered, Reply, SchemaRef};
+
+#[derive(Default)]
+pub struct Schemas(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    versions: Vec<Version>,
+    /// What the schemas that steps derive may import.
+    annotations: Annotations,
+    /// What weir would have in its cache.
+    answered: HashSet<Question>,
+    is_down: bool,
+}
+
+struct Version {
+    subject: String,
+    text: String,
+    registered: Arc<Registered>,
+}
+
+impl Schemas {
+    /// Gives its id.
+    pub fn add(&self, subject: &str, schema: &Schema) -> u32 {
+        let mut state = self.0.lock();
+        state.annotations.references.extend(schema.imports.iter().cloned());
+        state.add(subject, &schema.text, || Ok(schema.parsed.clone())).id.unwrap_or_default()
+    }
+
+    pub fn set_down(&self, is_down: bool) {
+        self.0.lock().is_down = is_down;
+    }
+
+    /// For reading the output, which no outage hinders.
+    pub fn find(&self, named: SchemaRef) -> Option<Arc<Registered>> {
+        self.0.lock().find(|version| version.is(named))
+    }
+}
+
+impl Version {
+    fn is(&self, named: SchemaRef) -> bool {
+        self.registered.id.map(SchemaRef::Id) == Some(named)
+    }
+}
+
+impl State {
+    fn find(&self, is_wanted: impl Fn(&Version) -> bool) -> Option<Arc<Registered>> {
+        self.versions.iter().rfind(|version| is_wanted(version)).map(|version| version.registered.clone())
+    }
+
+    /// As in a registry, one text has one id under all subjects.
+    fn add(&mut self, subject: &str, text: &str, parse: impl FnOnce() -> Result<Parsed, String>) -> Arc<Registered> {
+        if let Some(known) = self.find(|version| version.text == text && version.subject == subject) {
+            return known;
+        }
+        let id = self.versions.len() as u32 + 1;
+        let registered =
+            self.find(|version| version.text == text).unwrap_or_else(|| Registered::new(Some(id), parse()));
+        self.versions.push(Version {
+            subject: subject.to_owned(),
+            text: text.to_owned(),
+            registered: registered.clone(),
+        });
+        registered
+    }
+}
+
+impl Catalog for Schemas {
+    fn reply(&self, question: &Question) -> Option<Reply> {
+        let mut state = self.0.lock();
+        if state.is_down && !state.answered.contains(question) {
+            return None;
+        }
+        state.answered.insert(question.clone());
+        let found = match question {
+            Question::Schema(named) => state.find(|version| version.is(*named)),
+            Question::Latest(subject) => state.find(|version| version.subject == **subject),
+            Question::Under(named, subject) => state.find(|version| version.is(*named) && version.subject == **subject),
+            Question::DataKey { .. } => return None,
+            // Whether the real registry has it is for `weir check --online` to say.
+            Question::Lookup(source, subject) | Question::Register { source, subject, .. } => {
+                let annotations = state.annotations.clone();
+                Some(state.add(subject, &source.text, || source.format.parse(&source.text, &annotations)))
+            }
+        };
+        Some(found.map_or(Reply::Unknown, Reply::Found))
+    }
+}

@@ -1,0 +1,197 @@
+//! From a row of JSON to a record.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::json::Json;
+use crate::codec::{self, Flaws, Scanning, framing};
+use crate::config::suggest;
+use crate::operator::Conform;
+use crate::pipeline::trace::OwnedRecord;
+use crate::schema::Format;
+use crate::schema::arrow_type::whole_arrow_type;
+use crate::schema::model::{Field, Kind, Logical, Schema, TypeId};
+use crate::schema::selection::{Probe, Selector};
+
+/// Of a row that gives none: the start of 2026.
+const TIMESTAMP: i64 = 1_767_225_600_000;
+
+const ROOM: usize = 1 << 30;
+
+/// As deep as JSON is parsed.
+const MAX_NESTING: usize = 128;
+
+/// A schema in the registry.
+pub struct Writer {
+    pub schema: Arc<Schema>,
+    pub id: u32,
+    pub indexes: Vec<u32>,
+}
+
+/// How a topic's values are written.
+#[derive(Clone, Copy)]
+pub enum Spelling<'a> {
+    Framed(&'a Writer),
+    Arrow(&'a Writer),
+    Json,
+    /// Only tombstones and raw bytes can be.
+    Unknown,
+}
+
+/// `__timestamp` in Unix milliseconds.
+pub fn timestamp(given: &Json) -> Result<i64, String> {
+    let parsed = match given {
+        Json::Number(number) => number.parse().ok(),
+        Json::Text(text) => string_to_timestamp_nanos(text).ok().map(|nanos| nanos.div_euclid(1_000_000)),
+        _ => None,
+    };
+    parsed.ok_or_else(|| "`__timestamp` must be Unix milliseconds, or a time like \"2026-01-01T10:00:00Z\"".to_owned())
+}
+
+pub fn record(mut row: Json, spelling: Spelling, key_writer: Option<&Writer>) -> Result<OwnedRecord, String> {
+    let timestamp = Some(row.remove("__timestamp").as_ref().map_or(Ok(TIMESTAMP), timestamp)?);
+    let key = match (row.remove("__key").unwrap_or(Json::Null), key_writer) {
+        (key, Some(writer)) if key != Json::Null && raw(&key)?.is_none() => {
+            Some(writer.framed(key).map_err(|why| format!("in `__key`, {why}"))?)
+        }
+        (key @ Json::Object(_), _) if raw(&key)?.is_none() => Some(key.to_string().into_bytes()),
+        (key, _) => bytes("__key", &key)?,
+    };
+    let headers = match row.remove("__headers") {
+        Some(Json::Object(headers)) => headers,
+        Some(_) => return Err("`__headers` must be an object of names and values".to_owned()),
+        None => Vec::new(),
+    };
+    let values = headers.iter().map(|(name, value)| bytes(name, value)).collect::<Result<Vec<_>, _>>()?;
+    let headers: Vec<_> =
+        headers.iter().zip(&values).map(|((name, _), value)| (name.as_bytes(), value.as_deref())).collect();
+    let whole = ["__value", "__text", "__base64"].into_iter().find(|key| row.get(key).is_some());
+    if let (Some(whole), Json::Object(members)) = (whole, &row)
+        && let Some((other, _)) = members.iter().find(|(key, _)| key != whole)
+    {
+        return Err(format!("`{whole}` is the whole value, so `{other}` cannot stand beside it"));
+    }
+    let value = match (raw(&row)?, row.remove("__value").unwrap_or(row), spelling) {
+        (Some(bytes), ..) => Some(bytes),
+        (_, Json::Null, _) => None,
+        (_, value, Spelling::Framed(writer)) => Some(writer.framed(value)?),
+        (_, value, Spelling::Arrow(writer)) => Some(writer.stream(value)?),
+        (_, value, Spelling::Json) => Some(value.to_string().into_bytes()),
+        (.., Spelling::Unknown) => return Err("it has no schema to be written with; set `schema_file`".to_owned()),
+    };
+    Ok(OwnedRecord { key, value, headers: Vec::new(), timestamp }.with_headers(&headers))
+}
+
+/// What `{"__text": …}` or `{"__base64": …}` stands for.
+fn raw(given: &Json) -> Result<Option<Vec<u8>>, String> {
+    match (given.get("__text"), given.get("__base64")) {
+        (None, None) => Ok(None),
+        (Some(Json::Text(text)), None) => Ok(Some(text.clone().into_bytes())),
+        (None, Some(Json::Text(text))) => {
+            BASE64_STANDARD.decode(text).map(Some).map_err(|_| "`__base64` is not Base64".to_owned())
+        }
+        _ => Err("`__text` and `__base64` take a string".to_owned()),
+    }
+}
+
+/// A key or a header's value.
+fn bytes(name: &str, given: &Json) -> Result<Option<Vec<u8>>, String> {
+    match given {
+        Json::Null => Ok(None),
+        Json::Text(text) => Ok(Some(text.clone().into_bytes())),
+        _ => raw(given)?.map(Some).ok_or_else(|| format!("`{name}` must be a string, null or {{\"__base64\": …}}")),
+    }
+}
+
+/// One whole value, as its schema's format reads it.
+pub fn column(schema: &Arc<Schema>, datum: &[u8], validates: bool) -> Result<ArrayRef, String> {
+    let how = Scanning { validates, max_nesting: MAX_NESTING };
+    let (data_type, scanner) =
+        (whole_arrow_type(schema, schema.root)?, codec::scanner(schema, &mut [Probe::new(Selector::Whole)], how)?);
+    let (datums, mut flaws) = ([datum], Flaws::new());
+    let scan = scanner.scan(&datums, &[0], ROOM, &mut flaws);
+    let values = flaws.is_empty().then(|| scan.column(0, &data_type, &[0], &mut flaws)).flatten();
+    match flaws.first() {
+        Some((_, flaw)) => Err(flaw.to_string()),
+        None => values.ok_or_else(|| "it cannot be read whole".to_owned()),
+    }
+}
+
+impl Writer {
+    fn framed(&self, value: Json) -> Result<Vec<u8>, String> {
+        let mut framed = framing::prefix(self.id, &self.indexes);
+        if self.schema.format == Format::Json {
+            // As serializers do by default, so that a row can break its schema.
+            framed.extend(value.to_string().bytes());
+        } else {
+            codec::encoder(&self.schema)?.encode(&self.values(value)?, 0, &mut framed)?;
+        }
+        Ok(framed)
+    }
+
+    fn stream(&self, value: Json) -> Result<Vec<u8>, String> {
+        let table = arrow::array::AsArray::as_struct_opt(&self.values(value)?).cloned().ok_or("it is no record")?;
+        codec::ipc::write(&table.into(), None).map_err(|error| error.to_string())
+    }
+
+    fn values(&self, mut value: Json) -> Result<ArrayRef, String> {
+        let spelt = self.schema.spelt_as(Format::Json);
+        // This refuses a type that contains itself, whose blank would have no end.
+        let conform = Conform::new(&spelt, &self.schema)?;
+        complete(&spelt, spelt.value_type(), &mut value)?;
+        let misfit = |why| format!("it does not fit its schema: {why}");
+        conform.apply(&column(&spelt, value.to_string().as_bytes(), true).map_err(misfit)?).map_err(misfit)
+    }
+}
+
+/// Refuses keys that the schema lacks, and gives a blank to each field that needs a value.
+fn complete(schema: &Schema, ty: TypeId, value: &mut Json) -> Result<(), String> {
+    let is_for_value = |branch: &TypeId| {
+        let pair = (&schema[*branch].kind, &*value);
+        matches!(pair, (Kind::Record(_) | Kind::Map(_), Json::Object(_)) | (Kind::Array(_), Json::List(_)))
+    };
+    // Where a union has several that could be meant, the row must be complete.
+    let [only] = schema.value_branches(&ty).filter(is_for_value).collect::<Vec<_>>()[..] else { return Ok(()) };
+    match (&schema[only].kind, value) {
+        (Kind::Array(item), Json::List(items)) => items.iter_mut().try_for_each(|value| complete(schema, *item, value)),
+        (Kind::Map(inner), Json::Object(entries)) => {
+            entries.iter_mut().try_for_each(|(_, value)| complete(schema, *inner, value))
+        }
+        (Kind::Record(fields), Json::Object(members)) => {
+            let is_named = |field: &Field, key: &String| field.name == *key || field.aliases.contains(key);
+            for field in fields.iter().filter(|field| field.default.is_none() && schema.null_branch(field.ty).is_none())
+            {
+                if !members.iter().any(|(key, _)| is_named(field, key)) {
+                    members.push((field.name.clone(), blank(schema, field.ty)));
+                }
+            }
+            members.iter_mut().try_for_each(|(key, value)| match fields.iter().find(|field| is_named(field, key)) {
+                Some(field) => complete(schema, field.ty, value),
+                None => {
+                    let hint = suggest(key, fields.iter().map(|field| field.name.as_str()));
+                    let hint = hint.map(|hint| format!(" ({hint})")).unwrap_or_default();
+                    Err(format!("`{}` has no field `{key}`{hint}", schema[only].name))
+                }
+            })
+        }
+        _ => Ok(()),
+    }
+}
+
+fn blank(schema: &Schema, ty: TypeId) -> Json {
+    match (&schema[ty].kind, schema[ty].logical) {
+        (_, Logical::Decimal { .. }) | (Kind::Int | Kind::Long | Kind::Float | Kind::Double, _) => Json::number(0),
+        (Kind::String, Logical::Uuid) => Json::text("00000000-0000-0000-0000-000000000000"),
+        (Kind::Null, _) => Json::Null,
+        (Kind::Boolean, _) => Json::Boolean(false),
+        (Kind::Bytes | Kind::BareBytes | Kind::String, _) => Json::text(""),
+        (Kind::Fixed(size), _) => Json::Text(BASE64_STANDARD.encode(vec![0; (*size).min(ROOM)])),
+        (Kind::Enum(symbols), _) => Json::text(symbols.first().map_or("", String::as_str)),
+        (Kind::Array(_), _) => Json::List(Vec::new()),
+        (Kind::Map(_) | Kind::Record(_), _) => Json::Object(Vec::new()),
+        (Kind::Union(branches), _) => branches.first().map_or(Json::Null, |first| blank(schema, *first)),
+    }
+}

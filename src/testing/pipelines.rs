@@ -1,0 +1,93 @@
+//! The part of a driver that runs pipelines.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+
+use super::Error;
+use super::driver::{Outcome, Sent, now};
+use crate::config::{Config, Limits, suggest};
+use crate::metrics::Metrics;
+use crate::pipeline::trace::{Trace, Tracer};
+use crate::pipeline::{Origin, Pipeline, Pipelines};
+use crate::schema::{Catalog, Question};
+
+pub struct PipelineRun {
+    all: Pipelines,
+    /// Each takes the output of the one before.
+    pub tested: Vec<Arc<Pipeline>>,
+    limits: Limits,
+    waiting: VecDeque<Sent>,
+    /// For each topic and partition.
+    offsets: HashMap<(String, i32), i64>,
+}
+
+impl PipelineRun {
+    pub fn new(config: &Config, names: &[&str]) -> Result<Self, Error> {
+        let all = Pipelines::new(config, &Metrics::default()).map_err(|error| Error(error.to_string()))?;
+        let named = |name: &&str| {
+            all.iter().find(|pipeline| pipeline.config.name == *name).cloned().ok_or_else(|| {
+                let hint = suggest(name, config.pipelines.iter().map(|pipeline| pipeline.name.as_str()));
+                Error(format!("no pipeline is named `{name}`{}", hint.map(|it| format!(" ({it})")).unwrap_or_default()))
+            })
+        };
+        let tested: Vec<_> = names.iter().map(named).collect::<Result<_, _>>()?;
+        if tested.is_empty() {
+            return Err(Error("no pipeline is named".to_owned()));
+        }
+        Ok(Self { all, tested, limits: config.limits, waiting: VecDeque::new(), offsets: HashMap::new() })
+    }
+
+    pub fn has_topic(&self, topic: &str) -> bool {
+        self.all.has_topic(&self.tested[0], topic)
+    }
+
+    pub fn send(&mut self, sent: Sent) {
+        self.waiting.push_back(sent);
+    }
+
+    /// Stops at a record that waits for the registry, as its client would.
+    pub fn run(&mut self, catalog: &dyn Catalog, unwritable: &BTreeSet<String>, outcome: &mut Outcome) {
+        while let Some(sent) = self.waiting.front() {
+            let offset = self.offsets.get(&(sent.topic.clone(), sent.partition)).copied().unwrap_or(0);
+            let Ok(own) = self.pass(sent, offset, catalog, unwritable) else { return };
+            outcome.extend(own);
+            self.offsets.insert((sent.topic.clone(), sent.partition), offset + 1);
+            self.waiting.pop_front();
+        }
+    }
+
+    fn pass(
+        &self,
+        sent: &Sent,
+        offset: i64,
+        catalog: &dyn Catalog,
+        unwritable: &BTreeSet<String>,
+    ) -> Result<Outcome, Question> {
+        let origin = Origin { catalog, client_id: sent.client_id.as_bytes(), now: now() * 1_000_000 };
+        let (mut records, mut outcome, number) = (vec![sent.record.clone()], Outcome::default(), sent.number);
+        for pipeline in &self.tested {
+            let name = &pipeline.config.name;
+            let tracer = Tracer::new(&self.all, pipeline, &sent.topic, sent.principal.as_deref(), &self.limits);
+            if !tracer.applies() {
+                outcome.notes.push(format!("pipeline {name} does not apply to this principal and topic"));
+            } else if pipeline.config.observe {
+                outcome.notes.push(format!("pipeline {name} only observes, so its records pass as they are"));
+            }
+            for record in std::mem::take(&mut records) {
+                let Trace { passed, aside, stop } =
+                    tracer.trace(&record, (sent.partition, offset), origin, |topic| unwritable.contains(topic))?;
+                records.extend(passed);
+                outcome.records.extend(aside.map(|(topic, record)| (topic.to_string(), record)));
+                let Some(stop) = stop else { continue };
+                let message = format!("input row {number}, pipeline {name}, step {}: {}", stop.step, stop.why);
+                if stop.is_error() {
+                    outcome.errors.push(message);
+                } else {
+                    outcome.notes.push(format!("{}: {message}", stop.outcome.name()));
+                }
+            }
+        }
+        outcome.records.extend(records.into_iter().map(|record| (sent.topic.clone(), record)));
+        Ok(outcome)
+    }
+}
