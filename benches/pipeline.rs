@@ -1,80 +1,195 @@
-//! Times weir against the same job on a library's tree of values, in turns within one run.
-//! Arguments narrow it to some formats: `cargo bench --bench pipeline -- protobuf`.
+//! Times pipelines from record batch to record batch, each in turns with its baseline, in thread CPU time.
+//!
+//! `--json` prints every sample, and `--quick` takes few. Any other argument keeps only the rows that
+//! have it in their name: `cargo bench --bench pipeline -- Protobuf`.
 
 use std::hint::black_box;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use weir::__private::bench::Workload;
+use cpu_time::ThreadTime;
+use serde_json::{Value, json};
+use weir::__private::bench::{Orders, Rig, Wide, batches};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const RECORDS: usize = 16_384;
-const ROUNDS: usize = 15;
-const SAMPLE: Duration = Duration::from_millis(60);
-const CASES: [(&str, usize, &str); 12] = [
-    ("avro", 256, "none"),
-    ("avro", 1, "none"),
-    ("avro", 16, "none"),
-    ("avro", 4096, "none"),
-    ("avro", 256, "lz4"),
-    ("avro", 256, "snappy"),
-    ("avro", 256, "zstd"),
-    ("avro", 256, "gzip"),
-    ("protobuf", 256, "none"),
-    ("protobuf", 1, "none"),
-    ("json", 256, "none"),
-    ("json", 1, "none"),
+const ORDERS: usize = 16_384;
+const WIDE_RECORDS: usize = 1024;
+const BATCH: usize = 256;
+const SAMPLE: Duration = Duration::from_millis(30);
+
+const FILTER: &str = "{ filter = 'amount > 100' }";
+const MASK: &str = "{ mask = { columns = 'card', keep_last = 4 } }";
+const ENCRYPT: &str = "{ encrypt = { columns = 'card', key = 'cards' } }";
+const DECRYPT: &str = "{ decrypt = { columns = 'card', key = 'cards' } }";
+
+const READ_TWO: &str = "{ filter = 'f0 > 0 AND f17 > 0' }";
+const READ_AND_MASK: &str = "{ filter = 'f17 > 0' }, { mask = { columns = 'f1' } }";
+/// It finds nothing to do, so all that is left is to step over each field.
+const SKIP: &str = "{ mask = { columns = 'absent', optional = true } }";
+
+/// The format, the records in a batch, the codec, and how many times faster than the library weir is to be.
+const AGAINST_LIBRARIES: [(&str, usize, &str, Option<f64>); 12] = [
+    ("Avro", BATCH, "none", Some(20.0)),
+    ("Avro", 1, "none", Some(2.0)),
+    ("Avro", 16, "none", None),
+    ("Avro", 4096, "none", None),
+    ("Avro", BATCH, "lz4", None),
+    ("Avro", BATCH, "snappy", None),
+    ("Avro", BATCH, "zstd", None),
+    ("Avro", BATCH, "gzip", None),
+    ("Protobuf", BATCH, "none", Some(20.0)),
+    ("Protobuf", 1, "none", None),
+    ("JSON", BATCH, "none", Some(6.0)),
+    ("JSON", 1, "none", None),
 ];
 
-fn main() -> Result<()> {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    println!(
-        "Keep half, mask one field; record batch in to record batch out; one thread; medians of {ROUNDS} rounds.\n"
-    );
-    println!(
-        "format   | value bytes | batch | codec  | weir ns/record | baseline ns/record | ratio (lowest to highest)"
-    );
-    for (format, batch_size, codec) in CASES {
-        if !wanted.is_empty() && !wanted.iter().any(|name| name == format) {
-            continue;
-        }
-        let workload = Workload::new(format)?;
-        let (batches, value_size) = workload.batches(RECORDS, batch_size, codec)?;
-        for batch in &batches {
-            ensure!(workload.through_weir(batch)? == workload.through_values(batch)?, "the two give different bytes");
-        }
-        let (mut weir, mut values, mut ratios) = (Vec::new(), Vec::new(), Vec::new());
-        for round in 0..ROUNDS {
-            weir.push(nanoseconds_per_record(&batches, |batch| workload.through_weir(batch))?);
-            values.push(nanoseconds_per_record(&batches, |batch| workload.through_values(batch))?);
-            ratios.push(values[round] / weir[round]);
-        }
-        let [weir, values, ratio] = [&mut weir, &mut values, &mut ratios].map(|samples| median(samples));
-        let (lowest, highest) = (ratios[0], ratios[ROUNDS - 1]);
-        println!(
-            "{format:8} | {value_size:11} | {batch_size:5} | {codec:6} | {weir:14.0} | {values:18.0} | \
-             {ratio:.1} ({lowest:.1} to {highest:.1}) times {}",
-            workload.baseline()
-        );
-    }
-    Ok(())
+struct Job<'a> {
+    batches: Vec<Bytes>,
+    records: usize,
+    run: Box<dyn Fn(&Bytes) -> Result<Option<Bytes>> + 'a>,
 }
 
-fn nanoseconds_per_record(batches: &[Bytes], job: impl Fn(&Bytes) -> Result<Option<Bytes>>) -> Result<f64> {
-    let (start, mut records) = (Instant::now(), 0);
-    while start.elapsed() < SAMPLE {
-        for batch in batches {
-            black_box(job(black_box(batch))?);
-        }
-        records += RECORDS;
+impl Job<'_> {
+    fn of(rig: Rig, batches: &[Bytes], records: usize) -> Self {
+        Self { batches: batches.to_vec(), records, run: Box::new(move |batch| rig.run(batch)) }
     }
-    Ok(start.elapsed().as_nanos() as f64 / records as f64)
+
+    fn outputs(&self) -> Result<Vec<Bytes>> {
+        self.batches.iter().filter_map(|batch| (self.run)(batch).transpose()).collect()
+    }
+
+    fn nanoseconds_per_record(&self) -> Result<f64> {
+        let (start, mut records) = (ThreadTime::now(), 0);
+        while start.elapsed() < SAMPLE {
+            for batch in &self.batches {
+                black_box((self.run)(black_box(batch))?);
+            }
+            records += self.records;
+        }
+        Ok(start.elapsed().as_nanos() as f64 / records as f64)
+    }
 }
 
-fn median(samples: &mut [f64]) -> f64 {
+struct Bench {
+    wanted: Vec<String>,
+    rounds: usize,
+    prints_json: bool,
+}
+
+impl Bench {
+    /// `row` has the name of the `work` and the `baseline`, and any target. `jobs` gives weir's and the baseline's.
+    fn compare<'a>(&self, mut row: Value, jobs: impl FnOnce() -> Result<[Job<'a>; 2]>) -> Result<()> {
+        let work = row["work"].as_str().unwrap_or_default().to_owned();
+        if !self.wanted.is_empty() && !self.wanted.iter().any(|part| work.contains(part)) {
+            return Ok(());
+        }
+        let (jobs, mut samples) = (jobs().context(work.clone())?, [Vec::new(), Vec::new()]);
+        for _ in 0..self.rounds {
+            for (job, samples) in jobs.iter().zip(&mut samples) {
+                samples.push(job.nanoseconds_per_record()?);
+            }
+        }
+        let [weir, theirs] = samples;
+        if self.prints_json {
+            (row["unit"], row["weir"], row["theirs"]) = (json!("ns per record"), json!(weir), json!(theirs));
+            println!("{row}");
+            return Ok(());
+        }
+        let (above, below, measure) =
+            if row["growth"] == true { (&weir, &theirs, "cost") } else { (&theirs, &weir, "rate") };
+        let ratio = median(above.iter().zip(below).map(|(above, below)| above / below).collect());
+        let (weir, theirs, baseline) = (median(weir), median(theirs), row["baseline"].as_str().unwrap_or_default());
+        println!("{work:56} {weir:6.0} ns a record: {ratio:5.2} times the {measure} of {baseline} ({theirs:.0} ns)");
+        Ok(())
+    }
+
+    fn against_libraries(&self) -> Result<()> {
+        for (format, batch_size, codec, target) in AGAINST_LIBRARIES {
+            let (orders, compressed) = (Orders::new(format)?, if codec == "none" { "" } else { &format!(", {codec}") });
+            let work = format!("{format}, batches of {batch_size}{compressed}");
+            let mut row = json!({ "work": work, "baseline": orders.baseline() });
+            if let Some(target) = target {
+                let singly = if batch_size == 1 { ", batches of one" } else { "" };
+                (row["at_least"], row["headline"]) =
+                    (json!(target), json!(format!("Filter and mask {format}{singly}")));
+            }
+            self.compare(row, || {
+                let batches = batches(&orders.values(ORDERS)?, batch_size, codec)?;
+                let weir = Job::of(orders.rig(&format!("{FILTER}, {MASK}"))?, &batches, ORDERS);
+                let library = Job { batches, records: ORDERS, run: Box::new(|batch| orders.through_values(batch)) };
+                ensure!(weir.outputs()? == library.outputs()?, "the two give different bytes");
+                Ok([weir, library])
+            })?;
+        }
+        Ok(())
+    }
+
+    /// With no filter, so that every record is encrypted.
+    fn ciphers(&self) -> Result<()> {
+        let orders = Orders::new("Avro")?;
+        for (verb, decrypts) in [("Encrypt", false), ("Decrypt", true)] {
+            let mut row =
+                json!({ "work": format!("{verb} one Avro field, batches of {BATCH}"), "baseline": "masking it" });
+            if !decrypts {
+                row["at_least"] = json!(0.334);
+            }
+            self.compare(row, || {
+                let clear = batches(&orders.values(ORDERS)?, BATCH, "none")?;
+                let encrypt = Job::of(orders.rig(ENCRYPT)?, &clear, ORDERS);
+                let decrypt = Job::of(orders.rig(DECRYPT)?, &encrypt.outputs()?, ORDERS);
+                ensure!(decrypt.outputs()? == clear, "decrypting does not give the orders back");
+                Ok([if decrypts { decrypt } else { encrypt }, Job::of(orders.rig(MASK)?, &clear, ORDERS)])
+            })?;
+        }
+        Ok(())
+    }
+
+    fn growth(&self) -> Result<()> {
+        for format in ["Avro", "Protobuf", "JSON"] {
+            let job = |fields, text_size, pipelines: &[&str]| {
+                let wide = Wide::new(format, fields, text_size)?;
+                let values = Vec::from_iter((0..WIDE_RECORDS as u64).map(|id| wide.value(id)));
+                let job = Job::of(wide.rig(pipelines)?, &batches(&values, BATCH, "none")?, WIDE_RECORDS);
+                ensure!(job.outputs()?.len() == job.batches.len(), "records are dropped");
+                Ok(job)
+            };
+            let row = |work: &str, baseline: &str, at_most: f64| json!({ "work": format!("{format}, {work}"), "baseline": baseline, "at_most": at_most, "growth": true });
+            let one = &[READ_AND_MASK];
+            self.compare(row("ten times the fields", "20 fields", 10.0), || {
+                Ok([job(200, 12, one)?, job(20, 12, one)?])
+            })?;
+            self.compare(row("ten times the record size", "about 1 KB", 10.0), || {
+                Ok([job(20, 1500, one)?, job(20, 135, one)?])
+            })?;
+            // Each masks another part of the text, so each has something to write.
+            let masks = Vec::from_iter(
+                (1..=10).rev().map(|kept| READ_AND_MASK.replace("'f1'", &format!("'f1', keep_last = {kept}"))),
+            );
+            let ten = Vec::from_iter(masks.iter().map(String::as_str));
+            self.compare(row("ten times the pipelines", "one pipeline", 10.0), || {
+                Ok([job(20, 12, &ten)?, job(20, 12, one)?])
+            })?;
+            self.compare(row("reading 2 of 200 fields", "skipping all", 1.25), || {
+                Ok([job(200, 12, &[READ_TWO])?, job(200, 12, &[SKIP])?])
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[samples.len() / 2]
+}
+
+fn main() -> Result<()> {
+    let (flags, wanted): (Vec<_>, _) = std::env::args().skip(1).partition(|argument| argument.starts_with('-'));
+    let has = |wanted: &str| flags.iter().any(|flag| flag == wanted);
+    let bench = Bench { wanted, rounds: if has("--quick") { 1 } else { 15 }, prints_json: has("--json") };
+    bench.against_libraries()?;
+    bench.ciphers()?;
+    bench.growth()
 }

@@ -1,14 +1,16 @@
-//! The job that the benchmarks time, from record batch to record batch: keep the orders over 100,
-//! and mask their cards.
+//! What the benchmarks time, from record batch to record batch.
 
 mod avro;
 mod json;
 mod protobuf;
+mod wide;
 
+use std::fmt::Write;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
+pub use wide::Wide;
 
 use crate::config::{Config, Direction, Overrides};
 use crate::metrics::Metrics;
@@ -21,17 +23,12 @@ use crate::wire::record::Record;
 
 const CONFIG: &str = r#"
 registry.url = "http://localhost:8081"
-
-[[pipeline]]
-name = "bench"
-on = "produce"
-topics = ["orders"]
-steps = [{ filter = "amount > 100" }, { mask = { columns = ["card"], keep_last = 4 } }]
+keys.cards.secrets = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8="
 "#;
 
 const ROOM: Room = Room { allowance: 1 << 26, batch_limit: 1 << 26 };
 
-/// The job done in plain Rust on a library's tree of values.
+/// Keeps the orders over 100 and masks their cards, in plain Rust on a library's tree of values.
 trait Baseline {
     fn name(&self) -> &'static str;
 
@@ -48,10 +45,10 @@ fn mask_card(card: &mut String) {
     card.replace_range(..card.len() - 4, &"*".repeat(card.len() - 4));
 }
 
-pub struct Workload {
+/// Pipelines on produce, for values of one schema.
+pub struct Rig {
     chain: Chain,
     schema: OneSchema,
-    baseline: Box<dyn Baseline>,
 }
 
 struct OneSchema(Arc<Registered>);
@@ -62,70 +59,83 @@ impl Catalog for OneSchema {
     }
 }
 
-impl Workload {
-    pub fn new(format: &str) -> Result<Self> {
-        let baseline = match format {
-            "avro" => avro::baseline(),
-            "protobuf" => protobuf::baseline(),
-            "json" => json::baseline(),
-            other => bail!("there is no format {other}"),
-        }?;
-        let config = Config::parse(CONFIG, "bench.toml", &Overrides::default())?;
-        let chain =
-            Pipelines::new(&config, &Metrics::default())?.chain("app", Direction::Produce, &"orders".into(), None);
-        let (format, text) = baseline.schema();
-        let schema = OneSchema(Registered::new(Some(1), format.parse(text, &Annotations::default())));
-        Ok(Self { chain: chain.context("no pipeline matches")?, schema, baseline })
+impl Rig {
+    fn new(format: Format, schema: &str, pipelines: &[&str]) -> Result<Self> {
+        let mut config = CONFIG.to_owned();
+        for (index, steps) in pipelines.iter().enumerate() {
+            writeln!(config, "[[pipeline]]\nname = 'p{index}'\non = 'produce'\ntopics = 'orders'\nsteps = [{steps}]")?;
+        }
+        let config = Config::parse(&config, "bench.toml", &Overrides::default())?;
+        let pipelines = Pipelines::new(&config, &Metrics::default())?;
+        let chain = pipelines.chain("app", Direction::Produce, &"orders".into(), Some(&"shop".into()));
+        let schema = OneSchema(Registered::new(Some(1), format.parse(schema, &Annotations::default())));
+        Ok(Self { chain: chain.context("no pipeline matches")?, schema })
     }
 
-    pub fn baseline(&self) -> &'static str {
-        self.baseline.name()
-    }
-
-    /// Batches of an idempotent producer, and the mean size of the values in them.
-    pub fn batches(&self, records: usize, batch_size: usize, codec: &str) -> Result<(Vec<Bytes>, usize)> {
-        let codec = match codec {
-            "none" => Codec::None,
-            "gzip" => Codec::Gzip,
-            "snappy" => Codec::XerialSnappy,
-            "lz4" => Codec::Lz4,
-            "zstd" => Codec::Zstd,
-            other => bail!("there is no codec {other}"),
-        };
-        let values: Vec<_> = (0..records as u64).map(|id| self.baseline.order(id)).collect::<Result<_>>()?;
-        let batch = |values: &[Vec<u8>]| {
-            let header = BatchHeader {
-                producer: Identity { id: 7, epoch: 0 },
-                base_sequence: 0,
-                ..BatchHeader::plain(values.len() as i32, 0)
-            };
-            let records = (0..).zip(values).map(|(offset_delta, value)| Record {
-                offset_delta,
-                value: Some(value),
-                ..Record::default()
-            });
-            Ok(header.with_records(codec, records)?.bytes)
-        };
-        Ok((
-            values.chunks(batch_size).map(batch).collect::<Result<_>>()?,
-            values.iter().map(Vec::len).sum::<usize>() / records,
-        ))
-    }
-
-    pub fn through_weir(&self, batch: &Bytes) -> Result<Option<Bytes>> {
+    pub fn run(&self, batch: &Bytes) -> Result<Option<Bytes>> {
         let job = Job::new(Batch::split_off(&mut batch.clone())?, 0, Mode::Produce);
         let origin = Origin { catalog: &self.schema, client_id: b"", now: 0 };
         let rewritten = self.chain.rewrite(&[job], origin, ROOM).rewritten.pop().context("the batch did not fit")??;
+        ensure!(rewritten.blocked.is_empty(), "{}", rewritten.blocked[0].obstacle);
         self.chain.count(&rewritten.tally);
         Ok(rewritten.batch.map(|batch| batch.bytes))
     }
+}
 
-    /// The same job by the baseline, with the same batch codec.
+/// The values in batches of an idempotent producer.
+pub fn batches(values: &[Vec<u8>], batch_size: usize, codec: &str) -> Result<Vec<Bytes>> {
+    let codec = match codec {
+        "none" => Codec::None,
+        "gzip" => Codec::Gzip,
+        "snappy" => Codec::XerialSnappy,
+        "lz4" => Codec::Lz4,
+        "zstd" => Codec::Zstd,
+        other => bail!("there is no codec {other}"),
+    };
+    let batch = |values: &[Vec<u8>]| {
+        let header = BatchHeader {
+            producer: Identity { id: 7, epoch: 0 },
+            base_sequence: 0,
+            ..BatchHeader::plain(values.len() as i32, 0)
+        };
+        let record = |(offset_delta, value)| Record { offset_delta, value: Some(value), ..Record::default() };
+        Ok(header.with_records(codec, (0..).zip(values.iter().map(Vec::as_slice)).map(record))?.bytes)
+    };
+    values.chunks(batch_size).map(batch).collect()
+}
+
+/// The orders in one format, and the library that weir is held against.
+pub struct Orders(Box<dyn Baseline>);
+
+impl Orders {
+    pub fn new(format: &str) -> Result<Self> {
+        Ok(Self(match format {
+            "Avro" => avro::baseline(),
+            "Protobuf" => protobuf::baseline(),
+            "JSON" => json::baseline(),
+            other => bail!("there is no format {other}"),
+        }?))
+    }
+
+    pub fn baseline(&self) -> &'static str {
+        self.0.name()
+    }
+
+    pub fn values(&self, count: usize) -> Result<Vec<Vec<u8>>> {
+        (0..count as u64).map(|id| self.0.order(id)).collect()
+    }
+
+    pub fn rig(&self, steps: &str) -> Result<Rig> {
+        let (format, schema) = self.0.schema();
+        Rig::new(format, schema, &[steps])
+    }
+
+    /// The baseline's job, with weir's batch codec.
     pub fn through_values(&self, batch: &Bytes) -> Result<Option<Bytes>> {
         let batch = Batch::split_off(&mut batch.clone())?;
         let (payload, mut at, mut kept) = (batch.records(ROOM.batch_limit)?, 0, Vec::new());
         while let Some(record) = Record::read(&payload, &mut at) {
-            kept.extend(self.baseline.run(record.value.unwrap_or_default())?.map(|value| (record, value)));
+            kept.extend(self.0.run(record.value.unwrap_or_default())?.map(|value| (record, value)));
         }
         if kept.is_empty() {
             return Ok(None);
