@@ -46,10 +46,12 @@ const AGAINST_LIBRARIES: [(&str, usize, &str, Option<f64>); 12] = [
     ("JSON", 1, "none", None),
 ];
 
+type Rewrite<'a> = Box<dyn Fn(&Bytes) -> Result<Option<Bytes>> + 'a>;
+
 struct Job<'a> {
     batches: Vec<Bytes>,
     records: usize,
-    run: Box<dyn Fn(&Bytes) -> Result<Option<Bytes>> + 'a>,
+    run: Rewrite<'a>,
 }
 
 impl Job<'_> {

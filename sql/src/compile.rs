@@ -21,6 +21,7 @@ use datafusion_sql::sqlparser::ast;
 
 use crate::SqlError;
 use crate::catalog::CATALOG;
+use crate::comparison::Comparison;
 use crate::parse::{Expression, column_name};
 
 /// Why a row could not be evaluated. Arrow's own messages quote values, so they stay here.
@@ -69,6 +70,7 @@ pub struct Compiled {
     physical: Arc<dyn PhysicalExpr>,
     schema: SchemaRef,
     data_type: DataType,
+    pub(crate) comparison: Option<Comparison>,
 }
 
 impl Expression {
@@ -108,7 +110,12 @@ impl Expression {
         let logical = subtract_to_negate(simplifier.coerce(logical, &logical_schema)?, &logical_schema)?;
         refuse_overflowing_constants(&logical, &logical_schema)?;
         let physical = checked(&simplifier.simplify(logical)?, &logical_schema)?;
-        Ok(Compiled { data_type: physical.data_type(&schema)?, physical, schema })
+        Ok(Compiled {
+            data_type: physical.data_type(&schema)?,
+            comparison: Comparison::of(&physical),
+            physical,
+            schema,
+        })
     }
 
     /// A literal may be a secret from the environment, and these messages reach clients.
@@ -215,18 +222,25 @@ fn checked(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
         .data()
 }
 
+#[inline]
 fn batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
 }
 
 impl Compiled {
+    #[inline]
     pub fn data_type(&self) -> &DataType {
         &self.data_type
     }
 
     /// Evaluates `rows` rows, given an array for each input. One failing row fails them all.
-    pub fn evaluate(&self, inputs: Vec<ArrayRef>, rows: usize) -> Result<ArrayRef, EvaluationError> {
-        let evaluate = || self.physical.evaluate(&batch(self.schema.clone(), inputs, rows)?)?.into_array(rows);
+    // Inlined, since this crate is not optimised.
+    #[inline]
+    pub fn evaluate(&self, inputs: &[ArrayRef], rows: usize) -> Result<ArrayRef, EvaluationError> {
+        let evaluate = || match &self.comparison {
+            Some(comparison) => Ok(comparison.evaluate(inputs)?),
+            None => self.physical.evaluate(&batch(self.schema.clone(), inputs.to_vec(), rows)?)?.into_array(rows),
+        };
         // Some functions panic on extreme arguments, and the arguments come from the network.
         Ok(catch_unwind(AssertUnwindSafe(evaluate)).map_err(|_| EvaluationError::Other)??)
     }

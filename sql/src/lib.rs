@@ -5,6 +5,7 @@
 
 mod aggregate;
 mod catalog;
+mod comparison;
 mod compile;
 mod parse;
 

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, NullArray};
 use arrow::datatypes::DataType;
+use smallvec::SmallVec;
 
 use crate::schema::Format;
 use crate::schema::model::Schema;
@@ -117,14 +118,14 @@ pub type RowEncoder<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<(), Misfit> 
 /// A column whose type differs from row to row.
 pub struct Mixed {
     /// One for each type, with the values of that type in the order of their rows.
-    pub arrays: Vec<ArrayRef>,
+    pub arrays: SmallVec<[ArrayRef; 1]>,
     /// For each row, which of the arrays has its value.
     pub picks: Vec<u32>,
 }
 
 impl Mixed {
     pub fn uniform(array: ArrayRef) -> Self {
-        Self { picks: vec![0; array.len()], arrays: vec![array] }
+        Self { picks: vec![0; array.len()], arrays: [array].into() }
     }
 }
 
@@ -152,6 +153,11 @@ pub type Redacted = Result<(), Refusal>;
 /// How a mask or a cipher replaces text and bytes. The codec finds them.
 pub trait Redact {
     fn text(&self, text: &str, out: &mut Vec<u8>) -> Redacted;
+
+    /// The same for text that has not been checked yet. `None` if it is not UTF-8.
+    fn unchecked_text(&self, text: &[u8], out: &mut Vec<u8>) -> Option<Redacted> {
+        Some(self.text(str::from_utf8(text).ok()?, out))
+    }
 
     fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Redacted;
 

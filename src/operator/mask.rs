@@ -28,26 +28,39 @@ fn digest(keyed: &Hmac<Sha256>, bytes: &[u8]) -> [u8; 32] {
     keyed.clone().chain_update(bytes).finalize().into_bytes().into()
 }
 
+/// `byte_at` gives where the character of an index starts.
+#[inline(always)]
+fn star(text: &[u8], length: usize, kept: (usize, usize), byte_at: impl Fn(usize) -> usize, out: &mut Vec<u8>) {
+    // Keeping both ends of a short value would keep all of it.
+    let (first, last) = if length > kept.0 + kept.1 { kept } else { (0, 0) };
+    if first > 0 {
+        out.extend_from_slice(&text[..byte_at(first)]);
+    }
+    out.resize(out.len() + length - first - last, b'*');
+    out.extend_from_slice(&text[byte_at(length - last)..]);
+}
+
 impl Redact for Mask {
     #[inline]
     fn text(&self, text: &str, out: &mut Vec<u8>) -> Redacted {
         let Self::Stars { keep_first, keep_last } = *self else { return self.bytes(text.as_bytes(), out) };
-        let length = if text.is_ascii() { text.len() } else { text.chars().count() };
-        // Keeping both ends of a short value would keep all of it.
-        let (first, last) = if length > keep_first + keep_last { (keep_first, keep_last) } else { (0, 0) };
-        let byte_at = |characters: usize| {
-            if length == text.len() {
-                characters
-            } else {
-                text.char_indices().nth(characters).map_or(text.len(), |(at, _)| at)
-            }
-        };
-        if first > 0 {
-            out.extend_from_slice(&text.as_bytes()[..byte_at(first)]);
+        if text.is_ascii() {
+            star(text.as_bytes(), text.len(), (keep_first, keep_last), |index| index, out);
+        } else {
+            let byte_at = |index| text.char_indices().nth(index).map_or(text.len(), |(at, _)| at);
+            star(text.as_bytes(), text.chars().count(), (keep_first, keep_last), byte_at, out);
         }
-        out.resize(out.len() + length - first - last, b'*');
-        out.extend_from_slice(&text.as_bytes()[byte_at(length - last)..]);
         Ok(())
+    }
+
+    fn unchecked_text(&self, text: &[u8], out: &mut Vec<u8>) -> Option<Redacted> {
+        match *self {
+            Self::Stars { keep_first, keep_last } if text.is_ascii() => {
+                star(text, text.len(), (keep_first, keep_last), |index| index, out);
+                Some(Ok(()))
+            }
+            _ => Some(self.text(str::from_utf8(text).ok()?, out)),
+        }
     }
 
     fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Redacted {

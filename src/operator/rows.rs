@@ -3,19 +3,21 @@
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
+use smallvec::SmallVec;
+
+/// Consecutive runs of rows, each with its array or its error.
+type Runs<E> = SmallVec<[(Range<usize>, Result<ArrayRef, E>); 1]>;
 
 /// Runs `compute` on all rows, and where that fails, on halves until each failing row stands alone.
-/// Gives consecutive runs of rows, each with its array or its error.
 pub fn by_rows<E>(
-    inputs: Vec<ArrayRef>,
+    inputs: &[ArrayRef],
     rows: usize,
-    compute: impl Fn(Vec<ArrayRef>, usize) -> Result<ArrayRef, E>,
-) -> Vec<(Range<usize>, Result<ArrayRef, E>)> {
-    let (mut results, mut waiting) = (Vec::new(), Vec::from_iter((rows > 0).then_some(0..rows)));
-    while let Some(run) = waiting.pop() {
-        let sliced =
-            |input: &ArrayRef| if run.len() == rows { input.clone() } else { input.slice(run.start, run.len()) };
-        match compute(inputs.iter().map(sliced).collect(), run.len()) {
+    compute: impl Fn(&[ArrayRef], usize) -> Result<ArrayRef, E>,
+) -> Runs<E> {
+    let (mut results, mut waiting, mut next) = (SmallVec::new(), Vec::new(), (rows > 0).then_some(0..rows));
+    while let Some(run) = next.take().or_else(|| waiting.pop()) {
+        let sliced = || Vec::from_iter(inputs.iter().map(|input| input.slice(run.start, run.len())));
+        match if run.len() == rows { compute(inputs, rows) } else { compute(&sliced(), run.len()) } {
             Err(_) if run.len() > 1 => {
                 let middle = run.start + run.len() / 2;
                 waiting.extend([middle..run.end, run.start..middle]);

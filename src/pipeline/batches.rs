@@ -1,25 +1,16 @@
 //! Feeds the records of several batches through a chain together.
 
 use std::borrow::Cow;
-use std::ops::Range;
 use std::sync::Arc;
 
-use typed_arena::Arena;
+use smallvec::SmallVec;
 
 use super::chain::{Chain, Origin};
-use super::outcome::Exit;
+use super::chunk::{Chunk, Reading};
 use super::rewritten::{Rewriter, Rewritten};
-use super::run::Row;
 use crate::schema::Question;
 use crate::wire::batch::{Batch, BatchError};
-use crate::wire::record::Record;
 use crate::wire::share::Acquired;
-
-/// Enough rows to spread an expression's fixed cost, and few enough to stay in the cache.
-const CHUNK_ROWS: usize = 1024;
-
-/// Working memory beyond the allowance, so that a chunk of small records never needs a second try.
-const SCRATCH: usize = 256 * 1024;
 
 #[derive(Debug, Clone)]
 pub enum Mode {
@@ -33,7 +24,7 @@ pub enum Mode {
 
 impl Mode {
     #[inline]
-    fn wants(&self, offset: i64) -> bool {
+    pub(super) fn wants(&self, offset: i64) -> bool {
         match self {
             Self::Produce => true,
             Self::Fetch { from } => offset >= *from,
@@ -74,15 +65,6 @@ pub struct Progress {
     pub questions: Vec<Question>,
 }
 
-/// Where a row came from.
-struct Source {
-    job: usize,
-    position: i64,
-    /// Where the record lies in its batch's payload.
-    span: Range<usize>,
-    wanted: bool,
-}
-
 impl Chain {
     pub fn rewrite(&self, jobs: &[Job], origin: Origin, room: Room) -> Progress {
         match self.try_rewrite(jobs, origin, room) {
@@ -101,44 +83,20 @@ impl Chain {
             .zip(&payloads)
             .map(|(job, payload)| Rewriter::new(self, job, payload, room.batch_limit))
             .collect();
-        let capacity = rewriters
-            .iter()
-            .map(|rewriter| rewriter.payload().map_or(0, <[u8]>::len) / 7)
-            .sum::<usize>()
-            .min(CHUNK_ROWS);
-        let mut chunk =
-            Chunk { rows: Vec::with_capacity(capacity), sources: Vec::with_capacity(capacity), questions: Vec::new() };
+        let mut chunk = Chunk::default();
         for (index, job) in jobs.iter().enumerate().take(payloads.len()) {
             let Some(payload) = rewriters[index].payload() else { continue };
-            let (header, mut at) = (&job.batch.header, 0);
-            // Chunks end with a batch where they can, and so do the Arrow streams made of them.
-            if chunk.rows.len().saturating_add(header.count as usize) > CHUNK_ROWS {
-                chunk.flush(self, origin, room, &mut rewriters)?;
-            }
-            let is_shared = matches!(job.mode, Mode::Share { .. });
-            let mut read = 0;
-            while let (start, true) = (at, read < header.count)
-                && let Some(record) = Record::read(payload, &mut at)
-            {
-                let offset = (!matches!(job.mode, Mode::Produce)).then(|| header.offset_at(record.offset_delta));
-                let position = offset.unwrap_or(read.into());
-                let timestamp = header.timestamp_of(&record);
-                chunk.rows.push(Row {
-                    record,
-                    timestamp,
-                    offset,
-                    partition: job.partition,
-                    is_shared,
-                    ..Row::default()
-                });
-                chunk.sources.push(Source { job: index, position, span: start..at, wanted: job.mode.wants(position) });
-                rewriters[index].saw(&record);
-                read += 1;
-                if chunk.rows.len() == CHUNK_ROWS {
+            let (count, mut reading) = (job.batch.header.count, Reading::default());
+            while reading.records < count {
+                // Chunks end with a batch where they can, and so do the Arrow streams made of them.
+                if (count - reading.records) as usize > chunk.room() {
                     chunk.flush(self, origin, room, &mut rewriters)?;
                 }
+                if chunk.fill((index, job), &mut rewriters[index], &mut reading).is_none() {
+                    break;
+                }
             }
-            if read != header.count || at != payload.len() {
+            if reading.records != count || reading.bytes != payload.len() {
                 rewriters[index].fail(BatchError::Records);
             }
         }
@@ -157,8 +115,8 @@ impl Chain {
     }
 }
 
-fn decompress(jobs: &[Job], room: Room) -> Vec<Result<Cow<'_, [u8]>, BatchError>> {
-    let (mut payloads, mut left) = (Vec::new(), room.allowance);
+fn decompress(jobs: &[Job], room: Room) -> SmallVec<[Result<Cow<'_, [u8]>, BatchError>; 1]> {
+    let (mut payloads, mut left) = (SmallVec::new(), room.allowance);
     for job in jobs {
         match job.batch.records(left.min(room.batch_limit)) {
             Err(BatchError::TooLarge) if left < room.batch_limit => break,
@@ -171,57 +129,4 @@ fn decompress(jobs: &[Job], room: Room) -> Vec<Result<Cow<'_, [u8]>, BatchError>
         }
     }
     payloads
-}
-
-struct Chunk<'p> {
-    rows: Vec<Row<'p>>,
-    sources: Vec<Source>,
-    questions: Vec<Question>,
-}
-
-/// The most questions that one call raises. Records beyond them raise theirs on the next try.
-const MAX_QUESTIONS: usize = 256;
-
-impl Chunk<'_> {
-    fn flush(&mut self, chain: &Chain, origin: Origin, room: Room, rewriters: &mut [Rewriter]) -> Option<()> {
-        if self.rows.is_empty() {
-            return Some(());
-        }
-        let arena = Arena::with_capacity(2);
-        let mut rows: Vec<Row> = std::mem::take(&mut self.rows);
-        let alive = (0..).zip(&self.sources).filter(|(_, source)| source.wanted).map(|(row, _)| row).collect();
-        let leavings = chain.run(origin, &mut rows, alive, &arena, room.allowance + SCRATCH)?;
-        let mut rest = &leavings[..];
-        // With no pipeline that only observes, a row leaves at most once.
-        let is_plain = chain.pipelines.iter().all(|pipeline| !pipeline.config.observe);
-        for ((index, row), source) in (0..).zip(&rows).zip(self.sources.drain(..)) {
-            match rest {
-                _ if !source.wanted => {}
-                [next, ..] if next.row == index => {
-                    if let (Exit::Dropped, true) = (&next.exit, is_plain) {
-                        rewriters[source.job].take_dropped(next, source.position);
-                        rest = &rest[1..];
-                        continue;
-                    }
-                }
-                _ => {
-                    rewriters[source.job].take(row, &[], source.position, source.span);
-                    continue;
-                }
-            }
-            let own =
-                rest.split_off(..rest.iter().take_while(|leaving| leaving.row == index).count()).unwrap_or_default();
-            for question in own.iter().filter_map(|leaving| leaving.exit.question()) {
-                if self.questions.len() < MAX_QUESTIONS && !self.questions.contains(question) {
-                    self.questions.push(question.clone());
-                }
-            }
-            if source.wanted {
-                rewriters[source.job].take(row, own, source.position, source.span);
-            } else {
-                rewriters[source.job].leave_out(source.position);
-            }
-        }
-        Some(())
-    }
 }

@@ -55,7 +55,8 @@ impl Chain {
             let (config, earlier) = (&pipeline.config, leavings.len());
             let entered = (config.observe || config.dead_letter_topic.is_some()).then(|| rows.to_vec());
             let mut run = Run::new(self, index, origin, rows, arena, room, &mut leavings);
-            pipeline.run(&mut run, alive.clone());
+            let entering = if run.is_last() { std::mem::take(&mut alive) } else { alive.clone() };
+            pipeline.run(&mut run, entering);
             if run.is_cramped {
                 return None;
             }
@@ -72,7 +73,9 @@ impl Chain {
                 None => {}
             }
         }
-        leavings.sort_by_key(|leaving| leaving.row);
+        if !leavings.is_sorted_by_key(|leaving| leaving.row) {
+            leavings.sort_by_key(|leaving| leaving.row);
+        }
         Some(leavings)
     }
 

@@ -46,8 +46,11 @@ pub enum Target<'a> {
     AsItIs,
 }
 
-/// Some of the rows, and a value for each.
-pub type Evaluated<'r> = (Cow<'r, [u32]>, ArrayRef);
+/// Sets of rows, with a value for each row.
+pub type Evaluated<'r> = SmallVec<[(Cow<'r, [u32]>, ArrayRef); 1]>;
+
+/// One for each input of an expression.
+type Inputs<T> = SmallVec<[T; 2]>;
 
 impl Bound {
     /// Each input with the number of its path's last parts that lie inside its column.
@@ -98,15 +101,10 @@ pub struct Stage<'s, 'r, 'a> {
 
 impl<'s> Stage<'s, '_, '_> {
     /// Rows on which it fails leave, and are in no part of the result. `name` is for messages.
-    pub fn evaluate(
-        &mut self,
-        value: &Bound,
-        scan: Option<&dyn Scan>,
-        target: Target,
-        name: &str,
-    ) -> Vec<Evaluated<'s>> {
+    pub fn evaluate(&mut self, value: &Bound, scan: Option<&dyn Scan>, target: Target, name: &str) -> Evaluated<'s> {
         let inputs = value.sources.iter().map(|source| inputs::build(source, self.run, self.step, scan, self.alive));
-        let (Some(inputs), mut evaluated) = (inputs.collect::<Option<Vec<_>>>(), Vec::new()) else { return Vec::new() };
+        let mut evaluated = Evaluated::new();
+        let Some(inputs) = inputs.collect::<Option<Inputs<_>>>() else { return evaluated };
         for (rows, arrays) in by_signature(inputs, self.alive) {
             let planned = match &value.typing {
                 Typing::Known(_) => None,
@@ -114,7 +112,7 @@ impl<'s> Stage<'s, '_, '_> {
             };
             match (&value.typing, planned.as_deref()) {
                 (Typing::Known(compiled), _) | (_, Some(compiled)) => {
-                    self.compute(compiled, rows, arrays, target, name, &mut evaluated);
+                    self.compute(compiled, rows, &arrays, target, name, &mut evaluated);
                 }
                 // The planner's own message would quote the keys of the record's objects.
                 _ => {
@@ -130,10 +128,10 @@ impl<'s> Stage<'s, '_, '_> {
         &mut self,
         compiled: &Compiled,
         rows: Cow<'s, [u32]>,
-        inputs: Vec<ArrayRef>,
+        inputs: &[ArrayRef],
         target: Target,
         name: &str,
-        evaluated: &mut Vec<Evaluated<'s>>,
+        evaluated: &mut Evaluated<'s>,
     ) {
         let target = match target {
             Target::Type(data_type) => data_type,
@@ -141,8 +139,9 @@ impl<'s> Stage<'s, '_, '_> {
             Target::Header => &DataType::Utf8,
             Target::AsItIs => compiled.data_type(),
         };
-        let compute =
-            |inputs, rows| fit(compiled.evaluate(inputs, rows).map_err(Some)?, target).ok_or(None::<EvaluationError>);
+        let compute = |inputs: &[ArrayRef], rows| {
+            fit(compiled.evaluate(inputs, rows).map_err(Some)?, target).ok_or(None::<EvaluationError>)
+        };
         for (places, result) in by_rows(inputs, rows.len(), compute) {
             let message = match (result, &rows) {
                 (Ok(values), Cow::Borrowed(rows)) => {
@@ -163,7 +162,7 @@ impl<'s> Stage<'s, '_, '_> {
 }
 
 /// Rows within which each input has one type, and those inputs.
-type Alike<'r> = (Cow<'r, [u32]>, Vec<ArrayRef>);
+type Alike<'r> = (Cow<'r, [u32]>, Inputs<ArrayRef>);
 
 /// For each input, which of its arrays.
 type Signature = SmallVec<[usize; 4]>;
@@ -171,9 +170,9 @@ type Signature = SmallVec<[usize; 4]>;
 /// Some rows, and for each input their indexes in its array.
 type Picked = (Vec<u32>, Vec<Vec<u32>>);
 
-fn by_signature(inputs: Vec<Mixed>, rows: &[u32]) -> SmallVec<[Alike<'_>; 1]> {
+fn by_signature(mut inputs: Inputs<Mixed>, rows: &[u32]) -> SmallVec<[Alike<'_>; 1]> {
     if inputs.iter().all(|input| input.arrays.len() == 1) {
-        return [(rows.into(), inputs.into_iter().flat_map(|input| input.arrays).collect())].into();
+        return [(rows.into(), inputs.iter_mut().filter_map(|input| input.arrays.pop()).collect())].into();
     }
     let mut sets: BTreeMap<Signature, Picked> = BTreeMap::new();
     let mut taken: Vec<_> = inputs.iter().map(|input| vec![0; input.arrays.len()]).collect();

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::outcome::{Class, Exit};
 use super::run::{Row, Run};
 use crate::codec::framing::{Framed, FramingError, Indexes, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
@@ -17,6 +19,11 @@ pub enum Part {
 }
 
 impl Part {
+    #[inline(always)]
+    fn bytes<'a>(self, row: &Row<'a>) -> Option<&'a [u8]> {
+        if let Self::Key = self { row.record.key } else { row.record.value }
+    }
+
     #[inline(always)]
     pub fn framed<'a>(self, row: &Row<'a>) -> Result<Framed<'a>, FramingError> {
         match self {
@@ -48,13 +55,12 @@ pub fn by_schema<'a>(
     part: Part,
     alive: &[u32],
     mut found: impl FnMut(&mut Row<'a>, u32, &'a [u8]),
-) -> Vec<Group> {
+) -> SmallVec<[Group; 1]> {
     // Nearly always, every row has the first one's id before its datum, and no headers.
     let mut only = None;
     for row in alive {
         let own = &mut run.rows[*row as usize];
-        let bytes = if let Part::Key = part { own.record.key } else { own.record.value };
-        match bytes.and_then(<[u8]>::split_first_chunk::<5>) {
+        match part.bytes(own).and_then(<[u8]>::split_first_chunk::<5>) {
             Some(([0, id @ ..], datum)) if own.record.headers.is_empty() && *only.get_or_insert(*id) == *id => {
                 found(own, *row, datum)
             }
@@ -70,10 +76,10 @@ pub fn by_schema<'a>(
         framed.map(|framed| framed.schema).map_err(|error| run.leave(row, step, part.malformed(error))).ok()
     };
     let sorted = match only {
-        Some(id) => vec![(SchemaRef::Id(u32::from_be_bytes(id)), alive.to_vec())],
+        Some(id) => [(SchemaRef::Id(u32::from_be_bytes(id)), alive.to_vec())].into(),
         None => sort(alive, name),
     };
-    let mut groups = Vec::new();
+    let mut groups = SmallVec::new();
     for (named, rows) in sorted {
         let unknown = || Exit::bad(Class::Schema, format!("the registry does not know schema {named}"));
         let writer = match ask(run.origin.catalog, Question::Schema(named)).and_then(|found| found.ok_or_else(unknown))
@@ -84,7 +90,18 @@ pub fn by_schema<'a>(
                 continue;
             }
         };
-        if matches!(writer.parsed, Ok(Parsed::Messages(_))) {
+        // And nearly always, a Protobuf record is its file's first message, which one zero byte says.
+        let mut is_first = |row: &u32| {
+            let own = &mut run.rows[*row as usize];
+            let Some([_, _, _, _, _, 0, datum @ ..]) = part.bytes(own) else { return false };
+            found(own, *row, datum);
+            true
+        };
+        if !matches!(writer.parsed, Ok(Parsed::Messages(_))) {
+            groups.push(Group { named, writer, indexes: Indexes::new(), rows });
+        } else if only.is_some() && rows.iter().all(&mut is_first) {
+            groups.push(Group { named, writer, indexes: Indexes::from_slice(&[0]), rows });
+        } else {
             let indexes = |row: u32| {
                 let own = &mut run.rows[row as usize];
                 let message =
@@ -93,17 +110,17 @@ pub fn by_schema<'a>(
             };
             let messages = sort(&rows, indexes).into_iter();
             groups.extend(messages.map(|(indexes, rows)| Group { named, writer: writer.clone(), indexes, rows }));
-        } else {
-            groups.push(Group { named, writer, indexes: Indexes::new(), rows });
         }
     }
     groups
 }
 
+type Sorted<K> = SmallVec<[(K, Vec<u32>); 1]>;
+
 /// Quick for the usual case, in which a row has the key of the one before.
 #[inline]
-pub fn sort<K: Eq + Hash + Clone>(rows: &[u32], mut key: impl FnMut(u32) -> Option<K>) -> Vec<(K, Vec<u32>)> {
-    let (mut groups, mut later, mut current): (Vec<(K, Vec<u32>)>, _, _) = (Vec::new(), HashMap::new(), 0);
+pub fn sort<K: Eq + Hash + Clone>(rows: &[u32], mut key: impl FnMut(u32) -> Option<K>) -> Sorted<K> {
+    let (mut groups, mut later, mut current): (Sorted<K>, _, _) = (Sorted::new(), HashMap::new(), 0);
     for row in rows {
         let Some(key) = key(*row) else { continue };
         match groups.first() {

@@ -19,7 +19,7 @@ use crate::schema::arrow_type::UTC;
 
 /// A row whose value cannot be read leaves at `step`, and has a stand-in. `None` if all have left.
 pub fn build(source: &Source, run: &mut Run, step: usize, scan: Option<&dyn Scan>, alive: &[u32]) -> Option<Mixed> {
-    let uniform = |array| Mixed { arrays: vec![array], picks: Vec::new() };
+    let uniform = |array| Mixed { arrays: [array].into(), picks: Vec::new() };
     let mut flaws = Flaws::new();
     let (name, built) = match source {
         Source::Metadata(metadata) => return Some(uniform(metadata_column(metadata, run, alive))),

@@ -66,7 +66,7 @@ impl KeyColumn {
         let nulls = alive.iter().filter(|row| picks[**row as usize].is_none()).count();
         let picks = alive.iter().map(|row| picks[*row as usize].unwrap_or(arrays.len() as u32)).collect();
         arrays.extend((nulls > 0).then(|| Arc::new(NullArray::new(nulls)) as ArrayRef));
-        Some(Mixed { arrays, picks })
+        Some(Mixed { arrays: arrays.into(), picks })
     }
 
     fn reader(&self, schema: &Arc<Schema>, max_nesting: usize) -> Result<Arc<Reader>, String> {

@@ -3,6 +3,7 @@
 mod batches;
 mod bind;
 mod chain;
+mod chunk;
 mod cipher;
 mod describe;
 mod evaluate;

@@ -220,7 +220,7 @@ impl Conversion {
         let step = run.pipeline().output_step();
         let misfit = |why: &str| Exit::bad(Class::Schema, format!("the value does not fit the output schema: {why}"));
         let (mut out, mut spans) = (Vec::new(), Vec::with_capacity(alive.len()));
-        for (places, result) in by_rows(vec![values], alive.len(), |values, _| self.conform.apply(&values[0])) {
+        for (places, result) in by_rows(&[values], alive.len(), |values, _| self.conform.apply(&values[0])) {
             for (place, row) in alive[places].iter().enumerate() {
                 let start = out.len();
                 out.extend_from_slice(prefix);

@@ -8,7 +8,7 @@ use super::cipher::Cipher;
 use super::evaluate::{Bound, Stage, Target};
 use super::outcome::{Class, Exit};
 use super::project::Projector;
-use super::run::Run;
+use super::run::{Run, set_bits};
 use crate::codec::{Flaws, Redact, Scan, Scanner};
 use crate::operator::Mask;
 use crate::schema::arrow_type::UTC;
@@ -157,12 +157,13 @@ impl Stage<'_, '_, '_> {
     fn leave(&mut self, condition: &Bound, scan: Option<&dyn Scan>, when_true: bool, exit: &Exit) {
         for (rows, values) in self.evaluate(condition, scan, Target::Type(&DataType::Boolean), "the condition") {
             let values = values.as_boolean();
-            let is_true =
-                values.nulls().map_or_else(|| values.values().clone(), |valid| values.values() & valid.inner());
-            let leaves = if when_true { is_true } else { !&is_true };
-            let leaving = leaves.set_indices().map(|place| rows[place]);
+            let is_true = values.nulls().map(|valid| values.values() & valid.inner());
+            let (words, flip) =
+                (is_true.as_ref().unwrap_or(values.values()).bit_chunks(), if when_true { 0 } else { !0 });
+            let leaving = set_bits(words.iter_padded().map(|word| word ^ flip), rows.len()).map(|place| rows[place]);
             match exit {
-                Exit::Dropped => self.run.drop_rows(leaving, self.step),
+                // A filter may drop most rows, and this needs no clone.
+                Exit::Dropped => leaving.for_each(|row| self.run.leave(row, self.step, Exit::Dropped)),
                 _ => leaving.for_each(|row| self.run.leave(row, self.step, exit.clone())),
             }
         }

@@ -85,10 +85,9 @@ impl<'p> Rewriter<'p> {
         self.payload = self.payload.and(Err(error));
     }
 
-    #[inline(always)]
-    pub fn saw(&mut self, record: &Record) {
+    pub fn saw(&mut self, rows: &[Row]) {
         if self.wants_digest {
-            self.result.digest = record.digest(self.result.digest);
+            self.result.digest = rows.iter().fold(self.result.digest, |digest, row| row.record.digest(digest));
         }
     }
 
@@ -110,10 +109,12 @@ impl<'p> Rewriter<'p> {
 
     /// Takes a row, with the exits that it took: at most one, after any in pipelines that only observe.
     /// `span` is where its record lies in the payload.
-    #[inline(always)]
     pub fn take(&mut self, row: &Row, leavings: &[Leaving], position: i64, span: Range<usize>) {
         if self.is_over() {
             return;
+        }
+        if !self.job.mode.wants(position) {
+            return self.leave_out(position);
         }
         // A row that must wait comes again, and counts then.
         let waits = leavings
@@ -125,37 +126,60 @@ impl<'p> Rewriter<'p> {
         }
         self.result.tally.entered += u64::from(!waits);
         if !has_left {
-            self.keep(row, position, span.end);
+            self.keep(row, position, span);
         }
+        self.check_size();
+    }
+
+    /// The same for consecutive rows that were all either kept or dropped. `indexes` has those of the dropped.
+    #[inline(always)]
+    pub fn take_filtered<'r>(
+        &mut self,
+        kept: impl Iterator<Item = (&'r Row<'r>, i64, Range<usize>)>,
+        dropped: &[Leaving],
+        indexes: impl Iterator<Item = u32>,
+        ends_in_gap: bool,
+    ) {
+        if self.is_over() {
+            return;
+        }
+        let mut entered = dropped.len() as u64;
+        for (row, position, span) in kept {
+            self.keep(row, position, span);
+            entered += 1;
+        }
+        self.result.tally.entered += entered;
+        for alike in dropped.chunk_by(|one, next| (one.pipeline, one.step) == (next.pipeline, next.step)) {
+            let departure = Departure { pipeline: alike[0].pipeline, step: alike[0].step, outcome: Outcome::Dropped };
+            self.result.tally.add(departure, alike.len() as u64);
+        }
+        if matches!(self.job.mode, Mode::Produce) {
+            self.result.left_out.extend(indexes);
+        }
+        self.result.ends_in_gap = ends_in_gap;
+        self.check_size();
+    }
+
+    #[inline]
+    fn check_size(&mut self) {
         if self.side_size + self.draft.as_ref().map_or(0, |draft| draft.len() - HEADER_SIZE) > self.limit {
             self.fail(BatchError::TooLarge);
         }
     }
 
-    /// The same, for a row whose only exit is that it was dropped.
     #[inline(always)]
-    pub fn take_dropped(&mut self, leaving: &Leaving, position: i64) {
-        if !self.is_over() {
-            self.result.tally.entered += 1;
-            self.result.tally.add(Departure {
-                pipeline: leaving.pipeline,
-                step: leaving.step,
-                outcome: Outcome::Dropped,
-            });
-            self.leave_out(position);
-        }
-    }
-
-    #[inline(always)]
-    fn keep(&mut self, row: &Row, position: i64, end: usize) {
+    fn keep(&mut self, row: &Row, position: i64, span: Range<usize>) {
         let offset_delta = if matches!(self.job.mode, Mode::Produce) { self.kept } else { row.record.offset_delta };
         self.result.is_carried_on = Some(false);
         if row.is_several {
             self.keep_several(row);
-        } else if self.draft.is_none() && !row.changed && offset_delta == row.record.offset_delta {
-            self.same_until = end;
-        } else {
+        } else if row.changed || offset_delta != row.record.offset_delta {
             Record { offset_delta, ..row.record }.write(self.draft());
+        } else if self.draft.is_none() && span.start == self.same_until {
+            self.same_until = span.end;
+        } else {
+            let as_it_came = &self.payload.unwrap_or_default()[span];
+            self.draft().extend_from_slice(as_it_came);
         }
         self.kept += 1;
         self.max_timestamp = self.max_timestamp.max(row.timestamp);
@@ -174,11 +198,7 @@ impl<'p> Rewriter<'p> {
     }
 
     #[inline]
-    pub fn leave_out(&mut self, position: i64) {
-        if self.is_over() {
-            return;
-        }
-        self.draft();
+    fn leave_out(&mut self, position: i64) {
         self.result.ends_in_gap = true;
         if matches!(self.job.mode, Mode::Produce) {
             self.result.left_out.push(position as u32);
@@ -208,7 +228,7 @@ impl<'p> Rewriter<'p> {
             },
         };
         if let Some(outcome) = outcome {
-            self.result.tally.add(Departure { pipeline: leaving.pipeline, step: leaving.step, outcome });
+            self.result.tally.add(Departure { pipeline: leaving.pipeline, step: leaving.step, outcome }, 1);
         }
         match effect {
             _ if pipeline.config.observe => return false,
@@ -219,7 +239,6 @@ impl<'p> Rewriter<'p> {
                 self.leave_out(position);
             }
             Err(obstacle) => {
-                self.draft();
                 self.result.blocked.push(Blocked { position, obstacle });
             }
         }
@@ -268,8 +287,11 @@ impl<'p> Rewriter<'p> {
         hasher.digest128()
     }
 
-    pub fn finish(self) -> Result<Rewritten, BatchError> {
-        self.payload?;
+    pub fn finish(mut self) -> Result<Rewritten, BatchError> {
+        // What is left out at the end makes a batch differ too.
+        if self.same_until < self.payload?.len() && self.kept > 0 {
+            self.draft();
+        }
         let (source, mut result) = (&self.job.batch, self.result);
         let mut header = source.header;
         header.count = self.kept;

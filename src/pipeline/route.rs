@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use parking_lot::RwLock;
+
 use super::bind::{Latest, NeedsLatest};
 use super::group::{self, Group, Part, ask};
 use super::outcome::{Class, Exit, Place};
@@ -66,7 +68,28 @@ pub struct Pipeline {
     _keyrings: Vec<Arc<Keyring>>,
 }
 
-type Plans = moka::sync::Cache<PlanKey, Result<Arc<Plan>, NeedsLatest>>;
+type Planned = Result<Arc<Plan>, NeedsLatest>;
+
+struct Plans {
+    all: moka::sync::Cache<PlanKey, Planned>,
+    /// A look into the cache costs a small batch as much as its records do.
+    last: RwLock<Option<(PlanKey, Planned)>>,
+}
+
+impl Plans {
+    fn new(capacity: u64) -> Self {
+        Self { all: moka::sync::Cache::new(capacity), last: RwLock::default() }
+    }
+
+    fn get_with(&self, key: PlanKey, plan: impl FnOnce() -> Planned) -> Planned {
+        if let Some((_, planned)) = self.last.read().as_ref().filter(|(last, _)| *last == key) {
+            return planned.clone();
+        }
+        let planned = self.all.get_with_by_ref(&key, plan);
+        *self.last.write() = Some((key, planned.clone()));
+        planned
+    }
+}
 
 impl Pipeline {
     pub(super) fn new(
@@ -117,8 +140,10 @@ impl Pipeline {
         if !self.reads_value {
             return;
         }
-        let mut tombstones = alive.extract_if(.., |row| is_tombstone(run, *row)).collect();
-        self.for_tombstones.run(run, None, &mut tombstones);
+        if alive.iter().any(|row| is_tombstone(run, *row)) {
+            let mut tombstones = alive.extract_if(.., |row| is_tombstone(run, *row)).collect();
+            self.for_tombstones.run(run, None, &mut tombstones);
+        }
         let Some((last, earlier)) = self.config.input.formats.split_last() else { return };
         for format in earlier {
             let rows = alive.extract_if(.., |row| looks_like(*format, &run.rows[*row as usize])).collect();

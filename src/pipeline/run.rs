@@ -115,14 +115,6 @@ impl<'r, 'a> Run<'r, 'a> {
         }
     }
 
-    /// The same for a filter, which may drop most rows.
-    pub fn drop_rows(&mut self, rows: impl Iterator<Item = u32>, step: usize) {
-        let (pipeline, gone) = (self.index, &mut self.gone);
-        let mut new = Vec::with_capacity(gone.len());
-        new.extend(rows.filter(|row| !std::mem::replace(&mut gone[*row as usize], true)));
-        self.leavings.extend(new.iter().map(|row| Leaving { row: *row, pipeline, step, exit: Exit::Dropped }));
-    }
-
     pub fn leave_all(&mut self, rows: &[u32], step: usize, exit: &Exit) {
         rows.iter().for_each(|row| self.leave(*row, step, exit.clone()));
     }
@@ -166,4 +158,18 @@ impl<'r, 'a> Run<'r, 'a> {
             (row.record.value, row.changed) = (Some(&values[span]), true);
         }
     }
+}
+
+/// The places of the ones among the first `bits` bits.
+#[inline(always)]
+pub fn set_bits(words: impl IntoIterator<Item = u64>, bits: usize) -> impl Iterator<Item = usize> {
+    let (mut words, mut word, mut end) = (words.into_iter(), 0, 0);
+    std::iter::from_fn(move || {
+        while word == 0 {
+            (word, end) = (words.next().filter(|_| end < bits)?, end + 64);
+        }
+        let place = end - 64 + word.trailing_zeros() as usize;
+        word &= word - 1;
+        (place < bits).then_some(place)
+    })
 }

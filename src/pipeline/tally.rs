@@ -44,10 +44,10 @@ pub struct Tally {
 
 impl Tally {
     #[inline]
-    pub fn add(&mut self, departure: Departure) {
+    pub fn add(&mut self, departure: Departure, more: u64) {
         match self.departures.iter_mut().find(|(known, _)| *known == departure) {
-            Some((_, count)) => *count += 1,
-            None => self.departures.push((departure, 1)),
+            Some((_, count)) => *count += more,
+            None => self.departures.push((departure, more)),
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 use std::io::{self, Read, Write};
 
-use lz4_flex::frame::{BlockMode, BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
+use lz4_flex::frame::FrameDecoder;
+
+use super::lz4;
 
 /// Java's snappy framing: this header, then raw blocks behind big-endian lengths.
 const XERIAL_HEADER: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
@@ -44,9 +46,10 @@ impl From<snap::Error> for InflateError {
 }
 
 thread_local! {
-    // Making a zstd context costs more than a small batch does.
+    // Making a context costs more than a small batch does.
     static ZSTD_COMPRESSOR: RefCell<zstd::zstd_safe::CCtx<'static>> = RefCell::default();
     static ZSTD_DECOMPRESSOR: RefCell<zstd::zstd_safe::DCtx<'static>> = RefCell::default();
+    static SNAPPY_COMPRESSOR: RefCell<snap::raw::Encoder> = RefCell::new(snap::raw::Encoder::new());
 }
 
 impl Codec {
@@ -78,7 +81,17 @@ impl Codec {
         match self {
             Self::None => read_at_most(payload, limit, payload.len(), &mut out)?,
             Self::Gzip => read_at_most(flate2::bufread::MultiGzDecoder::new(payload), limit, payload.len(), &mut out)?,
-            Self::Lz4 => read_at_most(FrameDecoder::new(payload), limit, payload.len(), &mut out)?,
+            Self::Lz4 => {
+                let mut rest = payload;
+                match payload.strip_prefix(&lz4::HEADER) {
+                    Some(blocks) => rest = lz4::inflate(blocks, limit, &mut out)?,
+                    None => read_at_most(FrameDecoder::new(&mut rest), limit, payload.len(), &mut out)?,
+                }
+                // Some readers go on to a second frame, which an unchanged batch would carry past the pipelines.
+                if !rest.is_empty() {
+                    return Err(InflateError::Corrupt);
+                }
+            }
             Self::Snappy => inflate_snappy(payload, limit, &mut out)?,
             Self::XerialSnappy => {
                 let mut blocks = payload.get(XERIAL_HEADER.len()..).ok_or(InflateError::Corrupt)?;
@@ -115,13 +128,7 @@ impl Codec {
                     out[at..at + 4].copy_from_slice(&length.to_be_bytes());
                 }
             }
-            Self::Lz4 => {
-                // Java reads independent blocks only.
-                let format = FrameInfo::new().block_mode(BlockMode::Independent).block_size(BlockSize::Max64KB);
-                let mut encoder = FrameEncoder::with_frame_info(format, out);
-                encoder.write_all(records)?;
-                encoder.finish()?;
-            }
+            Self::Lz4 => lz4::deflate(records, out)?,
             Self::Zstd => {
                 out.reserve(zstd::zstd_safe::compress_bound(records.len()));
                 let end = out.len() as u64;
@@ -178,14 +185,21 @@ fn inflate_zstd(payload: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), I
     }
 }
 
-fn inflate_snappy(block: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), InflateError> {
-    let (start, length) = (out.len(), snap::raw::decompress_len(block)?);
+/// For `length` more bytes, in a buffer that never grows past `limit`.
+pub(super) fn make_room(out: &mut Vec<u8>, length: usize, limit: usize) -> Result<(), InflateError> {
+    let start = out.len();
     if length > limit - start {
         return Err(InflateError::TooLarge);
     }
     if start + length > out.capacity() {
         out.reserve_exact(length.max(start).min(limit - start));
     }
+    Ok(())
+}
+
+fn inflate_snappy(block: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), InflateError> {
+    let (start, length) = (out.len(), snap::raw::decompress_len(block)?);
+    make_room(out, length, limit)?;
     out.resize(start + length, 0);
     snap::raw::Decoder::new().decompress(block, &mut out[start..])?;
     Ok(())
@@ -194,7 +208,7 @@ fn inflate_snappy(block: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), I
 fn deflate_snappy(block: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
     let start = out.len();
     out.resize(start + snap::raw::max_compress_len(block.len()), 0);
-    let length = snap::raw::Encoder::new().compress(block, &mut out[start..])?;
+    let length = SNAPPY_COMPRESSOR.with_borrow_mut(|encoder| encoder.compress(block, &mut out[start..]))?;
     out.truncate(start + length);
     Ok(())
 }

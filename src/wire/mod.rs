@@ -13,6 +13,7 @@ pub mod fetch;
 pub mod fetch_stream;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod lz4;
 pub mod metadata;
 pub mod produce;
 pub mod producers;

@@ -50,8 +50,10 @@ impl<'a> Record<'a> {
     /// anew each time it sends it.
     #[inline(always)]
     pub fn digest(&self, seed: u64) -> u64 {
-        let with =
-            |seed: u64, part: Option<&[u8]>| part.map_or(seed.wrapping_add(1), |bytes| digest::fold(seed, bytes));
+        #[inline(always)]
+        fn with(seed: u64, part: Option<&[u8]>) -> u64 {
+            if let Some(bytes) = part { digest::fold(seed, bytes) } else { seed.wrapping_add(1) }
+        }
         with(with(with(seed, self.key), self.value), Some(self.headers.0).filter(|_| !self.headers.is_empty()))
     }
 }

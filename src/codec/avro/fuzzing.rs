@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::column::ColumnBuilder;
 use super::encode::encode;
 use super::redact::redact;
-use super::scan::Program;
+use super::scan::{Program, Sites};
 use super::splice::Edits;
 use super::{Undecodable, default_column};
 use crate::codec::{Redact, Redacted};
@@ -62,6 +62,17 @@ pub fn avro(input: &[u8]) {
     }
 }
 
+pub fn assert_abreast_is_one_by_one(program: &Program, datums: &[&[u8]]) {
+    let rows = Vec::from_iter(1..datums.len() as u32);
+    let [mut abreast, mut alone] = [(); 2].map(|()| (program.sites(0, ROOM), Vec::new()));
+    program.scan_all(datums, &rows, &mut abreast.0, |row, error| abreast.1.push((row, error)));
+    for row in rows {
+        alone.1.extend(program.scan(row, datums[row as usize], &mut alone.0).err().map(|error| (row, error)));
+    }
+    let found = |(sites, flaws): (Sites, _)| (sites.by_probe, sites.sized_blocks, sites.room, flaws);
+    assert_eq!(found(abreast), found(alone));
+}
+
 /// Reads every column, writes each back, and masks in three ways. What comes out must scan again.
 fn exercise(schema: &Schema, datum: &[u8]) {
     let pattern = |text| Pattern::parse(text).expect("the pattern is valid");
@@ -80,6 +91,7 @@ fn exercise(schema: &Schema, datum: &[u8]) {
             default_column(schema, field.ty, &data_type, field.default.as_ref());
         }
     }
+    assert_abreast_is_one_by_one(&program, &[datum; 5]);
     let mut sites = program.sites(1, ROOM);
     if program.scan(0, datum, &mut sites).is_err() {
         return assert!((0..probes.len()).all(|probe| sites.of(probe).is_empty()));

@@ -4,6 +4,7 @@
 //! `column` reads those places into Arrow arrays, `encode` and `redact` make new values for them,
 //! and `splice` copies the datum with the new values in place.
 
+mod abreast;
 mod column;
 mod compile;
 mod cursor;

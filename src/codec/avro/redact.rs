@@ -4,7 +4,7 @@ use super::column::{items_with_bytes, raw_bytes, skip};
 use super::cursor::Cursor;
 use super::scan::Site;
 use super::{Decoded, Undecodable};
-use crate::codec::{Redact, Redacted};
+use crate::codec::Redact;
 use crate::schema::SchemaRef;
 use crate::schema::model::{Kind, Logical, Schema, TypeId};
 use crate::wire::varint;
@@ -31,8 +31,8 @@ pub fn redact(
 ) -> Decoded<()> {
     let mut cursor = Cursor::new(value, site.start as usize);
     if let (Kind::String, Logical::None) = (&schema[site.ty].kind, schema[site.ty].logical) {
-        let text = cursor.text()?;
-        prefixed(out, |out| how.text(text, out))?;
+        let text = cursor.bytes()?;
+        prefixed(out, |out| Ok(how.unchecked_text(text, out).ok_or(Undecodable::NotUtf8)??))?;
         return if out.len() > room { Err(Undecodable::NoRoom) } else { Ok(()) };
     }
     redact_value(schema, site.ty, &mut cursor, how, room, out)
@@ -58,7 +58,7 @@ fn redact_value(
         }
         (Kind::String, _) => {
             let text = cursor.text()?;
-            prefixed(out, |out| how.text(text, out))?;
+            prefixed(out, |out| Ok(how.text(text, out)?))?;
         }
         (Kind::Bytes | Kind::BareBytes, logical) => {
             let bytes = raw_bytes(kind, cursor)?;
@@ -108,7 +108,7 @@ fn redact_value(
 
 /// Appends what `write` writes, behind its length.
 #[inline(always)]
-fn prefixed(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> Redacted) -> Redacted {
+fn prefixed(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> Decoded<()>) -> Decoded<()> {
     let start = out.len();
     out.push(0);
     write(out)?;

@@ -9,7 +9,7 @@ use crate::schema::model::TypeId;
 const MAX_EMPTY_ITEMS: u64 = 65_536;
 
 /// A site, and the edit that it may get.
-const SITE_COST: usize = 48;
+pub(super) const SITE_COST: usize = 48;
 
 pub(super) type RoutineId = u32;
 
@@ -42,7 +42,7 @@ pub struct Site {
 }
 
 /// The header of a block that states its size in bytes, which an edit inside it makes wrong.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct SizedBlock {
     pub row: u32,
     pub start: u32,
@@ -52,9 +52,9 @@ pub(super) struct SizedBlock {
 
 /// What a scan found, in the order of the rows.
 pub struct Sites {
-    by_probe: Vec<Vec<Site>>,
+    pub(super) by_probe: Vec<Vec<Site>>,
     pub(super) sized_blocks: Vec<SizedBlock>,
-    room: usize,
+    pub(super) room: usize,
 }
 
 impl Sites {
@@ -96,31 +96,34 @@ impl Program {
     }
 }
 
-struct Walk<'a> {
-    routines: &'a [Vec<Op>],
-    bytes: &'a [u8],
-    row: u32,
-    empty_items: u64,
-    sites: &'a mut Sites,
+pub(super) struct Walk<'a> {
+    pub routines: &'a [Vec<Op>],
+    pub bytes: &'a [u8],
+    pub row: u32,
+    pub empty_items: u64,
+    pub sites: &'a mut Sites,
 }
 
 impl Walk<'_> {
     /// Runs a routine from `at`, and returns where it ended. That can be past the datum's end.
     #[inline]
     fn run(&mut self, routine: RoutineId, mut at: usize, depth: usize) -> Decoded<usize> {
-        let bytes = self.bytes;
         for op in &self.routines[routine as usize] {
-            // Few enough cases to need no jump table.
-            match op {
-                Op::Leaves(strides) => at = stride::skip(strides, bytes, at)?,
-                Op::LeafBlocks(item) if depth > 0 => {
-                    at = self.blocks(false, at, |_, at| stride::skip(item, bytes, at))?
-                }
-                Op::Site(probe, ty) => self.mark(*probe, *ty, at)?,
-                nested => at = self.descend(nested, at, depth)?,
-            }
+            at = self.step(op, at, depth)?;
         }
         Ok(at)
+    }
+
+    #[inline(always)]
+    pub fn step(&mut self, op: &Op, at: usize, depth: usize) -> Decoded<usize> {
+        let bytes = self.bytes;
+        // Few enough cases to need no jump table.
+        match op {
+            Op::Leaves(strides) => stride::skip(strides, bytes, at),
+            Op::LeafBlocks(item) if depth > 0 => self.blocks(false, at, |_, at| stride::skip(item, bytes, at)),
+            Op::Site(probe, ty) => self.mark(*probe, *ty, at).map(|()| at),
+            nested => self.descend(nested, at, depth),
+        }
     }
 
     #[inline(always)]

@@ -59,11 +59,7 @@ impl From<Undecodable> for Flaw {
 impl Scanner for Compiled {
     fn scan<'a>(&'a self, datums: &'a [&'a [u8]], rows: &[u32], room: usize, flaws: &mut Flaws) -> Box<dyn Scan + 'a> {
         let mut sites = self.program.sites(rows.len(), room);
-        for row in rows {
-            if let Err(error) = self.program.scan(*row, datums[*row as usize], &mut sites) {
-                flaws.push((*row, error.into()));
-            }
-        }
+        self.program.scan_all(datums, rows, &mut sites, |row, error| flaws.push((row, error.into())));
         Box::new(Scanned { compiled: self, datums, sites, edits: Edits::default(), is_ordered: false, room })
     }
 }
@@ -112,6 +108,7 @@ impl Scanned<'_> {
         flaws: &mut Flaws,
         write: impl Fn(&[u8], &Site, &mut Vec<u8>) -> Decoded<()>,
     ) {
+        self.edits.reserve(rows.len());
         for (row, sites) in by_row(self.sites.of(probe), rows) {
             let datum = self.datums[row as usize];
             let replace = |site| self.edits.replace(datum, site, |out| write(datum, site, out));

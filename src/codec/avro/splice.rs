@@ -19,6 +19,11 @@ pub struct Edits {
 }
 
 impl Edits {
+    pub fn reserve(&mut self, edits: usize) {
+        self.edits.reserve(edits);
+        self.replacements.reserve(edits * 32);
+    }
+
     /// Replaces a site of `value` with what `write` writes. The same bytes again are no edit.
     #[inline]
     pub fn replace<E>(
@@ -62,11 +67,16 @@ impl Edits {
                 });
             }
         }
-        self.sort();
+        if self.edits.len() > edited {
+            self.sort();
+        }
     }
 
     fn sort(&mut self) {
-        self.edits.sort_by_key(|edit| (edit.row, edit.start, edit.end));
+        let key = |edit: &Edit| (edit.row, edit.start, edit.end);
+        if !self.edits.is_sorted_by_key(key) {
+            self.edits.sort_by_key(key);
+        }
     }
 
     /// Appends the edited `value` of a row, and says whether it has edits. Rows must ascend.

@@ -2,6 +2,7 @@
 //!
 //! There is no jump table on this path: an indirect jump for each field took a third of a pipeline's time.
 
+use super::abreast::Lane;
 use super::cursor::Cursor;
 use super::{Decoded, Undecodable};
 
@@ -65,10 +66,11 @@ impl Stride {
 
     #[inline(always)]
     fn skip_leaf(&self, leaf: Leaf, bytes: &[u8], at: usize) -> Decoded<usize> {
-        if self.is_long {
-            let mut cursor = Cursor::new(bytes, at);
-            return cursor.skip_long().map(|()| cursor.at);
-        }
+        if self.is_long { skip_long(bytes, at) } else { self.skip_short(leaf, bytes, at) }
+    }
+
+    #[inline(always)]
+    fn skip_short(&self, leaf: Leaf, bytes: &[u8], at: usize) -> Decoded<usize> {
         match (bytes.get(at), self.present) {
             (Some(byte), None) if byte & self.short.0 == 0 && *byte < self.short.1 => Ok(at + 1),
             // With no branch on whether it is there, which cannot be predicted.
@@ -99,6 +101,36 @@ pub(super) fn skip(strides: &[Stride], bytes: &[u8], mut at: usize) -> Decoded<u
         at = at.saturating_add(stride.skip as usize);
     }
     Ok(at)
+}
+
+/// The same in each of the lanes.
+pub(super) fn skip_abreast(strides: &[Stride], lanes: &mut [Lane]) -> Decoded<()> {
+    #[inline(always)]
+    fn each(lanes: &mut [Lane], skip: impl Fn(&[u8], usize) -> Decoded<usize>) -> Decoded<()> {
+        lanes.iter_mut().try_for_each(|lane| skip(lane.bytes, lane.at).map(|at| lane.at = at))
+    }
+    for stride in strides {
+        for _ in 0..stride.strings / 2 {
+            each(lanes, |bytes, at| skip_bytes(bytes, skip_bytes(bytes, at)?))?;
+        }
+        if stride.strings % 2 == 1 {
+            each(lanes, skip_bytes)?;
+        }
+        let and_fixed = |at: usize| at.saturating_add(stride.skip as usize);
+        match stride.leaf {
+            Some(Leaf::Long) => each(lanes, |bytes, at| skip_long(bytes, at).map(and_fixed))?,
+            Some(leaf) => each(lanes, |bytes, at| stride.skip_short(leaf, bytes, at).map(and_fixed))?,
+            None if stride.skip > 0 => each(lanes, |_, at| Ok(and_fixed(at)))?,
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn skip_long(bytes: &[u8], at: usize) -> Decoded<usize> {
+    let mut cursor = Cursor::new(bytes, at);
+    cursor.skip_long().map(|()| cursor.at)
 }
 
 #[inline(always)]

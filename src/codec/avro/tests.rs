@@ -78,6 +78,24 @@ fn for_generated_schemas(check: impl Fn(&Both, &[Vec<u8>], &mut Rng)) {
     }
 }
 
+#[test]
+fn datums_scan_abreast_as_they_do_one_by_one() {
+    for_generated_schemas(|schema, _, rng| {
+        let mut datums = Vec::from_iter((0..110).map(|_| arbitrary::datum(&schema.ours, rng)));
+        for datum in [40, 100] {
+            let (datum, byte) = (&mut datums[datum], rng.u8(..));
+            let place = rng.usize(..=datum.len());
+            if place < datum.len() && rng.bool() { datum[place] = byte } else { datum.insert(place, byte) }
+        }
+        let any = |path| Selector::Any { paths: vec![Pattern::parse(path).unwrap()], tags: Vec::new(), optional: true };
+        for selectors in [vec![], vec![Selector::Whole, any("*")], vec![Selector::Except(Vec::new()), any("*.*")]] {
+            let mut probes = Vec::from_iter(selectors.into_iter().map(Probe::new));
+            let program = Program::compile(&schema.ours, &mut probes, rng.bool(), [0, 2, 100, 100][rng.usize(..4)]);
+            fuzzing::assert_abreast_is_one_by_one(&program.unwrap(), &Vec::from_iter(datums.iter().map(Vec::as_slice)));
+        }
+    });
+}
+
 fn assert_holds(array: &dyn Array, row: usize, value: &Value, schema: &Schema, ty: TypeId) {
     let integer = |to: &DataType| arrow::compute::cast(&array.slice(row, 1), to).unwrap();
     match (value, &schema[ty].kind) {

@@ -35,6 +35,8 @@ pub struct Editor<'a, 'e> {
     /// Whether the last edit reached the message of the member that it writes.
     pub has_written: bool,
     route: &'a Route,
+    /// The one outermost member that the route takes, if that is a string or bytes.
+    lone: Option<&'a Member>,
     edits: &'e mut Edits,
     row: u32,
 }
@@ -51,13 +53,29 @@ struct Level<'a> {
 
 impl<'a, 'e> Editor<'a, 'e> {
     pub fn new(route: &'a Route, found: Found<'a>, edits: &'e mut Edits) -> Self {
-        Self { found, has_written: false, route, edits, row: 0 }
+        let root = &route.nodes[0];
+        let lone = match root.watched[..] {
+            [index] if root.steps[index] == Step::Take(None) && !root.drops_unknown => {
+                Some(&found.declarations.messages[root.message].members[index])
+            }
+            _ => None,
+        };
+        let lone = lone.filter(|member| matches!(member.ty, FieldType::String | FieldType::Bytes));
+        Self { found, has_written: false, route, lone, edits, row: 0 }
     }
 
     /// Edits the datum that `found` has open.
     #[inline]
     pub fn edit(&mut self, row: u32, action: Action, depth: u32) -> Decoded<()> {
         (self.row, self.has_written) = (row, false);
+        if let (Action::Mask { how, .. }, Some(member)) = (action, self.lone)
+            && let Some(span) = self.found.only(member, depth)
+        {
+            let (datum, payload) = (self.found.datum, span.payload(self.found.datum));
+            return self
+                .edits
+                .replace((row, depth), datum, span.start..span.end, |out| masked_text(member, payload, how, out));
+        }
         self.message(0, ROOT, action, depth)
     }
 
@@ -216,10 +234,7 @@ fn masked_text(member: &Member, payload: &[u8], how: &dyn Redact, out: &mut Vec<
     write_tag(member.number, Wire::Delimited, out);
     let tag_end = out.len();
     match member.ty {
-        FieldType::String => {
-            let text = str::from_utf8(payload).map_err(|_| Fault::NotUtf8)?;
-            prefixed(out, |out| how.text(text, out))?;
-        }
+        FieldType::String => prefixed(out, |out| how.unchecked_text(payload, out)).ok_or(Fault::NotUtf8)??,
         FieldType::Bytes => prefixed(out, |out| how.bytes(payload, out))?,
         _ => how.may_zero().map(|()| out.push(0))?,
     }

@@ -69,6 +69,16 @@ impl<'a> Found<'a> {
         self.stack[place].span.payload(self.datum)
     }
 
+    /// The field at [`ROOT`], if there is just one and it is a value of `member`. There is then nothing to sort out.
+    #[inline(always)]
+    pub fn only(&self, member: &Member, depth: u32) -> Option<Span> {
+        let Span { payload_start, payload_end, .. } = self.stack[ROOT.start].span;
+        let span =
+            wire::field(&self.datum[..payload_end as usize], payload_start as usize, depth.checked_sub(1)?).ok()?;
+        let is_all = span.end == payload_end && span.number == member.number;
+        (is_all && is_read(self.declarations, member, &span, self.datum)).then_some(span)
+    }
+
     /// The payload that a singular scalar reads as.
     #[inline]
     pub fn last_payload(&self, member: &'a Member, live: &Places) -> Option<&'a [u8]> {

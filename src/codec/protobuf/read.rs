@@ -56,6 +56,14 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn column(&mut self, path: &[Hop], depth: u32, into: &mut Column) {
         self.spend(into.row_cost);
+        if let [(message, index)] = *path
+            && let member = &self.found.declarations.messages[message].members[index]
+            && !member.is_repeated()
+            && !member.is_message()
+            && let Some(span) = self.found.only(member, depth)
+        {
+            return self.scalar(member, span.payload(self.found.datum), into);
+        }
         let located = locate(&mut self.found, path, depth);
         match self.noting(located).flatten() {
             Some((member, live)) => self.member(member, live, depth.saturating_sub(path.len() as u32), into),
