@@ -24,6 +24,6 @@ pub fn init(format: LogFormat, is_serving: bool) {
     }
     // A panic's message may quote a record.
     std::panic::set_hook(Box::new(|panic| {
-        tracing::error!(at = panic.location().map(ToString::to_string), "a panic was contained")
+        tracing::error!("a task panicked at {}", panic.location().map(ToString::to_string).unwrap_or_default())
     }));
 }

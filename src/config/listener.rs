@@ -60,7 +60,7 @@ pub(super) fn read_all(
     root: &Table,
     overrides: &Overrides,
     admin: Option<SocketAddr>,
-    kafka: &Table,
+    has_login: bool,
 ) -> Vec<ListenerConfig> {
     let mut tables = root.tables("listener");
     if tables.is_empty() {
@@ -69,7 +69,7 @@ pub(super) fn read_all(
     let mut taken: Vec<_> = admin.map(|admin| (admin, "the admin address".to_owned())).into_iter().collect();
     let mut listeners: Vec<ListenerConfig> = Vec::new();
     for (index, table) in tables.iter().enumerate() {
-        let Some(listener) = read(table, index == 0, overrides, kafka) else { continue };
+        let Some(listener) = read(table, index == 0, overrides, has_login) else { continue };
         let name = &listener.name;
         if listeners.iter().any(|other| other.name == *name) {
             table.problem::<()>(format!("two listeners are named `{name}`"), "give each its own name");
@@ -92,7 +92,7 @@ fn clash(one: SocketAddr, other: SocketAddr) -> bool {
     one.port() == other.port() && (one.ip() == other.ip() || one.ip().is_unspecified() || other.ip().is_unspecified())
 }
 
-fn read(table: &Table, is_first: bool, overrides: &Overrides, kafka: &Table) -> Option<ListenerConfig> {
+fn read(table: &Table, is_first: bool, overrides: &Overrides, has_login: bool) -> Option<ListenerConfig> {
     let tls_table = table.get("tls").and_then(Item::table);
     let tls = tls_table.as_ref().and_then(ListenerTls::read);
     let auth = table.get("auth").filter(|auth| auth.choice(&[("passthrough", false), ("proxy", true)]) == Some(true));
@@ -107,7 +107,7 @@ fn read(table: &Table, is_first: bool, overrides: &Overrides, kafka: &Table) -> 
     let client_certificates = tls_table.is_some_and(|tls| tls.has("client_ca_file"));
     let may_lend = bind.ip().is_loopback() || client_certificates || allow_anonymous;
     let admission = Admission { tls: tls.is_some(), client_certificates, logs_in: auth.is_some(), may_lend };
-    auth.inspect(|auth| check_lending(*auth, bind, may_lend, kafka));
+    auth.inspect(|auth| check_lending(*auth, bind, may_lend, has_login));
     let broker_ports = match (range, bind.port()) {
         _ if table.has("broker_hosts") => Vec::new(),
         (_, 0) => vec![0; DEFAULT_BROKER_PORTS.into()],
@@ -122,8 +122,8 @@ fn read(table: &Table, is_first: bool, overrides: &Overrides, kafka: &Table) -> 
     Some(ListenerConfig { name, bind, advertised_host, broker_ports, broker_hosts, tls, admission, principal_claim })
 }
 
-fn check_lending(auth: Item, bind: SocketAddr, may_lend: bool, kafka: &Table) {
-    if !kafka.has("sasl") && !kafka.has("tls") {
+fn check_lending(auth: Item, bind: SocketAddr, may_lend: bool, has_login: bool) {
+    if !has_login {
         auth.problem::<()>(
             "weir has no login to lend".to_owned(),
             "set sasl, or tls with a certificate, under [kafka]",

@@ -129,7 +129,8 @@ impl Config {
             ("--admin", overrides.admin.as_deref()),
             Some(DEFAULT_ADMIN),
         );
-        let listeners = listener::read_all(root, overrides, admin, &kafka_section);
+        let has_login = kafka_section.has("sasl") || kafka.tls.as_ref().is_some_and(|tls| tls.identity.is_some());
+        let listeners = listener::read_all(root, overrides, admin, has_login);
         let has_registry = registry_section.has("url") || overrides.schema_registry_url.is_some();
         let mut pipelines = pipeline::read_all(root, &listeners, has_registry);
         let mut topologies = topology::read_all(root, &namespace, has_registry);

@@ -86,6 +86,12 @@ pub fn broker_mismatch(error: &io::Error) -> Option<String> {
         Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) => {
             "weir does not trust its certificate; name its authority in kafka.tls.ca_file"
         }
+        Error::InvalidCertificate(
+            CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+        ) => "its certificate must list its host as a subject alternative name",
+        Error::InvalidCertificate(CertificateError::Other(_)) => {
+            "its certificate must be X.509 v3, and not itself an authority"
+        }
         Error::InvalidCertificate(_) => "its certificate is not valid",
         Error::AlertReceived(alert) if is_about_a_certificate(*alert) => {
             "it wants a client certificate that it trusts; check kafka.tls.cert_file"

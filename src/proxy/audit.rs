@@ -27,7 +27,7 @@ impl Listener {
     pub(super) fn report_failed_login(&self, client: SocketAddr, mechanism: &str, claimed: Option<&str>) {
         let (listener, mechanism, claimed) = (self.config.name.as_str(), cut(mechanism), claimed.map(cut));
         self.proxy.metrics.logins.with_label_values(&[listener, "failed"]).inc();
-        warn!(target: AUDIT, event = "login_failed", listener, %client, mechanism, claimed, "the broker refused a login");
+        warn!(target: AUDIT, event = "login_failed", listener, %client, mechanism, claimed, "a login failed");
     }
 
     /// Clients try again at once, so a refusal that repeats is counted each time but not logged each time.

@@ -6,27 +6,25 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
-use tracing::{debug, info, warn};
+use tracing::debug;
 
 use super::addresses::Addresses;
 use super::closed::{Closed, Flow};
 use crate::kafka::link::Link;
 use crate::kafka::{Connection, Connector};
-use crate::wire::api::{self, Call};
+use crate::wire::api::Call;
 use crate::wire::metadata;
 use crate::wire::writer::Frame;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How long the result of a check or a discovery stands, however many ask.
-const RESULT_HOLDS: Duration = Duration::from_millis(500);
+pub const RESULT_HOLDS: Duration = Duration::from_millis(500);
 
 pub struct Cluster {
     pub addresses: Addresses,
     bootstrap_servers: Vec<String>,
     rotation: AtomicUsize,
-    /// With the reason, if it failed.
-    last_check: Mutex<Option<(Instant, Option<String>)>>,
     last_discovery: Mutex<Option<(Instant, bool)>>,
 }
 
@@ -50,7 +48,6 @@ impl Cluster {
             addresses,
             bootstrap_servers,
             rotation: AtomicUsize::new(0),
-            last_check: Mutex::default(),
             last_discovery: Mutex::default(),
         }
     }
@@ -64,7 +61,7 @@ impl Cluster {
         candidates
     }
 
-    async fn first_to<T, F: Future<Output = anyhow::Result<T>>>(
+    pub async fn first_to<T, F: Future<Output = anyhow::Result<T>>>(
         &self,
         attempt: impl Fn(String) -> F,
     ) -> Result<T, String> {
@@ -129,31 +126,8 @@ impl Cluster {
         self.addresses.learn_cluster(&metadata::Response::parse(call, &answer)?.brokers);
         Ok(())
     }
-
-    /// Why no broker answers ApiVersions, the one request that needs no login. If clients depend on
-    /// weir's own, that must work too, and is tried until it has.
-    pub async fn unreachable(&self, connector: &Connector, needs_login: bool) -> Option<String> {
-        let mut last = self.last_check.lock().await;
-        if let Some((_, cause)) = last.as_ref().filter(|(at, _)| at.elapsed() < RESULT_HOLDS) {
-            return cause.clone();
-        }
-        let was_reachable = last.as_ref().map(|(_, cause)| cause.is_none());
-        let logs_in = needs_login && was_reachable != Some(true);
-        let check = |address: String| async move {
-            let connection = if logs_in { connector.connect(&address).await } else { connector.dial(&address).await };
-            let call = Call { key: api::API_VERSIONS, version: 0, correlation_id: 0 };
-            ask(connection?, call, call.start_request().into_frame()).await
-        };
-        let cause = self.first_to(check).await.err();
-        match (&cause, was_reachable) {
-            (None, Some(false)) => info!("a broker can be reached again"),
-            (Some(cause), None | Some(true)) => warn!("{cause}"),
-            _ => {}
-        }
-        last.insert((Instant::now(), cause)).1.clone()
-    }
 }
 
-async fn ask(mut connection: Connection, call: Call, request: Frame) -> anyhow::Result<bytes::Bytes> {
+pub async fn ask(mut connection: Connection, call: Call, request: Frame) -> anyhow::Result<bytes::Bytes> {
     timeout(ANSWER_TIMEOUT, connection.ask(call, request)).await.context("no answer in 3 s")?
 }

@@ -3,12 +3,14 @@
 use std::time::Instant;
 
 use bytes::Bytes;
+use tracing::debug;
 
 use super::closed::{Blame, Closed, Flow, Peer};
 use super::inflight::{Pending, Uplink};
 use super::requests::Requests;
 use super::routes::Routes;
 use super::sasl::{Login, Step, name_in_token};
+use super::socket::UNBUDGETED;
 use crate::kafka::login::{Exchange, Name};
 use crate::wire::api::{self, Call};
 use crate::wire::sasl::{self, Verdict};
@@ -47,7 +49,9 @@ impl Requests<'_> {
             Closed::Unreachable(format!("{cause:#}"))
         })?;
         (self.session.borrowed, self.session.is_served) = (Some(accepted.renewal), true);
-        if last.is_none() {
+        if last.is_some() {
+            debug!(client = %self.session.client, "renewed weir's login");
+        } else {
             let name = match accepted.name {
                 Name::User(name) => Some(name),
                 Name::InToken(token) => name_in_token(&token.0, &listener.config.principal_claim),
@@ -91,6 +95,9 @@ impl Requests<'_> {
         if length > MAX_INTRODUCTION {
             return Err(Closed::Limit(format!("a request of {length} bytes is too large for a login")));
         }
+        // So that clients with no login cannot fill the budget for requests.
+        let large_logins = &self.listener.proxy.large_logins;
+        let _turn = if length > UNBUDGETED { large_logins.acquire().await.ok() } else { None };
         let request = self.inlet.hold(length, false).await?;
         let request = request.bytes.clone();
         match call.key {

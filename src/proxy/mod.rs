@@ -18,6 +18,7 @@ mod outdated;
 mod ports;
 mod produce;
 mod quirks;
+mod readiness;
 mod requests;
 mod responses;
 mod routes;
@@ -38,6 +39,7 @@ pub use audit::AUDIT;
 pub use listener::{Current, Listener};
 use moka::sync::Cache;
 pub use ports::{Ports, bind};
+use readiness::Readiness;
 pub use status::ProxyStatus;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -52,6 +54,9 @@ use crate::wire::producers::Identity;
 
 const MAX_TOPICS: u64 = 100_000;
 
+/// How many login requests that are too large for a socket's own buffer are read at a time.
+const MAX_LARGE_LOGINS: usize = 16;
+
 /// A warning that keeps coming is logged once in this time.
 const REPEAT_AFTER: Duration = Duration::from_secs(10);
 
@@ -64,7 +69,7 @@ pub struct Proxy {
     pipelines: Arc<Pipelines>,
     pub registry: Option<Registry>,
     connector: Connector,
-    lends_login: bool,
+    readiness: Arc<Readiness>,
     side_writer: Option<Arc<SideWriter>>,
     ledger: Option<Arc<ledger::Ledger>>,
     /// Whether an earlier run or config left producers, which stay renumbered whatever this one says.
@@ -88,6 +93,7 @@ pub struct Proxy {
     logged: Cache<String, ()>,
     connection_ids: Arc<AtomicU64>,
     connection_slots: Arc<Semaphore>,
+    large_logins: Arc<Semaphore>,
     threads: Arc<Semaphore>,
     /// Once cancelled, no connection or request is accepted, and those under way are answered.
     pub draining: CancellationToken,
@@ -139,7 +145,7 @@ impl Proxy {
             pipelines: Arc::new(Pipelines::new(config, &metrics)?),
             registry: registry(config, &metrics)?,
             connector: Connector::new(&config.kafka)?,
-            lends_login: lends_login(config),
+            readiness: Arc::new(Readiness::new(lends_login(config))),
             side_writer: side_writer(config, None)?,
             inherits_producers: ledger.as_ref().is_some_and(|ledger| !ledger.is_empty()),
             ledger,
@@ -156,6 +162,7 @@ impl Proxy {
             logged: Cache::builder().max_capacity(10_000).time_to_live(REPEAT_AFTER).build(),
             connection_ids: Arc::default(),
             connection_slots: Arc::new(Semaphore::new(limits.max_connections)),
+            large_logins: Arc::new(Semaphore::new(MAX_LARGE_LOGINS)),
             threads: Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from))),
             draining,
             stopped: CancellationToken::new(),
@@ -168,9 +175,12 @@ impl Proxy {
     /// their caches. It changes nothing yet.
     pub fn successor(&self, before: &Config, config: &Config) -> anyhow::Result<Self> {
         let differs = |sections: &[&str]| before.sources.differ_in(&config.sources, sections);
-        let mut next = Self { retired: self.draining.child_token(), lends_login: lends_login(config), ..self.clone() };
+        let mut next = Self { retired: self.draining.child_token(), ..self.clone() };
         if differs(&["kafka"]) {
             (next.connector, next.side_writer) = (Connector::new(&config.kafka)?, None);
+        }
+        if differs(&["kafka", "listener"]) {
+            next.readiness = Arc::new(Readiness::new(lends_login(config)));
         }
         next.side_writer = side_writer(config, next.side_writer)?;
         if differs(&["registry"]) {
@@ -207,7 +217,7 @@ impl Proxy {
 
     /// Why clients should not be sent here, if there is a reason.
     pub async fn unready(&self) -> Option<String> {
-        let checking = self.cluster.unreachable(&self.connector, self.lends_login);
+        let checking = self.readiness.check(&self.cluster, &self.connector);
         self.draining.run_until_cancelled(checking).await.unwrap_or_else(|| Some("draining".to_owned()))
     }
 

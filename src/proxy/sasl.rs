@@ -97,7 +97,9 @@ pub fn name_in_token(token: &str, claim: &str) -> Option<String> {
 
 /// RFC 4616: an optional name to act as, the name, and the password, with NUL between them.
 fn plain_name(token: &str) -> Option<String> {
-    token.split('\0').nth(1).map(str::to_owned)
+    // With a field missing, the second may be the password.
+    let [_, name, _] = token.split('\0').collect::<Vec<_>>()[..] else { return None };
+    Some(name.to_owned())
 }
 
 /// RFC 5802: `n,[a=name],[m=reserved,]n=name,r=nonce[,extensions]`.
@@ -151,6 +153,13 @@ mod tests {
         {
             assert_eq!(principal("SCRAM-SHA-256", &[(first, true), ("c=biws", true)]).unwrap(), "alice", "{first}");
         }
+    }
+
+    #[test]
+    fn a_password_is_never_taken_for_the_name() {
+        let mut login = Login::default();
+        login.handshake("PLAIN");
+        assert_eq!(login.exchange(b"alice\0password", &verdict(false, ""), "sub"), Step::Refused(None));
     }
 
     #[test]

@@ -23,7 +23,7 @@ pub const PREFIX: usize = 4;
 const READ_AHEAD: usize = 256 * 1024;
 
 /// What a socket may buffer outside the budgets, so that streamed traffic never waits for memory.
-const UNBUDGETED: usize = 16 * 1024;
+pub const UNBUDGETED: usize = 16 * 1024;
 
 /// While others wait for memory, a client in mid-frame must move this much in this time.
 const PACE_WHEN_SHORT: usize = 1 << 20;

@@ -77,7 +77,7 @@ impl Server {
 }
 
 /// Undoes the changes that need a restart, and names them. Some make the whole config unfit: its pipelines
-/// would be meant for other listeners, or its login for another cluster.
+/// would be meant for other listeners, its login for another cluster, or its topologies for other topics.
 fn keep_fixed_settings(running: &Config, config: &mut Config) -> anyhow::Result<Vec<&'static str>> {
     let sockets = |config: &Config| -> Vec<_> {
         config
@@ -94,11 +94,11 @@ fn keep_fixed_settings(running: &Config, config: &mut Config) -> anyhow::Result<
         running.kafka.bootstrap_servers == config.kafka.bootstrap_servers,
         "it takes a restart to change kafka.bootstrap_servers"
     );
+    ensure!(running.namespace == config.namespace, "it takes a restart to change namespace");
     fn keep<T: Clone + PartialEq>(name: &'static str, running: &T, new: &mut T) -> Option<&'static str> {
         (std::mem::replace(new, running.clone()) != *running).then_some(name)
     }
     let waiting = [
-        keep("namespace", &running.namespace, &mut config.namespace),
         keep("data_dir", &running.data_dir, &mut config.data_dir),
         keep("admin.bind", &running.admin, &mut config.admin),
         keep("limits", &running.limits, &mut config.limits),

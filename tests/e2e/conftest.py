@@ -17,6 +17,7 @@ from harness.flows import DEFAULT_REGISTRY, Flow, Stage, registry_kind_of
 from harness.ports import HOST
 from harness.raw_scene import Scene
 from harness.registry import Registry
+from harness.secured import Secured, secured_cluster
 from harness.serdes import Serdes
 from harness.weir import StartWeir, Weir
 
@@ -34,6 +35,12 @@ def cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
 def old_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
     """One Kafka 3.9 broker."""
     yield from _run_cluster(tmp_path_factory, version="3.9.2", broker_ids=[1])
+
+
+@pytest.fixture(scope="session")
+def secured(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Secured]:
+    with secured_cluster(tmp_path_factory.mktemp("secured")) as running:
+        yield running
 
 
 def _run_cluster(folders: pytest.TempPathFactory, **options: Any) -> Iterator[Cluster]:

@@ -1,107 +1,36 @@
 """Logins pass through weir, and the broker's verdict on them decides what a client may do."""
 
-import itertools
-from collections.abc import Iterator
+import json
+import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from confluent_kafka import KafkaError
-from confluent_kafka.admin import (  # type: ignore[attr-defined]
-    AclBinding,
-    AclOperation,
-    AclPermissionType,
-    ResourcePatternType,
-    ResourceType,
-)
 
-from harness import drivers, orders, records
+from harness import drivers, orders, raw_batch, records
 from harness.client_log import ClientLog
-from harness.cluster import Cluster
-from harness.records import Record, Settings
+from harness.raw_client import Connection, Partition
+from harness.raw_layout import Message
+from harness.raw_messages import SASL_AUTHENTICATE, SASL_HANDSHAKE
+from harness.records import Record
+from harness.registry import Registry
+from harness.secured import JSON_LOGS, MECHANISMS, PASSWORD, Secured, audited
 from harness.wait import until
-from harness.weir import StartWeir
+from harness.weir import StartWeir, Weir
 
-MECHANISMS = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
-USERS = ["alice", "bob", "reader", "weir"]
-PASSWORD = "test-password"
 OWN_LOGIN = f'sasl = {{ mechanism = "SCRAM-SHA-512", username = "weir", password = "{PASSWORD}" }}'
-_MODULES = "org.apache.kafka.common.security"
-
-
-@pytest.fixture(scope="module")
-def secured(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
-    """A broker whose logins last two seconds. "reader" may write only the topic "elsewhere"."""
-    plain_users = " ".join(f'user_{user}="{PASSWORD}"' for user in USERS)
-    scram = f"{_MODULES}.scram.ScramLoginModule required;"
-    properties = {
-        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        "super.users": "User:ANONYMOUS",
-        "connections.max.reauth.ms": "2000",
-        "sasl.enabled.mechanisms": ",".join(MECHANISMS),
-        "listener.name.front.plain.sasl.jaas.config": (
-            f"{_MODULES}.plain.PlainLoginModule required {plain_users};"
-        ),
-        "listener.name.front.scram-sha-256.sasl.jaas.config": scram,
-        "listener.name.front.scram-sha-512.sasl.jaas.config": scram,
-    }
-    scram_users = [
-        f"--add-scram={mechanism}=[name={user},password={PASSWORD}]"
-        for mechanism, user in itertools.product(MECHANISMS[1:], USERS)
-    ]
-    with Cluster(
-        tmp_path_factory.mktemp("secured"),
-        broker_ids=[1],
-        properties=properties,
-        sasl=True,
-        format_arguments=scram_users,
-    ) as cluster:
-        rights = [
-            *(allow(user, AclOperation.ALL) for user in USERS if user != "reader"),
-            *(allow(user, AclOperation.READ, kind=ResourceType.GROUP) for user in USERS),
-            allow("reader", AclOperation.READ),
-            # Enough to be given a producer id.
-            allow("reader", AclOperation.WRITE, "elsewhere"),
-        ]
-        for created in cluster.admin.create_acls(rights).values():
-            created.result()
-        yield cluster
+AUTHENTICATION_FAILED = 58
 
 
 @pytest.fixture
-def topic(secured: Cluster) -> str:
-    return secured.create_topic()
+def topic(secured: Secured) -> str:
+    return secured.create_topic(on=[1])
 
 
-def allow(
-    user: str, operation: AclOperation, name: str = "*", kind: ResourceType = ResourceType.TOPIC
-) -> AclBinding:
-    literal, allowed = ResourcePatternType.LITERAL, AclPermissionType.ALLOW
-    return AclBinding(kind, name, literal, f"User:{user}", "*", operation, allowed)
-
-
-def login(user: str, mechanism: str = "PLAIN", password: str = PASSWORD) -> Settings:
-    return {
-        "security.protocol": "SASL_PLAINTEXT",
-        "sasl.mechanism": mechanism,
-        "sasl.username": user,
-        "sasl.password": password,
-    }
-
-
-def java_login(user: str, mechanism: str) -> dict[str, str]:
-    module = "plain.PlainLoginModule" if mechanism == "PLAIN" else "scram.ScramLoginModule"
-    return {
-        "security.protocol": "SASL_PLAINTEXT",
-        "sasl.mechanism": mechanism,
-        "sasl.jaas.config": (
-            f'{_MODULES}.{module} required username="{user}" password="{PASSWORD}";'
-        ),
-    }
-
-
-@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512", "OAUTHBEARER"])
 def test_clients_log_in_again_under_traffic_and_stay_who_they_are(
-    secured: Cluster,
+    secured: Secured,
     start_weir: StartWeir,
     topic: str,
     schema_id: int,
@@ -112,16 +41,20 @@ def test_clients_log_in_again_under_traffic_and_stay_who_they_are(
     # A connection whose principal weir had forgotten would be masked.
     others = 'except_principals = ["alice"]'
     weir = start_weir(
-        orders.pipeline(topic, steps=[orders.FILTER])
+        secured.listener_toml()
+        + orders.pipeline(topic, steps=[orders.FILTER])
         + orders.pipeline(topic, "produce", [orders.MASK], "mask-writers", others)
         + orders.pipeline(topic, "fetch", [orders.MASK], "mask-readers", others),
-        upstream=secured.front_bootstrap,
+        upstream=secured.sasl_bootstrap,
+        kafka=secured.kafka_toml(),
     )
     java, librdkafka = ClientLog(tmp_path / "java"), ClientLog(tmp_path / "librdkafka")
     java.follow_java(monkeypatch, "org.apache.kafka.common.network.Selector")
+    allowed = f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls=file:{tmp_path / 'token'}"
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", f"{os.environ['JAVA_TOOL_OPTIONS']} {allowed}")
     producer = records.new_producer(
         weir.bootstrap,
-        {**login("alice", mechanism), **librdkafka.follow_librdkafka("broker,security")},
+        {**secured.login("alice", mechanism, tls=True), **librdkafka.follow_librdkafka("broker,security")},
     )
     placed: list[orders.Order] = []
 
@@ -134,7 +67,7 @@ def test_clients_log_in_again_under_traffic_and_stay_who_they_are(
             and librdkafka.text().count("-> REAUTH") >= 2
         )
 
-    options = java_login("alice", mechanism)
+    options = secured.java_login("alice", mechanism, tmp_path)
     with drivers.Consumer(drivers.JAVA, weir.bootstrap, topic, options=options) as consumer:
         until(send_more, "both clients to log in again twice")
         expected = orders.records(filter(orders.is_kept, placed), schema_id)
@@ -144,14 +77,14 @@ def test_clients_log_in_again_under_traffic_and_stay_who_they_are(
     assert consumer.records == secured.read(topic) == expected
 
 
-@pytest.mark.parametrize("mechanism", MECHANISMS)
+@pytest.mark.parametrize("mechanism", MECHANISMS[:3])
 def test_a_wrong_password_is_refused_by_the_broker(
-    secured: Cluster, start_weir: StartWeir, mechanism: str
+    secured: Secured, start_weir: StartWeir, mechanism: str
 ) -> None:
     # weir's own login must not stand in for the client's.
-    weir = start_weir(upstream=secured.front_bootstrap, kafka=OWN_LOGIN)
+    weir = start_weir(upstream=secured.front_bootstrap, kafka=OWN_LOGIN, env=JSON_LOGS)
     errors: list[KafkaError] = []
-    settings = {**login("alice", mechanism, "wrong"), "error_cb": errors.append}
+    settings = {**secured.login("alice", mechanism, "wrong"), "error_cb": errors.append}
     producer = records.new_producer(weir.bootstrap, settings)
 
     def refusal() -> str | None:
@@ -159,31 +92,36 @@ def test_a_wrong_password_is_refused_by_the_broker(
         return next((e.str() for e in errors if e.code() == KafkaError._AUTHENTICATION), None)
 
     assert "Authentication failed" in until(refusal, "the login to be refused")
+    event = until(lambda: audited(weir, "login_failed"), "the audit event")[0]
+    assert (event["mechanism"], event["claimed"]) == (mechanism, "alice")
+    assert not audited(weir, "login")
+    assert "wrong" not in weir.log()
 
 
 @pytest.mark.parametrize("mechanism", MECHANISMS)
 def test_principals_choose_the_pipelines(
-    secured: Cluster, start_weir: StartWeir, topic: str, schema_id: int, mechanism: str
+    secured: Secured, start_weir: StartWeir, topic: str, schema_id: int, mechanism: str
 ) -> None:
     weir = start_weir(
         orders.pipeline(topic, "produce", [orders.FILTER], "filter", 'principals = ["bob"]')
         + orders.pipeline(topic, "fetch", [orders.MASK], "mask", 'except_principals = ["alice"]'),
-        upstream=secured.front_bootstrap,
+        upstream=secured.sasl_bootstrap,
+        kafka=secured.kafka_toml(),
     )
     by_alice, by_bob = orders.generate(30), orders.generate(30, first_id=30)
 
     for user, placed in (("alice", by_alice), ("bob", by_bob)):
         sent = orders.records(placed, schema_id)
-        records.produce(weir.bootstrap, topic, sent, login(user, mechanism))
+        records.produce(weir.bootstrap, topic, sent, secured.login(user, mechanism))
 
     stored = [*by_alice, *filter(orders.is_kept, by_bob)]
     for user, visible in (("alice", stored), ("bob", list(map(orders.masked, stored)))):
-        found = records.consume(weir.bootstrap, topic, login(user, mechanism))
+        found = records.consume(weir.bootstrap, topic, secured.login(user, mechanism))
         assert found == orders.records(visible, schema_id), user
 
 
 def test_a_client_with_no_login_gets_every_hiding_pipeline(
-    secured: Cluster, start_weir: StartWeir, topic: str, schema_id: int
+    secured: Secured, start_weir: StartWeir, topic: str, schema_id: int
 ) -> None:
     toml = orders.pipeline(topic, "fetch", extra='principals = ["bob"]')
     weir = start_weir(toml, upstream=secured.bootstrap)
@@ -196,7 +134,7 @@ def test_a_client_with_no_login_gets_every_hiding_pipeline(
 @pytest.mark.parametrize("idempotent", [True, False], ids=["idempotent", "plain"])
 @pytest.mark.parametrize("fate", ["dropped", "dead-lettered", "diverted"])
 def test_a_batch_that_never_reaches_the_broker_still_needs_the_right_to_write(
-    secured: Cluster,
+    secured: Secured,
     start_weir: StartWeir,
     topic: str,
     schema_id: int,
@@ -214,10 +152,11 @@ def test_a_batch_that_never_reaches_the_broker_still_needs_the_right_to_write(
         orders.pipeline(topic, steps=[step], extra=policy if fate == "dead-lettered" else ""),
         upstream=secured.front_bootstrap,
         kafka=OWN_LOGIN,
+        env=JSON_LOGS,
     )
 
     def send_as(user: str, sent: list[Record]) -> list[int]:
-        settings = {**login(user), "enable.idempotence": idempotent}
+        settings = {**secured.login(user), "enable.idempotence": idempotent}
         producer = records.new_producer(weir.bootstrap, settings)
         return [error.code() for error in records.send(producer, topic, sent)]
 
@@ -230,3 +169,118 @@ def test_a_batch_that_never_reaches_the_broker_still_needs_the_right_to_write(
     assert secured.read(topic) == []
     set_aside = [record.value for record in secured.read(aside)]
     assert set_aside == ([] if fate == "dropped" else [record.value for record in allowed])
+    refusal = audited(weir, "refusal")[0]
+    assert (refusal["reason"], refusal["principal"]) == ("acl", "reader")
+
+
+def test_a_client_that_may_not_write_has_no_record_looked_at(
+    secured: Secured, start_weir: StartWeir, registry: Registry, topic: str, schema_id: int
+) -> None:
+    toml = orders.pipeline(topic, steps=['{ drop = ["card"] }'])
+    weir = start_weir(toml, upstream=secured.front_bootstrap)
+    producer = records.new_producer(weir.bootstrap, secured.login("reader"))
+
+    errors = records.send(producer, topic, orders.records(orders.generate(1), schema_id))
+
+    assert [error.code() for error in errors] == [KafkaError.TOPIC_AUTHORIZATION_FAILED]
+    assert not registry.requests
+
+
+def test_one_topic_is_clear_to_billing_and_masked_and_narrowed_for_each_tenant(
+    secured: Secured, start_weir: StartWeir, topic: str
+) -> None:
+    steps = ['{ filter = "tenant = __principal" }', orders.MASK]
+    extra = 'except_principals = ["billing"]\ninput = { format = "json" }'
+    weir = start_weir(
+        secured.listener_toml() + orders.pipeline(topic, "fetch", steps, extra=extra),
+        upstream=secured.sasl_bootstrap,
+        kafka=secured.kafka_toml(),
+    )
+    rows = [{"tenant": tenant, "card": "41111234"} for tenant in ("alice", "bob", "alice")]
+    records.produce(secured.bootstrap, topic, [Record(None, json.dumps(r).encode()) for r in rows])
+
+    def read_as(user: str, mechanism: str) -> list[object]:
+        found = records.consume(weir.bootstrap, topic, secured.login(user, mechanism, tls=True))
+        return [json.loads(record.value or b"") for record in found]
+
+    assert read_as("billing", "SCRAM-SHA-512") == rows
+    assert read_as("alice", "OAUTHBEARER") == [{"tenant": "alice", "card": "****1234"}] * 2
+    assert read_as("bob", "PLAIN") == [{"tenant": "bob", "card": "****1234"}]
+    assert read_as("reader", "SCRAM-SHA-256") == []
+
+
+def authenticate(connection: Connection, token: str) -> Message:
+    return connection.call(SASL_AUTHENTICATE, 2, {"token": token.encode()})
+
+
+def begin(weir: Weir, mechanism: str) -> Connection:
+    connection = Connection(weir.port)
+    assert connection.call(SASL_HANDSHAKE, 1, {"mechanism": mechanism})["error"] == 0
+    return connection
+
+
+def test_no_name_counts_that_the_broker_has_not_accepted(
+    secured: Secured, start_weir: StartWeir, topic: str, schema_id: int
+) -> None:
+    weir = start_weir(
+        orders.pipeline(topic, "fetch", [orders.MASK], extra='except_principals = ["billing"]'),
+        upstream=secured.sasl_bootstrap,
+        kafka=secured.kafka_toml(),
+        env=JSON_LOGS,
+    )
+    records.produce(secured.bootstrap, topic, orders.records(orders.generate(1), schema_id))
+    forged, own = secured.issuer.token("billing", forged=True), secured.issuer.token("alice")
+
+    def bearer(*tokens: str, acting_as: str = "") -> str:
+        pairs = "".join(f"auth=Bearer {token}\x01" for token in tokens)
+        return f"n,{acting_as},\x01{pairs}\x01"
+
+    def card(connection: Connection) -> str:
+        answer = connection.fetch(Partition(topic, b"", 0, 1))
+        (record,) = raw_batch.data_records(raw_batch.read_batches(answer["records"]))
+        return str(orders.decode(record.value)["card"])
+
+    with begin(weir, "PLAIN") as connection:
+        answer = authenticate(connection, f"billing\0alice\0{PASSWORD}")
+        assert answer["error"] == AUTHENTICATION_FAILED
+    with begin(weir, "OAUTHBEARER") as connection:
+        answer = authenticate(connection, bearer(own, acting_as="a=billing"))
+        assert answer["error"] == AUTHENTICATION_FAILED
+    with begin(weir, "OAUTHBEARER") as connection:
+        assert b"invalid_token" in authenticate(connection, bearer(forged))["challenge"]
+        assert authenticate(connection, bearer(own))["error"] == 0
+        assert card(connection).startswith("*")
+    with begin(weir, "OAUTHBEARER") as connection:
+        assert authenticate(connection, bearer(forged, own))["challenge"] == b""
+        assert card(connection).startswith("*")
+    assert [event.get("principal") for event in audited(weir, "login")] == ["alice", None]
+    assert own not in weir.log()
+
+    with begin(weir, "OAUTHBEARER") as connection:
+        authenticate(connection, bearer(secured.issuer.token("billing")))
+        assert card(connection).isdigit()
+
+
+@pytest.mark.parametrize("login", ["none", "begun", "forged"])
+def test_a_client_that_has_not_logged_in_causes_no_work(
+    secured: Secured,
+    start_weir: StartWeir,
+    registry: Registry,
+    topic: str,
+    schema_id: int,
+    login: str,
+) -> None:
+    toml = orders.pipeline(topic, steps=[orders.MASK])
+    weir = start_weir(toml, upstream=secured.sasl_bootstrap, kafka=secured.kafka_toml("PLAIN"))
+    batch = raw_batch.Batch([raw_batch.Record(orders.encode(orders.generate(1)[0], schema_id))])
+
+    with Connection(weir.port) if login == "none" else begin(weir, "OAUTHBEARER") as connection:
+        if login == "forged":
+            forged = secured.issuer.token("alice", forged=True)
+            authenticate(connection, f"n,,\x01auth=Bearer {forged}\x01\x01")
+        with suppress(ConnectionError):
+            connection.produce(Partition(topic, b"", 0, 1), batch)
+            pytest.fail("the request was answered")
+
+    assert not registry.requests
+    assert weir.metrics().total("weir_records_total") == 0

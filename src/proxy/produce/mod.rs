@@ -185,17 +185,17 @@ impl Requests<'_> {
         partitions: Vec<PartitionData>,
         acks: i16,
     ) -> Flow<Vec<Slot>> {
-        // Ids are not authenticated, and weir's own producer has rights that the client may lack.
-        let mut existing = 0..i32::MAX;
-        if chain.can_drop() || self.was_renumbered(&chain.topic, &partitions) {
-            match self
-                .writable_partitions(&chain.topic, partitions.iter().map(|data| data.index).max().unwrap_or(0))
-                .await?
-            {
-                Ok(count) => existing = 0..count,
-                Err(error) => return Ok(partitions.iter().map(|data| Slot::error(data.index, error)).collect()),
+        // Ids are not authenticated, and weir has rights in Kafka and the registry that the client may lack.
+        let highest = partitions.iter().map(|data| data.index).max().unwrap_or(0);
+        let is_renumbered = chain.can_drop() || self.was_renumbered(&chain.topic, &partitions);
+        let existing = match self.writable_partitions(&chain.topic, highest).await? {
+            Ok(count) if is_renumbered => 0..count,
+            Err(error) if is_renumbered || error == code::TOPIC_AUTHORIZATION_FAILED => {
+                return Ok(partitions.iter().map(|data| Slot::error(data.index, error)).collect());
             }
-        }
+            // Every batch that passes then reaches the broker, which says what else is wrong.
+            _ => 0..i32::MAX,
+        };
         let (mut slots, mut jobs) = (Vec::new(), Vec::new());
         for PartitionData { index, records } in partitions {
             match single_batch(records) {

@@ -124,6 +124,9 @@ FIND_COORDINATOR = Api(
     coordinators:[ key:str {_ADDRESS} {_OUTCOME} ]@4+""",
 )
 SASL_HANDSHAKE = Api(17, 2, "mechanism:str", "error:i16 mechanisms:str[]")
+SASL_AUTHENTICATE = Api(
+    36, 2, "token:bytes", "error:i16 message:str? challenge:bytes lifetime_ms:i64@1+"
+)
 API_VERSIONS = Api(
     18,
     3,

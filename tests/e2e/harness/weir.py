@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -98,8 +99,19 @@ class Weir:
         return self._process is not None and self._process.running
 
     def configure(self, toml: str) -> None:
-        """Replaces the given TOML, from the next start on."""
+        """Replaces the given TOML. A running weir soon notices."""
         self.config_file.write_text(f"{self._preamble}\n{toml}\n")
+
+    def reload(self, toml: str) -> None:
+        """Replaces the given TOML, and returns once that is in force."""
+
+        def reloads() -> float:
+            return self.metrics().total("weir_config_reloads_total", outcome="applied")
+
+        before = reloads()
+        self.configure(toml)
+        self.process.send_signal(signal.SIGHUP)
+        self.process.until(lambda: reloads() > before, "the reload")
 
     def start(self, *flags: str) -> None:
         """Returns once weir listens, whether or not it can reach a broker."""
