@@ -44,12 +44,7 @@ pub struct Upstream {
 
 impl Cluster {
     pub fn new(addresses: Addresses, bootstrap_servers: Vec<String>) -> Self {
-        Self {
-            addresses,
-            bootstrap_servers,
-            rotation: AtomicUsize::new(0),
-            last_discovery: Mutex::default(),
-        }
+        Self { addresses, bootstrap_servers, rotation: AtomicUsize::new(0), last_discovery: Mutex::default() }
     }
 
     /// The bootstrap servers in turn, then the brokers that they once named.

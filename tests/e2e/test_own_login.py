@@ -88,7 +88,7 @@ def test_a_wrong_secret_is_named_and_a_corrected_one_is_picked_up(
     assert (status, f"weir's {mechanism} login failed" in why) == (503, True)
     with Connection(weir.port) as connection, pytest.raises(ConnectionError):
         connection.hello()
-    assert audited(weir, "login_failed")[0]["mechanism"] == mechanism
+    assert until(lambda: audited(weir, "login_failed"), "the event")[0]["mechanism"] == mechanism
     assert "not-the-secret" not in weir.log() + why
 
     (tmp_path / "secret").write_text(f"{PASSWORD}\r\n")

@@ -24,7 +24,7 @@ class Shown:
     def __init__(self, scene: Scene, start_weir: StartWeir) -> None:
         self.written: Partition = scene.partition()
         self.read: Partition = scene.partition()
-        failing = f"""{{ require = "card = '{MARKUP}'" }}"""
+        failing = f'{{ mask = {{ columns = ["{MARKUP}"] }} }}'
         self.weir: Weir = start_weir(
             pipeline(self.written) + pipeline(self.read, "fetch", [failing])
         )
@@ -51,7 +51,7 @@ def test_status_lists_listeners_brokers_steps_and_stalls(scene: Scene, shown: Sh
     assert (listener["name"], listener["address"], listener["tls"]) == ("app", weir.bootstrap, False)
     assert [broker["id"] for broker in status["brokers"]] == sorted(scene.cluster.broker_ids)
     assert (stall["topic"], stall["partition"], stall["offset"]) == (shown.read.topic, 0, 0)
-    assert "require" in stall["why"]
+    assert MARKUP in stall["why"]
     cleaning = status["pipelines"][0]
     assert (cleaning["kept"], [step["dropped"] for step in cleaning["steps"]]) == (2, [0, 3, 0])
     assert (status["unready"], status["stale_config"]) == (None, None)

@@ -45,7 +45,7 @@ def _built(language: str, build: Command, variant: str = "") -> Path:
 @functools.cache
 def _java(version: str) -> Command:
     jars = fetched("kafka-jars", version)
-    needed = ("kafka-clients-*", "slf4j-*", "*lz4*", "snappy-*", "zstd-*")
+    needed = ("kafka-clients-*", "slf4j-*", "*lz4*", "snappy-*", "zstd-*", "jackson-*", "jose4j-*")
     path = os.pathsep.join(str(jar) for pattern in needed for jar in sorted(jars.glob(pattern)))
     folder = _built("java", ["javac", "-cp", path, "Driver.java"], f"-{version}")
     quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
