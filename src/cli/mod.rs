@@ -13,6 +13,7 @@ mod status;
 mod test;
 mod watch;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -84,6 +85,14 @@ pub fn main() -> ExitCode {
             eprintln!("weir: {error:#}");
             ExitCode::FAILURE
         }
+    }
+}
+
+/// For output that may be piped into `head`, which stops reading early.
+fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_ref()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
     }
 }
 

@@ -38,13 +38,9 @@ struct Survey {
 
 pub fn generate() -> Json {
     let mut survey = Survey { trials: [Table::new()].into(), ..Survey::default() };
-    while let Some(trial) = survey.trials.pop_front() {
-        let mut by_path = BTreeMap::<Path, Vec<Use>>::new();
-        let read =
-            Document::survey(&trial.to_string(), |root| drop(Config::read_unwatched(root, &Overrides::default())));
-        read.into_iter().for_each(|(path, how)| by_path.entry(path).or_default().push(how));
-        by_path.iter().for_each(|(path, uses)| survey.learn(&trial, path, uses));
-    }
+    survey.run();
+    survey.try_pairs();
+    survey.run();
     let mut schema = Map::new();
     schema.insert("$schema".to_owned(), "http://json-schema.org/draft-07/schema#".into());
     schema.insert("title".to_owned(), "weir's proxy.toml".into());
@@ -69,6 +65,28 @@ fn child(path: &[String], key: &str) -> Path {
 }
 
 impl Survey {
+    fn run(&mut self) {
+        while let Some(trial) = self.trials.pop_front() {
+            let mut by_path = BTreeMap::<Path, Vec<Use>>::new();
+            let read = |root: &super::document::Table| drop(Config::read_unwatched(root, &Overrides::default()));
+            for (path, how) in Document::survey(&trial.to_string(), read) {
+                by_path.entry(path).or_default().push(how);
+            }
+            by_path.iter().for_each(|(path, uses)| self.learn(&trial, path, uses));
+        }
+    }
+
+    /// Some keys are read only beside another, as a certificate is with its key.
+    fn try_pairs(&mut self) {
+        for (path, shape) in &self.shapes {
+            let is_unread = |key: &&String| self.shapes.get(&child(path, key)).is_none_or(|own| own.kinds.is_empty());
+            for key in shape.keys.iter().filter(is_unread) {
+                let alone = with(&Table::new(), &child(path, key), ANY.into());
+                self.trials.extend(shape.keys.iter().map(|other| with(&alone, &child(path, other), ANY.into())));
+            }
+        }
+    }
+
     fn learn(&mut self, trial: &Table, path: &[String], uses: &[Use]) {
         let is_in_dotted = path.split_last().is_some_and(|(_, parent)| self.shapes[parent].is_dotted);
         // A table there is only the rest of a dotted key.
@@ -122,7 +140,7 @@ impl Survey {
         table
     }
 
-    /// Anything will do for a key that is read only together with others.
+    /// Anything will do for a key that is read only beside several others.
     fn value(&self, path: &[String]) -> Json {
         let (Some(shape), mut forms) = (self.shapes.get(path), Vec::new()) else { return json!({}) };
         for (kind, is_many) in &shape.kinds {

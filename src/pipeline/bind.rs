@@ -263,6 +263,9 @@ pub fn missing(schema: &Schema, path: &[String]) -> String {
     let parent = levels.last().map_or(&schema.root, |level| &level[0].ty);
     let wanted = path.get(levels.len()).map_or("", String::as_str);
     let hint = crate::config::suggest(wanted, schema.fields(parent).map(|field| field.name.as_str()));
+    // SQL reads "PAID" as a name.
+    let is_text = path.len() == 1 && (wanted.starts_with(char::is_uppercase) || wanted.contains(' '));
+    let hint = hint.or_else(|| is_text.then(|| "text takes single quotes".to_owned()));
     format!(
         "the schema has no column `{}`{}",
         path.join("."),

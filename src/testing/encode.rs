@@ -7,7 +7,8 @@ use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::json::Json;
-use crate::codec::{self, Flaws, Scanning, framing};
+use crate::codec::framing::{self, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
+use crate::codec::{self, Flaws, Scanning};
 use crate::config::suggest;
 use crate::operator::Conform;
 use crate::pipeline::trace::OwnedRecord;
@@ -60,11 +61,13 @@ pub fn record(mut row: Json, spelling: Spelling, key_writer: Option<&Writer>) ->
         (key @ Json::Object(_), _) if raw(&key)?.is_none() => Some(key.to_string().into_bytes()),
         (key, _) => bytes("__key", &key)?,
     };
-    let headers = match row.remove("__headers") {
+    let mut headers = match row.remove("__headers") {
         Some(Json::Object(headers)) => headers,
         Some(_) => return Err("`__headers` must be an object of names and values".to_owned()),
         None => Vec::new(),
     };
+    // A row from a preview may name a schema of the real registry, and readers would prefer that to its frame.
+    headers.retain(|(name, _)| ![VALUE_SCHEMA_HEADER, KEY_SCHEMA_HEADER].contains(&name.as_str()));
     let values = headers.iter().map(|(name, value)| bytes(name, value)).collect::<Result<Vec<_>, _>>()?;
     let headers: Vec<_> =
         headers.iter().zip(&values).map(|((name, _), value)| (name.as_bytes(), value.as_deref())).collect();

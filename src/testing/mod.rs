@@ -44,6 +44,7 @@ mod compare;
 pub(crate) mod decode;
 mod driver;
 mod encode;
+mod expect;
 pub(crate) mod json;
 pub(crate) mod orders;
 mod pipelines;

@@ -159,7 +159,7 @@ fn rows_carry_keys_headers_times_and_older_schemas() {
         subjects = { "orders-eu-key" = "key.avsc", "orders-eu-value" = "later.avsc" }
         input = [
           '{"id": 1, "__key": {"id": 7}, "__headers": {"size": "small", "b": {"__base64": "/w=="}}, "__timestamp": 1000, "__partition": 3, "__client_id": "till"}',
-          '{"id": 2, "__headers": {"size": "large"}}',
+          '{"id": 2, "__headers": {"size": "large", "__value_schema_id": "from a preview"}}',
         ]
         expect = [
           '{"id": 1, "__key": {"id": 7}, "__headers": {"seen": "7 orders-eu 3 till north", "size": null, "b": {"__base64": "/w=="}}, "__timestamp": "1970-01-01T00:00:01Z"}',

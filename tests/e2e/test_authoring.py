@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from harness.ports import HOST, free_port
 from harness.records import Record
 from harness.registry import Registry
 from harness.serdes import Serdes, Source
+from harness.vault import Vault
 from harness.wait import TIMEOUT, until
 from harness.weir import StartWeir, Weir, weir_binary
 
@@ -160,8 +162,14 @@ def test_a_preview_takes_the_committed_records_at_either_end(
     assert shown("--partition", "1") == [1, 3, 5, 7, 9]
 
 
-def test_a_preview_decrypts_for_the_principal_that_may(
-    cluster: Cluster, topic: str, schema_id: int, start_weir: StartWeir
+@pytest.fixture
+def vault(tmp_path: Path) -> Iterator[Vault]:
+    with Vault(tmp_path) as running:
+        yield running
+
+
+def test_a_preview_decrypts_for_the_principal_that_may_while_vault_answers(
+    topic: str, schema_id: int, start_weir: StartWeir, vault: Vault
 ) -> None:
     key = 'columns = ["card"], key = "cards"'
     weir = start_weir(
@@ -169,7 +177,7 @@ def test_a_preview_decrypts_for_the_principal_that_may(
         + orders.pipeline(
             topic, "fetch", [f"{{ decrypt = {{ {key} }} }}"], "open", 'principals = ["billing"]'
         )
-        + f'[keys.cards]\nsecrets = ["{"ab" * 32}"]'
+        + f"[keys.cards]\n{vault.source(vault.new_key())}"
     )
     [order] = orders.generate(1)
     records.produce(weir.bootstrap, topic, orders.records([order], schema_id))
@@ -179,20 +187,24 @@ def test_a_preview_decrypts_for_the_principal_that_may(
     assert entry["before"][0]["card"] != entry["after"][0]["card"] == order["card"]
     status, output = weir.command("preview", "open", "--topic", topic)
     assert (status, "--principal" in output) == (2, True), output
+    vault.seal()
+    status, output = weir.command("preview", "open", "--topic", topic, "--principal", "billing")
+    assert (status, "the key service has not answered" in output) == (1, True), output
 
 
 def test_a_preview_says_what_it_cannot_find(
     cluster: Cluster, topic: str, schema_id: int, tmp_path: Path
 ) -> None:
     records.produce(cluster.bootstrap, topic, orders.records(orders.generate(1), schema_id))
-    no_registry = f"http://{HOST}:{free_port()}"
-    weir = Weir(tmp_path, cluster.bootstrap, no_registry, orders.pipeline(topic))
+    nowhere = f"{HOST}:{free_port()}"
+    weir = Weir(tmp_path, cluster.bootstrap, f"http://{nowhere}", orders.pipeline(topic))
 
     for arguments, status, message in [
         (["claen", "--topic", topic], 2, "did you mean `clean`?"),
         (["clean", "--topic", f"{topic}-2"], 1, "it does not exist"),
         (["clean", "--topic", topic, "--partition", "1"], 1, "only 1 partition"),
         (["clean", "--topic", topic], 1, "the schema registry is unavailable"),
+        (["clean", "--topic", topic, "--bootstrap-servers", nowhere], 1, "Connection refused"),
     ]:
         got, output = weir.command("preview", *arguments)
         assert (got, message in output) == (status, True), output

@@ -3,15 +3,14 @@
 mod sample;
 mod show;
 
-use std::io::Write;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use clap::Args;
 
 use self::show::Entry;
-use super::Options;
 use super::asked::Asked;
+use super::{Options, print};
 use crate::config::{Config, ConfigError, suggest};
 use crate::keys;
 use crate::metrics::Metrics;
@@ -52,7 +51,7 @@ impl Preview {
         let tracer = self.tracer(&mut config, &metrics)?;
         let registry = config.registry.as_ref().map(|registry| Registry::new(registry, &metrics)).transpose()?;
         let (mut asked, mut entries) = (Asked::default(), Vec::new());
-        for sample::Sampled { partition, offset, record } in tokio::task::block_in_place(|| self.sample(&config))? {
+        for sample::Sampled { partition, offset, record } in self.sample(&config).await? {
             let trace = loop {
                 let now = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as i64;
                 let origin = Origin { catalog: &asked, client_id: b"", now };
@@ -77,12 +76,7 @@ impl Preview {
             eprintln!("note: {} holds no committed records", self.topic);
             return Ok(());
         }
-        let text = if self.json { show::lines(entries) } else { show::table(&entries) };
-        match std::io::stdout().write_all(text.as_bytes()) {
-            // `head` has seen enough.
-            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-            written => Ok(written?),
-        }
+        print(if self.json { show::lines(entries) } else { show::table(&entries) })
     }
 
     /// The pipeline as it would be if it had this topic and were enforced.

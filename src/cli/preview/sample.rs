@@ -11,8 +11,8 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use typed_arena::Arena;
 
 use super::Preview;
-use crate::config::Config;
-use crate::kafka::{self, Quiet};
+use crate::config::{Config, KafkaConfig};
+use crate::kafka::{self, Connector, Quiet};
 use crate::pipeline::trace::OwnedRecord;
 use crate::topology::consumed_row;
 
@@ -27,9 +27,26 @@ pub struct Sampled {
     pub record: OwnedRecord,
 }
 
+/// librdkafka would retry a refused connection, certificate or login, and never say which it was.
+async fn reach(kafka: &KafkaConfig) -> Result<()> {
+    let (connector, mut reached) = (Connector::new(kafka)?, Ok(()));
+    for server in kafka.bootstrap_servers.iter().filter(|_| !kafka.is_secured_by_properties()) {
+        reached = connector.connect(server).await.map(drop).with_context(|| format!("cannot connect to {server}"));
+        if reached.is_ok() {
+            break;
+        }
+    }
+    reached
+}
+
 impl Preview {
     /// By partition and offset.
-    pub(super) fn sample(&self, config: &Config) -> Result<Vec<Sampled>> {
+    pub(super) async fn sample(&self, config: &Config) -> Result<Vec<Sampled>> {
+        reach(&config.kafka).await?;
+        tokio::task::block_in_place(|| self.consume(config))
+    }
+
+    fn consume(&self, config: &Config) -> Result<Vec<Sampled>> {
         let mut client = kafka::client_config(config, &[("fetch.wait.max.ms", "10")]);
         client.set("group.id", format!("{}-preview", config.namespace)).set("enable.auto.commit", "false");
         client.set("allow.auto.create.topics", "false").set("auto.offset.reset", "earliest");
@@ -55,10 +72,7 @@ impl Preview {
 
     /// The offsets of each partition that has any.
     fn extents(&self, client: &Client) -> Result<BTreeMap<i32, Range<i64>>> {
-        let metadata = client.fetch_metadata(Some(&self.topic), TIMEOUT).map_err(|error| {
-            // A refused login or certificate is told only this way.
-            client.poll(Duration::ZERO).and_then(Result::err).unwrap_or(error)
-        })?;
+        let metadata = client.fetch_metadata(Some(&self.topic), TIMEOUT)?;
         let topic = metadata.topics().first().context("it does not exist")?;
         match topic.error().map(RDKafkaErrorCode::from) {
             Some(RDKafkaErrorCode::UnknownTopicOrPartition) => bail!("it does not exist"),

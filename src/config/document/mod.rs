@@ -1,13 +1,16 @@
 //! Reads typed values out of TOML, noting every problem instead of stopping at the first.
 
+mod item;
+
 use std::cell::RefCell;
 use std::ops::Range;
 use std::path::Path;
 
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::DeTable;
 
-use super::expand::{Expansion, conceal, expand};
+pub use item::Item;
+
+use super::expand::{Expansion, conceal};
 use super::problem::{ConfigError, Problem};
 use super::quote::Quoter;
 use super::usage::{Usage, Use};
@@ -58,7 +61,8 @@ impl<'a> Document<'a> {
             errors.sort_by_key(|error| error.span().map(|span| span.start));
             errors.dedup_by_key(|error| error.span().map(|span| document.line_and_column(span.start).0));
             for error in &errors {
-                document.note(error.span(), error.message().to_owned(), "the file must be valid TOML");
+                let line = error.span().and_then(|span| text.lines().nth(document.line_and_column(span.start).0 - 1));
+                document.note(error.span(), error.message().to_owned(), syntax_remedy(line.unwrap_or_default()));
             }
         }
         match value {
@@ -210,10 +214,34 @@ impl Drop for Table<'_> {
                 if let Some(meant) = nearest(key.get_ref(), asked.iter().copied()) {
                     self.document.usage.of_value(value, Use::StandsFor(meant));
                 }
-                let remedy = suggest(key.get_ref(), asked.iter().copied()).unwrap_or_else(|| "remove it".to_owned());
+                let remedy = key_remedy(key.get_ref(), asked);
                 self.document.note(Some(key.span()), format!("unknown key `{key}`"), &remedy);
             }
         }
+    }
+}
+
+/// Names what a web page or a word processor has left in the line, as it cannot be seen there.
+fn syntax_remedy(line: &str) -> &'static str {
+    let remedy = |character| match character {
+        '\u{a0}' => Some("the line has a no-break space; replace it with a plain one"),
+        '“' | '”' | '‘' | '’' => Some("the line has curly quotes; replace them with straight ones"),
+        '\r' => Some("save the file with LF or CRLF line endings"),
+        _ => None,
+    };
+    line.chars().find_map(remedy).unwrap_or("the file must be valid TOML")
+}
+
+fn key_remedy(unknown: &str, known: &[&'static str]) -> String {
+    let is_client_setting = known.contains(&"properties") && ["security", "ssl", "client"].contains(&unknown);
+    match suggest(unknown, known.iter().copied()) {
+        _ if ["namespace", "data_dir", "drain_timeout"].contains(&unknown) => {
+            "move it to the top of the file, before any [table]".to_owned()
+        }
+        _ if is_client_setting => {
+            "set up TLS with `tls` and a login with `sasl`; the rest goes in `properties`".to_owned()
+        }
+        suggestion => suggestion.unwrap_or_else(|| "remove it".to_owned()),
     }
 }
 
@@ -231,150 +259,6 @@ fn nearest<'k>(given: &str, known: impl Iterator<Item = &'k str>) -> Option<&'k 
 /// "did you mean …", if one of `known` is near.
 pub fn suggest<'k>(given: &str, known: impl Iterator<Item = &'k str>) -> Option<String> {
     nearest(given, known).map(|name| format!("did you mean `{name}`?"))
-}
-
-#[derive(Clone, Copy)]
-pub struct Item<'a> {
-    document: &'a Document<'a>,
-    key: &'a str,
-    value: &'a Spanned<DeValue<'a>>,
-}
-
-impl<'a> Item<'a> {
-    fn used(self, how: Use) -> Self {
-        self.document.usage.of_value(self.value, how);
-        self
-    }
-
-    pub fn problem<T>(self, message: String, remedy: &str) -> Option<T> {
-        self.document.note(Some(self.value.span()), message, remedy);
-        None
-    }
-
-    fn expected<T>(self, what: &str, example: &str) -> Option<T> {
-        let message = format!("`{}` must be {what}, but is of type {}", self.key, self.value.get_ref().type_str());
-        self.problem(message, &format!("write it as {example}"))
-    }
-
-    pub fn offset(self) -> usize {
-        self.value.span().start
-    }
-
-    pub fn is_table(self) -> bool {
-        self.value.get_ref().is_table()
-    }
-
-    pub fn is_integer(self) -> bool {
-        self.value.get_ref().is_integer()
-    }
-
-    pub fn text(self) -> Option<String> {
-        let written = self.used(Use::Text).value.get_ref().as_str();
-        let written = written.or_else(|| self.expected("a string", "\"text in quotes\""))?;
-        match expand(written, self.document.folder(), |name| std::env::var(name).ok()) {
-            Ok((text, inserted)) => {
-                let expansion = Expansion { span: self.value.span(), text: text.clone(), inserted };
-                self.document.expansions.borrow_mut().extend(Some(expansion).filter(|it| !it.inserted.is_empty()));
-                Some(text)
-            }
-            Err(message) => self.problem(message, "provide it, use ${VAR:-default}, or write $${ for a plain ${"),
-        }
-    }
-
-    /// A string, or a number or boolean as it is spelt.
-    pub fn scalar_text(self) -> Option<String> {
-        match self.used(Use::Scalar).value.get_ref() {
-            DeValue::Integer(_) | DeValue::Boolean(_) => Some(self.document.text[self.value.span()].replace('_', "")),
-            _ => self.text(),
-        }
-    }
-
-    /// A name as Kafka allows for topics.
-    pub fn name(self) -> Option<String> {
-        let name = self.text()?;
-        if is_name(&name) {
-            Some(name)
-        } else {
-            self.problem(format!("`{name}` is not a valid {}", self.key), NAME_RULE)
-        }
-    }
-
-    pub fn boolean(self) -> Option<bool> {
-        self.used(Use::Boolean).value.get_ref().as_bool().or_else(|| self.expected("a boolean", "true or false"))
-    }
-
-    pub fn count(self) -> Option<usize> {
-        let integer = self
-            .used(Use::Count)
-            .value
-            .get_ref()
-            .as_integer()
-            .or_else(|| self.expected("a whole number", "4, with no quotes"))?;
-        let parsed = u32::from_str_radix(integer.as_str(), integer.radix());
-        parsed.map_or_else(
-            |_| self.problem(format!("`{}` is out of range", self.key), "use 0 to 4294967295"),
-            |count| Some(count as usize),
-        )
-    }
-
-    pub fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
-        let text = self.used(Use::Choice(choices.iter().map(|(name, _)| (*name).to_owned()).collect())).text()?;
-        choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value).or_else(|| {
-            let names: Vec<_> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();
-            self.problem(format!("`{}` cannot be \"{text}\"", self.key), &format!("use one of {}", names.join(", ")))
-        })
-    }
-
-    pub fn one_or_many(self) -> Vec<Self> {
-        match self.used(Use::Many).value.get_ref().as_array() {
-            Some(values) => values.iter().map(|value| Self { value, ..self }).collect(),
-            None => vec![self],
-        }
-    }
-
-    /// Reads each of one or more values. An empty list is a problem.
-    pub fn list<T>(self, read: impl Fn(Self) -> Option<T>) -> Option<Vec<T>> {
-        let read: Vec<_> = self.one_or_many().into_iter().map(read).collect();
-        if read.is_empty() {
-            return self.problem(format!("`{}` is empty", self.key), "list at least one");
-        }
-        read.into_iter().collect()
-    }
-
-    pub fn texts(self) -> Option<Vec<String>> {
-        self.list(Self::text)
-    }
-
-    fn entries(self) -> Option<&'a DeTable<'a>> {
-        self.value.get_ref().as_table().or_else(|| self.expected("a table", "{ key = value }"))
-    }
-
-    pub fn table(self) -> Option<Table<'a>> {
-        Some(Table::new(self.document, Some(self.used(Use::Table).entries()?), Some(self.value.span())))
-    }
-
-    /// The entries of a table whose keys the user chooses, in file order.
-    pub fn named_entries(self) -> Vec<(&'a str, Self)> {
-        let entries = self.used(Use::Named).entries().into_iter().flatten();
-        let mut named: Vec<_> =
-            entries.map(|(key, value)| (&**key.get_ref(), Self { key: key.get_ref(), value, ..self })).collect();
-        named.sort_by_key(|(_, item)| item.value.span().start);
-        named
-    }
-
-    /// The same. TOML makes nested tables of an unquoted `a.b = …`, so those are joined up again.
-    pub fn dotted_entries(self) -> Vec<(String, Self)> {
-        let mut flat = Vec::new();
-        for (key, item) in self.used(Use::Dotted).named_entries() {
-            if item.is_table() {
-                flat.extend(item.dotted_entries().into_iter().map(|(rest, item)| (format!("{key}.{rest}"), item)));
-            } else {
-                flat.push((key.to_owned(), item.used(Use::Known)));
-            }
-        }
-        flat.sort_by_key(|(_, item)| item.value.span().start);
-        flat
-    }
 }
 
 pub const NAME_RULE: &str = "use 1 to 249 letters, digits, dots, hyphens and underscores";
