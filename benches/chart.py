@@ -7,7 +7,7 @@ from html import escape
 from benches.results import Row
 from benches.tables import number
 
-WIDTH, LEFT, RIGHT, TOP, STEP, BAR = 860, 270, 800, 70, 40, 18
+WIDTH, LEFT, RIGHT, TOP, STEP, BAR = 860, 320, 840, 70, 40, 18
 INK, FAINT, GRID, MET, MISSED = "#1f2328", "#59636e", "#d1d9e0", "#0969da", "#bc4c00"
 TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200)
 TITLE = "How many times better weir does than its baseline"
@@ -45,7 +45,7 @@ def svg(rows: Sequence[Row]) -> str:
             _text(16, top + 6, row.headline, ""),
             _text(16, top + 21, f"against {row.theirs.name}", f'font-size="11" fill="{FAINT}"'),
             f'<path d="M{start} {top}H{end}v{BAR}H{start}z" fill="{colour}"/>',
-            _text(max(end, x(goal)) + 8, top + 14, number(gain), 'font-weight="600"'),
+            _text(LEFT - 16, top + 14, number(gain), 'font-weight="600" text-anchor="end"'),
         ]
         if row.target:
             parts.append(_upright(x(goal), top - 4, top + BAR + 4, INK, 2))
