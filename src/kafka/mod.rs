@@ -1,6 +1,11 @@
 //! weir's own Kafka clients. They go straight to the brokers, past every pipeline.
 
 mod connector;
+mod delivery;
+mod fetcher;
+#[cfg(test)]
+mod fetcher_tests;
+mod leaders;
 pub mod link;
 pub mod login;
 mod quiet;
@@ -11,6 +16,9 @@ mod topics;
 mod transactional;
 
 pub use connector::{BROKER_WANTS_TLS, Connection, Connector};
+pub use delivery::{Delivery, Problem};
+pub use fetcher::Fetcher;
+pub use leaders::topic_id;
 pub use quiet::Quiet;
 use rdkafka::ClientConfig;
 pub use side_writer::{Letter, SideWriter, Unwritten};

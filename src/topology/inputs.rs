@@ -9,6 +9,7 @@ use tracing::warn;
 
 use super::encoding::Read;
 use super::ends::End;
+use super::feed::Feed;
 use super::lead::Lead;
 use super::now;
 use super::position::Position;
@@ -72,8 +73,6 @@ pub struct Partition {
     shrunk_to: Option<i64>,
     /// When to assign it again, if it is not being read.
     closed_until: Option<Instant>,
-    /// After a partition was closed, librdkafka may still report this position, which is past records that were not taken.
-    stale_position: Option<i64>,
     pub lead: Lead,
     /// Since when it waits for the other inputs of a join.
     held_since: Option<Instant>,
@@ -92,7 +91,6 @@ impl Partition {
             stream_time: NEVER,
             shrunk_to: None,
             closed_until: Some(Instant::now()),
-            stale_position: None,
             lead: Lead::default(),
             held_since: None,
             stall: None,
@@ -106,25 +104,19 @@ impl Partition {
         Ok(partition)
     }
 
-    fn list(&self, offset: Offset) -> TopicPartitionList {
-        let mut list = TopicPartitionList::new();
-        list.add_partition_offset(&self.topic, self.index, offset).ok();
-        list
-    }
-
     pub fn is_open(&self) -> bool {
         self.closed_until.is_none()
     }
 
     /// All records before `next` are done.
     pub fn advance(&mut self, next: i64) {
-        (self.next, self.stale_position, self.stall, self.last_record) = (Some(next), None, None, Instant::now());
+        (self.next, self.stall, self.last_record) = (Some(next), None, Instant::now());
     }
 
     /// It is read again from `next`, after a while.
-    pub fn close(&mut self, client: &Client, pause: Duration) {
+    pub fn close(&mut self, feed: &mut Feed, pause: Duration) {
         if self.closed_until.replace(Instant::now() + pause).is_none() {
-            client.incremental_unassign(&self.list(Offset::Invalid)).ok();
+            feed.unassign(&self.topic, self.index);
         }
     }
 
@@ -145,8 +137,8 @@ impl Partition {
         plan.config.nodes[plan.sources[self.source?].node].source()
     }
 
-    fn open(&mut self, client: &Client, running: &Running) -> KafkaResult<()> {
-        let (start, end) = client.fetch_watermarks(&self.topic, self.index, OFFSETS_TIMEOUT)?;
+    fn open(&mut self, feed: &mut Feed, running: &Running) -> KafkaResult<()> {
+        let (start, end) = feed.client.fetch_watermarks(&self.topic, self.index, OFFSETS_TIMEOUT)?;
         let is_added = running.setup.manifest.partitions.get(&self.topic).is_some_and(|count| self.index >= *count);
         let starts_at_end = self.config(running).is_some_and(|source| source.starts_at_end) && !is_added;
         let mut next = self.next.unwrap_or(match self.source {
@@ -185,27 +177,20 @@ impl Partition {
             );
             next = start;
         }
-        client.incremental_assign(&self.list(Offset::Offset(next)))?;
-        let positions =
-            client.position().inspect_err(|_| _ = client.incremental_unassign(&self.list(Offset::Invalid)))?;
-        self.stale_position = self.position(&positions);
+        feed.assign(&self.topic, self.index, next)?;
         (self.next, self.shrunk_to, self.closed_until) = (Some(next), None, None);
         Ok(())
     }
 
-    fn position(&self, positions: &TopicPartitionList) -> Option<i64> {
-        positions.find_partition(&self.topic, self.index)?.offset().to_raw().filter(|offset| *offset >= 0)
-    }
-
     /// Stops reading it while it is more than `allowance` beyond the `horizon`.
-    fn hold_if_ahead(&mut self, client: &Client, running: &Running, horizon: i64, allowance: usize) {
+    fn hold_if_ahead(&mut self, feed: &mut Feed, running: &Running, horizon: i64, allowance: usize) {
         if self.lead.beyond(horizon) <= allowance {
             if self.held_since.take().is_some() {
                 self.stall = None;
             }
             return;
         }
-        self.close(client, Duration::ZERO);
+        self.close(feed, Duration::ZERO);
         if self.held_since.get_or_insert_with(Instant::now).elapsed() > HELD_QUIETLY {
             self.note_stall(
                 running,
@@ -266,25 +251,25 @@ impl Inputs {
     }
 
     /// Together, the partitions that feed joins may be ahead of their sources' `horizon` by half of `max_state`.
-    pub fn hold_those_ahead(&mut self, client: &Client, running: &Running, horizon: impl Fn(usize) -> Option<i64>) {
+    pub fn hold_those_ahead(&mut self, feed: &mut Feed, running: &Running, horizon: impl Fn(usize) -> Option<i64>) {
         let plan = &running.setup.plan;
         let joined = (0..plan.sources.len()).filter_map(|source| Some((source, horizon(source)?)));
         let count: i32 = joined.clone().map(|(source, _)| running.ends.partitions(&plan.sources[source].topic)).sum();
         let allowance = plan.config.max_state / 2 / count.max(1) as usize;
         for (source, horizon) in joined {
             for partition in self.partitions.iter_mut().filter(|partition| partition.source == Some(source)) {
-                partition.hold_if_ahead(client, running, horizon, allowance);
+                partition.hold_if_ahead(feed, running, horizon, allowance);
             }
         }
     }
 
-    pub fn close_sources(&mut self, client: &Client) {
+    pub fn close_sources(&mut self, feed: &mut Feed) {
         let sources = self.partitions.iter_mut().filter(|partition| partition.source.is_some() && partition.is_open());
-        sources.for_each(|partition| partition.close(client, Duration::ZERO));
+        sources.for_each(|partition| partition.close(feed, Duration::ZERO));
     }
 
     /// Assigns those whose pause is over, as far as their brokers answer.
-    pub fn open_due(&mut self, client: &Client, running: &Running, holds_sources: bool) {
+    pub fn open_due(&mut self, feed: &mut Feed, running: &Running, holds_sources: bool) {
         let started = Instant::now();
         let is_due = |partition: &&mut Partition| {
             let is_held = partition.held_since.is_some() || holds_sources && partition.source.is_some();
@@ -293,25 +278,19 @@ impl Inputs {
         let mut due: Vec<_> = self.partitions.iter_mut().filter(is_due).collect();
         due.sort_by_key(|partition| partition.closed_until);
         for partition in due.into_iter().take_while(|_| started.elapsed() < OFFSETS_TIMEOUT) {
-            if let Err(cause) = partition.open(client, running) {
+            if let Err(cause) = partition.open(feed, running) {
                 partition.note_stall(running, format!("it cannot be read: {cause}"));
                 partition.closed_until = Some(Instant::now() + RETRY_SOON);
-                learn_partitions(client, &partition.topic, &cause);
+                learn_partitions(&feed.client, &partition.topic, &cause);
             } else if partition.stall.as_ref().is_some_and(|why| why.starts_with("it cannot be read")) {
                 partition.stall = None;
             }
         }
     }
 
-    /// Puts the positions into the store. `client` is given only if every record that it has handed out is done.
-    pub fn save(&mut self, client: Option<&Client>, store: &mut Store) {
-        // A consumer's position also passes transaction markers and aborted records.
-        let positions = client.and_then(|client| client.position().ok()).unwrap_or_default();
-        for partition in &mut self.partitions {
-            let position = partition.position(&positions);
-            if partition.is_open() && position != partition.stale_position {
-                (partition.next, partition.stale_position) = (partition.next.max(position), None);
-            }
+    /// Puts the positions into the store.
+    pub fn save(&self, store: &mut Store) {
+        for partition in &self.partitions {
             if let Some(next) = partition.next {
                 let position = Position { next, stream_time: partition.stream_time, shrunk_to: partition.shrunk_to };
                 store.put(&Position::key(&partition.topic, partition.index), Some(&position.encoded()));

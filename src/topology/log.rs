@@ -15,6 +15,7 @@ use crate::kafka::Quiet;
 
 /// For an answer, and between two records.
 const TIMEOUT: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(100);
 
 pub struct Log(pub(super) Client);
 
@@ -29,8 +30,18 @@ impl Log {
 
     /// Up to the first open transaction.
     pub fn offsets(&self, topic: &str, partition: i32) -> anyhow::Result<Range<i64>> {
-        let found = self.0.fetch_watermarks(topic, partition, TIMEOUT);
-        found.map(|(start, end)| start..end).with_context(|| format!("cannot read {topic}"))
+        let started = Instant::now();
+        loop {
+            match self.0.fetch_watermarks(topic, partition, TIMEOUT) {
+                Ok((start, end)) => return Ok(start..end),
+                // The leader of a partition that is new or has moved may not know it yet.
+                Err(_) if started.elapsed() < TIMEOUT => {
+                    std::thread::sleep(POLL);
+                    self.0.fetch_metadata(Some(topic), TIMEOUT).ok();
+                }
+                Err(cause) => return Err(cause).with_context(|| format!("cannot read {topic}")),
+            }
+        }
     }
 
     /// Shows `each` the committed records from an offset on, or from the partition's start if that is later.
@@ -49,7 +60,7 @@ impl Log {
         self.0.assign(&assigned)?;
         let (mut heard_at, mut cause) = (Instant::now(), "it does not answer".to_owned());
         loop {
-            match self.0.poll(Duration::from_millis(100)) {
+            match self.0.poll(POLL) {
                 Some(Ok(record)) if each(&record)?.is_break() => break,
                 Some(Ok(_)) => heard_at = Instant::now(),
                 Some(Err(KafkaError::PartitionEOF(_))) => break,

@@ -7,6 +7,7 @@ pub mod driver;
 mod encoding;
 mod ends;
 mod engine;
+mod feed;
 mod forward;
 mod group;
 pub mod history;
@@ -15,12 +16,14 @@ mod join;
 mod lead;
 mod log;
 mod manifest;
+mod messages;
 mod names;
 mod operator;
 mod plan;
 mod position;
 mod registrations;
 mod rewind;
+mod rows;
 mod runner;
 mod setup;
 mod shuffle;
@@ -44,15 +47,15 @@ use parking_lot::{Condvar, Mutex};
 
 pub use log::Log;
 pub use manifest::Manifest;
+pub use messages::row as consumed_row;
 pub use names::Names;
 pub use plan::{Plan, Unplanned};
 pub use rewind::Rewind;
 pub use setup::KEPT;
 pub use status::Status;
-pub use task::row as consumed_row;
 
 use crate::config::Config;
-use crate::kafka::Topics;
+use crate::kafka::{Connector, Topics};
 use crate::lease::{self, Coordinator};
 use crate::metrics::Metrics;
 use crate::registry::Registry;
@@ -71,6 +74,8 @@ struct Shared {
     member: String,
     coordinator: Coordinator,
     topics: Topics,
+    /// `None` if only librdkafka has the settings to reach the brokers.
+    connector: Option<Connector>,
     metrics: Metrics,
     registry: Option<Registry>,
     runtime: tokio::runtime::Handle,
@@ -87,6 +92,7 @@ impl Topologies {
         let shared = Arc::new(Shared {
             coordinator: Coordinator::start(config, member.clone())?,
             topics: Topics::new(config)?,
+            connector: (!config.kafka.is_secured_by_properties()).then(|| Connector::new(&config.kafka)).transpose()?,
             config: config.clone(),
             member,
             metrics: metrics.clone(),

@@ -7,8 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use tracing::{debug, error, info, warn};
+use tracing::{error, info, warn};
 
 use super::ends::{Ends, SAMPLE_INTERVAL};
 use super::engine::Halt;
@@ -202,16 +201,12 @@ impl Running {
         Err(Halt::Stuck(format!("the topology's state on this member is over max_state, {limit} bytes; {remedy}")))
     }
 
-    pub fn note_read_error(&self, error: &KafkaError) {
-        use RDKafkaErrorCode::{AllBrokersDown, AutoOffsetReset, BrokerTransportFailure};
+    pub fn note_read_trouble(&self, trouble: &str) {
         let mut warned_at = self.warned_at.lock();
-        let is_usual =
-            matches!(error.rdkafka_error_code(), Some(AllBrokersDown | AutoOffsetReset | BrokerTransportFailure));
-        if is_usual || warned_at.is_some_and(|at| at.elapsed() < RETRY_LATER) {
-            return debug!(topology = self.name(), %error, "cannot read");
+        if warned_at.is_none_or(|at| at.elapsed() >= RETRY_LATER) {
+            *warned_at = Some(Instant::now());
+            warn!(topology = self.name(), error = trouble, "cannot read; trying again");
         }
-        *warned_at = Some(Instant::now());
-        warn!(topology = self.name(), %error, "cannot read; trying again");
     }
 
     pub fn report(&self, slot: usize, inputs: &Inputs, store: &Store, has_moved: bool) {

@@ -15,6 +15,7 @@ use super::names::Names;
 use super::plan::{Plan, Types, Unplanned};
 use super::registrations::Registrations;
 use crate::config::TopologyConfig;
+use crate::kafka;
 
 const DEFAULT_MAX_SLOTS: i32 = 16;
 
@@ -100,7 +101,7 @@ pub fn prepare(shared: &Shared, config: &TopologyConfig, registrations: &Registr
         let (count, is_made) = topics.ensure(topic, slots, &[LARGE_RECORDS])?;
         partitions.insert(topic.to_owned(), count);
         if is_made {
-            append(Note::Topic(MadeTopic { name: topic.to_owned(), id: None }))?;
+            append(Note::Topic(MadeTopic { name: topic.to_owned(), id: topic_id(shared, topic) }))?;
         }
     }
     let tombstones = topics.setting(&names.changelog, "delete.retention.ms").inspect_err(|cause| debug!("{cause:#}"));
@@ -108,6 +109,19 @@ pub fn prepare(shared: &Shared, config: &TopologyConfig, registrations: &Registr
     let tombstones_last =
         Duration::from_millis(tombstones.ok().flatten().and_then(|text| text.parse().ok()).unwrap_or(0));
     Ok(Prepared::Ready(Box::new(Setup { plan, manifest, names, partitions, tombstones_last })))
+}
+
+/// Of a topic that has just been made, and that some brokers may not know yet.
+fn topic_id(shared: &Shared, topic: &str) -> Option<String> {
+    let ask = |tries: u32| {
+        shared.pause(Duration::from_millis(200) * tries).then_some(())?;
+        shared
+            .runtime
+            .block_on(kafka::topic_id(&shared.config.kafka, topic))
+            .inspect_err(|cause| debug!("{cause:#}"))
+            .ok()
+    };
+    (0..3).find_map(ask)?
 }
 
 /// It is held against the latest schemas, so that a mistake costs no record.

@@ -1,11 +1,7 @@
 //! The thread of one slot that this member holds: restore, then read, work and commit until the slot is given up.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use rdkafka::Message;
-use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::message::{BorrowedMessage, Headers as _};
 use tracing::info;
 use typed_arena::Arena;
 
@@ -13,21 +9,23 @@ use super::changelog::{Changelog, aside};
 use super::cut::archive::{self, Saved};
 use super::cut::barrier::Mark;
 use super::engine::{Destination, Engine, Halt, World};
-use super::inputs::{self, Client, Inputs, RETRY_LATER, RETRY_SOON};
+use super::feed::Feed;
+use super::inputs::{Inputs, RETRY_LATER, RETRY_SOON};
 use super::log::Log;
 use super::now;
+use super::rows::{ROWS_AT_ONCE, Unpacker};
 use super::runner::Running;
-use crate::kafka::{Outgoing, Transactional};
+use crate::kafka::{Delivery, Outgoing, Problem, Transactional};
 use crate::lease::Tenure;
 use crate::pipeline::Row;
 use crate::schema::{Catalog, Question};
-use crate::wire::record::{Headers, Record};
-
-const POLLED_RECORDS: usize = 1024;
-const POLLED_BYTES: usize = 4 << 20;
+use crate::wire::record::Record;
 
 /// How soon a slot notices that it is to stop.
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// Outlasts a change of leader.
+const CHECK_WITHIN: Duration = Duration::from_secs(30);
 
 /// For what need not happen with every commit.
 const CHORE_INTERVAL: Duration = Duration::from_secs(60);
@@ -44,30 +42,19 @@ pub fn run(running: &Running, mut tenure: Tenure, not_before: Instant) -> Result
         std::thread::sleep(LONGEST_WAIT);
     }
     let mut changelog = Changelog::new(running, slot);
-    let check = || {
-        // A consumer of its own, so that nothing of the changelog can come in among the input.
-        let log = Log::new(&running.shared.config, &running.setup.plan.config.prefix)?;
-        running.check_history(&log).map(|()| log)
-    };
-    let log = if goes_on()? { Some(aside(check, || goes_on().map(drop))?) } else { None };
-    let restored = match log {
-        Some(log) if goes_on()? => {
-            changelog.restore(log.map_err(|cause| Halt::Stuck(format!("{cause:#}")))?, goes_on)?
-        }
-        _ => None,
-    };
+    let restored =
+        checked_log(running, &mut goes_on)?.map(|log| changelog.restore(log, goes_on)).transpose()?.flatten();
     let Some(store) = restored else {
         tenure.resign();
         return Ok(());
     };
     let (plan, config) = (&running.setup.plan, &running.shared.config);
-    let client = inputs::consumer(config, &plan.config.prefix, "read_committed")
-        .map_err(|cause| Halt::Stuck(format!("cannot make a consumer: {cause}")))?;
+    let feed = Feed::new(running).map_err(|cause| Halt::Stuck(format!("cannot make a consumer: {cause}")))?;
     let inputs = Inputs::load(running, slot, &store)?;
     info!(topology = running.name(), slot, partitions = inputs.partitions.len(), "reading a slot");
     let build = || Engine::new(plan.clone(), slot, running.setup.manifest.slots, store, config.limits.max_decompressed);
     let engine = aside(build, || Ok(tenure.renew_if_due()?))??;
-    let mut task = Task { running, client: &client, tenure, inputs, engine, changelog, chores_at: Instant::now() };
+    let mut task = Task { running, feed, tenure, inputs, engine, changelog, chores_at: Instant::now() };
     task.work()?;
     let Task { tenure, engine, mut changelog, .. } = task;
     // The next owner need not wait for the snapshot.
@@ -76,9 +63,27 @@ pub fn run(running: &Running, mut tenure: Tenure, not_before: Instant) -> Result
     Ok(())
 }
 
+/// A consumer for the changelog alone, so that nothing of that can come in among the input.
+/// `None` if the slot is to be given up, as when a command has changed the state.
+fn checked_log(running: &Running, goes_on: &mut impl FnMut() -> Result<bool, Halt>) -> Result<Option<Log>, Halt> {
+    let check = || {
+        let log = Log::new(&running.shared.config, &running.setup.names.prefix)?;
+        running.check_history(&log).map(|()| log)
+    };
+    let started = Instant::now();
+    while goes_on()? {
+        match aside(check, || goes_on().map(drop))? {
+            Ok(log) => return Ok(goes_on()?.then_some(log)),
+            Err(cause) if started.elapsed() > CHECK_WITHIN => return Err(Halt::Stuck(format!("{cause:#}"))),
+            Err(_) => std::thread::sleep(LONGEST_WAIT),
+        }
+    }
+    Ok(None)
+}
+
 struct Task<'t> {
     running: &'t Running,
-    client: &'t Client,
+    feed: Feed,
     tenure: Tenure,
     inputs: Inputs,
     engine: Engine,
@@ -94,9 +99,10 @@ impl Task<'_> {
             self.running.setup.plan.config.commit_interval.min(self.running.shared.config.lease.duration / 2);
         let mut commit_at = Instant::now();
         loop {
-            self.inputs.hold_those_ahead(self.client, self.running, |source| self.engine.horizon(source));
-            self.inputs.open_due(self.client, self.running, self.engine.barrier.is_holding());
-            self.read(commit_at.saturating_duration_since(Instant::now()).min(LONGEST_WAIT))?;
+            self.inputs.hold_those_ahead(&mut self.feed, self.running, |source| self.engine.horizon(source));
+            self.inputs.open_due(&mut self.feed, self.running, self.engine.barrier.is_holding());
+            let wait = commit_at.saturating_duration_since(Instant::now()).min(LONGEST_WAIT);
+            self.feed.poll(wait, self.running).iter().try_for_each(|delivery| self.take(delivery))?;
             self.running.check_state_size(&self.engine.store)?;
             let is_leaving = self.running.is_stopping() || self.tenure.should_resign();
             let is_due = self.tenure.is_renewal_due() || Instant::now() >= commit_at || self.next_mark(true).is_some();
@@ -104,7 +110,7 @@ impl Task<'_> {
                 continue;
             }
             let started = Instant::now();
-            let is_more_due = self.commit(true)?;
+            let is_more_due = self.commit()?;
             if is_leaving {
                 return Ok(());
             }
@@ -119,84 +125,82 @@ impl Task<'_> {
         }
     }
 
-    fn read(&mut self, wait: Duration) -> Result<(), Halt> {
-        let (client, mut records, mut bytes, mut has_gap) = (self.client, Vec::with_capacity(POLLED_RECORDS), 0, false);
-        while records.len() < POLLED_RECORDS && bytes < POLLED_BYTES {
-            match client.poll(if records.is_empty() { wait } else { Duration::ZERO }) {
-                Some(Ok(record)) => {
-                    bytes += record.payload_len();
-                    records.push(record);
+    fn take(&mut self, Delivery { place: (topic, index), batches, next, problem }: &Delivery) -> Result<(), Halt> {
+        let partitions = &self.inputs.partitions;
+        let found = partitions.iter().position(|each| each.index == *index && each.topic == **topic && each.is_open());
+        let Some(found) = found else { return Ok(()) };
+        let (from, limit) = (partitions[found].next.unwrap_or(0), self.running.shared.config.limits.max_decompressed);
+        // One shuffle record of a join can make a great many pairs.
+        let at_once = if partitions[found].source.is_some() { ROWS_AT_ONCE } else { 1 };
+        let (mut unpacker, mut unreadable) =
+            (Unpacker { batches: batches.iter(), partition: *index, from, limit }, None);
+        while unpacker.batches.len() > 0 && unreadable.is_none() {
+            let (arena, rows);
+            arena = Arena::new();
+            (rows, unreadable) = unpacker.some(&arena);
+            for rows in rows.chunks(at_once) {
+                self.take_rows(found, rows)?;
+                self.running.check_state_size(&self.engine.store)?;
+                self.inputs.hold_those_ahead(&mut self.feed, self.running, |source| self.engine.horizon(source));
+                if !self.inputs.partitions[found].is_open() {
+                    return Ok(());
                 }
-                None => break,
-                // librdkafka retries all others by itself.
-                Some(Err(error)) => {
-                    has_gap = error.rdkafka_error_code() == Some(RDKafkaErrorCode::AutoOffsetReset);
-                    self.running.note_read_error(&error);
-                    break;
-                }
-            }
-        }
-        let shuffle = &self.running.setup.names.shuffle;
-        for run in
-            records.chunk_by(|one, next| one.partition() == next.partition() && one.topic_ptr() == next.topic_ptr())
-        {
-            // One shuffle record of a join can make a great many pairs.
-            for run in run.chunks(if run[0].topic() == shuffle { 1 } else { POLLED_RECORDS }) {
-                self.take(run)?;
                 if self.tenure.is_renewal_due() {
-                    self.commit(false)?;
+                    self.commit()?;
                     self.tenure.renew()?;
                 }
             }
         }
-        // The error does not say where the gap is. Opening a partition finds it.
-        if has_gap {
-            self.inputs.partitions.iter_mut().for_each(|partition| partition.close(client, Duration::ZERO));
+        let partition = &mut self.inputs.partitions[found];
+        let (next, problem) = match unreadable {
+            Some((offset, error)) => (offset, Some(Problem::Unreadable(error))),
+            None => (*next, *problem),
+        };
+        partition.next = partition.next.max(Some(next));
+        match problem {
+            None => {}
+            // Opening it again finds the gap, if there is one.
+            Some(Problem::OutOfRange) => partition.close(&mut self.feed, Duration::ZERO),
+            Some(Problem::Unreadable(error)) => {
+                partition.note_stall(self.running, format!("offset {next}: {error}"));
+                partition.close(&mut self.feed, RETRY_LATER);
+            }
+            Some(Problem::TooOld) => {
+                self.inputs.partitions.iter_mut().for_each(|partition| partition.close(&mut self.feed, Duration::ZERO));
+                self.feed.fall_back(self.running);
+            }
         }
         Ok(())
     }
 
-    /// Takes records of one partition.
-    fn take(&mut self, records: &[BorrowedMessage]) -> Result<(), Halt> {
-        let (topic, index) = (records[0].topic(), records[0].partition());
-        let is_wanted = |partition: &&mut inputs::Partition| {
-            partition.index == index && partition.topic == topic && partition.is_open()
-        };
-        let Some(partition) = self.inputs.partitions.iter_mut().find(is_wanted) else { return Ok(()) };
-        let records = &records[records.partition_point(|record| Some(record.offset()) < partition.next)..];
+    /// Closes the partition, which is named by its place, at a row that cannot pass.
+    fn take_rows(&mut self, partition: usize, rows: &[Row]) -> Result<(), Halt> {
+        let partition = &mut self.inputs.partitions[partition];
         let world = &mut Kafka { running: self.running, producer: self.tenure.producer() };
         let stall = match partition.source {
-            None => records
-                .iter()
-                .try_for_each(|record| self.engine.receive(record.payload().unwrap_or_default(), world))
-                .map(|()| None)?,
-            Some(source) => {
-                let arena = Arena::new();
-                let rows: Vec<_> = records.iter().map(|record| row(record, &arena)).collect();
-                self.engine.read(source, &rows, &mut partition.stream_time, world)?
-            }
+            None => rows.iter().try_for_each(|row| self.engine.receive(row.value(), world)).map(|()| None)?,
+            Some(source) => self.engine.read(source, rows, &mut partition.stream_time, world)?,
         };
-        let done = &records[..stall.as_ref().map_or(records.len(), |stall| stall.row)];
-        if let Some(last) = done.last() {
-            partition.advance(last.offset() + 1);
+        let done = &rows[..stall.as_ref().map_or(rows.len(), |stall| stall.row)];
+        if let Some(last) = done.last().and_then(|row| row.offset) {
+            partition.advance(last.saturating_add(1));
             if partition.source.and_then(|source| self.engine.horizon(source)).is_some() {
-                partition
-                    .lead
-                    .add(partition.stream_time, done.iter().map(|record| record.key_len() + record.payload_len()));
+                let size = |row: &Row| row.record.key.unwrap_or_default().len() + row.value().len();
+                partition.lead.add(partition.stream_time, done.iter().map(size));
             }
         }
         if let Some(stall) = stall {
-            partition.next = Some(records[stall.row].offset());
-            partition.note_stall(self.running, format!("offset {}: {}", records[stall.row].offset(), stall.why));
-            partition.close(self.client, if stall.is_waiting { RETRY_SOON } else { RETRY_LATER });
+            partition.next = rows[stall.row].offset;
+            partition.note_stall(self.running, format!("offset {}: {}", partition.next.unwrap_or(0), stall.why));
+            partition.close(&mut self.feed, if stall.is_waiting { RETRY_SOON } else { RETRY_LATER });
         }
         Ok(())
     }
 
     /// Says whether more is due to be emitted.
-    fn commit(&mut self, has_taken_all: bool) -> Result<bool, Halt> {
+    fn commit(&mut self) -> Result<bool, Halt> {
         let started = Instant::now();
-        self.inputs.save(has_taken_all.then_some(self.client), &mut self.engine.store);
+        self.inputs.save(&mut self.engine.store);
         let world = &mut Kafka { running: self.running, producer: self.tenure.producer() };
         let is_more_due = self.engine.prepare_commit(&self.inputs.progress(self.running), world)?;
         let has_moved = self.changelog.commit(&mut self.engine.store, self.tenure.producer())?;
@@ -204,7 +208,7 @@ impl Task<'_> {
             let commit_time = self.running.shared.metrics.commit_time.with_label_values(&[self.running.name()]);
             commit_time.observe(started.elapsed().as_secs_f64());
         }
-        self.inputs.show_to_group(self.client, false);
+        self.inputs.show_to_group(&self.feed.client, false);
         self.engine.tally.report(&self.running.setup.plan.config, &self.running.shared.metrics);
         self.running.report(self.tenure.slot(), &self.inputs, &self.engine.store, has_moved);
         Ok(is_more_due)
@@ -218,7 +222,7 @@ impl Task<'_> {
     /// Right after a commit, and ends with one.
     fn take_part_in_cut(&mut self, is_drained: bool) -> Result<(), Halt> {
         while let Some(mut mark) = self.next_mark(is_drained) {
-            self.inputs.close_sources(self.client);
+            self.inputs.close_sources(&mut self.feed);
             if self.engine.barrier.needs_snapshot(mark) {
                 match archive::save(self.running, &mut self.tenure, (&self.engine.store, &self.inputs), mark.epoch)? {
                     Saved::Whole => {}
@@ -242,7 +246,7 @@ impl Task<'_> {
         if self.chores_at.elapsed() >= CHORE_INTERVAL {
             self.chores_at = Instant::now();
             // Brokers forget the offsets of a group that has no members.
-            self.inputs.show_to_group(self.client, true);
+            self.inputs.show_to_group(&self.feed.client, true);
             let shuffle = self.inputs.partitions.iter().find(|partition| partition.source.is_none());
             self.running
                 .done_with_shuffle
@@ -250,31 +254,6 @@ impl Task<'_> {
                 .extend(shuffle.and_then(|shuffle| Some((shuffle.index, shuffle.next?))));
         }
         Ok(())
-    }
-}
-
-pub fn row<'a>(message: &'a BorrowedMessage, arena: &'a Arena<Vec<u8>>) -> Row<'a> {
-    let headers = message.headers().map(|headers| {
-        let encoded = arena.alloc(Vec::new());
-        // rdkafka panics at a name that is not UTF-8.
-        let all = catch_unwind(AssertUnwindSafe(|| {
-            Vec::from_iter(headers.iter().map(|header| (header.key.as_bytes(), header.value)))
-        }));
-        Headers::encode(all.ok()?.into_iter(), encoded);
-        Headers::parse(encoded)
-    });
-    Row {
-        record: Record {
-            key: message.key(),
-            value: message.payload(),
-            headers: headers.flatten().unwrap_or_default(),
-            ..Record::default()
-        },
-        timestamp: message.timestamp().to_millis().unwrap_or(-1),
-        offset: Some(message.offset()),
-        partition: message.partition(),
-        has_lost_headers: headers == Some(None),
-        ..Row::default()
     }
 }
 

@@ -121,6 +121,8 @@ pub struct Fetched {
     pub index: i32,
     pub error: i16,
     pub aborted: Vec<AbortedTransaction>,
+    /// The broker to read from instead, or -1.
+    pub preferred_replica: i32,
     pub records: Bytes,
     error_span: Range<usize>,
     aborted_span: Range<usize>,
@@ -136,8 +138,17 @@ impl Fetched {
         let (aborted_span, aborted) = reader.spanned(|reader| {
             reader.structs(|entry| Ok(AbortedTransaction { producer_id: entry.i64()?, first_offset: entry.i64()? }))
         })?;
-        reader.skip(if version >= 11 { 4 } else { 0 })?;
-        Ok(Self { index, error, aborted, records: Bytes::new(), error_span, aborted_span, records_span: 0..0 })
+        let preferred_replica = if version >= 11 { reader.i32()? } else { -1 };
+        Ok(Self {
+            index,
+            error,
+            aborted,
+            preferred_replica,
+            records: Bytes::new(),
+            error_span,
+            aborted_span,
+            records_span: 0..0,
+        })
     }
 
     /// Puts in other batches, which must hold no aborted records: that list is emptied.

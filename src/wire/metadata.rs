@@ -48,8 +48,16 @@ pub struct Topic<'a> {
     pub name: &'a str,
     pub id: Option<TopicId>,
     pub partitions: i32,
+    pub leaders: Vec<Leader>,
     /// A bit for each permitted operation, if the broker reported them.
     operations: Option<i32>,
+}
+
+pub struct Leader {
+    pub partition: i32,
+    /// -1 if there is none.
+    pub broker: i32,
+    pub epoch: i32,
 }
 
 impl Topic<'_> {
@@ -77,13 +85,14 @@ impl<'a> Response<'a> {
             let (error, name) = (topic.i16()?, topic.string()?);
             let id = (self.version >= 10).then(|| topic.topic_id()).transpose()?;
             topic.skip(1)?;
-            let partitions = topic.structs(|partition| {
-                partition.skip(2 + 4 + 4 + 4)?;
+            let leaders = topic.structs(|partition| {
+                partition.skip(2)?;
+                let leader = Leader { partition: partition.i32()?, broker: partition.i32()?, epoch: partition.i32()? };
                 // Replicas, in-sync replicas, offline replicas.
-                (0..3).try_for_each(|_| partition.each(|replica| replica.skip(4)))
+                (0..3).try_for_each(|_| partition.each(|replica| replica.skip(4))).map(|()| leader)
             })?;
             let operations = Some(topic.i32()?).filter(|bits| *bits != i32::MIN);
-            Ok(Topic { error, name, id, partitions: partitions.len() as i32, operations })
+            Ok(Topic { error, name, id, partitions: leaders.len() as i32, leaders, operations })
         })
     }
 }

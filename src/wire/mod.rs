@@ -3,10 +3,12 @@
 //! Messages are walked in place and patched, never decoded whole. Record bytes are therefore not
 //! copied, and no count from the network sizes an allocation.
 
+pub mod aborted;
 pub mod api;
 pub mod batch;
 pub mod code;
 pub mod compression;
+pub mod consume;
 mod digest;
 pub mod endpoints;
 pub mod fetch;

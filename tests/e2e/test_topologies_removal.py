@@ -90,7 +90,7 @@ def test_clean_deletes_every_version_but_only_what_weir_made_and_finishes_after_
     cluster.create_topics(["tidy-in", "tidy-theirs"])
     schema = {"type": "record", "name": "Counts", "fields": []}
     apicurio.register("tidy-theirs-value", Source.avro(schema))
-    sinks = "".join(sink(f"tidy-{part}") for part in ("ours", "theirs", "grown", "read"))
+    sinks = "".join(sink(f"tidy-{part}") for part in ("ours", "theirs", "grown", "read", "remade"))
     sent = counting.events(0, 10)
     produce(cluster.bootstrap, "tidy-in", sent)
     toml = counting.config(name, more=sinks)
@@ -103,6 +103,8 @@ def test_clean_deletes_every_version_but_only_what_weir_made_and_finishes_after_
     assert weir.stop() == 0
 
     apicurio.register("tidy-grown-value", Source.avro(schema))
+    cluster.admin.delete_topics(["tidy-remade"])["tidy-remade"].result()
+    cluster.create_topic("tidy-remade")
     reader = topologies.copying("reader").replace("reader-in", "tidy-read")
     weir.configure(counting.config(name, "version = 2", sinks) + reader)
     # A file where the folder should be makes a deletion fail.
@@ -124,7 +126,7 @@ def test_clean_deletes_every_version_but_only_what_weir_made_and_finishes_after_
     assert "keeps the topic tidy-theirs: weir has no note of having created it" in printed
     assert "keeps the topic tidy-read: topology reader reads it" in printed
     assert "keeps the subject tidy-grown-value: it has a version that is not weir's" in printed
-    kept = {"tidy-in", "tidy-theirs", "tidy-read", "leases-tidy"}
+    kept = {"tidy-in", "tidy-theirs", "tidy-read", "tidy-remade", "leases-tidy"}
     assert topics(cluster, name) == kept
     assert apicurio.subjects("tidy-") == {f"tidy-{p}-value" for p in ("theirs", "grown", "read")}
     code, printed = weir.command("clean", name, "--yes")

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use super::cuts::{Cuts, shown_time};
 use super::session::Session;
 use crate::config::{Config, Naming, NodeKind, TopologyConfig};
+use crate::kafka;
 use crate::lease::{Entries, Survey};
 use crate::metrics::Metrics;
 use crate::registry::Registry;
@@ -116,6 +117,7 @@ impl Inventory {
             let why = match in_use.get(topic) {
                 Some(why) => why,
                 None if made.iter().all(|made| made.name != topic) => "weir has no note of having created it",
+                None if is_made_anew(session, topic, made)? => "it has been made anew since weir created it",
                 None => {
                     self.outputs.push(topic.to_owned());
                     continue;
@@ -159,6 +161,13 @@ impl Inventory {
         }
         Ok(())
     }
+}
+
+fn is_made_anew(session: &Session, topic: &str, made: &[MadeTopic]) -> Result<bool> {
+    let ids = made.iter().filter(|made| made.name == topic).map(|made| made.id.as_ref());
+    let Some(ids) = ids.collect::<Option<Vec<_>>>() else { return Ok(false) };
+    let found = tokio::runtime::Handle::current().block_on(kafka::topic_id(&session.config.kafka, topic))?;
+    Ok(found.is_some_and(|found| !ids.contains(&&found)))
 }
 
 /// Each topic that is an input, or that others write, with the reason in words.

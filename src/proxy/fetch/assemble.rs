@@ -2,7 +2,6 @@
 //!
 //! Offsets never change: dropped records leave gaps, as compaction does.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -10,6 +9,7 @@ use bytes::Bytes;
 use crate::pipeline::{Blocked, Job, Mode, Rewritten};
 use crate::proxy::quirks::MarkerForm;
 use crate::proxy::work::Results;
+use crate::wire::aborted::Aborted;
 use crate::wire::batch::{Batch, BatchError, BatchHeader};
 use crate::wire::fetch::{AbortedTransaction, Wanted};
 
@@ -53,35 +53,6 @@ pub struct Delivery {
 impl Delivery {
     pub fn stopped(stop: Stop) -> Self {
         Self { stop: Some(stop), ..Self::default() }
-    }
-}
-
-/// Tells the batches of aborted transactions, by the rule that Java's consumer follows.
-struct Aborted {
-    /// With the earliest last.
-    upcoming: Vec<AbortedTransaction>,
-    producers: HashSet<i64>,
-}
-
-impl Aborted {
-    fn new(transactions: &[AbortedTransaction]) -> Self {
-        let mut upcoming = transactions.to_vec();
-        upcoming.sort_unstable_by_key(|transaction| std::cmp::Reverse(transaction.first_offset));
-        Self { upcoming, producers: HashSet::new() }
-    }
-
-    /// Must see every batch, in order.
-    fn covers(&mut self, batch: &Batch) -> bool {
-        while let Some(begun) =
-            self.upcoming.pop_if(|transaction| transaction.first_offset <= batch.header.last_offset())
-        {
-            self.producers.insert(begun.producer_id);
-        }
-        let producer = batch.header.producer.id;
-        if batch.is_abort_marker() {
-            self.producers.remove(&producer);
-        }
-        batch.header.is_transactional() && self.producers.contains(&producer)
     }
 }
 

@@ -1,0 +1,81 @@
+//! Makes a partition's batches into rows.
+
+use std::borrow::Cow;
+
+use typed_arena::Arena;
+
+use crate::pipeline::Row;
+use crate::wire::batch::{Batch, BatchError};
+use crate::wire::record::{Headers, Record};
+
+/// Enough to share the cost of a run among them, and few enough to stay in the processor's cache.
+pub const ROWS_AT_ONCE: usize = 1024;
+const BYTES_AT_ONCE: usize = 4 << 20;
+
+pub struct Unpacker<'b> {
+    pub batches: std::slice::Iter<'b, Batch>,
+    pub partition: i32,
+    /// Records before this offset are left out.
+    pub from: i64,
+    /// For one batch, once it is decompressed.
+    pub limit: usize,
+}
+
+impl<'b> Unpacker<'b> {
+    /// The rows of the next few batches, and the offset of the batch behind them if that cannot be read.
+    pub fn some<'a>(&mut self, arena: &'a Arena<Vec<u8>>) -> (Vec<Row<'a>>, Option<(i64, BatchError)>)
+    where
+        'b: 'a,
+    {
+        let (mut rows, mut bytes) = (Vec::with_capacity(ROWS_AT_ONCE), 0);
+        while let Some(batch) = self.batches.as_slice().first() {
+            let is_full = bytes >= BYTES_AT_ONCE || rows.len() + batch.header.count.max(0) as usize > ROWS_AT_ONCE;
+            if is_full && bytes > 0 {
+                break;
+            }
+            self.batches.next();
+            let whole = rows.len();
+            match self.unpack(batch, arena, &mut rows) {
+                Ok(size) => bytes += size,
+                Err(error) => {
+                    rows.truncate(whole);
+                    return (rows, Some((batch.header.base_offset, error)));
+                }
+            }
+        }
+        (rows, None)
+    }
+
+    fn unpack<'a>(
+        &self,
+        batch: &'a Batch,
+        arena: &'a Arena<Vec<u8>>,
+        rows: &mut Vec<Row<'a>>,
+    ) -> Result<usize, BatchError> {
+        let records: &[u8] = match batch.records(self.limit)? {
+            Cow::Borrowed(records) => records,
+            Cow::Owned(records) => arena.alloc(records),
+        };
+        let (header, mut at) = (&batch.header, 0);
+        for _ in 0..header.count {
+            let record = Record::read(records, &mut at).ok_or(BatchError::Records)?;
+            let offset = header.offset_at(record.offset_delta);
+            if offset < self.from {
+                continue;
+            }
+            // weir's producer could not write such a name.
+            let has_lost_headers =
+                !record.headers.is_empty() && record.headers.iter().any(|(name, _)| str::from_utf8(name).is_err());
+            let headers = if has_lost_headers { Headers::default() } else { record.headers };
+            rows.push(Row {
+                record: Record { key: record.key, value: record.value, headers, ..Record::default() },
+                timestamp: header.timestamp_of(&record),
+                offset: Some(offset),
+                partition: self.partition,
+                has_lost_headers,
+                ..Row::default()
+            });
+        }
+        if at == records.len() { Ok(at) } else { Err(BatchError::Records) }
+    }
+}
