@@ -8,7 +8,7 @@ use crate::topology::changelog;
 use crate::topology::manifest::Manifest;
 use crate::topology::snapshot::{self, Stamp};
 
-const NODES: &str = "node = [
+pub const NODES: &str = "node = [
     { name = 'a', source = { topics = ['a'], timestamp = 'at' } },
     { name = 'g', from = 'a', group_by = { keys = ['key'], window = '100ms', emit = 'final', aggregates = {
         rows = 'count(*)', sum = 'sum(n)', mean = 'avg(CAST(n AS DOUBLE))', most = 'max(n)', var = 'var(n)' } } },
@@ -17,11 +17,11 @@ const NODES: &str = "node = [
     { name = 'pairs', from = 'j', steps = [{ select = ['left_id', 'right_id'] }], sink.topic = 'pairs' },
 ]";
 
-fn sample(name: &str) -> PathBuf {
+pub fn sample(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(name)
 }
 
-fn hex_lines(name: &str) -> Vec<Vec<Vec<u8>>> {
+pub fn hex_lines(name: &str) -> Vec<Vec<Vec<u8>>> {
     let text = std::fs::read_to_string(sample(name)).unwrap();
     text.lines().map(|line| line.split(' ').map(|part| hex::decode(part).unwrap()).collect()).collect()
 }

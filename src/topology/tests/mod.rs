@@ -1,5 +1,7 @@
 //! Runs topologies from their TOML on the driver's log in memory.
 
+mod cut_formats;
+mod cuts;
 mod formats;
 mod joins;
 mod mistakes;

@@ -1,0 +1,130 @@
+//! Cuts, with crashes and with slots that give up.
+
+use super::*;
+use crate::schema::{Catalog, Question};
+use crate::topology::cut::snapshot;
+use crate::topology::engine::{Destination, Halt, World};
+use crate::topology::store::{Rows, Store};
+use crate::wire::record::Record;
+
+/// A join behind a window, and a window behind that: three rounds.
+const CHAIN: &str = "node = [
+    { name = 'a', source = { topics = ['a'], timestamp = 'at' } },
+    { name = 'g', from = 'a', group_by = { keys = 'key', window = '50ms', grace = '1s', emit = 'final', aggregates.n = 'count(*)' } },
+    { name = 'j', join = { left = 'g', right = 'a', left_key = 'key', right_key = 'key', window = '20ms', grace = '2s' } },
+    { name = 'h', from = 'j', group_by = { window = '200ms', emit = 'final', aggregates.n = 'sum(left_n)' } },
+    { name = 'pairs', from = 'j', sink.topic = 'out' },
+    { name = 'sums', from = 'h', sink.topic = 'out' },
+]";
+
+const PARTITIONS: usize = 3;
+
+/// Takes a slot's marks.
+struct Marks<'c>(&'c Library, &'c mut BTreeMap<String, Vec<Sent>>);
+
+impl World for Marks<'_> {
+    fn catalog(&self) -> &dyn Catalog {
+        self.0
+    }
+
+    fn ask(&self, _: &[Question]) -> bool {
+        false
+    }
+
+    fn now(&self) -> i64 {
+        NOW
+    }
+
+    fn send(&mut self, to: Destination, record: Record, _: Option<i64>) -> Result<(), Halt> {
+        let Destination::Shuffle(slot) = to else { panic!("a mark goes only to slots") };
+        self.1.entry(format!("shuffle {slot}")).or_default().push(Sent::new(record, None));
+        Ok(())
+    }
+}
+
+fn fed(slots: usize, seed: u64) -> Cluster {
+    let (mut cluster, mut rng) = (Cluster::new(CHAIN, slots), Rng::with_seed(seed));
+    for partition in 0..PARTITIONS {
+        // Spread over a longer time, so that windows close all along.
+        let slower = |mut event: Json| {
+            event["at"] = (event["at"].as_i64().unwrap() * 8).into();
+            event
+        };
+        cluster.produce(0, partition, &Vec::from_iter(events(&mut rng, 0).into_iter().map(slower)));
+    }
+    cluster
+}
+
+fn stored(cluster: &Cluster, slot: usize) -> Rows {
+    let chunks = snapshot::chunks(&cluster.plan, &cluster.slots[slot].engine.store, "shuffle").unwrap();
+    snapshot::parse(&chunks.flatten().collect::<Vec<_>>()).unwrap()
+}
+
+#[test]
+fn a_complete_cut_and_its_replay_give_each_result_once() {
+    let (mut complete, mut partial) = (0, 0);
+    for seed in 0..24 {
+        let mut rng = Rng::with_seed(seed);
+        let slots = rng.usize(1..5);
+        let (mut cluster, mut restored, mut whole) = (fed(slots, seed), fed(slots, seed), fed(slots, seed));
+        let (mut is_stored, mut before_cut) = (vec![false; slots], Vec::new());
+        // When each slot hears of the cut, and when the command's lease seems to lapse for a moment.
+        let heard_at = Vec::from_iter((0..slots).map(|_| rng.usize(50..250)));
+        let lapse = if seed % 2 == 0 { 0..0 } else { Some(rng.usize(250..500)).map(|at| at..at + 8).unwrap() };
+        for turn in 0..1200 {
+            let (slot, partition) = (rng.usize(..slots), rng.usize(..PARTITIONS));
+            match rng.u8(..10) {
+                0..2 if !cluster.slots[partition % slots].engine.barrier.is_holding() => {
+                    cluster.read((0, partition), rng.usize(1..5));
+                }
+                0..2 => {}
+                2..6 => drop(cluster.receive(slot, rng.usize(1..8))),
+                6..9 => {
+                    let written = cluster.sent("out").len();
+                    while cluster.commit(slot).unwrap() {}
+                    before_cut.extend(cluster.rows("out").split_off(written).into_iter().filter(|_| !is_stored[slot]));
+                    let requested = (turn >= heard_at[slot] && !lapse.contains(&turn)).then_some(7);
+                    while let Some(mark) = cluster.slots[slot].engine.barrier.next(requested, true) {
+                        if cluster.slots[slot].engine.barrier.needs_snapshot(mark) {
+                            let offsets = cluster.slots[slot].committed.1.0.clone();
+                            restored.slots[slot].committed = (stored(&cluster, slot), (offsets, 0));
+                            is_stored[slot] = true;
+                        }
+                        let Cluster { library, driver } = &mut cluster;
+                        driver.slots[slot].engine.mark(mark, &mut Marks(library, &mut driver.topics)).unwrap();
+                        cluster.commit(slot).unwrap();
+                    }
+                }
+                _ => cluster.crash(slot),
+            }
+        }
+        assert!(cluster.slots.iter().all(|slot| !slot.engine.barrier.is_holding()), "seed {seed}");
+        whole.settle();
+        cluster.settle();
+        let expected = sorted(whole.rows("out"));
+        assert_eq!(sorted(cluster.rows("out")), expected, "seed {seed}");
+        if is_stored.contains(&false) {
+            assert!(!lapse.is_empty(), "seed {seed}");
+            partial += 1;
+            continue;
+        }
+        restored.crash_all();
+        restored.settle();
+        complete += usize::from(!before_cut.is_empty() && !restored.sent("out").is_empty());
+        assert_eq!(sorted([before_cut, restored.rows("out")].concat()), expected, "seed {seed}");
+    }
+    assert!(complete >= 6 && partial >= 2, "{complete} complete, {partial} partial");
+}
+
+#[test]
+fn a_large_snapshot_comes_in_bounded_chunks_and_without_the_shuffles_offset() {
+    let (cluster, place) = (Cluster::new(CHAIN, 1), crate::topology::position::Position::key);
+    let row = |key: &[u8], size: usize| (Box::from(key), vec![7; size].into_boxed_slice());
+    let kept =
+        Rows::from([row(b"g\0\0big", 1 << 20), row(b"g\0\0next", 0), row(b"j\0\x02", 9), row(&place("a", 0), 3)]);
+    let all = kept.clone().into_iter().chain([row(&place("shuffle", 0), 3), row(b"b", 4)]);
+    let store = Store::new(all.collect(), Arc::default());
+    let chunks = Vec::from_iter(snapshot::chunks(&cluster.plan, &store, "shuffle").unwrap());
+    assert_eq!(Vec::from_iter(chunks.iter().map(|chunk| chunk.len() >> 10)), [512, 512, 0]);
+    assert_eq!(snapshot::parse(&chunks.concat()), Ok(kept));
+}
