@@ -46,7 +46,12 @@ def test_a_plaintext_client_outlasts_several_logins_on_one_connection(
 
     until(send_more, "every connection to log in again several times")
     kept = orders.records(filter(orders.is_kept, placed), schema_id)
-    until(lambda: found.extend(records.poll(consumer)) or len(found) >= len(kept), "the records")
+
+    def has_read_all() -> bool:
+        found.extend(records.poll(consumer))
+        return len(found) >= len(kept)
+
+    until(has_read_all, "the records")
 
     assert weir.metrics().total("weir_connections_closed_total", reason="broker_closed") == 0
     consumer.close()

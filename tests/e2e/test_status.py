@@ -48,7 +48,11 @@ def test_status_lists_listeners_brokers_steps_and_stalls(scene: Scene, shown: Sh
     status, text = json.loads(weir.command("status", "--json")[1]), weir.command("status")[1]
 
     (listener,), (stall,) = status["listeners"], status["stalled"]
-    assert (listener["name"], listener["address"], listener["tls"]) == ("app", weir.bootstrap, False)
+    assert (listener["name"], listener["address"], listener["tls"]) == (
+        "app",
+        weir.bootstrap,
+        False,
+    )
     assert [broker["id"] for broker in status["brokers"]] == sorted(scene.cluster.broker_ids)
     assert (stall["topic"], stall["partition"], stall["offset"]) == (shown.read.topic, 0, 0)
     assert MARKUP in stall["why"]
@@ -57,7 +61,9 @@ def test_status_lists_listeners_brokers_steps_and_stalls(scene: Scene, shown: Sh
     assert (status["unready"], status["stale_config"]) == (None, None)
 
     assert f"pipeline produce-{shown.written.topic}, on produce: 2 kept" in text
-    assert [cleaning["steps"][1]["name"], "3", "0", "0", "0", "0"] in map(str.split, text.split("\n"))
+    assert [cleaning["steps"][1]["name"], "3", "0", "0", "0", "0"] in map(
+        str.split, text.split("\n")
+    )
     assert shown.card not in text + json.dumps(status)
 
 

@@ -196,7 +196,11 @@ def test_each_mismatch_with_a_broker_is_named(
         (secured.sasl_bootstrap, f"tls = {{ {foreign.toml} }}", "name its authority"),
         (by_name, trusting, 'not valid for name "localhost"'),
         (secured.mtls_bootstrap, trusting, "it wants a client certificate"),
-        (secured.mtls_bootstrap, secured.mutual_toml(foreign.issue("CN=weir")), "it wants a client"),
+        (
+            secured.mtls_bootstrap,
+            secured.mutual_toml(foreign.issue("CN=weir")),
+            "it wants a client",
+        ),
     ]
     for upstream, kafka, words in cases:
         weir = start_weir(upstream=upstream, kafka=kafka)

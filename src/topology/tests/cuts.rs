@@ -69,9 +69,14 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
         let (mut cluster, mut restored, mut whole) = (fed(slots, seed), fed(slots, seed), fed(slots, seed));
         let (mut is_stored, mut before_cut) = (vec![false; slots], Vec::new());
         // When each slot hears of the cut, and when the command's lease seems to lapse for a moment.
-        let heard_at = Vec::from_iter((0..slots).map(|_| rng.usize(50..250)));
-        let lapse = if seed % 2 == 0 { 0..0 } else { Some(rng.usize(250..500)).map(|at| at..at + 8).unwrap() };
-        for turn in 0..1200 {
+        // Turns count from the first result, so that the cut has results on both sides.
+        let heard_at = Vec::from_iter((0..slots).map(|_| rng.usize(1..40)));
+        let lapse = if seed % 2 == 0 { 0..0 } else { Some(rng.usize(40..200)).map(|at| at..at + 8).unwrap() };
+        let mut turn = 0;
+        let is_holding = |cluster: &Cluster| cluster.slots.iter().any(|slot| slot.engine.barrier.is_holding());
+        while turn < 200 || is_holding(&cluster) {
+            assert!(turn < 5000, "seed {seed}: the cut never ends");
+            turn += usize::from(!cluster.sent("out").is_empty());
             let (slot, partition) = (rng.usize(..slots), rng.usize(..PARTITIONS));
             match rng.u8(..10) {
                 0..2 if !cluster.slots[partition % slots].engine.barrier.is_holding() => {
@@ -82,7 +87,7 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
                 6..9 => {
                     let written = cluster.sent("out").len();
                     while cluster.commit(slot).unwrap() {}
-                    before_cut.extend(cluster.rows("out").split_off(written).into_iter().filter(|_| !is_stored[slot]));
+                    before_cut.extend((written..cluster.sent("out").len()).filter(|_| !is_stored[slot]));
                     let requested = (turn >= heard_at[slot] && !lapse.contains(&turn)).then_some(7);
                     while let Some(mark) = cluster.slots[slot].engine.barrier.next(requested, true) {
                         if cluster.slots[slot].engine.barrier.needs_snapshot(mark) {
@@ -98,7 +103,6 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
                 _ => cluster.crash(slot),
             }
         }
-        assert!(cluster.slots.iter().all(|slot| !slot.engine.barrier.is_holding()), "seed {seed}");
         whole.settle();
         cluster.settle();
         let expected = sorted(whole.rows("out"));
@@ -110,6 +114,8 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
         }
         restored.crash_all();
         restored.settle();
+        let results = cluster.rows("out");
+        let before_cut = Vec::from_iter(before_cut.into_iter().map(|place| results[place].clone()));
         complete += usize::from(!before_cut.is_empty() && !restored.sent("out").is_empty());
         assert_eq!(sorted([before_cut, restored.rows("out")].concat()), expected, "seed {seed}");
     }

@@ -1,4 +1,4 @@
-"""Two brokers with TLS, every SASL mechanism and ACLs, and the settings that clients need for them."""
+"""Two brokers with TLS, every SASL mechanism and ACLs, and their clients' settings."""
 
 import itertools
 import json
@@ -30,7 +30,7 @@ _PROTOCOLS = {"SASL": "SASL_SSL", "MTLS": "SSL"}
 
 
 class Secured(Cluster):
-    """Logins last two seconds. "reader" may write only the topic "elsewhere"; the rest may do anything.
+    """Logins last two seconds. "reader" may write only to "elsewhere"; the rest may do anything.
 
     `sasl_bootstrap` wants TLS and a login, `mtls_bootstrap` a certificate whose common name is a
     user's, and `front_bootstrap` a password with no TLS.
@@ -55,7 +55,7 @@ class Secured(Cluster):
         self.mtls_bootstrap = f"{HOST}:{self._tls_ports['MTLS'][1]}"
 
     def kafka_toml(self, mechanism: str = "", user: str = "weir", password: str = PASSWORD) -> str:
-        """The lines of `[kafka]` for `sasl_bootstrap`, with a login for weir if there is a mechanism."""
+        """The `[kafka]` lines for `sasl_bootstrap`, with weir's login if there is a mechanism."""
         keys = f'username = "{user}", password = "{password}"'
         if mechanism == "OAUTHBEARER":
             keys = f'token_url = "{self.issuer.url}", client_id = "{user}", '
@@ -94,7 +94,7 @@ class Secured(Cluster):
         return (self.over_tls() if tls else {}) | protocol | {"sasl.mechanism": mechanism} | proof
 
     def java_login(self, user: str, mechanism: str, folder: Path) -> dict[str, str]:
-        """Java's settings, over TLS. A token is read from `folder / "token"`, which must be allowed."""
+        """Java's settings, over TLS. It must be allowed to read `folder / "token"`."""
         module = "plain.PlainLoginModule" if mechanism == "PLAIN" else "scram.ScramLoginModule"
         login = f'{_MODULES}.{module} required username="{user}" password="{PASSWORD}";'
         bearer = {}

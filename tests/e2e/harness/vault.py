@@ -41,7 +41,9 @@ class Vault:
 
     def post(self, path: str, /, **body: Any) -> Any:
         with closing(http.client.HTTPConnection(HOST, self.port, timeout=TIMEOUT)) as connection:
-            connection.request("POST", f"/v1/{path}", json.dumps(body), {"X-Vault-Token": ROOT_TOKEN})
+            connection.request(
+                "POST", f"/v1/{path}", json.dumps(body), {"X-Vault-Token": ROOT_TOKEN}
+            )
             response = connection.getresponse()
             text = response.read().decode()
         assert response.status < 300, text
