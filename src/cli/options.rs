@@ -84,6 +84,10 @@ impl Options {
 }
 
 fn checked(config: Config) -> Result<Config, ConfigError> {
+    let protocol = config.kafka.properties.get("security.protocol");
+    if protocol.is_some_and(|protocol| protocol.0.to_lowercase().contains("ssl")) && config.kafka.tls.is_none() {
+        tracing::warn!("security.protocol covers only weir's own clients; the listeners need kafka.tls to use TLS");
+    }
     match crate::kafka::refused_property(&config) {
         Some(key) => Err(ConfigError::about(
             "kafka.properties",

@@ -121,6 +121,13 @@ def test_kafka_properties_reach_weirs_own_producer(
     assert stored_codecs(cluster, dead_letters) == {codec}
 
 
+def test_tls_among_the_properties_is_not_taken_for_the_listeners_own(tmp_path: Path) -> None:
+    flags = [f"--bootstrap-servers={HOST}:{free_port()}", "--kafka-config=security.protocol=SSL"]
+    command = [str(weir_binary()), "check", *flags]
+    checked = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=TIMEOUT)
+    assert "the listeners need kafka.tls" in checked.stderr
+
+
 def test_check_online_finds_a_column_that_the_registered_schema_lacks(
     cluster: Cluster, registry: Registry, topic: str, tmp_path: Path
 ) -> None:
