@@ -15,6 +15,8 @@ mod ledger;
 mod listener;
 mod meters;
 mod outdated;
+#[cfg(target_os = "linux")]
+mod pipe;
 mod ports;
 mod produce;
 mod quirks;

@@ -158,7 +158,11 @@ impl Responses<'_> {
             if walker.at_tags() && buffered[passed..arrived] == [0] && left == arrived {
                 passed += 1;
             }
-            self.inlet.stream(std::mem::take(&mut prefix) + passed, self.outlet).await?;
+            let unseen = walker.skip_records();
+            if unseen > left - passed {
+                return Err(Malformed::Truncated).blame(Peer::Broker);
+            }
+            self.inlet.stream(std::mem::take(&mut prefix) + passed + unseen, self.outlet).await?;
             if walker.at_tags() {
                 let tags = self.inlet.take(left - passed, false).await?;
                 if tags.bytes.is_empty() {
@@ -172,8 +176,11 @@ impl Responses<'_> {
             if arrived == left || arrived - passed > MAX_FETCH_HEAD {
                 return Err(Malformed::Truncated).blame(Peer::Broker);
             }
-            left -= passed;
-            self.inlet.fill().await?;
+            left -= passed + unseen;
+            // Where records were copied, the last read may have brought what follows them.
+            if unseen == 0 {
+                self.inlet.fill().await?;
+            }
         }
     }
 }

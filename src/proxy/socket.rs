@@ -22,6 +22,13 @@ pub const PREFIX: usize = 4;
 
 const READ_AHEAD: usize = 256 * 1024;
 
+/// Fewer bytes than this are cheaper to copy than to splice.
+#[cfg(target_os = "linux")]
+const WORTH_SPLICING: usize = 32 * 1024;
+
+/// Enough for the head of a frame or a partition, so that what follows it can be spliced.
+const SIP: usize = 1024;
+
 /// What a socket may buffer outside the budgets, so that streamed traffic never waits for memory.
 pub const UNBUDGETED: usize = 16 * 1024;
 
@@ -108,6 +115,8 @@ pub struct Inlet {
 struct Buffer {
     bytes: BytesMut,
     lease: Lease,
+    /// Whether to read little, because the bytes before were spliced and the next may be too.
+    sips: bool,
 }
 
 pub struct Outlet {
@@ -124,7 +133,7 @@ pub fn split(link: Arc<Link>, peer: Peer, Listener { proxy, meters, .. }: &Liste
         Peer::Client => (memory.requests.clone(), limits.max_request, meters.from_clients.clone()),
         Peer::Broker => (memory.responses.clone(), limits.max_response, meters.from_brokers.clone()),
     };
-    let buffer = Buffer { bytes: BytesMut::new(), lease: budget.nothing() };
+    let buffer = Buffer { bytes: BytesMut::new(), lease: budget.nothing(), sips: false };
     let outlet = Outlet { link: link.clone(), patience: patience.clone(), last_write: now };
     (Inlet { link, buffer, budget, patience, largest, received, last_read: now }, outlet)
 }
@@ -135,12 +144,14 @@ impl Buffer {
             let poll = match link.poll_readable(context) {
                 Poll::Ready(Ok(())) => {
                     let room = self.make_room();
-                    link.poll_read(context, &mut self.bytes, room)
+                    link.poll_read(context, &mut self.bytes, if self.sips { SIP } else { room })
                 }
                 other => other.map_ok(|()| 0),
             };
-            if poll.is_pending() && self.bytes.is_empty() {
-                self.free();
+            match poll {
+                Poll::Pending if self.bytes.is_empty() => self.free(),
+                Poll::Ready(Ok(SIP)) => self.sips = false,
+                _ => {}
             }
             poll
         })
@@ -273,6 +284,10 @@ impl Inlet {
     pub async fn stream(&mut self, mut length: usize, outlet: &mut Outlet) -> Flow {
         while length > 0 {
             if self.buffer.bytes.is_empty() {
+                #[cfg(target_os = "linux")]
+                if length >= WORTH_SPLICING && Box::pin(self.splice(length, outlet)).await? {
+                    return Ok(());
+                }
                 self.fill().await?;
             }
             let part = length.min(self.buffer.bytes.len());
@@ -281,6 +296,26 @@ impl Inlet {
             length -= part;
         }
         Ok(())
+    }
+
+    /// Passes the next `length` bytes on inside the kernel, or none if that cannot be done.
+    #[cfg(target_os = "linux")]
+    async fn splice(&mut self, mut length: usize, outlet: &mut Outlet) -> Flow<bool> {
+        let links = (self.link.clone(), outlet.link.clone());
+        let (Link::Plain(from), Link::Plain(into)) = (&*links.0, &*links.1) else { return Ok(false) };
+        let Some(mut pipe) = super::pipe::Pipe::borrow() else { return Ok(false) };
+        self.buffer.free();
+        self.buffer.sips = true;
+        while length > 0 {
+            let read = self.patience.progress(pipe.fill(from, length)).await?;
+            self.note(read);
+            length -= read;
+            outlet.last_write = self.last_read;
+            while !pipe.is_empty() {
+                outlet.patience.progress(pipe.drain(into)).await?;
+            }
+        }
+        Ok(true)
     }
 }
 

@@ -47,6 +47,13 @@ impl FetchWalker {
         passed
     }
 
+    /// Moves past the rest of the records that it stands in, and says how many bytes that is.
+    pub fn skip_records(&mut self) -> usize {
+        let Next::Records(left) = self.next else { return 0 };
+        self.next = Next::PartitionTags;
+        left
+    }
+
     fn step(&mut self, bytes: &[u8]) -> Result<usize> {
         let mut reader = Reader::new(bytes, true);
         match self.next {

@@ -239,11 +239,15 @@ fn a_streamed_fetch_is_mended_at_its_length_however_it_is_cut() {
     // The local address fits the first with room to spare, fills the second, and does not fit the rest.
     for (host, fits) in [(REAL.0, true), ("ninechars", true), ("tenletters", false), ("k", false)] {
         let frame = response(call, &fetch_answer(17, &[9; 300], Some((host, 9092))));
-        for piece in [1, 7, 1000] {
+        for piece in [1, 5, 7, 1000] {
             let (mut walker, mut passed, mut arrived) = (FetchWalker::new(call), 0, 0);
             while !walker.at_tags() {
                 arrived = frame.len().min(arrived + piece);
                 passed += walker.advance(&frame[passed..arrived]);
+                if piece == 7 {
+                    passed += walker.skip_records();
+                    arrived = arrived.max(passed);
+                }
             }
             let mended = [&frame[..passed], &mend_tags(&frame[passed..], &Local).unwrap()].concat();
             assert_eq!(mended.len(), frame.len());

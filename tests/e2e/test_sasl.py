@@ -54,7 +54,10 @@ def test_clients_log_in_again_under_traffic_and_stay_who_they_are(
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", f"{os.environ['JAVA_TOOL_OPTIONS']} {allowed}")
     producer = records.new_producer(
         weir.bootstrap,
-        {**secured.login("alice", mechanism, tls=True), **librdkafka.follow_librdkafka("broker,security")},
+        {
+            **secured.login("alice", mechanism, tls=True),
+            **librdkafka.follow_librdkafka("broker,security"),
+        },
     )
     placed: list[orders.Order] = []
 

@@ -19,6 +19,7 @@ from harness.raw_client import (
     Connection,
     Partition,
     fetch_request,
+    outcome,
     produce_request,
 )
 from harness.raw_layout import uvarint
@@ -231,6 +232,34 @@ def stop_reading(connection: Connection, partition: Partition) -> None:
     frames = (connection.prepare(FETCH, FETCH_VERSION, request) for _ in range(100))
     connection.socket.sendall(b"".join(frames))
     assert not connection.closes()
+
+
+def test_large_frames_pass_whole_beside_and_after_readers_that_stop_in_mid_frame(
+    scene: Scene, start_weir: StartWeir, partition: Partition
+) -> None:
+    backlog, weir, noise = scene.partition(), start_weir(), random.Random(1)
+    fill(scene, backlog, 4)
+    sent: list[Batch] = []
+
+    def write_and_read_back() -> None:
+        with scene.connect(weir) as connection:
+            for size in (900_000, 10, 33_000, 500_000):
+                sent.append(Batch([Record(noise.randbytes(size))]))
+                assert connection.produce(partition, sent[-1])["error"] == Error.NONE
+                fetched = connection.call(FETCH, 16, fetch_request({partition: 0}))
+                stored = read_batches(outcome(fetched, partition)["records"])
+                assert data_records(stored) == data_records(sent)
+
+    write_and_read_back()
+    # More than weir has pipes to splice through. They leave records behind in those.
+    stalled = [scene.connect(weir) for _ in range(20)]
+    for connection in stalled:
+        stop_reading(connection, backlog)
+    write_and_read_back()
+    for connection in stalled:
+        connection.socket.close()
+    until(lambda: weir.metrics().total("weir_connections") == 0, "the readers to be closed")
+    write_and_read_back()
 
 
 def memory(weir: Weir, kind: str) -> int:
