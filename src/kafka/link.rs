@@ -15,6 +15,10 @@ use tokio_rustls::TlsStream;
 /// rustls on its own takes 4 KiB with each system call.
 const TLS_READ_AHEAD: usize = 32 * 1024;
 
+/// Linux refuses a write of more.
+#[cfg(target_os = "linux")]
+const MAX_PIECES: usize = 1024;
+
 pub type UnderTls = BufReader<TcpStream>;
 
 pub enum Link {
@@ -59,11 +63,15 @@ impl Link {
 
     /// What TLS has taken is only sure to go out with [`Self::flush`].
     pub async fn write(&self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.write_corked(pieces, false).await
+    }
+
+    /// With `is_corked` the kernel may keep the bytes for up to 200 ms, until the next write or [`Self::uncork`].
+    pub async fn write_corked(&self, pieces: &[IoSlice<'_>], is_corked: bool) -> io::Result<usize> {
         poll_fn(|context| match self {
             Self::Plain(stream) => loop {
                 ready!(stream.poll_write_ready(context))?;
-                let written =
-                    if let [piece] = pieces { stream.try_write(piece) } else { stream.try_write_vectored(pieces) };
+                let written = write_plain(stream, pieces, is_corked);
                 if !written.as_ref().is_err_and(would_block) {
                     break Poll::Ready(written);
                 }
@@ -71,6 +79,13 @@ impl Link {
             Self::Tls(stream) => Pin::new(&mut *stream.lock()).poll_write_vectored(context, pieces),
         })
         .await
+    }
+
+    pub fn uncork(&self) {
+        if let Self::Plain(stream) = self {
+            // Setting it again sends what waits.
+            stream.set_nodelay(true).ok();
+        }
     }
 
     pub async fn flush(&self) -> io::Result<()> {
@@ -92,6 +107,21 @@ impl Link {
 
 fn would_block(error: &io::Error) -> bool {
     error.kind() == ErrorKind::WouldBlock
+}
+
+#[cfg(target_os = "linux")]
+fn write_plain(stream: &TcpStream, pieces: &[IoSlice], is_corked: bool) -> io::Result<usize> {
+    use rustix::net::{SendFlags, send, sendmsg};
+    let flags = if is_corked { SendFlags::NOSIGNAL | SendFlags::MORE } else { SendFlags::NOSIGNAL };
+    stream.try_io(Interest::WRITABLE, || match pieces {
+        [piece] => Ok(send(stream, piece, flags)?),
+        _ => Ok(sendmsg(stream, &pieces[..pieces.len().min(MAX_PIECES)], &mut Default::default(), flags)?),
+    })
+}
+
+#[cfg(not(target_os = "linux"))]
+fn write_plain(stream: &TcpStream, pieces: &[IoSlice], _is_corked: bool) -> io::Result<usize> {
+    stream.try_write_vectored(pieces)
 }
 
 fn read_plain(

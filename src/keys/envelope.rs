@@ -3,8 +3,8 @@
 //! No configured key encrypts anything itself. A [`Sealer`] derives a key of its own from a random
 //! salt and counts its nonces from 0, so replicas and restarts have nothing to agree on or remember.
 
-use aes_gcm::{AeadInOut, Aes256Gcm};
 use hmac::{Hmac, KeyInit, Mac};
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use sha2::Sha256;
 
 use crate::config::keys::KeyBytes;
@@ -41,20 +41,20 @@ pub fn fingerprint(key: &KeyBytes) -> Fingerprint {
 }
 
 /// Every byte of the header goes into the key, so GCM needs no associated data to protect it.
-fn cipher(key: &KeyBytes, header: &[u8]) -> Aes256Gcm {
-    Aes256Gcm::new(&derive(key, header).into())
+fn cipher(key: &KeyBytes, header: &[u8]) -> LessSafeKey {
+    LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &derive(key, header)).expect("the key has 256 bits"))
 }
 
-fn nonce(counter: [u8; 4]) -> [u8; 12] {
+fn nonce(counter: [u8; 4]) -> Nonce {
     let mut nonce = [0; 12];
     nonce[8..].copy_from_slice(&counter);
-    nonce
+    Nonce::assume_unique_for_key(nonce)
 }
 
 /// Encrypts the values of one step's run. It must never be `Clone`: the copy would repeat its nonces.
 pub struct Sealer {
     header: Vec<u8>,
-    cipher: Aes256Gcm,
+    cipher: LessSafeKey,
     sealed: u32,
 }
 
@@ -76,8 +76,8 @@ impl Sealer {
         out.extend_from_slice(&counter);
         let start = out.len();
         out.extend_from_slice(plain);
-        let tag = self.cipher.encrypt_inout_detached(&nonce(counter).into(), &[], (&mut out[start..]).into());
-        out.extend_from_slice(&tag.expect("GCM takes up to 64 GiB"));
+        let tag = self.cipher.seal_in_place_separate_tag(nonce(counter), Aad::empty(), &mut out[start..]);
+        out.extend_from_slice(tag.expect("GCM takes up to 64 GiB").as_ref());
     }
 }
 
@@ -111,7 +111,7 @@ impl<'a> Envelope<'a> {
 /// Decrypts what one [`Sealer`] has encrypted.
 pub struct Opener {
     header: Vec<u8>,
-    cipher: Aes256Gcm,
+    cipher: LessSafeKey,
 }
 
 impl Opener {
@@ -127,8 +127,8 @@ impl Opener {
     /// Appends the plaintext of an envelope that it fits, and says whether that is authentic.
     #[inline]
     pub fn open(&self, envelope: &Envelope, out: &mut Vec<u8>) -> bool {
-        let (start, nonce) = (out.len(), nonce(envelope.counter).into());
+        let (start, nonce) = (out.len(), nonce(envelope.counter));
         out.extend_from_slice(envelope.encrypted);
-        self.cipher.decrypt_inout_detached(&nonce, &[], (&mut out[start..]).into(), &envelope.tag.into()).is_ok()
+        self.cipher.open_in_place_separate_tag(nonce, Aad::empty(), envelope.tag.into(), &mut out[start..], 0..).is_ok()
     }
 }

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::closed::{Closed, Flow, Peer};
 use super::cluster::{Target, Upstream};
+use super::cork;
 use super::inflight::{Queue, Uplink};
 use super::listener::{Current, Listener};
 use super::requests::{Requests, Session};
@@ -86,18 +87,27 @@ async fn run(
     };
     let ((mut from_broker, mut to_broker), address) =
         draining.run_until_cancelled(Box::pin(opening)).await.ok_or(Closed::Draining).flatten()?;
-    let destination = Destination { target, address };
+    let corks = [to_client.cork.clone(), to_broker.cork.clone()];
+    let (client, broker) = ((&mut from_client, &mut to_client), (&mut from_broker, &mut to_broker));
+    cork::pulling(corks, pin!(relay(current, client, broker, &Destination { target, address }, session))).await
+}
 
+async fn relay(
+    current: &Current,
+    (from_client, to_client): (&mut Inlet, &mut Outlet),
+    (from_broker, to_broker): (&mut Inlet, &mut Outlet),
+    destination: &Destination,
+    session: &mut Session,
+) -> Flow {
     // Once for each config. What was asked under one is answered before the next begins.
-    while !draining.is_cancelled() {
+    while !current.get().proxy.draining.is_cancelled() {
         let (listener, queue) = (&*current.get(), &Queue::default());
         if listener.config.admission != session.admission {
             return Err(Closed::Reconfigured);
         }
-        let uplink = Uplink::new(&mut to_broker, queue);
-        let requests = Requests::new(listener, session, &mut from_client, uplink, from_broker.largest());
-        let responses =
-            Responses { listener, inlet: &mut from_broker, outlet: &mut to_client, queue, destination: &destination };
+        let uplink = Uplink::new(to_broker, queue);
+        let requests = Requests::new(listener, session, from_client, uplink, from_broker.largest());
+        let responses = Responses { listener, inlet: from_broker, outlet: to_client, queue, destination };
         let mut responses = pin!(responses.run());
         // The queue relies on this order.
         let ended = tokio::select! {

@@ -5,12 +5,12 @@ use std::time::Instant;
 use bytes::Bytes;
 use tracing::debug;
 
+use super::buffer::UNBUDGETED;
 use super::closed::{Blame, Closed, Flow, Peer};
 use super::inflight::{Pending, Uplink};
 use super::requests::Requests;
 use super::routes::Routes;
 use super::sasl::{Login, Step, name_in_token};
-use super::socket::UNBUDGETED;
 use crate::kafka::login::{Exchange, Name};
 use crate::wire::api::{self, Call};
 use crate::wire::sasl::{self, Verdict};

@@ -3,9 +3,11 @@
 mod addresses;
 mod audit;
 mod budget;
+mod buffer;
 mod closed;
 mod cluster;
 mod connection;
+mod cork;
 mod data_dir;
 mod entry;
 mod fetch;

@@ -103,6 +103,7 @@ impl<'a> Requests<'a> {
     async fn next(&mut self) -> Flow {
         let (length, head) = self.inlet.peek(Call::SIZE).await?;
         let call = Call::parse(head).blame(Peer::Client)?;
+        self.uplink.outlet.has_more = self.inlet.has_more_than(length);
         let offer = self.listener.offer;
         // A client keeps the versions that it was offered under an earlier config.
         Offer { drops_on_produce: offer.drops_on_produce && self.session.expects_drops, ..offer }.check(call)?;

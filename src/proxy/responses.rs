@@ -93,7 +93,10 @@ impl Responses<'_> {
     async fn begin(&mut self, call: Call) -> Flow<usize> {
         self.inlet.idle().await?;
         match self.inlet.peek(4).await? {
-            (length, id) if id == call.correlation_id.to_be_bytes() => Ok(length),
+            (length, id) if id == call.correlation_id.to_be_bytes() => {
+                self.outlet.has_more = self.inlet.has_more_than(length);
+                Ok(length)
+            }
             _ => Err(Closed::Malformed(Peer::Broker, "it answers another request than the one that is due".to_owned())),
         }
     }

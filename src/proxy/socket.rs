@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 use prometheus::IntCounter;
 
 use super::budget::{Budget, Lease, Memory};
+use super::buffer::{Buffer, UNBUDGETED};
 use super::closed::{Closed, Flow, Peer};
+use super::cork::Cork;
 use super::listener::Listener;
 use crate::kafka::BROKER_WANTS_TLS;
 use crate::kafka::link::Link;
@@ -20,17 +22,9 @@ use crate::wire::writer::Frame;
 /// The size of the length before each frame.
 pub const PREFIX: usize = 4;
 
-const READ_AHEAD: usize = 256 * 1024;
-
 /// Fewer bytes than this are cheaper to copy than to splice.
 #[cfg(target_os = "linux")]
 const WORTH_SPLICING: usize = 32 * 1024;
-
-/// Enough for the head of a frame or a partition, so that what follows it can be spliced.
-const SIP: usize = 1024;
-
-/// What a socket may buffer outside the budgets, so that streamed traffic never waits for memory.
-pub const UNBUDGETED: usize = 16 * 1024;
 
 /// While others wait for memory, a client in mid-frame must move this much in this time.
 const PACE_WHEN_SHORT: usize = 1 << 20;
@@ -111,17 +105,12 @@ pub struct Inlet {
     pub last_read: Instant,
 }
 
-/// Has memory only while there is something to read, so an idle connection costs none.
-struct Buffer {
-    bytes: BytesMut,
-    lease: Lease,
-    /// Whether to read little, because the bytes before were spliced and the next may be too.
-    sips: bool,
-}
-
 pub struct Outlet {
     link: Arc<Link>,
     patience: Patience,
+    pub cork: Arc<Cork>,
+    /// Whether the frame behind the one at hand has come already.
+    pub has_more: bool,
     /// When the last write began.
     pub last_write: Instant,
 }
@@ -133,44 +122,10 @@ pub fn split(link: Arc<Link>, peer: Peer, Listener { proxy, meters, .. }: &Liste
         Peer::Client => (memory.requests.clone(), limits.max_request, meters.from_clients.clone()),
         Peer::Broker => (memory.responses.clone(), limits.max_response, meters.from_brokers.clone()),
     };
-    let buffer = Buffer { bytes: BytesMut::new(), lease: budget.nothing(), sips: false };
-    let outlet = Outlet { link: link.clone(), patience: patience.clone(), last_write: now };
+    let buffer = Buffer::new(budget.nothing());
+    let cork = Cork::new(link.clone());
+    let outlet = Outlet { link: link.clone(), patience: patience.clone(), cork, has_more: false, last_write: now };
     (Inlet { link, buffer, budget, patience, largest, received, last_read: now }, outlet)
-}
-
-impl Buffer {
-    async fn read(&mut self, link: &Link) -> io::Result<usize> {
-        poll_fn(|context| {
-            let poll = match link.poll_readable(context) {
-                Poll::Ready(Ok(())) => {
-                    let room = self.make_room();
-                    link.poll_read(context, &mut self.bytes, if self.sips { SIP } else { room })
-                }
-                other => other.map_ok(|()| 0),
-            };
-            match poll {
-                Poll::Pending if self.bytes.is_empty() => self.free(),
-                Poll::Ready(Ok(SIP)) => self.sips = false,
-                _ => {}
-            }
-            poll
-        })
-        .await
-    }
-
-    fn make_room(&mut self) -> usize {
-        if self.bytes.capacity() - self.bytes.len() < UNBUDGETED / 4 {
-            let is_budgeted = self.lease.bytes() > 0 || self.lease.try_read_ahead(READ_AHEAD);
-            let room = if is_budgeted { READ_AHEAD } else { UNBUDGETED };
-            self.bytes.reserve(room.saturating_sub(self.bytes.len()).max(UNBUDGETED));
-        }
-        self.bytes.capacity() - self.bytes.len()
-    }
-
-    fn free(&mut self) {
-        self.bytes = BytesMut::new();
-        self.lease.release();
-    }
 }
 
 impl Inlet {
@@ -197,6 +152,11 @@ impl Inlet {
 
     pub fn buffered(&self) -> &[u8] {
         &self.buffer.bytes
+    }
+
+    /// Whether more has come than the frame that [`Self::peek`] saw.
+    pub fn has_more_than(&self, length: usize) -> bool {
+        self.buffer.bytes.len() > PREFIX + length
     }
 
     /// The length of the next frame and its first `head` bytes. Nothing is consumed.
@@ -325,13 +285,17 @@ impl Outlet {
         self.last_write = Instant::now();
         let mut pace = Pace::default();
         while !pieces.is_empty() {
-            let written = self.patience.progress(self.link.write(pieces)).await?;
+            let written = self.patience.progress(self.link.write_corked(pieces, self.has_more)).await?;
+            self.cork.note_write(self.has_more);
             IoSlice::advance_slices(&mut pieces, written);
             if !pieces.is_empty() {
                 pace.note(written, &self.patience)?;
             }
         }
-        self.patience.progress(async { self.link.flush().await.map(|()| 1) }).await.map(drop)
+        if let Link::Tls(_) = *self.link {
+            self.patience.progress(async { self.link.flush().await.map(|()| 1) }).await?;
+        }
+        Ok(())
     }
 
     pub async fn send(&mut self, frame: &Frame) -> Flow {

@@ -13,15 +13,15 @@ use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, Label, Member};
 use crate::schema::selection::{Probe, Selection, Selector};
 
-/// Field numbers share watchers modulo this. A window that is too wide only costs time.
+/// Field numbers share a list of watchers modulo this.
 const BUCKETS: usize = 64;
 
 pub struct Compiled {
     pub declarations: Arc<Declarations>,
     pub root: usize,
     pub probes: Vec<Plan>,
-    /// The probes that care about an outermost field, by its number.
-    watchers: [Vec<usize>; BUCKETS],
+    /// The numbers of outermost fields, each with a probe that cares about it.
+    watchers: [Vec<(u32, usize)>; BUCKETS],
     validates: bool,
     has_required: bool,
     pub depth: u32,
@@ -75,8 +75,7 @@ pub fn scanner(schema: &Arc<Schema>, probes: &mut [Probe], how: Scanning) -> Res
         let sees_all = reads_whole || root.drops_unknown;
         let watched = root.watched.iter().map(|index| &declarations.messages[origin.root].members[*index]);
         for member in watched.chain(target.iter().filter(|_| root.gains).map(Target::member)).filter(|_| !sees_all) {
-            let watchers = &mut watchers[member.number as usize % BUCKETS];
-            watchers.extend((watchers.last() != Some(&probe)).then_some(probe));
+            watchers[member.number as usize % BUCKETS].push((member.number, probe));
         }
         plans.push(Plan { route, reads_whole, sees_all, target });
     }
@@ -105,7 +104,8 @@ impl Compiled {
         while at < datum.len() {
             let span = wire::field(datum, at, self.depth - 1)?;
             at = span.end as usize;
-            for probe in &self.watchers[span.number as usize % BUCKETS] {
+            let watchers = self.watchers[span.number as usize % BUCKETS].iter();
+            for (_, probe) in watchers.filter(|(number, _)| *number == span.number) {
                 windows[*probe] = Window { start: windows[*probe].start.min(span.start), end: span.end };
             }
         }

@@ -90,13 +90,24 @@ impl Slot {
 
 impl Requests<'_> {
     pub(super) async fn produce(&mut self, call: Call, frame: Held) -> Flow {
-        let mut request = Request::parse(call, frame.bytes.clone()).blame(Peer::Client)?;
+        let request = Request::parse(call, frame.bytes.clone()).blame(Peer::Client)?;
         let names: Vec<_> = request.topics.iter().map(|(topic, _)| topic).collect();
         let routes = self.route(Direction::Produce, &names).await?;
+        let is_untouched = request.topics.iter().zip(&routes).all(
+            |((_, partitions), route)| matches!(route, Route::Plain(name) if !self.was_renumbered(name, partitions)),
+        );
+        match (is_untouched, request.acks) {
+            (true, 0) => self.uplink.outlet.send(&request.unchanged()).await,
+            (true, _) => self.uplink.forward(&request.unchanged(), Pending::Relay(call)).await,
+            (false, _) => Box::pin(self.rewrite_produce(call, frame, request, routes)).await,
+        }
+    }
+
+    async fn rewrite_produce(&mut self, call: Call, frame: Held, mut request: Request, routes: Vec<Route>) -> Flow {
         let mut work = Work::new(&self.listener.proxy, frame, request.client_id.clone());
         work.persistent = request.acks == 0;
 
-        let (mut topics, mut is_untouched) = (Vec::new(), true);
+        let mut topics = Vec::new();
         for ((topic, partitions), route) in std::mem::take(&mut request.topics).into_iter().zip(routes) {
             let chain = match route {
                 Route::Through(chain) => Ok(Some(chain)),
@@ -111,7 +122,6 @@ impl Requests<'_> {
                     "a pipeline can now drop this producer's records, which transactions v2 do not allow; restart it";
                 return Err(Closed::Refused(why.to_owned()));
             }
-            is_untouched &= matches!(chain, Ok(None));
             let slots = match chain {
                 Ok(Some(chain)) => self.produce_topic(&mut work, &chain, partitions, request.acks).await?,
                 Ok(None) => {
@@ -121,11 +131,7 @@ impl Requests<'_> {
             };
             topics.push((topic, slots));
         }
-        match (is_untouched, request.acks) {
-            (true, 0) => self.uplink.outlet.send(&request.unchanged()).await,
-            (true, _) => self.uplink.forward(&request.unchanged(), Pending::Relay(call)).await,
-            (false, _) => self.forward_produce(call, request, topics).await,
-        }
+        self.forward_produce(call, request, topics).await
     }
 
     async fn forward_produce(&mut self, call: Call, request: Request, mut topics: ByTopic<Slot>) -> Flow {
