@@ -46,6 +46,11 @@ def resident_mb(process: Process) -> float:
     return _status(process, "VmRSS") * 1024 / 1e6
 
 
+def private_mb(process: Process) -> float:
+    """Resident, less the pages of files, which processes share and the kernel may take back."""
+    return _status(process, "RssAnon") * 1024 / 1e6
+
+
 def peak_mb(process: Process) -> float:
     return _status(process, "VmHWM") * 1024 / 1e6
 

@@ -144,6 +144,7 @@ pub fn encode(key: &Key, stream: Option<&Stream>, out: &mut Vec<u8>) {
         }
     }
     let body = body.into_vec();
+    out.reserve(8 + body.len());
     out.extend((body.len() as u32).to_be_bytes());
     out.extend(crc_fast::crc32_iscsi(&body).to_be_bytes());
     out.extend(body);

@@ -25,7 +25,7 @@ pub struct Grouping {
     is_final: bool,
     shuffles: bool,
     /// Groups of rows that are yet to be sent, with their number.
-    partials: HashMap<Box<[u8]>, (i64, Group)>,
+    partials: HashMap<Box<[u8]>, (i64, Group), ahash::RandomState>,
     /// The store's keys of the groups whose update is yet to be emitted.
     updated: BTreeSet<Vec<u8>>,
     scratch: Vec<u8>,
@@ -51,7 +51,7 @@ impl Grouping {
             window: config.window,
             is_final: config.is_final,
             shuffles: config.shuffles,
-            partials: HashMap::new(),
+            partials: HashMap::default(),
             updated: BTreeSet::new(),
             scratch: Vec::new(),
         }

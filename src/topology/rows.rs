@@ -53,7 +53,7 @@ impl<'b> Unpacker<'b> {
         rows: &mut Vec<Row<'a>>,
     ) -> Result<usize, BatchError> {
         let records: &[u8] = match batch.records(self.limit)? {
-            Cow::Borrowed(records) => records,
+            Cow::Borrowed(records) => warmed(records),
             Cow::Owned(records) => arena.alloc(records),
         };
         let (header, mut at) = (&batch.header, 0);
@@ -78,4 +78,11 @@ impl<'b> Unpacker<'b> {
         }
         if at == records.len() { Ok(at) } else { Err(BatchError::Records) }
     }
+}
+
+/// Brings the bytes into the cache with loads that overlap. Reading records would wait for each in turn.
+fn warmed(bytes: &[u8]) -> &[u8] {
+    const CACHE_LINE: usize = 64;
+    std::hint::black_box(bytes.chunks(CACHE_LINE).fold(0, |all, line| all ^ line[0]));
+    bytes
 }

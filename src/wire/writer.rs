@@ -9,6 +9,9 @@ use super::{TopicRef, varint};
 /// Below this size, copying a piece is cheaper than one more entry in a vectored write.
 const SHARED_PIECE: usize = 2048;
 
+/// Most of what weir writes itself is shorter, and so never grows.
+const USUAL_SIZE: usize = 512;
+
 /// A frame on its way out: its length, then its pieces.
 pub struct Frame(Vec<Bytes>);
 
@@ -42,7 +45,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(flexible: bool) -> Self {
-        Self { pieces: Vec::new(), tail: Vec::new(), flexible }
+        Self { pieces: Vec::new(), tail: Vec::with_capacity(USUAL_SIZE), flexible }
     }
 
     pub fn raw(&mut self, bytes: &[u8]) -> &mut Self {

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Float64Array};
+use arrow::array::{Array, ArrayData, ArrayRef, Float64Array, make_array};
+use arrow::buffer::Buffer;
 use arrow::datatypes::DataType;
 
 use super::column::ColumnBuilder;
+use super::cursor::Cursor;
 use super::encode::{encode, optional_scalars};
 use super::redact::{null_value, redact};
 use super::scan::{Program, Site, Sites};
 use super::splice::Edits;
 use super::{Decoded, Undecodable};
 use crate::codec::{Encoder, Flaw, Flaws, Misfit, Redact, RowEncoder, Scan, Scanner, Scanning};
-use crate::schema::model::{Kind, Schema};
+use crate::schema::model::{Kind, Schema, TypeId};
 use crate::schema::selection::{Probe, Selector};
 
 struct Compiled {
@@ -90,14 +92,30 @@ fn by_row<'s>(sites: &'s [Site], rows: &'s [u32]) -> impl Iterator<Item = (u32, 
 }
 
 impl Scanned<'_> {
-    /// Those of a `double` that every row has, which need no decoding.
-    fn plain_doubles(&self, probe: usize, rows: &[u32]) -> Option<ArrayRef> {
-        let mut doubles = Vec::with_capacity(rows.len());
-        for (row, sites) in by_row(self.sites.of(probe), rows) {
-            let site = sites.first().filter(|site| matches!(self.compiled.schema[site.ty].kind, Kind::Double))?;
-            doubles.push(f64::from_le_bytes(*self.datums[row as usize].get(site.start as usize..)?.first_chunk()?));
+    /// The column of a `double` or a `long` that every row has, which needs no builder.
+    fn plain_numbers(&self, probe: usize, data_type: &DataType, rows: &[u32]) -> Option<ArrayRef> {
+        let ty = self.sites.of(probe).first()?.ty;
+        match (&self.compiled.schema[ty].kind, data_type) {
+            (Kind::Double, _) => {
+                let doubles = self.all_of(probe, ty, rows, |mut at| at.fixed().map(f64::from_le_bytes))?;
+                Some(Arc::new(Float64Array::from(doubles)))
+            }
+            (Kind::Long, DataType::Int64 | DataType::Timestamp(..)) => {
+                let longs = Buffer::from_vec(self.all_of(probe, ty, rows, |mut at| at.long())?);
+                ArrayData::builder(data_type.clone()).len(rows.len()).add_buffer(longs).build().ok().map(make_array)
+            }
+            _ => None,
         }
-        (!rows.is_empty()).then(|| Arc::new(Float64Array::from(doubles)) as _)
+    }
+
+    #[inline(always)]
+    fn all_of<T>(&self, probe: usize, ty: TypeId, rows: &[u32], read: impl Fn(Cursor) -> Decoded<T>) -> Option<Vec<T>> {
+        let mut values = Vec::with_capacity(rows.len());
+        for (row, sites) in by_row(self.sites.of(probe), rows) {
+            let site = sites.first().filter(|site| site.ty == ty)?;
+            values.push(read(Cursor::new(self.datums[row as usize], site.start as usize)).ok()?);
+        }
+        Some(values)
     }
 
     #[inline]
@@ -124,8 +142,8 @@ impl Scanned<'_> {
 
 impl Scan for Scanned<'_> {
     fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], flaws: &mut Flaws) -> Option<ArrayRef> {
-        if let Some(doubles) = self.plain_doubles(probe, rows) {
-            return Some(doubles);
+        if let Some(numbers) = self.plain_numbers(probe, data_type, rows) {
+            return Some(numbers);
         }
         let (mut builder, mut room) = (ColumnBuilder::new(data_type, rows.len()), self.room);
         for (row, sites) in by_row(self.sites.of(probe), rows) {
