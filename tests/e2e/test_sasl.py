@@ -2,6 +2,9 @@
 
 import json
 import os
+import socket
+import socketserver
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +13,7 @@ from confluent_kafka import KafkaError
 
 from harness import drivers, orders, raw_batch, records
 from harness.client_log import ClientLog
+from harness.ports import HOST, free_port
 from harness.raw_client import Connection, Partition
 from harness.raw_layout import Message
 from harness.raw_messages import SASL_AUTHENTICATE, SASL_HANDSHAKE
@@ -20,7 +24,7 @@ from harness.wait import until
 from harness.weir import StartWeir, Weir
 
 OWN_LOGIN = f'sasl = {{ mechanism = "SCRAM-SHA-512", username = "weir", password = "{PASSWORD}" }}'
-AUTHENTICATION_FAILED = 58
+UNSUPPORTED_MECHANISM, AUTHENTICATION_FAILED = 33, 58
 
 
 @pytest.fixture
@@ -99,6 +103,32 @@ def test_a_wrong_password_is_refused_by_the_broker(
     assert (event["mechanism"], event["claimed"]) == (mechanism, "alice")
     assert not audited(weir, "login")
     assert "wrong" not in weir.log()
+
+
+class CurtBroker(socketserver.StreamRequestHandler):
+    """Refuses a SASL handshake, and hangs up in the same packet."""
+
+    def handle(self) -> None:
+        request = self.rfile.read(int.from_bytes(self.rfile.read(4)))
+        if int.from_bytes(request[:2]) == SASL_HANDSHAKE.key:
+            answer = request[4:8] + UNSUPPORTED_MECHANISM.to_bytes(2) + bytes(4)
+            self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+            self.wfile.write(len(answer).to_bytes(4) + answer)
+
+
+def test_a_refusal_is_audited_although_the_broker_hangs_up_at_once(start_weir: StartWeir) -> None:
+    port = free_port()
+    with socketserver.ThreadingTCPServer((HOST, port), CurtBroker) as broker:
+        threading.Thread(target=broker.serve_forever, daemon=True).start()
+        weir = start_weir(upstream=f"{HOST}:{port}", env=JSON_LOGS)
+        with Connection(weir.port) as connection:
+            answer = connection.call(SASL_HANDSHAKE, 1, {"mechanism": "PLAIN"})
+            assert (answer["error"], connection.closes()) == (UNSUPPORTED_MECHANISM, True)
+        broker.shutdown()
+
+    assert (
+        until(lambda: audited(weir, "login_failed"), "the audit event")[0]["mechanism"] == "PLAIN"
+    )
 
 
 @pytest.mark.parametrize("mechanism", MECHANISMS)
