@@ -6,10 +6,12 @@ broker and the load generator all but idle, so that weir is the limit even on a 
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from benches import load, relays
+from benches.relays import Relay
 from benches.results import Row
 from benches.rig import FILTERING, Rig
 from benches.suites.latency import Route, round_trips
@@ -21,7 +23,7 @@ DROPPING = pipeline(f"{DROPPED}-*", 'steps = [{ filter = "amount < 0" }]', name=
 BATCH, LARGE_BATCH = 256, 4096
 PROBES = 1000
 CONNECTIONS = 8
-REQUESTS = 600
+REQUESTS = 1200
 
 
 def measure_neighbour(rig: Rig) -> Iterator[Row]:
@@ -49,18 +51,32 @@ def measure_cores(rig: Rig) -> Iterator[Row]:
     assert len(cores) >= 2, "this takes two cores"
     batches, requests = load.Batches(rig.orders, BATCH, "gzip"), rig.size.of(REQUESTS)
 
-    def rate(address: str, topic: str) -> float:
-        return load.produce(address, topic, batches, requests, CONNECTIONS).rate
+    def rate(weirs: list[Relay], topic: str) -> float:
+        def share(weir: Relay) -> float:
+            connections = CONNECTIONS // len(weirs)
+            return load.produce(weir.address, topic, batches, requests, connections).rate
+
+        with ThreadPoolExecutor(len(weirs)) as pool:
+            return len(weirs) * min(pool.map(share, weirs))
 
     with rig.topic(DROPPED) as topic, ExitStack() as running:
-        sides = {}
-        for name, allowed in [("Two cores", cores[:2]), ("One core", cores[:1])]:
-            with _children_on(allowed):
-                weir = running.enter_context(relays.weir(rig, DROPPING))
-            sides[name] = partial(rate, weir.address, topic)
-        two, one = rig.turns(sides).values()
+
+        def weir_on(*allowed: int) -> Relay:
+            with _children_on(list(allowed)):
+                return running.enter_context(relays.weir(rig, DROPPING))
+
+        first, second = weir_on(cores[0]), weir_on(cores[1])
+        sides = {
+            "Two cores": [weir_on(*cores[:2])],
+            "One core": [first],
+            # They share nothing, so this is what the machine has left beside the load generator.
+            "Two weirs, each on one core": [first, second],
+        }
+        turns = {name: partial(rate, weirs, topic) for name, weirs in sides.items()}
+        two, one, apart = rig.turns(turns).values()
         rig.expect(topic, load.Contents())
     yield Row("Two cores", "records a second", two, one, at_least=1.8)
+    yield Row("Two cores", "records a second", two, apart)
 
 
 @contextmanager
