@@ -19,7 +19,7 @@ playground: ## The demo, left running until Ctrl-C
 # `--bins --tests` builds weir with the features that `cargo test` used, so nothing compiles twice.
 # The end-to-end tests mostly wait, so two run at a time, each with brokers of its own.
 test: ## Run the Rust tests, then the end-to-end tests (PYTEST_ARGS narrows those)
-	@scripts/require rust java maven python go node kcat haproxy chromium
+	@scripts/require rust java maven python go node kcat haproxy chromium micromamba
 	cargo test --locked
 	weir=$$(scripts/build --bins --tests) && venv=$$(scripts/python-env) && \
 	  WEIR_BIN="$$weir" "$$venv/bin/pytest" -n 2 --dist loadfile $(PYTEST_ARGS)

@@ -88,14 +88,11 @@ fn checked(config: Config) -> Result<Config, ConfigError> {
     if protocol.is_some_and(|protocol| protocol.0.to_lowercase().contains("ssl")) && config.kafka.tls.is_none() {
         tracing::warn!("security.protocol covers only weir's own clients; the listeners need kafka.tls to use TLS");
     }
-    match crate::kafka::refused_property(&config) {
-        Some(key) => Err(ConfigError::about(
-            "kafka.properties",
-            format!("librdkafka refuses the setting `{key}`"),
-            "check its name and its value",
-        )),
-        None => Ok(config),
+    let refused = crate::kafka::refused_properties(&config).join("`, `");
+    if refused.is_empty() {
+        return Ok(config);
     }
+    Err(ConfigError::about("kafka.properties", format!("librdkafka refuses `{refused}`"), "check each name and value"))
 }
 
 /// Kubernetes sets such variables in every pod for a Service whose name begins with `weir-kafka`.

@@ -30,6 +30,7 @@ mod usage;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -76,6 +77,8 @@ pub struct Config {
     pub(crate) cases: Vec<cases::Case>,
     pub(crate) limits: Limits,
     pub(crate) lease: LeaseConfig,
+    /// Dead-letter topics, and those that weir keeps for itself. It stays whole under `--only`.
+    pub(crate) own_topics: HashSet<String>,
     pub(crate) sources: Sources,
 }
 
@@ -139,7 +142,10 @@ impl Config {
         let limits = Limits::read(&root.section("limits"));
         let lease = LeaseConfig::read(&root.section("lease"));
         let data_dir = overrides.data_dir.clone().unwrap_or_else(|| root.folder().join(data_dir));
+        let dead_letters = pipelines.iter().filter_map(|pipeline| pipeline.dead_letter_topic.clone());
+        let own_topics = dead_letters.chain(topologies.iter().flat_map(TopologyConfig::own_topics));
         Some(Self {
+            own_topics: own_topics.chain([lease.topic.clone()]).collect(),
             namespace,
             data_dir,
             drain_timeout,

@@ -37,6 +37,15 @@ pub struct TopologyConfig {
 }
 
 impl TopologyConfig {
+    /// The manifest, changelog, shuffle and cuts of the version that has this prefix.
+    pub fn internal_topics(prefix: &str) -> [String; 4] {
+        ["manifest", "changelog", "shuffle", "cuts"].map(|part| format!("{prefix}-{part}"))
+    }
+
+    pub(super) fn own_topics(&self) -> impl Iterator<Item = String> {
+        Self::internal_topics(&self.prefix).into_iter().chain(self.dead_letter_topic.clone())
+    }
+
     pub fn source_topics(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().filter_map(NodeConfig::source).flat_map(|source| &source.topics).map(String::as_str)
     }

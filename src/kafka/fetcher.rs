@@ -1,15 +1,15 @@
 //! Reads partitions as whole batches, `read_committed`, on connections of weir's own.
 //!
-//! It has a runtime of its own, which runs on the caller's thread and only during `poll`. The next
-//! requests are out before `poll` returns, so their answers gather in the sockets while the caller works.
+//! The exchanges run on the process's runtime, so none waits while the caller works: they have timeouts,
+//! and share a login. The next requests are out before `poll` returns.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use bytes::Bytes;
-use tokio::runtime::Runtime;
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use super::delivery::{Delivery, Problem};
@@ -40,9 +40,10 @@ const FAILS_QUIETLY: Duration = Duration::from_secs(15);
 type Place = (Arc<str>, i32);
 
 pub struct Fetcher {
-    /// `None` only while it is dropped.
-    runtime: Option<Runtime>,
-    tasks: JoinSet<Done>,
+    runtime: Handle,
+    /// At most a lookup, and a fetch for each broker. They end with the fetcher.
+    tasks: JoinSet<()>,
+    done: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
     connector: Connector,
     bootstrap: Vec<String>,
     client_id: String,
@@ -80,11 +81,12 @@ enum Done {
 }
 
 impl Fetcher {
-    pub fn new(config: &Config, connector: Connector) -> std::io::Result<Self> {
+    pub fn new(config: &Config, connector: Connector, runtime: Handle) -> Self {
         let property = |name: &str| config.kafka.properties.get(name).map(|value| value.0.clone());
-        Ok(Self {
-            runtime: Some(tokio::runtime::Builder::new_current_thread().enable_all().build()?),
+        Self {
+            runtime,
             tasks: JoinSet::new(),
+            done: mpsc::channel(),
             connector,
             bootstrap: config.kafka.bootstrap_servers.clone(),
             client_id: property("client.id").unwrap_or(config.namespace.clone()),
@@ -93,7 +95,7 @@ impl Fetcher {
             leaders: Leaders::default(),
             links: HashMap::new(),
             lookups: Lookups::default(),
-        })
+        }
     }
 
     pub fn assign(&mut self, topic: &str, partition: i32, next: i64) {
@@ -106,24 +108,17 @@ impl Fetcher {
 
     /// Gives one broker's answer, if any comes in time. A partition with a problem must be unassigned.
     pub fn poll(&mut self, wait: Duration) -> Vec<Delivery> {
-        let Some(runtime) = self.runtime.take() else { return Vec::new() };
-        let deliveries = runtime.block_on(async {
-            self.start_requests();
-            let next = async {
-                if self.tasks.is_empty() { std::future::pending().await } else { self.tasks.join_next().await }
-            };
-            let deliveries = match tokio::time::timeout(wait, next).await {
-                Ok(Some(Ok(Done::Lookup(found)))) => self.take_leaders(found),
-                Ok(Some(Ok(Done::Fetch { broker, offsets, answer }))) => self.take_answer(broker, &offsets, answer),
-                // The slot starts again, with a new fetcher.
-                Ok(Some(Err(failed))) => std::panic::resume_unwind(Box::new(failed)),
-                Ok(None) | Err(_) => return Vec::new(),
-            };
-            self.start_requests();
-            tokio::task::yield_now().await;
-            deliveries
-        });
-        self.runtime = Some(runtime);
+        while let Some(ended) = self.tasks.try_join_next() {
+            // The slot starts again, with a new fetcher.
+            ended.err().and_then(|failed| failed.try_into_panic().ok()).map(std::panic::resume_unwind);
+        }
+        self.start_requests();
+        let deliveries = match self.done.1.recv_timeout(wait) {
+            Ok(Done::Lookup(found)) => self.take_leaders(found),
+            Ok(Done::Fetch { broker, offsets, answer }) => self.take_answer(broker, &offsets, answer),
+            Err(_) => return Vec::new(),
+        };
+        self.start_requests();
         deliveries
     }
 
@@ -159,7 +154,8 @@ impl Fetcher {
             let offsets = partitions.iter().map(|(partition, _)| (partition.place.clone(), partition.next)).collect();
             let link = self.links.insert(broker, Link::Asked(Instant::now()));
             let (connector, address) = (self.connector.clone(), self.leaders.addresses[&broker].clone());
-            self.tasks.spawn(async move {
+            let done = self.done.0.clone();
+            let fetching = async move {
                 let exchange = async {
                     let mut connection = match link {
                         Some(Link::Idle(connection)) => connection,
@@ -169,8 +165,10 @@ impl Fetcher {
                     connection.ask(consume::FETCH, request).await.map(|answer| (connection, answer))
                 };
                 let answer = tokio::time::timeout(FETCH_TIMEOUT, exchange).await.context("no answer in 60 s").flatten();
-                Done::Fetch { broker, offsets, answer: answer.with_context(|| format!("broker {address}")) }
-            });
+                let answer = answer.with_context(|| format!("broker {address}"));
+                done.send(Done::Fetch { broker, offsets, answer }).ok();
+            };
+            self.tasks.spawn_on(fetching, &self.runtime);
         }
         self.start_lookup(pause);
     }
@@ -190,7 +188,9 @@ impl Fetcher {
         topics.sort_unstable();
         topics.dedup();
         (*is_running, *count) = (true, *count + 1);
-        self.tasks.spawn(async move { Done::Lookup(Leaders::ask(&connector, &address, &topics).await) });
+        let done = self.done.0.clone();
+        let asking = async move { drop(done.send(Done::Lookup(Leaders::ask(&connector, &address, &topics).await))) };
+        self.tasks.spawn_on(asking, &self.runtime);
     }
 
     fn take_leaders(&mut self, found: anyhow::Result<Option<Leaders>>) -> Vec<Delivery> {
@@ -226,9 +226,13 @@ impl Fetcher {
     ) -> Vec<Delivery> {
         self.links.remove(&broker);
         let (mut answers, mut cause) = (HashMap::<Place, Fetched>::new(), "the broker has left it out".to_owned());
-        match answer.and_then(|(connection, frame)| Ok((connection, Response::parse(consume::FETCH, &frame)?))) {
-            Ok((connection, response)) => {
+        match answer.and_then(|(connection, frame)| Ok((connection, Response::parse(consume::FETCH, &frame)?, frame))) {
+            Ok((connection, response, frame)) => {
                 self.links.insert(broker, Link::Idle(connection));
+                // Over a quota the answer is empty, and the broker itself delays the next request (KIP-219).
+                if response.topics.is_empty() && consume::is_throttled(&frame) {
+                    return Vec::new();
+                }
                 for (topic, partitions) in response.topics {
                     let TopicRef::Name(topic) = topic else { continue };
                     answers.extend(partitions.into_iter().map(|fetched| ((topic.clone(), fetched.index), fetched)));
@@ -277,12 +281,5 @@ impl Fetcher {
 impl Partition {
     fn fail(&mut self, why: String) {
         self.failing = Some((self.failing.as_ref().map_or_else(Instant::now, |(since, _)| *since), why));
-    }
-}
-
-impl Drop for Fetcher {
-    fn drop(&mut self) {
-        // A lookup of a host name cannot be cancelled, and is not waited for.
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }

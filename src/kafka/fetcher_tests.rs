@@ -9,6 +9,7 @@ use kafka_protocol::protocol::Encodable;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+use tokio::runtime::Runtime;
 
 use super::{Connector, Delivery, Fetcher, Problem, append};
 use crate::config::{Config, Overrides};
@@ -20,14 +21,16 @@ use crate::wire::producers::Identity;
 use crate::wire::record::Record;
 
 /// Three brokers, of which the first leads the topic `t` and its two records.
-fn rig() -> (MockCluster<'static, DefaultProducerContext>, Fetcher) {
+fn rig() -> (MockCluster<'static, DefaultProducerContext>, Runtime, Fetcher) {
     let mock = MockCluster::new(3).unwrap();
     mock.create_topic("t", 1, 3).unwrap();
     mock.partition_leader("t", 0, Some(1)).unwrap();
     let text = format!("kafka.bootstrap_servers = '{}'", mock.bootstrap_servers());
     let config = Config::parse(&text, "test.toml", &Overrides::default()).unwrap();
     (0..2).for_each(|_| append(&config, "t", b"value").unwrap());
-    (mock, Fetcher::new(&config, Connector::new(&config.kafka).unwrap()).unwrap())
+    let runtime = Runtime::new().unwrap();
+    let fetcher = Fetcher::new(&config, Connector::new(&config.kafka).unwrap(), runtime.handle().clone());
+    (mock, runtime, fetcher)
 }
 
 /// The base offsets of the batches up to the topic's end.
@@ -48,7 +51,7 @@ fn read_from(fetcher: &mut Fetcher, offset: i64) -> Result<Vec<i64>, Problem> {
 #[test]
 fn reading_goes_on_after_errors_lost_connections_and_a_dead_leader() {
     use RDKafkaRespErr::*;
-    let (mock, mut fetcher) = rig();
+    let (mock, _runtime, mut fetcher) = rig();
     let errors = [RD_KAFKA_RESP_ERR_FENCED_LEADER_EPOCH, RD_KAFKA_RESP_ERR__TRANSPORT];
     mock.request_errors(RDKafkaApiKey::Fetch, &errors);
     assert_eq!(read_from(&mut fetcher, 0), Ok(vec![0, 1]));
@@ -61,8 +64,35 @@ fn reading_goes_on_after_errors_lost_connections_and_a_dead_leader() {
 }
 
 #[test]
+fn leaders_are_looked_up_and_records_fetched_while_the_caller_does_not_poll() {
+    let (_mock, runtime, mut fetcher) = rig();
+    fetcher.assign("t", 0, 0);
+    let has_records = |_| {
+        let deliveries = fetcher.poll(Duration::ZERO);
+        let started = Instant::now();
+        while deliveries.is_empty() && runtime.metrics().num_alive_tasks() > 0 && started.elapsed().as_secs() < 40 {
+            std::thread::yield_now();
+        }
+        !deliveries.is_empty()
+    };
+    assert!((0..3).any(has_records));
+}
+
+#[test]
+fn an_answer_says_whether_a_quota_has_emptied_it() {
+    for milliseconds in [0, 250] {
+        let mut frame = vec![0; 4];
+        FetchResponse::default()
+            .with_throttle_time_ms(milliseconds)
+            .encode(&mut frame, consume::FETCH.version)
+            .unwrap();
+        assert_eq!(consume::is_throttled(&frame), milliseconds > 0);
+    }
+}
+
+#[test]
 fn the_replica_that_the_leader_names_is_read_from() {
-    let (mock, mut fetcher) = rig();
+    let (mock, _runtime, mut fetcher) = rig();
     mock.partition_follower("t", 0, 2).unwrap();
     assert_eq!(read_from(&mut fetcher, 0), Ok(vec![0, 1]));
     mock.broker_down(1).unwrap();
@@ -71,7 +101,7 @@ fn the_replica_that_the_leader_names_is_read_from() {
 
 #[test]
 fn an_old_broker_is_left_to_librdkafka() {
-    let (mock, mut fetcher) = rig();
+    let (mock, _runtime, mut fetcher) = rig();
     mock.apiversion(RDKafkaApiKey::Fetch, Some(0), Some(10)).unwrap();
     assert_eq!(read_from(&mut fetcher, 0), Err(Problem::TooOld));
 }

@@ -74,9 +74,15 @@ fn secure(client: &mut ClientConfig, KafkaConfig { tls, sasl, .. }: &KafkaConfig
     }
 }
 
-/// Has librdkafka check the user's properties, and gives the name of the first that it refuses.
+/// Has librdkafka check the user's properties, and gives the names of those that it refuses.
 /// Its own message would quote the value.
-pub fn refused_property(config: &Config) -> Option<&str> {
+pub fn refused_properties(config: &Config) -> Vec<&str> {
     let is_refused = |key: &str, value: &str| ClientConfig::new().set(key, value).create_native_config().is_err();
-    config.kafka.properties.iter().find(|(key, value)| is_refused(key, &value.0)).map(|(key, _)| key.as_str())
+    config
+        .kafka
+        .properties
+        .iter()
+        .filter(|(key, value)| is_refused(key, &value.0))
+        .map(|(key, _)| key.as_str())
+        .collect()
 }

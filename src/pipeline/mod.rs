@@ -48,7 +48,7 @@ use crate::metrics::Metrics;
 /// All the pipelines of a config.
 pub struct Pipelines {
     all: Vec<Arc<Pipeline>>,
-    dead_letter_topics: HashSet<String>,
+    own_topics: HashSet<String>,
 }
 
 impl Pipelines {
@@ -57,11 +57,7 @@ impl Pipelines {
             |pipeline| Pipeline::new(pipeline, Ends::default(), config.limits.max_nesting, metrics).map(Arc::new);
         Ok(Self {
             all: config.pipelines.iter().cloned().map(build).collect::<Result<_, _>>()?,
-            dead_letter_topics: config
-                .pipelines
-                .iter()
-                .filter_map(|pipeline| pipeline.dead_letter_topic.clone())
-                .collect(),
+            own_topics: config.own_topics.clone(),
         })
     }
 
@@ -78,9 +74,9 @@ impl Pipelines {
         })
     }
 
-    /// Globs never match a dead-letter topic or one of Kafka's own.
+    /// Globs never match a dead-letter topic, or one of Kafka's or weir's own.
     pub fn has_topic(&self, pipeline: &Pipeline, topic: &str) -> bool {
-        let globs_apply = !topic.starts_with("__") && !self.dead_letter_topics.contains(topic);
+        let globs_apply = !topic.starts_with("__") && !self.own_topics.contains(topic);
         pipeline.config.topic_names.iter().any(|name| name == topic)
             || globs_apply && pipeline.config.topic_globs.iter().any(|glob| glob.is_match(topic))
     }

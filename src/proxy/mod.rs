@@ -190,7 +190,7 @@ impl Proxy {
         if differs(&["registry"]) {
             next.registry = registry(config, &self.metrics)?;
         }
-        if differs(&["pipeline", "keys", "registry"]) {
+        if differs(&["pipeline", "keys", "registry"]) || before.own_topics != config.own_topics {
             next.pipelines = Arc::new(Pipelines::new(config, &self.metrics)?);
             next.inherits_producers |= renumbers(before);
             next.fetch_changes.0 += u64::from(enforced(config).any(|pipeline| pipeline.direction == Direction::Fetch));

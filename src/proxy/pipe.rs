@@ -50,7 +50,8 @@ impl Pipe {
 
     /// The pipe must be empty: only then does "would block" speak of the socket.
     pub async fn fill(&mut self, from: &TcpStream, most: usize) -> io::Result<usize> {
-        let into = &self.ends()?.write;
+        // A pipe counts its room in fragments, which can be many pages each.
+        let (into, most) = (&self.ends()?.write, most.min(CAPACITY));
         let moving = || Ok(splice(from, None, into, None, most, SpliceFlags::NONBLOCK)?);
         self.held = from.async_io(Interest::READABLE, moving).await?;
         Ok(self.held)

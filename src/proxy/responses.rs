@@ -79,9 +79,10 @@ impl Responses<'_> {
                 let answer = self.hold(call, false).await?;
                 // A copy, as the request half may outlast the lease.
                 reply.send(Bytes::copy_from_slice(&answer.bytes)).ok();
+                let sent = if relay { self.outlet.send(&answer.bytes.into()).await } else { Ok(()) };
                 // A broker hangs up right behind a refused login, which would end the request half unaware.
                 tokio::task::yield_now().await;
-                if relay { self.outlet.send(&answer.bytes.into()).await } else { Ok(()) }
+                sent
             }
             Pending::Local(frame) => self.outlet.send(&frame).await,
             Pending::Barrier(reached) => reached.send(()).or(Ok(())),

@@ -25,7 +25,9 @@ impl Feed {
     pub fn new(running: &Running) -> anyhow::Result<Self> {
         let config = &running.shared.config;
         let reader = match &running.shared.connector {
-            Some(connector) => Reader::Batches(Box::new(Fetcher::new(config, connector.clone())?)),
+            Some(connector) => {
+                Reader::Batches(Box::new(Fetcher::new(config, connector.clone(), running.shared.runtime.clone())))
+            }
             None => Reader::Messages(Messages::default()),
         };
         Ok(Self { client: inputs::consumer(config, &running.setup.names.prefix, "read_committed")?, reader })

@@ -19,8 +19,7 @@ impl Names {
     }
 
     pub fn after(prefix: &str) -> Self {
-        let [manifest, changelog, shuffle, cuts] =
-            ["manifest", "changelog", "shuffle", "cuts"].map(|part| format!("{prefix}-{part}"));
+        let [manifest, changelog, shuffle, cuts] = TopologyConfig::internal_topics(prefix);
         Self { prefix: prefix.to_owned(), manifest, changelog, shuffle, cuts }
     }
 

@@ -24,6 +24,9 @@ use crate::wire::record::Record;
 /// How soon a slot notices that it is to stop.
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
+/// Above the largest batch that weir's producer makes, so that no limit keeps a slot from reading its shuffle.
+const SHUFFLE_BATCH: usize = 17 << 20;
+
 /// Outlasts a change of leader.
 const CHECK_WITHIN: Duration = Duration::from_secs(30);
 
@@ -131,7 +134,8 @@ impl Task<'_> {
         let Some(found) = found else { return Ok(()) };
         let (from, limit) = (partitions[found].next.unwrap_or(0), self.running.shared.config.limits.max_decompressed);
         // One shuffle record of a join can make a great many pairs.
-        let at_once = if partitions[found].source.is_some() { ROWS_AT_ONCE } else { 1 };
+        let (at_once, limit) =
+            if partitions[found].source.is_some() { (ROWS_AT_ONCE, limit) } else { (1, limit.max(SHUFFLE_BATCH)) };
         let (mut unpacker, mut unreadable) =
             (Unpacker { batches: batches.iter(), partition: *index, from, limit }, None);
         while unpacker.batches.len() > 0 && unreadable.is_none() {

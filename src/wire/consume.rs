@@ -23,6 +23,11 @@ pub struct Wanted<'a> {
     pub offset: i64,
 }
 
+/// Of an answer to [`FETCH`].
+pub fn is_throttled(answer: &[u8]) -> bool {
+    FETCH.response_body(answer).and_then(|mut body| body.i32()).is_ok_and(|milliseconds| milliseconds > 0)
+}
+
 /// Asks for committed records, with no session. Only the first partition that has any is sure to give a whole batch.
 pub fn ask_records(client_id: &str, rack: &str, wanted: &[Wanted]) -> Frame {
     let mut writer = Writer::new(false);

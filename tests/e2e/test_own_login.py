@@ -106,14 +106,16 @@ def test_clients_have_only_the_rights_of_weirs_login(
     secured: Secured, start_weir: StartWeir
 ) -> None:
     topic, kafka = secured.create_topic(), secured.kafka_toml("SCRAM-SHA-256", "reader")
-    weir = start_weir(LENDING, upstream=secured.sasl_bootstrap, kafka=kafka)
+    weir = start_weir(LENDING, upstream=secured.sasl_bootstrap, kafka=kafka, env=JSON_LOGS)
 
     errors = records.send(records.new_producer(weir.bootstrap), topic, [Record(None, b"value")])
     assert [error.code() for error in errors] == [KafkaError.TOPIC_AUTHORIZATION_FAILED]
     with Connection(weir.port) as connection:
         answer = connection.call(SASL_HANDSHAKE, 1, {"mechanism": "PLAIN"})
         assert (answer["error"], connection.closes()) == (ILLEGAL_SASL_STATE, True)
-    until(lambda: "remove the client's SASL settings" in weir.log(), "the reason")
+    (refusal,) = until(lambda: audited(weir, "refusal"), "the reason")
+    assert (refusal["reason"], refusal["principal"]) == ("refused", "reader")
+    assert "remove the client's SASL settings" in refusal["message"]
 
 
 def test_a_reload_that_ends_the_lending_ends_the_connections_that_have_it(

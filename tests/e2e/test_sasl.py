@@ -32,7 +32,7 @@ def topic(secured: Secured) -> str:
     return secured.create_topic(on=[1])
 
 
-@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512", "OAUTHBEARER"])
+@pytest.mark.parametrize("mechanism", MECHANISMS)
 def test_clients_log_in_again_under_traffic_and_stay_who_they_are(
     secured: Secured,
     start_weir: StartWeir,
@@ -204,6 +204,25 @@ def test_a_batch_that_never_reaches_the_broker_still_needs_the_right_to_write(
     assert set_aside == ([] if fate == "dropped" else [record.value for record in allowed])
     refusal = audited(weir, "refusal")[0]
     assert (refusal["reason"], refusal["principal"]) == ("acl", "reader")
+
+
+def test_a_bad_batch_and_a_request_over_a_limit_are_audited(
+    secured: Secured, start_weir: StartWeir, topic: str
+) -> None:
+    toml = orders.pipeline(topic, steps=[orders.MASK])
+    weir = start_weir(
+        toml, upstream=secured.sasl_bootstrap, kafka=secured.kafka_toml(), env=JSON_LOGS
+    )
+
+    producer = records.new_producer(weir.bootstrap, secured.login("alice", "PLAIN"))
+    assert len(records.send(producer, topic, [Record(None, b"no frame")])) == 1
+    with Connection(weir.port) as connection:
+        connection.socket.sendall((1 << 30).to_bytes(4))
+        assert connection.closes()
+
+    until(lambda: len(audited(weir, "refusal")) == 2, "both events")
+    events = [(event["reason"], event.get("principal")) for event in audited(weir, "refusal")]
+    assert events == [("bad_batch", "alice"), ("limit", None)]
 
 
 def test_a_client_that_may_not_write_has_no_record_looked_at(

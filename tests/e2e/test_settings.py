@@ -128,6 +128,17 @@ def test_tls_among_the_properties_is_not_taken_for_the_listeners_own(tmp_path: P
     assert "the listeners need kafka.tls" in checked.stderr
 
 
+def test_check_names_every_refused_property_and_warns_of_brokers_that_it_cannot_reach(
+    registry: Registry, tmp_path: Path
+) -> None:
+    weir = Weir(tmp_path, f"{HOST}:{free_port()}", registry.url, "")
+
+    status, output = weir.check("--kafka-config=lingr.ms=1", "--kafka-config=acks=secret")
+    assert (status, "refuses `acks`, `lingr.ms`" in output, "secret" in output) == (2, True, False)
+    status, output = weir.check("--online")
+    assert (status, "warning: the cluster's topics cannot be listed" in output) == (0, True)
+
+
 def test_check_online_finds_a_column_that_the_registered_schema_lacks(
     cluster: Cluster, registry: Registry, topic: str, tmp_path: Path
 ) -> None:

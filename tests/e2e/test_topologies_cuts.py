@@ -102,6 +102,7 @@ def test_a_cut_under_traffic_replays_to_the_same_values_on_another_member(
     code, printed = members[1].command("restore", name, "--epoch", "1")
     assert code == 0, printed
     assert f"replayed-in: 0@{offsets[0]} 1@{offsets[1]}" in printed
+    assert "restored slot 0 (1 of " in printed
     other = start_weir(toml, upstream=cluster.bootstrap)
 
     assert until_counted(cluster, name, sent, after=written) == before

@@ -66,6 +66,7 @@ def test_reset_needs_yes_and_no_live_lease_and_then_all_is_counted_anew(
 
     code, printed = weir.command("reset", name, "--yes")
     assert code == 0, printed
+    assert "(1 of " in printed
     assert topics(cluster, name) == made - own
     assert prefix not in groups(cluster)
     assert not live_keys(cluster, "leases-anew", prefix)

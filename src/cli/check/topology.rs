@@ -104,5 +104,6 @@ fn print_needs(config: &Config, topology: &TopologyConfig) {
     println!("    CREATE, WRITE and DESCRIBE_CONFIGS on {}", written.join(", "));
     println!("    those and READ on {}, {manifest}, {changelog}, {cuts} and {shuffle}", config.lease.topic);
     println!("    DELETE on {shuffle}");
-    println!("    WRITE on the transactional ids and READ on the groups that start with {}", config.namespace);
+    println!("    WRITE on the transactional ids that start with {}-", topology.prefix);
+    println!("    READ on the groups that start with {}", config.namespace);
 }

@@ -118,3 +118,17 @@ fn an_unknown_principal_gets_every_hiding_pipeline() {
     assert_eq!(for_each(format!("except_principals = ['alice']\n{mask}")), [false, true, true]);
     assert_eq!(for_each(format!("principals = ['alice']\n{filter}")), [true, false, false]);
 }
+
+#[test]
+fn globs_match_no_dead_letters_and_nothing_that_weir_keeps_for_itself() {
+    let (all, _) = pipelines(
+        "[lease]\ntopic = 'leases'\n\
+        [[pipeline]]\nname = 'p'\non = 'fetch'\ntopics = ['*']\nsteps = [{ require = 'n > 0' }]\n\
+        on_error = 'dead-letter'\ndead_letter_topic = 'dead'\n\
+        [[topology]]\nname = 't'\non_error = 'dead-letter'\ndead_letter_topic = 'refused'\n\
+        node = [{ name = 'in', source.topics = ['orders'] }, { name = 'out', from = 'in', sink.topic = 'copy' }]",
+    );
+    let topics = ["orders", "copy", "dead", "refused", "leases", "weir-t-v1-changelog", "__consumer_offsets"];
+    let matched = topics.into_iter().filter(|topic| all.iter().any(|pipeline| all.has_topic(pipeline, topic)));
+    assert_eq!(Vec::from_iter(matched), ["orders", "copy"]);
+}
