@@ -110,7 +110,9 @@ impl Fetcher {
     pub fn poll(&mut self, wait: Duration) -> Vec<Delivery> {
         while let Some(ended) = self.tasks.try_join_next() {
             // The slot starts again, with a new fetcher.
-            ended.err().and_then(|failed| failed.try_into_panic().ok()).map(std::panic::resume_unwind);
+            if let Err(Ok(panic)) = ended.map_err(|failed| failed.try_into_panic()) {
+                std::panic::resume_unwind(panic);
+            }
         }
         self.start_requests();
         let deliveries = match self.done.1.recv_timeout(wait) {
