@@ -30,7 +30,7 @@ mod usage;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -78,7 +78,7 @@ pub struct Config {
     pub(crate) limits: Limits,
     pub(crate) lease: LeaseConfig,
     /// Dead-letter topics, and those that weir keeps for itself. It stays whole under `--only`.
-    pub(crate) own_topics: HashSet<String>,
+    pub(crate) own_topics: BTreeSet<String>,
     pub(crate) sources: Sources,
 }
 

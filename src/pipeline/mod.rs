@@ -28,7 +28,7 @@ mod unpack;
 #[cfg(test)]
 pub mod tests;
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use batches::{Job, Mode, Progress, Room};
@@ -48,7 +48,7 @@ use crate::metrics::Metrics;
 /// All the pipelines of a config.
 pub struct Pipelines {
     all: Vec<Arc<Pipeline>>,
-    own_topics: HashSet<String>,
+    own_topics: BTreeSet<String>,
 }
 
 impl Pipelines {
