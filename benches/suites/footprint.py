@@ -1,7 +1,7 @@
 """Memory and time to start, of a weir that has a filter and a mask."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from benches import load, machine, relays
@@ -26,9 +26,9 @@ def measure_memory(rig: Rig) -> Iterator[Row]:
     """Resident memory: idle, under full load, and for each idle connection"""
     batches, connections = load.Batches(rig.orders, BATCH), rig.size.of(IDLE_CONNECTIONS)
 
-    def idle(measure: Callable[[Process], float]) -> Series:
+    def idle() -> tuple[float, float]:
         with relays.weir(rig, BOTH_WAYS) as weir:
-            return Series("weir", [measure(weir.process)])
+            return machine.resident_mb(weir.process), machine.private_mb(weir.process)
 
     def loaded(backlog: str, kept: load.Contents) -> float:
         with (
@@ -55,8 +55,9 @@ def measure_memory(rig: Rig) -> Iterator[Row]:
         # Each sample is of a new process, so none warms up, and they vary little.
         rounds = range(min(rig.size.rounds, 3))
         peaks = [loaded(backlog, kept) for _ in rounds]
-    yield Row("Idle", "MB resident", idle(machine.resident_mb), at_most=30)
-    yield Row("Idle", "MB that are no pages of a file", idle(machine.private_mb))
+    resident, private = zip(*(idle() for _ in rounds), strict=True)
+    yield Row("Idle", "MB resident", Series("weir", list(resident)), at_most=30)
+    yield Row("Idle", "MB that are no pages of a file", Series("weir", list(private)))
     work = f"{PRODUCERS} producers and {CONSUMERS} consumers at full speed"
     yield Row(work, "MB resident at the peak", Series("weir", peaks), at_most=100)
     each = Series("weir", [per_connection() for _ in rounds])
