@@ -41,10 +41,7 @@ impl Leaders {
         let answer = describe(connector, address, &[consume::LEADERS, consume::FETCH], topics).await?;
         let Some(answer) = answer else { return Ok(None) };
         let (response, mut leaders) = (metadata::Response::parse(consume::LEADERS, &answer)?, Self::default());
-        for broker in &response.brokers {
-            let host = if broker.host.contains(':') { &format!("[{}]", broker.host) } else { broker.host };
-            leaders.addresses.insert(broker.id, format!("{host}:{}", broker.port));
-        }
+        leaders.addresses.extend(response.brokers.iter().map(|broker| (broker.id, broker.address())));
         for topic in response.topics()? {
             let name: Arc<str> = topic.name.into();
             for leader in topic.leaders.iter().filter(|leader| leaders.addresses.contains_key(&leader.broker)) {

@@ -106,12 +106,7 @@ impl Addresses {
     fn learn<'b>(&self, state: &mut State, brokers: impl Iterator<Item = &'b Endpoint<'b>>) {
         let mut changed = false;
         for broker in brokers {
-            let Endpoint { id, host, port, .. } = *broker;
-            let address = if host.contains(':') && !host.starts_with('[') {
-                format!("[{host}]:{port}")
-            } else {
-                format!("{host}:{port}")
-            };
+            let (id, address) = (broker.id, broker.address());
             state.live.insert(id);
             changed |= state.stored.brokers.insert(id, address.clone()).is_none_or(|before| before != address);
             for (listener, range) in &self.ranges {

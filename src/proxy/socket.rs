@@ -292,10 +292,7 @@ impl Outlet {
                 pace.note(written, &self.patience)?;
             }
         }
-        if let Link::Tls(_) = *self.link {
-            self.patience.progress(async { self.link.flush().await.map(|()| 1) }).await?;
-        }
-        Ok(())
+        self.patience.progress(async { self.link.flush().await.map(|()| 1) }).await.map(drop)
     }
 
     pub async fn send(&mut self, frame: &Frame) -> Flow {

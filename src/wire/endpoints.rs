@@ -37,6 +37,12 @@ const ADDRESS_SETTINGS: [&str; 5] = [
 ];
 
 impl<'a> Endpoint<'a> {
+    /// What to dial.
+    pub fn address(&self) -> String {
+        let Self { host, port, .. } = self;
+        if host.contains(':') && !host.starts_with('[') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    }
+
     pub fn read(reader: &mut Reader<'a>) -> Result<Self> {
         let id = reader.i32()?;
         let (span, (host, port)) = reader.spanned(|reader| Ok((reader.string()?, reader.i32()?)))?;

@@ -47,7 +47,7 @@ pub struct Topic<'a> {
     pub error: i16,
     pub name: &'a str,
     pub id: Option<TopicId>,
-    pub partitions: i32,
+    /// One for each partition.
     pub leaders: Vec<Leader>,
     /// A bit for each permitted operation, if the broker reported them.
     operations: Option<i32>,
@@ -92,7 +92,7 @@ impl<'a> Response<'a> {
                 (0..3).try_for_each(|_| partition.each(|replica| replica.skip(4))).map(|()| leader)
             })?;
             let operations = Some(topic.i32()?).filter(|bits| *bits != i32::MIN);
-            Ok(Topic { error, name, id, partitions: leaders.len() as i32, leaders, operations })
+            Ok(Topic { error, name, id, leaders, operations })
         })
     }
 }

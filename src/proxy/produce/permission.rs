@@ -40,8 +40,9 @@ impl Requests<'_> {
             // Servers that have no ACLs may not report operations at all.
             Some((code::NONE, _)) => {
                 self.permissions.0.retain(|_, (_, granted)| granted.elapsed() < GRANT_HOLDS);
-                self.permissions.0.insert(topic.clone(), (topics[0].partitions, Instant::now()));
-                Ok(topics[0].partitions)
+                let count = topics[0].leaders.len() as i32;
+                self.permissions.0.insert(topic.clone(), (count, Instant::now()));
+                Ok(count)
             }
             Some((error @ (code::UNKNOWN_TOPIC_OR_PARTITION | code::INVALID_TOPIC), _)) => Err(error),
             _ => Err(code::TRY_AGAIN),
