@@ -19,6 +19,8 @@ pub struct Metrics {
     pub memory_limit: IntGaugeVec,
     pub registry_requests: IntCounterVec,
     pub producer_resets: IntCounterVec,
+    pub journal_failing: IntGaugeVec,
+    pub split_batches: IntCounterVec,
     pub fetch_stalls: IntCounterVec,
     pub requests: IntCounterVec,
     pub added_latency: HistogramVec,
@@ -32,6 +34,7 @@ pub struct Metrics {
     pub commit_time: HistogramVec,
     pub topology_records: IntCounterVec,
     pub topology_gaps: IntCounterVec,
+    pub windows_closed_early: IntCounterVec,
     pub topology_owner: IntGaugeVec,
     pub topology_lag: IntGaugeVec,
     pub topology_state_bytes: IntGaugeVec,
@@ -89,6 +92,8 @@ impl Default for Metrics {
                 "Times that a producer's numbering began anew.",
                 &["reason"],
             ),
+            journal_failing: gauge("weir_journal_failing", "1 while the journal in data_dir cannot be written.", &[]),
+            split_batches: counter("weir_split_batches_total", "Batches that grew and were written in parts.", &[]),
             fetch_stalls: counter(
                 "weir_fetch_stalls_total",
                 "Fetches of a partition that could not move on.",
@@ -129,6 +134,11 @@ impl Default for Metrics {
                 "weir_topology_offset_gaps_total",
                 "Times that a partition's next offset was not there.",
                 &["topology"],
+            ),
+            windows_closed_early: counter(
+                "weir_topology_windows_closed_early_total",
+                "Windows that a slot closed before their grace was over, to stay under max_state.",
+                &["topology", "node"],
             ),
             topology_owner: gauge(
                 "weir_topology_slot_owner",

@@ -1,9 +1,8 @@
 //! Takes a call of an aggregate function apart. weir accumulates by itself, so only the argument is planned.
 
-use datafusion_sql::parser::DFParser;
 use datafusion_sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
 
-use crate::{Expression, SqlError};
+use crate::{Expression, SqlError, syntax};
 
 pub struct AggregateCall {
     /// In lower case.
@@ -14,9 +13,12 @@ pub struct AggregateCall {
 
 impl AggregateCall {
     pub fn parse(sql: &str) -> Result<Self, SqlError> {
+        syntax::with_deep_stack(|| Self::take_apart(sql))
+    }
+
+    fn take_apart(sql: &str) -> Result<Self, SqlError> {
         let refuse = |why: &str| Err(SqlError(why.to_owned()));
-        let parsed = DFParser::parse_sql_into_expr(sql)?;
-        let (Expr::Function(call), None) = (parsed.expr, parsed.alias) else {
+        let Expr::Function(call) = syntax::parse(sql)?.expr else {
             return refuse("an aggregate must be one call, such as sum(amount)");
         };
         let function = call.name.to_string().to_lowercase();

@@ -13,20 +13,27 @@ use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
 use datafusion_functions_nested::planner::{FieldAccessPlanner, NestedFunctionPlanner};
 
+use crate::patterns;
+use crate::times::UTC;
+
 pub struct Catalog {
     functions: HashMap<String, Arc<ScalarUDF>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
-    options: ConfigOptions,
+    pub options: Arc<ConfigOptions>,
 }
 
 pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-    let mut functions = HashMap::new();
+    let (mut functions, mut options) = (HashMap::new(), ConfigOptions::default());
+    // With no zone, an instant would be taken for a local time by `AT TIME ZONE`.
+    options.execution.time_zone = Some(UTC.parse().expect("UTC is a zone"));
     let nested = datafusion_functions_nested::all_default_nested_functions();
     for function in datafusion_functions::all_default_functions().into_iter().chain(nested) {
+        let function = function.inner().with_updated_config(&options).map_or(function, Arc::new);
         for name in function.aliases().iter().map(String::as_str).chain([function.name()]) {
             functions.insert(name.to_owned(), function.clone());
         }
     }
+    functions.insert(patterns::TRANSLATE.to_owned(), patterns::translator());
     let planners: Vec<Arc<dyn ExprPlanner>> = vec![
         Arc::new(CoreFunctionPlanner::default()),
         Arc::new(NestedFunctionPlanner),
@@ -34,7 +41,7 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
         Arc::new(DatetimeFunctionPlanner),
         Arc::new(UnicodeFunctionPlanner),
     ];
-    Catalog { functions, planners, options: ConfigOptions::default() }
+    Catalog { functions, planners, options: Arc::new(options) }
 });
 
 impl ContextProvider for Catalog {
@@ -71,7 +78,7 @@ impl ContextProvider for Catalog {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.functions.keys().cloned().collect();
+        let mut names: Vec<_> = self.functions.keys().filter(|name| *name != patterns::TRANSLATE).cloned().collect();
         names.sort();
         names
     }

@@ -13,6 +13,8 @@ use datafusion_expr::Operator;
 use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_expr::expressions::{BinaryExpr, Column, Literal};
 
+use crate::numbers::one_nan;
+
 #[derive(Debug)]
 pub struct Comparison {
     column: usize,
@@ -39,7 +41,7 @@ impl Comparison {
 
     #[inline]
     pub fn evaluate(&self, inputs: &[ArrayRef]) -> Result<ArrayRef, ArrowError> {
-        Ok(Arc::new((self.kernel)(&normalize_floats(&inputs[self.column]), &self.constant)?))
+        Ok(Arc::new((self.kernel)(&normalize_floats(&one_nan(&inputs[self.column])), &self.constant)?))
     }
 }
 
@@ -69,7 +71,7 @@ mod tests {
                     let mut compiled = Expression::parse(&sql).unwrap().compile(&types, numbers).unwrap();
                     let inputs = std::slice::from_ref(&column);
                     let quick = compiled.comparison.take().expect(&sql).evaluate(inputs).unwrap();
-                    assert_eq!(&quick, &compiled.evaluate(inputs, column.len()).unwrap(), "{sql}");
+                    assert_eq!(&quick, &compiled.evaluate(inputs, column.len(), &mut 0).unwrap(), "{sql}");
                 }
             }
         }

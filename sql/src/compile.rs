@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
@@ -12,17 +13,32 @@ use datafusion_common::{DFSchema, DataFusionError, Result, ScalarValue};
 use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion_expr::simplify::SimplifyContext;
-use datafusion_expr::{Expr, ExprSchemable, Operator, lit};
+use datafusion_expr::{Expr, ExprSchemable, Operator};
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_physical_expr::expressions::BinaryExpr;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast;
 
-use crate::SqlError;
 use crate::catalog::CATALOG;
 use crate::comparison::Comparison;
 use crate::parse::{Expression, column_name};
+use crate::syntax::with_deep_stack;
+use crate::{SqlError, budget, intervals, numbers, times};
+
+/// What one level of an expression takes of the stack while it is evaluated, in an unoptimised build.
+const STACK_PER_LEVEL: usize = 64 << 10;
+
+/// No thread's stack is too small for so many levels.
+const SHALLOW: usize = 12;
+
+/// A smaller constant costs a row no more than its own columns do.
+const LARGE_CONSTANT: usize = 1024;
+
+const PATTERNS_AT_ONCE: usize = 4;
+
+/// About what one operation takes in a plan.
+const NODE_SIZE: usize = 256;
 
 /// Why a row could not be evaluated. Arrow's own messages quote values, so they stay here.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,8 +46,14 @@ pub enum EvaluationError {
     DivisionByZero,
     Overflow,
     Cast,
+    /// One row asks for more than any may have.
+    TooLarge,
+    /// The rows together ask for more than the budget. That is no fault of theirs.
+    OverBudget,
     Other,
 }
+
+impl std::error::Error for EvaluationError {}
 
 impl std::fmt::Display for EvaluationError {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -39,6 +61,8 @@ impl std::fmt::Display for EvaluationError {
             Self::DivisionByZero => "division by zero",
             Self::Overflow => "a number overflows",
             Self::Cast => "a value cannot be converted",
+            Self::TooLarge => "a function's result would be over 16 MiB",
+            Self::OverBudget => "the results take more memory than there is",
             Self::Other => "a function refuses its argument",
         })
     }
@@ -46,7 +70,11 @@ impl std::fmt::Display for EvaluationError {
 
 impl From<DataFusionError> for EvaluationError {
     fn from(error: DataFusionError) -> Self {
-        let DataFusionError::ArrowError(error, _) = error.find_root() else { return Self::Other };
+        let error = match error.find_root() {
+            DataFusionError::ArrowError(error, _) => error,
+            DataFusionError::External(own) => return own.downcast_ref().copied().unwrap_or(Self::Other),
+            _ => return Self::Other,
+        };
         match **error {
             ArrowError::DivideByZero => Self::DivisionByZero,
             ArrowError::ArithmeticOverflow(_) => Self::Overflow,
@@ -71,13 +99,21 @@ pub struct Compiled {
     schema: SchemaRef,
     data_type: DataType,
     pub(crate) comparison: Option<Comparison>,
+    /// What its evaluation needs of the stack, if that may be more than a thread has.
+    stack: Option<usize>,
+    /// The size of its largest constant, of which each row may get a copy.
+    largest_constant: usize,
+    /// Whether records bring its regular expressions. Each can take 10 MB, and all are kept until a call ends.
+    compiles_patterns: bool,
+    /// About the bytes that it takes itself.
+    size: usize,
 }
 
 impl Expression {
     /// Plans the expression. For each of its inputs, `columns` gives a type, and how many of the
     /// last parts of its path are keys or fields inside that column.
     pub fn compile(&self, columns: &[(DataType, usize)], numbers: Numbers) -> Result<Compiled, SqlError> {
-        let planned = catch_unwind(AssertUnwindSafe(|| self.plan(columns, numbers)));
+        let planned = catch_unwind(AssertUnwindSafe(|| with_deep_stack(|| self.plan(columns, numbers))));
         planned.map_err(|_| SqlError("the expression cannot be planned".to_owned()))?.map_err(|error| {
             let message = self.without_literals(SqlError::from(error).0);
             // From the last, so that "input 1" is not found inside "input 10".
@@ -104,18 +140,46 @@ impl Expression {
         let logical =
             planner.sql_to_expr(self.with_inner_fields(columns), &logical_schema, &mut PlannerContext::new())?;
 
-        let logical = if numbers.are_untyped { divide_as_floats(logical, &logical_schema)? } else { logical };
-        let logical = keep_floats(logical, &logical_schema)?;
-        let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(logical_schema.clone()).build());
-        let logical = subtract_to_negate(simplifier.coerce(logical, &logical_schema)?, &logical_schema)?;
-        refuse_overflowing_constants(&logical, &logical_schema)?;
-        let physical = checked(&simplifier.simplify(logical)?, &logical_schema)?;
+        let logical = self.simplified(logical, &logical_schema, numbers)?;
+        let (physical, mut constants, mut size) = (checked(&logical, &logical_schema)?, vec![0], 0);
+        logical.apply(|expr| {
+            constants.extend(expr.as_literal().map(ScalarValue::size).filter(|size| *size > LARGE_CONSTANT));
+            size += NODE_SIZE;
+            Ok(TreeNodeRecursion::Continue)
+        })?;
         Ok(Compiled {
             data_type: physical.data_type(&schema)?,
             comparison: Comparison::of(&physical),
+            stack: (self.depth > SHALLOW).then_some(self.depth * STACK_PER_LEVEL),
+            size: size + constants.iter().sum::<usize>(),
+            largest_constant: constants.into_iter().max().unwrap_or(0),
+            compiles_patterns: logical.exists(|expr| Ok(compiles_patterns(expr)))?,
             physical,
             schema,
         })
+    }
+
+    /// Coerces the types, corrects what DataFusion would get wrong, and folds the constants.
+    fn simplified(&self, mut expr: Expr, schema: &Arc<DFSchema>, given: Numbers) -> Result<Expr> {
+        let context = SimplifyContext::builder().with_schema(schema.clone());
+        let simplifier = ExprSimplifier::new(context.with_config_options(CATALOG.options.clone()).build());
+        let keeps_nanoseconds = self.names_nanoseconds
+            || schema.fields().iter().any(|field| times::holds_nanoseconds(field.data_type()))
+            || given.wants_exact && times::holds_nanoseconds(&expr.get_type(schema)?)
+            || times::counts_nanoseconds(&expr, schema)?;
+        if given.are_untyped {
+            expr = numbers::divide_as_floats(expr, schema)?;
+        }
+        expr = numbers::keep_floats(expr, schema)?;
+        expr = times::replace_functions(expr, schema, keeps_nanoseconds)?;
+        expr = simplifier.coerce(intervals::compare_by_length(expr, schema)?, schema)?;
+        if !keeps_nanoseconds {
+            // Coercion has chosen nanoseconds wherever a time met a date or text.
+            expr = times::print_in_own_unit(simplifier.coerce(times::use_microseconds(expr)?, schema)?)?;
+        }
+        expr = budget::count_calls(numbers::replace_inexact(expr, schema)?, schema)?;
+        refuse_overflowing_constants(&expr, schema)?;
+        simplifier.simplify(expr)
     }
 
     /// A literal may be a secret from the environment, and these messages reach clients.
@@ -153,44 +217,17 @@ fn holds_decimals(ty: &DataType) -> bool {
     }
 }
 
-fn divide_as_floats(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    expr.transform_up(|expr| match expr {
-        Expr::BinaryExpr(binary) if binary.op == Operator::Divide && binary.left.get_type(schema)?.is_integer() => {
-            Ok(Transformed::yes(binary.left.cast_to(&DataType::Float64, schema)? / *binary.right))
+fn compiles_patterns(expr: &Expr) -> bool {
+    use Operator::{RegexIMatch, RegexMatch, RegexNotIMatch, RegexNotMatch};
+    let pattern = match expr {
+        Expr::ScalarFunction(call) if call.name().starts_with("regexp_") => call.args.get(1),
+        Expr::BinaryExpr(it) if matches!(it.op, RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch) => {
+            Some(&*it.right)
         }
-        other => Ok(Transformed::no(other)),
-    })
-    .data()
-}
-
-/// Where a float meets a decimal, DataFusion makes a decimal of the float, which fails for large ones.
-fn keep_floats(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let is = |expr: &Expr, test: fn(&DataType) -> bool| expr.get_type(schema).is_ok_and(|ty| test(&ty));
-    expr.transform_up(|expr| {
-        let is_operator = matches!(expr, Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_));
-        let has_float = |operand: &Expr| {
-            Ok(if is(operand, DataType::is_floating) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-        };
-        if !is_operator || expr.apply_children(has_float)? != TreeNodeRecursion::Stop {
-            return Ok(Transformed::no(expr));
-        }
-        expr.map_children(|operand| match is(&operand, DataType::is_decimal) {
-            true => operand.cast_to(&DataType::Float64, schema).map(Transformed::yes),
-            false => Ok(Transformed::no(operand)),
-        })
-    })
-    .data()
-}
-
-/// DataFusion's negation wraps, and has no checked form.
-fn subtract_to_negate(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    expr.transform_up(|expr| match expr {
-        Expr::Negative(operand) if operand.get_type(schema)?.is_signed_integer() => {
-            Ok(Transformed::yes(lit(ScalarValue::new_zero(&operand.get_type(schema)?)?) - *operand))
-        }
-        other => Ok(Transformed::no(other)),
-    })
-    .data()
+        Expr::SimilarTo(it) => Some(&*it.pattern),
+        _ => None,
+    };
+    pattern.is_some_and(|pattern| pattern.as_literal().is_none())
 }
 
 /// The simplifier folds constants with wrapping arithmetic.
@@ -210,7 +247,9 @@ fn refuse_overflowing_constants(expr: &Expr, schema: &DFSchema) -> Result<()> {
 
 /// The physical expression, with arithmetic that fails where DataFusion's default wraps.
 fn checked(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
-    let physical = create_physical_expr(expr, schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())?;
+    let mut properties = ExecutionProps::new();
+    properties.config_options = Some(CATALOG.options.clone());
+    let physical = create_physical_expr(expr, schema, &properties, &PhysicalPlanningContext::default())?;
     physical
         .transform_up(|node| match node.downcast_ref::<BinaryExpr>() {
             Some(binary) if matches!(binary.op(), Operator::Plus | Operator::Minus | Operator::Multiply) => {
@@ -233,15 +272,39 @@ impl Compiled {
         &self.data_type
     }
 
+    /// About the bytes that the plan takes.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     /// Evaluates `rows` rows, given an array for each input. One failing row fails them all.
+    /// What its functions make beyond their arguments is taken off the `budget`, unless it fails.
     // Inlined, since this crate is not optimised.
     #[inline]
-    pub fn evaluate(&self, inputs: &[ArrayRef], rows: usize) -> Result<ArrayRef, EvaluationError> {
-        let evaluate = || match &self.comparison {
-            Some(comparison) => Ok(comparison.evaluate(inputs)?),
-            None => self.physical.evaluate(&batch(self.schema.clone(), inputs.to_vec(), rows)?)?.into_array(rows),
+    pub fn evaluate(&self, inputs: &[ArrayRef], rows: usize, budget: &mut usize) -> Result<ArrayRef, EvaluationError> {
+        let evaluate = || match (&self.comparison, self.stack) {
+            (Some(comparison), _) => Ok(comparison.evaluate(inputs)?),
+            (None, Some(stack)) => stacker::maybe_grow(stack, stack, || self.evaluate_in_parts(inputs, rows)),
+            (None, None) => self.evaluate_in_parts(inputs, rows),
         };
+        let mut left = budget.checked_sub(self.largest_constant * rows).ok_or(EvaluationError::OverBudget)?;
         // Some functions panic on extreme arguments, and the arguments come from the network.
-        Ok(catch_unwind(AssertUnwindSafe(evaluate)).map_err(|_| EvaluationError::Other)??)
+        let result = budget::within(&mut left, || catch_unwind(AssertUnwindSafe(evaluate)));
+        let values = result.map_err(|_| EvaluationError::Other)??;
+        *budget = left;
+        Ok(values)
+    }
+
+    #[inline]
+    fn evaluate_in_parts(&self, inputs: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        let all = batch(self.schema.clone(), inputs.iter().map(numbers::one_nan).collect(), rows)?;
+        let evaluate = |part: &RecordBatch| self.physical.evaluate(part)?.into_array(part.num_rows());
+        if !self.compiles_patterns || rows <= PATTERNS_AT_ONCE {
+            return evaluate(&all);
+        }
+        let parts =
+            (0..rows).step_by(PATTERNS_AT_ONCE).map(|start| all.slice(start, PATTERNS_AT_ONCE.min(rows - start)));
+        let results = parts.map(|part| evaluate(&part)).collect::<Result<Vec<_>>>()?;
+        Ok(concat(&Vec::from_iter(results.iter().map(AsRef::as_ref)))?)
     }
 }

@@ -1,7 +1,7 @@
 //! How much of each input an expression's result can show, for the check on hiding.
 
 use datafusion_sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Subscript,
+    AccessExpr, BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Subscript,
 };
 
 use crate::Input;
@@ -82,6 +82,9 @@ pub(crate) struct Frame {
     pub extent: Extent,
     /// The fields and map keys that it picks from its first operand.
     pub picked: Vec<String>,
+    /// Whether it gives a value also for a null.
+    pub absorbs_null: bool,
+    pub is_decimal_cast: bool,
 }
 
 impl Frame {
@@ -90,7 +93,20 @@ impl Frame {
             Expr::CompoundFieldAccess { access_chain, .. } => picked_names(access_chain),
             _ => Vec::new(),
         };
-        Self { extent: extent_of(expr), picked }
+        let is_decimal_cast = matches!(expr, Expr::Cast { data_type: DataType::Decimal(_) | DataType::Numeric(_), .. });
+        Self { extent: extent_of(expr), picked, absorbs_null: absorbs_null(expr), is_decimal_cast }
+    }
+}
+
+fn absorbs_null(expr: &Expr) -> bool {
+    match expr {
+        Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::IsDistinctFrom(..) | Expr::IsNotDistinctFrom(..) => true,
+        Expr::IsTrue(_) | Expr::IsNotTrue(_) | Expr::IsFalse(_) | Expr::IsNotFalse(_) => true,
+        Expr::Function(function) => {
+            matches!(function.name.to_string().to_lowercase().as_str(), "coalesce" | "ifnull" | "nvl")
+                && matches!(last_argument(function), Some(Expr::Value(_)))
+        }
+        _ => false,
     }
 }
 

@@ -4,16 +4,25 @@
 //! crate's plain interface it is compiled once, and not with every change to weir.
 
 mod aggregate;
+mod budget;
 mod catalog;
 mod comparison;
 mod compile;
 mod disclosure;
+mod intervals;
+mod kernel;
+mod numbers;
 mod parse;
+mod patterns;
+mod syntax;
+mod times;
 
 pub use aggregate::AggregateCall;
 pub use compile::{Compiled, EvaluationError, Numbers};
+pub use datafusion_common::float_semantics::normalize_floats;
 pub use disclosure::{Disclosure, Extent};
-pub use parse::{Expression, Input};
+pub use numbers::one_nan;
+pub use parse::{Expression, Input, Usage};
 
 /// Why an expression does not parse or plan. It never quotes a record.
 #[derive(Debug, Clone, PartialEq, Eq)]

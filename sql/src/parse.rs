@@ -14,9 +14,10 @@ use datafusion_sql::sqlparser::ast::{
     VisitorMut,
 };
 
-use crate::SqlError;
 use crate::catalog::CATALOG;
 use crate::disclosure::{Disclosure, Extent, Frame};
+use crate::syntax::{self, Syntax};
+use crate::{SqlError, patterns};
 
 /// Something that an expression reads.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,6 +40,15 @@ impl fmt::Display for Input {
     }
 }
 
+/// How an expression uses one of its inputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Usage {
+    /// It is cast straight to a decimal, so a number is best given as its digits.
+    pub wants_digits: bool,
+    /// The result can be null because this is.
+    pub spreads_null: bool,
+}
+
 /// A parsed expression, in which each input has become one flat column.
 #[derive(Clone)]
 pub struct Expression {
@@ -47,7 +57,10 @@ pub struct Expression {
     syntax: Arc<dyn Borrow<Expr> + Send + Sync>,
     pub(crate) literals: Vec<String>,
     pub(crate) casts_to_decimal: bool,
+    pub(crate) names_nanoseconds: bool,
+    pub(crate) depth: usize,
     inputs: Vec<Input>,
+    usages: Vec<Usage>,
     disclosures: Vec<Disclosure>,
     volatile: bool,
 }
@@ -60,20 +73,24 @@ impl fmt::Debug for Expression {
 
 impl Expression {
     pub fn parse(sql: &str) -> Result<Self, SqlError> {
-        let parsed = DFParser::parse_sql_into_expr(sql)?;
-        if let Some(alias) = parsed.alias {
-            return Err(SqlError(format!("unexpected `{alias}` after the expression")));
-        }
-        let mut syntax = parsed.expr;
-        let mut finder = InputFinder::default();
-        match syntax.visit(&mut finder) {
-            ControlFlow::Break(error) => Err(error),
-            ControlFlow::Continue(()) => {
-                let InputFinder { inputs, disclosures, volatile, literals, casts_to_decimal, .. } = finder;
-                let text = sql.trim().to_owned();
-                Ok(Self { text, syntax: Arc::new(syntax), literals, casts_to_decimal, inputs, disclosures, volatile })
+        syntax::with_deep_stack(|| {
+            let (Syntax { mut expr, depth }, mut finder) = (syntax::parse(sql)?, InputFinder::default());
+            if let ControlFlow::Break(error) = expr.visit(&mut finder) {
+                return Err(error);
             }
-        }
+            Ok(Self {
+                text: sql.trim().to_owned(),
+                syntax: Arc::new(expr),
+                literals: finder.literals,
+                casts_to_decimal: finder.casts_to_decimal,
+                names_nanoseconds: finder.names_nanoseconds,
+                depth,
+                inputs: finder.inputs,
+                usages: finder.usages,
+                disclosures: finder.disclosures,
+                volatile: finder.volatile,
+            })
+        })
     }
 
     pub fn text(&self) -> &str {
@@ -93,9 +110,14 @@ impl Expression {
         &self.inputs
     }
 
+    /// One for each input.
+    pub fn usages(&self) -> &[Usage] {
+        &self.usages
+    }
+
     /// True where this is false or null.
     pub fn is_not_true(&self) -> Self {
-        let syntax = Arc::new(Expr::IsNotTrue(Box::new(self.syntax().clone())));
+        let syntax = syntax::with_deep_stack(|| Arc::new(Expr::IsNotTrue(Box::new(self.syntax().clone()))));
         Self { text: format!("({}) IS NOT TRUE", self.text), syntax, ..self.clone() }
     }
 
@@ -114,7 +136,9 @@ pub fn column_name(index: usize) -> String {
 struct InputFinder {
     literals: Vec<String>,
     casts_to_decimal: bool,
+    names_nanoseconds: bool,
     inputs: Vec<Input>,
+    usages: Vec<Usage>,
     disclosures: Vec<Disclosure>,
     enclosing: Vec<Frame>,
     volatile: bool,
@@ -153,6 +177,7 @@ impl VisitorMut for InputFinder {
         match expr {
             Expr::Value(literal) => self.literals.extend(literal.value.clone().into_string()),
             Expr::Cast { data_type: DataType::Decimal(_) | DataType::Numeric(_), .. } => self.casts_to_decimal = true,
+            Expr::Cast { data_type: DataType::Timestamp(Some(9), _), .. } => self.names_nanoseconds = true,
             _ => {}
         }
         if let Some(path) = path_of(expr) {
@@ -184,15 +209,19 @@ impl InputFinder {
     }
 
     fn column(&mut self, input: Input) -> Expr {
-        let index = self.inputs.iter().position(|known| *known == input).unwrap_or_else(|| {
+        let wants_digits = self.enclosing.last().is_some_and(|parent| parent.is_decimal_cast);
+        let is_same = |(known, usage): (&Input, &Usage)| *known == input && usage.wants_digits == wants_digits;
+        let index = self.inputs.iter().zip(&self.usages).position(is_same).unwrap_or_else(|| {
             self.inputs.push(input);
+            self.usages.push(Usage { wants_digits, spreads_null: false });
             self.inputs.len() - 1
         });
+        self.usages[index].spreads_null |= !self.enclosing.iter().any(|frame| frame.absorbs_null);
         Expr::Identifier(Ident::with_quote('"', column_name(index)))
     }
 
     /// Checks a call, and gives what replaces it if weir supplies its value.
-    fn call(&mut self, function: &Function) -> Result<Option<Expr>, SqlError> {
+    fn call(&mut self, function: &mut Function) -> Result<Option<Expr>, SqlError> {
         let name = function.name.to_string().to_lowercase();
         if name == "header" {
             let header = only_text_argument(function)
@@ -208,9 +237,12 @@ impl InputFinder {
             )));
         };
         let clock_type = match known.name() {
-            "now" => "TIMESTAMP",
+            "now" => "TIMESTAMPTZ",
             "current_date" => "DATE",
             "current_time" => "TIME",
+            known if patterns::takes_pattern(known) => {
+                return translate_patterns(function, name == "date_format", known == "to_char");
+            }
             _ => {
                 self.volatile |= known.signature().volatility == Volatility::Volatile;
                 return Ok(None);
@@ -220,6 +252,34 @@ impl InputFinder {
         let clock = self.column(Input::Now);
         Ok(Some(DFParser::parse_sql_into_expr(&format!("CAST({clock} AS {clock_type})"))?.expr))
     }
+}
+
+/// Turns a call's date patterns into formats. Gives what replaces the call, if one format cannot print a pattern.
+fn translate_patterns(function: &mut Function, prefers_java: bool, prints: bool) -> Result<Option<Expr>, SqlError> {
+    let FunctionArguments::List(list) = &mut function.args else { return Ok(None) };
+    let Some((value, formats)) = list.args.split_first_mut() else { return Ok(None) };
+    let quoted = |format: String| Expr::value(Value::SingleQuotedString(format));
+    for format in formats {
+        let FunctionArg::Unnamed(FunctionArgExpr::Expr(format)) = format else { continue };
+        let Some(pattern) = literal_text(format) else {
+            let call = format!("\"{}\"({format}, {prefers_java}, {prints})", patterns::TRANSLATE);
+            *format = DFParser::parse_sql_into_expr(&call)?.expr;
+            continue;
+        };
+        let parts = patterns::translate(&pattern, prefers_java, prints).map_err(SqlError)?;
+        if prints && parts.len() > 1 {
+            let print =
+                |part: patterns::Part| part.finish.replace('?', &format!("to_char({value}, {})", quoted(part.format)));
+            let printed: Vec<_> = parts.into_iter().map(print).collect();
+            return Ok(Some(DFParser::parse_sql_into_expr(&format!("({})", printed.join(" || ")))?.expr));
+        }
+        *format = quoted(patterns::one_format(parts, prints).map_err(SqlError)?);
+    }
+    Ok(None)
+}
+
+fn literal_text(expr: &Expr) -> Option<String> {
+    if let Expr::Value(literal) = expr { literal.value.clone().into_string() } else { None }
 }
 
 fn path_of(expr: &Expr) -> Option<Vec<Ident>> {
@@ -238,7 +298,7 @@ fn path_of(expr: &Expr) -> Option<Vec<Ident>> {
 fn only_text_argument(function: &Function) -> Option<String> {
     let FunctionArguments::List(list) = &function.args else { return None };
     match &list.args[..] {
-        [FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(literal)))] => literal.value.clone().into_string(),
+        [FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))] => literal_text(argument),
         _ => None,
     }
 }

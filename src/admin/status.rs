@@ -35,9 +35,12 @@ impl Status {
     pub fn sections(&self) -> Vec<Section> {
         let unready = self.unready.iter().map(|why| format!("not ready: {why}"));
         let stale = self.stale_config.iter().map(|why| format!("the config on disk is not all in force: {why}"));
+        let journal = (self.proxy.journal_problem.iter())
+            .map(|why| format!("the journal in data_dir cannot be written, so renumbered producers wait: {why}"));
         let state = if self.unready.is_some() { "not ready" } else { "ready" };
         let title = format!("weir {}, {state}", self.version);
-        let mut sections = vec![Section { title, problems: unready.chain(stale).collect(), ..Section::default() }];
+        let problems = unready.chain(stale).chain(journal).collect();
+        let mut sections = vec![Section { title, problems, ..Section::default() }];
         sections.extend(self.proxy_sections().filter(|section| !section.rows.is_empty()));
         let member = self.topologies.member.as_ref();
         let title = member.map_or("This weir runs no topology.".to_owned(), |member| format!("member {member}"));
@@ -47,7 +50,7 @@ impl Status {
     }
 
     fn proxy_sections(&self) -> impl Iterator<Item = Section> {
-        let ProxyStatus { listeners, brokers, pipelines, stalled } = &self.proxy;
+        let ProxyStatus { listeners, brokers, pipelines, stalled, .. } = &self.proxy;
         let table = |title: &str, columns, rows| Section { title: title.to_owned(), columns, rows, problems: vec![] };
         let listeners = listeners.iter().map(|listener| {
             let tls = match (listener.tls, listener.client_certificates) {
@@ -87,6 +90,12 @@ impl Status {
                 rows: Vec::new(),
                 problems: topology.problem.iter().map(|problem| format!("not running here: {problem}")).collect(),
             };
+            let (late, early) = (topology.totals.late_rows, topology.totals.windows_closed_early);
+            let fate = topology.late_topic.as_ref().map_or("skipped".to_owned(), |topic| format!("written to {topic}"));
+            section.problems.extend((late > 0).then(|| format!("late rows: {late}, {fate}")));
+            section
+                .problems
+                .extend((early > 0).then(|| format!("windows closed early to stay under max_state: {early}")));
             for slot in &topology.slots {
                 let held = slot.held.as_ref();
                 let figures = held.map(|held| {

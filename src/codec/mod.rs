@@ -87,6 +87,16 @@ pub trait Scan {
         Some(Mixed::uniform(Arc::new(NullArray::new(rows.len()))))
     }
 
+    /// For JSON: the values of a probe as text, with numbers as they are written.
+    fn digits(&self, _probe: usize, _rows: &[u32], _flaws: &mut Flaws) -> Option<ArrayRef> {
+        None
+    }
+
+    /// Whether a `FreeForm` probe has found neither a value nor a null in its way.
+    fn is_absent(&self, _probe: usize, _row: u32) -> bool {
+        false
+    }
+
     /// Whether a `Column` probe has found a value that is not null.
     fn is_present(&self, probe: usize, row: u32) -> bool;
 
@@ -175,6 +185,11 @@ pub trait Redact {
     /// Whether the codec may zero every other type. Only a mask may lose a value.
     fn may_zero(&self) -> Redacted {
         Err(Refusal::NotText)
+    }
+
+    /// What takes the place of text or bytes, if they spell a decimal whose zero is `spelt` so.
+    fn zero(&self, spelt: Option<&'static [u8]>) -> Option<&'static [u8]> {
+        spelt.filter(|_| self.may_zero().is_ok())
     }
 
     /// Readers parse a UUID column, so a mask's replacement must be one too.

@@ -1,5 +1,6 @@
 //! `[limits]`.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use super::declare::declare_table;
@@ -52,7 +53,19 @@ pub struct Limits {
     pub stall_timeout: Duration,
 }
 
+/// The bytes that each of the process's two caches may take: that of schemas, and that of plans.
+static CACHE_SIZE: AtomicUsize = AtomicUsize::new(128 << 20);
+
 impl Limits {
+    /// Sizes the caches that are made from now on. They count as part of the work on batches.
+    pub fn size_caches(&self) {
+        CACHE_SIZE.store((self.decompression_memory / 2).max(8 << 20), Ordering::Relaxed);
+    }
+
+    pub fn cache_size() -> usize {
+        CACHE_SIZE.load(Ordering::Relaxed)
+    }
+
     pub(super) fn read(table: &Table) -> Self {
         let size = |key, most| table.value(key, |item| within(item, bytes(item)?, 1024, most));
         let count = |key, most| table.value(key, |item| within(item, item.count()?, 1, most));

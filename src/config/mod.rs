@@ -53,7 +53,7 @@ pub use listener::{Admission, ListenerConfig};
 pub use metadata::Metadata;
 pub use metadata_paths::{HeaderPattern, MetadataPaths, names_schema};
 pub use node::{
-    Function, GroupByConfig, JoinConfig, Named, NodeConfig, NodeKind, SourceConfig, WINDOW_COLUMNS, Window,
+    Function, GroupByConfig, JoinConfig, LateRow, Named, NodeConfig, NodeKind, SourceConfig, WINDOW_COLUMNS, Window,
 };
 pub use pattern::{Part, Pattern};
 pub use pipeline::{Direction, OnError, PipelineConfig};

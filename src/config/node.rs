@@ -14,6 +14,9 @@ use super::{Action, Direction, Metadata, OnError};
 /// Far beyond any real window, and small enough for sums of times not to overflow.
 const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
 
+/// The default `grace` where no result waits for it, in milliseconds.
+const GRACE_FOR_UPDATES: i64 = 24 * 3_600_000;
+
 pub const WINDOW_COLUMNS: [&str; 2] = ["window_start", "window_end"];
 
 const STARTS_AT_END: [(&str, bool); 2] = [("earliest", false), ("latest", true)];
@@ -58,7 +61,7 @@ declare_table! {
 
 declare_table! {
     mod stateful_keys {
-        /// How long after its end a window takes rows. By default the window's length.
+        /// How long after its end a window takes rows. By default the window's length, and for updates at least 24 hours.
         grace: Scalar,
         /// With false, state is kept for each partition, for input that is partitioned by the key already.
         shuffle: Boolean => Default(true),
@@ -114,6 +117,18 @@ pub struct NodeConfig {
     /// They run on what `from` gives, and in a source or join, which have no `from`, on what that gives.
     pub steps: Vec<StepConfig>,
     pub kind: NodeKind,
+    pub late_row: LateRow,
+}
+
+/// How much of a late row is written. The check on hiding lowers it, so that no hidden column gets out that way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LateRow {
+    /// What the node would have kept of it.
+    State,
+    /// Its value, as the steps leave it.
+    Value,
+    /// That, with its key and headers.
+    Record,
 }
 
 #[derive(Debug, Clone)]
@@ -148,6 +163,8 @@ pub struct SourceConfig {
 pub struct Window {
     pub size: i64,
     pub grace: i64,
+    /// What the grace may shrink to when the state nears `max_state`.
+    pub least_grace: i64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -202,6 +219,14 @@ impl NodeConfig {
             NodeKind::GroupBy(group) => group.shuffles,
             NodeKind::Join(join) => join.shuffles,
             _ => false,
+        }
+    }
+
+    pub fn window(&self) -> Option<Window> {
+        match &self.kind {
+            NodeKind::GroupBy(group) => group.window,
+            NodeKind::Join(join) => Some(join.window),
+            _ => None,
         }
     }
 
@@ -260,7 +285,7 @@ pub(super) fn read(table: &Table, on_error: OnError) -> Option<(NodeConfig, Vec<
             return table.problem(format!("this node has both `{one}` and `{other}`"), "make two nodes of it");
         }
     };
-    let node = NodeConfig { name: name?, parents: Vec::new(), steps, kind: kind? };
+    let node = NodeConfig { name: name?, parents: Vec::new(), steps, kind: kind?, late_row: LateRow::Record };
     if node.source().is_some_and(|source| source.input.key != KeyFormat::Registry) && node.reads_key_fields() {
         return table.problem("this source does not decode keys".to_owned(), "set input.key = \"registry\"");
     }
@@ -302,14 +327,15 @@ fn sink(table: &Table) -> Option<NodeKind> {
     Some(NodeKind::Sink(SinkConfig { topic: topic?, output }))
 }
 
-fn window(table: &Table, size: Option<Item>) -> Option<Window> {
+fn window(table: &Table, size: Option<Item>, emits_updates: bool) -> Option<Window> {
     let milliseconds = |item: Item| Some(duration(item)?.min(LONGEST).as_millis() as i64);
     let is_zero =
         |item: &Item| item.scalar_text().is_some_and(|text| matches!(text.as_str(), "0" | "0s" | "0ms" | "0m"));
     let grace =
         table.get(stateful_keys::grace).and_then(|item| if is_zero(&item) { Some(0) } else { milliseconds(item) });
     let size = milliseconds(size?)?;
-    Some(Window { size, grace: grace.unwrap_or(size) })
+    let default = if emits_updates { size.max(GRACE_FOR_UPDATES) } else { size };
+    Some(Window { size, grace: grace.unwrap_or(default), least_grace: grace.unwrap_or(size) })
 }
 
 fn group_by(table: &Table) -> Option<NodeKind> {
@@ -322,8 +348,9 @@ fn group_by(table: &Table) -> Option<NodeKind> {
             read.into_iter().collect()
         }
     });
-    let (window, shuffles) = (window(table, table.get(group_by_keys::window)), table.flag(stateful_keys::shuffle));
     let is_final = table.value(group_by_keys::emit, |item| item.choice(&IS_FINAL));
+    let window = window(table, table.get(group_by_keys::window), !is_final);
+    let shuffles = table.flag(stateful_keys::shuffle);
     if !table.has(group_by_keys::window) && (is_final || table.has(stateful_keys::grace)) {
         return table.problem("`grace` and emit = \"final\" need a window".to_owned(), "add window = \"1m\"");
     }
@@ -386,7 +413,8 @@ fn join(table: &Table) -> Option<NodeKind> {
     let [left, right] = [join_keys::left_key, join_keys::right_key].map(key);
     let prefixes = [join_keys::left_prefix, join_keys::right_prefix].map(|prefix| table.value(prefix, Item::text));
     let is_left = table.value(join_keys::r#type, |item| item.choice(&IS_LEFT));
-    let (window, shuffles) = (window(table, table.require(join_keys::window)), table.flag(stateful_keys::shuffle));
+    let window = window(table, table.require(join_keys::window), false);
+    let shuffles = table.flag(stateful_keys::shuffle);
     let keys = [left?, right?];
     if keys[0].len() != keys[1].len() {
         return table.problem("the two sides have different numbers of keys".to_owned(), "list as many for each");

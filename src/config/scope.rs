@@ -33,6 +33,8 @@ impl OwnTopics {
             topics.entry(topic.to_owned()).or_default().extend(matching.map(|(_, other)| other.name.clone()));
         }
         let internal = topologies.iter().flat_map(|topology| TopologyConfig::internal_topics(&topology.prefix));
+        let late = topologies.iter().filter(|topology| topology.dead_letter_topic.is_none());
+        let internal = internal.chain(late.filter_map(|topology| topology.late_topic.clone()));
         topics.extend(internal.chain([lease_topic.to_owned()]).map(|topic| (topic, BTreeSet::new())));
         Self { topics }
     }

@@ -34,8 +34,10 @@ declare_table! {
         slots: Count,
         /// What happens to a bad record: it stalls its partition, is skipped, or goes to `dead_letter_topic`.
         on_error: Choice(&ON_ERROR) => Default("fail"),
-        /// The topic for bad records. weir creates it if it is missing.
+        /// The topic for bad records and late rows. weir creates it if it is missing.
         dead_letter_topic: Text => RequiredAtTimes("orders-dead"),
+        /// What happens to a late row: it goes to `dead_letter_topic` or the topology's `-late` topic, is skipped, or stalls its partition.
+        on_late: Choice(&ON_ERROR) => Default("dead-letter"),
         /// Allows dead letters although they hold in the clear what the config hides.
         dead_letter_raw: Boolean => Default(false),
         /// The hidden columns or tags that may reach its results, state and dead letters in the clear.
@@ -61,6 +63,9 @@ pub struct TopologyConfig {
     pub slots: Option<usize>,
     pub on_error: OnError,
     pub dead_letter_topic: Option<String>,
+    pub on_late: OnError,
+    /// Where late rows are written, if any can be.
+    pub late_topic: Option<String>,
     pub dead_letter_raw: bool,
     pub allow_clear: Vec<Columns>,
     /// Whether to go on from a partition's start when the next offset is gone.
@@ -96,9 +101,14 @@ impl TopologyConfig {
         self.nodes.iter().filter_map(NodeConfig::sink).map(|sink| sink.topic.as_str())
     }
 
-    /// Its sinks, and the topic of its dead letters.
+    /// The topic of its dead letters, or else that of its late rows.
+    pub fn letter_topic(&self) -> Option<&str> {
+        self.dead_letter_topic.as_deref().or(self.late_topic.as_deref())
+    }
+
+    /// Its sinks, and the topic of its dead letters and late rows.
     pub fn output_topics(&self) -> impl Iterator<Item = &str> {
-        self.sink_topics().chain(self.dead_letter_topic.as_deref())
+        self.sink_topics().chain(self.letter_topic())
     }
 
     /// Whether records of the node `from` reach the node `to`.
@@ -131,6 +141,7 @@ fn read(table: &Table, namespace: &str) -> Option<TopologyConfig> {
     let on_error = table.value(topology_keys::on_error, OnError::read);
     let slots = table.get(topology_keys::slots).and_then(|item| within(item, item.count()?, 1, MAX_SLOTS));
     let dead_letter_topic = table.get(topology_keys::dead_letter_topic).and_then(Item::name);
+    let on_late = table.value(topology_keys::on_late, OnError::read);
     let skips_gaps = table.value(topology_keys::on_offset_gap, |item| item.choice(&SKIPS_GAPS));
     let max_state = table.value(topology_keys::max_state, bytes);
     let commit_interval = table.value(topology_keys::commit_interval, duration);
@@ -149,12 +160,16 @@ fn read(table: &Table, namespace: &str) -> Option<TopologyConfig> {
         return table.problem("this name is too long for the topics that are named after it".to_owned(), "shorten it");
     }
     let prefix = format!("{namespace}-{name}-v{version}");
+    let writes_late_rows = on_late == OnError::DeadLetter && nodes.iter().any(|node| node.window().is_some());
+    let late_topic = writes_late_rows.then(|| dead_letter_topic.clone().unwrap_or(format!("{prefix}-late")));
     Some(TopologyConfig {
         name,
         prefix,
         slots,
         on_error,
         dead_letter_topic,
+        on_late,
+        late_topic,
         dead_letter_raw,
         allow_clear,
         skips_gaps,

@@ -1,4 +1,6 @@
 //! weir as an HTTP client: of the registry, of token endpoints and of key services.
 
+pub mod backoff;
+pub mod lag;
 pub mod tokens;
 pub mod transport;

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::StatusCode;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::transport::{self, Failure, FailureKind, Trust};
+use super::backoff::Backoff;
+use super::transport::{self, Failure, FailureKind, Response, Trust};
 use crate::config::{OAuthConfig, TlsConfig};
 
 /// For a token that comes with none. If that is too long, a 401 renews it.
@@ -38,6 +41,7 @@ pub struct Tokens {
 struct State {
     token: Option<Token>,
     failure: Option<(Instant, Failure)>,
+    backoff: Backoff,
     rejected_at: Option<Instant>,
 }
 
@@ -61,10 +65,19 @@ impl Tokens {
             return Ok(token.text.clone());
         }
         // Those who waited for a renewal share its failure, or each would wait out a timeout in turn.
-        if let Some((_, failure)) = state.failure.as_ref().filter(|(failed_at, _)| *failed_at > asked_at) {
-            return Err(failure.clone());
+        let is_paused = !state.backoff.remaining().is_zero();
+        let usable = state.token.as_ref().filter(|token| Instant::now() < token.expires_at);
+        match (usable, &state.failure) {
+            (Some(token), _) if is_paused => return Ok(token.text.clone()),
+            (None, Some((failed_at, failure))) if is_paused || *failed_at > asked_at => return Err(failure.clone()),
+            _ => {}
         }
+        let sent_at = Instant::now();
         let renewed = self.fetch().await;
+        match &renewed {
+            Ok(_) => state.backoff.succeed(),
+            Err(failure) => state.backoff.fail(sent_at, failure.retry_after),
+        }
         let now = Instant::now();
         match (renewed, &mut state.token) {
             (Ok(token), held) => Ok(held.insert(token).text.clone()),
@@ -72,10 +85,10 @@ impl Tokens {
                 token.renew_at = token.expires_at.min(now + RENEWAL_PAUSE);
                 Ok(token.text.clone())
             }
-            (Err(Failure { cause, kind }), _) => {
+            (Err(Failure { cause, kind, .. }), _) => {
                 let cause = format!("no token from {}: {cause}", transport::shown(&self.config.token_url));
                 let kind = if kind == FailureKind::Passing { kind } else { FailureKind::Lasting };
-                Err(state.failure.insert((now, Failure { cause, kind })).1.clone())
+                Err(state.failure.insert((now, Failure { cause, kind, retry_after: None })).1.clone())
             }
         }
     }
@@ -93,21 +106,31 @@ impl Tokens {
         may_renew
     }
 
-    async fn fetch(&self) -> Result<Token, Failure> {
-        let OAuthConfig { token_url, client_id, client_secret, scope } = &self.config;
+    async fn request(&self, id: &str, secret: &str) -> Result<Response, Failure> {
         let mut form = "grant_type=client_credentials".to_owned();
-        if let Some(scope) = scope {
+        if let Some(scope) = &self.config.scope {
             form.push_str("&scope=");
-            form.extend(percent_encoding::utf8_percent_encode(scope, percent_encoding::NON_ALPHANUMERIC));
+            form.push_str(&form_encoded(scope));
         }
-        let request = (self.client.post(token_url.clone()).basic_auth(client_id, Some(&client_secret.0)))
+        let request = (self.client.post(self.config.token_url.clone()).basic_auth(id, Some(secret)))
             .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
             .header(ACCEPT, "application/json");
+        transport::exchange(request.body(form)).await
+    }
+
+    async fn fetch(&self) -> Result<Token, Failure> {
+        let (id, secret) = (&self.config.client_id, &self.config.client_secret.0);
+        let (encoded_id, encoded_secret) = (form_encoded(id), form_encoded(secret));
         let asked_at = Instant::now();
-        let (status, body) = transport::exchange(request.body(form)).await?;
-        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
-        if !status.is_success() {
-            let mut failure = Failure::status(status);
+        // RFC 6749, section 2.3.1, has both form-encoded. Keycloak decodes them, and not every provider does.
+        let mut response = self.request(&encoded_id, &encoded_secret).await?;
+        let is_refused = matches!(response.status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED);
+        if is_refused && (encoded_id != *id || encoded_secret != *secret) {
+            response = self.request(id, secret).await?;
+        }
+        let answer: Value = serde_json::from_slice(&response.body).unwrap_or_default();
+        if !response.status.is_success() {
+            let mut failure = Failure::status(&response);
             failure
                 .cause
                 .extend(ERROR_CODES.iter().find(|code| answer["error"] == **code).map(|code| format!(" ({code})")));
@@ -119,4 +142,9 @@ impl Tokens {
         let lifetime = seconds.map_or(ASSUMED_LIFETIME, Duration::from_secs).min(MAX_LIFETIME);
         Ok(Token { text: text.into(), renew_at: asked_at + lifetime * 4 / 5, expires_at: asked_at + lifetime })
     }
+}
+
+fn form_encoded(text: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED).to_string()
 }

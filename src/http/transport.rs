@@ -1,7 +1,8 @@
 //! One HTTP exchange.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use reqwest::header::RETRY_AFTER;
 use reqwest::{Certificate, Identity, RequestBuilder, StatusCode, Url};
 
 use crate::config::{TlsConfig, crypto_provider};
@@ -11,11 +12,22 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Registries keep schemas in Kafka records, of 1 MB unless raised.
 const MAX_BODY: usize = 16 << 20;
 
+/// A longer `Retry-After` is taken for a mistake.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
+
+pub struct Response {
+    pub status: StatusCode,
+    pub body: Vec<u8>,
+    retry_after: Option<Duration>,
+}
+
 /// Why one exchange gave no answer. The cause quotes no body, as that might echo a secret.
 #[derive(Debug, Clone)]
 pub struct Failure {
     pub cause: String,
     pub kind: FailureKind,
+    /// The pause that the server asks for.
+    pub retry_after: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,29 +36,32 @@ pub enum FailureKind {
     Passing,
     /// The server has no such path.
     Unserved,
+    /// The login lacks the right to this one resource.
+    Forbidden,
     Lasting,
 }
 
 impl Failure {
     pub fn lasting(cause: &str) -> Self {
-        Self { cause: cause.to_owned(), kind: FailureKind::Lasting }
+        Self { cause: cause.to_owned(), kind: FailureKind::Lasting, retry_after: None }
     }
 
-    pub fn status(status: StatusCode) -> Self {
+    pub fn status(&Response { status, retry_after, .. }: &Response) -> Self {
         let kind = match status.as_u16() {
             408 | 429 | 500 | 502 | 503 | 504 => FailureKind::Passing,
+            403 => FailureKind::Forbidden,
             404 => FailureKind::Unserved,
             _ => FailureKind::Lasting,
         };
         let hint = if status.is_redirection() { ", and weir follows no redirect" } else { "" };
-        Self { cause: format!("it answers {status}{hint}"), kind }
+        Self { cause: format!("it answers {status}{hint}"), kind, retry_after }
     }
 }
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         let kind = if error.is_builder() { FailureKind::Lasting } else { FailureKind::Passing };
-        Self { cause: format!("{:#}", anyhow::Error::from(error.without_url())), kind }
+        Self { cause: format!("{:#}", anyhow::Error::from(error.without_url())), kind, retry_after: None }
     }
 }
 
@@ -83,7 +98,7 @@ pub fn client(tls: &TlsConfig, timeout: Duration, urls: &[Url], trust: Trust) ->
     Ok(builder.build()?)
 }
 
-pub async fn exchange(request: RequestBuilder) -> Result<(StatusCode, Vec<u8>), Failure> {
+pub async fn exchange(request: RequestBuilder) -> Result<Response, Failure> {
     let (mut response, mut body) = (request.send().await?, Vec::new());
     while let Some(chunk) = response.chunk().await? {
         if body.len() + chunk.len() > MAX_BODY {
@@ -91,7 +106,15 @@ pub async fn exchange(request: RequestBuilder) -> Result<(StatusCode, Vec<u8>), 
         }
         body.extend_from_slice(&chunk);
     }
-    Ok((response.status(), body))
+    let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
+    Ok(Response { status: response.status(), body, retry_after })
+}
+
+/// RFC 9110 allows seconds or a date.
+fn retry_after(value: &str) -> Option<Duration> {
+    let until = |date| httpdate::parse_http_date(date).ok()?.duration_since(SystemTime::now()).ok();
+    let pause = value.parse().ok().map(Duration::from_secs).or_else(|| until(value))?;
+    Some(pause.min(LONGEST_RETRY_AFTER))
 }
 
 /// Without the query, which may hold a key.

@@ -16,6 +16,7 @@ use super::login::{Credentials, Exchange, Renewal};
 use super::tls;
 use crate::config::KafkaConfig;
 use crate::wire::api::Call;
+use crate::wire::versions::{self, BrokerVersions};
 use crate::wire::writer::Frame;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -92,6 +93,11 @@ impl Connection {
             *renewal = credentials.renew(*renewal, &mut self.channel).await?.renewal;
         }
         self.channel.ask(call, request).await
+    }
+
+    pub async fn versions(&mut self) -> anyhow::Result<BrokerVersions> {
+        let response = self.ask(versions::OLDEST, versions::OLDEST.start_request().into_frame()).await?;
+        Ok(BrokerVersions::parse(versions::OLDEST, &response)?.unwrap_or_default())
     }
 
     pub fn into_link(self) -> Link {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::wire::TopicId;
 use crate::wire::aborted::Aborted;
 use crate::wire::batch::{Batch, BatchError};
 use crate::wire::fetch::Fetched;
@@ -9,6 +10,8 @@ use crate::wire::fetch::Fetched;
 pub struct Delivery {
     /// The topic and the partition.
     pub place: (Arc<str>, i32),
+    /// Of the topic that was read, where the brokers tell it.
+    pub topic_id: Option<TopicId>,
     /// Of committed records. The first may begin before the offset that was asked for.
     pub batches: Vec<Batch>,
     /// Past the batches, and past markers, aborted records and what compaction has left empty.
@@ -28,11 +31,11 @@ pub enum Problem {
 
 impl Delivery {
     pub fn stopped(place: (Arc<str>, i32), next: i64, problem: Problem) -> Self {
-        Self { place, batches: Vec::new(), next, problem: Some(problem) }
+        Self { place, topic_id: None, batches: Vec::new(), next, problem: Some(problem) }
     }
 
     pub(super) fn of(place: (Arc<str>, i32), from: i64, mut fetched: Fetched) -> Self {
-        let mut delivery = Self { place, batches: Vec::new(), next: from, problem: None };
+        let mut delivery = Self { place, topic_id: None, batches: Vec::new(), next: from, problem: None };
         let mut aborted = Aborted::new(&fetched.aborted);
         delivery.problem = loop {
             let batch = match Batch::split_off(&mut fetched.records) {

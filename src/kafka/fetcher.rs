@@ -16,9 +16,10 @@ use super::delivery::{Delivery, Problem};
 use super::leaders::{self, Leaders};
 use super::{Connection, Connector};
 use crate::config::Config;
+use crate::wire::api::Call;
 use crate::wire::consume::{self, Wanted};
 use crate::wire::fetch::{Fetched, Response};
-use crate::wire::{TopicRef, code};
+use crate::wire::{TopicId, TopicRef, code};
 
 /// librdkafka's limit too. A batch can be no larger than a request to a broker, by default 100 MiB.
 const MAX_ANSWER: usize = 104 << 20;
@@ -58,6 +59,8 @@ pub struct Fetcher {
 struct Partition {
     place: Place,
     next: i64,
+    /// The id that its last delivery had.
+    topic_id: Option<TopicId>,
     /// Since when, and why.
     failing: Option<(Instant, String)>,
 }
@@ -77,7 +80,13 @@ struct Lookups {
 
 enum Done {
     Lookup(anyhow::Result<Option<Leaders>>),
-    Fetch { broker: i32, offsets: HashMap<Place, i64>, answer: anyhow::Result<(Connection, Bytes)> },
+    Fetch { broker: i32, asked: Asked, answer: anyhow::Result<(Connection, Bytes)> },
+}
+
+struct Asked {
+    call: Call,
+    /// How the request named each partition's topic, and from which offset it read.
+    partitions: HashMap<Place, (TopicRef, i64)>,
 }
 
 impl Fetcher {
@@ -99,7 +108,7 @@ impl Fetcher {
     }
 
     pub fn assign(&mut self, topic: &str, partition: i32, next: i64) {
-        self.partitions.push(Partition { place: (topic.into(), partition), next, failing: None });
+        self.partitions.push(Partition { place: (topic.into(), partition), next, topic_id: None, failing: None });
     }
 
     pub fn unassign(&mut self, topic: &str, partition: i32) {
@@ -117,7 +126,7 @@ impl Fetcher {
         self.start_requests();
         let deliveries = match self.done.1.recv_timeout(wait) {
             Ok(Done::Lookup(found)) => self.take_leaders(found),
-            Ok(Done::Fetch { broker, offsets, answer }) => self.take_answer(broker, &offsets, answer),
+            Ok(Done::Fetch { broker, asked, answer }) => self.take_answer(broker, &asked, answer),
             Err(_) => return Vec::new(),
         };
         self.start_requests();
@@ -146,14 +155,19 @@ impl Fetcher {
             }
         }
         for (broker, partitions) in by_broker {
+            let ids = &self.leaders.ids;
+            let by_id = partitions.iter().all(|(partition, _)| ids.contains_key(&partition.place.0));
+            let topic = |name: &Arc<str>| if by_id { TopicRef::Id(ids[name]) } else { TopicRef::Name(name.clone()) };
+            let call = if by_id { consume::FETCH_BY_ID } else { consume::FETCH };
             let wanted = partitions.iter().map(|(Partition { place, next, .. }, leader_epoch)| Wanted {
-                topic: &place.0,
+                topic: topic(&place.0),
                 partition: place.1,
                 leader_epoch: *leader_epoch,
                 offset: *next,
             });
-            let request = consume::ask_records(&self.client_id, &self.rack, &wanted.collect::<Vec<_>>());
-            let offsets = partitions.iter().map(|(partition, _)| (partition.place.clone(), partition.next)).collect();
+            let request = consume::ask_records(call, &self.client_id, &self.rack, &wanted.collect::<Vec<_>>());
+            let partitions = partitions.iter().map(|(each, _)| (each.place.clone(), (topic(&each.place.0), each.next)));
+            let asked = Asked { call, partitions: partitions.collect() };
             let link = self.links.insert(broker, Link::Asked(Instant::now()));
             let (connector, address) = (self.connector.clone(), self.leaders.addresses[&broker].clone());
             let done = self.done.0.clone();
@@ -164,11 +178,11 @@ impl Fetcher {
                         _ => connector.connect(&address).await?,
                     };
                     connection.allow(MAX_ANSWER);
-                    connection.ask(consume::FETCH, request).await.map(|answer| (connection, answer))
+                    connection.ask(call, request).await.map(|answer| (connection, answer))
                 };
                 let answer = tokio::time::timeout(FETCH_TIMEOUT, exchange).await.context("no answer in 60 s").flatten();
                 let answer = answer.with_context(|| format!("broker {address}"));
-                done.send(Done::Fetch { broker, offsets, answer }).ok();
+                done.send(Done::Fetch { broker, asked, answer }).ok();
             };
             self.tasks.spawn_on(fetching, &self.runtime);
         }
@@ -223,33 +237,34 @@ impl Fetcher {
     fn take_answer(
         &mut self,
         broker: i32,
-        offsets: &HashMap<Place, i64>,
+        asked: &Asked,
         answer: anyhow::Result<(Connection, Bytes)>,
     ) -> Vec<Delivery> {
         self.links.remove(&broker);
-        let (mut answers, mut cause) = (HashMap::<Place, Fetched>::new(), "the broker has left it out".to_owned());
-        match answer.and_then(|(connection, frame)| Ok((connection, Response::parse(consume::FETCH, &frame)?, frame))) {
+        let (mut answers, mut cause) =
+            (HashMap::<(TopicRef, i32), Fetched>::new(), "the broker has left it out".to_owned());
+        match answer.and_then(|(connection, frame)| Ok((connection, Response::parse(asked.call, &frame)?, frame))) {
             Ok((connection, response, frame)) => {
                 self.links.insert(broker, Link::Idle(connection));
                 // Over a quota the answer is empty, and the broker itself delays the next request (KIP-219).
-                if response.topics.is_empty() && consume::is_throttled(&frame) {
+                if response.topics.is_empty() && consume::is_throttled(asked.call, &frame) {
                     return Vec::new();
                 }
                 for (topic, partitions) in response.topics {
-                    let TopicRef::Name(topic) = topic else { continue };
                     answers.extend(partitions.into_iter().map(|fetched| ((topic.clone(), fetched.index), fetched)));
                 }
             }
             Err(error) => cause = format!("{error:#}"),
         }
         let mut deliveries = Vec::new();
-        // A partition may have been assigned anew since, or have moved on through another broker.
-        for partition in
-            self.partitions.iter_mut().filter(|partition| offsets.get(&partition.place) == Some(&partition.next))
-        {
+        for partition in &mut self.partitions {
+            // A partition may have been assigned anew since, or have moved on through another broker.
+            let wanted = asked.partitions.get(&partition.place).filter(|(_, offset)| *offset == partition.next);
+            let Some((topic, _)) = wanted else { continue };
+            let topic_id = if let TopicRef::Id(id) = topic { Some(*id) } else { None };
             let route = self.leaders.routes.get_mut(&partition.place).filter(|route| route.broker == broker);
             let Some(route) = route else { continue };
-            match answers.remove(&partition.place) {
+            match answers.remove(&(topic.clone(), partition.place.1)) {
                 Some(fetched) if fetched.error == code::NONE => {
                     partition.failing = None;
                     // A broker that names a nearer replica gives no records.
@@ -260,15 +275,20 @@ impl Fetcher {
                             self.leaders.routes.remove(&partition.place);
                         }
                     }
-                    let delivery = Delivery::of(partition.place.clone(), partition.next, fetched);
+                    let delivery =
+                        Delivery { topic_id, ..Delivery::of(partition.place.clone(), partition.next, fetched) };
                     let has_moved = std::mem::replace(&mut partition.next, delivery.next) != delivery.next;
-                    deliveries.extend((has_moved || delivery.problem.is_some()).then_some(delivery));
+                    let has_new_id = std::mem::replace(&mut partition.topic_id, topic_id) != topic_id;
+                    deliveries.extend((has_moved || has_new_id || delivery.problem.is_some()).then_some(delivery));
                 }
                 failed => {
                     self.leaders.routes.remove(&partition.place);
                     let error = failed.map(|fetched| fetched.error);
                     partition.fail(error.map_or_else(|| cause.clone(), leaders::explain));
-                    let gap = || Delivery::stopped(partition.place.clone(), partition.next, Problem::OutOfRange);
+                    let gap = || Delivery {
+                        topic_id,
+                        ..Delivery::stopped(partition.place.clone(), partition.next, Problem::OutOfRange)
+                    };
                     deliveries.extend((error == Some(code::OFFSET_OUT_OF_RANGE)).then(gap));
                 }
             }

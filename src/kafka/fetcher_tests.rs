@@ -86,7 +86,7 @@ fn an_answer_says_whether_a_quota_has_emptied_it() {
             .with_throttle_time_ms(milliseconds)
             .encode(&mut frame, consume::FETCH.version)
             .unwrap();
-        assert_eq!(consume::is_throttled(&frame), milliseconds > 0);
+        assert_eq!(consume::is_throttled(consume::FETCH, &frame), milliseconds > 0);
     }
 }
 

@@ -1,18 +1,35 @@
 //! Writes dead letters and diverted records, at least once.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use moka::future::Cache;
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
+use tokio::time::timeout;
 
+use super::Connector;
 use crate::config::Config;
-use crate::wire::record;
+use crate::wire::{api, configs, record};
 
 /// How many records of one call wait in librdkafka's queue at a time.
 const WINDOW: usize = 4096;
+
+/// Batch sizes are powers of two, so that few producers serve all topics. This one fits a broker's default limit.
+const LARGEST_BATCH: usize = 512 * 1024;
+
+/// The batch size of the producer that sends each record by itself, and so gets the broker's verdict on it.
+const ALONE: usize = 1;
+
+/// What a record takes in a batch beside its key, value and headers, at most.
+const RECORD_OVERHEAD: usize = 128;
+
+const BATCH_SIZE_HOLDS: Duration = Duration::from_secs(300);
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 const DEFAULTS: [(&str, &str); 9] = [
     ("enable.idempotence", "true"),
@@ -50,53 +67,149 @@ pub enum Unwritten {
 
 pub struct SideWriter {
     config: ClientConfig,
-    producer: Mutex<Arc<FutureProducer>>,
+    /// For the topics' configs. `None` if only librdkafka can reach the brokers.
+    connector: Option<Connector>,
+    bootstrap_servers: Vec<String>,
+    /// By batch size. librdkafka has one for all topics, and never splits a batch that is refused.
+    producers: Mutex<HashMap<usize, Arc<FutureProducer>>>,
+    batch_sizes: Cache<String, usize>,
+}
+
+/// What a delivery report says of a record.
+enum Report {
+    Written,
+    /// The broker has refused its batch, perhaps for another record.
+    BatchRefused(KafkaError),
+    TopicRefused(KafkaError),
+    Failed(KafkaError),
 }
 
 impl SideWriter {
-    pub fn new(config: &Config) -> Result<Self, KafkaError> {
-        let mut config = super::client_config(config, &DEFAULTS);
+    pub fn new(config: &Config, connector: &Connector) -> Result<Self, KafkaError> {
+        let mut client = super::client_config(config, &DEFAULTS);
         // The client is acknowledged on the strength of this write.
-        config.set("acks", "all");
-        Ok(Self { producer: Mutex::new(Arc::new(config.create()?)), config })
+        client.set("acks", "all");
+        let writer = Self {
+            config: client,
+            connector: (!config.kafka.is_secured_by_properties()).then(|| connector.clone()),
+            bootstrap_servers: config.kafka.bootstrap_servers.clone(),
+            producers: Mutex::default(),
+            batch_sizes: Cache::builder().time_to_live(BATCH_SIZE_HOLDS).build(),
+        };
+        writer.producer(LARGEST_BATCH)?;
+        Ok(writer)
     }
 
     pub async fn write(&self, letters: &[impl Letter]) -> Result<(), Unwritten> {
-        let producer = self.producer().map_err(|error| Unwritten::ForNow(0, error))?;
-        let (mut refused, mut cause) = (Vec::new(), None);
-        for (first, window) in (0..).step_by(WINDOW).zip(letters.chunks(WINDOW)) {
-            let deliveries: Vec<_> = window.iter().map(|letter| send(&producer, letter)).collect();
-            for (index, delivery) in (first..).zip(deliveries) {
-                let failure = match delivery {
-                    Ok(delivery) => {
-                        delivery.await.map_or(Some(KafkaError::Canceled), |report| report.err().map(|(error, _)| error))
-                    }
-                    Err(error) => Some(error),
-                };
-                match failure {
-                    None => {}
-                    Some(error) if is_lasting(&error) => {
-                        refused.push(index);
-                        cause = Some(error);
-                    }
-                    Some(error) => return Err(Unwritten::ForNow(index, error)),
-                }
-            }
+        let mut indexes: Vec<_> = (0..letters.len()).collect();
+        indexes.sort_by_key(|index| letters[*index].topic());
+        let mut refused = Vec::new();
+        for of_topic in indexes.chunk_by(|one, next| letters[*one].topic() == letters[*next].topic()) {
+            self.write_topic(letters, of_topic, &mut refused).await?;
         }
-        cause.map_or(Ok(()), |cause| Err(Unwritten::Ever(refused, cause)))
+        refused.sort_by_key(|(index, _)| *index);
+        let Some((_, cause)) = refused.last().cloned() else { return Ok(()) };
+        Err(Unwritten::Ever(refused.into_iter().map(|(index, _)| index).collect(), cause))
     }
 
-    /// After a fatal error, an idempotent producer refuses everything and must be replaced.
-    fn producer(&self) -> Result<Arc<FutureProducer>, KafkaError> {
-        let mut producer = self.producer.lock();
-        if producer.client().fatal_error().is_some() {
-            *producer = Arc::new(self.config.create()?);
+    /// Writes the letters at `indexes`, which have one topic, and adds those that it will never take to `refused`.
+    async fn write_topic(
+        &self,
+        letters: &[impl Letter],
+        mut indexes: &[usize],
+        refused: &mut Vec<(usize, KafkaError)>,
+    ) -> Result<(), Unwritten> {
+        let topic = letters[indexes[0]].topic();
+        while let Some(first) = indexes.first() {
+            let batch_size = self.batch_sizes.get_with_by_ref(topic, self.described_batch_size(topic)).await;
+            // A larger letter may have to be sent again, and none may overtake it.
+            let small = indexes.iter().take(WINDOW).take_while(|index| size(&letters[**index]) <= batch_size).count();
+            let (window, rest) = indexes.split_at(small.max(1));
+            indexes = rest;
+            let producer = self.producer(batch_size).map_err(|error| Unwritten::ForNow(*first, error))?;
+            let deliveries: Vec<_> = window.iter().map(|index| send(&producer, &letters[*index])).collect();
+            let mut misjudged = 0;
+            for (index, delivery) in window.iter().copied().zip(deliveries) {
+                let mut report = report(delivery).await;
+                if let Report::BatchRefused(cause) = report {
+                    report = self.write_alone(&letters[index]).await;
+                    if is_too_large(&cause) && matches!(report, Report::Written) && small > 1 {
+                        misjudged += size(&letters[index]);
+                    }
+                }
+                match report {
+                    Report::Written => {}
+                    Report::BatchRefused(cause) | Report::TopicRefused(cause) => refused.push((index, cause)),
+                    Report::Failed(cause) => return Err(Unwritten::ForNow(index, cause)),
+                }
+            }
+            if misjudged > 0 {
+                self.batch_sizes.insert(topic.to_owned(), batch_size_within(misjudged.min(batch_size) / 4)).await;
+            }
         }
-        Ok(producer.clone())
+        Ok(())
+    }
+
+    async fn write_alone(&self, letter: &impl Letter) -> Report {
+        report(self.producer(ALONE).and_then(|producer| send(&producer, letter))).await
+    }
+
+    /// The batch size for the topic's `max.message.bytes`, if weir may read that.
+    async fn described_batch_size(&self, topic: &str) -> usize {
+        let describe = async |address| {
+            let mut connection = self.connector.as_ref()?.connect(address).await.ok()?;
+            let version = connection.versions().await.ok()?.newest(api::DESCRIBE_CONFIGS, configs::VERSIONS)?;
+            let (call, request) = configs::request(version, topic);
+            configs::topic_config(call, &connection.ask(call, request).await.ok()?).ok()
+        };
+        let from_any_broker = async {
+            for address in &self.bootstrap_servers {
+                if let Some(config) = describe(address).await {
+                    return config;
+                }
+            }
+            None
+        };
+        let config = timeout(DESCRIBE_TIMEOUT, from_any_broker).await.ok().flatten();
+        config.map_or(LARGEST_BATCH, |config| batch_size_within(config.max_message_bytes))
+    }
+
+    fn producer(&self, batch_size: usize) -> Result<Arc<FutureProducer>, KafkaError> {
+        let mut producers = self.producers.lock();
+        // After a fatal error, an idempotent producer refuses everything and must be replaced.
+        if let Some(producer) = producers.get(&batch_size).filter(|it| it.client().fatal_error().is_none()) {
+            return Ok(producer.clone());
+        }
+        let mut config = self.config.clone();
+        if batch_size < LARGEST_BATCH || config.get("batch.size").is_none() {
+            config.set("batch.size", batch_size.to_string());
+        }
+        if batch_size == ALONE {
+            // An idempotent producer pauses after each refusal, to start a new epoch.
+            config.set("enable.idempotence", "false").set("linger.ms", "0");
+            // A record that came compressed may fit only so, and gzip is the one codec that every client reads.
+            if config.get("compression.type").or(config.get("compression.codec")).is_none() {
+                config.set("compression.type", "gzip");
+            }
+        }
+        let producer = Arc::new(config.create::<FutureProducer>()?);
+        producers.insert(batch_size, producer.clone());
+        Ok(producer)
     }
 }
 
-fn send(producer: &FutureProducer, letter: &impl Letter) -> Result<rdkafka::producer::DeliveryFuture, KafkaError> {
+fn batch_size_within(limit: usize) -> usize {
+    1 << limit.clamp(512, LARGEST_BATCH).ilog2()
+}
+
+fn size(letter: &impl Letter) -> usize {
+    let record = letter.record();
+    let mut size = RECORD_OVERHEAD + record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len);
+    letter.headers(|(key, value)| size += key.len() + value.map_or(0, <[u8]>::len));
+    size
+}
+
+fn send(producer: &FutureProducer, letter: &impl Letter) -> Result<DeliveryFuture, KafkaError> {
     let mut headers = Some(OwnedHeaders::new());
     letter.headers(|(key, value)| {
         headers = headers.take().map(|headers| headers.insert(Header { key: &String::from_utf8_lossy(key), value }));
@@ -113,20 +226,31 @@ fn send(producer: &FutureProducer, letter: &impl Letter) -> Result<rdkafka::prod
     producer.send_result(record).map_err(|(error, _)| error)
 }
 
-fn is_lasting(error: &KafkaError) -> bool {
+async fn report(delivery: Result<DeliveryFuture, KafkaError>) -> Report {
     use RDKafkaErrorCode::*;
-    matches!(
-        error.rdkafka_error_code(),
+    let error = match delivery {
+        Ok(delivery) => match delivery.await {
+            Ok(Ok(_)) => return Report::Written,
+            Ok(Err((error, _))) => error,
+            Err(_) => KafkaError::Canceled,
+        },
+        Err(error) => error,
+    };
+    match error.rdkafka_error_code() {
+        _ if is_too_large(&error) => Report::BatchRefused(error),
+        Some(InvalidRecord | InvalidDifferentRecord | InvalidTimestamp) => Report::BatchRefused(error),
         Some(
             UnknownTopic
-                | UnknownTopicOrPartition
-                | InvalidTopic
-                | TopicAuthorizationFailed
-                | ClusterAuthorizationFailed
-                | MessageSizeTooLarge
-                | MessageBatchTooLarge
-                | InvalidRecord
-                | InvalidTimestamp
-        )
-    )
+            | UnknownTopicOrPartition
+            | InvalidTopic
+            | TopicAuthorizationFailed
+            | ClusterAuthorizationFailed,
+        ) => Report::TopicRefused(error),
+        _ => Report::Failed(error),
+    }
+}
+
+fn is_too_large(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{MessageBatchTooLarge, MessageSizeTooLarge};
+    matches!(error.rdkafka_error_code(), Some(MessageSizeTooLarge | MessageBatchTooLarge))
 }

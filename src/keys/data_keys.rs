@@ -2,7 +2,7 @@
 //!
 //! Whoever can write a record chooses the wrapped key in it, so everything here has a bound.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,8 +13,10 @@ use prometheus::IntCounterVec;
 use tokio::sync::{OwnedMutexGuard, watch};
 use tracing::{info, warn};
 
-use super::vault::{Vault, Wrapped};
+use super::vault::{self, Unwrapped, Vault, Wrapped};
 use crate::config::keys::{KeyBytes, VaultConfig};
+use crate::http::backoff::Backoff;
+use crate::http::lag::{Frontier, MAX_LAG};
 use crate::http::transport::{self, Failure};
 use crate::metrics::Metrics;
 
@@ -27,7 +29,6 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Forged keys cost Vault at most ten requests a second.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(100);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
 /// Longer than one frame may go on asking, so that a frame full of forgeries comes to an end.
 const REFUSAL_HOLDS: Duration = Duration::from_secs(15);
@@ -55,6 +56,10 @@ pub struct DataKeys {
 struct Queue {
     /// Also those under way.
     wanted: HashSet<Wanted>,
+    /// Those whose version Vault has called too new, and since when. They stay wanted.
+    too_new: HashMap<Wrapped, Instant>,
+    frontier: Frontier,
+    backoff: Backoff,
     /// When the outage was last logged, if the last request failed. Nobody waits during one.
     outage: Option<Instant>,
     /// Those of the last caller of `settle`, for the renewals that nobody waits for.
@@ -150,11 +155,16 @@ impl DataKeys {
                 makes_key = queue.wanted.contains(&None) && (!makes_key || queue.wanted.len() == 1);
                 if makes_key { vec![None] } else { wrapped.cloned().collect() }
             };
+            let sent_at = Instant::now();
             let answered = self.ask(&mut client, &asked).await;
+            match &answered {
+                Ok(_) => self.queue.lock().backoff.succeed(),
+                Err(failure) => self.queue.lock().backoff.fail(sent_at, failure.retry_after),
+            }
             let (outcome, pause) = match answered {
                 Ok(true) => ("found", Duration::ZERO),
                 Ok(false) => ("refused", PAUSE_AFTER_REFUSAL),
-                Err(_) => ("failed", PAUSE_AFTER_FAILURE),
+                Err(_) => ("failed", self.queue.lock().backoff.remaining()),
             };
             requests.with_label_values(&[self.name.as_str(), outcome]).inc();
             self.finish(&asked, answered.err());
@@ -176,21 +186,44 @@ impl DataKeys {
         }
         let keys = vault.unwrap(&wrapped).await?;
         for (wrapped, key) in wrapped.into_iter().zip(&keys) {
-            match key {
-                Some(key) => self.unwrapped.insert(wrapped, (*key, Instant::now())),
-                None => {
-                    self.refused.insert(wrapped.clone(), ());
-                    self.unwrapped.invalidate(&wrapped);
-                }
+            self.note(wrapped, key);
+        }
+        if keys.iter().any(|key| matches!(key, Unwrapped::Failed)) {
+            return Err(Failure::lasting("it cannot use the transit key, which may be soft-deleted"));
+        }
+        Ok(keys.iter().all(|key| matches!(key, Unwrapped::Key(_))))
+    }
+
+    fn note(&self, wrapped: Wrapped, key: &Unwrapped) {
+        let (mut queue, version) = (self.queue.lock(), vault::version(&wrapped));
+        let since = queue.too_new.remove(&wrapped).unwrap_or_else(Instant::now);
+        match key {
+            Unwrapped::Key(key) => {
+                queue.frontier.note_found(version);
+                return self.unwrapped.insert(wrapped, (*key, Instant::now()));
+            }
+            Unwrapped::Failed => return,
+            Unwrapped::Refused => {}
+            Unwrapped::TooNew if since.elapsed() >= MAX_LAG => queue.frontier.note_missing(version),
+            Unwrapped::TooNew if queue.frontier.is_beyond(version) => {}
+            Unwrapped::TooNew => {
+                queue.too_new.insert(wrapped, since);
+                return;
             }
         }
-        Ok(keys.iter().all(Option::is_some))
+        self.refused.insert(wrapped.clone(), ());
+        self.unwrapped.invalidate(&wrapped);
     }
 
     fn finish(&self, asked: &[Wanted], failure: Option<Failure>) {
         let (mut queue, key) = (self.queue.lock(), self.name.as_str());
         for wanted in asked {
-            queue.wanted.remove(wanted);
+            if let (Some(wrapped), Some(_)) = (wanted, &failure) {
+                queue.too_new.remove(wrapped);
+            }
+            if wanted.as_ref().is_none_or(|wrapped| !queue.too_new.contains_key(wrapped)) {
+                queue.wanted.remove(wanted);
+            }
         }
         match failure {
             None if queue.outage.take().is_some() => info!(key, "the key service answers again"),

@@ -133,6 +133,28 @@ async fn forged_keys_are_asked_for_in_few_requests_and_only_once() {
 }
 
 #[tokio::test]
+async fn only_a_forgery_or_a_version_that_stays_unknown_is_refused() {
+    const TOO_NEW: &str = "invalid ciphertext: version is too new";
+    // The error, for how many requests it lasts, and whether the key is then found, refused or still awaited.
+    for (error, lasts, expected) in [
+        (TOO_NEW, 1, Some(true)),
+        (TOO_NEW, usize::MAX, Some(false)),
+        ("refusing to use soft-deleted key", usize::MAX, None),
+    ] {
+        let vault = Scripted::start(move |seen| {
+            let item =
+                if seen.repeats < lasts { json!({ "error": error }) } else { json!({ "plaintext": sample()["key"] }) };
+            Some((400, json!({ "data": { "batch_results": [item] } })))
+        })
+        .await;
+        let keyring = Keyring::of(&config(&vault, HOUR));
+        let find = || keyring.find(KeyName::Wrapped(&[1; 64]));
+        ask(&[question(find())]).await;
+        assert_eq!((!matches!(find(), Err(Lack::Waiting(_)))).then(|| find().is_ok()), expected, "{error}");
+    }
+}
+
+#[tokio::test]
 async fn a_data_key_is_renewed_in_use_and_given_up_when_that_fails() {
     let is_sealed = Arc::new(AtomicBool::new(false));
     let vault = vault(is_sealed.clone()).await;

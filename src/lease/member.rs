@@ -31,20 +31,29 @@ pub fn member_id(config: &Config) -> anyhow::Result<String> {
             Ok(Stored { version: VERSION, member }) if record::is_name(&member) => Ok(member),
             _ => bail!("{shown} is damaged or from a later weir; delete it to get a new id, or set lease.member"),
         },
-        Err(error) if error.kind() == ErrorKind::NotFound => create(&config.data_dir, &path)
-            .with_context(|| format!("cannot write {shown}; make data_dir writable, or set lease.member")),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            // The standard hasher is keyed with the system's randomness.
+            let member = format!("weir-{:016x}", RandomState::new().hash_one(std::process::id()));
+            match save(&member, &config.data_dir, &path) {
+                // A member that comes back under a new id only waits for its old leases to run out.
+                Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                    tracing::warn!("cannot write {shown}, so the next start gets another member id: {error}");
+                }
+                saved => saved
+                    .with_context(|| format!("cannot write {shown}; make data_dir writable, or set lease.member"))?,
+            }
+            Ok(member)
+        }
         Err(error) => Err(error).with_context(|| format!("cannot read {shown}")),
     }
 }
 
-fn create(folder: &Path, path: &Path) -> std::io::Result<String> {
-    // The standard hasher is keyed with the system's randomness.
-    let member = format!("weir-{:016x}", RandomState::new().hash_one(std::process::id()));
-    let stored = Stored { version: VERSION, member };
+fn save(member: &str, folder: &Path, path: &Path) -> std::io::Result<()> {
+    let stored = Stored { version: VERSION, member: member.to_owned() };
     std::fs::create_dir_all(folder)?;
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
     draft.write_all(&serde_json::to_vec_pretty(&stored)?)?;
     draft.as_file().sync_all()?;
     draft.persist(path)?;
-    Ok(stored.member)
+    Ok(())
 }

@@ -4,6 +4,8 @@ use arrow::array::{Array, ArrayRef, AsArray, make_comparator};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type};
 
+use weir_sql::normalize_floats;
+
 use super::conform::used_items;
 
 /// `None` if any value would change: Arrow's cast alone cuts 10.5 to 10 and rounds decimals.
@@ -26,6 +28,12 @@ pub fn fit(values: ArrayRef, target: &DataType) -> Option<ArrayRef> {
     let cast = |array: &dyn Array, to: &DataType| {
         cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() }).ok()
     };
+    if source.is_floating() && target.is_decimal() {
+        // Arrow's cast would show the float's binary error as digits.
+        let fitted = cast(&cast(&values, &DataType::Utf8)?, target)?;
+        let back = cast(&cast(&fitted, &DataType::Utf8)?, source)?;
+        return equal(&normalize_floats(&values), &back).then_some(fitted);
+    }
     let fitted = cast(&values, target)?;
     let is_exact = match target {
         DataType::Float16 | DataType::Float32 if source.is_numeric() => {

@@ -12,7 +12,7 @@ type Runs<E> = SmallVec<[(Range<usize>, Result<ArrayRef, E>); 1]>;
 pub fn by_rows<E>(
     inputs: &[ArrayRef],
     rows: usize,
-    compute: impl Fn(&[ArrayRef], usize) -> Result<ArrayRef, E>,
+    mut compute: impl FnMut(&[ArrayRef], usize) -> Result<ArrayRef, E>,
 ) -> Runs<E> {
     let (mut results, mut waiting, mut next) = (SmallVec::new(), Vec::new(), (rows > 0).then_some(0..rows));
     while let Some(run) = next.take().or_else(|| waiting.pop()) {

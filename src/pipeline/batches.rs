@@ -40,11 +40,13 @@ pub struct Job {
     pub mode: Mode,
     /// The positions of records whose dead letters can never be written.
     pub unwritable: Vec<i64>,
+    /// Whether it is one record that is known to come out too large for its topic. Such a job runs alone.
+    pub is_oversized: bool,
 }
 
 impl Job {
     pub fn new(batch: Batch, partition: i32, mode: Mode) -> Self {
-        Self { batch, partition, mode, unwritable: Vec::new() }
+        Self { batch, partition, mode, unwritable: Vec::new(), is_oversized: false }
     }
 }
 

@@ -49,6 +49,8 @@ pub enum Source {
     KeyText,
     Key(KeyColumn),
     Column(Column),
+    /// A JSON number as it is written, since a float has too few digits for a decimal.
+    Digits(Column),
     /// One row, which every record has unless the record around it, found by `parent`, is null.
     Default {
         value: ArrayRef,
@@ -57,11 +59,15 @@ pub enum Source {
 }
 
 impl Source {
+    pub fn column(&self) -> Option<&Column> {
+        if let Self::Column(column) | Self::Digits(column) = self { Some(column) } else { None }
+    }
+
     /// `None` if it differs from row to row.
     pub fn data_type(&self) -> Option<DataType> {
         match self {
             Self::Metadata(metadata) => Some(metadata_type(metadata)),
-            Self::KeyText => Some(DataType::Utf8),
+            Self::KeyText | Self::Digits(_) => Some(DataType::Utf8),
             Self::Key(_) => None,
             Self::Column(column) => column.data_type.clone(),
             Self::Default { value, .. } => Some(value.data_type().clone()),
@@ -108,13 +114,21 @@ impl<'a> Binder<'a> {
     /// `target` is the type that the result is converted to.
     pub fn bind(&mut self, expression: &Expression, target: Option<&DataType>) -> Result<Bound, BindError> {
         let mut inputs = Vec::new();
-        for input in expression.inputs() {
+        let is_json = self.writer.is_some_and(|writer| writer.format == Format::Json);
+        for (input, usage) in expression.inputs().iter().zip(expression.usages()) {
             inputs.push(match (Metadata::of(input), self.key, input) {
                 (Some(Metadata::Key), KeyFormat::Text, _) => (Source::KeyText, 0),
                 (Some(Metadata::Key), KeyFormat::Registry, _) => (Source::Key(KeyColumn::new(Vec::new())), 0),
                 (Some(Metadata::KeyField(path)), ..) => (Source::Key(KeyColumn::new(path)), 0),
                 (Some(metadata), ..) => (Source::Metadata(metadata), 0),
-                (None, _, Input::Path(path)) => self.read(path)?,
+                (None, _, Input::Path(path)) => match self.read(path)? {
+                    (Source::Column(column @ Column { data_type: None | Some(DataType::Float64), .. }), 0)
+                        if is_json && usage.wants_digits =>
+                    {
+                        (Source::Digits(column), 0)
+                    }
+                    read => read,
+                },
                 (None, _, other) => return Err(format!("{other} has no value").into()),
             });
         }

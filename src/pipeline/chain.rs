@@ -6,6 +6,7 @@ use typed_arena::Arena;
 
 use super::hidden::{HiddenCounts, HiddenValues, leaks};
 use super::outcome::Exit;
+use super::oversized::Growth;
 use super::route::Pipeline;
 use super::run::{Leaving, Row, Run};
 use super::subjects::Subjects;
@@ -45,6 +46,12 @@ impl Chain {
         }
     }
 
+    /// The names of the pipelines that may keep something from a reader.
+    pub fn hiding(&self) -> impl Iterator<Item = &str> {
+        let configs = self.pipelines.iter().map(|pipeline| &pipeline.config);
+        configs.filter(|config| !config.observe && config.may_hide()).map(|config| config.name.as_str())
+    }
+
     pub fn can_drop(&self) -> bool {
         self.pipelines.iter().any(|pipeline| pipeline.config.can_drop())
     }
@@ -65,6 +72,7 @@ impl Chain {
         let mut hidden = HiddenValues::default();
         // The rows as they entered each pipeline that writes dead letters, with its index.
         let mut for_dead_letters = Vec::new();
+        let mut growth = Growth::of(rows);
         for (index, pipeline) in self.pipelines.iter().enumerate() {
             let config = &pipeline.config;
             let entered = (config.observe || config.dead_letter_topic.is_some()).then(|| rows.to_vec());
@@ -87,6 +95,16 @@ impl Chain {
                 Some(entered) if config.observe => rows.copy_from_slice(&entered),
                 Some(entered) => for_dead_letters.push((index, entered)),
                 None => {}
+            }
+            if let Some(growth) = growth.as_mut().filter(|_| !config.observe) {
+                growth.note(index, &rows[0]);
+            }
+        }
+        if let Some(growth) = growth {
+            // The record's first run has counted what the observing pipelines make of it.
+            leavings.retain(|leaving| self.takes_out(leaving));
+            if leavings.is_empty() {
+                leavings.extend(growth.rejection(self));
             }
         }
         restore_bad(rows, &leavings, &for_dead_letters);

@@ -63,7 +63,8 @@ impl<'p> Chunk<'p> {
         let (has_offsets, is_shared) = (!matches!(job.mode, Mode::Produce), matches!(job.mode, Mode::Share { .. }));
         self.rows.reserve(count);
         self.ends.resize(first + count, 0);
-        let (mut at, blank) = (from.bytes, Row { partition: job.partition, is_shared, ..Row::default() });
+        let mut at = from.bytes;
+        let blank = Row { partition: job.partition, is_shared, is_oversized: job.is_oversized, ..Row::default() };
         for end in &mut self.ends[first..] {
             let Some(record) = Record::read(payload, &mut at) else { break };
             let offset = has_offsets.then(|| header.offset_at(record.offset_delta));

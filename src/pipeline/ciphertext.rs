@@ -37,8 +37,8 @@ pub enum ClearText {
 #[derive(Debug)]
 pub struct Write {
     /// As the steps before it have left it.
-    schema: Arc<Schema>,
-    types: Vec<TypeId>,
+    pub schema: Arc<Schema>,
+    pub types: Vec<TypeId>,
 }
 
 impl Write {

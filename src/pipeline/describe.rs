@@ -147,41 +147,36 @@ impl Description {
 
     fn add(&mut self, pipeline: &Pipeline, topic: &str, plan: &Plan) {
         for (step, operation) in plan.passes.iter().flat_map(|pass| &pass.operations) {
-            let mut values = Vec::new();
+            let values = operation.expressions();
             match operation {
-                Operation::CheckSubject(_) | Operation::Track { .. } => {}
+                Operation::CheckSubject(_)
+                | Operation::Track { .. }
+                | Operation::Leave { .. }
+                | Operation::SetHeaders(_) => {}
                 Operation::SelectHeaders(_) => self.removed.extend(["(all but the selected headers)".to_owned()]),
                 Operation::EditMetadata(edit) if edit.removes() => self.removed.extend(edit.paths.texts()),
                 Operation::EditMetadata(edit) => self.written.extend(edit.paths.texts()),
                 Operation::SetTimestamp(time) => {
-                    values.push(time);
                     if self.schema.is_none() {
                         self.event_time = time.fixed_type();
                     }
                 }
                 Operation::Refuse(exit) => self.note(*step, exit),
-                Operation::Leave { condition, .. } => values.push(condition),
                 Operation::Mask { label, .. } | Operation::Cipher(Cipher { label, .. }) => {
                     self.written.extend([label.clone()])
                 }
                 Operation::Remove { label, .. } => self.removed.extend([label.clone()]),
-                Operation::SetHeaders(headers) => values.extend(headers.iter().map(|(_, value)| value)),
-                Operation::Project(projector) => {
-                    values.extend(projector.columns.iter().map(|column| &column.value));
+                Operation::Project(_) => {
                     if self.schema.is_none() {
                         self.projected = values.iter().map(|value| value.fixed_type()).collect();
                     }
                 }
                 Operation::Write(columns) => {
                     self.written.extend(columns.iter().map(|(column, _)| column.name.clone()));
-                    values.extend(columns.iter().map(|(_, value)| value));
                 }
             }
-            for source in values.iter().flat_map(|value| &value.sources) {
-                if let Source::Column(column) = source {
-                    self.read.insert(column.name.clone());
-                }
-            }
+            let columns = values.iter().flat_map(|value| &value.sources).filter_map(Source::column);
+            self.read.extend(columns.map(|column| column.name.clone()));
         }
         self.schema = self.schema.take().or(plan.schema.clone());
         match &plan.output {

@@ -10,13 +10,15 @@ use smallvec::SmallVec;
 use weir_sql::{Compiled, EvaluationError, Expression, Numbers};
 
 use super::bind::Source;
+use super::cache::Cache;
 use super::inputs;
 use super::outcome::{Class, Exit};
 use super::run::Run;
 use crate::codec::{Mixed, Scan};
 use crate::operator::{by_rows, fit};
 
-const MAX_SIGNATURES: u64 = 256;
+/// A result is held as an array, as a new value, and in its record.
+const COPIES: usize = 3;
 
 /// An expression, and where its inputs come from.
 pub struct Bound {
@@ -34,7 +36,7 @@ struct Planner {
     expression: Expression,
     inner: Vec<usize>,
     numbers: Numbers,
-    plans: moka::sync::Cache<Vec<DataType>, Option<Arc<Compiled>>>,
+    plans: Cache<Vec<DataType>, Option<Arc<Compiled>>>,
 }
 
 /// What a result is converted to.
@@ -58,14 +60,16 @@ impl Bound {
         let types =
             inputs.iter().map(|(source, inner)| Some((source.data_type()?, *inner))).collect::<Option<Vec<_>>>();
         let (sources, inner): (Vec<_>, _) = inputs.into_iter().unzip();
-        let is_free_form = |source: &Source| matches!(source, Source::Column(column) if column.data_type.is_none());
+        let is_free_form = |source: &Source| source.column().is_some_and(|column| column.data_type.is_none());
         let numbers = Numbers { wants_exact, are_untyped: sources.iter().any(is_free_form) };
         let typing = match types {
             Some(types) => Typing::Known(expression.compile(&types, numbers).map_err(|error| error.to_string())?),
-            None => {
-                let plans = moka::sync::Cache::new(MAX_SIGNATURES);
-                Typing::PerRow(Box::new(Planner { expression: expression.clone(), inner, numbers, plans }))
-            }
+            None => Typing::PerRow(Box::new(Planner {
+                expression: expression.clone(),
+                inner,
+                numbers,
+                plans: Cache::new(),
+            })),
         };
         Ok(Self { sources, typing })
     }
@@ -73,6 +77,11 @@ impl Bound {
     /// `None` if it differs from row to row.
     pub fn data_type(&self) -> Option<&DataType> {
         if let Typing::Known(compiled) = &self.typing { Some(compiled.data_type()) } else { None }
+    }
+
+    /// About the bytes that it keeps in memory.
+    pub fn weight(&self) -> usize {
+        if let Typing::Known(compiled) = &self.typing { compiled.size() } else { 0 }
     }
 
     /// The type that it has whatever the types of its inputs, as a cast has.
@@ -85,9 +94,11 @@ impl Bound {
     fn planned_for(&self, types: Vec<DataType>) -> Option<Arc<Compiled>> {
         let Typing::PerRow(planner) = &self.typing else { return None };
         let Planner { expression, inner, numbers, plans } = &**planner;
-        plans.get_with_by_ref(&types, || {
+        plans.get_with(&types, || {
             let columns: Vec<_> = types.iter().cloned().zip(inner.iter().copied()).collect();
-            expression.compile(&columns, *numbers).ok().map(Arc::new)
+            let compiled = expression.compile(&columns, *numbers).ok().map(Arc::new);
+            let own = compiled.as_ref().map_or(0, |compiled| compiled.size());
+            (compiled, own + types.iter().map(DataType::size).sum::<usize>())
         })
     }
 }
@@ -97,9 +108,15 @@ pub struct Stage<'s, 'r, 'a> {
     pub run: &'s mut Run<'r, 'a>,
     pub step: usize,
     pub alive: &'s [u32],
+    /// What its expressions may still make beyond their inputs.
+    budget: usize,
 }
 
-impl<'s> Stage<'s, '_, '_> {
+impl<'s, 'r, 'a> Stage<'s, 'r, 'a> {
+    pub fn new(run: &'s mut Run<'r, 'a>, step: usize, alive: &'s [u32]) -> Self {
+        Self { budget: run.room / COPIES, run, step, alive }
+    }
+
     /// Rows on which it fails leave, and are in no part of the result. `name` is for messages.
     pub fn evaluate(&mut self, value: &Bound, scan: Option<&dyn Scan>, target: Target, name: &str) -> Evaluated<'s> {
         let inputs = value.sources.iter().map(|source| inputs::build(source, self.run, self.step, scan, self.alive));
@@ -140,7 +157,7 @@ impl<'s> Stage<'s, '_, '_> {
             Target::AsItIs => compiled.data_type(),
         };
         let compute = |inputs: &[ArrayRef], rows| {
-            fit(compiled.evaluate(inputs, rows).map_err(Some)?, target).ok_or(None::<EvaluationError>)
+            fit(compiled.evaluate(inputs, rows, &mut self.budget).map_err(Some)?, target).ok_or(None::<EvaluationError>)
         };
         for (places, result) in by_rows(inputs, rows.len(), compute) {
             let message = match (result, &rows) {
@@ -151,6 +168,10 @@ impl<'s> Stage<'s, '_, '_> {
                 (Ok(values), Cow::Owned(rows)) => {
                     evaluated.push((rows[places].to_vec().into(), values));
                     continue;
+                }
+                (Err(Some(error @ EvaluationError::OverBudget)), _) => {
+                    self.run.is_cramped = true;
+                    error.to_string()
                 }
                 (Err(Some(error)), _) => format!("{name} cannot be computed: {error}"),
                 (Err(None), _) if target.is_nested() => format!("the new value of {name} does not fit its type"),

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::cache::Cache;
 use super::group::{self, Part};
 use super::hidden::leaks;
 use super::outcome::{Class, Exit};
@@ -19,13 +20,11 @@ use crate::schema::model::{Field, Kind, Schema, TypeId};
 use crate::schema::selection::{Probe, Selector};
 use crate::schema::{Catalog, Format};
 
-const MAX_SCHEMAS: u64 = 10_000;
-
 /// A pipeline that never reads the value need not say its format, so a guard tries each.
 const FORMATS: [InputFormat; 3] = [InputFormat::Registry, InputFormat::Json, InputFormat::Bytes];
 
 /// What a pipeline's guards come to for each schema that it has met.
-pub struct Verdicts(moka::sync::Cache<SchemaKey, Arc<Verdict>>);
+pub struct Verdicts(Cache<SchemaKey, Arc<Verdict>>);
 
 /// The serials of a writer and of the version whose tags apply, and the writer's message.
 type SchemaKey = (u64, Option<u64>, Vec<u32>);
@@ -46,7 +45,7 @@ pub struct Search {
 
 impl Verdicts {
     pub fn new() -> Self {
-        Self(moka::sync::Cache::new(MAX_SCHEMAS))
+        Self(Cache::new())
     }
 }
 
@@ -101,7 +100,7 @@ impl Pipeline {
         let has_tags = input.guards.iter().any(|guard| matches!(guard.secret, Columns::Tag(_)));
         let tagged_by = if has_tags { self.tagged_by(writer, subject, catalog)? } else { None };
         let key = (registered.serial, tagged_by.as_ref().map(|latest| latest.serial), writer.indexes.to_vec());
-        Ok(self.verdicts.0.get_with(key, || {
+        Ok(self.verdicts.0.get_with(&key, || {
             let wanted: Vec<_> = input.guards.iter().filter_map(tag).collect();
             let searches = tags::follow(&schema, tagged_by.as_deref(), &wanted).and_then(|tagged| {
                 let is_respelt = writer.input == InputFormat::Json && tagged.schema.format != Format::Json;
@@ -109,7 +108,10 @@ impl Pipeline {
                 let each = input.guards.iter().map(|guard| search_for(guard, &schema, self.max_nesting));
                 each.filter_map(Result::transpose).collect()
             });
-            Arc::new(searches.map_or_else(Verdict::Refuse, Verdict::Search))
+            (
+                Arc::new(searches.map_or_else(Verdict::Refuse, Verdict::Search)),
+                schema.weight() * (1 + input.guards.len()),
+            )
         }))
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, Int32Array, Int64Array, ListArray, StringArray, StructArray, TimestampMillisecondArray,
-    TimestampNanosecondArray, UInt32Array,
+    ArrayRef, BinaryArray, Int32Array, Int64Array, ListArray, StringArray, StructArray, TimestampMicrosecondArray,
+    TimestampMillisecondArray, UInt32Array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
@@ -32,6 +32,7 @@ pub fn build(source: &Source, run: &mut Run, step: usize, scan: Option<&dyn Scan
                 None => scan?.free_form(column.probe, alive, &mut flaws),
             },
         ),
+        Source::Digits(column) => (column.name.as_str(), scan?.digits(column.probe, alive, &mut flaws).map(uniform)),
         Source::Default { value, parent } => {
             run.is_cramped |= value.to_data().get_slice_memory_size().unwrap_or(0) * alive.len() > run.room;
             let is_there = |row: &u32| parent.zip(scan).is_none_or(|(parent, scan)| scan.is_present(parent, *row));
@@ -62,7 +63,7 @@ pub fn metadata_type(metadata: &Metadata) -> DataType {
     match metadata {
         Metadata::Key | Metadata::KeyField(_) => DataType::Binary,
         Metadata::Timestamp => DataType::Timestamp(TimeUnit::Millisecond, Some(UTC.into())),
-        Metadata::Now => DataType::Timestamp(TimeUnit::Nanosecond, Some(UTC.into())),
+        Metadata::Now => DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into())),
         Metadata::Partition => DataType::Int32,
         Metadata::Offset => DataType::Int64,
         Metadata::Headers => DataType::new_list(DataType::Struct(header_fields()), true),
@@ -78,7 +79,9 @@ pub fn metadata_column(metadata: &Metadata, run: &Run, alive: &[u32]) -> ArrayRe
         Metadata::Timestamp => {
             Arc::new(TimestampMillisecondArray::from_iter_values(rows().map(|row| row.timestamp)).with_timezone(UTC))
         }
-        Metadata::Now => Arc::new(TimestampNanosecondArray::from_value(run.origin.now, alive.len()).with_timezone(UTC)),
+        Metadata::Now => {
+            Arc::new(TimestampMicrosecondArray::from_value(run.origin.now / 1000, alive.len()).with_timezone(UTC))
+        }
         Metadata::Partition => Arc::new(Int32Array::from_iter_values(rows().map(|row| row.partition))),
         Metadata::Offset => Arc::new(Int64Array::from_iter(rows().map(|row| row.offset))),
         Metadata::Topic => same_text(Some(&run.chain.topic)),

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, NullArray};
 use arrow::datatypes::DataType;
 
 use super::bind::{BindError, Binder, Latest, Source};
+use super::cache::Cache;
 use super::group::{self, Group, Part};
 use super::outcome::{Class, Exit};
 use super::run::Run;
@@ -16,12 +17,10 @@ use crate::schema::arrow_type::arrow_type;
 use crate::schema::model::{BARE_VALUE, Schema};
 use crate::schema::selection::Selector;
 
-const MAX_READERS: u64 = 1000;
-
 /// `__key`, or a path into it.
 pub struct KeyColumn {
     path: Vec<String>,
-    readers: moka::sync::Cache<(u64, Indexes), Result<Arc<Reader>, Exit>>,
+    readers: Cache<(u64, Indexes), Result<Arc<Reader>, Exit>>,
 }
 
 /// Its one probe finds the column, which has no type in free-form JSON.
@@ -32,7 +31,7 @@ struct Reader {
 
 impl KeyColumn {
     pub fn new(path: Vec<String>) -> Self {
-        Self { path, readers: moka::sync::Cache::new(MAX_READERS) }
+        Self { path, readers: Cache::new() }
     }
 
     /// A record with no key has null, and so has one that leaves here.
@@ -44,9 +43,11 @@ impl KeyColumn {
         let (mut arrays, mut picks) = (Vec::<ArrayRef>::new(), vec![None; run.rows.len()]);
         for Group { writer, indexes, mut rows, .. } in groups {
             let max_nesting = run.pipeline().max_nesting;
-            let reader = self.readers.get_with((writer.serial, indexes.clone()), || {
-                self.reader(&group::schema_at(&writer, &indexes)?, max_nesting)
-                    .map_err(|why| Exit::bad(Class::Schema, format!("in the key, {why}")))
+            let reader = self.readers.get_with(&(writer.serial, indexes.clone()), || {
+                let schema = group::schema_at(&writer, &indexes);
+                let weight = schema.as_ref().map_or(0, |schema| 2 * schema.weight());
+                let unreadable = |why| Exit::bad(Class::Schema, format!("in the key, {why}"));
+                (schema.and_then(|schema| self.reader(&schema, max_nesting).map_err(unreadable)), weight)
             });
             let Ok(reader) = reader.inspect_err(|exit| run.leave_all(&rows, step, exit)) else { continue };
             let mut flaws = Flaws::new();

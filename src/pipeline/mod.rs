@@ -3,6 +3,8 @@
 mod ambiguous;
 mod batches;
 mod bind;
+mod cache;
+mod carried;
 mod chain;
 mod chunk;
 mod cipher;
@@ -17,6 +19,7 @@ mod keys;
 mod metadata;
 mod outcome;
 mod output;
+mod oversized;
 mod pack;
 mod pass;
 mod passage;

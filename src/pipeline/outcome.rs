@@ -19,6 +19,10 @@ pub enum Class {
     Decrypt,
     /// A value that a step hides is still in the key or a header.
     Leak,
+    /// The record has grown beyond what its topic takes.
+    Size,
+    /// The row has come after its window in a topology has closed.
+    Late,
     /// weir cannot read or write such records. That is no fault of theirs, so no policy may discard them.
     Unsupported,
 }
@@ -32,6 +36,8 @@ impl Class {
             Self::Expression => "expression",
             Self::Decrypt => "decrypt",
             Self::Leak => "leak",
+            Self::Size => "size",
+            Self::Late => "late",
             Self::Unsupported => "unsupported",
         }
     }

@@ -18,6 +18,7 @@ use crate::codec::{self, Encoder, Flaws, Scanner, Scanning};
 use crate::config::{InputFormat, Naming, OutputConfig, OutputFormat, Register};
 use crate::operator::{Conform, by_rows};
 use crate::schema::arrow_type::whole_arrow_type;
+use crate::schema::json::{self, other_keys};
 use crate::schema::model::Schema;
 use crate::schema::selection::{Probe, Selector};
 use crate::schema::{Catalog, Format, Question, Registered, SchemaRef, Source};
@@ -66,16 +67,30 @@ pub struct Planned<'a> {
     pub writer: &'a Arc<Schema>,
     pub shape: Shape,
     pub provenance: Arc<Provenance>,
+    /// The schema in which a join stores the row.
+    pub carried: Option<Result<Arc<Schema>, String>>,
 }
 
 impl Planned<'_> {
     fn output(&self) -> Result<Output, String> {
         let (Setting { config, input, target, .. }, schema) = (self.setting, &self.shape.schema);
-        if let Some(projection) = self.setting.projection {
-            let Some(columns) = &projection.carried else { return Ok(Output::AsItCame) };
-            let conversion = self.conversion(schema, &Schema::of_arrow("Row", columns)?.spelt_as(Format::Avro))?;
+        if self.setting.projection.is_some() {
+            let Some(carried) = self.carried.clone().transpose()? else { return Ok(Output::AsItCame) };
+            let conversion = self.conversion(&other_keys::declared(schema, false), &carried)?;
             return Ok(Output::Values { conversion: Some(conversion), frame: Frame::Known(Vec::new()) });
         }
+        let gives_json = match target {
+            Some(target) => {
+                target.parsed.as_ref().is_ok_and(|parsed| parsed.at(&[0]).is_ok_and(|it| it.format == Format::Json))
+            }
+            None => matches!(config.output.format, Some(OutputFormat::Json | OutputFormat::JsonSchema)),
+        };
+        let leaves_json = target.is_none() && config.output.format.is_some() && !gives_json;
+        let schema = &match (gives_json, leaves_json) {
+            (true, _) => schema.with_json_restored(),
+            (_, true) => other_keys::declared(schema, true),
+            _ => schema.clone(),
+        };
         let is_framed = input == InputFormat::Registry;
         let format = match config.output.format {
             Some(OutputFormat::Avro) => Some(Format::Avro),
@@ -90,12 +105,16 @@ impl Planned<'_> {
             None => (input == InputFormat::Rows && target.is_none()).then_some(Format::Avro),
         };
         if let Some(target) = target {
-            return self.to_latest(target, format);
+            return self.to_latest(schema, target, format);
         }
         let stays = is_framed && format.is_none_or(|format| format == schema.format);
         let shape = match format.filter(|_| !stays) {
+            Some(Format::Json) => Shape::adopted(Format::Json, self.unconstrained(schema))?,
             Some(format) => Shape::adopted(format, (**schema).clone())?,
             None if input == InputFormat::Arrow => return Ok(Output::Arrow(self.reader(schema)?)),
+            None if schema.format == Format::Json && self.shape.source.is_some() => {
+                Shape::adopted(Format::Json, self.unconstrained(schema))?
+            }
             None => self.shape.clone(),
         };
         let Some((source, indexes)) = shape.source else { return Ok(Output::AsItCame) };
@@ -107,6 +126,12 @@ impl Planned<'_> {
         let provenance = self.provenance.clone();
         let frame = Frame::Derived { schema: shape.schema, source, indexes, provenance, checked: Mutex::default() };
         Ok(Output::Values { conversion, frame })
+    }
+
+    /// A derived JSON Schema must accept what the steps have written.
+    fn unconstrained(&self, schema: &Schema) -> Schema {
+        let written = self.provenance.writes.iter().flat_map(|write| write.schema.reachable_from(&write.types));
+        json::unconstrained(schema, &Vec::from_iter(written.filter(|ty| (*ty as usize) < schema.types.len())))
     }
 
     /// Checks the rules of the schema that the output names, where that is known before any record comes.
@@ -121,7 +146,7 @@ impl Planned<'_> {
         }
     }
 
-    fn to_latest(&self, latest: &Registered, format: Option<Format>) -> Result<Output, String> {
+    fn to_latest(&self, schema: &Arc<Schema>, latest: &Registered, format: Option<Format>) -> Result<Output, String> {
         let (target, indexes) = latest.parsed.as_ref()?.counterpart(&self.writer.record_name())?;
         if format.is_some_and(|format| format != target.format) {
             return Err(format!(
@@ -138,9 +163,9 @@ impl Planned<'_> {
             return Ok(Output::AsItCame);
         }
         // JSON needs no schema of its own to be read, and the target's knows best what is wanted.
-        let is_json = self.shape.schema.format == Format::Json;
-        let source = if is_json { target.spelt_as(Format::Json) } else { self.shape.schema.clone() };
-        let mut conversion = self.conversion(&source, &target)?;
+        let whole = other_keys::declared(&target, false);
+        let source = if schema.format == Format::Json { whole.spelt_as(Format::Json) } else { schema.clone() };
+        let mut conversion = self.conversion(&source, &whole)?;
         if target.format == Format::Json {
             let how = Scanning { validates: true, max_nesting: self.setting.max_nesting };
             conversion.validator = Some(codec::scanner(&target, &mut [], how)?);

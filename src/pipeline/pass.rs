@@ -28,6 +28,8 @@ pub enum Operation {
         condition: Bound,
         when_true: bool,
         exit: Exit,
+        /// The probes of a filter on JSON with no schema whose absence can make it null, each with what to say then.
+        needed: Vec<(usize, Exit)>,
     },
     Write(Vec<(Column, Bound)>),
     SetHeaders(Vec<(String, Bound)>),
@@ -54,6 +56,16 @@ pub enum Operation {
 }
 
 impl Operation {
+    pub fn expressions(&self) -> Vec<&Bound> {
+        match self {
+            Self::Leave { condition: value, .. } | Self::SetTimestamp(value) => vec![value],
+            Self::Write(columns) => columns.iter().map(|(_, value)| value).collect(),
+            Self::SetHeaders(headers) => headers.iter().map(|(_, value)| value).collect(),
+            Self::Project(projector) => projector.columns.iter().map(|column| &column.value).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// The probes whose values it changes.
     pub fn written(&self) -> Vec<usize> {
         match self {
@@ -82,13 +94,13 @@ impl Pass {
                 return;
             }
             let left_before = run.leavings.len();
-            let (mut stage, mut flaws) = (Stage { run, step: *step, alive }, Flaws::new());
+            let (mut stage, mut flaws) = (Stage::new(run, *step, alive), Flaws::new());
             match (operation, &mut scan) {
                 (Operation::CheckSubject(record), _) => {
                     named.into_iter().for_each(|named| stage.check_subject(named, record))
                 }
-                (Operation::Leave { condition, when_true, exit }, scan) => {
-                    stage.leave(condition, scan.as_deref(), *when_true, exit);
+                (Operation::Leave { condition, when_true, exit, needed }, scan) => {
+                    stage.leave(condition, scan.as_deref(), *when_true, exit, needed);
                 }
                 (Operation::SetTimestamp(time), scan) => stage.set_timestamp(time, scan.as_deref()),
                 (Operation::Project(projector), scan) => projector.run(&mut stage, scan.as_deref()),
@@ -172,9 +184,23 @@ impl Stage<'_, '_, '_> {
         self.run.leave_all(self.alive, self.step, &open.map_or_else(foreign, Exit::Waiting));
     }
 
-    fn leave(&mut self, condition: &Bound, scan: Option<&dyn Scan>, when_true: bool, exit: &Exit) {
+    fn leave(
+        &mut self,
+        condition: &Bound,
+        scan: Option<&dyn Scan>,
+        when_true: bool,
+        exit: &Exit,
+        needed: &[(usize, Exit)],
+    ) {
         for (rows, values) in self.evaluate(condition, scan, Target::Type(&DataType::Boolean), "the condition") {
             let values = values.as_boolean();
+            if let Some(scan) = scan.filter(|_| !needed.is_empty() && values.null_count() > 0) {
+                for row in (0..rows.len()).filter(|place| values.is_null(*place)).map(|place| rows[place]) {
+                    if let Some((_, exit)) = needed.iter().find(|(probe, _)| scan.is_absent(*probe, row)) {
+                        self.run.leave(row, self.step, exit.clone());
+                    }
+                }
+            }
             let is_true = values.nulls().map(|valid| values.values() & valid.inner());
             let (words, flip) =
                 (is_true.as_ref().unwrap_or(values.values()).bit_chunks(), if when_true { 0 } else { !0 });

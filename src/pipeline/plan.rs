@@ -7,7 +7,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::bind::{BindError, Binder, Latest, NeedsLatest};
+use super::carried;
 use super::ciphertext::{self, Provenance, Write};
+use super::evaluate::Bound;
 use super::hidden::{Tracker, leaks};
 use super::metadata::MetadataEdit;
 use super::outcome::{Class, Exit};
@@ -18,6 +20,7 @@ use super::run::Run;
 use super::steps::{self, Shape, Steps};
 use crate::codec::{self, Scanner, Scanning};
 use crate::config::{Action, InputFormat, PipelineConfig};
+use crate::schema::json::other_keys;
 use crate::schema::model::Schema;
 use crate::schema::selection::Probe;
 use crate::schema::{Encryption, Format, Registered, SchemaRef};
@@ -106,11 +109,24 @@ impl Plan {
                     writes: planner.writes,
                     shape: shape.schema.clone(),
                 });
-                Output::new(Planned { setting, writer, shape, provenance })
+                let columns = setting.projection.and_then(|projection| projection.carried.as_ref());
+                let stored = |columns| {
+                    carried::schema(columns, (writer, &other_keys::declared(&shape.schema, false)), setting.latest)
+                };
+                let carried = columns.map(stored);
+                Output::new(Planned { setting, writer, shape, provenance, carried: carried.transpose()? })
             }
             None => Output::AsItCame,
         };
         Ok(Self { passes: planner.passes, output, schema, hides_nothing: false })
+    }
+
+    /// About the bytes that it keeps in memory. Each scanner, and each schema that it has derived, is as large as the `writer`.
+    pub fn weight(&self, writer: &Schema) -> usize {
+        let operations = self.passes.iter().flat_map(|pass| &pass.operations);
+        let expressions: usize = operations.flat_map(|(_, operation)| operation.expressions()).map(Bound::weight).sum();
+        let for_output = if matches!(self.output, Output::AsItCame) { 0 } else { 4 };
+        (1 + self.passes.len() + for_output) * writer.weight() + expressions
     }
 
     /// A plan that no record passes.

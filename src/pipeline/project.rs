@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields};
+use weir_sql::{normalize_floats, one_nan};
 
 use super::bind::{BindError, Binder};
 use super::evaluate::{Bound, Stage, Target};
@@ -63,9 +64,14 @@ impl Projector {
 
     pub fn run(&self, stage: &mut Stage, scan: Option<&dyn Scan>) {
         let mut evaluated = Vec::new();
-        for Column { name, value, written_as } in &self.columns {
+        for (index, Column { name, value, written_as }) in self.columns.iter().enumerate() {
             let Some((data_type, encoder)) = written_as else { return };
-            evaluated.push((name, encoder, stage.evaluate(value, scan, Target::Type(data_type), name)));
+            let mut parts = stage.evaluate(value, scan, Target::Type(data_type), name);
+            if index < self.keys {
+                // Keys are compared by their bytes.
+                parts.iter_mut().for_each(|(_, values)| *values = normalize_floats(&one_nan(values)));
+            }
+            evaluated.push((name, encoder, parts));
         }
         let mut columns = Vec::new();
         for (name, encoder, parts) in &evaluated {

@@ -23,6 +23,15 @@ pub struct Rewritten {
     pub side: Vec<SideRecord>,
     /// On produce, the indexes of the records that are not in `batch`.
     pub left_out: Vec<u32>,
+    /// On produce, the index of each record that became several, and how many.
+    pub expanded: Vec<(u32, u32)>,
+    /// In a share group, the offsets of the records in `batch`.
+    pub kept_offsets: Vec<i64>,
+    /// The size of the records in `batch` before compression, and of those that came.
+    pub payload_size: usize,
+    pub source_size: usize,
+    /// Whether `batch` is larger than the one that came, with or without its compression.
+    pub has_grown: bool,
     /// For an idempotent producer, a digest of the records as they came.
     pub digest: u64,
     pub last_kept: Option<i64>,
@@ -34,6 +43,15 @@ pub struct Rewritten {
 }
 
 impl Rewritten {
+    /// Takes in the result of an oversized job, for the record at `position` that this one has kept.
+    pub fn add_rejection(&mut self, rejected: Self, position: i64) {
+        self.blocked.extend(rejected.blocked.into_iter().map(|blocked| Blocked { position, ..blocked }));
+        self.side.extend(rejected.side.into_iter().map(|side| SideRecord { position, ..side }));
+        for (departure, count) in rejected.tally.departures {
+            self.tally.add(departure, count);
+        }
+    }
+
     /// Roughly the memory that it holds.
     pub fn size(&self) -> usize {
         let batch = self.batch.as_ref().map_or(0, |batch| batch.bytes.len());
@@ -41,6 +59,7 @@ impl Rewritten {
             + self.side.iter().map(SideRecord::size).sum::<usize>()
             + size_of_val(&self.blocked[..])
             + size_of_val(&self.left_out[..])
+            + size_of_val(&self.kept_offsets[..])
     }
 }
 
@@ -174,9 +193,12 @@ impl<'p> Rewriter<'p> {
     #[inline(always)]
     fn keep(&mut self, row: &Row, position: i64, span: Range<usize>) {
         let offset_delta = if matches!(self.job.mode, Mode::Produce) { self.kept } else { row.record.offset_delta };
+        if row.is_shared {
+            self.result.kept_offsets.push(position);
+        }
         self.result.is_carried_on = Some(false);
         if row.is_several {
-            self.keep_several(row);
+            self.keep_several(row, position);
         } else if row.changed || offset_delta != row.record.offset_delta {
             Record { offset_delta, ..row.record }.write(self.draft());
         } else if self.draft.is_none() && span.start == self.same_until {
@@ -191,12 +213,14 @@ impl<'p> Rewriter<'p> {
     }
 
     #[cold]
-    fn keep_several(&mut self, row: &Row) {
+    fn keep_several(&mut self, row: &Row, position: i64) {
+        let kept_before = self.kept;
         let mut at = 0;
         while let Some(record) = Record::read(row.value(), &mut at) {
             Record { offset_delta: self.kept, ..record }.write(self.draft());
             self.kept += 1;
         }
+        self.result.expanded.push((position as u32, (self.kept - kept_before) as u32));
         // The caller counts the row itself.
         self.kept -= 1;
     }
@@ -293,7 +317,8 @@ impl<'p> Rewriter<'p> {
 
     pub fn finish(mut self) -> Result<Rewritten, BatchError> {
         // What is left out at the end makes a batch differ too.
-        if self.same_until < self.payload?.len() && self.kept > 0 {
+        let source_size = self.payload?.len();
+        if self.same_until < source_size && self.kept > 0 {
             self.draft();
         }
         let (source, mut result) = (&self.job.batch, self.result);
@@ -310,11 +335,15 @@ impl<'p> Rewriter<'p> {
             }
             _ => {}
         }
+        result.source_size = source_size;
+        result.payload_size = self.draft.as_ref().map_or(source_size, |draft| draft.len() - HEADER_SIZE);
         result.batch = match self.draft {
             _ if self.kept == 0 => None,
             None => Some(source.clone()),
             Some(draft) => Some(header.compress(source.codec()?, draft)?),
         };
+        result.has_grown = (result.batch.as_ref())
+            .is_some_and(|batch| result.payload_size > source_size || batch.bytes.len() > source.bytes.len());
         Ok(result)
     }
 }

@@ -6,6 +6,7 @@ use parking_lot::RwLock;
 
 use super::ambiguous;
 use super::bind::{Latest, NeedsLatest};
+use super::cache::Cache;
 use super::group::{self, Part, ask};
 use super::guards::Verdicts;
 use super::hidden::StepColumns;
@@ -18,7 +19,7 @@ use super::project::Projection;
 use super::run::{Row, Run};
 use super::tags::{self, Tagged};
 use super::tally::{Counters, place_names};
-use super::unpack::{self, Streams};
+use super::unpack::Streams;
 use crate::codec::framing::{FramingError, Indexes};
 use crate::codec::{Scanner, ipc, json};
 use crate::config::{Action, ConfigError, InputFormat, PipelineConfig, Register, SchemaFile};
@@ -26,8 +27,6 @@ use crate::keys::Keyring;
 use crate::metrics::Metrics;
 use crate::schema::model::Schema;
 use crate::schema::{Annotations, Catalog, Format, Parsed, Question, Registered};
-
-const MAX_PLANS: u64 = 10_000;
 
 /// What some values were written with.
 #[derive(Clone, Copy)]
@@ -79,7 +78,6 @@ pub struct Pipeline {
     pub(super) verdicts: Verdicts,
     streams: Streams,
     plans: Plans,
-    stream_plans: Plans,
     /// So that data keys outlast the plans that use them.
     _keyrings: Vec<Arc<Keyring>>,
 }
@@ -87,23 +85,36 @@ pub struct Pipeline {
 type Planned = Result<Arc<Plan>, NeedsLatest>;
 
 struct Plans {
-    all: moka::sync::Cache<PlanKey, Planned>,
+    all: Cache<PlanKey, Planned>,
     /// A look into the cache costs a small batch as much as its records do.
     last: RwLock<Option<(PlanKey, Planned)>>,
 }
 
 impl Plans {
-    fn new(capacity: u64) -> Self {
-        Self { all: moka::sync::Cache::new(capacity), last: RwLock::default() }
+    fn new() -> Self {
+        Self { all: Cache::new(), last: RwLock::default() }
     }
 
-    fn get_with(&self, key: PlanKey, plan: impl FnOnce() -> Planned) -> Planned {
+    fn get_with(&self, key: PlanKey, writer: &Schema, plan: impl FnOnce() -> Planned) -> Planned {
         if let Some((_, planned)) = self.last.read().as_ref().filter(|(last, _)| *last == key) {
             return planned.clone();
         }
-        let planned = self.all.get_with_by_ref(&key, plan);
+        let planned = self.all.get_with(&key, || {
+            let planned = plan();
+            let weight = planned.as_ref().map_or(0, |plan| plan.weight(writer));
+            (planned, weight)
+        });
         *self.last.write() = Some((key, planned.clone()));
         planned
+    }
+}
+
+/// Plans hold the keys and secrets of a config that is no longer in force.
+impl Drop for Plans {
+    fn drop(&mut self) {
+        if self.last.get_mut().is_some() {
+            self.all.clear();
+        }
     }
 }
 
@@ -139,8 +150,7 @@ impl Pipeline {
             key_scanners: config.steps.iter().map(|_| PerKeySchema::new()).collect(),
             verdicts: Verdicts::new(),
             streams: Streams::new(),
-            plans: Plans::new(MAX_PLANS),
-            stream_plans: Plans::new(unpack::MAX_SCHEMAS),
+            plans: Plans::new(),
             _keyrings: config.steps.iter().filter_map(|step| keyring(&step.action)).collect(),
             config,
         })
@@ -258,9 +268,10 @@ impl Pipeline {
                 target: target.as_ref().map(|target| target.serial),
                 tagged_by: tagged_by.as_ref().map(|latest| latest.serial),
             };
-            let plans = if input == InputFormat::Arrow { &self.stream_plans } else { &self.plans };
-            plans.get_with(key, || {
-                let Tagged { schema, latest_tags } = match tags::follow(&schema, tagged_by.as_deref(), &self.tags) {
+            self.plans.get_with(key, &schema, || {
+                let tagged = tags::check_kept(registered, &self.tags)
+                    .and_then(|()| tags::follow(&schema, tagged_by.as_deref(), &self.tags));
+                let Tagged { schema, latest_tags } = match tagged {
                     Ok(tagged) => tagged,
                     Err(exit) => return Ok(Arc::new(Plan::refusing(exit))),
                 };

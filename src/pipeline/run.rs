@@ -28,6 +28,8 @@ pub struct Row<'a> {
     pub is_shared: bool,
     /// The value holds encoded records, at least one, which take this one's place.
     pub is_several: bool,
+    /// It is known to come out too large for its topic.
+    pub is_oversized: bool,
     /// A topology's consumer could not read its headers.
     pub has_lost_headers: bool,
 }

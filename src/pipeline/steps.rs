@@ -15,7 +15,7 @@ use crate::operator::Mask;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::model::Schema;
 use crate::schema::selection::{Probe, Selector};
-use crate::schema::{Format, Source, derive};
+use crate::schema::{Format, Source, derive, json};
 
 /// The schema that a step leaves behind.
 #[derive(Clone)]
@@ -83,8 +83,15 @@ impl Steps<'_> {
 
     fn leave(&mut self, expression: &Expression, when_true: bool, exit: Exit) -> Result<Operation, BindError> {
         let condition = self.binder.bind(expression, None)?;
+        let has_no_schema = self.binder.writer.is_some_and(|writer| writer.is_free_form(writer.root));
+        let needed = match exit {
+            Exit::Dropped if has_no_schema => needed_keys(expression, &condition),
+            _ => Vec::new(),
+        };
         match condition.data_type() {
-            None | Some(DataType::Boolean | DataType::Null) => Ok(Operation::Leave { condition, when_true, exit }),
+            None | Some(DataType::Boolean | DataType::Null) => {
+                Ok(Operation::Leave { condition, when_true, exit, needed })
+            }
             Some(other) => Err(format!("the expression gives {other}, and not true or false").into()),
         }
     }
@@ -145,6 +152,11 @@ impl Steps<'_> {
             }
         }
         if added.is_empty() {
+            // The writer's schema would refuse a new key there. A derived one takes any free-form value.
+            let holder = |path: &[String]| writer.resolve(path).last().map_or(writer.root, |level| level[0].ty);
+            if columns.iter().any(|(path, _)| json::is_closed(writer, holder(path))) {
+                self.reshape(writer.clone())?;
+            }
             return Ok(Operation::Write(written));
         }
         // Where a record ends with a record, the inner one's new fields must be written first.
@@ -234,4 +246,18 @@ fn misspelling(path: &str, schema: &Schema) -> Option<String> {
     let names = || types.iter().flat_map(|ty| schema.fields(ty)).map(|field| field.name.as_str());
     let unknown = path.split('.').find(|part| !part.contains(['*', '?']) && names().all(|name| name != *part))?;
     crate::config::suggest(unknown, names())
+}
+
+/// With no schema, a key that is absent may only be spelt otherwise, so a filter must not drop on that.
+fn needed_keys(expression: &Expression, condition: &Bound) -> Vec<(usize, Exit)> {
+    let sources = condition.sources.iter().zip(expression.usages()).filter(|(_, usage)| usage.spreads_null);
+    let needed = |column: &Column| {
+        let message = format!(
+            "the filter is neither true nor false, as the value has no key `{}`; \
+             write (…) IS TRUE to drop such records, or (…) IS NOT FALSE to keep them",
+            column.name
+        );
+        (column.probe, Exit::bad(Class::Schema, message))
+    };
+    sources.filter_map(|(source, _)| source.column()).map(needed).collect()
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::outcome::{Class, Exit};
 use crate::config::Action;
-use crate::schema::Registered;
 use crate::schema::model::Schema;
 use crate::schema::versions::{self, all_fields};
+use crate::schema::{Parsed, Registered};
 
 pub struct Tagged {
     /// The writer's schema, with the tags of both versions.
@@ -18,6 +18,16 @@ pub struct Tagged {
 /// The tags by which a step picks columns.
 pub fn of(action: &Action) -> &[String] {
     action.named_columns().map_or(&[], |(_, tags)| tags)
+}
+
+/// Refuses a schema that has had tags which weir cannot see, as a step that picks by them would hide nothing.
+pub fn check_kept(writer: &Registered, wanted: &[String]) -> Result<(), Exit> {
+    if !wanted.is_empty() && matches!(&writer.parsed, Ok(Parsed::Messages(file)) if file.has_lost_options) {
+        let why = "the schema imports confluent/meta.proto and sets none of its options, so the registry may have \
+            dropped its tags; register it as text, remove the import, or pick the columns by path";
+        return Err(Exit::bad(Class::Unsupported, why));
+    }
+    Ok(())
 }
 
 pub fn follow(writer: &Arc<Schema>, latest: Option<&Registered>, wanted: &[String]) -> Result<Tagged, Exit> {

@@ -8,6 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch, StructArray, new_empty_array};
 use arrow::datatypes::{DataType, Fields};
 use typed_arena::Arena;
 
+use super::cache::Cache;
 use super::group;
 use super::hidden::leaks;
 use super::outcome::{Class, Exit};
@@ -24,21 +25,18 @@ use crate::schema::model::Schema;
 use crate::schema::{Format, Parsed, Registered};
 use crate::wire::record::Record;
 
-/// Any producer can make up more, so few are kept.
-pub const MAX_SCHEMAS: u64 = 128;
-
 /// What a row takes beside its datum, on its way through the steps.
 const ROW_COST: usize = size_of::<Row>() + size_of::<Leaving>();
 
 /// The schemas of the streams that one pipeline has seen.
-pub struct Streams(moka::sync::Cache<Fields, Arc<Registered>>);
+pub struct Streams(Cache<Fields, Arc<Registered>>);
 
 /// The step at which a record leaves, and how.
 type Left = (usize, Exit);
 
 impl Streams {
     pub fn new() -> Self {
-        Self(moka::sync::Cache::new(MAX_SCHEMAS))
+        Self(Cache::new())
     }
 
     /// A record is dropped if all its rows are, and bad if any is.
@@ -68,9 +66,10 @@ impl Streams {
         }
         let outer = run.rows[index as usize];
         let fields = table.schema().fields.clone();
-        let registered = self.0.get_with_by_ref(&fields, || {
+        let registered = self.0.get_with(&fields, || {
             let model = Schema::of_arrow("Row", &fields);
-            Registered::new(None, model.map(|model| Parsed::One(model.spelt_as(Format::Avro))))
+            let weight = model.as_ref().map_or(0, Schema::weight) + fields.size();
+            (Registered::new(None, model.map(|model| Parsed::One(model.spelt_as(Format::Avro)))), weight)
         });
         let schema = group::schema_at(&registered, &[]).map_err(|exit| (step, exit))?;
         let (datums, ends) = encode(&table, &schema, ROW_COST + copied_per_row(&pipeline.config, &outer.record), room)

@@ -19,6 +19,8 @@ pub struct Memory {
     pub requests: Arc<Budget>,
     pub responses: Arc<Budget>,
     pub decompression: Arc<Budget>,
+    /// For acquired records that wait out an outage. Apart from `responses`, so that they hold up nothing else.
+    pub shared_records: Arc<Budget>,
 }
 
 impl Memory {
@@ -28,6 +30,7 @@ impl Memory {
             requests: budget("request", limits.request_memory),
             responses: budget("response", limits.response_memory),
             decompression: budget("decompression", limits.decompression_memory),
+            shared_records: budget("response", limits.response_memory / 4),
         }
     }
 

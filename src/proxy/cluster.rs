@@ -116,7 +116,7 @@ impl Cluster {
     }
 
     async fn ask_for_brokers(&self, connector: &Connector, address: String) -> anyhow::Result<()> {
-        let (call, request) = metadata::ask_brokers();
+        let (call, request) = metadata::ask_brokers(*metadata::FOR_BROKERS.end());
         let answer = ask(connector.connect(&address).await?, call, request).await?;
         self.addresses.learn_cluster(&metadata::Response::parse(call, &answer)?.brokers);
         Ok(())

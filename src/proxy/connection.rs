@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::net::TcpStream;
@@ -89,7 +89,8 @@ async fn run(
         draining.run_until_cancelled(Box::pin(opening)).await.ok_or(Closed::Draining).flatten()?;
     let corks = [to_client.cork.clone(), to_broker.cork.clone()];
     let (client, broker) = ((&mut from_client, &mut to_client), (&mut from_broker, &mut to_broker));
-    cork::pulling(corks, pin!(relay(current, client, broker, &Destination { target, address }, session))).await
+    let destination = Destination { target, address, versions: OnceLock::new() };
+    cork::pulling(corks, pin!(relay(current, client, broker, &destination, session))).await
 }
 
 async fn relay(
@@ -105,7 +106,7 @@ async fn relay(
         if listener.config.admission != session.admission {
             return Err(Closed::Reconfigured);
         }
-        let uplink = Uplink::new(to_broker, queue);
+        let uplink = Uplink::new(to_broker, queue, &destination.versions);
         let requests = Requests::new(listener, session, from_client, uplink, from_broker.largest());
         let responses = Responses { listener, inlet: from_broker, outlet: to_client, queue, destination };
         let mut responses = pin!(responses.run());

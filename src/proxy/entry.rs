@@ -84,7 +84,8 @@ impl Requests<'_> {
 
     /// A broker that wants a login hangs up on this, as it would on the client's own request.
     pub(super) async fn try_broker(&mut self) -> Flow {
-        let (call, request) = metadata::ask_brokers();
+        let version = self.uplink.required_version(api::METADATA, metadata::FOR_BROKERS).await?;
+        let (call, request) = metadata::ask_brokers(version);
         self.uplink.ask(call, request).await?;
         (self.session.is_served, self.session.expires) = (true, None);
         Ok(())
@@ -106,7 +107,10 @@ impl Requests<'_> {
             }
             api::API_VERSIONS => {
                 let name = versions::software_name(call, &request).blame(Peer::Client)?;
-                self.session.software_name = name.chars().take(100).collect();
+                // A client that falls back to an old version no longer gives its name.
+                if !name.is_empty() {
+                    self.session.software_name = name.chars().take(100).collect();
+                }
                 self.uplink.forward(&request.into(), Pending::Relay(call)).await
             }
             _ if self.session.admission.logs_in => {

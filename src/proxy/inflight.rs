@@ -2,16 +2,19 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::ops::RangeInclusive;
+use std::sync::OnceLock;
 use std::task::{Poll, Waker};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::closed::{Closed, Flow, Peer};
-use super::socket::Outlet;
+use super::closed::{Blame, Closed, Flow, Peer};
+use super::socket::{Held, Outlet};
 use super::{fetch, produce};
 use crate::wire::api::{self, Call};
+use crate::wire::versions::{self, BrokerVersions};
 use crate::wire::writer::Frame;
 
 /// A client with more requests than this unanswered is not read until it has taken an answer.
@@ -29,11 +32,12 @@ pub enum Pending {
         reply: oneshot::Sender<Bytes>,
         relay: bool,
     },
+    /// The request half wants the answer, with memory to rewrite it, and answers the client itself.
+    Held(Call, oneshot::Sender<Held>),
     Local(Frame),
     Barrier(oneshot::Sender<()>),
     Produce(Box<produce::InFlight>),
     Fetch(Box<fetch::InFlight>),
-    ShareFetch(Box<fetch::ShareInFlight>),
 }
 
 impl Pending {
@@ -42,7 +46,6 @@ impl Pending {
         match self {
             Self::Relay(call) if matches!(call.key, api::FETCH | api::SHARE_FETCH) => Some(*call),
             Self::Fetch(in_flight) => Some(in_flight.call),
-            Self::ShareFetch(in_flight) => Some(in_flight.call),
             _ => None,
         }
     }
@@ -81,6 +84,7 @@ impl Queue {
 pub struct Uplink<'a> {
     pub outlet: &'a mut Outlet,
     queue: &'a Queue,
+    versions: &'a OnceLock<BrokerVersions>,
 }
 
 impl Drop for Uplink<'_> {
@@ -92,8 +96,32 @@ impl Drop for Uplink<'_> {
 const GONE: Closed = Closed::Left(Peer::Broker);
 
 impl<'a> Uplink<'a> {
-    pub fn new(outlet: &'a mut Outlet, queue: &'a Queue) -> Self {
-        Self { outlet, queue }
+    pub fn new(outlet: &'a mut Outlet, queue: &'a Queue, versions: &'a OnceLock<BrokerVersions>) -> Self {
+        Self { outlet, queue, versions }
+    }
+
+    /// The newest of the `usable` versions of an API that the broker supports.
+    pub async fn version(&mut self, key: i16, usable: RangeInclusive<i16>) -> Flow<Option<i16>> {
+        if self.versions.get().is_none() {
+            // The client's own request is preferred: the broker takes the software's name from the last one.
+            self.drain().await?;
+        }
+        if self.versions.get().is_none() {
+            let response = self.ask(versions::OLDEST, versions::OLDEST.start_request().into_frame()).await?;
+            let supported = BrokerVersions::parse(versions::OLDEST, &response).blame(Peer::Broker)?;
+            self.versions.get_or_init(|| supported.unwrap_or_default());
+        }
+        Ok(self.versions.get().and_then(|versions| versions.newest(key, usable)))
+    }
+
+    /// The same, for a request that weir cannot do without.
+    pub async fn required_version(&mut self, key: i16, usable: RangeInclusive<i16>) -> Flow<i16> {
+        self.version(key, usable.clone()).await?.ok_or_else(|| {
+            Closed::Refused(format!(
+                "pipelines need {} in a version of {usable:?}, which the broker lacks",
+                api::name(key)
+            ))
+        })
     }
 
     pub async fn expect(&mut self, pending: Pending) -> Flow {
@@ -118,6 +146,13 @@ impl<'a> Uplink<'a> {
     /// Sends a request of weir's own under the client's login, and waits for the answer.
     pub async fn ask(&mut self, call: Call, request: Frame) -> Flow<Bytes> {
         self.exchange(call, request, false).await
+    }
+
+    /// Forwards a client's request, and takes the answer for rewriting.
+    pub async fn ask_to_rewrite(&mut self, call: Call, request: Frame) -> Flow<Held> {
+        let (reply, answer) = oneshot::channel();
+        self.forward(&request, Pending::Held(call, reply)).await?;
+        answer.await.map_err(|_| GONE)
     }
 
     /// Forwards a client's request, and waits to see the answer.

@@ -6,10 +6,13 @@
 //! header  "weirjrnl", version (i16), boot id (string)
 //! record  length (i32), CRC-32C of the body (i32), body
 //! body    producer id, topic, partition, present (i8), then if present:
-//!         epoch, transactional (i8), upstream id (-1 for none) and epoch, next upstream sequence,
-//!         next client sequence (-1 for unknown), and an array of batches:
-//!         first, count, content, kept, selection, upstream first, succeeded (i8), base offset
+//!         epoch, numbering (i8), upstream id (-1 for none) and epoch, next upstream sequence,
+//!         next client sequence (-1 for unknown), must abort* (i8), and an array of batches:
+//!         first, count, content, kept, selection, upstream first, succeeded (i8), base offset,
+//!         split* (i8), records done*, records attempted*, base offset of the parts*
 //! ```
+//!
+//! Version 1 lacks the fields with a star.
 //!
 //! Nothing is synced. The page cache outlives `kill -9`; after a reboot the file may be behind
 //! what was forwarded, and would then lose records. The boot id tells the two apart.
@@ -20,14 +23,15 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use super::sequence::{Entry, Key, Selection, Stream, Table};
+use super::sequence::{Entry, Key, Numbering, Progress, Selection, Stream, Table};
 use crate::wire::producers::Identity;
 use crate::wire::reader::Reader;
 use crate::wire::writer::Writer;
 use crate::wire::{self, Malformed};
 
 const MAGIC: &[u8] = b"weirjrnl";
-const VERSION: i16 = 1;
+const VERSION: i16 = 2;
+const NUMBERINGS: [Numbering; 3] = [Numbering::Borrowed, Numbering::InPlace, Numbering::Untouched];
 
 /// The file is written anew once this much, or as much again as it began with, has been appended.
 const MIN_GROWTH: usize = 4 << 20;
@@ -35,7 +39,7 @@ const MIN_GROWTH: usize = 4 << 20;
 pub struct Journal {
     path: PathBuf,
     boot_id: String,
-    /// `None` after a failed write, which may have left half a record.
+    /// `None` before the first write, and after a failed one, which may have left half a record.
     file: Option<File>,
     room: usize,
 }
@@ -58,11 +62,9 @@ pub fn boot_id() -> String {
 }
 
 impl Journal {
-    /// Replaces whatever is at `path` with the state of `table`.
-    pub fn create(path: PathBuf, boot_id: String, table: &mut Table) -> io::Result<Self> {
-        let mut journal = Self { path, boot_id, file: None, room: 0 };
-        journal.record(table)?;
-        Ok(journal)
+    /// Its first write replaces whatever is at `path`.
+    pub fn new(path: PathBuf, boot_id: String) -> Self {
+        Self { path, boot_id, file: None, room: 0 }
     }
 
     /// Writes what has changed in `table`.
@@ -82,7 +84,8 @@ impl Journal {
         table.changes.dirty.clear();
         let draft = self.path.with_extension("new");
         let mut file = File::create(&draft)?;
-        file.write_all(&bytes)?;
+        // Half a draft would only keep a full disk full.
+        file.write_all(&bytes).inspect_err(|_| drop(file.set_len(0)))?;
         std::fs::rename(draft, &self.path)?;
         (self.file, self.room) = (Some(file), bytes.len().max(MIN_GROWTH));
         Ok(())
@@ -103,10 +106,12 @@ pub fn restore(bytes: &[u8], boot_id: &str, table: &mut Table, now: Instant) -> 
     if reader.take(MAGIC.len())? != MAGIC {
         return Err(Malformed::Invalid("it is not a journal").into());
     }
-    match reader.i16()? {
-        VERSION if reader.string()? == boot_id => {}
-        VERSION => return Err(Discarded::OtherBoot),
-        other => return Err(Discarded::Newer(other)),
+    let version = reader.i16()?;
+    if !(1..=VERSION).contains(&version) {
+        return Err(Discarded::Newer(version));
+    }
+    if reader.string()? != boot_id {
+        return Err(Discarded::OtherBoot);
     }
     let mut streams = HashMap::new();
     // A record that is cut off was never acted on: the process died while writing it.
@@ -118,7 +123,7 @@ pub fn restore(bytes: &[u8], boot_id: &str, table: &mut Table, now: Instant) -> 
         if crc_fast::crc32_iscsi(body) != crc as u32 {
             return Err(Malformed::Invalid("a record does not match its checksum").into());
         }
-        let (key, stream) = decode(&mut Reader::new(body, false))?;
+        let (key, stream) = decode(version, &mut Reader::new(body, false))?;
         streams.insert(key, stream);
     }
     for (key, stream) in streams.into_iter().filter_map(|(key, stream)| Some((key, stream?))) {
@@ -135,12 +140,15 @@ pub fn encode(key: &Key, stream: Option<&Stream>, out: &mut Vec<u8>) {
     body.i64(key.producer_id).string(&key.topic).i32(key.partition).i8(stream.is_some().into());
     if let Some(stream) = stream {
         let upstream = stream.upstream.unwrap_or(Identity { id: -1, epoch: -1 });
-        body.i16(stream.epoch).i8(stream.transactional.into()).i64(upstream.id).i16(upstream.epoch);
-        body.i32(stream.next_upstream).i32(stream.next_client.unwrap_or(-1)).length(stream.batches.len());
+        body.i16(stream.epoch).i8(stream.numbering as i8).i64(upstream.id).i16(upstream.epoch);
+        body.i32(stream.next_upstream).i32(stream.next_client.unwrap_or(-1));
+        body.i8(stream.must_abort.into()).length(stream.batches.len());
         for entry in &stream.batches {
             body.i32(entry.first).i32(entry.count).i64(entry.content as i64);
             body.i32(entry.selection.kept).i64(entry.selection.digest as i64).i32(entry.upstream_first);
             body.i8(entry.written.is_some().into()).i64(entry.written.unwrap_or(-1));
+            let Progress { done, attempted, base_offset } = entry.progress;
+            body.i8(entry.is_split.into()).i32(done).i32(attempted).i64(base_offset);
         }
     }
     let body = body.into_vec();
@@ -150,23 +158,34 @@ pub fn encode(key: &Key, stream: Option<&Stream>, out: &mut Vec<u8>) {
     out.extend(body);
 }
 
-fn decode(body: &mut Reader) -> wire::Result<(Key, Option<Stream>)> {
+fn decode(version: i16, body: &mut Reader) -> wire::Result<(Key, Option<Stream>)> {
     let key = Key { producer_id: body.i64()?, topic: body.string()?.into(), partition: body.i32()? };
     if body.i8()? == 0 {
         return Ok((key, None));
     }
-    let (epoch, transactional) = (body.i16()?, body.i8()? != 0);
+    let epoch = body.i16()?;
+    let numbering = NUMBERINGS.get(body.i8()? as usize).ok_or(Malformed::Invalid("a numbering is unknown"))?;
     let upstream = Some(Identity { id: body.i64()?, epoch: body.i16()? }).filter(|upstream| upstream.id >= 0);
-    let (next_upstream, next_client) = (body.i32()?, Some(body.i32()?).filter(|sequence| *sequence >= 0));
-    let batches = body.structs(|entry| {
-        let (first, count, content) = (entry.i32()?, entry.i32()?, entry.i64()? as u64);
-        let selection = Selection { kept: entry.i32()?, digest: entry.i64()? as u64 };
-        let (upstream_first, succeeded, base_offset) = (entry.i32()?, entry.i8()? != 0, entry.i64()?);
-        Ok(Entry::new(first, count, content, selection, upstream_first, succeeded.then_some(base_offset)))
-    })?;
-    let mut stream = Stream::borrowed(epoch, upstream, next_client);
-    (stream.transactional, stream.next_upstream, stream.batches) = (transactional, next_upstream, batches.into());
+    let mut stream = Stream::new(*numbering, epoch, upstream);
+    stream.next_upstream = body.i32()?;
+    stream.next_client = Some(body.i32()?).filter(|sequence| *sequence >= 0);
+    stream.must_abort = version >= 2 && body.i8()? != 0;
+    stream.batches = body.structs(|fields| decode_entry(version, fields))?.into();
     Ok((key, Some(stream)))
+}
+
+fn decode_entry(version: i16, fields: &mut Reader) -> wire::Result<Entry> {
+    let (first, count, content) = (fields.i32()?, fields.i32()?, fields.i64()? as u64);
+    let selection = Selection { kept: fields.i32()?, digest: fields.i64()? as u64 };
+    let mut entry = Entry::new(first, count, content, selection, fields.i32()?);
+    let (has_succeeded, base_offset) = (fields.i8()? != 0, fields.i64()?);
+    // Version 1 has the broker's base offset also where records were dropped.
+    entry.written = has_succeeded.then_some(if entry.is_whole() { base_offset } else { -1 });
+    if version >= 2 {
+        entry.is_split = fields.i8()? != 0;
+        entry.progress = Progress { done: fields.i32()?, attempted: fields.i32()?, base_offset: fields.i64()? };
+    }
+    Ok(entry)
 }
 
 #[cfg(test)]

@@ -7,11 +7,17 @@ fn key(producer_id: i64) -> Key {
     Key { producer_id, topic: "orders".into(), partition: 2 }
 }
 
+/// Format version 2: the stream of version 1, in the middle of a split batch and bound to abort.
+const VERSION_2: &[u8] = include_bytes!("../../tests/formats/journal-v2");
+
 fn stream() -> Stream {
-    let mut stream = Stream::borrowed(3, Some(Identity { id: 900, epoch: 1 }), Some(20));
+    let mut stream = Stream::new(Numbering::Borrowed, 3, Some(Identity { id: 900, epoch: 1 }));
+    stream.next_client = Some(20);
     stream.next_upstream = 9;
-    stream.batches.push_back(Entry::new(0, 10, u64::MAX, Selection { kept: 4, digest: 5 }, 0, Some(70)));
-    stream.batches.push_back(Entry::new(10, 10, 6, Selection { kept: 5, digest: 7 }, 4, None));
+    stream.batches.push_back(Entry::new(0, 10, u64::MAX, Selection { kept: 4, digest: 5 }, 0));
+    stream.batches.push_back(Entry::new(10, 10, 6, Selection { kept: 5, digest: 7 }, 4));
+    // Version 1 has the offset 70 here, which is wrong for the records behind a dropped one.
+    stream.batches[0].written = Some(-1);
     stream
 }
 
@@ -32,6 +38,17 @@ fn a_version_1_journal_opens_whole() {
 }
 
 #[test]
+fn a_version_2_journal_opens_whole() {
+    let mut expected = stream();
+    expected.must_abort = true;
+    expected.batches[1].is_split = true;
+    expected.batches[1].progress = Progress { done: 2, attempted: 1, base_offset: 74 };
+    let mut bytes = snapshot("boot", &Table::new(1));
+    encode(&key(2), Some(&expected), &mut bytes);
+    assert_eq!(restored(VERSION_2, "boot"), Ok(bytes));
+}
+
+#[test]
 fn a_record_cut_off_by_a_kill_is_ignored() {
     let mut bytes = holding(1);
     let whole = bytes.len();
@@ -46,10 +63,10 @@ fn a_stale_damaged_or_newer_journal_is_discarded_whole() {
     assert_eq!(restored(VERSION_1, "another boot"), Err(Discarded::OtherBoot));
     let changed = |at: usize| {
         let mut bytes = VERSION_1.to_vec();
-        bytes[at] ^= 3;
+        bytes[at] ^= 2;
         restored(&bytes, "boot")
     };
-    assert_eq!(changed(MAGIC.len() + 1), Err(Discarded::Newer(2)));
+    assert_eq!(changed(MAGIC.len() + 1), Err(Discarded::Newer(3)));
     assert!(matches!(changed(40), Err(Discarded::Damaged(_))));
 }
 
@@ -57,7 +74,7 @@ fn a_stale_damaged_or_newer_journal_is_discarded_whole() {
 fn the_file_is_written_anew_before_it_grows_large() {
     let (folder, mut table) = (tempfile::tempdir().unwrap(), Table::new(10));
     let path = folder.path().join("journal");
-    let mut journal = Journal::create(path.clone(), "boot".to_owned(), &mut table).unwrap();
+    let mut journal = Journal::new(path.clone(), "boot".to_owned());
     table.restore(&key(1), stream(), Instant::now());
     for _ in 0..MIN_GROWTH * 3 / 2 / holding(1).len() {
         table.changes.dirty.insert(key(1));

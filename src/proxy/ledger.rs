@@ -1,50 +1,72 @@
 //! The sequence table and its journal, shared by all connections.
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use prometheus::IntCounter;
+use prometheus::{IntCounter, IntGauge};
 use tracing::{error, info, warn};
 
+use super::data_dir::{DataDir, is_disk_full};
 use super::journal::{self, Journal};
-use super::sequence::{Key, Outcome, Settled, Table, Ticket};
+use super::sequence::{Key, NextPart, Outcome, PartEvent, Settled, Table, Ticket};
 use crate::metrics::Metrics;
 
 const FILE: &str = "journal";
 
+/// The write after a failed one is of the whole table, so not every request may try it.
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+
 pub struct Ledger {
     state: Mutex<State>,
+    data_dir: Arc<DataDir>,
     resets: [IntCounter; 3],
+    failing: IntGauge,
 }
 
 struct State {
     table: Table,
     journal: Journal,
-    failing: bool,
+    /// When and why the last write failed, if it did.
+    failure: Option<(Instant, io::Error)>,
 }
 
 impl Ledger {
-    pub fn exists_in(data_dir: &Path) -> bool {
-        data_dir.join(FILE).exists()
+    pub fn exists_in(data_dir: &DataDir) -> bool {
+        data_dir.file(FILE).exists()
     }
 
-    pub fn open(data_dir: &Path, capacity: usize, metrics: &Metrics) -> io::Result<Self> {
-        let (path, boot_id, mut table) = (data_dir.join(FILE), journal::boot_id(), Table::new(capacity));
-        match std::fs::read(&path).map(|bytes| journal::restore(&bytes, &boot_id, &mut table, Instant::now())) {
-            Ok(Ok(())) => info!(streams = table.streams().count(), "restored the journal"),
-            Ok(Err(why)) => {
-                warn!("discarded the journal, as {why}; nothing is lost, but batches in flight may be written twice")
+    /// Reads the journal if there is one. A file is made only once there is something to put in it.
+    pub fn open(data_dir: Arc<DataDir>, capacity: usize, metrics: &Metrics) -> io::Result<Self> {
+        let path = data_dir.file(FILE);
+        let boot_id = journal::boot_id();
+        let mut table = Table::new(capacity);
+        if path.exists() {
+            match journal::restore(&std::fs::read(&path)?, &boot_id, &mut table, Instant::now()) {
+                Ok(()) => info!(streams = table.streams().count(), "restored the journal"),
+                Err(why) => {
+                    warn!(
+                        "discarded the journal, as {why}; nothing is lost, but batches in flight may be written twice"
+                    )
+                }
             }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(error),
         }
-        let journal = Journal::create(path, boot_id, &mut table)?;
         let resets = ["unknown_producer", "abandoned", "out_of_step"]
             .map(|reason| metrics.producer_resets.with_label_values(&[reason]));
-        Ok(Self { state: Mutex::new(State { table, journal, failing: false }), resets })
+        let state = Mutex::new(State { table, journal: Journal::new(path, boot_id), failure: None });
+        metrics.split_batches.with_label_values::<&str>(&[]);
+        Ok(Self { state, data_dir, resets, failing: metrics.journal_failing.with_label_values::<&str>(&[]) })
+    }
+
+    /// Writes the journal before any producer needs it. A full disk is no error, as consumers can be served.
+    pub fn prepare(&self) -> io::Result<()> {
+        let state = &mut *self.state.lock();
+        self.write(state);
+        match state.failure.take_if(|(_, cause)| !is_disk_full(cause)) {
+            Some((_, cause)) => Err(cause),
+            None => Ok(()),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -64,18 +86,42 @@ impl Ledger {
         result
     }
 
-    /// Journals every change so far. Until that works, nothing may be forwarded or acknowledged.
+    /// Journals every change so far. Until that works, no renumbered batch may be forwarded or acknowledged.
     pub fn commit(&self) -> bool {
-        let State { table, journal, failing } = &mut *self.state.lock();
-        let result = journal.record(table);
-        match (&result, std::mem::replace(failing, result.is_err())) {
-            (Err(cause), false) => {
+        let state = &mut *self.state.lock();
+        let is_due = match &state.failure {
+            Some((failed_at, _)) => failed_at.elapsed() >= RETRY_AFTER,
+            None => !state.table.changes.dirty.is_empty(),
+        };
+        if is_due {
+            self.write(state);
+        }
+        state.failure.is_none()
+    }
+
+    /// Why the journal cannot be written, if it still cannot.
+    pub fn problem(&self) -> Option<String> {
+        if self.failing.get() == 0 || self.commit() {
+            return None;
+        }
+        self.state.lock().failure.as_ref().map(|(_, cause)| cause.to_string())
+    }
+
+    fn write(&self, State { table, journal, failure }: &mut State) {
+        let result = self.data_dir.claim().map_err(io::Error::from).and_then(|_| journal.record(table));
+        match (&result, &failure) {
+            (Err(cause), None) => {
                 error!(%cause, "cannot write the journal in data_dir; renumbered producers are told to retry")
             }
-            (Ok(()), true) => info!("the journal can be written again"),
+            (Ok(()), Some(_)) => info!("the journal can be written again"),
             _ => {}
         }
-        result.is_ok()
+        if result.is_err() {
+            // The next write is of the whole table.
+            table.changes.dirty.clear();
+        }
+        self.failing.set(result.is_err().into());
+        *failure = result.err().map(|cause| (Instant::now(), cause));
     }
 }
 
@@ -90,6 +136,19 @@ pub struct Claim {
 impl Claim {
     pub fn new(ledger: Arc<Ledger>, key: Key, ticket: Ticket) -> Self {
         Self { ledger, key, ticket, settled: false }
+    }
+
+    /// Notes an event of a batch that is written in parts. `None` if the client must send that again.
+    pub fn advance_part(&self, event: PartEvent) -> Option<NextPart> {
+        self.ledger.with(|table, now| table.advance_part(&self.key, self.ticket, event, now))
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.ticket.is_behind()
     }
 
     pub fn settle(mut self, outcome: Outcome) -> Settled {

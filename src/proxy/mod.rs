@@ -28,6 +28,7 @@ mod responses;
 mod routes;
 mod sasl;
 mod sequence;
+mod share;
 mod side;
 mod socket;
 mod status;
@@ -40,6 +41,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 pub use audit::AUDIT;
+use data_dir::DataDir;
+use ledger::Ledger;
 pub use listener::{Current, Listener};
 use moka::sync::Cache;
 pub use ports::{Ports, bind};
@@ -75,8 +78,8 @@ pub struct Proxy {
     connector: Connector,
     readiness: Arc<Readiness>,
     side_writer: Option<Arc<SideWriter>>,
-    ledger: Option<Arc<ledger::Ledger>>,
-    /// Whether an earlier run or config left producers, which stay renumbered whatever this one says.
+    ledger: Arc<Ledger>,
+    /// Whether an earlier run or config may have left producers whose batches weir must follow whatever this one says.
     inherits_producers: bool,
     /// How many changes of fetch pipelines came before this config, and how many there have been since the start.
     fetch_changes: (u64, Arc<AtomicU64>),
@@ -88,7 +91,8 @@ pub struct Proxy {
     memory: Arc<budget::Memory>,
     cluster: Arc<cluster::Cluster>,
     topic_names: Cache<TopicId, Arc<str>>,
-    share_holds: Cache<TopicId, fetch::Hold>,
+    size_limits: produce::SizeLimits,
+    share_holds: Cache<TopicId, share::Hold>,
     /// The topic, partition and offset of fetches that have just had to wait.
     waiting_fetches: Cache<(Arc<str>, i32, i64), ()>,
     stalls: Cache<(Arc<str>, i32), status::Stall>,
@@ -103,7 +107,7 @@ pub struct Proxy {
     pub draining: CancellationToken,
     /// Once cancelled, connections end wherever they are.
     pub stopped: CancellationToken,
-    data_dir: Option<Arc<data_dir::DataDir>>,
+    data_dir: Arc<DataDir>,
 }
 
 fn enforced(config: &Config) -> impl Iterator<Item = &PipelineConfig> {
@@ -122,43 +126,52 @@ fn registry(config: &Config, metrics: &Metrics) -> anyhow::Result<Option<Registr
     config.registry.as_ref().map(|registry| Registry::new(registry, metrics)).transpose()
 }
 
-fn side_writer(config: &Config, kept: Option<Arc<SideWriter>>) -> anyhow::Result<Option<Arc<SideWriter>>> {
+fn side_writer(
+    config: &Config,
+    connector: &Connector,
+    kept: Option<Arc<SideWriter>>,
+) -> anyhow::Result<Option<Arc<SideWriter>>> {
     let is_needed = enforced(config).any(|pipeline| pipeline.side_topics().next().is_some());
-    let writer = is_needed.then(|| kept.map_or_else(|| SideWriter::new(config).map(Arc::new), Ok));
+    let writer = is_needed.then(|| kept.map_or_else(|| SideWriter::new(config, connector).map(Arc::new), Ok));
     writer.transpose().context("cannot create weir's own producer")
 }
 
-fn open_ledger(config: &Config, metrics: &Metrics) -> anyhow::Result<Arc<ledger::Ledger>> {
-    let ledger = ledger::Ledger::open(&config.data_dir, config.limits.max_producers, metrics);
-    ledger.map(Arc::new).with_context(|| format!("cannot open the journal in {}", config.data_dir.display()))
+fn unusable_journal(config: &Config) -> String {
+    format!("cannot open the journal in {}", config.data_dir.display())
 }
 
 impl Proxy {
     pub fn new(config: &Config, listeners: &[Ports]) -> anyhow::Result<Self> {
         let (limits, metrics, draining) = (config.limits, Metrics::default(), CancellationToken::new());
-        let needs_journal = renumbers(config) || ledger::Ledger::exists_in(&config.data_dir);
-        let data_dir = data_dir::DataDir::lock(&config.data_dir, needs_journal)?;
-        let ledger = needs_journal.then(|| open_ledger(config, &metrics)).transpose()?;
+        let data_dir = Arc::new(DataDir::new(&config.data_dir));
+        let needs_journal = renumbers(config) || Ledger::exists_in(&data_dir);
+        data_dir.open(needs_journal)?;
+        let ledger = Ledger::open(data_dir.clone(), limits.max_producers, &metrics);
+        let ledger = ledger.with_context(|| unusable_journal(config))?;
+        if needs_journal {
+            ledger.prepare().with_context(|| unusable_journal(config))?;
+        }
 
         let ranges =
             listeners.iter().map(|ports| (ports.config.name.clone(), ports.config.broker_ports.clone())).collect();
         let bootstrap_servers = &config.kafka.bootstrap_servers;
-        let addresses =
-            addresses::Addresses::open(data_dir.as_ref().map(|_| config.data_dir.as_path()), bootstrap_servers, ranges);
+        let addresses = addresses::Addresses::open(data_dir.claimed(), bootstrap_servers, ranges);
+        let connector = Connector::new(&config.kafka)?;
         Ok(Self {
             pipelines: Arc::new(Pipelines::new(config, &metrics)?),
             registry: registry(config, &metrics)?,
-            connector: Connector::new(&config.kafka)?,
             readiness: Arc::new(Readiness::new(lends_login(config))),
-            side_writer: side_writer(config, None)?,
-            inherits_producers: ledger.as_ref().is_some_and(|ledger| !ledger.is_empty()),
-            ledger,
+            side_writer: side_writer(config, &connector, None)?,
+            connector,
+            inherits_producers: !ledger.is_empty(),
+            ledger: Arc::new(ledger),
             fetch_changes: Default::default(),
             retired: draining.child_token(),
             limits,
             memory: Arc::new(budget::Memory::new(&limits)),
             cluster: Arc::new(cluster::Cluster::new(addresses, bootstrap_servers.clone())),
             topic_names: Cache::new(MAX_TOPICS),
+            size_limits: produce::SizeLimits::new(MAX_TOPICS),
             share_holds: Cache::new(MAX_TOPICS),
             waiting_fetches: Cache::builder().max_capacity(MAX_TOPICS).time_to_live(fetch::WAITING_ASKS_LITTLE).build(),
             stalls: Cache::builder().max_capacity(10_000).time_to_live(STALL_SHOWS).build(),
@@ -171,7 +184,7 @@ impl Proxy {
             draining,
             stopped: CancellationToken::new(),
             metrics,
-            data_dir: data_dir.map(Arc::new),
+            data_dir,
         })
     }
 
@@ -186,20 +199,18 @@ impl Proxy {
         if differs(&["kafka", "listener"]) {
             next.readiness = Arc::new(Readiness::new(lends_login(config)));
         }
-        next.side_writer = side_writer(config, next.side_writer)?;
+        next.side_writer = side_writer(config, &next.connector, next.side_writer)?;
         if differs(&["registry"]) {
             next.registry = registry(config, &self.metrics)?;
         }
         if differs(&["pipeline", "keys", "registry"]) || before.own_topics != config.own_topics {
             next.pipelines = Arc::new(Pipelines::new(config, &self.metrics)?);
-            next.inherits_producers |= renumbers(before);
+            next.inherits_producers |= renumbers(before) || !self.ledger.is_empty();
             next.fetch_changes.0 += u64::from(enforced(config).any(|pipeline| pipeline.direction == Direction::Fetch));
         }
-        if next.ledger.is_none() && renumbers(config) {
-            if next.data_dir.is_none() {
-                next.data_dir = data_dir::DataDir::lock(&config.data_dir, true)?.map(Arc::new);
-            }
-            next.ledger = Some(open_ledger(config, &self.metrics)?);
+        if renumbers(config) && !renumbers(before) {
+            self.data_dir.open(true)?;
+            self.ledger.prepare().with_context(|| unusable_journal(config))?;
         }
         Ok(next)
     }
@@ -227,11 +238,9 @@ impl Proxy {
 
     pub fn render_metrics(&self) -> String {
         self.memory.report(&self.metrics);
+        // With no producer left, nothing else would notice that the disk has space again.
+        self.ledger.problem();
         self.metrics.render()
-    }
-
-    fn commit_journal(&self) -> bool {
-        self.ledger.as_ref().is_some_and(|ledger| ledger.commit())
     }
 
     fn next_connection_id(&self) -> u64 {

@@ -19,15 +19,17 @@ impl Responses<'_> {
 }
 
 fn without_records(call: Call, frame: &bytes::Bytes, names: &impl Advertise) -> wire::Result<Frame> {
-    let mut patcher = Patcher::new(frame.clone(), call.is_flexible());
     if call.key == api::SHARE_FETCH {
-        let response = share::Response::parse(call, frame)?;
-        for partition in response.topics.iter().flat_map(|(_, partitions)| partitions) {
-            partition.replace(&mut patcher, &[], &[]);
+        let mut response = share::Response::parse(call, frame)?;
+        for partition in response.topics.iter_mut().flat_map(|(_, partitions)| partitions) {
+            partition.batches.clear();
+            partition.acquired.clear();
         }
+        let mut patcher = response.rewritten(frame);
         endpoints::replace_list(call.response_body(frame)?.starting_at(response.endpoints_at), &mut patcher, names)?;
         return Ok(patcher.finish());
     }
+    let mut patcher = Patcher::new(frame.clone(), call.is_flexible());
     let response = fetch::Response::parse(call, frame)?;
     let partitions = response.topics.iter().flat_map(|(_, partitions)| partitions);
     for partition in partitions.filter(|partition| !partition.records.is_empty()) {

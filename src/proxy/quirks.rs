@@ -9,12 +9,25 @@ use crate::wire::code;
 /// sent. It must end, as kafkajs and aiokafka go on in the same epoch.
 pub const ABORT_SPREADS: Duration = Duration::from_secs(2);
 
-/// The error that makes a transactional producer abort its transaction and go on.
-///
-/// UNKNOWN_PRODUCER_ID hangs Java and leaves Kafka Streams running with no output, while
-/// INVALID_PRODUCER_EPOCH is fatal to librdkafka.
-pub fn abort_error(software_name: &str) -> i16 {
-    if software_name == "apache-kafka-java" { code::INVALID_PRODUCER_EPOCH } else { code::UNKNOWN_PRODUCER_ID }
+/// What one producer must be told differently from another.
+#[derive(Debug, Clone, Copy)]
+pub struct ProducerQuirks {
+    /// The error that makes it abort its transaction and go on. UNKNOWN_PRODUCER_ID hangs Java and leaves
+    /// Kafka Streams running with no output, while INVALID_PRODUCER_EPOCH is fatal to librdkafka.
+    pub abort_error: i16,
+    /// The base offset for records whose offsets are not known. To Java, and so to MirrorMaker 2, only -1 means
+    /// that. librdkafka, sarama and aiokafka add each record's index to any base, and would count up from it.
+    pub unknown_offset: i64,
+}
+
+impl ProducerQuirks {
+    pub fn of(software_name: &str) -> Self {
+        if software_name == "apache-kafka-java" {
+            Self { abort_error: code::INVALID_PRODUCER_EPOCH, unknown_offset: -1 }
+        } else {
+            Self { abort_error: code::UNKNOWN_PRODUCER_ID, unknown_offset: i32::MIN.into() }
+        }
+    }
 }
 
 /// How a consumer is moved past dropped records.

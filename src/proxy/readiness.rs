@@ -8,13 +8,10 @@ use tracing::{info, warn};
 
 use super::cluster::{Cluster, RESULT_HOLDS, ask};
 use crate::kafka::{Connection, Connector};
-use crate::wire::api::{self, Call};
+use crate::wire::versions;
 
 /// After this, the broker that answered last is no longer preferred.
 const KEPT_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// The one request that needs no login.
-const CALL: Call = Call { key: api::API_VERSIONS, version: 0, correlation_id: 0 };
 
 pub struct Readiness {
     lends_login: bool,
@@ -44,7 +41,8 @@ impl Readiness {
         let try_broker = |address: String| async move {
             let connection: Connection =
                 if logs_in { connector.connect(&address).await } else { connector.dial(&address).await }?;
-            ask(connection, CALL, CALL.start_request().into_frame()).await.map(|_| address)
+            // The one request that needs no authentication.
+            ask(connection, versions::OLDEST, versions::OLDEST.start_request().into_frame()).await.map(|_| address)
         };
         // Or one broker that is gone would hold up every few probes.
         let again = async { timeout(KEPT_TIMEOUT, try_broker(before.flatten()?.clone())).await.ok()?.ok() };

@@ -1,6 +1,5 @@
 //! A connection's request half: streams each request on, or holds it if weir must look inside.
 
-use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Instant;
@@ -12,12 +11,13 @@ use super::produce::Permissions;
 use super::routes::Routes;
 use super::sasl::Login;
 use super::sequence::Holdback;
+use super::share::ShareSessions;
 use super::socket::{Inlet, PREFIX};
 use super::versions::Offer;
 use crate::config::Admission;
 use crate::kafka::login::Renewal;
 use crate::wire::api::{self, Call};
-use crate::wire::{Malformed, TopicRef, produce};
+use crate::wire::{Malformed, produce};
 
 /// More than a client id and a transactional id of the greatest length.
 const MAX_PRODUCE_HEAD: usize = 80 * 1024;
@@ -40,8 +40,7 @@ pub struct Session {
     pub expires: Option<Instant>,
     pub software_name: String,
     pub holdback: Holdback,
-    /// The topics of this connection's share session, which later requests do not repeat.
-    pub shared_topics: HashSet<TopicRef>,
+    pub shares: ShareSessions,
 }
 
 impl Session {
@@ -58,7 +57,7 @@ impl Session {
             expires: None,
             software_name: String::new(),
             holdback: Holdback::default(),
-            shared_topics: HashSet::new(),
+            shares: ShareSessions::default(),
         }
     }
 }
@@ -119,6 +118,7 @@ impl<'a> Requests<'a> {
             api::PRODUCE => call.version >= 3 && self.listener.holds_produce(),
             api::FETCH => offer.reads_fetch,
             api::SHARE_FETCH => true,
+            api::SHARE_ACKNOWLEDGE => !self.session.shares.is_empty(),
             _ => false,
         };
         if is_held {
@@ -144,7 +144,8 @@ impl<'a> Requests<'a> {
         match call.key {
             api::PRODUCE => Box::pin(self.produce(call, held)).await,
             api::FETCH => Box::pin(self.fetch(call, held.bytes)).await,
-            _ => Box::pin(self.share_fetch(call, held.bytes)).await,
+            api::SHARE_FETCH => Box::pin(self.share_fetch(call, held.bytes)).await,
+            _ => Box::pin(self.share_acknowledge(call, held.bytes)).await,
         }
     }
 

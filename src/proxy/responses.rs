@@ -1,6 +1,7 @@
 //! A connection's response half: gives the client its answers, in the order of its requests.
 
 use std::io::IoSlice;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 
@@ -11,6 +12,7 @@ use super::listener::Listener;
 use super::socket::{Held, Inlet, Outlet, PREFIX};
 use crate::wire::api::{self, Call};
 use crate::wire::fetch_stream::{FetchWalker, mend_tags};
+use crate::wire::versions::BrokerVersions;
 use crate::wire::writer::{Frame, Patcher};
 use crate::wire::{self, Malformed, endpoints, metadata, producers, versions};
 
@@ -21,6 +23,8 @@ const MAX_FETCH_HEAD: usize = 4 << 20;
 pub struct Destination {
     pub target: Target,
     pub address: String,
+    /// Known from the first ApiVersions response on the connection.
+    pub versions: OnceLock<BrokerVersions>,
 }
 
 pub struct Responses<'a> {
@@ -57,7 +61,7 @@ impl Responses<'_> {
     }
 
     fn is_misrouted(&self) -> bool {
-        let Destination { target, address } = self.destination;
+        let Destination { target, address, .. } = self.destination;
         self.listener.proxy.cluster.address_of(target).is_some_and(|current| current != *address)
     }
 
@@ -84,11 +88,11 @@ impl Responses<'_> {
                 tokio::task::yield_now().await;
                 sent
             }
+            Pending::Held(call, reply) => reply.send(self.hold(call, true).await?).or(Ok(())),
             Pending::Local(frame) => self.outlet.send(&frame).await,
             Pending::Barrier(reached) => reached.send(()).or(Ok(())),
             Pending::Produce(in_flight) => Box::pin(self.answer_produce(*in_flight)).await,
             Pending::Fetch(in_flight) => Box::pin(self.answer_fetch(*in_flight)).await,
-            Pending::ShareFetch(in_flight) => Box::pin(self.answer_share_fetch(*in_flight)).await,
         }
     }
 
@@ -113,7 +117,7 @@ impl Responses<'_> {
         let length = self.begin(call).await?;
         let is_read = match call.key {
             api::METADATA | api::API_VERSIONS => true,
-            api::INIT_PRODUCER_ID => self.listener.proxy.ledger.is_some(),
+            api::INIT_PRODUCER_ID => self.listener.holds_produce(),
             _ => endpoints::carries_addresses(call),
         };
         if !is_read {
@@ -131,7 +135,10 @@ impl Responses<'_> {
         let (listener, proxy) = (self.listener, &self.listener.proxy);
         match call.key {
             api::API_VERSIONS => {
-                versions::narrow(call, answer, |key| listener.offer.advertised(key), listener.offer.hidden_feature())
+                let Some(supported) = BrokerVersions::parse(call, &answer)? else { return Ok(answer.into()) };
+                let supported = self.destination.versions.get_or_init(|| supported);
+                let offered = |key| listener.offer.advertised_over(supported, key);
+                versions::narrow(call, answer, offered, listener.offer.hidden_feature())
             }
             api::METADATA => {
                 let brokers = metadata::Response::parse(call, &answer)?.brokers;
@@ -141,11 +148,9 @@ impl Responses<'_> {
                 Ok(patcher.finish())
             }
             api::INIT_PRODUCER_ID => {
-                if let (Ok(identity), Some(ledger)) = (producers::identity(call, &answer)?, &proxy.ledger)
-                    && listener.holds_produce()
-                {
-                    ledger.with(|table, now| table.issued(identity, now));
-                    ledger.commit();
+                if let Ok(identity) = producers::identity(call, &answer)? {
+                    proxy.ledger.with(|table, now| table.issued(identity, now));
+                    proxy.ledger.commit();
                 }
                 Ok(answer.into())
             }

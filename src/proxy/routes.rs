@@ -7,7 +7,7 @@ use super::closed::{Blame, Flow, Peer};
 use super::requests::Requests;
 use crate::config::Direction;
 use crate::pipeline::Chain;
-use crate::wire::{TopicId, TopicRef, code, metadata};
+use crate::wire::{TopicId, TopicRef, api, code, metadata};
 
 /// A connection that names more topics than this starts its cache again.
 const MAX_CACHED: usize = 10_000;
@@ -86,7 +86,8 @@ impl Requests<'_> {
         if ids.is_empty() {
             return Ok(names);
         }
-        let (call, request) = metadata::ask_names(&ids);
+        let Some(version) = self.uplink.version(api::METADATA, metadata::FOR_NAMES).await? else { return Ok(names) };
+        let (call, request) = metadata::ask_names(version, &ids);
         let answer = self.uplink.ask(call, request).await?;
         for topic in
             metadata::Response::parse(call, &answer).and_then(metadata::Response::topics).blame(Peer::Broker)?

@@ -13,6 +13,8 @@ pub struct ProxyStatus {
     pub brokers: Vec<BrokerStatus>,
     pub pipelines: Vec<PipelineStatus>,
     pub stalled: Vec<Stall>,
+    /// Why the journal cannot be written.
+    pub journal_problem: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -77,6 +79,7 @@ impl Proxy {
             brokers: self.cluster.addresses.live_brokers().into_iter().map(broker).collect(),
             pipelines: self.pipelines.iter().map(|pipeline| self.pipeline_status(&pipeline.config, &counts)).collect(),
             stalled,
+            journal_problem: self.ledger.problem(),
         }
     }
 

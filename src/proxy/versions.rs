@@ -4,10 +4,15 @@ use std::ops::RangeInclusive;
 
 use super::closed::{Closed, Flow};
 use crate::wire::api::{self, Call};
+use crate::wire::metadata;
+use crate::wire::versions::BrokerVersions;
 
 /// From v12 a Produce request also adds its partition to the transaction (KIP-890). A wholly
 /// dropped batch would add nothing, and the commit would then fail.
 pub const NEWEST_PRODUCE_FOR_DROPPING: i16 = 11;
+
+/// The last version of both Produce and Fetch before topic ids (KIP-516).
+const NEWEST_WITH_TOPIC_NAMES: i16 = 12;
 
 /// Java and franz-go go by this feature alone, and break if it is offered without Produce v12.
 const TRANSACTIONS_V2: &str = "transaction.version";
@@ -30,6 +35,16 @@ impl Offer {
             api::SHARE_FETCH | api::SHARE_ACKNOWLEDGE => 1..=newest,
             _ => 0..=newest,
         })
+    }
+
+    /// The versions to advertise in front of one broker. Topics may be named by id only if it can name them for weir.
+    pub fn advertised_over(&self, broker: &BrokerVersions, key: i16) -> Option<RangeInclusive<i16>> {
+        let (oldest, newest) = self.advertised(key)?.into_inner();
+        let is_read = key == api::PRODUCE && self.reads_produce || key == api::FETCH && self.reads_fetch;
+        if is_read && broker.newest(api::METADATA, metadata::FOR_NAMES).is_none() {
+            return Some(oldest..=newest.min(NEWEST_WITH_TOPIC_NAMES));
+        }
+        Some(oldest..=newest)
     }
 
     pub fn hidden_feature(&self) -> Option<&'static str> {

@@ -31,7 +31,6 @@ const COPIES: usize = 3;
 const ASKING_TIME: Duration = Duration::from_secs(10);
 
 const UNCHARGED: usize = 64 * 1024;
-const MAX_RECORD_ERRORS: usize = 10_000;
 
 pub type Results = Vec<Result<Rewritten, BatchError>>;
 
@@ -51,8 +50,6 @@ pub struct Work<'a> {
     /// What results may take when the budget has no room, so that small frames still pass.
     uncharged: usize,
     aside_is_down: bool,
-    /// How many more bad records the answer may name.
-    pub record_errors_left: usize,
     started: Instant,
 }
 
@@ -94,7 +91,6 @@ impl<'a> Work<'a> {
             overflow: None,
             uncharged: UNCHARGED,
             aside_is_down: false,
-            record_errors_left: MAX_RECORD_ERRORS,
             started: Instant::now(),
         }
     }
@@ -117,17 +113,41 @@ impl<'a> Work<'a> {
             }
             let size: usize = progress.rewritten.iter().flatten().map(Rewritten::size).sum();
             let Progress { rewritten, questions } = progress;
-            let is_covered = size <= self.spare || self.lease.try_grow(size - self.spare) || self.take_uncharged(size);
-            self.spare = self.spare.saturating_sub(size);
+            let is_covered = self.charge(size);
             let overflow = (!is_covered).then_some(lease);
             if !self.ask(&questions).await {
                 results.extend(rewritten);
                 self.overflow = overflow;
             } else if is_covered {
-                self.spare += size;
+                self.refund(size);
             }
         }
         Ok(results)
+    }
+
+    /// Charges the frame's budget for more memory, if it has that much to give at once.
+    pub fn charge(&mut self, size: usize) -> bool {
+        let is_covered = size <= self.spare || self.lease.try_grow(size - self.spare) || self.take_uncharged(size);
+        self.spare = self.spare.saturating_sub(size);
+        is_covered
+    }
+
+    /// Takes back a charge, for the frame's later work.
+    pub fn refund(&mut self, size: usize) {
+        self.spare += size;
+    }
+
+    /// Runs work on about `size` bytes, on another thread if that is worth it.
+    pub async fn compute<T: Send + 'static>(&self, size: usize, work: impl FnOnce() -> T + Send + 'static) -> Flow<T> {
+        if size <= INLINE {
+            return Ok(work());
+        }
+        let thread = self.proxy.threads.clone().acquire_owned().await;
+        let running = tokio::task::spawn_blocking(move || {
+            let _thread = thread;
+            work()
+        });
+        running.await.map_err(|_| Closed::Internal("a pipeline failed unexpectedly"))
     }
 
     fn take_uncharged(&mut self, size: usize) -> bool {
@@ -162,15 +182,10 @@ impl<'a> Work<'a> {
             return Ok((chain.rewrite(jobs, origin, room), budget.nothing()));
         }
         let lease = budget.acquire((room.allowance * COPIES).min(budget.limit)).await?;
-        let thread = self.proxy.threads.clone().acquire_owned().await;
         let (chain, jobs, catalog, client_id) =
             (chain.clone(), jobs.to_vec(), self.catalog.clone(), self.client_id.clone());
-        let running = tokio::task::spawn_blocking(move || {
-            let progress = chain.rewrite(&jobs, Origin { catalog: &*catalog, client_id: &client_id, now }, room);
-            drop(thread);
-            (progress, lease)
-        });
-        running.await.map_err(|_| Closed::Internal("a pipeline failed unexpectedly"))
+        let rewrite = move || chain.rewrite(&jobs, Origin { catalog: &*catalog, client_id: &client_id, now }, room);
+        self.compute(allowance, move || (rewrite(), lease)).await
     }
 }
 

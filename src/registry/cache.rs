@@ -1,22 +1,23 @@
-//! The registry's replies, bounded by the schema text behind them.
+//! The registry's replies, bounded by the memory that they take.
 
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use moka::policy::EvictionPolicy;
 
+use super::stored::Stored;
 use crate::schema::{Question, Registered, Reply};
 
-/// In bytes of text.
-pub const CAPACITY: u64 = 64 << 20;
-
-/// What an entry counts for beside its text, which also bounds their number.
+/// What an entry counts for beside its schema, which also bounds their number.
 const ENTRY_WEIGHT: usize = 1024;
+
+/// A subject can be deleted for good and made again.
+const VERSION_HOLDS: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Answer {
     pub reply: Reply,
-    /// The bytes of text that the schema was parsed from, its references included.
+    /// About the bytes that the schema takes, its references included.
     pub weight: usize,
     /// The schema is not under the subject that was asked for, so a linked context may yet claim its id.
     pub is_provisional: bool,
@@ -42,15 +43,23 @@ pub struct Cache {
     missed: Entries,
     /// Schemas and their weights by digest, so that all who ask for one share it and its plans.
     parsed: moka::sync::Cache<[u8; 32], (Weak<Registered>, usize)>,
+    /// The versions that schemas refer to, by qualified subject and number.
+    pub versions: moka::future::Cache<(String, i32), Stored>,
 }
 
 impl Cache {
     pub fn new(capacity: u64) -> Self {
-        let entries = |capacity| {
+        let entries = |capacity: u64| {
+            // One that is too heavy to be kept would be asked for again for each batch.
+            let weigh = move |question: &_, entry: &_| {
+                weigh(question, entry).min(u32::try_from(capacity / 2).unwrap_or(u32::MAX))
+            };
             Entries::builder().max_capacity(capacity).weigher(weigh).eviction_policy(EvictionPolicy::lru()).build()
         };
         let parsed = moka::sync::Cache::new(capacity / ENTRY_WEIGHT as u64);
-        Self { found: entries(capacity), missed: entries(capacity / 2), parsed }
+        let versions = moka::future::Cache::builder().max_capacity(capacity / 8).time_to_live(VERSION_HOLDS);
+        let versions = versions.weigher(|_, stored: &Stored| (ENTRY_WEIGHT + stored.weight()) as u32).build();
+        Self { found: entries(capacity), missed: entries(capacity / 8), parsed, versions }
     }
 
     /// The last answer, and when it came.

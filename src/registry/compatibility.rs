@@ -66,7 +66,7 @@ impl Shared {
         for (path, query) in [own, (&["config"], &[])] {
             match self.http.get(path, query).await {
                 Ok(Some(Settings { compatibility_level: Some(level) })) => return Ok(quoted(&level).to_uppercase()),
-                Err(error) if !error.is_unserved => return Err(error),
+                Err(error) if !error.is_unserved() => return Err(error),
                 _ => {}
             }
         }

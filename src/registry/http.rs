@@ -1,9 +1,9 @@
 //! Calls to the registry: the login, the next URL when one fails, and retries when all do.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
@@ -13,31 +13,48 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::config::{RegistryAuth, RegistryConfig};
+use crate::http::backoff::Backoff;
 use crate::http::tokens::Tokens;
-use crate::http::transport::{self, Failure, FailureKind, Trust};
+use crate::http::transport::{self, Failure, FailureKind, Response, Trust};
 use crate::metrics::Metrics;
 
 const MAX_REQUESTS: usize = 16;
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 
-/// Short, as records wait for as long as a registry that is back goes unnoticed.
-const MAX_BACKOFF: Duration = Duration::from_secs(1);
+/// A call waits out a pause of up to this. During a longer one it fails at once.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 /// In characters. Confluent's refusals quote the whole of the older schema.
 const MAX_QUOTED: usize = 400;
 
 /// Why there is no answer. It says nothing about the schema, so it never makes a record bad.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 #[error("{cause}")]
 pub struct Unavailable {
     cause: String,
-    /// Whether every URL said that it has no such path.
-    pub(super) is_unserved: bool,
+    pub(super) scope: Scope,
+}
+
+/// What a failure says something about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    Registry,
+    /// Every URL said that it has no such path.
+    Unserved,
+    /// Every URL answered 403.
+    Forbidden,
+    /// The same, for a schema's own id or GUID.
+    ForbiddenId,
+    /// This question alone.
+    Question,
 }
 
 impl Unavailable {
     pub(super) fn because(cause: String) -> Self {
-        Self { cause, is_unserved: false }
+        Self { cause, scope: Scope::Question }
+    }
+
+    pub(super) fn is_unserved(&self) -> bool {
+        self.scope == Scope::Unserved
     }
 }
 
@@ -63,6 +80,8 @@ pub struct Client {
     tokens: Option<Tokens>,
     /// The URL that answered last.
     preferred: AtomicUsize,
+    /// For each URL, shared by all calls: its backoff, and why it last failed.
+    pauses: Mutex<Vec<(Backoff, String)>>,
     slots: Semaphore,
     found: IntCounter,
     unknown: IntCounter,
@@ -82,6 +101,7 @@ impl Client {
                 _ => None,
             },
             preferred: AtomicUsize::new(0),
+            pauses: Mutex::new(vec![Default::default(); config.urls.len()]),
             slots: Semaphore::new(MAX_REQUESTS),
             found: counter("found"),
             unknown: counter("unknown"),
@@ -89,6 +109,10 @@ impl Client {
             failed: counter("failed"),
             time: metrics.registry_time.with_label_values::<&str>(&[]),
         })
+    }
+
+    pub fn auth(&self) -> &RegistryAuth {
+        &self.config.auth
     }
 
     /// `None` if the registry says that there is no such subject, version or schema.
@@ -109,53 +133,80 @@ impl Client {
                 Ok(outcome) => return Ok(outcome),
                 Err(failures) => failures,
             };
+            let all_are = |kind| failures.iter().all(|failure| failure.kind == kind);
             if retries == self.config.retries || failures.iter().all(|failure| failure.kind != FailureKind::Passing) {
-                let is_unserved = failures.iter().all(|failure| failure.kind == FailureKind::Unserved);
+                let scope = match () {
+                    () if all_are(FailureKind::Unserved) => Scope::Unserved,
+                    () if all_are(FailureKind::Forbidden) => Scope::Forbidden,
+                    () => Scope::Registry,
+                };
                 let causes: Vec<_> = failures.into_iter().map(|failure| failure.cause).collect();
-                return Err(Unavailable { cause: causes.join("; "), is_unserved });
+                return Err(Unavailable { cause: causes.join("; "), scope });
             }
-            tokio::time::sleep(backoff(retries)).await;
             retries += 1;
         }
     }
 
     async fn try_each_url<T: DeserializeOwned>(&self, call: &Call<'_>) -> Result<Outcome<T>, Vec<Failure>> {
         let _slot = self.slots.acquire().await;
+        let shortest_pause = || self.pauses.lock().iter().map(|(backoff, _)| backoff.remaining()).min();
+        while let Some(pause) = shortest_pause().filter(|pause| !pause.is_zero() && *pause <= LONGEST_WAIT) {
+            tokio::time::sleep(pause).await;
+        }
         let (urls, first) = (&self.config.urls, self.preferred.load(Ordering::Relaxed));
         let mut failures = Vec::new();
         for index in (0..urls.len()).map(|tried| (first + tried) % urls.len()) {
-            match self.send(&urls[index], call).await.and_then(|(status, body)| interpret(call, status, &body)) {
+            match self.try_url(index, call).await {
                 Ok(outcome) => {
                     self.preferred.store(index, Ordering::Relaxed);
-                    match outcome {
-                        Outcome::Done(_) => self.found.inc(),
-                        Outcome::Absent => self.unknown.inc(),
-                        Outcome::Refused(_) => self.refused.inc(),
-                    }
                     return Ok(outcome);
                 }
-                Err(Failure { cause, kind }) => {
-                    self.failed.inc();
-                    failures.push(Failure { cause: format!("{}: {cause}", transport::shown(&urls[index])), kind });
+                Err(failure) => {
+                    let cause = format!("{}: {}", transport::shown(&urls[index]), failure.cause);
+                    failures.push(Failure { cause, ..failure });
                 }
             }
         }
         Err(failures)
     }
 
-    async fn send(&self, base: &Url, call: &Call<'_>) -> Result<(StatusCode, Vec<u8>), Failure> {
+    async fn try_url<T: DeserializeOwned>(&self, index: usize, call: &Call<'_>) -> Result<Outcome<T>, Failure> {
+        if let Some((_, cause)) = self.pauses.lock().get(index).filter(|(backoff, _)| !backoff.remaining().is_zero()) {
+            return Err(Failure::lasting(cause));
+        }
+        let sent_at = Instant::now();
+        let outcome = self.send(&self.config.urls[index], call).await.and_then(|response| interpret(call, &response));
+        match &outcome {
+            Ok(Outcome::Done(_)) => self.found.inc(),
+            Ok(Outcome::Absent) => self.unknown.inc(),
+            Ok(Outcome::Refused(_)) => self.refused.inc(),
+            Err(_) => self.failed.inc(),
+        }
+        let (backoff, cause) = &mut self.pauses.lock()[index];
+        match &outcome {
+            Ok(_) => backoff.succeed(),
+            Err(failure) if failure.kind == FailureKind::Passing || failure.retry_after.is_some() => {
+                backoff.fail(sent_at, failure.retry_after);
+                cause.clone_from(&failure.cause);
+            }
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    async fn send(&self, base: &Url, call: &Call<'_>) -> Result<Response, Failure> {
         let exchange = async |request| {
             let _timer = self.time.start_timer();
             transport::exchange(request).await
         };
         let Some(tokens) = &self.tokens else { return exchange(self.request(base, call)).await };
         let token = tokens.current().await?;
-        let answer = exchange(self.request(base, call).bearer_auth(&token)).await?;
-        if answer.0 == StatusCode::UNAUTHORIZED && tokens.reject(&token).await {
+        let response = exchange(self.request(base, call).bearer_auth(&token)).await?;
+        if response.status == StatusCode::UNAUTHORIZED && tokens.reject(&token).await {
             let token = tokens.current().await?;
             return exchange(self.request(base, call).bearer_auth(token)).await;
         }
-        Ok(answer)
+        Ok(response)
     }
 
     fn request(&self, base: &Url, call: &Call) -> RequestBuilder {
@@ -188,12 +239,13 @@ impl Client {
     }
 }
 
-fn interpret<T: DeserializeOwned>(call: &Call, status: StatusCode, body: &[u8]) -> Result<Outcome<T>, Failure> {
+fn interpret<T: DeserializeOwned>(call: &Call, response: &Response) -> Result<Outcome<T>, Failure> {
     #[derive(Deserialize, Default)]
     struct Complaint {
         error_code: Option<u32>,
         message: Option<String>,
     }
+    let Response { status, body, .. } = response;
     if status.is_success() {
         let answer = serde_json::from_slice(body).map_err(|_| Failure::lasting("its answer is not a registry's"))?;
         return Ok(Outcome::Done(answer));
@@ -208,7 +260,7 @@ fn interpret<T: DeserializeOwned>(call: &Call, status: StatusCode, body: &[u8]) 
             let detail = message.map(|message| format!(": {}", quoted(&message))).unwrap_or_default();
             Ok(Outcome::Refused(format!("the registry answers {status}{detail}")))
         }
-        _ => Err(Failure::status(status)),
+        _ => Err(Failure::status(response)),
     }
 }
 
@@ -218,11 +270,4 @@ pub fn quoted(text: &str) -> String {
     let mut line: String = characters.by_ref().take(MAX_QUOTED).collect();
     line.extend(characters.next().map(|_| '…'));
     line
-}
-
-/// Between half of the doubled pause and all of it, so that sidecars do not come back in step.
-pub(super) fn backoff(retries: usize) -> Duration {
-    let longest = (FIRST_BACKOFF * (1 << retries.min(16))).min(MAX_BACKOFF);
-    let thousandths = 500 + RandomState::new().hash_one(retries) % 501;
-    longest * thousandths as u32 / 1000
 }

@@ -8,7 +8,7 @@ use tracing::warn;
 use super::Shared;
 use super::cache::Answer;
 use super::context::{Context, Subject};
-use super::http::{Call, Outcome, Unavailable};
+use super::http::{Call, Outcome, Scope, Unavailable};
 use super::stored::Stored;
 use crate::schema::{Question, Reply, SchemaRef};
 
@@ -33,7 +33,7 @@ impl Shared {
             }
             Question::DataKey { .. } => Err(Unavailable::because("a registry has no keys".to_owned())),
             Question::Latest(subject) | Question::Tags(subject) => self.latest(&self.context.subject(subject)).await,
-            Question::Under(schema, subject) => self.under(*schema, &self.context.subject(subject)).await,
+            Question::Under(schema, subject) => self.under_or_alias(*schema, &self.context.subject(subject)).await,
             Question::Lookup(source, subject) => self.as_a_user_saved_it(source, &self.context.subject(subject)).await,
             Question::Register { source, subject, is_own } => {
                 self.register(source, &self.context.subject(subject), *is_own).await
@@ -76,19 +76,28 @@ impl Shared {
         }
     }
 
+    /// A schema by its id or GUID. `kind` is "ids" or "guids".
+    async fn stored(&self, kind: &str, key: &str, query: &[(&str, &str)]) -> Result<Option<Stored>, Unavailable> {
+        self.http.get(&["schemas", kind, key], query).await.map_err(|mut error| {
+            if error.scope == Scope::Forbidden {
+                error.scope = Scope::ForbiddenId;
+            }
+            error
+        })
+    }
+
     /// Confluent takes the id from the context in which a subject of that name has it, or else from the default one.
     async fn by_id_and_subject(&self, id: u32, name: &str) -> Result<Answer, Unavailable> {
         if id > MAX_ID {
             return Ok(Answer::UNKNOWN);
         }
-        let path = ["schemas", "ids", &id.to_string()];
-        let Some(stored) = self.http.get::<Stored>(&path, &[("subject", name)]).await? else {
+        let Some(stored) = self.stored("ids", &id.to_string(), &[("subject", name)]).await? else {
             // Some registries know an id only under its own subjects, and that may be an output's.
             return Ok(Answer { is_provisional: true, ..self.by_id(id, &Context::default()).await? });
         };
         let holders = match &stored.subject {
             Some(subject) => vec![Subject::answered(subject)],
-            None => self.holders(id, name, true).await?.unwrap_or_default(),
+            None => self.holders(id, name).await?.unwrap_or_default(),
         };
         let holder = holders.into_iter().find(|holder| holder.name == name);
         let is_provisional = holder.is_none();
@@ -97,9 +106,9 @@ impl Shared {
     }
 
     /// The subjects that have the schema which `subject` finds for an id. `None` if the registry does not list them.
-    async fn holders(&self, id: u32, subject: &str, deleted: bool) -> Result<Option<Vec<Subject>>, Unavailable> {
+    async fn holders(&self, id: u32, subject: &str) -> Result<Option<Vec<Subject>>, Unavailable> {
         let path = ["schemas", "ids", &id.to_string(), "versions"];
-        let query = [("subject", subject), ("deleted", if deleted { "true" } else { "false" })];
+        let query = [("subject", subject), ("deleted", "true")];
         let call = Call { method: Method::GET, path: &path, query: &query, body: None, refusals: LISTING_REFUSALS };
         let Outcome::Done(uses) = self.http.call::<Vec<Use>>(&call).await? else { return Ok(None) };
         Ok(Some(uses.iter().map(|used| Subject::answered(&used.subject)).collect()))
@@ -111,22 +120,22 @@ impl Shared {
         }
         let prefix = context.prefix();
         let query = if context.is_default() { &[][..] } else { &[("subject", prefix.as_str())] };
-        let Some(stored) = self.http.get::<Stored>(&["schemas", "ids", &id.to_string()], query).await? else {
+        let Some(stored) = self.stored("ids", &id.to_string(), query).await? else {
             return Ok(Answer::UNKNOWN);
         };
         // A registry that has no contexts ignores the query, and answers with the only schema of that id.
         let is_proven = context.is_default() || (stored.subject.is_some() && stored.may_be_in(context));
-        if !is_proven && self.subjects_of(id, context, true).await?.is_empty() {
+        if !is_proven && self.subjects_of(id, context).await?.is_empty() {
             return Err(outside(context));
         }
         self.load(stored.with_id(Some(id)), context).await
     }
 
     async fn by_guid(&self, guid: &str, subject: Option<&Subject>) -> Result<Answer, Unavailable> {
-        let stored: Stored = match self.http.get(&["schemas", "guids", guid], &[]).await {
+        let stored = match self.stored("guids", guid, &[]).await {
             Ok(Some(stored)) => stored,
             Ok(None) => return Ok(Answer::UNKNOWN),
-            Err(error) if error.is_unserved => return self.without_guids().await,
+            Err(error) if error.is_unserved() => return self.without_guids().await,
             Err(error) => return Err(error),
         };
         // A GUID is a hash of the schema. Its context says only what its references and its subject mean.
@@ -152,7 +161,7 @@ impl Shared {
         ids: &'a [(Context, u32)],
     ) -> Result<Option<&'a Context>, Unavailable> {
         for (context, id) in ids.iter().filter(|(_, id)| *id <= MAX_ID) {
-            if self.subjects_of(*id, context, false).await?.contains(&context.subject(name)) {
+            if self.subjects_of(*id, context).await?.contains(&context.subject(name)) {
                 return Ok(Some(context));
             }
         }
@@ -167,6 +176,23 @@ impl Shared {
             warn!("the schema registry has no lookup by GUID, so records that name their schema by one are bad");
         });
         Ok(Answer::UNKNOWN)
+    }
+
+    /// An id's versions name no alias. The latest version of an alias names the subject that it stands for.
+    async fn under_or_alias(&self, schema: SchemaRef, subject: &Subject) -> Result<Answer, Unavailable> {
+        let answer = self.under(schema, subject).await?;
+        if !matches!(answer.reply, Reply::Unknown) {
+            return Ok(answer);
+        }
+        let path = ["subjects", &subject.spelled(), "versions", "latest"];
+        let call = Call { method: Method::GET, path: &path, query: &[], body: None, refusals: &[403] };
+        let Outcome::Done(Stored { subject: Some(named), .. }) = self.http.call(&call).await? else {
+            return Ok(answer);
+        };
+        match Subject::answered(&named) {
+            aliased if aliased.name != subject.name => self.under(schema, &aliased).await,
+            _ => Ok(answer),
+        }
     }
 
     /// A subject of the default context also stands for its namesakes in linked ones.
@@ -186,10 +212,10 @@ impl Shared {
                 return Ok(if is_under { found } else { Answer::UNKNOWN });
             }
         };
-        let holders = if is_linkable { self.holders(id, &subject.name, false).await? } else { None };
+        let holders = if is_linkable { self.holders(id, &subject.name).await? } else { None };
         let is_under = match holders {
             Some(holders) => holders.iter().any(|holder| holder.name == subject.name),
-            None => self.subjects_of(id, &self.context, false).await?.contains(subject),
+            None => self.subjects_of(id, &self.context).await?.contains(subject),
         };
         if !is_under {
             return Ok(Answer::UNKNOWN);
@@ -212,9 +238,10 @@ impl Shared {
     }
 
     /// Asking for an id with `?subject=` proves nothing, and Karapace has no `/subjects` of an id.
-    async fn subjects_of(&self, id: u32, context: &Context, deleted: bool) -> Result<Vec<Subject>, Unavailable> {
+    /// Records outlast a soft delete of their version, so those versions count.
+    async fn subjects_of(&self, id: u32, context: &Context) -> Result<Vec<Subject>, Unavailable> {
         let prefix = context.prefix();
-        let query = [(!context.is_default()).then_some(("subject", &*prefix)), deleted.then_some(("deleted", "true"))];
+        let query = [(!context.is_default()).then_some(("subject", &*prefix)), Some(("deleted", "true"))];
         let query: Vec<_> = query.into_iter().flatten().collect();
         let uses: Option<Vec<Use>> = self.http.get(&["schemas", "ids", &id.to_string(), "versions"], &query).await?;
         let subjects: Vec<_> = uses.iter().flatten().map(|used| Subject::answered(&used.subject)).collect();

@@ -8,6 +8,7 @@ mod compatibility;
 mod context;
 mod http;
 mod lookup;
+mod missing;
 mod register;
 mod remove;
 mod rules;
@@ -20,15 +21,20 @@ use std::collections::HashMap;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
+use moka::policy::EvictionPolicy;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{OnceCell, Semaphore, watch};
 use tracing::{info, warn};
 
 use cache::{Answer, Cache};
 use context::Context;
+use http::Scope;
 pub use http::Unavailable;
+use missing::Unanswered;
 
-use crate::config::RegistryConfig;
+use crate::config::{Limits, RegistryConfig};
+use crate::http::backoff::Backoff;
+use crate::http::lag::{Frontier, MAX_LAG};
 use crate::keys;
 use crate::metrics::Metrics;
 use crate::schema::{Catalog, Question, Reply, Source};
@@ -39,8 +45,9 @@ const MAX_PARSERS: usize = 4;
 /// How long requests wait for a lookup, from its start. After that their clients are told to retry.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// The pause after a failed lookup. It is all the caching that a failure gets.
-const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// How many questions with no answer yet are remembered, and for how long after their last lookup.
+const MAX_RETRIES: u64 = 16_384;
+const RETRY_HOLDS: Duration = Duration::from_secs(30);
 
 /// The cause of an outage may change while it lasts, so it is logged again after this.
 const WARN_AGAIN_AFTER: Duration = Duration::from_secs(30);
@@ -63,16 +70,38 @@ struct Shared {
     cache: Cache,
     parsers: Semaphore,
     lacks_guids: Once,
+    lacks_contexts: OnceCell<bool>,
+    frontier: Mutex<Frontier>,
+    /// The ids under a subject, for as long as one flood of misses takes to check.
+    subject_ids: moka::future::Cache<String, Option<Vec<u32>>>,
     lookups: Mutex<Lookups>,
+    /// They hold no place among the running lookups, so that made-up ids cannot fill those.
+    retries: moka::sync::Cache<Question, Retry>,
     runtime: tokio::runtime::Handle,
 }
 
 #[derive(Default)]
 struct Lookups {
     running: HashMap<Question, Lookup>,
-    /// When the outage was last logged, if the last lookup failed. No request waits for a registry
-    /// that is known to be down.
-    outage: Option<Instant>,
+    /// Whether the last lookup showed the registry to be down. No request waits for it then.
+    is_down: bool,
+    /// When a failure was last logged.
+    warned_at: Option<Instant>,
+}
+
+/// A question whose last lookup gave no answer.
+#[derive(Clone, Copy, Default)]
+struct Retry {
+    /// When the registry first said "not found".
+    missed_at: Option<Instant>,
+    backoff: Backoff,
+}
+
+impl Retry {
+    /// How long until a "not found" can be confirmed.
+    fn lag_remaining(&self) -> Duration {
+        self.missed_at.map_or(Duration::ZERO, |missed_at| MAX_LAG.saturating_sub(missed_at.elapsed()))
+    }
 }
 
 #[derive(Clone)]
@@ -122,10 +151,16 @@ impl Registry {
         Ok(Self(Arc::new(Shared {
             http: http::Client::new(config, metrics)?,
             context: config.context.as_deref().map(Context::named).unwrap_or_default(),
-            cache: Cache::new(cache::CAPACITY),
+            cache: Cache::new(Limits::cache_size() as u64),
             parsers: Semaphore::new(MAX_PARSERS),
             lacks_guids: Once::new(),
+            lacks_contexts: OnceCell::new(),
+            frontier: Mutex::default(),
+            subject_ids: moka::future::Cache::builder().max_capacity(1024).time_to_live(MAX_LAG).build(),
             lookups: Mutex::default(),
+            retries: (moka::sync::Cache::builder().max_capacity(MAX_RETRIES).time_to_live(RETRY_HOLDS))
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
             runtime: tokio::runtime::Handle::current(),
         })))
     }
@@ -133,20 +168,26 @@ impl Registry {
     /// Looks the questions up, and says whether any now has a reply. `persistent` waits for as long
     /// as that takes, for a client that will not ask again.
     pub async fn settle(&self, questions: &[Question], persistent: bool) -> bool {
-        let lookups: Vec<_> = questions
-            .iter()
-            .filter(|question| !question.is_for_keys() && self.reply(question).is_none())
-            .filter_map(|question| self.start(question))
-            .collect();
+        let open = || questions.iter().filter(|question| !question.is_for_keys() && self.reply(question).is_none());
+        self.look_up_all(open(), persistent).await;
+        let lag = open().filter_map(|question| self.0.retries.get(question)).map(|retry| retry.lag_remaining()).max();
+        if let Some(lag) = lag.filter(|lag| !lag.is_zero()) {
+            tokio::time::sleep(lag).await;
+            self.look_up_all(open(), persistent).await;
+        }
+        questions.iter().any(|question| self.reply(question).is_some())
+    }
+
+    async fn look_up_all(&self, questions: impl Iterator<Item = &Question>, persistent: bool) {
+        let lookups: Vec<_> = questions.filter_map(|question| self.start(question)).collect();
         for mut lookup in lookups {
             let finished = lookup.finished.wait_for(|finished| *finished);
             if persistent {
                 finished.await.ok();
-            } else if self.0.lookups.lock().outage.is_none() {
+            } else if !self.0.lookups.lock().is_down {
                 tokio::time::timeout_at((lookup.started + PATIENCE).into(), finished).await.ok();
             }
         }
-        questions.iter().any(|question| self.reply(question).is_some())
     }
 
     /// Asks the registry itself, past the cache.
@@ -170,38 +211,62 @@ impl Registry {
         if lookups.running.contains_key(question) || lookups.running.len() >= MAX_LOOKUPS {
             return lookups.running.get(question).cloned();
         }
+        let retry = self.0.retries.get(question).unwrap_or_default();
+        if !retry.backoff.remaining().is_zero() || !retry.lag_remaining().is_zero() {
+            return None;
+        }
         let (finish, finished) = watch::channel(false);
         let lookup = Lookup { started: Instant::now(), finished };
         lookups.running.insert(question.clone(), lookup.clone());
-        self.0.runtime.spawn(self.clone().look_up(question.clone(), finish));
+        self.0.runtime.spawn(self.clone().look_up(question.clone(), retry, finish));
         Some(lookup)
     }
 
-    async fn look_up(self, question: Question, finish: watch::Sender<bool>) {
-        match self.0.answer(&question).await {
+    async fn look_up(self, question: Question, mut retry: Retry, finish: watch::Sender<bool>) {
+        let started = Instant::now();
+        let answered = self.0.confirmed_answer(&question, retry.missed_at).await;
+        self.note_outcome(answered.as_ref().err());
+        match answered {
             Ok(answer) => {
-                if self.0.lookups.lock().outage.take().is_some() {
-                    info!("the schema registry answers again");
-                }
                 self.log_new_refusal(&question, &answer.reply);
                 self.0.cache.insert(question.clone(), answer);
-                finish.send_replace(true);
+                self.0.retries.invalidate(&question);
             }
-            Err(cause) => {
-                self.note_outage(&cause);
-                finish.send_replace(true);
-                tokio::time::sleep(RETRY_AFTER).await;
+            Err(unanswered) => {
+                match unanswered {
+                    Unanswered::Unconfirmed => retry.missed_at = Some(Instant::now()),
+                    Unanswered::InDoubt(_) => retry.backoff.fail(started, None),
+                    Unanswered::Failed(_) => {
+                        // A node that has just started may be behind.
+                        retry.missed_at = None;
+                        retry.backoff.fail(started, None);
+                    }
+                }
+                self.0.retries.insert(question.clone(), retry);
             }
         }
         self.0.lookups.lock().running.remove(&question);
+        finish.send_replace(true);
     }
 
-    fn note_outage(&self, cause: &Unavailable) {
+    fn note_outcome(&self, unanswered: Option<&Unanswered>) {
+        let cause = unanswered.and_then(|unanswered| match unanswered {
+            Unanswered::Unconfirmed => None,
+            Unanswered::InDoubt(cause) | Unanswered::Failed(cause) => Some(cause),
+        });
+        let is_down = cause.is_some_and(|cause| matches!(cause.scope, Scope::Registry | Scope::Unserved));
         let mut lookups = self.0.lookups.lock();
-        if lookups.outage.is_none_or(|logged| logged.elapsed() > WARN_AGAIN_AFTER) {
-            lookups.outage = Some(Instant::now());
-            drop(lookups);
-            warn!(%cause, "the schema registry is unavailable; cached schemas keep serving, and other records wait");
+        let was_down = std::mem::replace(&mut lookups.is_down, is_down);
+        let is_news = is_down && !was_down || lookups.warned_at.is_none_or(|at| at.elapsed() > WARN_AGAIN_AFTER);
+        let cause = cause.filter(|_| is_news).inspect(|_| lookups.warned_at = Some(Instant::now()));
+        drop(lookups);
+        match cause {
+            Some(cause) if is_down => {
+                warn!(%cause, "the schema registry is unavailable; cached schemas keep serving, and other records wait")
+            }
+            Some(cause) => warn!(%cause, "a schema is unavailable, and the records that need it wait"),
+            None if was_down && !is_down => info!("the schema registry answers again"),
+            None => {}
         }
     }
 

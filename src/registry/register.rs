@@ -68,8 +68,11 @@ impl Shared {
                 return Ok(Answer::refused(format!("{reason}; nor may weir set the subject's compatibility to NONE")));
             }
             (Outcome::Refused(reason), _) => return Ok(Answer::refused(reason)),
+            // Karapace says so to a login that may not write the subject.
             (Outcome::Absent, _) => {
-                return Err(Unavailable::because(format!("the registry lacks what a schema for {name} refers to")));
+                let why = "the registry answers 404; weir's login may lack the right to write the subject";
+                let references = if source.references.is_empty() { "" } else { ", or a reference may be gone" };
+                return Ok(Answer::refused(format!("{why}{references}")));
             }
         };
         info!(subject = name, id, "registered a schema");
@@ -95,7 +98,7 @@ impl Shared {
         let call = Call { method: Method::PUT, path: &path, query: &[], body: Some(&body), refusals: WRITE_REFUSALS };
         match self.http.call(&call).await {
             // To Apicurio 2, NONE means deleting the subject's rule, and it answers a bare 404 if there is none.
-            Err(error) if error.is_unserved => Ok(Outcome::Absent),
+            Err(error) if error.is_unserved() => Ok(Outcome::Absent),
             other => other,
         }
     }

@@ -12,7 +12,7 @@ use crate::schema::Encryption;
 /// A login that may not read settings, or a registry that has none, leaves their rules unknown.
 const SETTINGS_REFUSALS: &[u16] = &[401, 403, 404, 405];
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RuleSet {
     enable_at: Option<String>,
@@ -20,7 +20,7 @@ pub struct RuleSet {
     encoding_rules: Option<Vec<Rule>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Rule {
     name: Option<String>,
     r#type: Option<String>,
@@ -64,7 +64,7 @@ impl RuleSet {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Settings {
     default_rule_set: Option<RuleSet>,

@@ -13,12 +13,14 @@ use super::http::{Unavailable, quoted};
 use super::rules::RuleSet;
 use crate::schema::{Annotations, Encryption, Format, Parsed, Reference, Referenced, Registered, Source};
 
+const DELETED_TOO: &[(&str, &str)] = &[("deleted", "true")];
+
 const MAX_REFERENCES: usize = 1000;
 
 /// Of a schema with its references. One that the cache could not hold would be fetched for ever.
 const MAX_TEXT: usize = 32 << 20;
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stored {
     schema: String,
@@ -31,7 +33,7 @@ pub struct Stored {
     pub rule_set: Option<RuleSet>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Metadata {
     pub tags: Option<BTreeMap<String, Vec<String>>>,
 }
@@ -72,7 +74,7 @@ impl Stored {
         Sha256::new().chain_update(rest.to_string()).chain_update(&self.schema).finalize().into()
     }
 
-    fn weight(&self) -> usize {
+    pub fn weight(&self) -> usize {
         let tags = self.tags().flat_map(|(pattern, tags)| tags.iter().chain([pattern]));
         let references = self.references().iter().flat_map(|reference| [&reference.name, &reference.subject]);
         self.schema.len() + tags.chain(references).map(|text| size_of::<String>() + text.len()).sum::<usize>()
@@ -100,14 +102,15 @@ impl Shared {
         }
         let id = stored.id;
         let encryption = stored.encryption();
-        let (parsed, weight) = self.parse(stored, context).await?;
+        let (parsed, text_size) = self.parse(stored, context).await?;
+        let weight = parsed.as_ref().map_or(0, |parsed| parsed.weight(text_size));
         let linked = (*context != self.context).then(|| context.prefix());
         let registered = Registered::held(id, parsed, linked, encryption);
         self.cache.insert_parsed(digest, &registered, weight);
         Ok(Answer::found(registered, weight))
     }
 
-    /// The schema or why it is unreadable, and its weight.
+    /// The schema or why it is unreadable, and the size of its text with its references.
     pub(super) async fn parse(
         &self,
         stored: Stored,
@@ -161,10 +164,27 @@ impl Shared {
         Ok(Some((annotations, weight)))
     }
 
+    /// A version of a subject, cached: many schemas share their references, and a lookup that fails starts again.
+    pub(super) async fn numbered_version(
+        &self,
+        subject: &Subject,
+        version: i32,
+    ) -> Result<Option<Stored>, Unavailable> {
+        let fetch = async { self.version(subject, &version.to_string(), DELETED_TOO).await.map_err(Some)?.ok_or(None) };
+        match self.cache.versions.try_get_with((subject.qualified(), version), fetch).await {
+            Ok(stored) => Ok(Some(stored)),
+            Err(failure) => Option::<Unavailable>::clone(&failure).map_or(Ok(None), Err),
+        }
+    }
+
     /// A missing reference may yet be restored, so its absence is not held against the records.
     async fn referenced(&self, subject: &Subject, version: i32) -> Result<Stored, Unavailable> {
-        let version = if version == -1 { "latest".to_owned() } else { version.to_string() };
-        self.version(subject, &version, &[("deleted", "true")]).await?.ok_or_else(|| {
+        let stored = match version {
+            -1 => self.version(subject, "latest", DELETED_TOO).await?,
+            _ => self.numbered_version(subject, version).await?,
+        };
+        stored.ok_or_else(|| {
+            let version = if version == -1 { "latest".to_owned() } else { version.to_string() };
             let subject = quoted(&subject.spelled());
             Unavailable::because(format!("a schema refers to version {version} of {subject}, which the registry lacks"))
         })

@@ -14,22 +14,52 @@ const MAX_DEPTH: usize = 32;
 /// - A union of null and one type is that type. Any other is a struct with a field per branch.
 /// - Arrow types cannot contain themselves, so a record that comes again inside itself is null.
 pub fn arrow_type(schema: &Schema, ty: TypeId) -> Result<DataType, String> {
-    Unfolding { schema, enclosing: Vec::new(), nodes: 0, is_whole: false }.unfold(ty)
+    Unfolding::new(schema).unfold(ty)
 }
 
 /// The same, for a value that must lose nothing.
 pub fn whole_arrow_type(schema: &Schema, ty: TypeId) -> Result<DataType, String> {
-    Unfolding { schema, enclosing: Vec::new(), nodes: 0, is_whole: true }.unfold(ty)
+    Unfolding { is_whole: true, ..Unfolding::new(schema) }.unfold(ty)
 }
+
+/// The same, with metadata on its fields for what Arrow's types do not tell. `Schema::of_arrow` reads that back.
+pub fn annotated_arrow_type(schema: &Schema, ty: TypeId) -> Result<DataType, String> {
+    Unfolding { is_whole: true, annotates: true, ..Unfolding::new(schema) }.unfold(ty)
+}
+
+/// Marks a field whose text is free-form JSON.
+pub const JSON_KEY: &str = "weir.json";
+
+/// Gives a field's number in Protobuf.
+pub const NUMBER_KEY: &str = "weir.number";
 
 struct Unfolding<'a> {
     schema: &'a Schema,
     enclosing: Vec<TypeId>,
     nodes: usize,
     is_whole: bool,
+    annotates: bool,
 }
 
-impl Unfolding<'_> {
+impl<'a> Unfolding<'a> {
+    fn new(schema: &'a Schema) -> Self {
+        Self { schema, enclosing: Vec::new(), nodes: 0, is_whole: false, annotates: false }
+    }
+
+    fn field(&mut self, name: &str, ty: TypeId, number: Option<u32>) -> Result<Field, String> {
+        let mut field = Field::new(name, self.unfold(ty)?, true);
+        if self.annotates {
+            let is_json = self.schema.value_branches(&ty).any(|branch| self.schema[branch].holds_any_json());
+            if is_json && *field.data_type() == DataType::Utf8 {
+                field.metadata_mut().insert(JSON_KEY.to_owned(), "true".to_owned());
+            }
+            if let Some(number) = number {
+                field.metadata_mut().insert(NUMBER_KEY.to_owned(), number.to_string());
+            }
+        }
+        Ok(field)
+    }
+
     fn unfold(&mut self, id: TypeId) -> Result<DataType, String> {
         self.nodes += 1;
         if self.nodes > MAX_NODES || self.enclosing.len() > MAX_DEPTH {
@@ -66,23 +96,29 @@ impl Unfolding<'_> {
             (Kind::Double, _) => DataType::Float64,
             (Kind::Bytes | Kind::BareBytes | Kind::Fixed(_), _) => DataType::Binary,
             (Kind::String | Kind::Enum(_), _) => DataType::Utf8,
-            (Kind::Array(item), _) => DataType::new_list(self.unfold(*item)?, true),
+            (Kind::Array(item), _) => {
+                DataType::List(Arc::new(self.field(Field::LIST_FIELD_DEFAULT_NAME, *item, None)?))
+            }
             (Kind::Map(value), _) => {
-                let entry =
-                    vec![Field::new("key", DataType::Utf8, false), Field::new("value", self.unfold(*value)?, true)];
+                let entry = vec![Field::new("key", DataType::Utf8, false), self.field("value", *value, None)?];
                 DataType::Map(Arc::new(Field::new("entries", DataType::Struct(entry.into()), false)), false)
             }
-            (Kind::Record(fields), _) => self.structure(fields.iter().map(|field| (&field.name, field.ty)))?,
+            (Kind::Record(fields), _) => {
+                self.structure(fields.iter().map(|field| (&field.name, field.ty, field.any_number())))?
+            }
             (Kind::Union(_), _) => match schema.value_branches(&id).collect::<Vec<_>>()[..] {
                 [] => DataType::Null,
                 [only] => self.unfold(only)?,
-                ref several => self.structure(several.iter().map(|branch| (&schema[*branch].name, *branch)))?,
+                ref several => self.structure(several.iter().map(|branch| (&schema[*branch].name, *branch, None)))?,
             },
         })
     }
 
-    fn structure<'n>(&mut self, members: impl Iterator<Item = (&'n String, TypeId)>) -> Result<DataType, String> {
-        let fields = members.map(|(name, ty)| Ok(Field::new(name, self.unfold(ty)?, true)));
+    fn structure<'n>(
+        &mut self,
+        members: impl Iterator<Item = (&'n String, TypeId, Option<u32>)>,
+    ) -> Result<DataType, String> {
+        let fields = members.map(|(name, ty, number)| self.field(name, ty, number));
         Ok(DataType::Struct(fields.collect::<Result<Vec<_>, String>>()?.into()))
     }
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 
 use super::from_arrow::nullable_type;
+use super::json::other_keys;
 use super::model::{Field, Kind, Logical, Schema, Type, TypeId};
 use super::selection::{KEPT, Probe, Selection, Selector, State};
-use crate::config::Pattern;
+use crate::config::{Part, Pattern};
 
 const MAX_COPIES: usize = 100_000;
 const MAX_DEPTH: usize = 128;
@@ -58,6 +59,10 @@ fn reshape(schema: &Schema, derived: Schema, probes: &mut [Probe], gained: &[Fie
             }
         }
         fields.extend(copier.selection.gains(&state).into_iter().map(|probe| gained[probe].clone()));
+        if copier.changes_other_keys(copy, &state) {
+            other_keys::loosen(&mut copier.derived, copy);
+            copier.origins.push(copier.derived.types.len() as TypeId - 1);
+        }
         copier.derived.types[copy as usize].kind = Kind::Record(fields);
     }
     merge_equal(copier.derived, &copier.origins)
@@ -74,6 +79,21 @@ struct Copier<'a> {
 }
 
 impl Copier<'_> {
+    /// Whether a path can remove something from inside the values of a record's undeclared keys.
+    fn changes_other_keys(&self, record: TypeId, state: &State) -> bool {
+        let (schema, record) = (self.selection.schema, self.origins[record as usize]);
+        let enters = |parts: &[Part]| match parts {
+            [Part::Name(name), _, ..] => schema.fields(&record).all(|field| field.name != *name),
+            _ => parts.len() > 1,
+        };
+        let removals = self.selection.items(state.clone());
+        other_keys::type_of(&schema[record]).is_some_and(|value| schema.holds_fields(value))
+            && removals.iter().any(|(probe, positions)| {
+                let paths = self.selection.probes[*probe].selector.paths();
+                positions.iter().any(|(path, matched)| paths.get(*path).is_some_and(|it| enters(&it.parts[*matched..])))
+            })
+    }
+
     fn copy(&mut self, ty: TypeId, mut state: State) -> TypeId {
         let original = &self.selection.schema[ty];
         self.selection.fieldless(ty, &mut state);
@@ -113,7 +133,8 @@ fn merge_equal(mut schema: Schema, origins: &[TypeId]) -> Result<Schema, String>
         (0..count as TypeId).map(|ty| *seen.entry(key(ty)).or_insert(ty)).collect()
     }
     let field_names = |ty: TypeId| schema.fields(&ty).map(|field| field.name.clone()).collect::<Vec<_>>();
-    let mut same = firsts(origins.len(), |ty| (origins[ty as usize], field_names(ty)));
+    let mut same =
+        firsts(origins.len(), |ty| (origins[ty as usize], field_names(ty), other_keys::type_of(&schema[ty])));
     for round in 1.. {
         if round > MAX_DEPTH {
             return Err(format!("the schema's types nest over {MAX_DEPTH} levels deep"));

@@ -1,8 +1,9 @@
 //! The types of columns that start out as Arrow arrays: the results of expressions, and Arrow input.
 
-use arrow::datatypes::{DataType, Fields, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 
-use super::model::{Field, Kind, Logical, Schema, Type, TypeId, Unit};
+use super::arrow_type::{JSON_KEY, NUMBER_KEY};
+use super::model::{Detail, Field, Kind, Logical, Schema, StoredJson, StoredNumber, Type, TypeId, Unit};
 use super::{Format, identifier};
 
 impl Schema {
@@ -25,6 +26,16 @@ impl Schema {
 pub(super) fn nullable_type(schema: &mut Schema, name: &str, data_type: &DataType) -> Result<TypeId, String> {
     let branches = vec![add(schema, "null", Kind::Null, Logical::None), value_type(schema, name, data_type)?];
     Ok(add(schema, "union", Kind::Union(branches), Logical::None))
+}
+
+/// The same for a field, with what `annotated_arrow_type` has noted on it.
+fn field_type(schema: &mut Schema, name: &str, field: &FieldRef) -> Result<TypeId, String> {
+    let nullable = nullable_type(schema, name, field.data_type())?;
+    if field.metadata().contains_key(JSON_KEY) && field.data_type().is_string() {
+        let text = schema.branches(&nullable)[1];
+        schema.types[text as usize].detail = Detail::new(StoredJson);
+    }
+    Ok(nullable)
 }
 
 fn add(schema: &mut Schema, name: &str, kind: Kind, logical: Logical) -> TypeId {
@@ -61,18 +72,20 @@ fn value_type(schema: &mut Schema, column: &str, data_type: &DataType) -> Result
         }
         Arrow::Dictionary(_, values) => return value_type(schema, column, values),
         Arrow::List(item) | Arrow::LargeList(item) | Arrow::FixedSizeList(item, _) => {
-            ("array", Kind::Array(nullable_type(schema, column, item.data_type())?), Logical::None)
+            ("array", Kind::Array(field_type(schema, column, item)?), Logical::None)
         }
         Arrow::Map(entries, _)
             if let Arrow::Struct(entry) = entries.data_type()
                 && let [_, value] = &entry[..] =>
         {
-            ("map", Kind::Map(nullable_type(schema, column, value.data_type())?), Logical::None)
+            ("map", Kind::Map(field_type(schema, column, value)?), Logical::None)
         }
         Arrow::Struct(members) => {
-            let field = |member: &std::sync::Arc<arrow::datatypes::Field>| {
-                let ty = nullable_type(schema, member.name(), member.data_type())?;
-                Ok(Field { default: Some(serde_json::Value::Null), ..Field::new(member.name(), ty) })
+            let field = |member: &FieldRef| {
+                let ty = field_type(schema, member.name(), member)?;
+                let number = member.metadata().get(NUMBER_KEY).and_then(|number| number.parse().ok());
+                let detail = number.map(|number| Detail::new(StoredNumber(number))).unwrap_or_default();
+                Ok(Field { detail, default: Some(serde_json::Value::Null), ..Field::new(member.name(), ty) })
             };
             let fields = members.iter().map(field).collect::<Result<_, String>>()?;
             let mut name = identifier(column);

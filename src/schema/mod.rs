@@ -81,6 +81,17 @@ impl Format {
 }
 
 impl Parsed {
+    /// About the bytes that it takes, if it was parsed from so many.
+    pub fn weight(&self, text_size: usize) -> usize {
+        match self {
+            // It keeps a tree of its text too.
+            Self::One(schema) if schema.format == Format::Json => schema.weight() + 32 * text_size,
+            Self::One(schema) => schema.weight() + 2 * text_size,
+            // Each message gets its model only when a record names it.
+            Self::Messages(_) => 64 * text_size,
+        }
+    }
+
     /// The schema of the records whose frames have these message indexes.
     pub fn at(&self, indexes: &[u32]) -> Result<Arc<Schema>, String> {
         match self {

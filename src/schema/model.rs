@@ -17,6 +17,15 @@ pub const BARE_VALUE: &str = "value";
 /// The name that Debezium gives the type of a string with JSON text in it.
 pub const DEBEZIUM_JSON: &str = "io.debezium.data.Json";
 
+/// The name that Kafka Connect gives the type of a decimal's unscaled value.
+pub const CONNECT_DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
+
+/// The short name of Debezium's record for a decimal with a scale of its own. Its field `value` is unscaled.
+pub const VARIABLE_SCALE_DECIMAL: &str = "VariableScaleDecimal";
+
+/// Zero as an unscaled value. Java's `BigInteger` refuses empty bytes.
+pub const UNSCALED_ZERO: &[u8] = &[0];
+
 #[derive(Debug, Clone)]
 pub struct Schema {
     pub format: Format,
@@ -58,6 +67,8 @@ pub struct Type {
     pub is_derived: bool,
     /// Whether it is a string that the schema declares to hold JSON text. It is read and written as any string is.
     pub is_json_text: bool,
+    /// For bytes or text that spell a decimal which is no `Logical::Decimal`: how they spell zero.
+    pub zero: Option<&'static [u8]>,
     pub detail: Detail,
 }
 
@@ -66,12 +77,28 @@ impl Type {
         let is_empty = matches!(kind, Kind::Null | Kind::Fixed(0));
         let (name, namespace) = (name.to_owned(), String::new());
         let detail = Detail::default();
-        Self { kind, logical, name, namespace, doc: None, is_empty, is_derived: false, is_json_text: false, detail }
+        Self {
+            kind,
+            logical,
+            name,
+            namespace,
+            doc: None,
+            is_empty,
+            is_derived: false,
+            is_json_text: false,
+            zero: None,
+            detail,
+        }
     }
 
     /// Any JSON value.
     pub fn free_form() -> Self {
         Self::new("json", Kind::String, Logical::Json)
+    }
+
+    /// Whether it is free-form JSON, or text that a topology has stored such JSON as.
+    pub fn holds_any_json(&self) -> bool {
+        self.logical == Logical::Json || self.detail.get::<StoredJson>().is_some()
     }
 
     pub fn full_name(&self) -> String {
@@ -179,6 +206,12 @@ pub enum FieldRole {
     Payload,
 }
 
+/// The detail of a string in a topology's state that was free-form JSON, and is written as JSON again.
+pub struct StoredJson;
+
+/// The detail of a field in a topology's state: the number that it had in Protobuf.
+pub struct StoredNumber(pub u32);
+
 /// The detail of a Protobuf field: its key in the JSON that Protobuf's own printers write.
 pub struct JsonName(pub String);
 
@@ -196,6 +229,11 @@ impl Field {
             role: FieldRole::Column,
             detail: Detail::default(),
         }
+    }
+
+    /// Its number in Protobuf, or the one that it had before a topology stored it.
+    pub fn any_number(&self) -> Option<u32> {
+        self.number.or(self.detail.get().map(|StoredNumber(number)| *number))
     }
 
     pub fn has_tag(&self, tag: &str) -> bool {
@@ -230,6 +268,12 @@ impl Schema {
         Self::new(Format::Json, vec![Type::free_form()], 0)
     }
 
+    /// About the bytes that it takes, or that a scanner for it does.
+    pub fn weight(&self) -> usize {
+        const PART: usize = 400;
+        self.types.iter().map(|ty| 1 + ty.children().len()).sum::<usize>() * PART
+    }
+
     pub fn add(&mut self, ty: Type) -> TypeId {
         self.types.push(ty);
         self.types.len() as TypeId - 1
@@ -256,6 +300,16 @@ impl Schema {
             }
         }
         Arc::new(spelt)
+    }
+
+    /// The same, with stored JSON as the free-form values that it was.
+    pub fn with_json_restored(self: &Arc<Self>) -> Arc<Self> {
+        if !self.types.iter().any(|ty| ty.detail.get::<StoredJson>().is_some()) {
+            return self.clone();
+        }
+        let mut restored = (**self).clone();
+        restored.types.iter_mut().filter(|ty| ty.holds_any_json()).for_each(|ty| ty.logical = Logical::Json);
+        Arc::new(restored)
     }
 
     /// The name that subjects are named after.

@@ -20,12 +20,13 @@ impl Driver {
     pub(super) fn differences(&self, rows: &[impl AsRef<str>], is_exact: bool) -> Result<Vec<String>, Error> {
         let (usual, letters): (_, Vec<_>) = match &self.run {
             Run::Pipelines(run) => {
-                let letters = run.tested.iter().filter_map(|pipeline| pipeline.config.dead_letter_topic.as_ref());
+                let letters = run.tested.iter().filter_map(|pipeline| pipeline.config.dead_letter_topic.as_deref());
                 (self.topic.as_deref(), letters.collect())
             }
-            Run::Topology(run) => (run.config.sink_topics().next(), run.config.dead_letter_topic.iter().collect()),
+            Run::Topology(run) => (run.config.sink_topics().next(), Vec::from_iter(run.config.letter_topic())),
         };
-        let written = self.outcome.records.iter().map(|(topic, _)| topic).filter(|topic| !letters.contains(topic));
+        let written =
+            self.outcome.records.iter().map(|(topic, _)| topic).filter(|topic| !letters.contains(&topic.as_str()));
         let mut expected: BTreeMap<_, _> = written.map(|topic| (topic.clone(), Vec::new())).collect();
         for (row, number) in rows.iter().zip(1..) {
             let (topic, row) =

@@ -81,7 +81,7 @@ impl TopologyRun {
             format!("{}; partition {partition} of {topic} stalls at offset {}", stall.why, stall.row)
         });
         let errors = driver.left_out.iter().cloned().chain(stalls).chain(halt.map(|halt| halt.to_string())).collect();
-        let topics: BTreeSet<_> = self.config.sink_topics().chain(self.config.dead_letter_topic.as_deref()).collect();
+        let topics: BTreeSet<_> = self.config.output_topics().collect();
         let records =
             topics.iter().flat_map(|topic| driver.sent(topic).iter().map(|sent| (topic.to_string(), sent.clone())));
         let counts = self.config.nodes.iter().flat_map(|node| ["dropped", "late"].map(|outcome| (&node.name, outcome)));

@@ -58,7 +58,7 @@ pub struct Driver {
     /// Whether a partition that is read to its end will have no more records, and so holds no window open.
     pub has_ended: bool,
     /// Moves on with each commit.
-    clock: i64,
+    pub(super) clock: i64,
 }
 
 /// One slot's open transaction.

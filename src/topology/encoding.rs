@@ -16,6 +16,11 @@ pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     #[inline]
+    /// A number that was added to the end of a format. `None` in what was written before that.
+    pub fn appended_long(&mut self) -> Read<Option<i64>> {
+        (!self.0.is_empty()).then(|| self.long()).transpose()
+    }
+
     pub fn long(&mut self) -> Read<i64> {
         let mut at = 0;
         let long = varint::read(self.0, &mut at).ok_or(Damaged)?;

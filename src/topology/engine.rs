@@ -7,13 +7,15 @@ use super::encoding::{Damaged, Read};
 use super::forward::Forwarder;
 use super::group::Grouping;
 use super::join::Joining;
-use super::operator::{Emitted, Operator};
+use super::late::LATE;
+use super::operator::{Delay, Emitted, LateEntry, Operator};
 use super::plan::{Plan, Route, Stage};
-use super::shuffle::{self, Message, Outbox};
+use super::shuffle::{self, Entry, Message, Outbox};
 use super::store::{self, Store};
 use super::tally::{Outcome, Tally};
 use super::watermark::{NEVER, Progress, Watermarks};
-use crate::config::NodeKind;
+use super::ways::place_name;
+use crate::config::{NodeKind, OnError};
 use crate::kafka::TransactionError;
 use crate::pipeline::{Fault, Row};
 use crate::schema::{Catalog, Question};
@@ -21,6 +23,9 @@ use crate::wire::record::Record;
 
 /// Closing windows goes on after the commit beyond this, so that no transaction grows without bound.
 const ROUNDS_PER_COMMIT: usize = 100;
+
+/// About what a group takes in the store.
+const GROUP_BYTES: usize = 128;
 
 /// Why a slot cannot go on from where it is. What it has done since its last commit is void.
 #[derive(Debug, thiserror::Error)]
@@ -73,7 +78,14 @@ pub struct StageState {
     watermarks: Watermarks,
     /// The watermark up to which all has been emitted.
     emitted_until: i64,
-    announced: Option<Progress>,
+}
+
+impl StageState {
+    /// Of a row with this `time`, behind rows that have brought its partition to `stream_time`.
+    #[inline]
+    pub fn delay(&self, time: i64, stream_time: i64) -> Delay {
+        self.operator.delay(time, stream_time.max(self.watermarks.promise))
+    }
 }
 
 pub struct Engine {
@@ -99,9 +111,10 @@ impl Engine {
                 NodeKind::Join(join) => Box::new(Joining::new(stage.number, join, types.sides[1].len(), &store)?),
                 _ => return Err(Damaged),
             };
-            let watermarks = Watermarks::new(slots, store.get(&store::prefix(store::WATERMARKS, stage.number)))?;
+            let stored = store.get(&store::prefix(store::WATERMARKS, stage.number));
+            let watermarks = Watermarks::new(node.window(), slots, stored)?;
             let outbox = Outbox::new(stage.number, peers);
-            stages.push(StageState { operator, outbox, watermarks, emitted_until: NEVER, announced: None });
+            stages.push(StageState { operator, outbox, watermarks, emitted_until: NEVER });
         }
         let (rounds, peers) = if plan.has_shuffle() { (plan.stages.len(), slots) } else { (0, 0) };
         let barrier = Barrier::new(rounds, peers, store.get(&[store::BARRIER]))?;
@@ -131,10 +144,9 @@ impl Engine {
         let ((number, message), mut out) = (shuffle::parse(record)?, Emitted::default());
         let stage = self.plan.stages.iter().position(|stage| stage.number == number).ok_or(Damaged)?;
         match message {
-            Message::Progress { sender, progress } => {
-                let watermarks = &mut self.stages[stage].watermarks;
-                watermarks.hear(sender, progress);
-                self.store.put(&store::prefix(store::WATERMARKS, number), Some(&watermarks.encoded()));
+            Message::Progress { sender, announcement } => {
+                self.stages[stage].watermarks.hear(sender, announcement);
+                self.save_watermarks(stage);
             }
             Message::Mark { sender, mark } => {
                 self.barrier.hear(sender, mark);
@@ -143,23 +155,64 @@ impl Engine {
             Message::Entries(entries) => {
                 for entry in entries {
                     self.receive_entry(stage, entry?, &mut out, world)?;
+                    self.close_early(stage, world)?;
                 }
             }
         }
         self.pass_on(stage, out, world)
     }
 
+    fn save_watermarks(&mut self, stage: usize) {
+        let key = store::prefix(store::WATERMARKS, self.plan.stages[stage].number);
+        self.store.put(&key, Some(&self.stages[stage].watermarks.encoded()));
+    }
+
+    /// Closes the oldest windows while the state is over three quarters of `max_state`.
+    fn close_early(&mut self, stage: usize, world: &mut dyn World) -> Result<(), Halt> {
+        while self.store.total_bytes() > self.plan.config.max_state / 4 * 3 {
+            let StageState { operator, watermarks, .. } = &mut self.stages[stage];
+            let Some(end) = operator.oldest_window(&self.store)? else { break };
+            if watermarks.close_early(end) {
+                self.tally.add_closed_early(self.plan.stages[stage].node);
+                self.save_watermarks(stage);
+            } else if !watermarks.is_closed(end) {
+                break;
+            }
+            if !self.emit(stage, world)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether it has made so many groups that their owners must first hear which windows may close.
+    pub fn is_commit_due(&self) -> bool {
+        let groups: usize = self.stages.iter().map(|running| running.operator.unflushed()).sum();
+        groups * GROUP_BYTES * self.slots > self.plan.config.max_state / 8
+    }
+
+    fn set_aside(&mut self, stage: usize, late: LateEntry, world: &mut dyn World) -> Result<(), Halt> {
+        let (plan, slot) = (self.plan.clone(), self.slot);
+        let (config, node) = (&plan.config, plan.stages[stage].node);
+        if config.on_late == OnError::Fail {
+            return Err(Halt::Stuck(format!("{}: {LATE}", place_name(config, (node, None)))));
+        }
+        self.tally.add(node, Outcome::Late, late.rows);
+        self.forwarder(world).send_letter(config.late_topic.as_deref(), late.letter, slot as i32)
+    }
+
     fn receive_entry(
         &mut self,
         stage: usize,
-        (key, body): (&[u8], &[u8]),
+        entry: Entry,
         out: &mut Emitted,
         world: &mut dyn World,
     ) -> Result<(), Halt> {
         loop {
             let StageState { operator, watermarks, .. } = &mut self.stages[stage];
-            let late = operator.receive(key, body, watermarks.time, &mut self.store, out)?;
-            self.tally.add(self.plan.stages[stage].node, Outcome::Late, late);
+            if let Some(late) = operator.receive(entry, watermarks.closing_time(), &mut self.store, out)? {
+                self.set_aside(stage, late, world)?;
+            }
             if out.is_full() {
                 self.pass_on(stage, std::mem::take(out), world)?;
             }
@@ -190,17 +243,18 @@ impl Engine {
             running.operator.flush(&mut running.outbox);
             running.outbox.close_all();
             // A watermark that moved during a cut would set more rows on their way.
-            let is_awaited = !self.barrier.is_holding()
-                && running.operator.holdback().is_some()
-                && running.watermarks.is_awaited(running.announced, sent);
+            let may_announce = !self.barrier.is_holding() && running.operator.holdback().is_some();
+            let announcement = may_announce.then(|| running.watermarks.announce(sent)).flatten();
             self.dispatch(stage, world)?;
-            if is_awaited {
-                self.stages[stage].announced = Some(sent);
-                let record = self.stages[stage].outbox.announcement(self.slot, sent);
+            if let Some(announcement) = announcement {
+                self.save_watermarks(stage);
+                let record = self.stages[stage].outbox.announcement(self.slot, announcement);
                 let record = Record { value: Some(&record), ..Record::default() };
                 (0..self.slots).try_for_each(|slot| world.send(Destination::Shuffle(slot), record, None))?;
             }
             is_more_due |= !self.emit(stage, world)?;
+            // Another slot of this member may be what has grown.
+            self.close_early(stage, world)?;
         }
         Ok(is_more_due)
     }
@@ -233,7 +287,7 @@ impl Engine {
         let mut rounds = 0;
         while rounds < ROUNDS_PER_COMMIT || self.stages[stage].operator.has_updates() {
             let (running, mut out) = (&mut self.stages[stage], Emitted::default());
-            let is_all = running.operator.emit(running.watermarks.time, &mut self.store, &mut out)?;
+            let is_all = running.operator.emit(running.watermarks.closing_time(), &mut self.store, &mut out)?;
             if is_all {
                 running.emitted_until = running.watermarks.time;
             }

@@ -3,21 +3,21 @@
 //! All ways are worked out before anything is sent, so a record that one of them must stop at has gone down none.
 
 use std::mem::discriminant;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 use typed_arena::Arena;
 
 use super::engine::{Destination, Halt, StageState, Stall, World};
-use super::operator::{Emitted, Input, Offered};
+use super::late::{Delayed, LATE};
+use super::operator::{Delay, Emitted, Input, Offered};
 use super::plan::{Plan, Route, Source, Stage};
 use super::tally::{Outcome, Tally};
 use super::watermark::NEVER;
 use super::ways::place_name;
 use crate::config::{NodeKind, OnError};
-use crate::pipeline::{Class, Exit, Fault, Letter, Passage, Passed, Row};
+use crate::pipeline::{Class, Exit, Passage, Passed, Row};
 use crate::schema::Question;
-use crate::wire::record::{Headers, Record};
+use crate::wire::record::Record;
 
 pub struct Forwarder<'e> {
     pub plan: &'e Plan,
@@ -28,25 +28,34 @@ pub struct Forwarder<'e> {
 }
 
 #[derive(Clone, Copy)]
-enum Start<'a> {
+pub enum Start<'a> {
     Source(&'a Source),
     /// With, for each row, the aggregate that has overflowed.
     Stage(&'a Stage, &'a [Option<usize>]),
 }
 
 /// A node, and a step in it.
-type Place = (usize, Option<usize>);
+pub type Place = (usize, Option<usize>);
 
 /// What would become of some rows.
-struct Verdicts<'a> {
+pub struct Verdicts<'a> {
     /// With their event times and keys.
-    rows: Vec<Row<'a>>,
+    pub rows: Vec<Row<'a>>,
     /// For each row, why it enters no way.
     refusals: Vec<Option<Exit>>,
-    passed: Vec<Passed<'a>>,
+    pub passed: Vec<Passed<'a>>,
+    /// The rows that come to a stateful node behind time, by row and then by route.
+    delayed: Vec<Delayed>,
 }
 
 impl Verdicts<'_> {
+    /// Whether the row moves its partition's stream time on.
+    pub fn has_time(&self, start: Start, row: usize) -> bool {
+        // A tombstone has no event time where that comes from the value.
+        let is_timed = |source: &Source| source.clock.is_none() || self.rows[row].record.value.is_some();
+        self.refusals[row].is_none() && matches!(start, Start::Source(source) if is_timed(source))
+    }
+
     /// Whether the row has left any way.
     fn has_left(&self, row: usize) -> bool {
         self.refusals[row].is_some() || self.passed.iter().any(|passed| passed.leavings[row].is_some())
@@ -54,7 +63,7 @@ impl Verdicts<'_> {
 }
 
 impl<'a> Start<'a> {
-    fn parts(self) -> (usize, &'a [Route]) {
+    pub fn parts(self) -> (usize, &'a [Route]) {
         match self {
             Self::Source(source) => (source.node, &source.routes),
             Self::Stage(stage, _) => (stage.node, &stage.routes),
@@ -88,7 +97,7 @@ impl Forwarder<'_> {
         let (rows, overflows): (Vec<_>, Vec<_>) = rows.zip(emitted.rows.iter().map(|row| row.overflow)).unzip();
         let (mut done, mut most) = (0, super::operator::EMITTED_AT_ONCE);
         while done < rows.len() {
-            // Lateness was judged at the source, and is not judged again.
+            // A stateful node's rows come in no order, so only the slot's promise makes one late.
             let passed =
                 self.some_rows(Start::Stage(stage, &overflows[done..]), &rows[done..], &mut most, &mut { NEVER })?;
             done += passed.map_err(|stall| Halt::Stuck(stall.why))?;
@@ -104,10 +113,10 @@ impl Forwarder<'_> {
         most: &mut usize,
         stream_time: &mut i64,
     ) -> Result<Result<usize, Stall>, Halt> {
-        let mut count = rows.len().min(*most);
+        let (mut count, mut has_asked) = (rows.len().min(*most), false);
         loop {
             let arena = Arena::new();
-            let Some(verdicts) = self.judge(start, &rows[..count], &arena) else {
+            let Some(verdicts) = self.judge(start, &rows[..count], *stream_time, &arena) else {
                 if count == 1 {
                     let why = "working on the record takes more than limits.max_decompressed".to_owned();
                     return Ok(Err(Stall { row: 0, why, is_waiting: false }));
@@ -119,7 +128,12 @@ impl Forwarder<'_> {
             let mut questions = Vec::new();
             match self.first_stall(start, &verdicts, &mut questions) {
                 None => return self.apply(start, rows, &verdicts, stream_time).map(|()| Ok(count)),
-                Some(stall) if stall.is_waiting && self.world.ask(&questions) => {}
+                Some(stall) if stall.is_waiting && self.world.ask(&questions) => {
+                    // The rows may name more schemas than the cache holds at a time.
+                    if std::mem::replace(&mut has_asked, true) {
+                        count = count.div_ceil(2);
+                    }
+                }
                 Some(stall) if stall.row == 0 => return Ok(Err(stall)),
                 // Judged anew, as an Arrow stream may have taken in rows from both sides of it.
                 Some(stall) => count = stall.row,
@@ -127,7 +141,7 @@ impl Forwarder<'_> {
         }
     }
 
-    fn run<'a>(
+    pub fn run<'a>(
         &self,
         passage: &Passage,
         rows: Vec<Row<'a>>,
@@ -138,8 +152,15 @@ impl Forwarder<'_> {
     }
 
     /// `None` if there is no room for so many rows.
-    fn judge<'a>(&self, start: Start, rows: &[Row<'a>], arena: &'a Arena<Vec<u8>>) -> Option<Verdicts<'a>> {
-        let mut verdicts = Verdicts { rows: rows.to_vec(), refusals: vec![None; rows.len()], passed: Vec::new() };
+    fn judge<'a>(
+        &self,
+        start: Start,
+        rows: &[Row<'a>],
+        stream_time: i64,
+        arena: &'a Arena<Vec<u8>>,
+    ) -> Option<Verdicts<'a>> {
+        let mut verdicts =
+            Verdicts { rows: rows.to_vec(), refusals: vec![None; rows.len()], passed: Vec::new(), delayed: Vec::new() };
         match start {
             Start::Source(source) => self.set_times(source, &mut verdicts, arena)?,
             Start::Stage(stage, overflows) => self.set_keys(stage, overflows, &mut verdicts, arena)?,
@@ -149,13 +170,14 @@ impl Forwarder<'_> {
         for route in &start.parts().1[verdicts.passed.len()..] {
             verdicts.passed.push(self.run(&route.passage, verdicts.rows.clone(), alive.clone(), arena)?);
         }
+        verdicts.delayed = self.delayed(start, &verdicts, stream_time, arena)?;
         Some(verdicts)
     }
 
     fn set_times<'a>(&self, source: &Source, verdicts: &mut Verdicts<'a>, arena: &'a Arena<Vec<u8>>) -> Option<()> {
         let max_future = self.plan.config.nodes[source.node].source()?.max_future;
         let latest = self.world.now().saturating_add(max_future.as_millis() as i64);
-        let Verdicts { rows, refusals, passed } = verdicts;
+        let Verdicts { rows, refusals, passed, .. } = verdicts;
         if let Some(both) = self.pass_clocked(source, rows, latest, arena) {
             take_times(rows, &both);
             passed.push(both);
@@ -265,7 +287,12 @@ impl Forwarder<'_> {
                 });
             }
         }
-        first
+        let is_failing = |delayed: &&Delayed| delayed.delay == Delay::Late && self.plan.config.on_late == OnError::Fail;
+        let late = verdicts.delayed.iter().find(is_failing).map(|late| {
+            let place = place_name(&self.plan.config, (start.parts().1[late.route].way.end, None));
+            Stall { row: late.row, why: format!("{place}: {LATE}"), is_waiting: false }
+        });
+        first.into_iter().chain(late).min_by_key(|stall| stall.row)
     }
 
     fn apply(
@@ -277,6 +304,7 @@ impl Forwarder<'_> {
     ) -> Result<(), Halt> {
         let (node, routes) = start.parts();
         self.count_hidden(routes, &verdicts.passed);
+        let mut delayed = verdicts.delayed.iter().peekable();
         for (index, row) in verdicts.rows.iter().enumerate() {
             if verdicts.has_left(index) {
                 self.leave(start, verdicts, index, if let Start::Source(_) = start { &originals[index] } else { row })?;
@@ -286,11 +314,13 @@ impl Forwarder<'_> {
             if verdicts.refusals[index].is_some() {
                 continue;
             }
-            for (route, passed) in routes.iter().zip(&verdicts.passed) {
-                self.deliver(route, passed, index, *stream_time)?;
+            for (number, (route, passed)) in routes.iter().zip(&verdicts.passed).enumerate() {
+                match delayed.next_if(|delayed| (delayed.row, delayed.route) == (index, number)) {
+                    Some(late) if late.delay == Delay::Late => self.set_aside(route, late, row.partition)?,
+                    straggler => self.deliver(route, passed, index, straggler.and_then(|it| it.letter.as_deref()))?,
+                }
             }
-            // A tombstone has no event time where that comes from the value.
-            if matches!(start, Start::Source(source) if source.clock.is_none() || row.record.value.is_some()) {
+            if verdicts.has_time(start, index) {
                 *stream_time = row.timestamp.max(*stream_time);
             }
         }
@@ -328,9 +358,9 @@ impl Forwarder<'_> {
         Ok(())
     }
 
-    fn deliver(&mut self, route: &Route, passed: &Passed, index: usize, stream_time: i64) -> Result<(), Halt> {
+    fn deliver(&mut self, route: &Route, passed: &Passed, index: usize, letter: Option<&[u8]>) -> Result<(), Halt> {
         let (end, row) = (route.way.end, &passed.rows[index]);
-        let stage = self.plan.stages.iter().position(|stage| stage.node == end);
+        let stage = self.plan.stage_of(end);
         let outcome =
             match (&passed.leavings[index], self.plan.config.nodes[end].sink(), stage.zip(passed.projected[index])) {
                 (Some(leaving), ..) if matches!(leaving.exit, Exit::Packed) => Outcome::Written,
@@ -345,9 +375,8 @@ impl Forwarder<'_> {
                 }
                 (None, None, Some((stage, projected))) => {
                     let StageState { operator, outbox, .. } = &mut self.stages[stage];
-                    match operator.offer(Input { side: route.way.side, row, projected, stream_time }, outbox)? {
+                    match operator.offer(Input { side: route.way.side, row, projected, letter }, outbox)? {
                         Offered::Taken => Outcome::Read,
-                        Offered::Late => Outcome::Late,
                         Offered::Dropped => Outcome::Dropped,
                     }
                 }
@@ -356,38 +385,6 @@ impl Forwarder<'_> {
             };
         self.tally.add(end, outcome, 1);
         Ok(())
-    }
-
-    /// A stateful node's row has no original, and goes as JSON.
-    #[cold]
-    fn dead_letter(&mut self, start: Start, place: Place, fault: &Fault, row: &Row) -> Result<(), Halt> {
-        let (config, arena) = (&self.plan.config, Arena::new());
-        let (source_topic, record): (Arc<str>, _) = match start {
-            Start::Source(source) => (source.topic.as_str().into(), row.record),
-            Start::Stage(stage, _) => {
-                let written = self
-                    .run(&stage.row_writer, vec![*row], vec![0], &arena)
-                    .filter(|passed| passed.leavings[0].is_none());
-                let value = written.and_then(|passed| passed.rows[0].record.value);
-                (config.nodes[stage.node].name.as_str().into(), Record { value, ..row.record })
-            }
-        };
-        let (place, offset) = (place_name(config, place), row.offset.unwrap_or(-1));
-        let name = format!("{} {place} {source_topic} {} {offset} {}", config.prefix, row.partition, record.digest(0));
-        let id = xxhash_rust::xxh3::xxh3_128(name.as_bytes());
-        let letter = Letter {
-            id,
-            fault: fault.clone(),
-            source_topic,
-            partition: row.partition,
-            has_offset: row.offset.is_some(),
-        };
-        let (added, mut encoded) = (letter.headers(&config.name, &place, offset), Vec::new());
-        let added = added.iter().map(|(key, value)| (key.as_bytes(), Some(value.as_bytes())));
-        Headers::encode(record.headers.iter().chain(added), &mut encoded);
-        let topic = config.dead_letter_topic.as_deref().unwrap_or_default();
-        let headers = Headers::parse(&encoded).unwrap_or_default();
-        self.world.send(Destination::Topic(topic, row.partition), Record { headers, ..record }, None)
     }
 }
 

@@ -1,14 +1,15 @@
 //! `group_by`.
 //!
 //! A group is named by its window's end (0 with no window), its partition (0 if it is shuffled) and its key.
-//! Its state is the greatest event time and then each accumulator.
+//! Its state is the greatest event time and then each accumulator. In the shuffle, the number of its rows
+//! comes before that, and a straggler's letter behind it.
 
 use std::collections::{BTreeSet, HashMap};
 
 use super::accumulator::{Accumulator, Aggregate, PRESENT};
 use super::encoding::{Read, Reader, sortable};
-use super::operator::{EMITTED_AT_ONCE, Emitted, EmittedRow, Input, Offered, Operator};
-use super::shuffle::Outbox;
+use super::operator::{Delay, EMITTED_AT_ONCE, Emitted, EmittedRow, Input, LateEntry, Offered, Operator};
+use super::shuffle::{Entry, Outbox};
 use super::store::{self, Store};
 use crate::config::{GroupByConfig, Window};
 use crate::wire::varint;
@@ -26,6 +27,8 @@ pub struct Grouping {
     shuffles: bool,
     /// Groups of rows that are yet to be sent, with their number.
     partials: HashMap<Box<[u8]>, (i64, Group), ahash::RandomState>,
+    /// Those sent by themselves since the last flush.
+    stragglers: usize,
     /// The store's keys of the groups whose update is yet to be emitted.
     updated: BTreeSet<Vec<u8>>,
     scratch: Vec<u8>,
@@ -37,6 +40,24 @@ struct Group {
 }
 
 impl Group {
+    fn add(&mut self, aggregates: &[Aggregate], time: i64, arguments: &[u8]) -> Read<()> {
+        self.time = self.time.max(time);
+        let mut arguments = Reader(arguments);
+        for (aggregate, accumulator) in aggregates.iter().zip(&mut self.accumulators) {
+            aggregate.add(accumulator, &mut arguments)?;
+        }
+        Ok(())
+    }
+
+    fn send(&self, name: &[u8], rows: i64, letter: &[u8], outbox: &mut Outbox) {
+        let mut body = Vec::with_capacity(64 + letter.len());
+        varint::write(&mut body, rows);
+        self.write(&mut body);
+        body.extend_from_slice(letter);
+        // A key's windows have one owner, so that they come out in order.
+        outbox.push(&name[WINDOW_END..], name, &body);
+    }
+
     fn write(&self, out: &mut Vec<u8>) {
         varint::write(out, self.time);
         self.accumulators.iter().for_each(|accumulator| accumulator.write(out));
@@ -52,9 +73,26 @@ impl Grouping {
             is_final: config.is_final,
             shuffles: config.shuffles,
             partials: HashMap::default(),
+            stragglers: 0,
             updated: BTreeSet::new(),
             scratch: Vec::new(),
         }
+    }
+
+    fn window_end(&self, time: i64) -> i64 {
+        self.window.map_or(0, |window| time.saturating_add(window.size - time.rem_euclid(window.size)))
+    }
+
+    fn can_close_early(&self) -> bool {
+        self.window.is_some_and(|window| window.least_grace < window.grace)
+    }
+
+    fn empty_group(&self, time: i64) -> Group {
+        Group { time, accumulators: self.aggregates.iter().map(Aggregate::empty).collect() }
+    }
+
+    fn oldest<'s>(&self, store: &'s Store) -> Option<Entry<'s>> {
+        store.from(&self.prefix).next().filter(|(key, _)| key.starts_with(&self.prefix))
     }
 
     fn is_closed(&self, window_end: i64, time: i64) -> bool {
@@ -92,49 +130,70 @@ impl Grouping {
 }
 
 impl Operator for Grouping {
-    fn offer(&mut self, Input { row, projected, stream_time, .. }: Input, outbox: &mut Outbox) -> Read<Offered> {
-        let time = row.timestamp;
-        let end = self.window.map_or(0, |window| time.saturating_add(window.size - time.rem_euclid(window.size)));
-        if self.is_closed(end, stream_time) {
-            return Ok(Offered::Late);
+    fn delay(&self, time: i64, passed: i64) -> Delay {
+        let end = self.window_end(time);
+        match self.window {
+            _ if self.is_closed(end, passed) => Delay::Late,
+            Some(window) if end.saturating_add(window.least_grace) <= passed => Delay::Straggler,
+            _ => Delay::OnTime,
         }
+    }
+
+    fn offer(&mut self, Input { row, projected, letter, .. }: Input, outbox: &mut Outbox) -> Read<Offered> {
+        let (time, end) = (row.timestamp, self.window_end(row.timestamp));
         self.scratch.clear();
         self.scratch.extend(sortable(end));
         varint::write(&mut self.scratch, if self.shuffles { 0 } else { row.partition.into() });
         self.scratch.extend_from_slice(projected.key);
+        if let Some(letter) = letter {
+            let mut alone = self.empty_group(time);
+            alone.add(&self.aggregates, time, projected.values)?;
+            alone.send(&self.scratch, 1, letter, outbox);
+            self.stragglers += 1;
+            return Ok(Offered::Taken);
+        }
         let (rows, group) = match self.partials.get_mut(&self.scratch[..]) {
             Some(partial) => partial,
             None => {
-                let group = Group { time, accumulators: self.aggregates.iter().map(Aggregate::empty).collect() };
+                let group = self.empty_group(time);
                 self.partials.entry(self.scratch[..].into()).or_insert((0, group))
             }
         };
-        (*rows, group.time) = (*rows + 1, group.time.max(time));
-        let mut arguments = Reader(projected.values);
-        for (aggregate, accumulator) in self.aggregates.iter().zip(&mut group.accumulators) {
-            aggregate.add(accumulator, &mut arguments)?;
-        }
+        *rows += 1;
+        group.add(&self.aggregates, time, projected.values)?;
         if self.partials.len() >= MAX_PARTIALS {
             self.flush(outbox);
         }
         Ok(Offered::Taken)
     }
 
+    fn unflushed(&self) -> usize {
+        if self.can_close_early() { self.partials.len() + self.stragglers } else { 0 }
+    }
+
+    fn oldest_window(&self, store: &Store) -> Read<Option<i64>> {
+        let oldest = self.oldest(store).filter(|_| self.can_close_early());
+        oldest.map(|(key, _)| Reader(&key[self.prefix.len()..]).sortable()).transpose()
+    }
+
     fn flush(&mut self, outbox: &mut Outbox) {
+        self.stragglers = 0;
         for (name, (rows, group)) in self.partials.drain() {
-            self.scratch.clear();
-            varint::write(&mut self.scratch, rows);
-            group.write(&mut self.scratch);
-            // A key's windows have one owner, so that they come out in order.
-            outbox.push(&name[WINDOW_END..], &name, &self.scratch);
+            group.send(&name, rows, &[], outbox);
         }
     }
 
-    fn receive(&mut self, name: &[u8], body: &[u8], watermark: i64, store: &mut Store, _: &mut Emitted) -> Read<u64> {
+    fn receive<'e>(
+        &mut self,
+        (name, body): Entry<'e>,
+        watermark: i64,
+        store: &mut Store,
+        _: &mut Emitted,
+    ) -> Read<Option<LateEntry<'e>>> {
         let mut body = Reader(body);
         let (rows, mut group) = (body.long()?, self.read(&mut body)?);
         if self.is_closed(Reader(name).sortable()?, watermark) {
-            return Ok(rows as u64);
+            return Ok(Some(LateEntry { rows: rows as u64, letter: body.0 }));
         }
         let key = [&self.prefix[..], name].concat();
         if let Some(held) = store.get(&key).map(|state| self.read(&mut Reader(state))).transpose()? {
@@ -150,7 +209,7 @@ impl Operator for Grouping {
         if !self.is_final {
             self.updated.insert(key);
         }
-        Ok(0)
+        Ok(None)
     }
 
     fn emit(&mut self, watermark: i64, store: &mut Store, out: &mut Emitted) -> Read<bool> {
@@ -159,8 +218,7 @@ impl Operator for Grouping {
                 store.get(&key).map(|state| self.emit_row(&key, state, out)).transpose()?;
                 continue;
             }
-            let Some((key, state)) = store.from(&self.prefix).next().filter(|(key, _)| key.starts_with(&self.prefix))
-            else {
+            let Some((key, state)) = self.oldest(store) else {
                 return Ok(true);
             };
             if !self.is_closed(Reader(&key[self.prefix.len()..]).sortable()?, watermark) {

@@ -18,6 +18,7 @@ use super::store::{self, Store};
 use super::watermark::{NEVER, Progress};
 use crate::config::{Config, SourceConfig};
 use crate::kafka::{self, Quiet};
+use crate::wire::TopicId;
 
 const SETTINGS: [(&str, &str); 6] = [
     // A member may have a consumer for each of 16 slots.
@@ -71,6 +72,9 @@ pub struct Partition {
     pub next: Option<i64>,
     pub stream_time: i64,
     shrunk_to: Option<i64>,
+    topic_id: Option<TopicId>,
+    /// Whether the topic of this name now has another id.
+    is_made_again: bool,
     /// When to assign it again, if it is not being read.
     closed_until: Option<Instant>,
     pub lead: Lead,
@@ -90,6 +94,8 @@ impl Partition {
             next: None,
             stream_time: NEVER,
             shrunk_to: None,
+            topic_id: None,
+            is_made_again: false,
             closed_until: Some(Instant::now()),
             lead: Lead::default(),
             held_since: None,
@@ -99,13 +105,20 @@ impl Partition {
         };
         if let Some(stored) = store.get(&Position::key(topic, index)).map(Position::read).transpose()? {
             (partition.next, partition.stream_time) = (Some(stored.next), stored.stream_time);
-            partition.shrunk_to = stored.shrunk_to;
+            (partition.shrunk_to, partition.topic_id) = (stored.shrunk_to, stored.topic_id);
         }
         Ok(partition)
     }
 
     pub fn is_open(&self) -> bool {
         self.closed_until.is_none()
+    }
+
+    /// Says whether records of the topic with this id go on from those that were read. If not, opening it finds a gap.
+    pub fn check_topic_id(&mut self, read: Option<TopicId>) -> bool {
+        self.topic_id = self.topic_id.or(read);
+        self.is_made_again = read.is_some() && read != self.topic_id;
+        !self.is_made_again
     }
 
     /// All records before `next` are done.
@@ -147,8 +160,10 @@ impl Partition {
             Some(_) => start,
         });
         self.shrunk_to = self.shrunk_to.or((next > end).then_some(end));
-        if next < start || self.shrunk_to.is_some() {
+        let has_other_records = self.is_made_again || self.shrunk_to.is_some();
+        if next < start || has_other_records {
             let gap = match self.shrunk_to {
+                None if self.is_made_again => format!("offset {next} is due, but the topic was deleted and made again"),
                 None => format!("offsets {next} to {} were deleted before they were read", start - 1),
                 Some(end) => format!("offset {next} is due, but the partition ends at {end}"),
             };
@@ -176,6 +191,8 @@ impl Partition {
                 "{gap}; going on from offset {start}"
             );
             next = start;
+            // The topic that is there now is read from its start, whichever it is.
+            (self.topic_id, self.is_made_again) = (None, false);
         }
         feed.assign(&self.topic, self.index, next)?;
         (self.next, self.shrunk_to, self.closed_until) = (Some(next), None, None);
@@ -292,7 +309,8 @@ impl Inputs {
     pub fn save(&self, store: &mut Store) {
         for partition in &self.partitions {
             if let Some(next) = partition.next {
-                let position = Position { next, stream_time: partition.stream_time, shrunk_to: partition.shrunk_to };
+                let Partition { stream_time, shrunk_to, topic_id, .. } = *partition;
+                let position = Position { next, stream_time, shrunk_to, topic_id };
                 store.put(&Position::key(&partition.topic, partition.index), Some(&position.encoded()));
             }
         }

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use super::accumulator::NULL;
 use super::encoding::{Damaged, Read, Reader, sortable, write_optional};
-use super::operator::{EMITTED_AT_ONCE, Emitted, EmittedRow, Input, Offered, Operator};
-use super::shuffle::Outbox;
+use super::operator::{Delay, EMITTED_AT_ONCE, Emitted, EmittedRow, Input, LateEntry, Offered, Operator};
+use super::shuffle::{Entry, Outbox};
 use super::store::{self, Store};
 use crate::config::{JoinConfig, Window};
 use crate::wire::varint;
@@ -76,10 +76,11 @@ impl Joining {
 }
 
 impl Operator for Joining {
-    fn offer(&mut self, Input { side, row, projected, stream_time }: Input, outbox: &mut Outbox) -> Read<Offered> {
-        if self.is_late(row.timestamp, stream_time) {
-            return Ok(Offered::Late);
-        }
+    fn delay(&self, time: i64, passed: i64) -> Delay {
+        if self.is_late(time, passed) { Delay::Late } else { Delay::OnTime }
+    }
+
+    fn offer(&mut self, Input { side, row, projected, .. }: Input, outbox: &mut Outbox) -> Read<Offered> {
         if projected.has_null_key && (side == RIGHT || !self.is_left) {
             return Ok(Offered::Dropped);
         }
@@ -93,16 +94,22 @@ impl Operator for Joining {
         Ok(Offered::Taken)
     }
 
-    fn receive(&mut self, key: &[u8], body: &[u8], watermark: i64, store: &mut Store, out: &mut Emitted) -> Read<u64> {
+    fn receive<'e>(
+        &mut self,
+        (key, body): Entry<'e>,
+        watermark: i64,
+        store: &mut Store,
+        out: &mut Emitted,
+    ) -> Read<Option<LateEntry<'e>>> {
         let mut reader = Reader(body);
         let ([side @ (LEFT | RIGHT | LONELY)], time) = (reader.fixed()?, reader.long()?) else { return Err(Damaged) };
         let (stored, own) = (reader.0, Half::read(time, reader)?);
         if self.is_late(time, watermark) {
-            return Ok(1);
+            return Ok(Some(LateEntry { rows: 1, letter: &[] }));
         }
         if side == LONELY {
             self.emit_alone(own, out);
-            return Ok(0);
+            return Ok(None);
         }
         let mut of_key = self.prefix.to_vec();
         varint::write_prefixed(&mut of_key, key);
@@ -130,7 +137,7 @@ impl Operator for Joining {
         }
         newly_matched.iter().for_each(|(key, value)| store.put(key, Some(value)));
         if self.is_midway() {
-            return Ok(0);
+            return Ok(None);
         }
         // Numbers fall, so that the first row of this time has the last one given.
         let (first, last) = (at(side, time, i64::MIN), at(side, time, i64::MAX));
@@ -139,7 +146,7 @@ impl Operator for Joining {
             at(side, time, newest.map_or(Ok(0), |(key, _)| ending(key).map(|(.., number)| number.saturating_sub(1)))?);
         store.put(&key, Some(&[&[is_matched.into()], stored].concat()));
         self.by_time.insert((time, key.into()));
-        Ok(0)
+        Ok(None)
     }
 
     fn is_midway(&self) -> bool {

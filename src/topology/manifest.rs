@@ -110,7 +110,7 @@ fn fingerprints(config: &TopologyConfig) -> BTreeMap<String, String> {
             NodeKind::GroupBy(group) => json!([
                 group.keys.iter().map(spelt).collect::<Value>(),
                 group.aggregates.iter().map(|(_, named)| spelt(named)).collect::<Value>(),
-                group.window.map(|window| [window.size, window.grace]),
+                group.window.map(|window| [window.size, window.least_grace]),
                 [group.is_final, group.shuffles],
             ]),
             NodeKind::Join(join) => json!([

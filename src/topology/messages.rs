@@ -45,7 +45,7 @@ impl Assigned {
 
     fn deliver(&mut self, batches: Vec<Batch>, next: i64) -> Delivery {
         (self.next, self.stale_position) = (next, None);
-        Delivery { place: self.place.clone(), batches, next, problem: None }
+        Delivery { place: self.place.clone(), topic_id: None, batches, next, problem: None }
     }
 }
 

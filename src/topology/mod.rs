@@ -13,7 +13,9 @@ mod group;
 pub mod history;
 mod inputs;
 mod join;
+mod late;
 mod lead;
+mod letters;
 mod log;
 mod manifest;
 mod messages;
@@ -119,7 +121,7 @@ impl Topologies {
     pub fn status(&self) -> Status {
         let Some(shared) = &self.shared else { return Status::default() };
         let boards = shared.config.topologies.iter().zip(&self.boards);
-        let topologies = boards.map(|(topology, board)| board.status(&topology.name, &shared.member)).collect();
+        let topologies = boards.map(|(topology, board)| board.status(topology, &shared.member)).collect();
         Status { member: Some(shared.member.clone()), topologies }
     }
 

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::encoding::Read;
-use super::shuffle::Outbox;
+use super::shuffle::{Entry, Outbox};
 use super::store::Store;
 use crate::pipeline::{Projected, Row};
 
@@ -17,26 +17,61 @@ pub struct Input<'a> {
     pub side: u8,
     pub row: &'a Row<'a>,
     pub projected: Projected<'a>,
-    /// The greatest event time before this row, in its source partition.
-    pub stream_time: i64,
+    /// For a straggler: the record to write in its place if its window turns out to have closed early.
+    pub letter: Option<&'a [u8]>,
+}
+
+/// How far a row is behind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Delay {
+    OnTime,
+    /// Its window may have closed early.
+    Straggler,
+    Late,
+}
+
+/// An entry of the shuffle whose window has closed.
+pub struct LateEntry<'a> {
+    pub rows: u64,
+    /// Empty unless it is a straggler that has brought its letter.
+    pub letter: &'a [u8],
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Offered {
     Taken,
-    Late,
     /// It can have no effect.
     Dropped,
 }
 
 pub trait Operator: Send {
+    /// Of a row with this `time`, once event time has `passed` so far.
+    fn delay(&self, time: i64, passed: i64) -> Delay;
+
+    /// Takes a row that is not late.
     fn offer(&mut self, input: Input, outbox: &mut Outbox) -> Read<Offered>;
+
+    /// The groups that it has made since the last flush, if it can close windows early.
+    fn unflushed(&self) -> usize {
+        0
+    }
+
+    /// The end of its oldest window, if it can close windows early.
+    fn oldest_window(&self, _store: &Store) -> Read<Option<i64>> {
+        Ok(None)
+    }
 
     /// Puts all that it has held back into the outbox.
     fn flush(&mut self, _outbox: &mut Outbox) {}
 
-    /// Takes an entry from the shuffle, and says how many of its rows came after the `watermark` had passed them.
-    fn receive(&mut self, key: &[u8], body: &[u8], watermark: i64, store: &mut Store, out: &mut Emitted) -> Read<u64>;
+    /// Takes an entry from the shuffle, unless the `watermark` has passed it.
+    fn receive<'e>(
+        &mut self,
+        entry: Entry<'e>,
+        watermark: i64,
+        store: &mut Store,
+        out: &mut Emitted,
+    ) -> Read<Option<LateEntry<'e>>>;
 
     /// Whether `receive` has stopped at a full `out`, and must be given the same entry again.
     fn is_midway(&self) -> bool {

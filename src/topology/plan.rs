@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields};
 
+use super::late::LateWriters;
 use super::types::StateTypes;
 use super::ways::{Way, place_name};
 use crate::config::{
-    InputConfig, InputFormat, KeyFormat, Named, NodeKind, OutputConfig, OutputFormat, PipelineConfig, TopologyConfig,
+    InputConfig, InputFormat, KeyFormat, LateRow, Named, NodeKind, OutputConfig, OutputFormat, PipelineConfig,
+    TopologyConfig,
 };
 use crate::pipeline::{Description, Ends, Passage, Projection};
 use crate::schema::model::Schema;
@@ -53,6 +55,8 @@ pub struct Stage {
 pub struct Route {
     pub way: Way,
     pub passage: Passage,
+    /// `None` unless it ends at a node whose late rows are written.
+    pub late: Option<LateWriters>,
 }
 
 /// Why there is no plan.
@@ -106,6 +110,12 @@ impl Plan {
         let sources = topics.map(|(node, topic)| planner.source(node, topic)).collect::<Result<_, _>>()?;
         let stages = planner.columns.keys().map(|node| planner.stage(*node)).collect::<Result<_, _>>()?;
         Ok(Self { config: config.clone(), sources, stages, types: planner.types })
+    }
+
+    /// The index of a node among the stages, if it is stateful.
+    #[inline]
+    pub fn stage_of(&self, node: usize) -> Option<usize> {
+        self.stages.iter().position(|stage| stage.node == node)
     }
 
     /// Watermarks go through it also for a node whose rows do not.
@@ -173,7 +183,7 @@ impl Planner<'_> {
         for way in self.ways.iter().filter(|way| way.end == node) {
             let start = &self.config.nodes[way.start];
             for topic in start.source().map_or(std::slice::from_ref(&start.name), |source| &source.topics) {
-                let description = self.route(way, topic)?.passage.describe(catalog);
+                let description = self.passage_along(way, topic, None)?.describe(catalog);
                 found.note(self.config, way, &description);
                 sides[usize::from(way.side)].push(description);
             }
@@ -195,11 +205,28 @@ impl Planner<'_> {
     }
 
     fn route(&self, way: &Way, topic: &str) -> Result<Route, String> {
-        Ok(Route { way: way.clone(), passage: self.passage_along(way, topic, None)? })
+        let writes_late_rows = self.config.late_topic.is_some() && self.config.nodes[way.end].window().is_some();
+        let late = writes_late_rows.then(|| self.late_writers(way, topic)).transpose()?;
+        Ok(Route { way: way.clone(), passage: self.passage_along(way, topic, None)?, late })
+    }
+
+    fn late_writers(&self, way: &Way, topic: &str) -> Result<LateWriters, String> {
+        let end = &self.config.nodes[way.end];
+        let StateTypes { keys, sides } = &self.types[&end.name];
+        let kept = match end.kind {
+            NodeKind::Join(_) => sides[usize::from(way.side)].clone(),
+            _ => keys.iter().chain(&sides[0]).cloned().collect(),
+        };
+        // A late row registers no schema, so it is JSON unless its own id still describes it.
+        let is_reshaped = self.config.nodes[way.start].is_stateful()
+            || way.step_configs(self.config).iter().any(|step| step.action.may_reshape());
+        let output = OutputConfig { format: is_reshaped.then_some(OutputFormat::Json), ..OutputConfig::own("") };
+        let whole = (end.late_row > LateRow::State).then(|| self.steps_along(way, topic, output, None));
+        Ok(LateWriters { whole: whole.transpose()?, state: self.json_writer(&end.name, &kept)? })
     }
 
     fn passage_along(&self, way: &Way, topic: &str, event_time: Option<Named>) -> Result<Passage, String> {
-        let (start, end) = (&self.config.nodes[way.start], &self.config.nodes[way.end]);
+        let end = &self.config.nodes[way.end];
         let (types, side) = (self.types.get(&end.name), usize::from(way.side));
         let projection = match &end.kind {
             NodeKind::GroupBy(group) => Some(Projection {
@@ -220,6 +247,18 @@ impl Planner<'_> {
             }),
             _ => None,
         };
+        let output = end.sink().map_or_else(|| OutputConfig::own(""), |sink| sink.output.clone());
+        self.steps_along(way, topic, output, projection)
+    }
+
+    fn steps_along(
+        &self,
+        way: &Way,
+        topic: &str,
+        output: OutputConfig,
+        projection: Option<Projection>,
+    ) -> Result<Passage, String> {
+        let (start, end) = (&self.config.nodes[way.start], &self.config.nodes[way.end]);
         let input = start.source().map_or_else(rows_input, |source| source.input.clone());
         let mut passed = way
             .steps
@@ -233,7 +272,6 @@ impl Planner<'_> {
             ));
         }
         let rows = self.columns.get(&way.start).map(|columns| rows_schema(&start.name, columns)).transpose()?;
-        let output = end.sink().map_or_else(|| OutputConfig::own(""), |sink| sink.output.clone());
         let config = PipelineConfig::of_topology(
             &self.config.name,
             input,
@@ -281,12 +319,14 @@ impl Planner<'_> {
         })
     }
 
+    fn json_writer(&self, node: &str, columns: &Fields) -> Result<Passage, String> {
+        let ends = Ends { rows: Some(rows_schema(node, columns)?), projection: None };
+        self.passage(self.without_steps(rows_input(), Some(OutputFormat::Json)), ends, node)
+    }
+
     fn stage(&self, index: usize) -> Result<Stage, String> {
         let (node, columns) = (&self.config.nodes[index], self.columns[&index].clone());
-        let writer = |columns: &Fields| {
-            let ends = Ends { rows: Some(rows_schema(&node.name, columns)?), projection: None };
-            self.passage(self.without_steps(rows_input(), Some(OutputFormat::Json)), ends, &node.name)
-        };
+        let writer = |columns: &Fields| self.json_writer(&node.name, columns);
         let key_writer = match &node.kind {
             NodeKind::GroupBy(group) => Some(writer(&self.types[&node.name].group_name(group).into())?),
             _ => None,

@@ -2,13 +2,15 @@
 
 use super::encoding::{Read, Reader};
 use super::store;
-use crate::wire::varint;
+use crate::wire::{TopicId, varint};
 
 pub struct Position {
     pub next: i64,
     pub stream_time: i64,
     /// Where the partition once ended, before `next`. What has been written there since is other records.
     pub shrunk_to: Option<i64>,
+    /// Of the topic that `next` is an offset of. `None` until a broker has told it.
+    pub topic_id: Option<TopicId>,
 }
 
 impl Position {
@@ -25,7 +27,8 @@ impl Position {
     pub fn read(value: &[u8]) -> Read<Self> {
         let mut reader = Reader(value);
         let (next, stream_time) = (reader.long()?, reader.long()?);
-        Ok(Self { next, stream_time, shrunk_to: Some(reader.long()?).filter(|end| *end >= 0) })
+        let shrunk_to = Some(reader.long()?).filter(|end| *end >= 0);
+        Ok(Self { next, stream_time, shrunk_to, topic_id: reader.0.first_chunk().copied() })
     }
 
     pub fn encoded(&self) -> Vec<u8> {
@@ -33,6 +36,7 @@ impl Position {
         for number in [self.next, self.stream_time, self.shrunk_to.unwrap_or(-1)] {
             varint::write(&mut value, number);
         }
+        value.extend(self.topic_id.iter().flatten());
         value
     }
 }

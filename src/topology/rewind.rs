@@ -33,7 +33,12 @@ impl Rewind {
     ) -> anyhow::Result<Self> {
         if has_shuffle {
             // All that the shuffle holds was sent before the cut and is in the state, or will be sent again.
-            let end = Position { next: log.offsets(&names.shuffle, slot)?.end, stream_time: NEVER, shrunk_to: None };
+            let end = Position {
+                next: log.offsets(&names.shuffle, slot)?.end,
+                stream_time: NEVER,
+                shrunk_to: None,
+                topic_id: None,
+            };
             wanted.insert(Position::key(&names.shuffle, slot).into(), end.encoded().into());
         }
         let mut is_right = std::collections::HashMap::<Box<[u8]>, bool>::new();

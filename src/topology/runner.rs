@@ -19,6 +19,7 @@ use super::registrations::Registrations;
 use super::setup::{self, Prepared, Setup};
 use super::status::{Board, Held, StalledPartition};
 use super::store::Store;
+use super::tally::Totals;
 use super::{Shared, cut, task};
 use crate::config::TopologyConfig;
 use crate::kafka::TransactionError;
@@ -42,7 +43,8 @@ pub struct Running {
     board: Arc<Board>,
     /// By slot, when to try again after a halt.
     not_before: Mutex<HashMap<usize, Instant>>,
-    warned_at: Mutex<Option<Instant>>,
+    /// When each kind of warning was last logged.
+    warned_at: Mutex<HashMap<&'static str, Instant>>,
 }
 
 /// Returns once the member stops and has given up its slots.
@@ -202,11 +204,27 @@ impl Running {
     }
 
     pub fn note_read_trouble(&self, trouble: &str) {
-        let mut warned_at = self.warned_at.lock();
-        if warned_at.is_none_or(|at| at.elapsed() >= RETRY_LATER) {
-            *warned_at = Some(Instant::now());
+        if self.is_warning_due("read") {
             warn!(topology = self.name(), error = trouble, "cannot read; trying again");
         }
+    }
+
+    pub fn count(&self, totals: Totals) {
+        self.board.count(totals);
+        if totals.late_rows > 0 && self.is_warning_due("late") {
+            let topic = self.setup.plan.config.late_topic.as_deref();
+            warn!(topology = self.name(), topic, "late rows are left out of the results; a longer grace takes them");
+        }
+        if totals.windows_closed_early > 0 && self.is_warning_due("early") {
+            warn!(topology = self.name(), "the state is near max_state, so the oldest windows close early");
+        }
+    }
+
+    fn is_warning_due(&self, kind: &'static str) -> bool {
+        let mut warned_at = self.warned_at.lock();
+        let is_due = warned_at.get(kind).is_none_or(|at| at.elapsed() >= RETRY_LATER);
+        warned_at.extend(is_due.then(|| (kind, Instant::now())));
+        is_due
     }
 
     pub fn report(&self, slot: usize, inputs: &Inputs, store: &Store, has_moved: bool) {

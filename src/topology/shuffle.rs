@@ -5,7 +5,7 @@
 
 use super::cut::barrier::Mark;
 use super::encoding::{Damaged, Read, Reader};
-use super::watermark::Progress;
+use super::watermark::Announcement;
 use crate::wire::varint;
 
 const VERSION: u8 = 1;
@@ -20,7 +20,7 @@ pub enum Message<'a> {
     Entries(Entries<'a>),
     Progress {
         sender: usize,
-        progress: Progress,
+        announcement: Announcement,
     },
     /// It is of no one node.
     Mark {
@@ -29,11 +29,13 @@ pub enum Message<'a> {
     },
 }
 
-/// Pairs of a key and a body.
+/// A key and a body.
+pub type Entry<'a> = (&'a [u8], &'a [u8]);
+
 pub struct Entries<'a>(Reader<'a>);
 
 impl<'a> Iterator for Entries<'a> {
-    type Item = Read<(&'a [u8], &'a [u8])>;
+    type Item = Read<Entry<'a>>;
 
     fn next(&mut self) -> Option<Self::Item> {
         (!self.0.0.is_empty()).then(|| Ok((self.0.bytes()?, self.0.bytes()?)))
@@ -46,7 +48,9 @@ pub fn parse(record: &[u8]) -> Read<(u16, Message<'_>)> {
     let [VERSION, high, low, kind] = reader.fixed()? else { return Err(Damaged) };
     let message = match kind {
         ENTRIES => Message::Entries(Entries(reader)),
-        PROGRESS => Message::Progress { sender: reader.long()? as usize, progress: Progress::read(&mut reader)? },
+        PROGRESS => {
+            Message::Progress { sender: reader.long()? as usize, announcement: Announcement::read(&mut reader)? }
+        }
         MARK => Message::Mark { sender: reader.long()? as usize, mark: Mark::read(&mut reader)? },
         _ => return Err(Damaged),
     };
@@ -98,10 +102,10 @@ impl Outbox {
     }
 
     /// For every slot, once the entries have been sent.
-    pub fn announcement(&self, sender: usize, progress: Progress) -> Vec<u8> {
+    pub fn announcement(&self, sender: usize, announcement: Announcement) -> Vec<u8> {
         let mut record = self.start(PROGRESS);
         varint::write(&mut record, sender as i64);
-        progress.write(&mut record);
+        announcement.write(&mut record);
         record
     }
 }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::tally::Totals;
+use crate::config::TopologyConfig;
 use crate::lease::Contest;
 use crate::metrics::Metrics;
 
@@ -22,6 +24,10 @@ pub struct TopologyStatus {
     /// Why this member does no work on it.
     pub problem: Option<String>,
     pub slots: Vec<SlotStatus>,
+    /// On this member, since it started.
+    #[serde(flatten)]
+    pub totals: Totals,
+    pub late_topic: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,6 +67,7 @@ struct News {
     contest: Option<Arc<Contest>>,
     held: HashMap<usize, Held>,
     halts: HashMap<usize, String>,
+    totals: Totals,
 }
 
 impl Board {
@@ -89,6 +96,12 @@ impl Board {
         news.halts.retain(|halted, _| *halted != slot || !has_moved);
     }
 
+    pub fn count(&self, more: Totals) {
+        let totals = &mut self.0.lock().totals;
+        totals.late_rows += more.late_rows;
+        totals.windows_closed_early += more.windows_closed_early;
+    }
+
     pub fn release(&self, slot: usize, halt: Option<String>) {
         let mut news = self.0.lock();
         news.held.remove(&slot);
@@ -96,7 +109,7 @@ impl Board {
         news.halts.extend(halt.map(|halt| (slot, halt)));
     }
 
-    pub fn status(&self, name: &str, member: &str) -> TopologyStatus {
+    pub fn status(&self, config: &TopologyConfig, member: &str) -> TopologyStatus {
         let news = self.0.lock();
         let slot = |(slot, owner): (usize, Option<crate::lease::Owner>)| {
             let owner = owner.map(|owner| owner.member);
@@ -104,7 +117,13 @@ impl Board {
             SlotStatus { slot, owner, problem, held: news.held.get(&slot).cloned() }
         };
         let slots = news.contest.iter().flat_map(|contest| contest.owners()).enumerate().map(slot).collect();
-        TopologyStatus { name: name.to_owned(), problem: news.problem.clone(), slots }
+        TopologyStatus {
+            name: config.name.clone(),
+            problem: news.problem.clone(),
+            slots,
+            totals: news.totals,
+            late_topic: config.late_topic.clone(),
+        }
     }
 }
 
@@ -117,7 +136,7 @@ impl Status {
         [topology_owner, topology_lag, topology_state_bytes, topology_state_keys, topology_stalled]
             .iter()
             .for_each(|family| family.reset());
-        for TopologyStatus { name, problem, slots } in &self.topologies {
+        for TopologyStatus { name, problem, slots, .. } in &self.topologies {
             let mut stalled = usize::from(problem.is_some());
             for SlotStatus { slot, owner, problem, held } in slots {
                 let labels = [name.as_str(), &slot.to_string()];

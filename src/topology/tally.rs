@@ -1,6 +1,7 @@
 //! What has become of records at each node since the last commit.
 
 use prometheus::IntCounter;
+use serde::{Deserialize, Serialize};
 
 use crate::config::{NodeConfig, TopologyConfig};
 use crate::metrics::Metrics;
@@ -22,6 +23,16 @@ pub struct Tally {
     outcomes: Vec<[u64; 6]>,
     /// The hidden values by node, step and column.
     hidden: Vec<Vec<Vec<u64>>>,
+    /// The windows that were closed early, by node.
+    closed_early: Vec<u64>,
+}
+
+/// What `weir status` counts for a whole topology.
+#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    pub late_rows: u64,
+    pub windows_closed_early: u64,
 }
 
 /// The series of `weir_hidden_values_total` for each column of each step of each node in turn.
@@ -42,7 +53,11 @@ impl Tally {
     pub fn new(config: &TopologyConfig) -> Self {
         let zeros =
             |node: &NodeConfig| node.steps.iter().map(|step| vec![0; column_names(&step.action).len()]).collect();
-        Self { outcomes: vec![[0; 6]; config.nodes.len()], hidden: config.nodes.iter().map(zeros).collect() }
+        Self {
+            outcomes: vec![[0; 6]; config.nodes.len()],
+            hidden: config.nodes.iter().map(zeros).collect(),
+            closed_early: vec![0; config.nodes.len()],
+        }
     }
 
     /// The counts of hidden values for each column of a step.
@@ -55,8 +70,19 @@ impl Tally {
         self.outcomes[node][outcome as usize] += count;
     }
 
+    pub fn add_closed_early(&mut self, node: usize) {
+        self.closed_early[node] += 1;
+    }
+
     /// Moves the counts to the metrics.
-    pub fn report(&mut self, config: &TopologyConfig, metrics: &Metrics) {
+    pub fn report(&mut self, config: &TopologyConfig, metrics: &Metrics) -> Totals {
+        let totals = Totals {
+            late_rows: self.outcomes.iter().map(|counts| counts[Outcome::Late as usize]).sum(),
+            windows_closed_early: self.closed_early.iter().sum(),
+        };
+        for (node, count) in config.nodes.iter().zip(&mut self.closed_early).filter(|(node, _)| node.is_stateful()) {
+            metrics.windows_closed_early.with_label_values(&[&config.name, &node.name]).inc_by(std::mem::take(count));
+        }
         for (series, count) in hidden_series(config, metrics).iter().zip(self.hidden.iter_mut().flatten().flatten()) {
             series.inc_by(std::mem::take(count));
         }
@@ -65,5 +91,6 @@ impl Tally {
                 metrics.topology_records.with_label_values(&[config.name.as_str(), &node.name, outcome]).inc_by(count);
             }
         }
+        totals
     }
 }

@@ -128,10 +128,16 @@ impl Task<'_> {
         }
     }
 
-    fn take(&mut self, Delivery { place: (topic, index), batches, next, problem }: &Delivery) -> Result<(), Halt> {
+    fn take(&mut self, delivery: &Delivery) -> Result<(), Halt> {
+        let Delivery { place: (topic, index), topic_id, batches, next, problem } = delivery;
         let partitions = &self.inputs.partitions;
         let found = partitions.iter().position(|each| each.index == *index && each.topic == **topic && each.is_open());
         let Some(found) = found else { return Ok(()) };
+        if !self.inputs.partitions[found].check_topic_id(*topic_id) {
+            self.inputs.partitions[found].close(&mut self.feed, Duration::ZERO);
+            return Ok(());
+        }
+        let partitions = &self.inputs.partitions;
         let (from, limit) = (partitions[found].next.unwrap_or(0), self.running.shared.config.limits.max_decompressed);
         // One shuffle record of a join can make a great many pairs.
         let (at_once, limit) =
@@ -152,6 +158,8 @@ impl Task<'_> {
                 if self.tenure.is_renewal_due() {
                     self.commit()?;
                     self.tenure.renew()?;
+                } else if self.engine.is_commit_due() {
+                    self.commit()?;
                 }
             }
         }
@@ -213,7 +221,7 @@ impl Task<'_> {
             commit_time.observe(started.elapsed().as_secs_f64());
         }
         self.inputs.show_to_group(&self.feed.client, false);
-        self.engine.tally.report(&self.running.setup.plan.config, &self.running.shared.metrics);
+        self.running.count(self.engine.tally.report(&self.running.setup.plan.config, &self.running.shared.metrics));
         self.running.report(self.tenure.slot(), &self.inputs, &self.engine.store, has_moved);
         Ok(is_more_due)
     }

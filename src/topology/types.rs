@@ -5,7 +5,8 @@ use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use super::accumulator::Aggregate;
 use crate::config::{GroupByConfig, JoinConfig, Named, WINDOW_COLUMNS};
 use crate::pipeline::Description;
-use crate::schema::arrow_type::{UTC, arrow_type, whole_arrow_type};
+use crate::schema::arrow_type::{UTC, annotated_arrow_type, arrow_type};
+use crate::schema::json::other_keys;
 use crate::schema::model::Schema;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -72,7 +73,9 @@ impl StateTypes {
         let columns = |ways: &[&Description]| {
             let mut columns: Vec<Field> = Vec::new();
             for schema in ways.iter().flat_map(|way| &way.schema) {
-                let DataType::Struct(own) = stored("Row", &whole_arrow_type(schema, schema.root)?)? else {
+                let schema = &other_keys::declared(schema, false);
+                let row = Schema::of_column("Row", &annotated_arrow_type(schema, schema.root)?)?;
+                let DataType::Struct(own) = annotated_arrow_type(&row, row.root)? else {
                     return Err("JSON needs a schema to be joined; set input.schema_file or input.subject".to_owned());
                 };
                 let new: Vec<_> =
@@ -117,7 +120,7 @@ impl StateTypes {
             if columns.iter().any(|other| *other.name() == name) {
                 return Err(format!("both sides give a column `{name}`; set left_prefix or right_prefix"));
             }
-            columns.push(field(&name, column.data_type().clone()));
+            columns.push((**column).clone().with_name(name));
         }
         Ok(columns.into())
     }

@@ -1,6 +1,7 @@
 //! How far event time has come.
 
 use super::encoding::{Read, Reader};
+use crate::config::Window;
 use crate::wire::varint;
 
 /// Before any record.
@@ -37,73 +38,157 @@ impl Progress {
         (self.time, self.is_idle) != (other.time, other.is_idle)
     }
 
-    pub fn write(self, out: &mut Vec<u8>) {
+    fn write(self, out: &mut Vec<u8>) {
         varint::write(out, self.time);
         out.push(self.is_idle.into());
         varint::write(out, self.as_of);
     }
 
-    pub fn read(reader: &mut Reader) -> Read<Self> {
+    fn read(reader: &mut Reader) -> Read<Self> {
         Ok(Self { time: reader.long()?, is_idle: reader.fixed()? != [0], as_of: reader.long()? })
     }
 }
 
-/// What a node in one slot has heard from every slot.
+/// What one slot tells all slots of its input to a node.
+#[derive(Debug, Clone, Copy)]
+pub struct Announcement {
+    progress: Progress,
+    /// The slot sends no more rows that are late by this time. It never goes back.
+    promise: i64,
+}
+
+impl Announcement {
+    pub fn write(self, out: &mut Vec<u8>) {
+        self.progress.write(out);
+        varint::write(out, self.promise);
+    }
+
+    pub fn read(reader: &mut Reader) -> Read<Self> {
+        Ok(Self { progress: Progress::read(reader)?, promise: reader.appended_long()?.unwrap_or(NEVER) })
+    }
+}
+
+/// What a node in one slot has heard from every slot, and what it has told them.
 ///
-/// A slot that said it was idle may have lost its owner since, and have a backlog. So the watermark
-/// passes an idle slot only once that has confirmed its idleness after the others' news.
+/// The watermark is the least of all slots' promises. So a row is found late in the slot that reads it,
+/// which still has it whole. An idle slot promises what the others have reached, but only once it
+/// has seen that it is still idle after their news: it may have lost its owner, and have a backlog.
 pub struct Watermarks {
-    senders: Vec<Progress>,
-    /// Never goes back, though an idle sender may wake behind it.
+    window: Option<Window>,
+    senders: Vec<Announcement>,
     pub time: i64,
+    /// The end of the last window that is closed. It stays closed under any later `grace`.
+    closed_until: i64,
+    /// This slot's own.
+    pub promise: i64,
     /// The last time that a sender had news.
     moved_at: i64,
-    /// The next watermark, and from when on idle senders must confirm.
+    /// The next promise, and from when on this slot must be seen idle to make it.
     proposed: Option<(i64, i64)>,
+    announced: Option<Announcement>,
 }
 
 impl Watermarks {
-    pub fn new(slots: usize, stored: Option<&[u8]>) -> Read<Self> {
-        let Some(mut reader) = stored.map(Reader) else {
-            return Ok(Self { senders: vec![Progress::START; slots], time: NEVER, moved_at: NEVER, proposed: None });
-        };
-        let (time, moved_at) = (reader.long()?, reader.long()?);
-        Ok(Self {
-            senders: (0..slots).map(|_| Progress::read(&mut reader)).collect::<Read<_>>()?,
-            time,
-            moved_at,
+    pub fn new(window: Option<Window>, slots: usize, stored: Option<&[u8]>) -> Read<Self> {
+        let mut watermarks = Self {
+            window,
+            senders: vec![Announcement { progress: Progress::START, promise: NEVER }; slots],
+            time: NEVER,
+            closed_until: NEVER,
+            promise: NEVER,
+            moved_at: NEVER,
             proposed: None,
-        })
+            announced: None,
+        };
+        stored.map(|stored| watermarks.read(&mut Reader(stored))).transpose()?;
+        Ok(watermarks)
     }
 
-    pub fn hear(&mut self, sender: usize, progress: Progress) {
-        if self.senders.get_mut(sender).is_some_and(|held| std::mem::replace(held, progress).differs_from(progress)) {
-            self.moved_at = self.moved_at.max(progress.as_of);
+    fn read(&mut self, reader: &mut Reader) -> Read<()> {
+        (self.time, self.moved_at) = (reader.long()?, reader.long()?);
+        for sender in &mut self.senders {
+            sender.progress = Progress::read(reader)?;
         }
-        let reached = Progress::of_all(self.senders.iter().copied(), NEVER).time;
-        let confirmed =
-            self.senders.iter().filter(|sender| sender.is_idle).map(|sender| sender.as_of).min().unwrap_or(i64::MAX);
-        for (time, since) in self.proposed.take().into_iter().chain([(reached, self.moved_at)]) {
-            if confirmed >= since {
-                self.time = self.time.max(time.min(reached));
-            } else {
-                self.proposed.get_or_insert((time, since));
-            }
+        // The first release stored no more, and closed every window after the least grace.
+        self.closed_until = reader.appended_long()?.unwrap_or(self.closable_until());
+        self.promise = reader.appended_long()?.unwrap_or(self.time);
+        for sender in &mut self.senders {
+            sender.promise = reader.appended_long()?.unwrap_or(self.time);
         }
-    }
-
-    /// Whether this slot, which has last announced `before`, must tell the others of `progress`.
-    pub fn is_awaited(&self, before: Option<Progress>, progress: Progress) -> bool {
-        before.is_none_or(|before| {
-            progress.differs_from(before) || progress.is_idle && before.as_of < self.moved_at.min(progress.as_of)
-        })
+        Ok(())
     }
 
     pub fn encoded(&self) -> Vec<u8> {
         let mut out = Vec::new();
         varint::write(&mut out, self.time);
         varint::write(&mut out, self.moved_at);
-        self.senders.iter().for_each(|sender| sender.write(&mut out));
+        self.senders.iter().for_each(|sender| sender.progress.write(&mut out));
+        varint::write(&mut out, self.closed_until);
+        varint::write(&mut out, self.promise);
+        self.senders.iter().for_each(|sender| varint::write(&mut out, sender.promise));
         out
+    }
+
+    pub fn hear(&mut self, sender: usize, Announcement { progress, promise }: Announcement) {
+        let Some(held) = self.senders.get_mut(sender) else { return };
+        if progress.differs_from(held.progress) {
+            self.moved_at = self.moved_at.max(progress.as_of);
+        }
+        *held = Announcement { progress, promise: promise.max(held.promise) };
+        self.time = self.senders.iter().map(|sender| sender.promise).min().unwrap_or(NEVER);
+        self.closed_until = self.closed_until.max(self.time.saturating_sub(self.grace()));
+    }
+
+    /// What this slot must tell all slots, now that its input has made this `progress`. `None` if they know it.
+    pub fn announce(&mut self, progress: Progress) -> Option<Announcement> {
+        if progress.is_idle {
+            self.follow_others(progress.as_of);
+        } else {
+            self.promise = self.promise.max(progress.time);
+        }
+        let is_known = |told: Announcement| told.promise == self.promise && !progress.differs_from(told.progress);
+        if self.announced.is_some_and(is_known) {
+            return None;
+        }
+        self.announced = Some(Announcement { progress, promise: self.promise });
+        self.announced
+    }
+
+    fn follow_others(&mut self, idle_as_of: i64) {
+        let reached = Progress::of_all(self.senders.iter().map(|sender| sender.progress), NEVER).time;
+        for (time, since) in self.proposed.take().into_iter().chain([(reached, self.moved_at)]) {
+            if idle_as_of >= since {
+                self.promise = self.promise.max(time.min(reached));
+            } else {
+                self.proposed.get_or_insert((time, since));
+            }
+        }
+    }
+
+    fn grace(&self) -> i64 {
+        self.window.map_or(0, |window| window.grace)
+    }
+
+    /// The watermark, or the time at which the windows that were closed early would have closed.
+    pub fn closing_time(&self) -> i64 {
+        if self.closed_until == NEVER { self.time } else { self.closed_until.saturating_add(self.grace()) }
+    }
+
+    /// The end of the last window that may close early. Rows for it come one by one, so they can still be set aside.
+    fn closable_until(&self) -> i64 {
+        self.time.saturating_sub(self.window.map_or(0, |window| window.least_grace))
+    }
+
+    pub fn is_closed(&self, end: i64) -> bool {
+        end <= self.closed_until
+    }
+
+    /// Closes the window that ends at `end`, if it is open and has had the least grace. Says whether it did.
+    pub fn close_early(&mut self, end: i64) -> bool {
+        let closes = !self.is_closed(end) && end <= self.closable_until();
+        if closes {
+            self.closed_until = end;
+        }
+        closes
     }
 }

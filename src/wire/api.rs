@@ -131,10 +131,13 @@ impl Call {
 
     /// Starts a request of weir's own.
     pub fn start_request(&self) -> Writer {
-        const CLIENT_ID: &[u8] = b"weir";
+        self.start_request_as("weir")
+    }
+
+    pub fn start_request_as(&self, client_id: &str) -> Writer {
         let mut writer = Writer::new(self.is_flexible());
         writer.i16(self.key).i16(self.version).i32(self.correlation_id);
-        writer.i16(CLIENT_ID.len() as i16).raw(CLIENT_ID).no_tags();
+        writer.i16(client_id.len() as i16).raw(client_id.as_bytes()).no_tags();
         writer
     }
 

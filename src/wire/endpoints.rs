@@ -98,7 +98,7 @@ pub fn rewrite(call: Call, response: Bytes, names: &impl Advertise) -> Result<Fr
             replace_list(body.starting_at(endpoints_at), &mut patcher, names)?;
         }
         api::SHARE_ACKNOWLEDGE => {
-            share::skip_acknowledgements(call, &mut body)?;
+            share::acknowledged(call, &mut body)?;
             replace_list(body, &mut patcher, names)?;
         }
         api::FIND_COORDINATOR => coordinators(call, body)?.iter().try_for_each(|at| at.replace(&mut patcher, names))?,

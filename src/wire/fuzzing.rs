@@ -83,12 +83,7 @@ fn response(call: Call, frame: &Bytes) -> Result<()> {
             }
         }
         api::SHARE_FETCH => {
-            let response = share::Response::parse(call, frame)?;
-            response
-                .topics
-                .iter()
-                .flat_map(|(_, partitions)| partitions)
-                .for_each(|partition| partition.replace(&mut patcher, &[], &[]));
+            patcher = share::Response::parse(call, frame)?.rewritten(frame);
         }
         api::METADATA => {
             let response = metadata::Response::parse(call, frame)?;

@@ -1,11 +1,11 @@
 //! Produce requests and their answers, from v3.
 
 use std::collections::HashSet;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 
-use super::api::Call;
+use super::api::{self, Call};
 use super::reader::Reader;
 use super::writer::{Frame, Patcher, Writer};
 use super::{Malformed, Result, TopicRef, code};
@@ -24,13 +24,29 @@ pub fn acks(call: Call, request: &[u8]) -> Result<i16> {
     body.i16()
 }
 
+pub const EMPTY_VERSIONS: RangeInclusive<i16> = 3..=8;
+
+/// Too short for a batch. With no bytes at all, librdkafka's mock broker would abort its process.
+const NO_BATCH: &[u8] = &[0];
+
+/// A request with no batch for a topic's first partition, which can write nothing.
+pub fn empty_request(version: i16, topic: &str) -> (Call, Frame) {
+    let call = Call { key: api::PRODUCE, version, correlation_id: 0 };
+    let (acks, timeout_ms, partition) = (1, 10_000, 0);
+    let mut writer = call.start_request();
+    writer.nullable_string(None).i16(acks).i32(timeout_ms);
+    writer.length(1).string(topic).length(1).i32(partition).records(&[Bytes::from_static(NO_BATCH)]);
+    (call, writer.into_frame())
+}
+
 pub struct Request {
     pub client_id: Bytes,
     pub is_transactional: bool,
     pub acks: i16,
     pub topics: ByTopic<PartitionData>,
-    call: Call,
+    pub call: Call,
     frame: Bytes,
+    acks_at: usize,
     topics_span: Range<usize>,
 }
 
@@ -42,7 +58,9 @@ pub struct PartitionData {
 impl Request {
     pub fn parse(call: Call, frame: Bytes) -> Result<Self> {
         let (client_id, mut body) = call.request_body(&frame)?;
-        let (is_transactional, acks) = (body.raw_string()?.is_some(), body.i16()?);
+        let is_transactional = body.raw_string()?.is_some();
+        let acks_at = body.position();
+        let acks = body.i16()?;
         body.skip(4)?;
         let (topics_span, topics) = body.spanned(|body| {
             body.structs(|topic| {
@@ -55,7 +73,8 @@ impl Request {
         })?;
         body.skip_tags()?;
         refuse_repeats(&topics, |partition| partition.index)?;
-        Ok(Self { client_id: frame.slice_ref(client_id), is_transactional, acks, topics, call, topics_span, frame })
+        let client_id = frame.slice_ref(client_id);
+        Ok(Self { client_id, is_transactional, acks, topics, call, acks_at, topics_span, frame })
     }
 
     pub fn unchanged(self) -> Frame {
@@ -64,8 +83,19 @@ impl Request {
 
     /// The same request with other partitions in it.
     pub fn with_topics(self, topics: &ByTopic<PartitionData>) -> Frame {
-        let mut patcher = Patcher::new(self.frame, self.call.is_flexible());
-        write_topics(patcher.replace(self.topics_span), topics, |writer, partition| {
+        self.patched(self.acks, topics)
+    }
+
+    /// The same request for one partition. It gets a response even if the client wants none.
+    pub fn with_partition(&self, topic: &TopicRef, partition: PartitionData) -> Frame {
+        let acks = if self.acks == 0 { 1 } else { self.acks };
+        self.patched(acks, &vec![(topic.clone(), vec![partition])])
+    }
+
+    fn patched(&self, acks: i16, topics: &ByTopic<PartitionData>) -> Frame {
+        let mut patcher = Patcher::new(self.frame.clone(), self.call.is_flexible());
+        patcher.replace(self.acks_at..self.acks_at + 2).i16(acks);
+        write_topics(patcher.replace(self.topics_span.clone()), topics, |writer, partition| {
             writer.i32(partition.index).records(std::slice::from_ref(&partition.records)).no_tags();
         });
         patcher.finish()
@@ -126,6 +156,11 @@ impl Answer {
 
     pub fn with_message(self, message: impl Into<String>) -> Self {
         Self { message: Some(message.into()), ..self }
+    }
+
+    /// The same without its leader hint, for a response that lacks the endpoints which go with that.
+    pub fn without_leader(self) -> Self {
+        Self { tags: Bytes::new(), ..self }
     }
 
     fn read(version: i16, frame: &Bytes, reader: &mut Reader) -> Result<Self> {

@@ -1,5 +1,7 @@
 //! InitProducerId and DescribeProducers.
 
+use std::ops::RangeInclusive;
+
 use super::api::{self, Call};
 use super::writer::Frame;
 use super::{Malformed, Result, code};
@@ -23,9 +25,11 @@ pub struct ProducerState {
 /// A value, or the error code that the broker gave instead.
 pub type Coded<T> = std::result::Result<T, i16>;
 
+pub const IDENTITY_VERSIONS: RangeInclusive<i16> = 0..=1;
+
 /// Asks for a new id with no transactional id, which any broker serves.
-pub fn ask_identity() -> (Call, Frame) {
-    let call = Call { key: api::INIT_PRODUCER_ID, version: 1, correlation_id: 0 };
+pub fn ask_identity(version: i16) -> (Call, Frame) {
+    let call = Call { key: api::INIT_PRODUCER_ID, version, correlation_id: 0 };
     let mut writer = call.start_request();
     writer.nullable_string(None).i32(i32::MAX);
     (call, writer.into_frame())

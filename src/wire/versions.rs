@@ -12,6 +12,34 @@ use super::{Result, code};
 const SUPPORTED_FEATURES: usize = 0;
 const FINALIZED_FEATURES: usize = 2;
 
+/// The request that every broker answers.
+pub const OLDEST: Call = Call { key: api::API_VERSIONS, version: 0, correlation_id: 0 };
+
+/// The versions that a broker supports. Kafka closes the connection on any other.
+#[derive(Debug, Default)]
+pub struct BrokerVersions(Vec<(i16, i16, i16)>);
+
+impl BrokerVersions {
+    /// `None` for a response with an error.
+    pub fn parse(call: Call, response: &[u8]) -> Result<Option<Self>> {
+        let mut body = call.response_body(response)?;
+        if body.i16()? != code::NONE {
+            return Ok(None);
+        }
+        body.structs(|api| Ok((api.i16()?, api.i16()?, api.i16()?))).map(|apis| Some(Self(apis)))
+    }
+
+    /// The newest of the `usable` versions of an API that the broker supports.
+    pub fn newest(&self, key: i16, usable: RangeInclusive<i16>) -> Option<i16> {
+        let (_, oldest, newest) = self.0.iter().find(|(own, ..)| *own == key)?;
+        Some(*newest.min(usable.end())).filter(|version| version >= oldest.max(usable.start()))
+    }
+
+    pub fn supports(&self, call: Call) -> bool {
+        self.newest(call.key, call.version..=call.version).is_some()
+    }
+}
+
 /// The name that a client gives its software (KIP-511). Empty before v3.
 pub fn software_name(call: Call, request: &[u8]) -> Result<&str> {
     if call.version < 3 {

@@ -218,3 +218,12 @@ fn a_topology_s_bad_records_are_errors_under_every_policy() {
         passes(&config, &[]);
     }
 }
+
+#[test]
+fn every_config_in_tests_cases_passes() {
+    let folder = root().join("tests/cases");
+    for config in entries(&folder).iter().filter(|path| path.extension().is_some_and(|ending| ending == "toml")) {
+        let (status, report) = weir(&folder, &["test", "-c", config.to_str().unwrap()]);
+        assert_eq!(status, 0, "{config:?} gives:\n{report}");
+    }
+}

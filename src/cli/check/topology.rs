@@ -99,7 +99,7 @@ fn warn_of_bypasses(topology: &TopologyConfig, pipelines: &Pipelines) {
 
 fn print_needs(config: &Config, topology: &TopologyConfig) {
     let Names { manifest, changelog, shuffle, cuts, .. } = Names::of(topology);
-    let written: Vec<_> = topology.sink_topics().chain(topology.dead_letter_topic.as_deref()).collect();
+    let written: Vec<_> = topology.output_topics().collect();
     println!("  weir's own login needs READ on {}", Vec::from_iter(topology.source_topics()).join(", "));
     println!("    CREATE, WRITE and DESCRIBE_CONFIGS on {}", written.join(", "));
     println!("    those and READ on {}, {manifest}, {changelog}, {cuts} and {shuffle}", config.lease.topic);

@@ -24,6 +24,7 @@ pub fn retarget(config: &mut Config, topic: &str) -> Vec<String> {
     let results = format!("{topic}-results");
     (topology.prefix, topology.slots) = (format!("{topic}-state"), None);
     (topology.on_error, topology.dead_letter_topic) = (OnError::Skip, None);
+    (topology.on_late, topology.late_topic) = (OnError::Skip, None);
     for node in &mut topology.nodes {
         node.steps.iter_mut().for_each(|step| step.on_error = OnError::Skip);
         match &mut node.kind {

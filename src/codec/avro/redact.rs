@@ -68,6 +68,7 @@ pub fn redact_value(
                     Logical::Decimal { .. } => out.push(0),
                     // One zero byte behind its length, then scale 0.
                     Logical::BigDecimal => out.extend([2, 0, 0]),
+                    _ if let Some(zero) = how.zero(schema[ty].zero) => out.extend(zero),
                     _ => how.bytes(bytes, out)?,
                 }
                 Ok(())

@@ -11,9 +11,10 @@ use arrow::datatypes::DataType;
 
 use super::scalar::{self, Scalar, Scratch};
 use super::syntax::{Members, byte, distinct_members, items};
-use super::typed::{Defaults, branch_value, with_fields};
+use super::typed::{Defaults, branch_value, field_named, with_fields};
 use super::{Checked, Problem, spend};
-use crate::schema::model::{Kind, Schema, TypeId};
+use crate::schema::json::other_keys::OtherKeys;
+use crate::schema::model::{Field, Kind, Schema, TypeId};
 
 /// Builds an array of a type that `arrow_type` gave, from values of the type that it was given.
 pub struct ColumnBuilder<'a> {
@@ -140,16 +141,16 @@ impl<'a> ColumnBuilder<'a> {
                 }
                 ends.push(end);
             }
-            (Kind::Map(inner), b'{', Values::Map { ends, keys, values, entries }) => {
-                distinct_members(json, entries);
-                for (key, json) in entries.iter() {
-                    spend(&mut reading.room, size_of::<i32>() + key.len() + values.row_cost)?;
-                    keys.append_value(key);
-                    values.read(schema, *inner, json, reading)?;
-                }
-                ends.push(ends[ends.len() - 1] + entries.len() as i32);
+            (Kind::Map(inner), b'{', Values::Map { .. }) => {
+                return self.read_entries(schema, *inner, json, &[], reading);
             }
             (Kind::Record(fields), b'{', Values::Struct { members, given }) if fields.len() == members.len() => {
+                let others = fields.last().filter(|field| field.detail.get::<OtherKeys>().is_some());
+                let fields = &fields[..fields.len() - usize::from(others.is_some())];
+                if let Some((others, builder)) = others.zip(members.last_mut()) {
+                    let values = schema.value_branches(&others.ty).flat_map(|map| schema[map].children()).next();
+                    builder.read_entries(schema, values.unwrap_or(others.ty), json, fields, reading)?;
+                }
                 with_fields(fields, json)
                     .for_each(|(index, json)| index.into_iter().for_each(|index| given[index] = Some(json)));
                 for (index, (field, member)) in fields.iter().zip(members).enumerate() {
@@ -172,6 +173,31 @@ impl<'a> ColumnBuilder<'a> {
                 return Ok(());
             }
         }
+        self.validity.append_non_null();
+        Ok(())
+    }
+
+    /// Reads the members of an object that are not `declared`, as a map with values of type `ty`.
+    fn read_entries(
+        &mut self,
+        schema: &Schema,
+        ty: TypeId,
+        object: &'a str,
+        declared: &[Field],
+        reading: &mut Reading<'a>,
+    ) -> Checked<()> {
+        let Values::Map { ends, keys, values, entries } = &mut self.values else {
+            self.refuse(Problem::WrongType, reading);
+            return Ok(());
+        };
+        distinct_members(object, entries);
+        entries.retain(|(key, _)| field_named(declared, key).is_none());
+        for (key, json) in entries.iter() {
+            spend(&mut reading.room, size_of::<i32>() + key.len() + values.row_cost)?;
+            keys.append_value(key);
+            values.read(schema, ty, json, reading)?;
+        }
+        ends.push(ends[ends.len() - 1] + entries.len() as i32);
         self.validity.append_non_null();
         Ok(())
     }

@@ -10,7 +10,8 @@ use super::scalar::allows_text;
 use super::syntax;
 use crate::codec::{Encoder, Misfit};
 use crate::schema::json::omits_null;
-use crate::schema::model::{Kind, Logical, Schema, TypeId};
+use crate::schema::json::other_keys::OtherKeys;
+use crate::schema::model::{Field, Kind, Logical, Schema, StoredJson, TypeId};
 
 const WRONG_TYPE: Misfit = "its type is not the column's";
 
@@ -62,15 +63,27 @@ pub fn encode(schema: &Schema, ty: TypeId, array: &dyn Array, row: usize, out: &
             }
         }
         (Kind::Record(fields), DataType::Struct(members)) if fields.len() == members.len() => {
-            let is_left_out = |ty: TypeId, member: &dyn Array| omits_null(&schema[ty]) && member.is_null(row);
+            let is_others = |field: &Field| field.detail.get::<OtherKeys>().is_some();
+            let is_left_out = |field: &Field, member: &dyn Array| match is_others(field) {
+                true => member.is_null(row) || member.as_map_opt().is_some_and(|map| map.value_length(row) == 0),
+                false => omits_null(&schema[field.ty]) && member.is_null(row),
+            };
             let members = fields.iter().zip(array.as_struct().columns());
             enclosed(
                 *b"{}",
-                members.filter(|(field, member)| !is_left_out(field.ty, member)),
+                members.filter(|(field, member)| !is_left_out(field, member)),
                 out,
                 |(field, member), out| {
-                    key(&field.name, out);
-                    encode(schema, field.ty, member, row, out)
+                    if !is_others(field) {
+                        key(&field.name, out);
+                        return encode(schema, field.ty, member, row, out);
+                    }
+                    // The map's entries stand among the object's own.
+                    let opening = out.len();
+                    encode(schema, field.ty, member, row, out)?;
+                    out.remove(opening);
+                    out.pop();
+                    Ok(())
                 },
             )
         }
@@ -86,9 +99,15 @@ pub fn encode(schema: &Schema, ty: TypeId, array: &dyn Array, row: usize, out: &
         (kind @ (Kind::String | Kind::Enum(_)), DataType::Utf8) => {
             let text = array.as_string::<i32>().value(row);
             match kind {
-                _ if schema[ty].logical == Logical::Json => syntax::check(text, MAX_NESTING)
-                    .map(|()| out.extend_from_slice(text.as_bytes()))
-                    .map_err(|_| "it is not JSON"),
+                _ if schema[ty].logical == Logical::Json => match syntax::check(text, MAX_NESTING) {
+                    Ok(()) => {
+                        out.extend_from_slice(text.as_bytes());
+                        Ok(())
+                    }
+                    // A step behind a join sees stored JSON as text, and may have written other text there.
+                    Err(_) if schema[ty].detail.get::<StoredJson>().is_some() => natural(array, row, out),
+                    Err(_) => Err("it is not JSON"),
+                },
                 _ if allows_text(&schema[ty], text) => natural(array, row, out),
                 Kind::String => Err("it is not a UUID"),
                 _ => Err("it is not one of the enum's symbols"),

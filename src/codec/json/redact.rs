@@ -39,6 +39,10 @@ impl Redaction<'_> {
             }
             b'{' => self.container(json, members(json).map(|(_, value)| (inner, value)), out)?,
             b'[' => self.container(json, items(json).map(|item| (inner, item)), out)?,
+            b'"' if let Some((ty, zero)) = ty.and_then(|ty| Some((ty, self.how.zero(ty.zero)?))) => match ty.kind {
+                Kind::String => quote(&String::from_utf8_lossy(zero), out),
+                _ => base64(zero, out),
+            },
             b'"' => match ty.filter(|ty| !matches!(ty.kind, Kind::String) || ty.logical == Logical::Uuid) {
                 Some(ty) => self.typed_string(ty, json, out)?,
                 None => self.text(json, out)?,

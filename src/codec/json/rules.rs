@@ -11,7 +11,7 @@ use super::typed::field_named;
 use super::unfold::twin;
 use super::wrapper::wrapped_branches;
 use crate::config::Part;
-use crate::schema::json::undeclared;
+use crate::schema::json::{other_keys, undeclared};
 use crate::schema::model::{Field, Kind, Logical, Schema, TypeId};
 use crate::schema::selection::{KEPT, Positions, Selection, Selector, State};
 
@@ -42,11 +42,12 @@ impl<'a> Rules<'a> {
         let mut passage = Passage { is_flat: key.contains('.'), ..Passage::default() };
         let mut is_declared = false;
         let mut has_record = false;
-        let mut maps = Vec::new();
+        let (mut maps, mut other_keys) = (Vec::new(), Vec::new());
         for object in self.objects(place) {
             match &schema[object].kind {
                 Kind::Record(fields) => {
                     has_record = true;
+                    other_keys.extend(other_keys::type_of(&schema[object]));
                     if let Some(index) = field_named(fields, key) {
                         is_declared = true;
                         self.field(&fields[index], key, &place.state, &mut passage);
@@ -72,7 +73,14 @@ impl<'a> Rules<'a> {
         let has_any_key = !maps.is_empty() || !has_record && self.is_free_form(place);
         for (probe, positions) in &place.state {
             let selector = self.selector(*probe);
-            let (ended, onward) = selector.advance(positions, key, &[]);
+            let (ended, mut onward) = selector.advance(positions, key, &[]);
+            // To `select`, a key that the schema gives a type is as good as declared.
+            let is_typed = matches!(selector, Selector::Unselected(_)) && !other_keys.is_empty();
+            let has_any_key = has_any_key || is_typed;
+            if is_typed {
+                passage.types.extend(&other_keys);
+                onward.extend(positions.get(&KEPT));
+            }
             if !selector.is_inverse() {
                 if ended.is_empty() && selector.is_column() && spells_part(selector, positions, key) {
                     passage.parts.insert(*probe);

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{Array, ArrayRef, StructArray};
+use arrow::array::{Array, ArrayRef, StringBuilder, StructArray};
 use arrow::datatypes::DataType;
 
 use super::Problem;
@@ -17,7 +17,7 @@ use super::scan::Walk;
 use super::site::{Located, Met, Site};
 use super::splice::Edits;
 use super::survey::{PathId, survey};
-use super::syntax::strict;
+use super::syntax::{strict, unquote};
 use super::target::{Target, nested_form};
 use super::typed::{Defaults, check_whole};
 use super::unfold::unfold;
@@ -199,6 +199,25 @@ impl Scan for Scanned<'_> {
             note(flaws, row, builder.append(value.map_or("null", |(text, _)| text)).and(value.map(drop)))?;
         }
         builder.finish()
+    }
+
+    fn digits(&self, probe: usize, rows: &[u32], flaws: &mut Flaws) -> Option<ArrayRef> {
+        let (mut texts, mut scratch) = (StringBuilder::new(), String::new());
+        for (row, located) in self.found.by_row(probe, rows) {
+            let value = self.value(probe, row, located);
+            match value.map_or("null", |(text, _)| text) {
+                "null" => texts.append_null(),
+                quoted if quoted.starts_with('"') => texts.append_value(unquote(quoted, &mut scratch)),
+                text => texts.append_value(text),
+            }
+            note(flaws, row, value.map(drop))?;
+        }
+        Some(Arc::new(texts.finish()))
+    }
+
+    fn is_absent(&self, probe: usize, row: u32) -> bool {
+        let found = [Some(probe), self.compiled.nested[probe]].into_iter().filter_map(|at| self.found.in_row(at, row));
+        !found.into_iter().any(|located| located.has_value_or_null())
     }
 
     fn is_present(&self, probe: usize, row: u32) -> bool {

@@ -59,9 +59,14 @@ impl Site {
         &datum[self.range()]
     }
 
+    #[inline]
+    pub fn has_key(&self) -> bool {
+        self.member != self.start
+    }
+
     /// The key of the value, if it has one. `scratch` holds it if it has escapes.
     pub fn key<'a>(&self, datum: &'a str, scratch: &'a mut String) -> Option<&'a str> {
-        if self.member == self.start {
+        if !self.has_key() {
             return None;
         }
         let start = self.member as usize;
@@ -82,6 +87,16 @@ impl<'a> Located<'a> {
     /// The JSON text of a [`Met::Text`].
     pub fn text(&self, index: u32) -> &'a JsonText {
         &self.texts[index as usize]
+    }
+
+    /// Whether the probe has found its value, or a null under one of the keys that lead there.
+    pub fn has_value_or_null(&self) -> bool {
+        self.sites.iter().any(|site| match site.met {
+            Met::Value(_) => true,
+            Met::Text(index) => site.has_key() && self.text(index).located().has_value_or_null(),
+            Met::DeadEnd(_) => site.has_key() && site.text(self.datum) == "null",
+            _ => false,
+        })
     }
 
     /// Calls `visit` with the index of a path or tag for each value that it has found, and that is not null.

@@ -93,6 +93,8 @@ impl Target {
         let Some(site) = site else { return Ok(("null", None)) };
         match site.met {
             Met::Value(ty) => Ok((site.text(located.datum), ty.or(self.declared))),
+            // A value that is a string has no columns, whatever its text spells.
+            Met::Text(_) if !site.has_key() => Ok(("null", None)),
             Met::Text(index) => self.read_any_form(located.text(index).located(), None),
             Met::Vacancy(behind) if let Some(Some((text, ty))) = self.fallbacks.get(behind as usize) => {
                 Ok((text, Some(*ty)))

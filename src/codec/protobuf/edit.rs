@@ -246,7 +246,11 @@ impl<'a, 'e> Editor<'a, 'e> {
         if declarations.is_json_null(member) {
             return Ok(());
         }
-        if live.is_empty() && fills && member.label == Label::Implicit && scalar::wire(member.ty) == Wire::Delimited {
+        if live.is_empty()
+            && (fills || how.zero(member.zero).is_some())
+            && member.label == Label::Implicit
+            && scalar::wire(member.ty) == Wire::Delimited
+        {
             return self.replace_last(level, live, |out| masked_text(member, &[], how, out));
         }
         for copies in values_in(member, live) {
@@ -302,6 +306,7 @@ fn masked_text(member: &Member, payload: &[u8], how: &dyn Redact, out: &mut Vec<
     write_tag(member.number, Wire::Delimited, out);
     let tag_end = out.len();
     match member.ty {
+        _ if let Some(zero) = how.zero(member.zero) => prefixed(out, |out| out.extend_from_slice(zero)),
         FieldType::String => prefixed(out, |out| how.unchecked_text(payload, out)).ok_or(Fault::NotUtf8)??,
         FieldType::Bytes => prefixed(out, |out| how.bytes(payload, out))?,
         _ => how.may_zero().map(|()| out.push(0))?,

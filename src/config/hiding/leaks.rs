@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::secret::{Owner, Secret};
 use super::trail::{Carrier, Trail};
+use crate::config::LateRow;
 use crate::config::columns::{Column, Columns, Overlap};
 use crate::config::findings::Turn;
 
@@ -83,6 +84,8 @@ pub struct Leaks {
     pub guards: Vec<(Input, Guard)>,
     /// What the config lets out on purpose: the column, who writes it, and where to.
     pub allowed: BTreeSet<[String; 3]>,
+    /// The most that may be written of a late row, by topology and node.
+    pub late_rows: Vec<(usize, String, LateRow)>,
 }
 
 impl Leaks {

@@ -36,6 +36,11 @@ pub(super) fn check(
     for refusal in &leaks.refusals {
         root.problem_within(|entries| findings::follow(entries, &refusal.way), refusal.message(), &refusal.remedy());
     }
+    for (topology, name, most) in leaks.late_rows {
+        for node in topologies[topology].nodes.iter_mut().filter(|node| node.name == name) {
+            node.late_row = node.late_row.min(most);
+        }
+    }
     for (input, guard) in leaks.guards {
         match input {
             Input::Pipeline(index) => pipelines[index].input.guards.push(guard),

@@ -10,15 +10,16 @@ use super::trail::Trail;
 use crate::config::columns::{Column, Columns, Root};
 use crate::config::findings::Turn;
 use crate::config::glob::FILLER;
-use crate::config::{InputFormat, MetadataPaths, Named, NodeConfig, NodeKind, SourceConfig, TopologyConfig};
+use crate::config::{InputFormat, LateRow, MetadataPaths, Named, NodeConfig, NodeKind, SourceConfig, TopologyConfig};
 
 pub fn find_leaks(routing: &Routing, index: usize, topology: &TopologyConfig, leaks: &mut Leaks) {
     for (node, source) in topology.nodes.iter().enumerate().filter_map(|(at, node)| Some((at, node.source()?))) {
         for topic in &source.topics {
-            let reader = Reader { routing, index, topology, node, source, topic };
+            let reader = Reader { routing, index, topology, node, source, topic, projects: true };
             reader.check_fetch_secrets(leaks);
             reader.check_own_secrets(leaks);
             reader.check_sinks(leaks);
+            Reader { projects: false, ..reader }.limit_late_rows(leaks);
         }
     }
 }
@@ -31,6 +32,8 @@ struct Reader<'a> {
     node: usize,
     source: &'a SourceConfig,
     topic: &'a str,
+    /// Whether only what a stateful node keeps of a row is followed into it, or else all of the row.
+    projects: bool,
 }
 
 /// Called with a sink and what it writes, or with a stateful node and what it keeps. Returns whether to go on behind it.
@@ -137,11 +140,7 @@ impl<'a> Reader<'a> {
                 is_before_steps && nodes[earlier].is_stateful() && self.topology.reaches(earlier, index)
             });
             for secret in Secret::of_steps(Owner::Topology(&self.topology.name), &node.steps) {
-                let trails = match secret.is_decrypted() {
-                    true => vec![Trail::new(&secret)],
-                    false => self.routing.stored(self.topic, &secret),
-                };
-                for trail in trails {
+                for trail in self.trails(&secret) {
                     if let Some((_, door)) = self.dead_letter_door().filter(|_| secret.is_certain() || !has_results) {
                         self.judge(&door, &trail, leaks);
                     }
@@ -185,6 +184,44 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// A late row refuses no config. Where it would hold a hidden column, it is cut down to what the state may hold.
+    fn limit_late_rows(&self, leaks: &mut Leaks) {
+        let Some(late_topic) = &self.topology.late_topic else { return };
+        let mut limit = |node: &NodeConfig, most| leaks.late_rows.push((self.index, node.name.clone(), most));
+        let fetched = self.routing.fetch_secrets(self.topic).into_iter().map(|(secret, _)| secret);
+        let mut secrets: Vec<_> = fetched.collect();
+        if !secrets.is_empty() {
+            // A key or a header may repeat a hidden value, and no guard looks at those that the state lacks.
+            self.topology.nodes.iter().for_each(|node| limit(node, LateRow::Value));
+        }
+        secrets.extend(self.routing.produce_secrets(late_topic));
+        let foreign = secrets.len();
+        for node in &self.topology.nodes {
+            secrets.extend(Secret::of_steps(Owner::Topology(&self.topology.name), &node.steps));
+        }
+        for (index, secret) in secrets.iter().enumerate() {
+            for mut trail in self.trails(secret) {
+                if index < foreign {
+                    trail.pass_secret();
+                }
+                self.walk(trail, &mut |node, trail| {
+                    for (carrier, _) in trail.clear() {
+                        limit(node, if carrier.at.root == Root::Value { LateRow::State } else { LateRow::Value });
+                    }
+                    true
+                });
+            }
+        }
+    }
+
+    /// The ways in which a record of the topic may hold a secret.
+    fn trails<'s>(&self, secret: &'s Secret<'s>) -> Vec<Trail<'s>>
+    where
+        'a: 's,
+    {
+        if secret.is_decrypted() { vec![Trail::new(secret)] } else { self.routing.stored(self.topic, secret) }
+    }
+
     /// Follows a record of the source along every path through the graph.
     fn walk<'s>(&self, mut trail: Trail<'s>, visit: Visit<'_, 's>)
     where
@@ -203,7 +240,7 @@ impl<'a> Reader<'a> {
     {
         for (index, node) in self.topology.nodes.iter().enumerate() {
             for side in (0..node.parents.len()).filter(|side| node.parents[*side] == parent) {
-                if let Some(output) = pass(node, side, trail.clone(), visit) {
+                if let Some(output) = pass(node, side, trail.clone(), self.projects, visit) {
                     self.walk_from(index, &output, visit);
                 }
             }
@@ -212,10 +249,16 @@ impl<'a> Reader<'a> {
 }
 
 /// What a node makes of a record from its parent number `side`.
-fn pass<'s>(node: &'s NodeConfig, side: usize, mut trail: Trail<'s>, visit: Visit<'_, 's>) -> Option<Trail<'s>> {
+fn pass<'s>(
+    node: &'s NodeConfig,
+    side: usize,
+    mut trail: Trail<'s>,
+    projects: bool,
+    visit: Visit<'_, 's>,
+) -> Option<Trail<'s>> {
     let NodeKind::Join(join) = &node.kind else {
         trail.follow(&node.steps);
-        if let NodeKind::GroupBy(group) = &node.kind {
+        if let (NodeKind::GroupBy(group), true) = (&node.kind, projects) {
             trail.project(&assignments(group.keys.iter().chain(group.aggregates.iter().map(|(_, value)| value))));
         }
         return (matches!(node.kind, NodeKind::Steps) || visit(node, &trail)).then_some(trail);
@@ -224,7 +267,9 @@ fn pass<'s>(node: &'s NodeConfig, side: usize, mut trail: Trail<'s>, visit: Visi
     let mut state = trail.clone();
     let join_key = Column { root: Root::Value, names: vec![FILLER.to_owned()] };
     state.assign(&Vec::from_iter(join.keys[side].iter().map(|part| (join_key.clone(), &part.expression))));
-    state.retain(|carrier| carrier.at.root != Root::Headers && (carrier.at.root != Root::Key || side == 0));
+    if projects {
+        state.retain(|carrier| carrier.at.root != Root::Headers && (carrier.at.root != Root::Key || side == 0));
+    }
     visit(node, &state).then(|| {
         trail.restart_with_prefix(&join.prefixes[side]);
         trail.follow(&node.steps);

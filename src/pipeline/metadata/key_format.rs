@@ -10,14 +10,13 @@ use crate::codec::framing::{Framed, Indexes, KEY_SCHEMA_HEADER};
 use crate::codec::{Flaw, Flaws};
 use crate::config::{KeyFormat, Part as PathPart, Pattern};
 use crate::operator::search::connect_payload;
+use crate::pipeline::cache::Cache;
 use crate::pipeline::group::{self, Part};
 use crate::pipeline::outcome::{Class, Exit};
 use crate::pipeline::run::Run;
 use crate::schema::model::Schema;
 use crate::schema::{Question, SchemaRef};
 use crate::wire::record::{Headers, Record};
-
-const MAX_KEY_SCHEMAS: u64 = 1000;
 
 /// Registries count their ids up from 1 or 100,001. Nearly all random bytes give a larger one.
 const MAX_LIKELY_ID: u32 = 1 << 24;
@@ -54,16 +53,16 @@ impl KeyGroup {
     }
 }
 
-/// What has been compiled for each kind of key. It takes no memory until it is used.
-pub struct PerKeySchema<T>(std::sync::OnceLock<moka::sync::Cache<KeyKind, T>>);
+/// What has been compiled for each kind of key.
+pub struct PerKeySchema<T>(Cache<KeyKind, T>);
 
 impl<T: Clone + Send + Sync + 'static> PerKeySchema<T> {
     pub fn new() -> Self {
-        Self(std::sync::OnceLock::new())
+        Self(Cache::new())
     }
 
     pub fn get_with(&self, group: &KeyGroup, compile: impl FnOnce() -> T) -> T {
-        self.0.get_or_init(|| moka::sync::Cache::new(MAX_KEY_SCHEMAS)).get_with_by_ref(&group.kind, compile)
+        self.0.get_with(&group.kind, || (compile(), 2 * group.schema.weight()))
     }
 }
 

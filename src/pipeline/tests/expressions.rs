@@ -188,3 +188,60 @@ fn a_null_member_does_not_excuse_the_number_beside_it() {
     let fates = schemas.run(step, &[row(20), row(21)]);
     assert!(fates[0] == row(10) && fates[1].to_string().contains("does not fit"), "{fates:?}");
 }
+
+fn chained(count: usize, operator: &str, term: impl Fn(usize) -> String) -> String {
+    Vec::from_iter((1..=count).map(term)).join(operator)
+}
+
+#[test]
+fn long_expressions_work_on_a_small_stack() {
+    let (kept, dropped) = (order(json!({ "orderId": 999 })), order(json!({ "orderId": 5000 })));
+    for condition in [
+        chained(1000, " OR ", |n| format!("orderId = {n}")),
+        chained(1000, " OR ", |n| format!("(orderId = {n} AND user.email LIKE 'A%')")),
+        chained(1000, " AND ", |n| format!("orderId <> {}", 4500 + n)),
+        format!("orderId IN ({})", chained(4000, ", ", |n| n.to_string())),
+        format!("CASE {} END", chained(1000, " ", |n| format!("WHEN orderId = {n} THEN true"))),
+        format!("{} < 1000000", chained(250, " + ", |_| "orderId".to_owned())),
+    ] {
+        let fates = shop().run(&format!("{{ filter = \"{condition}\" }}"), &[kept.clone(), dropped.clone()]);
+        assert_eq!(fates, [kept.clone(), Json::Null], "{}", &condition[..60]);
+    }
+}
+
+#[test]
+fn an_expression_beyond_the_limits_is_refused() {
+    for (sql, why) in [
+        (chained(300, " + ", |_| "a".to_owned()), "over 256 operations deep"),
+        (chained(49_000, " + ", |_| "a".to_owned()), "over 256 operations deep"),
+        (chained(49_000, " + ", |_| "a".to_owned()) + " +", "Expected: an expression"),
+        (chained(30_000, " OR ", |n| format!("a = {n}")), "over 100000 words"),
+        ("(".repeat(5000) + "a" + &")".repeat(5000), "limit"),
+    ] {
+        let error = weir_sql::Expression::parse(&sql).unwrap_err().to_string();
+        assert!(error.contains(why), "{error}");
+    }
+}
+
+#[test]
+fn a_record_that_asks_a_function_for_too_much_is_bad_by_itself() {
+    let (small, large) = (order(json!({ "qty": 3 })), order(json!({ "qty": 2_000_000_000 })));
+    for call in [
+        "length(repeat('*', qty))",
+        "length(lpad(status, qty))",
+        "length(rpad(status, qty, 'é'))",
+        "cardinality(array_repeat(user, qty))",
+        "cardinality(array_resize(user.tags, qty))",
+        "cardinality(range(qty))",
+        "cardinality(generate_series(1, qty))",
+        "cardinality(range(TIMESTAMP '2026-01-01', to_timestamp(1767225600 + qty), INTERVAL '1 second'))",
+        "length(replace(repeat('a', qty / 200000 + 1), 'a', repeat('b', qty / 200000 + 1)))",
+        "length(regexp_replace(repeat('a', qty / 200000 + 1), 'a', repeat('b', qty / 200000 + 1), 'g'))",
+        "length(array_to_string(range(qty / 200000 + 1), repeat(',', qty / 200000)))",
+    ] {
+        let fates =
+            shop().run(&format!("{{ filter = \"{call} > 0\" }}"), &[small.clone(), large.clone(), small.clone()]);
+        let refusal = json!("the condition cannot be computed: a function's result would be over 16 MiB");
+        assert_eq!(fates, [small.clone(), refusal, small.clone()], "{call}");
+    }
+}

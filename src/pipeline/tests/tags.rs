@@ -158,3 +158,14 @@ fn no_record_passes_while_the_latest_version_is_unreadable() {
     let fates = schemas.run("{ mask = { tags = ['PII'] } }", &[json!({ "phone": "a" })]);
     assert_eq!(fates, ["the tags of the subject's latest version cannot be applied: its type is THRIFT"]);
 }
+
+#[test]
+fn a_schema_whose_registry_has_dropped_its_options_passes_no_step_that_goes_by_tags() {
+    let stripped = "syntax = 'proto3'; import 'confluent/meta.proto'; message Person { string email = 1; }";
+    let library = Library::of(&[(Format::Protobuf, stripped)]);
+    let framed = |email: &str| [&[0, 0, 0, 0, 1, 0, 10, 1], email.as_bytes()].concat();
+    let fate = |steps| library.fates(steps, batch_of(&[framed("a")])).remove(0);
+    let refusal = fate("steps = [{ mask = { tags = ['PII'], optional = true } }]").unwrap_err();
+    assert!(refusal.contains("may have dropped its tags"), "{refusal}");
+    assert_eq!(fate("steps = [{ mask.columns = ['email'] }]"), Ok(Some(framed("*"))));
+}

@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use crate::pipeline::{Blocked, Job, Mode, Rewritten};
@@ -40,6 +42,11 @@ pub enum Stop {
     Unreadable(BatchError),
     /// Dead letters cannot be written for now.
     Unwritten,
+    /// The broker would copy a share group's records to a queue on which this pipeline does not run.
+    CopiedInTheClear {
+        queue: Arc<str>,
+        pipeline: String,
+    },
 }
 
 #[derive(Default)]

@@ -1,7 +1,6 @@
 //! Fetch requests and answers on a listener with pipelines.
 
 mod assemble;
-mod share;
 
 #[cfg(test)]
 mod tests;
@@ -10,9 +9,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use assemble::{Delivery, Layout, Stop};
+pub use assemble::Stop;
+use assemble::{Delivery, Layout};
 use bytes::Bytes;
-pub use share::{Hold, ShareInFlight};
 use tracing::warn;
 
 use super::Proxy;
@@ -34,7 +33,7 @@ use crate::wire::{TopicRef, code, endpoints};
 
 /// The broker answers a stalled partition at once, as it has data. Without a pause, Java and the
 /// Python clients ask again hundreds of times a second.
-const STALL_DELAY: Duration = Duration::from_millis(500);
+pub const STALL_DELAY: Duration = Duration::from_millis(500);
 
 /// For this long, a partition that has had to wait asks for no bytes. It still gets one batch if it
 /// is the first with data, but its backlog no longer crowds the others out of every answer.
@@ -54,7 +53,7 @@ pub struct InFlight {
 
 impl Requests<'_> {
     /// The most to ask for. The answer will be held, and a few such must fit the budget together.
-    fn largest_fetch(&self) -> usize {
+    pub(super) fn largest_fetch(&self) -> usize {
         self.largest_response / 8
     }
 
@@ -221,13 +220,20 @@ impl Rewriting<'_> {
 }
 
 /// Counts and logs a partition that cannot move on, and gives the error for its consumer.
-fn report_stall(proxy: &Proxy, chain: &Chain, partition: i32, offset: i64, stop: &Stop) -> i16 {
+pub fn report_stall(proxy: &Proxy, chain: &Chain, partition: i32, offset: i64, stop: &Stop) -> i16 {
     let (reason, offset, cause) = match stop {
         Stop::Unwritten => ("dead_letter", offset, None),
         Stop::Blocked(blocked) if let Obstacle::Waiting(question) = &blocked.obstacle => {
             (if question.is_for_keys() { "key_service" } else { "registry" }, offset, None)
         }
         Stop::Blocked(blocked) => ("bad_record", blocked.position, Some(blocked.obstacle.to_string())),
+        Stop::CopiedInTheClear { queue, pipeline } => {
+            let why = format!(
+                "the broker would copy its share group's records to {queue}, where pipeline {pipeline} does not run; \
+                 add that topic to the pipeline, or turn errors.deadletterqueue.copy.record.enable off"
+            );
+            ("broker_copy", offset, Some(why))
+        }
         Stop::Unreadable(error) => ("bad_batch", offset, Some(error.to_string())),
     };
     proxy.metrics.fetch_stalls.with_label_values(&[reason]).inc();

@@ -1,7 +1,6 @@
 use bytes::Bytes;
 
 use super::assemble::{Delivery, Layout, Stop};
-use super::share::without;
 use crate::pipeline::tests::arrow_streams::{arrow_chain, packed};
 use crate::pipeline::tests::{batch_of, chain, number, numbered, values_of};
 use crate::proxy::quirks::MarkerForm::{self, AtLastDropped, BelowFetchOffset};
@@ -9,7 +8,6 @@ use crate::wire::batch::{Batch, BatchError, BatchHeader};
 use crate::wire::compression::Codec;
 use crate::wire::fetch::{AbortedTransaction, Wanted};
 use crate::wire::record::Record;
-use crate::wire::share::Acquired;
 
 /// Keeps positive numbers, drops zeros and fails on negative ones. 9 makes its record grow.
 const STEPS: &str = "steps = [{ require = 'n >= 0' }, { filter = 'n > 0' }, \
@@ -119,15 +117,6 @@ fn records_that_grow_are_cut_from_the_end_but_one_batch_stays() {
         shape(&fetch(&[&data(0, &[9]).bytes, &data(1, &[9]).bytes], &[], 0, AtLastDropped)),
         [(false, vec![0], 0)]
     );
-}
-
-#[test]
-fn withheld_offsets_leave_the_acquired_ranges() {
-    let ranges = |bounds: &[(i64, i64)]| {
-        bounds.iter().map(|&(first, last)| Acquired { first, last, deliveries: 2 }).collect::<Vec<_>>()
-    };
-    let kept = without(&ranges(&[(0, 5), (7, 7), (10, 20)]), vec![15..=i64::MAX, 2..=3, 0..=0, 7..=10]);
-    assert_eq!(kept, ranges(&[(1, 1), (4, 5), (11, 14)]));
 }
 
 #[test]

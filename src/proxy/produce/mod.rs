@@ -5,20 +5,27 @@
 
 mod admit;
 mod answer;
+mod origins;
 mod permission;
+mod renumber;
+mod size_limit;
+mod split;
 
 use std::sync::Arc;
 
 use admit::Judged;
 use bytes::Bytes;
+use origins::Origins;
 pub use permission::Permissions;
+pub use size_limit::SizeLimits;
 
 use super::closed::{Blame, Closed, Flow, Peer};
 use super::inflight::Pending;
 use super::ledger::Claim;
+use super::quirks::ProducerQuirks;
 use super::requests::Requests;
 use super::routes::Route;
-use super::sequence::{Key, Outcome};
+use super::sequence::{Arrival, Key, Outcome, Stream};
 use super::socket::Held;
 use super::versions::NEWEST_PRODUCE_FOR_DROPPING;
 use super::work::Work;
@@ -26,15 +33,42 @@ use crate::config::Direction;
 use crate::pipeline::{Chain, Job, Mode};
 use crate::wire::api::Call;
 use crate::wire::batch::{Batch, BatchError};
-use crate::wire::code;
 use crate::wire::produce::{Answer, ByTopic, PartitionData, Request};
 use crate::wire::producers::Identity;
+use crate::wire::{TopicRef, code};
+
+/// How many bad records one response names.
+const MAX_RECORD_ERRORS: usize = 10_000;
+
+const JOURNAL_FAILS: &str = "weir cannot write its journal";
+const LACKS_PARTITION: &str = "its answer leaves out a partition";
 
 /// A request whose answer is due.
 pub struct InFlight {
     call: Call,
     topics: ByTopic<Slot>,
     is_forwarded: bool,
+    quirks: ProducerQuirks,
+    /// The longest that the broker gave in its response to a part.
+    throttle_time: i32,
+}
+
+/// A request whose batches are being rewritten.
+struct Producing<'a> {
+    request: Request,
+    work: Work<'a>,
+    quirks: ProducerQuirks,
+    throttle_time: i32,
+    record_errors_left: usize,
+}
+
+/// The partition that a batch is for.
+#[derive(Clone, Copy)]
+struct Target<'a> {
+    /// As the request names it.
+    topic: &'a TopicRef,
+    chain: &'a Arc<Chain>,
+    index: i32,
 }
 
 /// One partition of a request.
@@ -48,17 +82,29 @@ struct Slot {
 }
 
 enum Fate {
-    /// The broker's record errors count without the records that were left out.
-    Forward {
-        records: Bytes,
-        left_out: Vec<u32>,
-    },
+    Forward(Box<Forwarded>),
     Answer(Box<Answer>),
 }
 
+/// A batch that goes upstream in one piece, with the rest of its request.
+struct Forwarded {
+    records: Bytes,
+    origins: Origins,
+    /// Its topic and size, if it is larger than the client's.
+    grown: Option<(Arc<str>, usize)>,
+    /// Set for an idempotent batch that is not renumbered.
+    untouched: Option<(Key, Arrival)>,
+}
+
+impl Forwarded {
+    fn new(records: Bytes) -> Self {
+        Self { records, origins: Origins::default(), grown: None, untouched: None }
+    }
+}
+
 impl Slot {
-    fn forwarded(index: i32, records: Bytes, left_out: Vec<u32>) -> Self {
-        Self { index, fate: Fate::Forward { records, left_out }, claim: None, transactional: None }
+    fn forwarded(index: i32, forwarded: Forwarded) -> Self {
+        Self { index, fate: Fate::Forward(Box::new(forwarded)), claim: None, transactional: None }
     }
 
     fn answered(answer: Answer) -> Self {
@@ -69,13 +115,17 @@ impl Slot {
         Self::answered(Answer::new(index, error))
     }
 
+    fn later(index: i32, why: &str) -> Self {
+        Self::answered(Answer::new(index, code::TRY_AGAIN).with_message(why))
+    }
+
     /// Roughly what it keeps in memory until it is answered.
     fn weight(&self) -> usize {
         const RECORD_ERROR: usize = 128;
         size_of::<Self>()
             + size_of::<Answer>()
             + match &self.fate {
-                Fate::Forward { left_out, .. } => size_of_val(&left_out[..]),
+                Fate::Forward(forwarded) => size_of::<Forwarded>() + forwarded.origins.size(),
                 Fate::Answer(answer) => answer.record_errors.len() * RECORD_ERROR,
             }
     }
@@ -94,7 +144,7 @@ impl Requests<'_> {
         let names: Vec<_> = request.topics.iter().map(|(topic, _)| topic).collect();
         let routes = self.route(Direction::Produce, &names).await?;
         let is_untouched = request.topics.iter().zip(&routes).all(
-            |((_, partitions), route)| matches!(route, Route::Plain(name) if !self.was_renumbered(name, partitions)),
+            |((_, partitions), route)| matches!(route, Route::Plain(name) if !self.has_inherited(name, partitions)),
         );
         match (is_untouched, request.acks) {
             (true, 0) => self.uplink.outlet.send(&request.unchanged()).await,
@@ -106,15 +156,19 @@ impl Requests<'_> {
     async fn rewrite_produce(&mut self, call: Call, frame: Held, mut request: Request, routes: Vec<Route>) -> Flow {
         let mut work = Work::new(&self.listener.proxy, frame, request.client_id.clone());
         work.persistent = request.acks == 0;
+        let requested = std::mem::take(&mut request.topics);
+        let quirks = ProducerQuirks::of(&self.session.software_name);
+        let mut producing =
+            Producing { request, work, quirks, throttle_time: 0, record_errors_left: MAX_RECORD_ERRORS };
 
         let mut topics = Vec::new();
-        for ((topic, partitions), route) in std::mem::take(&mut request.topics).into_iter().zip(routes) {
+        for ((topic, partitions), route) in requested.into_iter().zip(routes) {
             let chain = match route {
                 Route::Through(chain) => Ok(Some(chain)),
-                Route::Plain(name) => Ok(self.was_renumbered(&name, &partitions).then(|| Arc::new(Chain::empty(name)))),
+                Route::Plain(name) => Ok(self.has_inherited(&name, &partitions).then(|| Arc::new(Chain::empty(name)))),
                 Route::Unknown(error) => Err(error),
             };
-            if request.is_transactional
+            if producing.request.is_transactional
                 && call.version > NEWEST_PRODUCE_FOR_DROPPING
                 && matches!(&chain, Ok(Some(chain)) if chain.can_drop())
             {
@@ -123,27 +177,30 @@ impl Requests<'_> {
                 return Err(Closed::Refused(why.to_owned()));
             }
             let slots = match chain {
-                Ok(Some(chain)) => self.produce_topic(&mut work, &chain, partitions, request.acks).await?,
-                Ok(None) => {
-                    partitions.into_iter().map(|data| Slot::forwarded(data.index, data.records, Vec::new())).collect()
-                }
+                Ok(Some(chain)) => self.produce_topic(&mut producing, &topic, &chain, partitions).await?,
+                Ok(None) => partitions
+                    .into_iter()
+                    .map(|data| Slot::forwarded(data.index, Forwarded::new(data.records)))
+                    .collect(),
                 Err(error) => partitions.iter().map(|data| Slot::error(data.index, error)).collect(),
             };
             topics.push((topic, slots));
         }
-        self.forward_produce(call, request, topics).await
+        self.forward_produce(producing, topics).await
     }
 
-    async fn forward_produce(&mut self, call: Call, request: Request, mut topics: ByTopic<Slot>) -> Flow {
-        if has_claims(&topics) && !self.listener.proxy.commit_journal() {
+    async fn forward_produce(&mut self, producing: Producing<'_>, mut topics: ByTopic<Slot>) -> Flow {
+        // `_work` holds the memory of the batches until they are sent.
+        let Producing { request, work: _work, quirks, throttle_time, .. } = producing;
+        if has_claims(&topics) && !self.listener.proxy.ledger.commit() {
             for slot in topics.iter_mut().flat_map(|(_, slots)| slots).filter(|slot| slot.claim.is_some()) {
-                let Slot { claim, .. } = std::mem::replace(slot, Slot::error(slot.index, code::TRY_AGAIN));
+                let Slot { claim, .. } = std::mem::replace(slot, Slot::later(slot.index, JOURNAL_FAILS));
                 claim.map(|claim| claim.settle(Outcome::Unsent));
             }
         }
         let take_records = |slot: &mut Slot| match &mut slot.fate {
-            Fate::Forward { records, .. } => {
-                Some(PartitionData { index: slot.index, records: std::mem::take(records) })
+            Fate::Forward(forwarded) => {
+                Some(PartitionData { index: slot.index, records: std::mem::take(&mut forwarded.records) })
             }
             Fate::Answer(_) => None,
         };
@@ -156,7 +213,8 @@ impl Requests<'_> {
         let refusal = topics.iter().flat_map(|(_, slots)| slots).find_map(Slot::refusal).filter(|_| acks == 0).cloned();
         let weight = topics.iter().flat_map(|(_, slots)| slots).map(Slot::weight).sum();
         if acks != 0 {
-            self.uplink.expect(Pending::Produce(Box::new(InFlight { call, topics, is_forwarded }))).await?;
+            let in_flight = InFlight { call: request.call, topics, is_forwarded, quirks, throttle_time };
+            self.uplink.expect(Pending::Produce(Box::new(in_flight))).await?;
         }
         if is_forwarded {
             self.uplink.outlet.send(&request.with_topics(&forwarded)).await?;
@@ -171,30 +229,30 @@ impl Requests<'_> {
         })
     }
 
-    /// Whether a producer in these batches is renumbered although its topic has no pipeline now.
-    fn was_renumbered(&self, topic: &Arc<str>, partitions: &[PartitionData]) -> bool {
-        partitions.iter().any(|data| {
-            Batch::producer_id(&data.records).is_some_and(|id| self.is_inherited(&key(id, topic, data.index)))
-        })
+    /// Whether a producer in these batches was renumbered or split under a config that had a pipeline for it.
+    fn has_inherited(&self, topic: &Arc<str>, partitions: &[PartitionData]) -> bool {
+        let proxy = &self.listener.proxy;
+        let is_journalled = |key: Key| proxy.ledger.with(|table, _| table.get(&key).is_some_and(Stream::is_journalled));
+        let key_of = |data: &PartitionData| Some(key(Batch::producer_id(&data.records)?, topic, data.index));
+        proxy.inherits_producers && partitions.iter().filter_map(key_of).any(is_journalled)
     }
 
-    fn is_inherited(&self, key: &Key) -> bool {
+    fn is_still_renumbered(&self, key: &Key) -> bool {
         let proxy = &self.listener.proxy;
-        proxy.inherits_producers
-            && proxy.ledger.as_ref().is_some_and(|ledger| ledger.with(|table, _| table.get(key).is_some()))
+        proxy.inherits_producers && proxy.ledger.with(|table, _| table.renumbered(key).is_some())
     }
 
     async fn produce_topic(
         &mut self,
-        work: &mut Work<'_>,
+        producing: &mut Producing<'_>,
+        topic: &TopicRef,
         chain: &Arc<Chain>,
         partitions: Vec<PartitionData>,
-        acks: i16,
     ) -> Flow<Vec<Slot>> {
         // Ids are not authenticated, and weir has rights in Kafka and the registry that the client may lack.
         let highest = partitions.iter().map(|data| data.index).max().unwrap_or(0);
-        let is_renumbered = chain.can_drop() || self.was_renumbered(&chain.topic, &partitions);
-        let existing = match self.writable_partitions(&chain.topic, highest).await? {
+        let is_renumbered = chain.can_drop() || self.has_inherited(&chain.topic, &partitions);
+        let existing = match self.writable_partitions(&chain.topic, highest, is_renumbered).await? {
             Ok(count) if is_renumbered => 0..count,
             Err(error) if is_renumbered || error == code::TOPIC_AUTHORIZATION_FAILED => {
                 return Ok(partitions.iter().map(|data| Slot::error(data.index, error)).collect());
@@ -210,10 +268,11 @@ impl Requests<'_> {
                 Err((error, message)) => slots.push(Slot::answered(Answer::new(index, error).with_message(message))),
             }
         }
-        let mut results = work.rewrite(chain, &jobs).await?.into_iter();
-        // Letting go of a batch lets its header be rewritten in place.
-        for (index, header) in jobs.into_iter().map(|job| (job.partition, job.batch.header)) {
-            let slot = self.admit(work, Judged::new(chain, index, header, results.next()), acks).await?;
+        let mut results = producing.work.rewrite(chain, &jobs).await?.into_iter();
+        for Job { batch, partition: index, .. } in jobs {
+            let header = batch.header;
+            let judged = Judged::new(Target { topic, chain, index }, batch, results.next());
+            let slot = self.admit(producing, judged).await?;
             slots.push(Slot { transactional: header.is_transactional().then_some(header.producer), ..slot });
         }
         Ok(slots)

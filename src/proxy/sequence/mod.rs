@@ -1,12 +1,14 @@
-//! Renumbers idempotent and transactional batches from which records were dropped. No I/O.
+//! Sequence numbers of idempotent and transactional batches that lose records or are split. No I/O.
 //!
 //! A broker wants sequence numbers with no gaps, and takes a range that it has seen for a
 //! duplicate without comparing contents. So a range must never stand for two different writes,
 //! and a retry must get the range that it had before.
 
 mod holdback;
+mod parts;
 mod probe;
 mod stream;
+mod untouched;
 
 #[cfg(test)]
 mod simulation;
@@ -18,7 +20,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use holdback::Holdback;
-pub use stream::{Entry, Stream};
+pub use parts::{NextPart, PartEvent, Progress};
+pub use stream::{Entry, Numbering, Stream};
+pub use untouched::Passage;
 
 use crate::wire::code;
 use crate::wire::producers::{Identity, ProducerState};
@@ -42,6 +46,8 @@ pub struct Arrival {
     /// A digest of the records: franz-go and kafkajs reuse a failed range for other records.
     pub content: u64,
     pub verdict: Verdict,
+    /// Whether what is kept may be too large for one batch.
+    pub needs_parts: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,10 +68,24 @@ pub struct Selection {
     pub digest: u64,
 }
 
+impl Selection {
+    /// `left_out` has the indexes of the client's records that are not kept.
+    pub fn new(kept: i32, left_out: &[u32]) -> Self {
+        let indexes: Vec<u8> = left_out.iter().flat_map(|index| index.to_be_bytes()).collect();
+        Self { kept, digest: xxhash_rust::xxh3::xxh3_64(&indexes) }
+    }
+
+    pub fn all(count: i32) -> Self {
+        Self::new(count, &[])
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decision {
     /// Forward the kept records under this identity and first sequence.
     Forward(Ticket, Identity, i32),
+    /// Write the kept records in parts, as [`Table::advance_part`] says.
+    Split(Ticket),
     /// Nothing is kept. The ticket gives the answer when its turn comes.
     Absorb(Ticket),
     /// The batch was written before. The ticket gives the answer when its turn comes.
@@ -79,6 +99,8 @@ pub enum Decision {
     NeedIdentity,
     /// Ask the broker what it knows of this transactional producer, and call [`Table::resume`].
     NeedState,
+    /// The log may differ from what this transactional producer was told.
+    MustAbort,
 }
 
 /// An admitted batch whose outcome is still to be given to [`Table::settle`].
@@ -104,7 +126,7 @@ pub enum Outcome {
     Lost,
 }
 
-/// The base offset to acknowledge, or the error to give.
+/// The base offset to acknowledge (-1 for none), or the error to give.
 pub type Settled = Result<i64, i16>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -130,7 +152,7 @@ pub enum Reset {
 pub struct Changes {
     pub dirty: HashSet<Key>,
     pub resets: Vec<Reset>,
-    /// How many producers were forgotten to make room.
+    /// How many producers that were in the journal were forgotten to make room.
     pub evicted: usize,
 }
 
@@ -166,6 +188,10 @@ impl Producer {
     fn weight(&self) -> usize {
         self.streams.len().max(1)
     }
+
+    fn is_journalled(&self) -> bool {
+        self.streams.values().any(Stream::is_journalled)
+    }
 }
 
 impl Table {
@@ -181,9 +207,10 @@ impl Table {
         self.producers.get_mut(&key.producer_id)?.streams.get_mut(&key.place())
     }
 
+    /// The streams that belong in the journal.
     pub fn streams(&self) -> impl Iterator<Item = (Key, &Stream)> {
         self.producers.iter().flat_map(|(id, producer)| {
-            producer.streams.iter().map(|((topic, partition), stream)| {
+            producer.streams.iter().filter(|(_, stream)| stream.is_journalled()).map(|((topic, partition), stream)| {
                 (Key { producer_id: *id, topic: topic.clone(), partition: *partition }, stream)
             })
         })
@@ -204,9 +231,8 @@ impl Table {
         let mut stale = Vec::new();
         self.edit(identity.id, now, |producer| {
             producer.born = Some(identity.epoch);
-            stale.extend(
-                producer.streams.extract_if(|_, stream| stream.epoch >= identity.epoch).map(|(place, _)| place),
-            );
+            let removed = producer.streams.extract_if(|_, stream| stream.epoch >= identity.epoch);
+            stale.extend(removed.filter(|(_, stream)| stream.is_journalled()).map(|(place, _)| place));
         });
         self.changes.dirty.extend(stale.into_iter().map(|(topic, partition)| Key {
             producer_id: identity.id,
@@ -216,7 +242,7 @@ impl Table {
     }
 
     pub fn admit(&mut self, key: &Key, arrival: &Arrival, now: Instant) -> Decision {
-        match self.get(key).map(|stream| stream.epoch) {
+        match self.renumbered(key).map(|stream| stream.epoch) {
             Some(epoch) if epoch > arrival.epoch => return Decision::Answer(code::INVALID_PRODUCER_EPOCH),
             Some(epoch) if epoch == arrival.epoch => {}
             _ => match self.begin(key, arrival) {
@@ -231,10 +257,54 @@ impl Table {
         let decision = stream.admit(arrival, self.serials, now, &mut self.changes.resets);
         match decision {
             Decision::NeedState => self.forget(key, now),
-            Decision::Forward(..) | Decision::Absorb(_) => drop(self.changes.dirty.insert(key.clone())),
+            Decision::Forward(..) | Decision::Absorb(_) | Decision::MustAbort => {
+                self.changes.dirty.insert(key.clone());
+            }
             _ => {}
         }
         decision
+    }
+
+    pub fn renumbered(&self, key: &Key) -> Option<&Stream> {
+        self.get(key).filter(|stream| stream.is_renumbered())
+    }
+
+    /// [`Self::admit`] for a producer that is not renumbered. For a batch that needs parts, the
+    /// connection's earlier requests must have their responses.
+    pub fn pass(&mut self, key: &Key, arrival: &Arrival, now: Instant) -> Passage {
+        self.serials += 1;
+        let serial = self.serials;
+        match self.untouched(key, arrival.epoch, now) {
+            Some(stream) => stream.pass(arrival, serial),
+            None if arrival.needs_parts => Passage::Answer(code::INVALID_PRODUCER_EPOCH),
+            None => Passage::Forward,
+        }
+    }
+
+    /// Notes the success of a batch for which [`Self::pass`] gave [`Passage::Forward`].
+    pub fn note_written(&mut self, key: &Key, arrival: &Arrival, base_offset: i64, now: Instant) {
+        if let Some(stream) = self.untouched(key, arrival.epoch, now) {
+            stream.note_written(arrival, base_offset);
+        }
+    }
+
+    /// The untouched stream of an epoch, begun if need be. `None` if the producer has moved on from that.
+    fn untouched(&mut self, key: &Key, epoch: i16, now: Instant) -> Option<&mut Stream> {
+        if self.get(key).is_none_or(|stream| stream.epoch < epoch && !stream.is_renumbered()) {
+            let identity = Identity { id: key.producer_id, epoch };
+            self.insert(key, Stream::new(Numbering::Untouched, epoch, Some(identity)), now);
+        }
+        let producer = self.producers.get_mut(&key.producer_id)?;
+        producer.last_used = now;
+        producer.streams.get_mut(&key.place()).filter(|stream| stream.epoch == epoch && !stream.is_renumbered())
+    }
+
+    /// Notes an event of a batch that is written in parts. `None` if the client must send that again.
+    pub fn advance_part(&mut self, key: &Key, ticket: Ticket, event: PartEvent, now: Instant) -> Option<NextPart> {
+        let stream = self.producers.get_mut(&key.producer_id)?.streams.get_mut(&key.place())?;
+        let next = stream.advance_part(ticket, event, now, &mut self.changes.resets);
+        self.changes.dirty.insert(key.clone());
+        next
     }
 
     /// The stream for an epoch that is new here. `None` if only the broker can say where it stands.
@@ -242,14 +312,18 @@ impl Table {
         let earlier = self.get(key);
         let was_born =
             self.producers.get(&key.producer_id).is_some_and(|producer| producer.born == Some(arrival.epoch));
-        let is_new = earlier.is_some() || was_born;
+        // A stream of this same epoch was untouched until a reload, and has written.
+        let is_new = earlier.map_or(was_born, |earlier| earlier.epoch < arrival.epoch);
         if arrival.transactional {
             let identity = Identity { id: key.producer_id, epoch: arrival.epoch };
             return (is_new && arrival.first == 0).then(|| Stream::in_place(identity, 0));
         }
         // The next epoch upstream fences whatever the last one still has in flight.
-        let upstream = earlier.filter(|earlier| !earlier.transactional).and_then(Stream::next_identity);
-        Some(Stream::borrowed(arrival.epoch, upstream, is_new.then_some(0)))
+        let mut stream = Stream::new(Numbering::Borrowed, arrival.epoch, earlier.and_then(Stream::next_identity));
+        stream.next_client = is_new.then_some(0);
+        // A broker lets a producer that it does not know start anywhere, but no new epoch.
+        stream.seen_until = stream.next_client.filter(|_| earlier.is_some());
+        Some(stream)
     }
 
     /// Answers [`Decision::NeedIdentity`].
@@ -263,7 +337,7 @@ impl Table {
     pub fn resume(&mut self, key: &Key, epoch: i16, known: Option<ProducerState>, now: Instant) -> Resumption {
         let next = match known {
             // Another connection has asked meanwhile, and may have written since.
-            _ if self.get(key).is_some_and(|stream| stream.epoch >= epoch) => return Resumption::Resumed,
+            _ if self.renumbered(key).is_some_and(|stream| stream.epoch >= epoch) => return Resumption::Resumed,
             Some(known) if known.epoch > epoch => return Resumption::Answer(code::INVALID_PRODUCER_EPOCH),
             Some(known) if known.epoch == epoch && known.in_transaction => return Resumption::MustAbort,
             Some(known) if known.epoch == epoch => advance(known.last_sequence, 1),
@@ -278,9 +352,7 @@ impl Table {
             self.producers.get_mut(&key.producer_id).and_then(|producer| producer.streams.get_mut(&key.place()));
         let Some(stream) = stream else { return stream::settle_forgotten(ticket, outcome) };
         let settled = stream.settle(ticket, outcome, now, &mut self.changes.resets);
-        if stream.is_lost() {
-            self.forget(key, now);
-        } else if settled.is_ok() {
+        if settled.is_ok() || stream.must_abort {
             self.changes.dirty.insert(key.clone());
         }
         settled
@@ -312,16 +384,20 @@ impl Table {
         self.size += producer.weight();
     }
 
-    /// Forgets the producers that have been quiet longest, a tenth of the table at a time.
+    /// Forgets a tenth of the table: first the producers whose retries a broker recognises, then the quietest.
     fn evict(&mut self) {
-        let mut by_age: Vec<_> = self.producers.iter().map(|(id, producer)| (producer.last_used, *id)).collect();
-        by_age.sort_unstable();
-        for (_, producer_id) in by_age {
+        let rank = |(id, producer): (&i64, &Producer)| (producer.is_journalled(), producer.last_used, *id);
+        let mut ranked: Vec<_> = self.producers.iter().map(rank).collect();
+        ranked.sort_unstable();
+        for (is_journalled, _, producer_id) in ranked {
             if self.size < self.capacity - self.capacity / 10 {
                 break;
             }
             let Some(producer) = self.producers.remove(&producer_id) else { continue };
             self.size -= producer.weight();
+            if !is_journalled {
+                continue;
+            }
             self.changes.evicted += 1;
             self.changes.dirty.extend(producer.streams.into_keys().map(|(topic, partition)| Key {
                 producer_id,

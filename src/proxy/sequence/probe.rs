@@ -9,14 +9,22 @@ use super::precedes;
 /// More than any client has in flight.
 const MAX_MARKS: usize = 16;
 
-/// How often a batch must come where nothing older is expected.
-pub const UNCONTESTED: u8 = 2;
+/// How often a batch must come to count as the oldest. Arrivals on different connections weigh less: they
+/// may be copies left in dead ones, and franz-go sends later batches first on each new one.
+#[derive(Clone, Copy)]
+pub struct Proof {
+    on_connection: u8,
+    in_all: u8,
+}
 
-/// How often it must come to overtake a batch that the client was told to send again.
-pub const CONTESTED: u8 = 4;
+/// Where nothing older is expected.
+pub const UNCONTESTED: Proof = Proof { on_connection: 2, in_all: 6 };
 
-/// Copies left in dead connections are no sign of a retry, so they weigh less than repeats on one.
-const ACROSS_CONNECTIONS: u8 = 4;
+/// To overtake a batch that the client was told to send again.
+pub const CONTESTED: Proof = Proof { on_connection: 4, in_all: 32 };
+
+/// To be split where the batches before it are not known.
+pub const BEFORE_SPLIT: Proof = Proof { on_connection: 2, ..CONTESTED };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Probe(Vec<Mark>);
@@ -45,14 +53,14 @@ impl Probe {
     }
 
     /// Notes an arrival that is out of order, and says whether it has now proved to be the oldest.
-    pub fn is_oldest(&mut self, sequence: i32, connection: u64, arrivals: u8) -> bool {
-        let arrivals = if self.has_older_than(sequence) { CONTESTED } else { arrivals };
+    pub fn is_oldest(&mut self, sequence: i32, connection: u64, proof: Proof) -> bool {
+        let proof = if self.has_older_than(sequence) { CONTESTED } else { proof };
         let mut mark = Mark { sequence, connection, on_connection: 1, in_all: 1 };
         if let Some(before) = self.0.iter().find(|before| before.sequence == sequence) {
             mark.in_all += before.in_all;
             mark.on_connection += if before.connection == connection { before.on_connection } else { 0 };
         }
-        if mark.on_connection >= arrivals || mark.in_all >= arrivals + ACROSS_CONNECTIONS {
+        if mark.on_connection >= proof.on_connection || mark.in_all >= proof.in_all {
             self.0.clear();
             return true;
         }

@@ -3,35 +3,53 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::parts::Progress;
 use super::probe::{CONTESTED, Probe, UNCONTESTED};
 use super::{Arrival, Decision, Outcome, Reset, Selection, Settled, Ticket, Verdict, advance, precedes};
 use crate::wire::code;
 use crate::wire::producers::Identity;
 
 /// A broker recognises retries of a producer's last five batches only.
-const WINDOW: usize = 5;
+pub(super) const WINDOW: usize = 5;
 
 /// Clients keep at most five batches in flight. The rest is for copies in dead connections.
-const MEMORY: usize = 8;
+pub(super) const MEMORY: usize = 8;
 
 /// A broker that does not know a producer takes any sequence from it, and would write a batch past
 /// a refused one. So batches overlap only this soon after one that it has taken.
 const KNOWN_TO_BROKER: Duration = Duration::from_secs(30);
 
+/// Under which producer id and sequence numbers a stream's batches are written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Numbering {
+    /// Renumbered, under a producer id of weir's.
+    Borrowed,
+    /// Renumbered under the client's id, which its transaction needs.
+    InPlace,
+    /// As the client has numbered them.
+    Untouched,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Stream {
     pub epoch: i16,
-    /// A transactional producer keeps its identity. Any other writes under one of weir's.
-    pub transactional: bool,
+    pub numbering: Numbering,
     pub upstream: Option<Identity>,
     pub next_upstream: i32,
     /// `None` until the oldest batch in flight is found.
     pub next_client: Option<i32>,
     pub batches: VecDeque<Entry>,
+    /// Whether the log may differ from what the client was told in this epoch, so that no transaction may commit.
+    pub must_abort: bool,
     /// Whether the batch at `next_client` was refused for good, so that the client may skip it.
     refused: bool,
-    probe: Probe,
-    last_write: Option<Instant>,
+    /// The client's sequence up to which every batch has come here, whatever became of it. It is not
+    /// journalled: while weir was down, the client may have written through another replica.
+    pub(super) seen_until: Option<i32>,
+    /// Whether the client is known to have left out the sequence numbers from there on.
+    has_gap: bool,
+    pub(super) probe: Probe,
+    pub(super) last_write: Option<Instant>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,34 +58,33 @@ pub struct Entry {
     pub count: i32,
     pub content: u64,
     pub selection: Selection,
+    /// The upstream sequence of the first kept record that is not done.
     pub upstream_first: i32,
-    /// The base offset, once the batch has succeeded.
+    pub progress: Progress,
+    /// Whether it goes upstream part by part.
+    pub is_split: bool,
+    /// Once the batch has succeeded: its base offset, or -1 if that would give some record a wrong offset.
     pub written: Option<i64>,
     pub(super) serial: u64,
     /// The connection whose attempt is in flight.
-    sender: Option<u64>,
+    pub(super) sender: Option<u64>,
     /// Whether some attempt ended with no sure answer. No later refusal undoes that.
-    uncertain: bool,
-    refused: bool,
+    pub(super) uncertain: bool,
+    pub(super) refused: bool,
 }
 
 impl Entry {
-    /// An entry as it is after a restart: if it has not succeeded, it may yet have been written.
-    pub fn new(
-        first: i32,
-        count: i32,
-        content: u64,
-        selection: Selection,
-        upstream_first: i32,
-        written: Option<i64>,
-    ) -> Self {
+    /// An entry as it is after a restart: it may have been written, in one piece.
+    pub fn new(first: i32, count: i32, content: u64, selection: Selection, upstream_first: i32) -> Self {
         Self {
             first,
             count,
             content,
             selection,
             upstream_first,
-            written,
+            progress: Progress { attempted: selection.kept, ..Progress::NONE },
+            is_split: false,
+            written: None,
             serial: 0,
             sender: None,
             uncertain: true,
@@ -75,41 +92,79 @@ impl Entry {
         }
     }
 
-    fn may_be_in_log(&self) -> bool {
-        self.selection.kept > 0 && (self.uncertain || self.sender.is_some() || self.written.is_some())
+    /// Whether each of the client's records is written as one record. Only then does its index give its offset.
+    pub fn is_whole(&self) -> bool {
+        self.selection == Selection::all(self.count)
+    }
+
+    pub(super) fn is_retried_by(&self, arrival: &Arrival) -> bool {
+        (self.first, self.count, self.content) == (arrival.first, arrival.count, arrival.content)
+    }
+
+    pub(super) fn may_be_in_log(&self) -> bool {
+        let was_sent = self.uncertain || self.sender.is_some() || self.written.is_some() || self.progress.done > 0;
+        self.selection.kept > 0 && was_sent
     }
 }
 
 impl Stream {
-    pub fn borrowed(epoch: i16, upstream: Option<Identity>, next_client: Option<i32>) -> Self {
-        let (batches, probe) = Default::default();
+    pub fn new(numbering: Numbering, epoch: i16, upstream: Option<Identity>) -> Self {
         Self {
             epoch,
-            transactional: false,
+            numbering,
             upstream,
             next_upstream: 0,
-            next_client,
-            batches,
+            next_client: None,
+            batches: VecDeque::new(),
+            must_abort: false,
             refused: false,
-            probe,
+            seen_until: None,
+            has_gap: false,
+            probe: Probe::default(),
             last_write: None,
         }
     }
 
     pub(super) fn in_place(identity: Identity, next_upstream: i32) -> Self {
-        Self { transactional: true, next_upstream, ..Self::borrowed(identity.epoch, Some(identity), None) }
+        Self { next_upstream, ..Self::new(Numbering::InPlace, identity.epoch, Some(identity)) }
     }
 
-    /// An identity under which nothing was written. A producer may raise its own epoch.
+    pub fn is_renumbered(&self) -> bool {
+        self.numbering != Numbering::Untouched
+    }
+
+    /// Whether a retry needs what is known here, also after a restart.
+    pub fn is_journalled(&self) -> bool {
+        self.is_renumbered() || self.has_split()
+    }
+
+    pub(super) fn is_transactional(&self) -> bool {
+        self.numbering == Numbering::InPlace
+    }
+
+    /// An identity under which nothing was written. A producer may raise its own epoch, but not in a transaction.
     pub(super) fn next_identity(&self) -> Option<Identity> {
         self.upstream
-            .filter(|identity| identity.epoch < i16::MAX - 1)
+            .filter(|identity| self.numbering == Numbering::Borrowed && identity.epoch < i16::MAX - 1)
             .map(|identity| Identity { epoch: identity.epoch + 1, ..identity })
     }
 
     /// Whether a transactional stream no longer knows what the broker expects.
     pub(super) fn is_lost(&self) -> bool {
-        self.transactional && self.upstream.is_none()
+        self.is_transactional() && self.upstream.is_none()
+    }
+
+    /// Whether a batch starts beyond sequence numbers that never came here.
+    fn is_past_gap(&self, first: i32) -> bool {
+        self.seen_until.is_some_and(|seen| precedes(seen, first))
+    }
+
+    fn note_seen(&mut self, arrival: &Arrival) {
+        let end = advance(arrival.first, arrival.count);
+        if !self.is_past_gap(arrival.first) && self.is_past_gap(end) {
+            self.seen_until = Some(end);
+            self.has_gap = false;
+        }
     }
 
     /// The index of the oldest batch that has not succeeded.
@@ -118,14 +173,15 @@ impl Stream {
     }
 
     pub(super) fn admit(&mut self, arrival: &Arrival, serial: u64, now: Instant, resets: &mut Vec<Reset>) -> Decision {
+        if self.must_abort {
+            return Decision::MustAbort;
+        }
+        self.note_seen(arrival);
         if arrival.verdict == Verdict::Unread {
             self.probe.note(arrival.first, arrival.connection);
             return Decision::Answer(code::TRY_AGAIN);
         }
-        let is_same = |entry: &Entry| {
-            (entry.first, entry.count, entry.content) == (arrival.first, arrival.count, arrival.content)
-        };
-        let known = self.batches.iter().rposition(is_same);
+        let known = self.batches.iter().rposition(|entry| entry.is_retried_by(arrival));
         let place = known.unwrap_or(self.batches.len());
         // An earlier batch in flight on the same connection reaches the broker first.
         let is_ahead = |entry: &Entry| entry.written.is_some() || entry.sender == Some(arrival.connection);
@@ -139,6 +195,9 @@ impl Stream {
             };
         }
         self.probe.clear_from(arrival.first);
+        if known.is_none() {
+            self.seen_until.get_or_insert(advance(arrival.first, arrival.count));
+        }
         let ticket = Ticket { serial, connection: arrival.connection, behind: place > self.head() };
         let entry = known.map(|index| &self.batches[index]);
         match (entry, arrival.verdict) {
@@ -158,9 +217,13 @@ impl Stream {
                 Decision::GiveVerdict
             }
             // The verdict has changed since the first attempt.
+            (Some(_), _) if self.is_transactional() && self.batches.range(place..).any(Entry::may_be_in_log) => {
+                self.abort(Reset::Abandoned, resets);
+                Decision::MustAbort
+            }
             (Some(_), _) => {
                 self.restart_at(arrival.first, resets);
-                if self.is_lost() { Decision::NeedState } else { self.admit(arrival, serial, now, resets) }
+                self.admit(arrival, serial, now, resets)
             }
         }
     }
@@ -174,14 +237,15 @@ impl Stream {
         now: Instant,
     ) -> Decision {
         let is_known = self.last_write.is_some_and(|written| now.duration_since(written) < KNOWN_TO_BROKER);
-        if place >= self.head() + WINDOW || ticket.behind && selection.kept > 0 && !is_known {
+        let must_be_first = arrival.needs_parts || selection.kept > 0 && !is_known;
+        if place >= self.head() + WINDOW || ticket.behind && must_be_first {
             return Decision::Wait;
         }
         if selection.kept > 0 && self.upstream.is_none() {
             return Decision::NeedIdentity;
         }
         if place == self.batches.len() {
-            let entry = Entry::new(arrival.first, arrival.count, arrival.content, selection, self.next_upstream, None);
+            let entry = Entry::new(arrival.first, arrival.count, arrival.content, selection, self.next_upstream);
             self.batches.push_back(Entry { serial: ticket.serial, uncertain: false, ..entry });
             self.next_upstream = advance(self.next_upstream, selection.kept);
             (self.next_client, self.refused) = (Some(advance(arrival.first, arrival.count)), false);
@@ -189,11 +253,13 @@ impl Stream {
         let entry = &mut self.batches[place];
         entry.uncertain |= entry.sender.replace(arrival.connection).is_some();
         entry.refused = false;
-        let sequence = entry.upstream_first;
+        entry.is_split |= arrival.needs_parts;
+        let (sequence, is_split) = (entry.upstream_first, entry.is_split);
         if self.batches.len() > MEMORY {
             self.batches.pop_front();
         }
         match self.upstream {
+            Some(_) if is_split => Decision::Split(ticket),
             Some(identity) if selection.kept > 0 => Decision::Forward(ticket, identity, sequence),
             _ => Decision::Absorb(ticket),
         }
@@ -204,7 +270,9 @@ impl Stream {
         if self.batches.iter().any(|entry| entry.sender == Some(arrival.connection)) {
             return Some(Decision::Wait);
         }
-        if self.batches.len() == MEMORY && precedes(arrival.first, self.batches[0].first) {
+        let is_past_gap = known.is_none() && self.is_past_gap(arrival.first);
+        let is_forgotten = self.batches.len() == MEMORY && precedes(arrival.first, self.batches[0].first);
+        if is_forgotten || is_past_gap && self.has_gap {
             return Some(Decision::Answer(code::OUT_OF_ORDER_SEQUENCE_NUMBER));
         }
         let head = self.batches.get(self.head());
@@ -229,15 +297,21 @@ impl Stream {
         if !is_proved {
             return Some(Decision::Answer(code::TRY_AGAIN));
         }
+        if is_past_gap {
+            self.has_gap = true;
+            return Some(Decision::Answer(code::OUT_OF_ORDER_SEQUENCE_NUMBER));
+        }
         // Only the batches before it are given up. It keeps its range, so that it is not written twice.
         if let Some(known) = known.filter(|known| self.batches[*known].may_be_in_log()) {
             self.batches.drain(self.head()..known);
             return None;
         }
         match self.next_client {
-            None if !self.transactional && arrival.first != 0 => resets.push(Reset::UnknownProducer),
-            // A jump that nothing here explains: the producer has written by another way.
-            Some(_) if self.transactional && head.is_none() && !self.refused => self.renew(Reset::OutOfStep, resets),
+            None if !self.is_transactional() && arrival.first != 0 => resets.push(Reset::UnknownProducer),
+            // A jump that no refusal explains: the producer may have written by another way.
+            Some(_) if self.is_transactional() && head.is_none() && !self.refused => {
+                self.renew(Reset::OutOfStep, resets)
+            }
             _ => {}
         }
         self.restart_at(arrival.first, resets);
@@ -257,9 +331,15 @@ impl Stream {
     }
 
     /// Gives up the upstream numbering, as it is not known how much of it the broker has used.
-    fn renew(&mut self, reason: Reset, resets: &mut Vec<Reset>) {
-        self.upstream = self.next_identity().filter(|_| !self.transactional);
+    pub(super) fn renew(&mut self, reason: Reset, resets: &mut Vec<Reset>) {
+        self.upstream = self.next_identity();
         (self.next_upstream, self.last_write) = (0, None);
+        resets.push(reason);
+    }
+
+    /// Gives up a transactional producer's epoch. Asking the broker instead would miss a request that is on its way.
+    pub(super) fn abort(&mut self, reason: Reset, resets: &mut Vec<Reset>) {
+        self.must_abort = true;
         resets.push(reason);
     }
 
@@ -270,15 +350,19 @@ impl Stream {
         now: Instant,
         resets: &mut Vec<Reset>,
     ) -> Settled {
+        if !self.is_renumbered() {
+            return self.settle_untouched(ticket, outcome);
+        }
         let Some(index) = self.batches.iter().position(|entry| entry.serial == ticket.serial) else {
             return settle_forgotten(ticket, outcome);
         };
-        let (has_turn, transactional) = (index <= self.head(), self.transactional);
+        let (has_turn, transactional) = (index <= self.head(), self.is_transactional());
         let entry = &mut self.batches[index];
         let is_latest = entry.sender.take_if(|sender| *sender == ticket.connection).is_some();
         match outcome {
             Outcome::Broker { error: code::NONE | code::DUPLICATE_SEQUENCE_NUMBER, base_offset } => {
-                (entry.written, self.last_write) = (Some(base_offset), Some(now));
+                entry.written = Some(if entry.is_whole() { base_offset } else { -1 });
+                self.last_write = Some(now);
             }
             Outcome::Local if has_turn => entry.written = entry.written.or(Some(-1)),
             Outcome::Local | Outcome::Unsent => return Err(code::TRY_AGAIN),
@@ -289,6 +373,11 @@ impl Stream {
             Outcome::Broker { error, .. } if concerns_numbering(error, transactional) => {
                 // Behind a batch that failed, a gap is what the broker should see.
                 if is_latest && has_turn && !ticket.behind && entry.written.is_none() {
+                    // To go on from the broker's sequence would commit the transaction without what it has lost.
+                    if transactional {
+                        self.abort(Reset::OutOfStep, resets);
+                        return Err(error);
+                    }
                     let first = entry.first;
                     self.batches.truncate(index);
                     self.renew(Reset::OutOfStep, resets);
@@ -310,7 +399,7 @@ impl Stream {
 /// The answer for a batch whose entry has gone while it was in flight.
 pub(super) fn settle_forgotten(ticket: Ticket, outcome: Outcome) -> Settled {
     match outcome {
-        Outcome::Broker { error: code::NONE, base_offset } if !ticket.behind => Ok(base_offset),
+        Outcome::Broker { error: code::NONE, .. } if !ticket.behind => Ok(-1),
         Outcome::Broker { error, .. } if is_final(error) && !concerns_numbering(error, false) => Err(error),
         _ => Err(code::TRY_AGAIN),
     }
@@ -323,7 +412,7 @@ fn concerns_numbering(error: i16, transactional: bool) -> bool {
 }
 
 /// Nothing was written, and the client will not send the same batch again.
-fn is_final(error: i16) -> bool {
+pub(super) fn is_final(error: i16) -> bool {
     matches!(
         error,
         code::MESSAGE_TOO_LARGE
@@ -347,7 +436,7 @@ fn is_final(error: i16) -> bool {
 
 /// Nothing was written, and the client will retry. Any other error may follow an append, and
 /// NOT_LEADER_OR_FOLLOWER does during a leader change.
-fn is_unwritten(error: i16) -> bool {
+pub(super) fn is_unwritten(error: i16) -> bool {
     matches!(
         error,
         code::CORRUPT_MESSAGE

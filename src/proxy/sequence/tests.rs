@@ -14,7 +14,8 @@ struct Bench {
 /// Ten records from `first`, of which `kept` are kept.
 fn batch(first: i32, kept: i32) -> Arrival {
     let verdict = Verdict::Keep(Selection { kept, digest: 0 });
-    Arrival { connection: 1, epoch: 0, transactional: false, first, count: 10, content: first as u64, verdict }
+    let content = first as u64;
+    Arrival { connection: 1, epoch: 0, transactional: false, first, count: 10, content, verdict, needs_parts: false }
 }
 
 fn broker(error: i16) -> Outcome {
@@ -34,7 +35,7 @@ impl Bench {
     fn running() -> Self {
         let mut bench = Self::new();
         let (ticket, ..) = bench.forward(batch(0, 5));
-        assert_eq!(bench.settle(ticket, broker(code::NONE)), Ok(70));
+        assert_eq!(bench.settle(ticket, broker(code::NONE)), Ok(-1));
         bench
     }
 
@@ -217,4 +218,46 @@ fn batches_behind_one_that_must_come_again_are_held_back() {
     // Unless the client has given it up.
     holdback.hold(key.clone(), 0, 20, now);
     assert_eq!([30; 4].map(|first| holdback.admits(&key, 0, first, now)), [false, false, false, true]);
+}
+
+#[test]
+fn only_a_batch_that_is_kept_whole_is_given_its_offset() {
+    let mut bench = Bench::running();
+    let whole = Arrival { verdict: Verdict::Keep(Selection::all(10)), ..batch(10, 10) };
+    let (ticket, ..) = bench.forward(whole);
+    assert_eq!(bench.settle(ticket, broker(code::NONE)), Ok(70));
+    for (arrival, base_offset) in [(batch(0, 5), -1), (whole, 70)] {
+        let Decision::Replay(ticket) = bench.admit(arrival) else { panic!() };
+        assert_eq!(bench.settle(ticket, Outcome::Local), Ok(base_offset));
+    }
+}
+
+#[test]
+fn a_gap_is_out_of_order_once_it_is_proven_and_until_it_is_filled() {
+    const OUT_OF_ORDER: Decision = Decision::Answer(code::OUT_OF_ORDER_SEQUENCE_NUMBER);
+    let mut bench = Bench::running();
+    let decisions = [20, 20, 20, 20, 30, 20].map(|first| bench.admit(batch(first, 5)));
+    assert_eq!(decisions, [LATER, LATER, LATER, OUT_OF_ORDER, OUT_OF_ORDER, OUT_OF_ORDER]);
+    assert_eq!([10, 20].map(|first| bench.forward(batch(first, 5)).2), [5, 10]);
+}
+
+#[test]
+fn a_batch_that_was_turned_away_and_given_up_is_no_gap() {
+    let mut bench = Bench::running();
+    assert_eq!(bench.admit(Arrival { verdict: Verdict::Later, ..batch(10, 0) }), LATER);
+    assert_eq!([20; 3].map(|first| bench.admit(batch(first, 5))), [LATER; 3]);
+    assert_eq!(bench.forward(batch(20, 5)).2, 5);
+}
+
+#[test]
+fn an_epoch_whose_batches_the_broker_has_lost_must_abort() {
+    let transactional = |epoch, first| Arrival { transactional: true, epoch, ..batch(first, 5) };
+    let mut bench = Bench::new();
+    bench.table.issued(Identity { id: 1, epoch: 0 }, bench.now);
+    for (first, error) in [(0, code::NONE), (10, code::OUT_OF_ORDER_SEQUENCE_NUMBER)] {
+        let (ticket, ..) = bench.forward(transactional(0, first));
+        assert_eq!(bench.settle(ticket, broker(error)).err().unwrap_or(code::NONE), error);
+    }
+    assert_eq!(bench.admit(transactional(0, 10)), Decision::MustAbort);
+    assert!(matches!(bench.forward(transactional(1, 0)), (_, 1, 0)));
 }

@@ -34,12 +34,60 @@ async fn a_silent_registry_times_out_on_every_try() {
     assert_eq!(metrics.registry_requests.with_label_values(&["failed"]).get(), 2);
 }
 
-#[test]
-fn pauses_double_up_to_a_second_and_vary() {
-    for (retries, longest) in [(0, 100), (1, 200), (3, 800), (99, 1000)] {
-        let pauses: std::collections::BTreeSet<_> = (0..50).map(|_| http::backoff(retries).as_millis()).collect();
-        assert!(pauses.len() > 1 && pauses.iter().all(|pause| (longest / 2..=longest).contains(pause)));
+#[tokio::test]
+async fn retry_after_pauses_every_lookup() {
+    let in_an_hour = httpdate::fmt_http_date(std::time::SystemTime::now() + Duration::from_secs(3600));
+    for pause in ["3600".to_owned(), in_an_hour] {
+        let server = Scripted::start(move |_| Some((429, json!({ "retry_after": pause })))).await;
+        let (registry, _) = client(&server.url);
+        for id in 1..20 {
+            assert!(registry.ask(&schema(id)).await.unwrap_err().to_string().contains("429"));
+        }
+        assert_eq!(server.lines().len(), 1);
     }
+}
+
+#[tokio::test]
+async fn a_short_retry_after_is_waited_out() {
+    let server = Scripted::start(|request| (request.repeats == 0).then(|| (429, json!({ "retry_after": "1" })))).await;
+    let (id, began) = (server.registry.register("s", LONG), Instant::now());
+    found(client(&server.url).0.ask(&schema(id)).await);
+    assert!(began.elapsed() >= Duration::from_secs(1));
+}
+
+#[tokio::test]
+async fn a_lookup_that_keeps_failing_backs_off() {
+    let server = Scripted::start(|_| Some((401, Value::Null))).await;
+    let (registry, began) = (client(&server.url).0, Instant::now());
+    until(async || !registry.settle(&[schema(1)], true).await && server.lines().len() >= 5).await;
+    assert!(began.elapsed() >= Duration::from_millis(50 + 100 + 200 + 400));
+}
+
+#[tokio::test]
+async fn the_clients_id_and_secret_are_form_encoded_unless_the_provider_refuses_that() {
+    use base64::Engine;
+    let basic = |pair| format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(pair));
+    for (expected, requests) in [(basic("a%3Ab:p%2Bq%25"), 1), (basic("a:b:p+q%"), 2)] {
+        let provider = Scripted::start(move |request| match request.header("authorization") == expected {
+            true => Some((200, json!({ "access_token": "t" }))),
+            false => Some((401, json!({ "error": "invalid_client" }))),
+        })
+        .await;
+        let server = Scripted::start(|_| None).await;
+        let keys = format!("oauth = {{ token_url = '{}', client_id = 'a:b', client_secret = 'p+q%' }}", provider.url);
+        configured(&server.url, &keys).ask(&schema(1)).await.unwrap();
+        assert_eq!(provider.lines().len(), requests);
+    }
+}
+
+#[tokio::test]
+async fn a_refused_login_is_not_tried_again_by_every_lookup() {
+    let (provider, server) = (Scripted::start(|_| Some((401, Value::Null))).await, Scripted::start(|_| None).await);
+    let registry = configured(&server.url, &oauth(&provider));
+    for id in 1..200 {
+        assert!(registry.ask(&schema(id)).await.is_err());
+    }
+    assert!(provider.lines().len() < 20, "{} requests", provider.lines().len());
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 mod calling;
 mod linked;
+mod missing;
 mod reading;
 mod rules;
 pub mod scripted;

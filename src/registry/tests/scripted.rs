@@ -33,7 +33,7 @@ pub struct Scripted {
 }
 
 impl Scripted {
-    /// The script gives a status and a body, or for a redirect its target.
+    /// The script gives a status and a body, or for a redirect its target. A body's `retry_after` becomes that header.
     pub async fn start(script: impl Fn(&Seen) -> Option<(u16, Value)> + Send + Sync + 'static) -> Self {
         Self::before(Arc::new(MemoryRegistry::start().await.unwrap()), script).await
     }
@@ -70,6 +70,9 @@ impl Scripted {
                 if response.status().is_redirection() {
                     response.headers_mut().insert("location", answer.as_str().unwrap().parse().unwrap());
                 }
+                if let Some(pause) = answer["retry_after"].as_str() {
+                    response.headers_mut().insert("retry-after", pause.parse().unwrap());
+                }
                 response
             }
         }));
@@ -90,6 +93,6 @@ pub async fn call(server: &MemoryRegistry, method: Method, path: &str, body: Val
     let client =
         transport::client(&config.tls, config.timeout, &config.urls, transport::Trust::OnlyConfigured).unwrap();
     let request = client.request(method, format!("{}{path}", server.url())).body(body.to_string());
-    let (status, body) = transport::exchange(request).await.unwrap();
-    (status.as_u16(), serde_json::from_slice(&body).unwrap())
+    let response = transport::exchange(request).await.unwrap();
+    (response.status.as_u16(), serde_json::from_slice(&response.body).unwrap())
 }

@@ -9,7 +9,10 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::Attributes;
-use crate::schema::model::{DEBEZIUM_JSON, Detail, Field, Kind, Logical, Schema, Type, TypeId, Unit};
+use crate::schema::model::{
+    CONNECT_DECIMAL, DEBEZIUM_JSON, Detail, Field, Kind, Logical, Schema, Type, TypeId, UNSCALED_ZERO, Unit,
+    VARIABLE_SCALE_DECIMAL,
+};
 use crate::schema::{Annotations, Format, TagRules};
 
 /// Arrow's widest decimal. Columns of wider ones read as bytes.
@@ -48,7 +51,8 @@ impl Parser {
     fn add(&mut self, name: &str, kind: Kind, object: &Map<String, Value>) -> TypeId {
         let (logical, detail) = (logical(&kind, object), attributes(object));
         let is_json_text = matches!(kind, Kind::String) && declares_json(object);
-        self.types.push(Type { doc: doc(object), is_json_text, detail, ..Type::new(name, kind, logical) });
+        let zero = (matches!(kind, Kind::Bytes) && declares_decimal(object)).then_some(UNSCALED_ZERO);
+        self.types.push(Type { doc: doc(object), is_json_text, zero, detail, ..Type::new(name, kind, logical) });
         self.types.len() as TypeId - 1
     }
 
@@ -121,6 +125,12 @@ impl Parser {
             let record_tags = tags(object);
             let fields: Vec<_> =
                 fields.iter().map(|field| self.field(field, &name, namespace, &record_tags)).collect::<Parsed<_>>()?;
+            if short_name == VARIABLE_SCALE_DECIMAL {
+                for field in &fields {
+                    let value = &mut self.types[field.ty as usize];
+                    value.zero = matches!(value.kind, Kind::Bytes).then_some(UNSCALED_ZERO);
+                }
+            }
             self.types[id as usize].is_empty = fields.iter().all(|field| self.types[field.ty as usize].is_empty);
             self.types[id as usize].kind = Kind::Record(fields);
         }
@@ -155,6 +165,11 @@ fn attributes(object: &Map<String, Value>) -> Detail {
 fn declares_json(object: &Map<String, Value>) -> bool {
     let says = |key: &str, wanted: &str| object.get(key).is_some_and(|value| value == wanted);
     says("connect.name", DEBEZIUM_JSON) || says("logicalType", "json") || says("sqlType", "JSON")
+}
+
+fn declares_decimal(object: &Map<String, Value>) -> bool {
+    let says = |key: &str, wanted: &str| object.get(key).is_some_and(|value| value == wanted);
+    says("connect.name", CONNECT_DECIMAL) || says("logicalType", "decimal")
 }
 
 /// An unknown or invalid logical type falls back to the type under it.

@@ -9,6 +9,7 @@ mod document;
 mod graph;
 mod load;
 mod notes;
+pub mod other_keys;
 mod parse;
 mod render;
 mod rule;
@@ -27,7 +28,8 @@ pub use document::Document;
 use graph::{Graph, NodeId};
 pub use parse::parse;
 
-use super::model::{Detail, Field, Schema, Type};
+use super::model::{Detail, Field, Schema, Type, TypeId};
+use super::versions::mark_as_derived;
 use super::{Adopted, Format, Source};
 
 type Keywords = Map<String, Value>;
@@ -53,6 +55,10 @@ struct Object {
     title: Option<String>,
     /// Stands for the keys that it does not declare, if they have tags.
     undeclared: Option<Field>,
+    /// The type of the keys that it does not declare, if they have one.
+    other_keys: Option<TypeId>,
+    /// Whether a step has changed what is inside those, so that what the text says of them is void.
+    is_loosened: bool,
     /// Whether a field has tags that the text does not show.
     has_registry_tags: bool,
     /// Whether the text has no `type`, and so allows values of the other types too.
@@ -68,6 +74,29 @@ struct Constraints {
 
 /// The detail of the union for a property that may be left out, but may not be null.
 struct Omissible;
+
+/// The detail of a free-form value whose schema allows only some keys.
+struct Closed;
+
+/// Whether a free-form value of this type may not gain a key.
+pub fn is_closed(schema: &Schema, ty: TypeId) -> bool {
+    schema.branches(&ty).iter().any(|branch| schema[*branch].detail.get::<Closed>().is_some())
+}
+
+/// `schema` without the patterns, formats and bounds of these types, whose values a step has replaced.
+pub fn unconstrained(schema: &Schema, written: &[TypeId]) -> Schema {
+    let mut model = schema.clone();
+    let is_constrained = |ty: &TypeId| schema[*ty].detail.get().is_some_and(|it: &Constraints| !it.keywords.is_empty());
+    for ty in written.iter().copied().filter(is_constrained) {
+        let Some(Constraints { keywords, is_implied }) = schema[ty].detail.get() else { continue };
+        // These say what the text spells, which a mask keeps.
+        let kept = keywords.iter().filter(|(keyword, _)| keyword.starts_with("content"));
+        let keywords = kept.map(|(keyword, value)| (keyword.clone(), value.clone())).collect();
+        model.types[ty as usize].detail = Detail::new(Constraints { keywords, is_implied: *is_implied });
+    }
+    mark_as_derived(&mut model.types, written.iter().copied().filter(is_constrained).collect());
+    model
+}
 
 /// Whether null, as a value of this type, is written by leaving its key out.
 pub fn omits_null(ty: &Type) -> bool {

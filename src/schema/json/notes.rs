@@ -29,6 +29,12 @@ pub fn declares_json(graph: &Graph, nodes: &[NodeId]) -> bool {
         || texts("contentMediaType").any(is_json) && texts("contentEncoding").next().is_none()
 }
 
+/// Whether Connect's converter has given some nodes a type's name, or one that ends so.
+pub fn is_named(graph: &Graph, nodes: &[NodeId], name: &str) -> bool {
+    let names = nodes.iter().flat_map(|id| ["title", "connect.name"].map(|keyword| graph[*id].text(keyword)));
+    names.flatten().any(|own| own.ends_with(name))
+}
+
 /// What stands beside a `$ref` is about one use of a type, and not about the type.
 pub fn own_nodes<'g>(graph: &'g Graph, nodes: &[NodeId]) -> impl Iterator<Item = &'g Node> {
     nodes.iter().filter(|id| **id == ROOT || graph[**id].only("$ref").is_none()).map(|id| &graph[*id])

@@ -10,11 +10,13 @@ use serde_json::Value;
 
 use super::graph::{Graph, NodeId, ROOT, Slot};
 use super::load::load;
-use super::notes::{declares_json, gather, is_note, own_nodes, type_name};
+use super::notes::{declares_json, gather, is_named, is_note, own_nodes, type_name};
 use super::rule::*;
 use super::tags::{Route, Tagger, Tags};
-use super::{Constraints, Document, Object, Omissible, Property};
-use crate::schema::model::{BARE_VALUE, Detail, Field, Kind, Logical, Schema, Type, TypeId};
+use super::{Closed, Constraints, Document, Object, Omissible, Property};
+use crate::schema::model::{
+    BARE_VALUE, CONNECT_DECIMAL, Detail, Field, Kind, Logical, Schema, Type, TypeId, VARIABLE_SCALE_DECIMAL,
+};
 use crate::schema::{Annotations, Format};
 
 /// Arrays and maps that nest deeper with no record between them may well contain themselves.
@@ -28,6 +30,9 @@ const OF_NUMBERS: &[&str] =
 const OF_STRINGS: &[&str] = &["minLength", "maxLength", "pattern", "format", "contentEncoding", "contentMediaType"];
 const OF_ARRAYS: &[&str] = &["minItems", "maxItems", "uniqueItems"];
 const OF_MAPS: &[&str] = &["maxProperties"];
+
+/// One zero byte, as Connect's converter spells an unscaled value.
+const ZERO_IN_BASE64: &[u8] = b"AA==";
 
 type Parsed<T> = Result<T, String>;
 
@@ -132,8 +137,16 @@ impl<'g> Parser<'g> {
         if let Some(branches) = self.branches(rule, kinds, name, route, depth, &mut tags)? {
             return Ok(Typed { branches, is_nullable, is_free_form: false, tags });
         }
+        let mut edges = nodes.iter().flat_map(|id| &graph[*id].edges);
+        let is_closed = edges.any(|edge| edge.keyword.ends_with("Properties") && own_kinds(&graph[edge.to]) == 0);
+        let detail = if is_closed { Detail::new(Closed) } else { Detail::default() };
         let tags = self.tagger.within(nodes, &mut self.effort)?;
-        Ok(Typed { branches: vec![self.add(Type::free_form())?], is_nullable, is_free_form: true, tags })
+        Ok(Typed {
+            branches: vec![self.add(Type { detail, ..Type::free_form() })?],
+            is_nullable,
+            is_free_form: true,
+            tags,
+        })
     }
 
     /// Many schemas leave `type` out where `properties` or `items` show what is meant.
@@ -200,6 +213,7 @@ impl<'g> Parser<'g> {
             let keywords = gather(graph, &certain, |keyword| keywords.contains(&keyword));
             branches.push(self.add(Type {
                 is_json_text: wanted == STRING && declares_json(graph, &certain),
+                zero: (wanted == STRING && is_named(graph, &certain, CONNECT_DECIMAL)).then_some(ZERO_IN_BASE64),
                 detail: Detail::new(Constraints { keywords, is_implied }),
                 ..Type::new(kind_name, kind, Logical::None)
             })?);
@@ -249,6 +263,21 @@ impl<'g> Parser<'g> {
         Ok(id)
     }
 
+    /// The type of the keys that an object allows beside its declared ones, if it says anything of their values.
+    fn other_keys(&mut self, rule: &Rule, name: &str, route: &Route) -> Parsed<Option<TypeId>> {
+        let graph: &'g Graph = self.graph;
+        if rule.nodes().iter().any(|id| graph[*id].under("patternProperties").next().is_some()) {
+            return self.add(Type::free_form()).map(Some);
+        }
+        let Some(others) = rule.part(&|id| graph[id].only("additionalProperties")) else { return Ok(None) };
+        let others = others.expand(graph, &mut self.effort)?;
+        if matches!(self.kinds(&others)?, 0 | ANY_KIND) {
+            return Ok(None);
+        }
+        let typed = self.value(&others, &format!("{name}Value"), route, MAX_COLLECTIONS)?;
+        self.union(&typed, true).map(Some)
+    }
+
     /// Gives a record its fields. Each gets the `inherited` tags.
     fn fill(&mut self, id: TypeId, rule: &Rule, route: &Route, inherited: &Tags<'g>) -> Parsed<()> {
         let (graph, nodes): (&'g Graph, _) = (self.graph, rule.nodes());
@@ -289,10 +318,26 @@ impl<'g> Parser<'g> {
             Some(Field { tags, ..Field::new("*", self.union(&anything, true)?) })
         };
         let certain = rule.certain(graph, OBJECT);
+        if is_named(graph, &certain, VARIABLE_SCALE_DECIMAL) {
+            for field in &fields {
+                let value = &mut self.types[field.ty as usize];
+                value.zero = value.is_text().then_some(ZERO_IN_BASE64);
+            }
+        }
+        let other_keys = self.other_keys(rule, &self.types[id as usize].name.clone(), route)?;
         let said = |keyword| own_nodes(graph, &certain).find_map(|node| node.text(keyword)).map(str::to_owned);
         let (title, doc) = (said("title"), said("description"));
         let (is_implied, graph) = (rule.kinds(graph) == ANY_KIND, self.graph.clone());
-        let detail = Detail::new(Object { graph, certain, title, undeclared, has_registry_tags, is_implied });
+        let detail = Detail::new(Object {
+            graph,
+            certain,
+            title,
+            undeclared,
+            other_keys,
+            is_loosened: false,
+            has_registry_tags,
+            is_implied,
+        });
         let record = &mut self.types[id as usize];
         (record.kind, record.doc, record.detail) = (Kind::Record(fields), doc, detail);
         Ok(())

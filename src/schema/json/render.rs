@@ -193,6 +193,7 @@ impl<'a> Renderer<'a> {
         // A pattern may match a new field's name, and `additionalProperties` means nothing without the patterns.
         if let Some(node) = nodes.find(|node| has_patterns(node) || node.only("additionalProperties").is_some())
             && !(has_gained && has_patterns(node))
+            && !object.is_loosened
         {
             for (pattern, inner) in node.named("patternProperties") {
                 json["patternProperties"][pattern] = self.bundle.copy(graph, inner);

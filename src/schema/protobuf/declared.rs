@@ -125,6 +125,8 @@ pub struct Member {
     pub default: Option<Constant>,
     /// The payload that a scalar reads as when it is absent, unless that is null.
     pub absent: Option<Vec<u8>>,
+    /// How it spells zero, if it is the value of a decimal.
+    pub zero: Option<&'static [u8]>,
     pub note: Note,
 }
 

@@ -14,6 +14,7 @@ use super::declared::{
 use super::load::Loaded;
 use super::scalar::{Constant, is_packable};
 use super::{notes, roles};
+use crate::schema::model::{UNSCALED_ZERO, VARIABLE_SCALE_DECIMAL};
 use crate::schema::{Annotations, is_identifier};
 
 /// Scopes are repeated for all that they cover, so a short schema could fill memory.
@@ -236,6 +237,7 @@ impl<'a> Linker<'a> {
             is_packed: label == Label::Repeated && is_packable(ty) && packed.unwrap_or(is_proto3),
             default: default.transpose()?,
             absent: None,
+            zero: decimal_zero(&message.name.full, ty).filter(|_| field.name() == "value"),
             note: notes::note(&options.uninterpreted_option, notes::FIELD_META, comment)?,
         })
     }
@@ -273,4 +275,14 @@ fn checked(name: &str) -> Result<String, String> {
 
 fn numbers(start: i32, end: i32) -> Option<Range<u32>> {
     Some(start.max(1) as u32..(end.max(0) as u32).min(MAX_NUMBER + 1)).filter(|range| !range.is_empty())
+}
+
+/// How the value of a message that is a decimal spells zero.
+fn decimal_zero(message: &str, ty: FieldType) -> Option<&'static [u8]> {
+    let is_debeziums = message.rsplit('.').next() == Some(VARIABLE_SCALE_DECIMAL);
+    match ty {
+        FieldType::Bytes if message == "confluent.type.Decimal" || is_debeziums => Some(UNSCALED_ZERO),
+        FieldType::String if message == "google.type.Decimal" => Some(b"0"),
+        _ => None,
+    }
 }

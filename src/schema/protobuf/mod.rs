@@ -35,6 +35,8 @@ use super::{Adopted, Annotations, Format, Source, TagRules};
 pub struct File {
     declarations: Arc<Declarations>,
     tags: TagRules,
+    /// Whether a registry seems to have dropped the options that held its tags.
+    pub has_lost_options: bool,
     /// For each message, made when a record first names it.
     models: Vec<OnceLock<Result<Arc<Schema>, String>>>,
 }
@@ -50,7 +52,9 @@ impl File {
     pub fn parse(text: &str, annotations: &Annotations) -> Result<Self, String> {
         let declarations = Arc::new(link::link(load::load(text, annotations)?, annotations)?);
         let models = declarations.messages.iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { declarations, tags: TagRules::new(annotations)?, models })
+        let references = annotations.references.iter().map(|referenced| referenced.text.as_str());
+        let has_lost_options = annotations.tags.is_empty() && references.chain([text]).any(notes::imports_meta_in_vain);
+        Ok(Self { declarations, tags: TagRules::new(annotations)?, has_lost_options, models })
     }
 
     /// The message at these indexes, which count the `message` blocks of the text.

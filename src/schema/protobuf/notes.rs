@@ -37,6 +37,13 @@ pub fn comments(file: &FileDescriptorProto) -> HashMap<&[i32], String> {
     locations.filter_map(|location| Some((&location.path[..], tidy(location.leading_comments.as_ref()?)))).collect()
 }
 
+/// Whether a text imports Confluent's options and sets none. Karapace turns a descriptor into such a text.
+pub fn imports_meta_in_vain(text: &str) -> bool {
+    let options = ["file", "message", "field", "enum", "enum_value"];
+    let is_import = |line: &str| line.trim_start().starts_with("import") && line.contains(builtin::META);
+    text.split([';', '\n']).any(is_import) && !options.iter().any(|owner| text.contains(&format!("{owner}_meta")))
+}
+
 /// A boolean option as text spells it.
 pub fn flag(options: &[UninterpretedOption], name: &str) -> Option<bool> {
     let is_it = |parts: &[NamePart]| matches!(parts, [only] if !only.is_extension && only.name_part == name);

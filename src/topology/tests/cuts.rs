@@ -112,6 +112,7 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
             partial += 1;
             continue;
         }
+        restored.clock = cluster.clock;
         restored.crash_all();
         restored.settle();
         let results = cluster.rows("out");

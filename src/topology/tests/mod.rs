@@ -4,6 +4,7 @@ mod cut_formats;
 mod cuts;
 mod formats;
 mod joins;
+mod late;
 mod mistakes;
 mod results;
 

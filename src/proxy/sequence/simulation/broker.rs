@@ -12,6 +12,18 @@ use crate::wire::producers::{Identity, ProducerState};
 pub const CLIENT_ID: i64 = 1;
 const LARGEST_BATCH: usize = 5;
 
+/// The limit where records grow. Most batches are then split, some into more parts than a broker remembers.
+pub const MAX_SIZE: usize = 5;
+
+/// What records take once they have grown.
+pub fn size(records: &[u32]) -> usize {
+    records.iter().map(|record| if is_oversized(*record) { MAX_SIZE + 1 } else { 1 + *record as usize / 16 % 4 }).sum()
+}
+
+pub fn is_oversized(record: u32) -> bool {
+    record % 61 == 30
+}
+
 pub struct Write {
     pub partition: usize,
     pub producer: Identity,
@@ -51,6 +63,14 @@ impl Broker {
         }
     }
 
+    /// Kafka lets a producer that it does not know start anywhere, with or without weir.
+    pub fn introduce_client(&mut self, next_sequence: i32) {
+        let last = advance(next_sequence, -1);
+        for partition in &mut self.partitions {
+            partition.producers.insert(CLIENT_ID, Known { epoch: 0, recent: [(last, last, -1)].into() });
+        }
+    }
+
     pub fn new_identity(&mut self) -> Identity {
         self.last_id += 1;
         Identity { id: self.last_id, epoch: 0 }
@@ -69,6 +89,11 @@ impl Broker {
     fn append(&mut self, write: &Write) -> Result<i64, i16> {
         assert!(!write.records.is_empty(), "brokers refuse empty batches");
         if self.scenario.refusals && write.records.len() > LARGEST_BATCH {
+            return Err(code::MESSAGE_TOO_LARGE);
+        }
+        // A pipeline that drops nothing would refuse an oversized record, so there these just fit.
+        let may_fit = self.scenario.untouched && write.records.len() == 1;
+        if self.scenario.grows && size(&write.records) > MAX_SIZE && !may_fit {
             return Err(code::MESSAGE_TOO_LARGE);
         }
         if self.scenario.refusals && write.records.iter().any(|record| record % 149 == 77) {

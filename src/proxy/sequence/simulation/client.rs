@@ -146,6 +146,8 @@ impl Client {
                 }
             }
             (code::NOT_ENOUGH_REPLICAS | code::NOT_LEADER_OR_FOLLOWER, _) => {}
+            // A broker says so of any batch behind one that has failed.
+            (code::OUT_OF_ORDER_SEQUENCE_NUMBER, _) if place > 0 => {}
             (code::MESSAGE_TOO_LARGE, Style::Java) => {
                 let records = batch.records.split_off(batch.records.len() / 2);
                 let first = advance(batch.first, batch.records.len() as i32);

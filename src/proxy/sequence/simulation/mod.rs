@@ -3,6 +3,7 @@
 mod broker;
 mod client;
 mod proxy;
+mod split;
 
 use std::collections::{HashSet, VecDeque};
 
@@ -24,6 +25,10 @@ struct Scenario {
     refusals: bool,
     loses_journal: bool,
     changes_verdicts: bool,
+    /// Batches grow beyond the broker's limit, and some records do by themselves.
+    grows: bool,
+    /// Nothing is dropped, so the client's sequence numbers stay.
+    untouched: bool,
 }
 
 /// One connection from the client through weir to the broker. Each end can outlive the others.
@@ -62,6 +67,9 @@ impl World {
             client,
             links: Vec::new(),
         };
+        if scenario.untouched {
+            world.broker.introduce_client(first_sequence);
+        }
         world.reconnect();
         world
     }
@@ -151,7 +159,10 @@ impl World {
             assert!(log.iter().all(|record| !self.proxy.is_bad(*record)), "a bad record was written");
             let mut seen = HashSet::new();
             let firsts: Vec<u32> = log.iter().copied().filter(|record| seen.insert(*record)).collect();
-            let is_owed = |record: &u32| acknowledged.contains(record) && verdicts(*record).all(|kept| kept);
+            let is_skipped = |record| self.scenario.grows && !self.scenario.untouched && broker::is_oversized(record);
+            let is_owed = |record: &u32| {
+                acknowledged.contains(record) && verdicts(*record).all(|kept| kept) && !is_skipped(*record)
+            };
             let owed: Vec<u32> = (0..RECORDS).filter(is_owed).collect();
             assert_eq!(
                 firsts.iter().copied().filter(is_owed).collect::<Vec<_>>(),
@@ -159,6 +170,11 @@ impl World {
                 "records are lost or out of order"
             );
             duplicates += log.len() - firsts.len();
+        }
+        // An abort takes records out of this log.
+        for (batch, base_offset) in self.proxy.offsets_given.iter().filter(|_| !self.scenario.transactional) {
+            let log = &self.broker.visible(batch.partition)[*base_offset as usize..];
+            assert!(log.starts_with(&batch.records), "a client was told wrong offsets");
         }
         duplicates
     }
@@ -211,7 +227,7 @@ fn without_the_journal_only_batches_in_flight_repeat() {
 fn changed_verdicts_lose_nothing() {
     for loses_journal in [false, true] {
         let duplicated =
-            simulate(Scenario { changes_verdicts: true, refusals: true, loses_journal, transactional: false });
+            simulate(Scenario { changes_verdicts: true, refusals: true, loses_journal, ..Scenario::default() });
         assert!(!duplicated.is_empty());
     }
 }
@@ -220,6 +236,24 @@ fn changed_verdicts_lose_nothing() {
 fn committed_transactions_are_exact_whatever_happens() {
     for (refusals, loses_journal, changes_verdicts) in [(false, false, false), (true, false, true), (true, true, true)]
     {
-        assert_eq!(simulate(Scenario { transactional: true, refusals, loses_journal, changes_verdicts }).len(), 0);
+        let scenario =
+            Scenario { transactional: true, refusals, loses_journal, changes_verdicts, ..Scenario::default() };
+        assert_eq!(simulate(scenario).len(), 0);
+        assert_eq!(simulate(Scenario { grows: true, refusals: false, ..scenario }).len(), 0);
+    }
+}
+
+#[test]
+fn batches_that_grow_are_written_exactly_once() {
+    for (untouched, transactional) in [(false, false), (true, false), (true, true)] {
+        assert_eq!(simulate(Scenario { grows: true, untouched, transactional, ..Scenario::default() }).len(), 0);
+    }
+}
+
+#[test]
+fn batches_that_grow_lose_nothing_with_the_journal_lost_or_verdicts_changed() {
+    for (loses_journal, changes_verdicts) in [(true, false), (false, true)] {
+        let duplicated = simulate(Scenario { grows: true, loses_journal, changes_verdicts, ..Scenario::default() });
+        assert!(!duplicated.is_empty());
     }
 }

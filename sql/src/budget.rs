@@ -1,0 +1,226 @@
+//! Counts what a function is about to make, before it allocates. A record's few bytes can ask for gigabytes.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::compute::kernels::concat_elements::concat_elements_dyn;
+use arrow::datatypes::{DataType, FieldRef, Int64Type, TimeUnit};
+use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion_common::{DFSchema, DataFusionError, Result};
+use datafusion_expr::{
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility,
+};
+
+use crate::compile::EvaluationError;
+use crate::{intervals, kernel};
+
+/// The most that one call may make of one record's small arguments. No topic of weir's takes a larger record.
+pub const MAX_RESULT: usize = 16 << 20;
+
+thread_local! {
+    /// What the evaluation on this thread may still make. DataFusion passes no state to a function.
+    /// Outside an evaluation it is `None`, as when constants are folded.
+    static REMAINING: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Runs an evaluation, and takes what it has made off the `budget`.
+#[inline]
+pub fn within<T>(budget: &mut usize, evaluate: impl FnOnce() -> T) -> T {
+    REMAINING.set(Some(*budget));
+    let result = evaluate();
+    *budget = REMAINING.take().unwrap_or(0);
+    result
+}
+
+fn refuse(error: EvaluationError) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+/// Gives what would be left.
+fn check(bytes: usize) -> Result<usize> {
+    REMAINING.get().unwrap_or(MAX_RESULT).checked_sub(bytes).ok_or_else(|| refuse(EvaluationError::OverBudget))
+}
+
+/// Has the functions that can make much count it. The expression must be coerced.
+pub fn count_calls(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    expr.transform_up(|expr| {
+        Ok(match expr {
+            Expr::ScalarFunction(call) if let Some(growth) = Growth::of(call.name(), &call.args) => {
+                let signature = Signature::variadic_any(Volatility::Immutable);
+                Transformed::yes(ScalarUDF::from(Counted { inner: call.func, growth, signature }).call(call.args))
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::StringConcat, right })
+                if left.get_type(schema)? == DataType::Utf8 && right.get_type(schema)? == DataType::Utf8 =>
+            {
+                Transformed::yes(kernel::call("||", vec![*left, *right], DataType::Utf8, |arguments, _| {
+                    check(arguments.iter().map(|array| size(array, 0..array.len())).sum())?;
+                    Ok(concat_elements_dyn(&arguments[0], &arguments[1])?)
+                }))
+            }
+            other => Transformed::no(other),
+        })
+    })
+    .data()
+}
+
+/// How the size of a function's result follows from its arguments.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Growth {
+    /// It is all its arguments together.
+    Sum,
+    /// The first argument, as many times as the second says.
+    Repeat,
+    /// The second argument is a number of characters.
+    Pad,
+    /// The second argument is a number of items, and the third fills them.
+    Resize,
+    Series,
+    /// The third argument takes the place of each occurrence of the second in the first.
+    Replace,
+    /// This argument may come once for each byte or item of the first.
+    Interleave(usize),
+}
+
+impl Growth {
+    fn of(function: &str, arguments: &[Expr]) -> Option<Self> {
+        // With a constant, the result grows only in proportion to the record.
+        let interleaves = |at: usize| arguments.get(at)?.as_literal().is_none().then_some(Self::Interleave(at));
+        match function {
+            _ if arguments.is_empty() => None,
+            "concat" | "concat_ws" | "make_array" | "array_concat" => Some(Self::Sum),
+            "repeat" | "array_repeat" => Some(Self::Repeat),
+            "lpad" | "rpad" => Some(Self::Pad),
+            "array_resize" => Some(Self::Resize),
+            "range" | "generate_series" => Some(Self::Series),
+            "replace" => Some(Self::Replace),
+            "regexp_replace" | "array_replace_n" | "array_replace_all" => interleaves(2),
+            "array_to_string" => interleaves(1).or_else(|| interleaves(2)),
+            _ => None,
+        }
+    }
+
+    /// The bytes that each row's result takes, beyond those of its arguments.
+    fn estimate(self, arguments: &[ArrayRef], rows: usize) -> Result<Vec<usize>> {
+        // A constant has one row.
+        let own = |at: usize, row: usize| row.min(arguments[at].len() - 1);
+        let bytes = |at: usize, row| arguments.get(at).map_or(0, |array| size(array, own(at, row)..own(at, row) + 1));
+        let counts = |at: usize| -> Result<_> {
+            let numbers = numbers(&arguments[at])?;
+            Ok(move |row| usize::try_from(numbers[own(at, row)].unwrap_or(0).max(0)).unwrap_or(usize::MAX))
+        };
+        let each = |estimate: &dyn Fn(usize) -> usize| (0..rows).map(estimate).collect();
+        Ok(match self {
+            Self::Sum => Vec::new(),
+            Self::Repeat => counts(1).map(|times| each(&|row| times(row).saturating_mul(bytes(0, row).max(1))))?,
+            Self::Pad => counts(1).map(|length| each(&|row| length(row).saturating_mul(bytes(2, row).clamp(1, 4))))?,
+            Self::Resize => counts(1).map(|items| each(&|row| items(row).saturating_mul(bytes(2, row) + 32)))?,
+            Self::Interleave(at) => {
+                each(&|row| (bytes(0, row) + 1).saturating_mul((at..3).map(|at| bytes(at, row)).sum()))
+            }
+            Self::Replace => {
+                let (texts, sought) = (cast(&arguments[0], &DataType::Utf8)?, cast(&arguments[1], &DataType::Utf8)?);
+                let (texts, sought) = (texts.as_string::<i32>(), sought.as_string::<i32>());
+                each(&|row| match bytes(2, row).saturating_sub(bytes(1, row)) {
+                    0 => 0,
+                    more => texts.value(own(0, row)).matches(sought.value(own(1, row))).count().saturating_mul(more),
+                })
+            }
+            Self::Series => {
+                let bounds = arguments.iter().map(numbers).collect::<Result<Vec<_>>>()?;
+                each(&|row| {
+                    let bound = |at: usize| bounds[at][own(at, row)].unwrap_or(0);
+                    let distance = if bounds.len() == 1 { bound(0) } else { bound(1) - bound(0) };
+                    let items = distance.checked_div(if bounds.len() == 3 { bound(2) } else { 1 }).unwrap_or(0);
+                    usize::try_from(items.max(0)).unwrap_or(usize::MAX).saturating_mul(size_of::<i64>())
+                })
+            }
+        })
+    }
+}
+
+/// Integers as they are, and times and intervals in nanoseconds.
+fn numbers(array: &ArrayRef) -> Result<Vec<Option<i128>>> {
+    if intervals::is_interval(array.data_type()) {
+        return Ok(intervals::nanoseconds(array)?.iter().collect());
+    }
+    let (integers, scale) = match array.data_type().is_temporal() {
+        true => (cast(array, &DataType::Timestamp(TimeUnit::Microsecond, None))?, 1000),
+        false => (array.clone(), 1),
+    };
+    let integers = kernel::strict_cast(&integers, &DataType::Int64)?;
+    Ok(integers.as_primitive::<Int64Type>().iter().map(|number| Some(i128::from(number?) * scale)).collect())
+}
+
+/// The bytes that some rows hold.
+fn size(array: &dyn Array, rows: Range<usize>) -> usize {
+    let span = |ends: &[i32]| ends[rows.start] as usize..ends[rows.end] as usize;
+    let ends = rows.len() * size_of::<i32>();
+    match array.data_type() {
+        DataType::Utf8 => span(array.as_string::<i32>().value_offsets()).len(),
+        DataType::Binary => span(array.as_binary::<i32>().value_offsets()).len(),
+        DataType::Utf8View => rows.map(|row| array.as_string_view().value(row).len()).sum(),
+        DataType::List(_) => ends + size(array.as_list::<i32>().values(), span(array.as_list::<i32>().value_offsets())),
+        DataType::Map(..) => ends + size(array.as_map().entries(), span(array.as_map().value_offsets())),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(|column| size(column, rows.clone())).sum(),
+        DataType::Null | DataType::Boolean => rows.len(),
+        _ => array.slice(rows.start, rows.len()).to_data().get_slice_memory_size().unwrap_or(0),
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Counted {
+    inner: Arc<ScalarUDF>,
+    growth: Growth,
+    signature: Signature,
+}
+
+impl Counted {
+    fn charge(&self, arguments: &[ColumnarValue], rows: usize) -> Result<()> {
+        let compact = |argument: &ColumnarValue| match argument {
+            ColumnarValue::Array(array) => Ok(array.clone()),
+            ColumnarValue::Scalar(constant) => constant.to_array(),
+        };
+        let arrays = arguments.iter().map(compact).collect::<Result<Vec<_>>>()?;
+        if self.growth == Growth::Sum {
+            // Nothing is taken off the budget, as the arguments are freed once they are joined.
+            return check(arrays.iter().map(|array| size(array, 0..array.len()) * (rows / array.len())).sum())
+                .map(drop);
+        }
+        let sizes = self.growth.estimate(&arrays, rows)?;
+        if sizes.iter().any(|size| *size > MAX_RESULT) {
+            return Err(refuse(EvaluationError::TooLarge));
+        }
+        let left = check(sizes.iter().sum())?;
+        REMAINING.set(REMAINING.get().and(Some(left)));
+        Ok(())
+    }
+}
+
+impl ScalarUDFImpl for Counted {
+    fn name(&self) -> &str {
+        self.inner.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        self.inner.return_type(arguments)
+    }
+
+    fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
+        self.inner.return_field_from_args(arguments)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        if call.number_rows > 0 {
+            self.charge(&call.args, call.number_rows)?;
+        }
+        self.inner.invoke_with_args(call)
+    }
+}

@@ -1,0 +1,144 @@
+//! Makes arithmetic exact or failing, where DataFusion's would round, wrap or cut.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array};
+use arrow::compute::{cast, try_binary};
+use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
+use arrow::error::ArrowError;
+use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion_common::{DFSchema, Result, ScalarValue};
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit};
+
+use crate::intervals::is_comparison;
+use crate::kernel::{self, strict_cast};
+
+pub fn has_operand(expr: &Expr, test: impl Fn(&Expr) -> bool) -> Result<bool> {
+    let stop_at =
+        |operand: &Expr| Ok(if test(operand) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
+    Ok(expr.apply_children(stop_at)? == TreeNodeRecursion::Stop)
+}
+
+pub fn divide_as_floats(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    expr.transform_up(|expr| match expr {
+        Expr::BinaryExpr(binary) if binary.op == Operator::Divide && binary.left.get_type(schema)?.is_integer() => {
+            Ok(Transformed::yes(binary.left.cast_to(&DataType::Float64, schema)? / *binary.right))
+        }
+        other => Ok(Transformed::no(other)),
+    })
+    .data()
+}
+
+/// Where a float meets a decimal, DataFusion makes a decimal of the float, which fails for large ones.
+pub fn keep_floats(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let is = |expr: &Expr, test: fn(&DataType) -> bool| expr.get_type(schema).is_ok_and(|ty| test(&ty));
+    expr.transform_up(|expr| {
+        let is_operator = match &expr {
+            Expr::BinaryExpr(binary) => !binary.op.is_logic_operator(),
+            other => matches!(other, Expr::Between(_) | Expr::InList(_)),
+        };
+        if !is_operator || !has_operand(&expr, |operand| is(operand, DataType::is_floating))? {
+            return Ok(Transformed::no(expr));
+        }
+        expr.map_children(|operand| match is(&operand, DataType::is_decimal) {
+            true => operand.cast_to(&DataType::Float64, schema).map(Transformed::yes),
+            false => Ok(Transformed::no(operand)),
+        })
+    })
+    .data()
+}
+
+/// For a coerced expression.
+pub fn replace_inexact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let is = |expr: &Expr, test: fn(&DataType) -> bool| expr.get_type(schema).is_ok_and(|ty| test(&ty));
+    expr.transform_up(|expr| {
+        Ok(Transformed::yes(match expr {
+            // DataFusion's negation wraps, and has no checked form.
+            Expr::Negative(operand) if is(&operand, DataType::is_signed_integer) => {
+                lit(ScalarValue::new_zero(&operand.get_type(schema)?)?) - *operand
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::BitwiseShiftLeft, right }) => {
+                let result = left.get_type(schema)?;
+                kernel::call("<<", vec![*left, *right], result, |arguments, result| {
+                    shift(arguments, result, shift_left)
+                })
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::BitwiseShiftRight, right }) => {
+                let result = left.get_type(schema)?;
+                kernel::call(">>", vec![*left, *right], result, |arguments, result| {
+                    shift(arguments, result, shift_right)
+                })
+            }
+            Expr::Cast(mut it) if it.field.data_type().is_decimal() && is(&it.expr, DataType::is_floating) => {
+                *it.expr = as_digits(*it.expr);
+                Expr::Cast(it)
+            }
+            Expr::TryCast(mut it) if it.field.data_type().is_decimal() && is(&it.expr, DataType::is_floating) => {
+                *it.expr = as_digits(*it.expr);
+                Expr::TryCast(it)
+            }
+            comparison if orders_its_operands(&comparison) => {
+                let is_computed = |it: &Expr| !matches!(it, Expr::Column(_)) && it.any_column_refs();
+                let ordered = |it: Expr| match is_computed(&it) && is(&it, DataType::is_floating) {
+                    true => Ok(Transformed::yes(with_one_nan(it.get_type(schema)?, it))),
+                    false => Ok(Transformed::no(it)),
+                };
+                comparison.map_children(ordered)?.data
+            }
+            other => other,
+        }))
+    })
+    .data()
+}
+
+fn orders_its_operands(expr: &Expr) -> bool {
+    is_comparison(expr) || matches!(expr, Expr::ScalarFunction(call) if matches!(call.name(), "greatest" | "least"))
+}
+
+fn with_one_nan(data_type: DataType, float: Expr) -> Expr {
+    kernel::call("one_nan", vec![float], data_type, |arguments, _| Ok(one_nan(&arguments[0])))
+}
+
+/// Floats with no sign on a NaN. Arrow orders a negative one, as `0.0 / 0.0` gives, below every number.
+#[inline]
+pub fn one_nan(values: &ArrayRef) -> ArrayRef {
+    match values.data_type() {
+        DataType::Float64 if values.as_primitive::<Float64Type>().values().iter().any(|it| it.is_nan()) => {
+            let floats = values.as_primitive::<Float64Type>();
+            Arc::new(floats.unary::<_, Float64Type>(|it| if it.is_nan() { f64::NAN } else { it }))
+        }
+        DataType::Float32 if values.as_primitive::<Float32Type>().values().iter().any(|it| it.is_nan()) => {
+            let floats = values.as_primitive::<Float32Type>();
+            Arc::new(floats.unary::<_, Float32Type>(|it| if it.is_nan() { f32::NAN } else { it }))
+        }
+        _ => values.clone(),
+    }
+}
+
+/// Arrow would multiply the float by a power of ten, and so show its binary error as digits.
+fn as_digits(float: Expr) -> Expr {
+    kernel::call("shortest_digits", vec![float], DataType::Utf8, |arguments, text| Ok(cast(&arguments[0], text)?))
+}
+
+fn shift(arguments: &[ArrayRef], result: &DataType, shift: fn(i128, u32) -> Option<i128>) -> Result<ArrayRef> {
+    const WIDE: DataType = DataType::Decimal128(38, 0);
+    let overflow = || ArrowError::ArithmeticOverflow("a shift overflows".to_owned());
+    if result.is_null() {
+        return Ok(arguments[0].clone());
+    }
+    let (values, bits) = (strict_cast(&arguments[0], &WIDE)?, strict_cast(&arguments[1], &WIDE)?);
+    let shifted: Decimal128Array =
+        try_binary(values.as_primitive::<Decimal128Type>(), bits.as_primitive::<Decimal128Type>(), |value, bits| {
+            u32::try_from(bits.min(64)).ok().and_then(|bits| shift(value, bits)).ok_or_else(overflow)
+        })?;
+    let shifted: Arc<dyn Array> = Arc::new(shifted.with_data_type(WIDE));
+    Ok(strict_cast(&shifted, result).map_err(|_| overflow())?)
+}
+
+fn shift_left(value: i128, bits: u32) -> Option<i128> {
+    value.checked_mul(1 << bits)
+}
+
+fn shift_right(value: i128, bits: u32) -> Option<i128> {
+    Some(value >> bits)
+}

@@ -1,0 +1,109 @@
+//! How large a batch each topic takes: from DescribeConfigs if the client may ask, and from the broker's responses.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use moka::sync::Cache;
+
+use crate::proxy::closed::{Blame, Flow, Peer};
+use crate::proxy::requests::Requests;
+use crate::wire::api;
+use crate::wire::configs::{self, TopicConfig};
+
+const DESCRIBE_AFTER: Duration = Duration::from_secs(10);
+
+/// Somebody may just have raised the limit for the record that it would make bad.
+const DESCRIBE_AFTER_IF_EXCEEDED: Duration = Duration::from_secs(1);
+
+/// Each refusal is a line in the broker's authorizer log.
+const DESCRIBE_AFTER_REFUSAL: Duration = Duration::from_secs(300);
+
+#[derive(Debug, Clone, Copy)]
+pub struct SizeLimit {
+    pub config: Option<TopicConfig>,
+    /// The largest size that the topic is known to take.
+    pub accepted: usize,
+    /// The smallest size that it is known to refuse.
+    pub refused: usize,
+    described_at: Instant,
+}
+
+impl SizeLimit {
+    fn of(config: Option<TopicConfig>) -> Self {
+        let mut limit = Self { config, accepted: 0, refused: usize::MAX, described_at: Instant::now() };
+        if let Some(config) = config {
+            limit.refused = config.max_message_bytes + 1;
+            limit.note_accepted(config.max_message_bytes);
+        }
+        limit
+    }
+
+    pub fn note_accepted(&mut self, size: usize) {
+        // In another codec, a batch of the same size may be larger.
+        if size < self.refused && !self.config.is_some_and(|config| config.recompresses) {
+            self.accepted = self.accepted.max(size);
+        }
+    }
+
+    pub fn note_refused(&mut self, size: usize) {
+        self.refused = self.refused.min(size);
+        if self.accepted >= size {
+            self.accepted = 0;
+        }
+    }
+
+    /// The size to cut parts to.
+    pub fn target(&self) -> usize {
+        self.accepted.max(self.refused / 2)
+    }
+
+    fn is_fresh_for(&self, size: usize) -> bool {
+        let lifetime = match self.config {
+            None => DESCRIBE_AFTER_REFUSAL,
+            Some(_) if size >= self.refused => DESCRIBE_AFTER_IF_EXCEEDED,
+            Some(_) => DESCRIBE_AFTER,
+        };
+        self.described_at.elapsed() < lifetime
+    }
+}
+
+#[derive(Clone)]
+pub struct SizeLimits(Cache<Arc<str>, SizeLimit>);
+
+impl SizeLimits {
+    pub fn new(topics: u64) -> Self {
+        Self(Cache::new(topics))
+    }
+
+    pub(super) fn update(&self, topic: &Arc<str>, change: impl FnOnce(&mut SizeLimit)) {
+        if let Some(mut limit) = self.0.get(topic) {
+            change(&mut limit);
+            self.0.insert(topic.clone(), limit);
+        }
+    }
+}
+
+impl Requests<'_> {
+    /// What is known of the topic's limit, for a batch of `size` bytes.
+    pub(super) async fn size_limit(&mut self, topic: &Arc<str>, size: usize) -> Flow<SizeLimit> {
+        let limits = &self.listener.proxy.size_limits.0;
+        let known = limits.get(topic);
+        if let Some(limit) = known.filter(|limit| limit.is_fresh_for(size)) {
+            return Ok(limit);
+        }
+        let mut config = None;
+        if let Some(version) = self.uplink.version(api::DESCRIBE_CONFIGS, configs::VERSIONS).await? {
+            let (call, request) = configs::request(version, topic);
+            config = configs::topic_config(call, &self.uplink.ask(call, request).await?).blame(Peer::Broker)?;
+        }
+        let limit = match known {
+            // A broker may refuse less than its config says.
+            Some(known) if config.is_some() && config == known.config => {
+                SizeLimit { described_at: Instant::now(), ..known }
+            }
+            _ => SizeLimit::of(config),
+        };
+        limits.insert(topic.clone(), limit);
+        Ok(limit)
+    }
+}
