@@ -36,7 +36,9 @@ def duplicates(report: str) -> int:
 
 
 def test_records_arrive_exactly_once_under_faults() -> None:
-    assert duplicates(run_chaos("--seed", "1")) == 0
+    report = run_chaos("--seed", "1")
+    assert duplicates(report) == 0
+    assert not re.search(r"splits +0 ", report)
 
 
 def test_nothing_is_lost_when_the_journal_is_deleted_at_each_kill() -> None:

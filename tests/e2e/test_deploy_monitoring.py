@@ -37,6 +37,9 @@ QUIET = {
     "WeirMaskFindsNothing",
     "WeirMemoryBudgetFull",
     "WeirAddsLatency",
+    "WeirJournalFailing",
+    "WeirTopologyLateRows",
+    "WeirTopologyClosesWindowsEarly",
     "WeirTopologyFallingBehind",
     "WeirTopologySlotUnowned",
 }

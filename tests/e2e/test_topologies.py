@@ -4,8 +4,10 @@ A topology named N reads the topic N-in, of two partitions, and writes N-out.
 """
 
 import json
+import os
+import signal
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -43,6 +45,7 @@ def dead_letters(name: str) -> str:
 
 
 MINUTES = 'aggregates = { n = "count(*)" }, window = "1m", grace = "0s", emit = "final"'
+SECONDS = 'aggregates = { n = "count(*)" }, window = "1s"'
 TOPOLOGIES = {
     "copy": copying("copy"),
     "latest": copying("latest", source=', start = "latest"'),
@@ -52,6 +55,9 @@ TOPOLOGIES = {
     "letters": counting("letters", dead_letters("letters")),
     "idle": counting("idle", source=', idle_timeout = "1s"', group=MINUTES),
     "full": counting("full", 'max_state = "16KiB"', group=BY_COUNTRY.replace(".country", ".email")),
+    "day": counting("day", 'max_state = "256KiB"', group=SECONDS),
+    "remade": copying("remade"),
+    "remade-earliest": copying("remade-earliest", 'on_offset_gap = "earliest"'),
     "outage": counting("outage"),
     "shown": counting("shown"),
 }
@@ -198,6 +204,57 @@ def test_an_idle_partition_holds_no_window_open_and_may_wake_too_late(rig: Rig) 
     rig.until_written("idle", 2)
     assert [row["n"] for row in sorted(rig.rows("idle"), key=lambda r: r["window_end"])] == [3, 2]
     until(lambda: rig.tally("idle", "late") == 4, "the late rows to be counted")
+    late = f"{topologies.prefix('idle')}-late"
+    assert {row.value for row in rig.cluster.read(late)} == {row.value for row in at(0, 4, 1)}
+    assert f"late rows: 4, written to {late}" in rig.weir.command("status")[1]
+
+
+def test_updates_leave_out_no_row_of_a_backlog_that_is_larger_than_max_state(rig: Rig) -> None:
+    def at(seconds: Iterable[int]) -> list[Record]:
+        times = (order | {"placed_at": 1000 * second} for second in seconds for order in one)
+        return [replace(record, partition=0) for record in orders.records(times, 1)]
+
+    def counted() -> dict[str, int]:
+        return {row["window_start"]: row["n"] for row in rig.rows("day")}
+
+    one = placed(1)
+    # The other partition is far ahead, and so is one record of this one.
+    rig.write("day", [replace(at([50_000])[0], partition=1)])
+    rig.write("day", at([0, 3000, *range(1, 8000)]))
+    until(lambda: len(counted()) == 8001, "every window")
+    assert rig.weir.metrics().total("weir_topology_windows_closed_early_total", topology="day")
+    assert "windows closed early" in rig.weir.command("status")[1]
+    assert events(rig.weir, "the oldest windows close early", topology="day")
+
+    rig.write("day", at([0, 7990]))
+    late = f"{topologies.prefix('day')}-late"
+    until(lambda: sum(counted().values()) + len(rig.cluster.read(late)) == 8004, "every row")
+    assert rig.cluster.read(late)[-1].value == at([0])[0].value
+    assert not events(rig.weir, "halted", topology="day")
+
+
+@pytest.mark.parametrize("name", ["remade", "remade-earliest"])
+def test_a_topic_that_is_made_again_is_noticed_however_far_it_has_grown(
+    rig: Rig, name: str
+) -> None:
+    topic = f"{name}-in"
+    old, new = ([Record(b"%d" % n, text, partition=0) for n in range(5)] for text in (b"a", b"b"))
+    rig.write(name, old[:2])
+    rig.until_written(name, 2)
+
+    os.kill(rig.weir.pid, signal.SIGSTOP)
+    try:
+        rig.cluster.admin.delete_topics([topic])[topic].result()
+        until(lambda: not rig.cluster.partitions(topic), "the topic to be gone")
+        rig.cluster.create_topic(topic, 2)
+        rig.write(name, new)
+    finally:
+        os.kill(rig.weir.pid, signal.SIGCONT)
+
+    until(lambda: events(rig.weir, "made again", topology=name, partition="0"), "the notice")
+    expected = old[:2] + (new if name == "remade-earliest" else [])
+    written = rig.until_written(name, len(expected))
+    assert sorted((r.value, r.key) for r in written) == [(r.value, r.key) for r in expected]
 
 
 def test_state_over_max_state_halts_the_slot_and_says_so(rig: Rig) -> None:

@@ -8,10 +8,10 @@ import pytest
 
 from harness import orders
 from harness.raw_batch import Batch, Record, data_records, read_batches
-from harness.raw_broker import amend, deny_writing, fail_produce
+from harness.raw_broker import amend, deny_describing, deny_writing, fail_produce
 from harness.raw_client import READ_COMMITTED, Partition
 from harness.raw_layout import Message
-from harness.raw_messages import METADATA, PRODUCE, Error
+from harness.raw_messages import DESCRIBE_CONFIGS, METADATA, PRODUCE, Error
 from harness.raw_scene import REQUIRE, SIDES, STEPS, Scene, Side, dead_lettering, pipeline
 from harness.weir import StartWeir
 
@@ -278,3 +278,45 @@ def test_a_record_that_cannot_be_diverted_is_not_acknowledged(
     connection = scene.connect(start_weir(pipeline(partition, steps=[divert(tiny.topic)])))
     assert connection.produce(partition, scene.batch("kd"))["error"] == Error.INVALID_RECORD
     assert scene.stored(partition) == []
+
+
+@pytest.mark.parametrize("may_describe", [True, False], ids=["limit-known", "limit-unknown"])
+def test_a_small_topic_takes_any_number_of_diverted_records(
+    scene: Scene, start_weir: StartWeir, partition: Partition, may_describe: bool
+) -> None:
+    small, broker = scene.partition(config={"max.message.bytes": "3000"}), scene.fake_broker()
+    if not may_describe:
+        broker.always(DESCRIBE_CONFIGS, deny_describing)
+    toml = pipeline(partition, steps=[divert(small.topic)])
+    connection = scene.connect(start_weir(toml, upstream=broker.bootstrap))
+    batches = [scene.batch("dk" * 150) for _ in range(3)]
+    assert [connection.produce(partition, batch)["error"] for batch in batches] == [Error.NONE] * 3
+    stored, sent = contents(scene.stored(small)), contents(data_records(batches)[::2])
+    # The first batch shows weir a limit that it may not read, and is refused in pieces.
+    learning = 0 if may_describe else 150
+    assert set(stored[:learning]) == set(sent[:learning])
+    assert stored[learning:] == sent[learning:]
+
+
+def test_a_letter_that_fits_only_compressed_is_written(
+    scene: Scene, start_weir: StartWeir, partition: Partition
+) -> None:
+    small = scene.partition(config={"max.message.bytes": "3000"})
+    connection = scene.connect(start_weir(pipeline(partition, extra=dead_lettering(small.topic))))
+    batch = Batch([Record(b"one"), Record(b"x" * 100_000), Record(b"three")], "lz4")
+    assert connection.produce(partition, batch)["error"] == Error.NONE
+    assert contents(scene.stored(small)) == contents(batch.records)
+
+
+def test_one_invalid_letter_fails_only_its_own_record(
+    scene: Scene, start_weir: StartWeir, partition: Partition
+) -> None:
+    compacted = scene.partition(config={"cleanup.policy": "compact"})
+    weir = start_weir(pipeline(partition, extra=dead_lettering(compacted.topic)))
+    first, keyless, last = scene.orders("bbb")
+    answer = scene.connect(weir).produce(
+        partition, Batch([first, replace(keyless, key=None), last])
+    )
+    assert answer["error"] == Error.INVALID_RECORD
+    assert [bad["index"] for bad in answer["record_errors"]] == [1]
+    assert set(contents(scene.stored(compacted))) == set(contents([first, last]))

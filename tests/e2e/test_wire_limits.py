@@ -1,5 +1,6 @@
 """Each limit refuses by name, and no crowd, stall or inflating batch breaks weir's budgets."""
 
+import json
 import random
 import re
 import resource
@@ -7,6 +8,7 @@ import struct
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -72,7 +74,7 @@ def assert_logged(weir: Weir, limit: str) -> None:
 def assert_serves(scene: Scene, weir: Weir, partition: Partition) -> None:
     """A new client can write through a pipeline and read its record back through one."""
     with scene.connect(weir) as connection:
-        batch = scene.batch("dk")
+        batch = scene.batch("kk")
         answer = connection.produce(partition, batch)
         assert answer["error"] == Error.NONE
         fetched = connection.fetch(partition, answer["base_offset"])["records"]
@@ -364,3 +366,72 @@ def test_a_client_that_drips_a_frame_is_closed_while_another_waits_for_its_memor
         assert answer.result()["error"] == Error.NONE
     assert weir.metrics().total("weir_connections_closed_total", reason="stalled") == 1
     assert scene.stored(partition) == scene.cleaned(batch)
+
+
+SIDECAR = "[limits]\n" + "".join(f'{budget}_memory = "64MiB"\n' for budget in BUDGETS)
+SCHEMAS = 5000
+SIDECAR_LIMIT = 320 * MIB
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads memory use from /proc")
+def test_what_records_ask_of_an_expression_stays_inside_the_sidecars_limit(
+    scene: Scene, start_weir: StartWeir
+) -> None:
+    partition = scene.partition(config={"max.message.bytes": str(32 * MIB)})
+    stars = """{ with_columns = { stars = "repeat('*', n)" } }"""
+    toml = pipeline(partition, steps=[stars], extra='input.format = "json"\non_error = "skip"')
+    weir = start_weir(toml + SIDECAR)
+    connection = scene.connect(weir)
+
+    def ask(*counts: int) -> int:
+        batch = Batch([Record(b'{"n": %d}' % count) for count in counts])
+        return int(connection.produce(partition, batch)["error"])
+
+    assert ask(1_400_000_000, 3, 17 * MIB) == Error.NONE
+    assert [record.value for record in scene.stored(partition)] == [b'{"n": 3,"stars":"***"}']
+    assert ask(*[15 * MIB] * 100) == Error.MESSAGE_TOO_LARGE
+    assert ask(*[20_000] * 5000) == Error.MESSAGE_TOO_LARGE
+    assert ask(15 * MIB) == Error.NONE
+    assert memory(weir, "VmHWM") < SIDECAR_LIMIT
+
+
+def wide_schema(kind: str, number: int) -> tuple[str, bytes]:
+    """A schema of 50 text fields that no other number gives, and a value of it."""
+    names = ["card", *(f"field_{number}_{index}" for index in range(49))]
+    if kind == "PROTOBUF":
+        fields = "".join(f"string {name} = {tag};" for tag, name in enumerate(names, 1))
+        return f'syntax = "proto3"; message Wide {{ {fields} }}', b"\0\n\x011"
+    if kind == "JSON":
+        properties = {name: {"type": "string"} for name in names}
+        return json.dumps({"type": "object", "properties": properties}), b'{"card": "1"}'
+    members = [{"name": name, "type": ["null", "string"]} for name in names]
+    return json.dumps({"type": "record", "name": "Wide", "fields": members}), b"\x02\x021" * 50
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads memory use from /proc")
+@pytest.mark.parametrize("kind", ["AVRO", "PROTOBUF", "JSON"])
+def test_thousands_of_schemas_stay_inside_the_sidecars_limit(
+    scene: Scene,
+    start_weir: StartWeir,
+    registry: Registry,
+    kind: str,
+    record_property: Callable[[str, object], None],
+) -> None:
+    partition = scene.partition()
+    steps = ["""{ filter = "card <> ''" }""", '{ mask = { columns = ["card"] } }']
+    weir = start_weir(pipeline(partition, steps=steps, extra='output.format = "json"') + SIDECAR)
+    connection, base = scene.connect(weir), memory(weir, "VmRSS")
+
+    def is_written(batch: Batch) -> bool:
+        return bool(connection.produce(partition, batch)["error"] == Error.NONE)
+
+    for first in range(0, SCHEMAS, 100):
+        records = []
+        for text, value in (wide_schema(kind, number) for number in range(first, first + 100)):
+            records.append(
+                Record(orders.frame(registry.register("wide", text, schema_type=kind), value))
+            )
+        until(partial(is_written, Batch(records)), "the registry to answer")
+    record_property("MiB at the peak", memory(weir, "VmHWM") // MIB)
+    # What the caches take must leave room for the budgets.
+    assert memory(weir, "VmHWM") - base < SIDECAR_LIMIT - 3 * 64 * MIB

@@ -11,6 +11,7 @@ from harness.raw_batch import CODECS, CONTROL, Batch, Record, resealed
 from harness.raw_broker import amend
 from harness.raw_client import PRODUCE_VERSION, outcome, produce_request
 from harness.raw_messages import PRODUCE, Error
+from harness.raw_producer import UNKNOWN_OFFSET
 from harness.raw_samples import awkward_records
 from harness.raw_scene import Scene, pipeline
 from harness.registry import Registry
@@ -28,8 +29,8 @@ def test_every_version_is_filtered_and_masked(scene: Scene, start_weir: StartWei
         partly, wholly, refused = scene.batch("dkdk"), scene.batch("dd"), scene.batch("kb")
         answers = [connection.produce(partition, b, version) for b in (partly, wholly, refused)]
         assert [(answer["error"], answer["base_offset"]) for answer in answers] == [
-            (Error.NONE, 2 * len(sent)),
-            (Error.NONE, -1),
+            (Error.NONE, UNKNOWN_OFFSET),
+            (Error.NONE, UNKNOWN_OFFSET),
             (Error.INVALID_RECORD, -1),
         ]
         sent.append(partly)
@@ -100,10 +101,10 @@ def test_each_partition_of_a_request_has_its_own_fate(
         fates = {to: outcome(answer, to) for to in batches}
         assert {to: (fate["error"], fate["base_offset"]) for to, fate in fates.items()} == {
             refused: (Error.INVALID_RECORD, -1),
-            kept: (Error.NONE, 0),
-            dropped: (Error.NONE, -1),
+            kept: (Error.NONE, UNKNOWN_OFFSET),
+            dropped: (Error.NONE, UNKNOWN_OFFSET),
             missing: (Error.UNKNOWN_TOPIC_OR_PARTITION, -1),
-            emptied: (Error.NONE, -1),
+            emptied: (Error.NONE, UNKNOWN_OFFSET),
             free: (Error.NONE, 0),
         }
     assert scene.stored(kept) == scene.cleaned(batches[kept])

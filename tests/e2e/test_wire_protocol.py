@@ -163,11 +163,11 @@ def test_weirs_own_answers_wait_behind_the_brokers(scene: Scene, start_weir: Sta
 def test_acks_0_gets_no_answer_whatever_is_dropped(scene: Scene, start_weir: StartWeir) -> None:
     piped, free = scene.partition(), scene.partition()
     connection = scene.connect(start_weir(pipeline(piped)))
-    batches = [scene.batch(verdicts) for verdicts in ("kd", "dd", "kk", "dk")]
+    batches = [scene.batch(verdicts) for verdicts in ("kd", "dd", "dk", "kk")]
     for batch in batches[:-1]:
         for partition in (piped, free):
             connection.send(PRODUCE, PRODUCE_VERSION, produce_request({partition: batch}, acks=0))
-    assert connection.produce(piped, batches[-1])["base_offset"] == 3
+    assert connection.produce(piped, batches[-1])["base_offset"] == 2
     assert scene.stored(piped) == scene.cleaned(*batches)
     assert scene.stored(free) == data_records(batches[:-1])
 

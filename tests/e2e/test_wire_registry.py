@@ -19,7 +19,7 @@ from harness.raw_client import (
 )
 from harness.raw_messages import FETCH, PRODUCE, Error
 from harness.raw_samples import SCHEMA_HEADER, register_variant
-from harness.raw_scene import SIDES, STEPS, Scene, dead_lettering, pipeline
+from harness.raw_scene import SIDES, STEPS, Scene, Side, dead_lettering, pipeline
 from harness.registry import Registry
 from harness.wait import TIMEOUT, until
 from harness.weir import StartWeir
@@ -184,3 +184,31 @@ def test_a_schema_that_was_unknown_is_found_once_it_is_registered(
     assert connection.produce(partition, early)["error"] == Error.INVALID_RECORD
     registry.register("orders-value", orders.SCHEMA | {"doc": "the same fields under a new id"})
     until(lambda: connection.produce(partition, early)["error"] == Error.NONE, "a new look", 30)
+
+
+@pytest.mark.parametrize("on", SIDES)
+def test_a_registry_node_that_is_behind_makes_no_record_bad(
+    scene: Scene, start_weir: StartWeir, registry: Registry, partition: Partition, on: Side
+) -> None:
+    connection = scene.connect(start_weir(pipeline(partition, on, extra='on_error = "skip"')))
+    registry.lag = 0.3
+    convert, plain = register_variant(registry, "shop"), scene.batch("kdk")
+    sent = Batch([convert(record) for record in plain.records])
+    assert connection.produce(partition, sent)["error"] == Error.NONE
+    passed = data_records(read_batches(connection.fetch(partition)["records"]))
+    assert passed == [convert(record) for record in scene.cleaned(plain)]
+
+
+def test_a_flood_of_made_up_ids_is_asked_for_once_each(
+    scene: Scene, start_weir: StartWeir, registry: Registry, partition: Partition
+) -> None:
+    """Each would otherwise be waited for, and asked for again."""
+    weir = start_weir(pipeline(partition, extra='on_error = "skip"'))
+    producer, good = scene.producer(weir, partition), scene.batch("k")
+    made_up = [Record(orders.frame(number, b"x")) for number in range(1000, 2000)]
+    floods = [producer.batch(made_up[at : at + 50]) for at in range(0, len(made_up), 50)]
+    for batch in [*floods, producer.batch(good.records)]:
+        producer.deliver(batch)
+    assert scene.stored(partition) == scene.cleaned(good)
+    # One lookup is two requests: with the subject, and without.
+    assert registry.requests["/schemas/ids/1999"] == 2

@@ -20,9 +20,9 @@ from harness.raw_broker import (
 from harness.raw_client import PRODUCE_VERSION, Partition, outcome, produce_request
 from harness.raw_layout import Message
 from harness.raw_messages import INIT_PRODUCER_ID, METADATA, PRODUCE, Error
-from harness.raw_producer import SEQUENCES, Producer
-from harness.raw_scene import Scene, pipeline
-from harness.wait import TIMEOUT
+from harness.raw_producer import SEQUENCES, UNKNOWN_OFFSET, Producer
+from harness.raw_scene import Scene, dead_lettering, pipeline
+from harness.wait import TIMEOUT, until
 from harness.weir import StartWeir, Weir
 
 OK = Error.NONE
@@ -86,7 +86,13 @@ def test_retries_of_the_last_five_batches_write_nothing(
 ) -> None:
     *batches, following = make(scene, producer, "kdk", "dd", "kkk", "dk", "kd", "dkk")
     first = [producer.send(batch) for batch in batches]
-    assert [answer["base_offset"] for answer in first] == [0, -1, 2, 5, 6]
+    assert [answer["base_offset"] for answer in first] == [
+        UNKNOWN_OFFSET,
+        UNKNOWN_OFFSET,
+        2,
+        UNKNOWN_OFFSET,
+        UNKNOWN_OFFSET,
+    ]
     if after == "kill":
         crash(weir, producer)
     elif after == "reconnect":
@@ -184,7 +190,7 @@ def test_an_attempt_that_its_retry_overtakes_is_not_written_again(
         released.wait(TIMEOUT)
         return forward()
 
-    first, slow, last = make(scene, producer, "kd", "dkk", "kdk")
+    first, slow, last = make(scene, producer, "kd", "kk", "kdk")
     producer.deliver(first)
     broker.once(PRODUCE, linger)
     abandoned = scene.connect(weir)
@@ -471,3 +477,71 @@ def test_a_forgotten_transactional_producer_must_abort_an_open_transaction(
     scene.await_markers(partition)
     visible = [record.value for record in scene.cluster.read(partition.topic)]
     assert visible == [record.value for record in scene.cleaned(*committed)]
+
+
+@pytest.mark.parametrize("transactional", [False, True], ids=["idempotent", "transactional"])
+def test_a_real_gap_gets_the_brokers_own_error(
+    scene: Scene, weir: Weir, partition: Partition, transactional: bool
+) -> None:
+    producer = scene.producer(weir, partition, transactional)
+    if transactional:
+        producer.begin()
+    first, missing, beyond = make(scene, producer, "kdk", "kk", "dkk")
+    producer.deliver(first)
+    out_of_order = Error.OUT_OF_ORDER_SEQUENCE_NUMBER
+    assert producer.errors(*[beyond] * 5) == [RETRY] * 3 + [out_of_order] * 2
+    producer.deliver(missing, beyond)
+    assert scene.stored(partition) == scene.cleaned(first, missing, beyond)
+
+
+@pytest.mark.parametrize(
+    ("software", "error"),
+    [(JAVA, Error.INVALID_PRODUCER_EPOCH), ("librdkafka", Error.UNKNOWN_PRODUCER_ID)],
+    ids=[JAVA, "librdkafka"],
+)
+def test_a_transaction_whose_batches_the_broker_has_lost_must_abort(
+    scene: Scene, broker: FakeBroker, weir: Weir, partition: Partition, software: str, error: Error
+) -> None:
+    producer = scene.producer(weir, partition, transactional=True, software=software)
+    committed = transact(scene, producer, "kd")
+    producer.end(commit=True)
+    scene.await_markers(partition)
+    # As after an unclean election: acknowledged, and not in the log.
+    broker.once(PRODUCE, fail_produce(OK))
+    transact(scene, producer, "kdk")
+    (following,) = make(scene, producer, "dkk")
+    assert producer.errors(following) == [error]
+    crash(weir, producer)
+    assert producer.errors(following, following) == [error] * 2
+
+    producer.end(commit=False)
+    producer.initialise()
+    committed += transact(scene, producer, "dk")
+    producer.end(commit=True)
+    assert scene.stored(partition) == scene.cleaned(*committed)
+
+
+def test_with_a_full_disk_weir_starts_and_serves_all_that_needs_no_journal(
+    scene: Scene, start_weir: StartWeir, partition: Partition
+) -> None:
+    dead = scene.partition()
+    weir = start_weir(pipeline(partition, extra=dead_lettering(dead.topic)))
+    producer = scene.producer(weir, partition)
+    before, waiting = make(scene, producer, "kdk", "bkd")
+    producer.deliver(before)
+    draft = weir.data_dir / "journal.new"
+    draft.symlink_to("/dev/full")
+    crash(weir, producer)
+
+    assert producer.errors(*[waiting] * 5) == [RETRY] * 5
+    assert scene.stored(dead) == []
+    connection, plain = scene.connect(weir), scene.batch("kd")
+    assert connection.produce(partition, plain)["error"] == OK
+    assert connection.fetch(partition)["high_watermark"] == 3
+    assert weir.metrics().total("weir_journal_failing") == 1
+    assert "No space left on device" in weir.command("status")[1]
+
+    draft.unlink()
+    until(lambda: weir.metrics().total("weir_journal_failing") == 0, "the journal to be written")
+    producer.deliver(before, waiting)
+    assert scene.stored(partition) == scene.cleaned(before, plain, waiting)

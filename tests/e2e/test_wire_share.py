@@ -26,6 +26,7 @@ from harness.raw_messages import (
 )
 from harness.raw_producer import until_no_error
 from harness.raw_scene import Scene, dead_lettering, pipeline
+from harness.registry import Registry
 from harness.wait import until
 from harness.weir import StartWeir
 
@@ -85,15 +86,45 @@ def spans(answer: Message) -> list[tuple[int, int]]:
     return [(span["first"], span["last"]) for span in answer["acquired"]]
 
 
-def test_a_share_fetch_acquires_dropped_records_but_not_bad_ones(
+def test_a_member_sees_only_kept_offsets_and_only_a_bad_record_comes_again(
     scene: Scene, start_weir: StartWeir, partition: Partition
 ) -> None:
     written = [scene.batch(verdicts) for verdicts in ("dkk", "dd", "kbd")]
     write_shared(scene, partition, *written)
-    answer = Member(scene.connect(start_weir(pipeline(partition, "fetch"))), partition).acquire()
+    member = Member(scene.connect(start_weir(pipeline(partition, "fetch"))), partition)
+    answer = member.acquire()
     assert data_records(read_batches(answer["records"])) == scene.cleaned(*written)
-    # An acquired offset with no record is discarded for good, which the bad one must not be.
-    assert spans(answer) == [(0, 5), (7, 7)]
+    assert spans(answer) == [(1, 2), (5, 5)]
+    assert member.fetch(1, 2, 5)["ack_error"] == Error.NONE
+    member.leave()
+    assert spans(Member(scene.direct(), partition).acquire()) == [(6, 6)]
+
+
+def test_an_outage_costs_no_delivery_however_many_sidecars_there_are(
+    scene: Scene, start_weir: StartWeir, registry: Registry, partition: Partition
+) -> None:
+    write_shared(scene, partition, written := scene.batch("kdk"))
+    lock = {"share.record.lock.duration.ms": "4000"}
+    scene.cluster.configure_group(partition.topic, lock)
+    sidecars = [start_weir(pipeline(partition, "fetch")) for _ in range(DELIVERY_LIMIT + 1)]
+    members = [Member(scene.connect(weir), partition) for weir in sidecars]
+    registry.stop()
+
+    # The outage outlasts the lock, so only its renewal keeps the others from acquiring the records.
+    def stalls() -> list[float]:
+        return [weir.metrics().total("weir_fetch_stalls_total") for weir in sidecars]
+
+    until(lambda: not members[0].fetch()["acquired"] and stalls()[0], "the first acquisition")
+    for turn in range(2 * len(members)):
+        for member in (members[0], members[turn % len(members)]):
+            assert member.fetch()["acquired"] == []
+    assert not any(stalls()[1:])
+
+    registry.start()
+    answer = members[0].acquire()
+    assert data_records(read_batches(answer["records"])) == scene.cleaned(written)
+    assert [span["deliveries"] for span in answer["acquired"]] == [1, 1]
+    assert members[0].fetch(0, 2)["ack_error"] == Error.NONE
 
 
 def test_records_are_held_while_any_of_their_letters_cannot_be_written(
@@ -122,8 +153,7 @@ def test_records_are_held_while_any_of_their_letters_cannot_be_written(
     assert scene.stored(dead) == []
 
     broker.always(PRODUCE, amend())
-    # What was accepted during the hold does not come again.
-    assert member.acquire()["acquired"] == [{"first": 1, "last": 2, "deliveries": 2}]
+    until(lambda: not member.fetch()["acquired"] and scene.stored(dead), "the dead letter")
     assert {letter.value for letter in scene.stored(dead)} == {written.records[2].value}
 
 
@@ -143,8 +173,32 @@ def test_records_are_held_while_there_is_no_memory_for_their_results(
     member = Member(scene.connect(weir), partition)
     assert member.acquire()["acquired"][-1]["last"] < 999
     assert weir.metrics().total("weir_fetch_stalls_total", reason="memory") == 1
-    member.assert_held()
+    assert member.fetch()["acquired"] == []
 
     slow.receive()
     acquired = member.acquire()["acquired"]
-    assert (acquired[-1]["last"], {span["deliveries"] for span in acquired}) == (999, {2})
+    assert (acquired[-1]["last"], {span["deliveries"] for span in acquired}) == (999, {1})
+
+
+def test_a_group_whose_records_the_broker_would_copy_in_the_clear_gets_none(
+    scene: Scene, start_weir: StartWeir, partition: Partition
+) -> None:
+    write_shared(scene, partition, scene.batch("k"))
+    queue = scene.partition(
+        f"dlq.{partition.topic}", {"errors.deadletterqueue.group.enable": "true"}
+    )
+    settings = {"topic.name": queue.topic, "copy.record.enable": "true"}
+    copying = {f"errors.deadletterqueue.{key}": value for key, value in settings.items()}
+    scene.cluster.configure_group(partition.topic, copying)
+    toml = pipeline(partition, "fetch")
+    weir = start_weir(toml)
+
+    def is_refused() -> bool:
+        member = Member(scene.connect(weir), partition)
+        is_empty = member.fetch()["acquired"] == []
+        member.leave()
+        return is_empty and f"records to {queue.topic}, where" in weir.command("status")[1]
+
+    until(is_refused, "the leader to know the group's settings")
+    weir.reload(toml.replace('topics = ["', f'topics = ["{queue.topic}", "'))
+    assert spans(Member(scene.connect(weir), partition).acquire()) == [(0, 0)]

@@ -23,6 +23,7 @@ steps = [
   {{ filter = "status <> 'TEST'" }},
   {{ require = "amount >= 0" }},
   {{ mask = {{ columns = ["card"], keep_last = 4 }} }},
+  {{ set_headers = {{ padding = "repeat('x', 40)" }} }},
 ]
 """
 

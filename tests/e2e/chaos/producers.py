@@ -25,7 +25,7 @@ from harness.java import java_command
 
 _HERE = Path(__file__).resolve().parent
 
-_RECORD_BYTES = 50
+RECORD_BYTES = 50
 # Short pauses keep each fault cheap.
 _SETTINGS = {
     "enable.idempotence": "true",
@@ -58,7 +58,7 @@ class Producer:
         self._ledger = ledger
 
         settings = _SETTINGS | {"bootstrap.servers": bootstrap, "client.id": self.name}
-        settings["batch.size"] = str(batch_records * _RECORD_BYTES)
+        settings["batch.size"] = str(batch_records * RECORD_BYTES)
         if transactional:
             settings["transactional.id"] = self.name
             settings["transaction.timeout.ms"] = _TRANSACTION_TIMEOUT_MS

@@ -15,7 +15,7 @@ from chaos.checker import Findings, Topics, Violation, check
 from chaos.faults import Faults
 from chaos.ledger import Ledger
 from chaos.payload import DEAD_LETTER_TOPIC, TOPIC
-from chaos.producers import Producer
+from chaos.producers import RECORD_BYTES, Producer
 from chaos.stack import Stack, running_stack
 from chaos.traffic import Stall, Traffic
 from chaos.workload import PARTITIONS, Workload
@@ -46,12 +46,19 @@ class Options:
         """Gives each producer about ten batches a portion: enough to fill its window."""
         return min(max(self.portion // 40, 10), 1000)
 
+    @property
+    def max_message_bytes(self) -> int:
+        """Takes a producer's full batch, but not one whose records are all kept, and so grow."""
+        return self.batch_records * RECORD_BYTES + 200
+
 
 @dataclass
 class Result:
     ledger: Ledger = field(default_factory=Ledger)
     faults: Counter[str] = field(default_factory=Counter)
     findings: Findings = field(default_factory=Findings)
+    splits: int = 0
+    """Since weir's last start."""
     seconds: float = 0.0
 
 
@@ -59,9 +66,10 @@ def run(options: Options, directory: Path) -> Result:
     started = time.monotonic()
     result = Result()
     troubles: dict[Violation, str] = {}
-    with running_stack(directory) as stack:
+    with running_stack(directory, options.max_message_bytes) as stack:
         try:
             _send_under_faults(options, stack, directory, result)
+            result.splits = int(stack.weir.metrics().total("weir_split_batches_total"))
         except Stall as stall:
             troubles[Violation.STALLED] = str(stall)
             _end_open_transactions(stack.cluster, result.ledger)

@@ -43,7 +43,7 @@ class Stack:
 
 
 @contextmanager
-def running_stack(directory: Path) -> Iterator[Stack]:
+def running_stack(directory: Path, max_message_bytes: int) -> Iterator[Stack]:
     relayed = {broker: free_port() for broker in SPARSE_IDS}
     cluster = Cluster(directory / "kafka", properties=_BROKER_PROPERTIES, advertised=relayed)
     routes = {(HOST, port): (HOST, cluster.front_ports[b]) for b, port in relayed.items()}
@@ -56,7 +56,8 @@ def running_stack(directory: Path) -> Iterator[Stack]:
         advertised_host=MIRROR_HOST,
     )
     with cluster, registry, Relay(routes) as broker_side:
-        cluster.create_topic(payload.TOPIC, PARTITIONS, len(relayed), _TOPIC_CONFIG)
+        limit = {"max.message.bytes": str(max_message_bytes)}
+        cluster.create_topic(payload.TOPIC, PARTITIONS, len(relayed), _TOPIC_CONFIG | limit)
         cluster.create_topic(payload.DEAD_LETTER_TOPIC, 2, len(relayed), _TOPIC_CONFIG)
         with weir, Relay.mirror([weir.port, *weir.broker_ports]) as client_side:
             stack = Stack(cluster, registry, weir, broker_side, client_side)

@@ -173,11 +173,17 @@ class Cluster:
         self._until_all_agree(names[-1], lambda found: bool(found) and found[0].leader >= 0)
 
     def configure_topic(self, topic: str, settings: Mapping[str, str]) -> None:
+        self._configure("topic", topic, settings)
+
+    def configure_group(self, group: str, settings: Mapping[str, str]) -> None:
+        self._configure("group", group, settings)
+
+    def _configure(self, kind: str, name: str, settings: Mapping[str, str]) -> None:
         entries = [
-            ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
-            for name, value in settings.items()
+            ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET)
+            for key, value in settings.items()
         ]
-        resource = ConfigResource("topic", topic, incremental_configs=entries)
+        resource = ConfigResource(kind, name, incremental_configs=entries)
         self.admin.incremental_alter_configs([resource])[resource].result()
 
     def partitions(self, topic: str) -> dict[int, Any]:
@@ -290,6 +296,7 @@ class Cluster:
             "group.initial.rebalance.delay.ms": 0,
             "group.streams.initial.rebalance.delay.ms": 0,
             "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
+            "group.share.min.record.lock.duration.ms": 1000,
             "transaction.state.log.min.isr": 1,
             "share.coordinator.state.topic.min.isr": 1,
         }

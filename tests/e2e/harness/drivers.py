@@ -173,12 +173,15 @@ class Producer(Driver):
         batch_bytes: int = 16_384,
         timeout: float = TIMEOUT,
         options: Mapping[str, str] | None = None,
+        defaults: bool = False,
     ) -> None:
         steps = [*steps, "flush"]
         self.sent = [step for step in steps if isinstance(step, Record)]
         self.acked: set[int] = set()
         self.failed: dict[int, str] = {}
         """Like `acked`, by index in `sent`."""
+        self.offsets: dict[int, int] = {}
+        """What the client has reported for each acked record."""
         settings = {
             "bootstrap": bootstrap,
             "topic": topic,
@@ -186,6 +189,8 @@ class Producer(Driver):
             "batch_bytes": batch_bytes,
             "timeout_ms": int(timeout * 1000),
         }
+        if defaults:
+            settings["defaults"] = "true"
         if "begin" in steps:
             settings["transactional_id"] = f"{client}-{uuid.uuid4()}"
         with tempfile.TemporaryFile("w+") as script:
@@ -209,11 +214,12 @@ class Producer(Driver):
         return self
 
     def _note(self, event: str, rest: str) -> None:
+        index, outcome = rest.split(" ", 1)
         if event == "acked":
-            self.acked.add(int(rest))
+            self.acked.add(int(index))
+            self.offsets[int(index)] = int(outcome)
         else:
-            index, message = rest.split(" ", 1)
-            self.failed[int(index)] = message
+            self.failed[int(index)] = outcome
 
 
 class Consumer(Driver):

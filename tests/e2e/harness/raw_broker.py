@@ -8,14 +8,14 @@ import socket
 import struct
 import threading
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Self
 
 from harness.ports import HOST, free_port
 from harness.raw_client import framed, read_frame
 from harness.raw_layout import Message
-from harness.raw_messages import APIS, METADATA, Api
+from harness.raw_messages import API_VERSIONS, APIS, METADATA, Api, Error
 
 # Takes the request and a way to get the real broker's answer. Raising ConnectionError hangs up.
 Script = Callable[[Message, Callable[[], Message]], Message]
@@ -28,6 +28,8 @@ class FakeBroker:
         self.port = free_port()
         self.bootstrap = f"{HOST}:{self.port}"
         self.requests: Counter[int] = Counter()
+        self.unsupported: list[tuple[int, int]] = []
+        self._newest: Mapping[int, int] = {}
         self._real_port = real_port
         self._once: defaultdict[int, deque[Script]] = defaultdict(deque)
         self._always: dict[int, Script] = {METADATA.key: lambda _, forward: forward()}
@@ -48,6 +50,19 @@ class FakeBroker:
     def always(self, api: Api, script: Script) -> None:
         self._always[api.key] = script
 
+    def cap_versions(self, newest: Mapping[int, int]) -> None:
+        """Offers no more than these, by API key, and hangs up on more as Kafka does. -1 is none."""
+
+        def narrow(_: Message, forward: Callable[[], Message]) -> Message:
+            answer = forward()
+            for api in answer["apis"]:
+                api["max"] = min(api["max"], newest.get(api["key"], api["max"]))
+            apis = [api for api in answer["apis"] if api["min"] <= api["max"]]
+            return answer | {"apis": apis, "supported_features": [], "finalized_features": []}
+
+        self._newest = newest
+        self.always(API_VERSIONS, narrow)
+
     def _accept(self) -> None:
         with suppress(OSError):
             while True:
@@ -63,6 +78,9 @@ class FakeBroker:
     def _answer(self, frame: bytes, real: socket.socket) -> bytes:
         key, version, correlation_id = struct.unpack_from(">hhi", frame)
         self.requests[key] += 1
+        if version > self._newest.get(key, version):
+            self.unsupported.append((key, version))
+            raise ConnectionError
 
         def forward_bytes() -> bytes:
             real.sendall(framed(frame))
@@ -106,6 +124,14 @@ def fail_produce(error: int, *, written: bool = False) -> Script:
         return {"topics": request["topics"]}
 
     return script
+
+
+def deny_describing(_: Message, forward: Callable[[], Message]) -> Message:
+    """Answers DescribeConfigs as for a client that may only write."""
+    answer = forward()
+    for result in answer["results"]:
+        result |= {"error": Error.TOPIC_AUTHORIZATION_FAILED, "configs": []}
+    return answer
 
 
 def deny_writing(_: Message, forward: Callable[[], Message]) -> Message:

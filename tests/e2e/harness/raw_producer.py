@@ -24,6 +24,8 @@ from harness.raw_messages import (
 from harness.wait import until
 
 SEQUENCES = 2**31
+# The base offset that weir gives a client which counts up from -1, when it has none to give.
+UNKNOWN_OFFSET = -(2**31)
 
 
 def until_no_error(ask: Callable[[], Message], what: str) -> Message:

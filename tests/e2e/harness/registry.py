@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import socket
 import threading
 import time
@@ -22,7 +23,8 @@ class Registry:
     """Starts and stops as a context manager. Schemas survive `stop` and `start`.
 
     `requests` counts requests by path. Set `delay` (seconds) to slow every answer, and `status`
-    to answer everything with that HTTP error.
+    to answer everything with that HTTP error. With `lag`, a new id is not found for that many
+    seconds.
     """
 
     def __init__(self) -> None:
@@ -30,6 +32,8 @@ class Registry:
         self.url = f"http://{HOST}:{self.port}"
         self.requests: Counter[str] = Counter()
         self.delay = 0.0
+        self.lag = 0.0
+        self._hidden_until: dict[int, float] = {}
         self.status: int | None = None
         self._schemas: list[dict[str, Any]] = []
         self._subjects: dict[str, list[int]] = {}
@@ -68,6 +72,7 @@ class Registry:
         with self._lock:
             if entry not in self._schemas:
                 self._schemas.append(entry)
+                self._hidden_until[len(self._schemas)] = time.monotonic() + self.lag
             schema_id = self._schemas.index(entry) + 1
             versions = self._subjects.setdefault(subject, [])
             if schema_id not in versions:
@@ -89,7 +94,7 @@ class Registry:
     def _route(self, parts: list[str], body: Any) -> Answer:
         match parts:
             case ["schemas", "ids", number, *rest]:
-                known = number.isdigit() and 1 <= int(number) <= len(self._schemas)
+                known = time.monotonic() >= self._hidden_until.get(int(number), math.inf)
                 return self._describe(int(number), rest) if known else _NO_SCHEMA
             case ["schemas", "guids", guid, *rest]:
                 ids = [n for n, entry in enumerate(self._schemas, 1) if entry["guid"] == guid]

@@ -34,7 +34,7 @@ public final class DrainShareGroup {
             consumer.subscribe(List.of(topic));
             boolean joined = false;
             while (!joined || partitionsWithoutLag(admin, group) < partitions) {
-                for (var record : consumer.poll(Duration.ofMillis(100))) {
+                for (var record : consumer.poll(Duration.ofSeconds(1))) {
                     joined = true;
                     String key = new String(record.key(), StandardCharsets.UTF_8);
                     System.out.println(record.partition() + " " + key + " " + HexFormat.of().formatHex(record.value()));

@@ -31,10 +31,14 @@ func newFranzProducer(s settings) producer {
 	options := []kgo.Opt{
 		kgo.DefaultProduceTopic(s["topic"]),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerBatchCompression(franzCodecs[s["codec"]]),
-		kgo.ProducerBatchMaxBytes(int32(s.batchBytes())),
-		kgo.ProducerLinger(50 * time.Millisecond),
-		kgo.RecordDeliveryTimeout(s.timeout()),
+	}
+	if !s.hasDefaults() {
+		options = append(options,
+			kgo.ProducerBatchCompression(franzCodecs[s["codec"]]),
+			kgo.ProducerBatchMaxBytes(int32(s.batchBytes())),
+			kgo.ProducerLinger(50*time.Millisecond),
+			kgo.RecordDeliveryTimeout(s.timeout()),
+		)
 	}
 	if id := s["transactional_id"]; id != "" {
 		options = append(options, kgo.TransactionalID(id))
@@ -44,7 +48,7 @@ func newFranzProducer(s settings) producer {
 
 func (p franzProducer) send(index int, partition int32, key, value []byte) {
 	record := &kgo.Record{Partition: partition, Key: key, Value: value}
-	p.client.Produce(context.Background(), record, func(_ *kgo.Record, err error) { reportOutcome(index, err) })
+	p.client.Produce(context.Background(), record, func(r *kgo.Record, err error) { reportOutcome(index, r.Offset, err) })
 }
 
 func (p franzProducer) flush() error { return p.client.Flush(context.Background()) }

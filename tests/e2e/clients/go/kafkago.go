@@ -19,19 +19,21 @@ type kafkaGoProducer struct {
 func newKafkaGoProducer(s settings) producer {
 	p := &kafkaGoProducer{}
 	p.writer = &kafka.Writer{
-		Addr:         kafka.TCP(s.brokers()...),
-		Topic:        s["topic"],
-		Balancer:     kafka.BalancerFunc(func(message kafka.Message, _ ...int) int { return message.Partition }),
-		RequiredAcks: kafka.RequireAll,
-		BatchBytes:   int64(s.batchBytes()),
-		BatchSize:    s.batchBytes(), // a count of records, set so that the bytes decide
-		BatchTimeout: 50 * time.Millisecond,
-		MaxAttempts:  s.attempts(),
-		Async:        true,
-		Completion:   p.resolve,
-		ErrorLogger:  log.Default(),
+		Addr:        kafka.TCP(s.brokers()...),
+		Topic:       s["topic"],
+		Balancer:    kafka.BalancerFunc(func(message kafka.Message, _ ...int) int { return message.Partition }),
+		Async:       true,
+		Completion:  p.resolve,
+		ErrorLogger: log.Default(),
 	}
-	check(p.writer.Compression.UnmarshalText([]byte(s["codec"])))
+	if !s.hasDefaults() {
+		p.writer.RequiredAcks = kafka.RequireAll
+		p.writer.BatchBytes = int64(s.batchBytes())
+		p.writer.BatchSize = s.batchBytes() // a count of records, set so that the bytes decide
+		p.writer.BatchTimeout = 50 * time.Millisecond
+		p.writer.MaxAttempts = s.attempts()
+		check(p.writer.Compression.UnmarshalText([]byte(s["codec"])))
+	}
 	return p
 }
 
@@ -45,7 +47,7 @@ func (p *kafkaGoProducer) send(index int, partition int32, key, value []byte) {
 
 func (p *kafkaGoProducer) resolve(messages []kafka.Message, err error) {
 	for _, message := range messages {
-		reportOutcome(message.WriterData.(int), err)
+		reportOutcome(message.WriterData.(int), message.Offset, err)
 		p.unresolved.Done()
 	}
 }

@@ -25,6 +25,8 @@ func (s settings) batchBytes() int     { return number(s["batch_bytes"]) }
 func (s settings) offset() int64       { return int64(number(s["offset"])) }
 func (s settings) readCommitted() bool { return s["isolation"] == "read_committed" }
 
+func (s settings) hasDefaults() bool { return s["defaults"] == "true" }
+
 func (s settings) timeout() time.Duration {
 	return time.Duration(number(s["timeout_ms"])) * time.Millisecond
 }
@@ -61,9 +63,9 @@ func emit(format string, arguments ...any) {
 	fmt.Println(strings.ReplaceAll(fmt.Sprintf(format, arguments...), "\n", " "))
 }
 
-func reportOutcome(index int, err error) {
+func reportOutcome(index int, offset int64, err error) {
 	if err == nil {
-		emit("acked %d", index)
+		emit("acked %d %d", index, offset)
 	} else {
 		emit("failed %d %v", index, err)
 	}

@@ -26,14 +26,12 @@ type saramaProducer struct {
 	unresolved sync.WaitGroup
 }
 
-func newSaramaProducer(s settings) producer {
-	config := newSaramaConfig(s)
+func tuneSaramaProducer(config *sarama.Config, s settings) {
 	check(config.Producer.Compression.UnmarshalText([]byte(s["codec"])))
 	config.Net.MaxOpenRequests = 1 // sarama demands it of idempotent producers
 	config.Producer.Idempotent = true
 	config.Producer.RequiredAcks = sarama.WaitForAll
 	config.Producer.Transaction.ID = s["transactional_id"]
-	config.Producer.Partitioner = sarama.NewManualPartitioner
 	config.Producer.MaxMessageBytes = s.batchBytes()
 	config.Producer.Flush.Frequency = 50 * time.Millisecond
 	config.Producer.Retry.Backoff = retryBackoff
@@ -41,17 +39,25 @@ func newSaramaProducer(s settings) producer {
 	if retries := s["option.retries"]; retries != "" {
 		config.Producer.Retry.Max = number(retries)
 	}
-	config.Producer.Return.Successes = true
 	config.Metadata.Retry.Backoff = retryBackoff
 	config.Metadata.Retry.Max = s.attempts()
+}
+
+func newSaramaProducer(s settings) producer {
+	config := newSaramaConfig(s)
+	config.Producer.Partitioner = sarama.NewManualPartitioner
+	config.Producer.Return.Successes = true
+	if !s.hasDefaults() {
+		tuneSaramaProducer(config, s)
+	}
 	p := &saramaProducer{client: must(sarama.NewAsyncProducer(s.brokers(), config)), topic: s["topic"]}
 	go func() {
 		for {
 			select {
 			case message := <-p.client.Successes():
-				reportOutcome(message.Metadata.(int), nil)
+				reportOutcome(message.Metadata.(int), message.Offset, nil)
 			case failure := <-p.client.Errors():
-				reportOutcome(failure.Msg.Metadata.(int), failure.Err)
+				reportOutcome(failure.Msg.Metadata.(int), -1, failure.Err)
 			}
 			p.unresolved.Done()
 		}

@@ -43,12 +43,14 @@ public final class Driver {
     private void produce() throws IOException {
         long timeout = Long.parseLong(settings.get("timeout_ms"));
         Map<String, Object> config = new HashMap<>();
-        config.put("enable.idempotence", "true");
-        config.put("compression.type", settings.get("codec"));
-        config.put("batch.size", settings.get("batch_bytes"));
-        config.put("linger.ms", "50");
-        config.put("delivery.timeout.ms", Long.toString(timeout));
-        config.put("request.timeout.ms", Long.toString(timeout / 2));
+        if (!settings.containsKey("defaults")) {
+            config.put("enable.idempotence", "true");
+            config.put("compression.type", settings.get("codec"));
+            config.put("batch.size", settings.get("batch_bytes"));
+            config.put("linger.ms", "50");
+            config.put("delivery.timeout.ms", Long.toString(timeout));
+            config.put("request.timeout.ms", Long.toString(timeout / 2));
+        }
         String transactionalId = settings.get("transactional_id");
         if (transactionalId != null) {
             config.put("transactional.id", transactionalId);
@@ -81,7 +83,8 @@ public final class Driver {
     private void send(KafkaProducer<byte[], byte[]> producer, int index, String[] words) {
         var record = new ProducerRecord<>(
                 settings.get("topic"), Integer.valueOf(words[1]), decode(words[2]), decode(words[3]));
-        Callback report = (metadata, error) -> emit(error == null ? "acked " + index : "failed " + index + " " + error);
+        Callback report = (metadata, error) ->
+                emit(error == null ? "acked " + index + " " + metadata.offset() : "failed " + index + " " + error);
         try {
             producer.send(record, report);
         } catch (RuntimeException error) {

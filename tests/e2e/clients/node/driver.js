@@ -20,7 +20,7 @@ class Producer {
 
   constructor(kafka, settings) {
     this.settings = settings;
-    this.client = kafka.producer({
+    const tuned = {
       idempotent: true,
       maxInFlightRequests: 1,
       transactionalId: settings.transactional_id,
@@ -29,7 +29,8 @@ class Producer {
         retries: Math.ceil(settings.timeout_ms / RETRY_BACKOFF_MS),
         maxRetryTime: RETRY_BACKOFF_MS,
       },
-    });
+    };
+    this.client = kafka.producer(settings.defaults ? { createPartitioner: tuned.createPartitioner } : tuned);
   }
 
   async send(index, partition, key, value) {
@@ -43,12 +44,18 @@ class Producer {
     this.#batchBytes = 0;
     if (batch.length === 0) return;
     try {
-      await (this.#transaction ?? this.client).send({
+      const responses = await (this.#transaction ?? this.client).send({
         topic: this.settings.topic,
         compression: CODECS[this.settings.codec],
         messages: batch.map(({ message }) => message),
       });
-      for (const { index } of batch) emit(`acked ${index}`);
+      // kafkajs gives only each partition's base offset.
+      const offsets = new Map(responses.map(({ partition, baseOffset }) => [partition, Number(baseOffset)]));
+      for (const { index, message } of batch) {
+        const offset = offsets.get(message.partition);
+        offsets.set(message.partition, offset + 1);
+        emit(`acked ${index} ${offset}`);
+      }
     } catch (error) {
       for (const { index } of batch) emit(`failed ${index} ${error}`);
     }

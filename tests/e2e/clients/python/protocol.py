@@ -1,7 +1,7 @@
 """The settings, commands and events that every driver shares. ../README.md defines them."""
 
 import sys
-from typing import Protocol
+from typing import Any, Protocol
 
 Settings = dict[str, str]
 
@@ -25,6 +25,10 @@ def partitions(settings: Settings) -> list[int]:
     return [int(number) for number in settings["partitions"].split(",")]
 
 
+def unless_defaults(settings: Settings, tuning: dict[str, Any]) -> dict[str, Any]:
+    return {} if "defaults" in settings else tuning
+
+
 def decode(word: str) -> bytes | None:
     return None if word == "-" else bytes.fromhex(word)
 
@@ -39,8 +43,11 @@ def emit(event: str) -> None:
     sys.stdout.flush()
 
 
-def report_outcome(index: int, error: object) -> None:
-    emit(f"acked {index}" if error is None else f"failed {index} {error!r}")
+def report_outcome(index: int, error: object, offset: int | None = None) -> None:
+    if error is None:
+        emit(f"acked {index} {-1 if offset is None else offset}")
+    else:
+        emit(f"failed {index} {error!r}")
 
 
 def report_record(partition: int, offset: int, key: bytes | None, value: bytes | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import aiokafka
 
-from .protocol import Settings, partitions, report_outcome, report_record
+from .protocol import Settings, partitions, report_outcome, report_record, unless_defaults
 
 _run = asyncio.new_event_loop().run_until_complete
 
@@ -19,25 +19,33 @@ async def _start(kind: Any, **config: object) -> Any:
     return client
 
 
+def _report(index: int, done: asyncio.Future[Any]) -> None:
+    error = done.exception()
+    report_outcome(index, error, None if error else done.result().offset)
+
+
 class Producer:
     def __init__(self, settings: Settings) -> None:
         self._topic = settings["topic"]
         self._outcomes: list[asyncio.Future[object]] = []
+        tuning = {
+            "enable_idempotence": True,
+            "compression_type": None if settings["codec"] == "none" else settings["codec"],
+            "max_batch_size": int(settings["batch_bytes"]),
+            "request_timeout_ms": int(settings["timeout_ms"]),
+        }
         self._client = _run(
             _start(
                 aiokafka.AIOKafkaProducer,
                 bootstrap_servers=settings["bootstrap"],
-                enable_idempotence=True,
                 transactional_id=settings.get("transactional_id"),
-                compression_type=None if settings["codec"] == "none" else settings["codec"],
-                max_batch_size=int(settings["batch_bytes"]),
-                request_timeout_ms=int(settings["timeout_ms"]),
+                **unless_defaults(settings, tuning),
             )
         )
 
     def send(self, index: int, partition: int, key: bytes | None, value: bytes | None) -> None:
         outcome = _run(self._client.send(self._topic, value, key, partition))
-        outcome.add_done_callback(lambda done: report_outcome(index, done.exception()))
+        outcome.add_done_callback(lambda done: _report(index, done))
         self._outcomes.append(outcome)
 
     def flush(self) -> None:

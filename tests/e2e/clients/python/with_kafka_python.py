@@ -2,29 +2,32 @@
 
 import kafka
 
-from .protocol import Settings, partitions, report_outcome, report_record
+from .protocol import Settings, partitions, report_outcome, report_record, unless_defaults
 
 
 class Producer:
     def __init__(self, settings: Settings) -> None:
         timeout = int(settings["timeout_ms"])
         self._topic = settings["topic"]
+        tuning = {
+            "enable_idempotence": True,
+            "compression_type": None if settings["codec"] == "none" else settings["codec"],
+            "batch_size": int(settings["batch_bytes"]),
+            "linger_ms": 50,
+            "delivery_timeout_ms": timeout,
+            "request_timeout_ms": timeout // 2,
+        }
         self._client = kafka.KafkaProducer(
             bootstrap_servers=settings["bootstrap"],
-            enable_idempotence=True,
             transactional_id=settings.get("transactional_id"),
-            compression_type=None if settings["codec"] == "none" else settings["codec"],
-            batch_size=int(settings["batch_bytes"]),
-            linger_ms=50,
-            delivery_timeout_ms=timeout,
-            request_timeout_ms=timeout // 2,
+            **unless_defaults(settings, tuning),
         )
         if "transactional_id" in settings:
             self._client.init_transactions()
 
     def send(self, index: int, partition: int, key: bytes | None, value: bytes | None) -> None:
         outcome = self._client.send(self._topic, value=value, key=key, partition=partition)
-        outcome.add_callback(lambda _: report_outcome(index, None))
+        outcome.add_callback(lambda written: report_outcome(index, None, written.offset))
         outcome.add_errback(lambda error: report_outcome(index, error))
 
     def flush(self) -> None:

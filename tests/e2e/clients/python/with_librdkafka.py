@@ -4,7 +4,7 @@ from typing import Any
 
 import confluent_kafka
 
-from .protocol import Settings, emit, partitions, report_outcome, report_record
+from .protocol import Settings, emit, partitions, report_outcome, report_record, unless_defaults
 
 
 def _report_error(error: confluent_kafka.KafkaError) -> None:
@@ -26,7 +26,7 @@ def _complete(settings: Settings, config: dict[str, Any]) -> dict[str, Any]:
 
 class Producer:
     def __init__(self, settings: Settings) -> None:
-        config = {
+        tuning = {
             "enable.idempotence": True,
             "compression.type": settings["codec"],
             "batch.size": settings["batch_bytes"],
@@ -34,6 +34,7 @@ class Producer:
             "delivery.timeout.ms": settings["timeout_ms"],
             "queue.buffering.max.messages": 0,
         }
+        config = unless_defaults(settings, tuning)
         transactional = "transactional_id" in settings
         if transactional:
             config["transactional.id"] = settings["transactional_id"]
@@ -51,7 +52,7 @@ class Producer:
             value,
             key,
             partition,
-            on_delivery=lambda error, _: report_outcome(index, error),
+            on_delivery=lambda error, message: report_outcome(index, error, message.offset()),
         )
 
     def flush(self) -> None:
