@@ -111,6 +111,14 @@ spec:
             summary: The config of {{ $labels.instance }} is not all in force.
             description: It needs a restart, or it is bad and a restart would fail. The log says which.
 
+        - alert: WeirJournalFailing
+          expr: weir_journal_failing == 1
+          for: 1m
+          labels: { severity: critical }
+          annotations:
+            summary: weir at {{ $labels.instance }} cannot write its journal.
+            description: Idempotent producers of pipelines that drop records wait. Free space in data_dir; `weir status` has the cause.
+
     - name: weir-topology
       rules:
         - alert: WeirTopologyStalled
@@ -157,3 +165,23 @@ spec:
           annotations:
             summary: Input of topology {{ $labels.topology }} was deleted before it was read.
             description: Its results lack those records. The log has the range.
+
+        - alert: WeirTopologyLateRows
+          # The first commit can count some before the first scrape, which increase() does not see.
+          expr: |
+            sum by (namespace, topology, node) (
+              increase(weir_topology_records_total{outcome="late"}[15m]) > 0
+                or (weir_topology_records_total{outcome="late"} > 0 unless weir_topology_records_total offset 15m)
+            )
+          labels: { severity: warning }
+          annotations:
+            summary: Rows come too late for node {{ $labels.node }} of topology {{ $labels.topology }}.
+            description: Its results lack them. `weir status` names the topic that has them. A longer grace takes such rows.
+
+        - alert: WeirTopologyClosesWindowsEarly
+          expr: sum by (namespace, topology) (increase(weir_topology_windows_closed_early_total[15m])) > 0
+          for: 15m
+          labels: { severity: info }
+          annotations:
+            summary: Topology {{ $labels.topology }} closes windows early, to stay under max_state.
+            description: Rows for those windows are late. Raise max_state, add members, or set grace.

@@ -241,3 +241,42 @@ tests:
         exp_samples:
           - labels: ALERTS{alertname="WeirTopologyOffsetGap", alertstate="firing", severity="critical", topology="revenue"}
             value: 1
+
+  - name: a journal that stays unwritable
+    interval: 1m
+    input_series:
+      - series: weir_journal_failing{instance="a"}
+        values: 0x10 1x30
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 10m }
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 13m
+        exp_samples:
+          - labels: ALERTS{alertname="WeirJournalFailing", alertstate="firing", severity="critical", instance="a"}
+            value: 1
+
+  - name: one late row, for a while
+    interval: 1m
+    input_series:
+      - series: weir_topology_records_total{topology="revenue", node="totals", outcome="late"}
+        values: 0x10 1x30
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 35m }
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 12m
+        exp_samples:
+          - labels: ALERTS{alertname="WeirTopologyLateRows", alertstate="firing", severity="warning", topology="revenue", node="totals"}
+            value: 1
+
+  - name: windows that keep closing early
+    interval: 1m
+    input_series:
+      - series: weir_topology_windows_closed_early_total{topology="revenue", node="totals"}
+        values: 0x10 1+1x30
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 15m }
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 30m
+        exp_samples:
+          - labels: ALERTS{alertname="WeirTopologyClosesWindowsEarly", alertstate="firing", severity="info", topology="revenue"}
+            value: 1
