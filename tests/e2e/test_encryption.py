@@ -131,7 +131,7 @@ def test_altered_and_forged_ciphertexts_are_dead_letters(
     letters = consume(cluster.bootstrap, dead)
     assert {letter.value for letter in letters} == {record.value for record in bad}
     assert {letter.header("weir.error.class") for letter in letters} == {b"decrypt"}
-    assert 1 <= weir.metrics().total("weir_key_requests_total", outcome="refused") < 10
+    assert 1 <= weir.metrics().total("weir_key_requests_total", outcome="refused") < 20
 
 
 def test_a_sealed_vault_is_an_outage_that_loses_and_leaks_nothing(

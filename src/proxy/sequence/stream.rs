@@ -46,6 +46,8 @@ pub struct Stream {
     /// The client's sequence up to which every batch has come here, whatever became of it. It is not
     /// journalled: while weir was down, the client may have written through another replica.
     pub(super) seen_until: Option<i32>,
+    /// The connection that last moved `seen_until`. On another, the client may be back from another replica.
+    seen_on: Option<u64>,
     /// Whether the client is known to have left out the sequence numbers from there on.
     has_gap: bool,
     pub(super) probe: Probe,
@@ -119,6 +121,7 @@ impl Stream {
             must_abort: false,
             refused: false,
             seen_until: None,
+            seen_on: None,
             has_gap: false,
             probe: Probe::default(),
             last_write: None,
@@ -162,9 +165,17 @@ impl Stream {
     fn note_seen(&mut self, arrival: &Arrival) {
         let end = advance(arrival.first, arrival.count);
         if !self.is_past_gap(arrival.first) && self.is_past_gap(end) {
-            self.seen_until = Some(end);
+            (self.seen_until, self.seen_on) = (Some(end), Some(arrival.connection));
             self.has_gap = false;
         }
+    }
+
+    /// Nothing before a new batch that the stream goes on from is a gap.
+    fn note_taken(&mut self, arrival: &Arrival) {
+        if self.seen_until.is_none() || self.is_past_gap(arrival.first) {
+            (self.seen_until, self.has_gap) = (Some(advance(arrival.first, arrival.count)), false);
+        }
+        self.seen_on = Some(arrival.connection);
     }
 
     /// The index of the oldest batch that has not succeeded.
@@ -196,7 +207,7 @@ impl Stream {
         }
         self.probe.clear_from(arrival.first);
         if known.is_none() {
-            self.seen_until.get_or_insert(advance(arrival.first, arrival.count));
+            self.note_taken(arrival);
         }
         let ticket = Ticket { serial, connection: arrival.connection, behind: place > self.head() };
         let entry = known.map(|index| &self.batches[index]);
@@ -270,7 +281,8 @@ impl Stream {
         if self.batches.iter().any(|entry| entry.sender == Some(arrival.connection)) {
             return Some(Decision::Wait);
         }
-        let is_past_gap = known.is_none() && self.is_past_gap(arrival.first);
+        let has_stayed = self.seen_on.is_none_or(|connection| connection == arrival.connection);
+        let is_past_gap = known.is_none() && has_stayed && self.is_past_gap(arrival.first);
         let is_forgotten = self.batches.len() == MEMORY && precedes(arrival.first, self.batches[0].first);
         if is_forgotten || is_past_gap && self.has_gap {
             return Some(Decision::Answer(code::OUT_OF_ORDER_SEQUENCE_NUMBER));

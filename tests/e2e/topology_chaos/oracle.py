@@ -61,8 +61,13 @@ _QUERIES = {
         "FROM pairs",
     ),
     "dead": (
-        """SELECT part, place, 'orders' FROM orders WHERE id IS NULL
-           UNION ALL SELECT part, place, 'payments' FROM payments WHERE id IS NULL""",
+        f"""SELECT part, place, 'orders' FROM orders WHERE id IS NULL
+           UNION ALL SELECT part, place, 'payments' FROM payments WHERE id IS NULL
+           UNION ALL SELECT part, place, 'orders' FROM real WHERE is_late_for_window
+           UNION ALL SELECT part, place, 'orders' FROM real WHERE is_late_for_join
+           UNION ALL SELECT part, place, 'payments'
+           FROM (SELECT *, {_STREAM_TIME} FROM payments WHERE id IS NOT NULL)
+           WHERE stream_time > time + {JOIN_GRACE}""",
         "FROM dead",
     ),
 }
