@@ -27,12 +27,15 @@ impl Exchange for Uplink<'_> {
 }
 
 impl Requests<'_> {
-    /// Whether weir must log in for the client, or do so again, before the next request.
-    pub(super) fn owes_login(&self) -> bool {
-        self.session.admission.logs_in && self.session.borrowed.is_none_or(|renewal| renewal.is_due())
+    /// Logs in for the client, or does so again, if that is due before the next request.
+    pub(super) async fn log_in_if_due(&mut self) -> Flow {
+        if self.session.admission.logs_in && self.session.borrowed.is_none_or(|renewal| renewal.is_due()) {
+            Box::pin(self.lend_login()).await?;
+        }
+        Ok(())
     }
 
-    pub(super) async fn lend_login(&mut self) -> Flow {
+    async fn lend_login(&mut self) -> Flow {
         let (listener, last) = (self.listener, self.session.borrowed);
         let Some(credentials) = &listener.proxy.connector.credentials else {
             self.session.borrowed = Some(Default::default());

@@ -107,9 +107,7 @@ impl<'a> Requests<'a> {
         // A client keeps the versions that it was offered under an earlier config.
         Offer { drops_on_produce: offer.drops_on_produce && self.session.expects_drops, ..offer }.check(call)?;
         self.listener.meters.count_request(call.key);
-        if self.owes_login() {
-            Box::pin(self.lend_login()).await?;
-        }
+        self.log_in_if_due().await?;
         if matches!(call.key, api::API_VERSIONS | api::SASL_HANDSHAKE | api::SASL_AUTHENTICATE) {
             return Box::pin(self.introduce(call, length)).await;
         }

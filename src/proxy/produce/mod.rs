@@ -186,6 +186,8 @@ impl Requests<'_> {
             };
             topics.push((topic, slots));
         }
+        // The login may have run out while diverted records were written.
+        self.log_in_if_due().await?;
         self.forward_produce(producing, topics).await
     }
 

@@ -278,6 +278,7 @@ impl Requests<'_> {
     async fn send_part(&mut self, producing: &mut Producing<'_>, target: Target<'_>, part: Batch) -> Flow<Answer> {
         let call = producing.request.call;
         let partition = PartitionData { index: target.index, records: part.bytes };
+        self.log_in_if_due().await?;
         let frame = self.uplink.ask(call, producing.request.with_partition(target.topic, partition)).await?;
         let response = Response::parse(call, &frame).blame(Peer::Broker)?;
         producing.throttle_time = producing.throttle_time.max(response.throttle_time);
