@@ -83,18 +83,24 @@ pub fn is_closed(schema: &Schema, ty: TypeId) -> bool {
     schema.branches(&ty).iter().any(|branch| schema[*branch].detail.get::<Closed>().is_some())
 }
 
-/// `schema` without the patterns, formats and bounds of these types, whose values a step has replaced.
-pub fn unconstrained(schema: &Schema, written: &[TypeId]) -> Schema {
+/// `schema` without the patterns, formats and bounds of the types whose values a step has replaced.
+/// With `reaches_other_keys`, those of undeclared keys go too.
+pub fn unconstrained(schema: &Schema, mut written: Vec<TypeId>, reaches_other_keys: bool) -> Schema {
     let mut model = schema.clone();
-    let is_constrained = |ty: &TypeId| schema[*ty].detail.get().is_some_and(|it: &Constraints| !it.keywords.is_empty());
-    for ty in written.iter().copied().filter(is_constrained) {
-        let Some(Constraints { keywords, is_implied }) = schema[ty].detail.get() else { continue };
+    for (record, ty) in (0..).zip(&schema.types).filter(|_| reaches_other_keys) {
+        if let Some(object @ Object { other_keys: Some(values), .. }) = ty.detail.get() {
+            model.types[record as usize].detail = Detail::new(Object { is_loosened: true, ..object.clone() });
+            written.extend(schema.reachable_from(&[*values]).into_iter().chain([record]));
+        }
+    }
+    for ty in &written {
+        let Some(Constraints { keywords, is_implied }) = schema[*ty].detail.get() else { continue };
         // These say what the text spells, which a mask keeps.
         let kept = keywords.iter().filter(|(keyword, _)| keyword.starts_with("content"));
         let keywords = kept.map(|(keyword, value)| (keyword.clone(), value.clone())).collect();
-        model.types[ty as usize].detail = Detail::new(Constraints { keywords, is_implied: *is_implied });
+        model.types[*ty as usize].detail = Detail::new(Constraints { keywords, is_implied: *is_implied });
     }
-    mark_as_derived(&mut model.types, written.iter().copied().filter(is_constrained).collect());
+    mark_as_derived(&mut model.types, written);
     model
 }
 

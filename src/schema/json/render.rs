@@ -45,7 +45,7 @@ pub fn render(schema: &Schema) -> Result<Value, String> {
 
 /// For each type, whether its old text may be wrong. A step can change free-form JSON without a trace in the model.
 fn changed(schema: &Schema, parents: &[Vec<TypeId>]) -> Vec<bool> {
-    let mut queue = schema.reachable();
+    let mut queue = Vec::from_iter(0..schema.types.len() as TypeId);
     queue.retain(|ty| {
         let ty = &schema[*ty];
         ty.is_derived
@@ -160,7 +160,16 @@ impl<'a> Renderer<'a> {
             json["required"] = required.into();
         }
         match object {
-            Some(object) => self.keep_key_rules(object, fields, &mut json),
+            Some(object) => {
+                self.keep_key_rules(object, fields, &mut json);
+                match object.other_keys.filter(|_| object.is_loosened) {
+                    // So spelt, they still count as declared.
+                    Some(values) if schema.is_free_form(values) => json["patternProperties"] = json!({ "": {} }),
+                    Some(values) => json["additionalProperties"] = self.ty(values, depth)?,
+                    None => {}
+                }
+                object.undeclared.iter().for_each(|others| add_tags(&mut json["additionalProperties"], others));
+            }
             // Only a closed object can gain a property and stay compatible.
             None => json["additionalProperties"] = false.into(),
         }
@@ -202,7 +211,6 @@ impl<'a> Renderer<'a> {
                 json["additionalProperties"] = self.bundle.copy(graph, others);
             }
         }
-        object.undeclared.iter().for_each(|others| add_tags(&mut json["additionalProperties"], others));
     }
 
     fn property(&mut self, field: &'a Field, depth: usize) -> Result<Value, String> {
