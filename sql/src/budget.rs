@@ -21,6 +21,9 @@ use crate::{intervals, kernel};
 /// The most that one call may make of one record's small arguments. No topic of weir's takes a larger record.
 pub const MAX_RESULT: usize = 16 << 20;
 
+/// The longest pattern that a record may bring.
+const MAX_PATTERN: usize = 2048;
+
 thread_local! {
     /// What the evaluation on this thread may still make. DataFusion passes no state to a function.
     /// Outside an evaluation it is `None`, as when constants are folded.
@@ -47,7 +50,10 @@ fn check(bytes: usize) -> Result<usize> {
 
 /// Has the functions that can make much count it. The expression must be coerced.
 pub fn count_calls(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    expr.transform_up(|expr| {
+    expr.transform_up(|mut expr| {
+        for pattern in patterns(&mut expr).into_iter().filter(|pattern| pattern.as_literal().is_none()) {
+            *pattern = kernel::call("short_pattern", vec![pattern.clone()], pattern.get_type(schema)?, short_pattern);
+        }
         Ok(match expr {
             Expr::ScalarFunction(call) if let Some(growth) = Growth::of(call.name(), &call.args) => {
                 let signature = Signature::variadic_any(Volatility::Immutable);
@@ -67,11 +73,32 @@ pub fn count_calls(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     .data()
 }
 
+/// The operands that are compiled or expanded to many times their size.
+fn patterns(expr: &mut Expr) -> Vec<&mut Expr> {
+    match expr {
+        Expr::Like(it) | Expr::SimilarTo(it) => vec![&mut it.pattern],
+        Expr::BinaryExpr(it) if it.op.to_string().contains('~') => vec![&mut it.right],
+        Expr::ScalarFunction(call) if call.name().starts_with("regexp_") || call.name() == "to_char" => {
+            Vec::from_iter(call.args.get_mut(1))
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn short_pattern(arguments: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
+    match (0..arguments[0].len()).any(|row| size(&arguments[0], row..row + 1) > MAX_PATTERN) {
+        true => Err(refuse(EvaluationError::LongPattern)),
+        false => Ok(arguments[0].clone()),
+    }
+}
+
 /// How the size of a function's result follows from its arguments.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Growth {
-    /// It is all its arguments together.
+    /// It is all its arguments together, or twice that.
     Sum,
+    /// The same, with the first between each two of the others.
+    Separated,
     /// The first argument, as many times as the second says.
     Repeat,
     /// The second argument is a number of characters.
@@ -91,7 +118,8 @@ impl Growth {
         let interleaves = |at: usize| arguments.get(at)?.as_literal().is_none().then_some(Self::Interleave(at));
         match function {
             _ if arguments.is_empty() => None,
-            "concat" | "concat_ws" | "make_array" | "array_concat" => Some(Self::Sum),
+            "concat" | "make_array" | "array_concat" | "encode" => Some(Self::Sum),
+            "concat_ws" => Some(Self::Separated),
             "repeat" | "array_repeat" => Some(Self::Repeat),
             "lpad" | "rpad" => Some(Self::Pad),
             "array_resize" => Some(Self::Resize),
@@ -115,6 +143,7 @@ impl Growth {
         let each = |estimate: &dyn Fn(usize) -> usize| (0..rows).map(estimate).collect();
         Ok(match self {
             Self::Sum => Vec::new(),
+            Self::Separated => each(&|row| bytes(0, row).saturating_mul(arguments.len().saturating_sub(3))),
             Self::Repeat => counts(1).map(|times| each(&|row| times(row).saturating_mul(bytes(0, row).max(1))))?,
             Self::Pad => counts(1).map(|length| each(&|row| length(row).saturating_mul(bytes(2, row).clamp(1, 4))))?,
             Self::Resize => counts(1).map(|items| each(&|row| items(row).saturating_mul(bytes(2, row) + 32)))?,
@@ -185,10 +214,9 @@ impl Counted {
             ColumnarValue::Scalar(constant) => constant.to_array(),
         };
         let arrays = arguments.iter().map(compact).collect::<Result<Vec<_>>>()?;
-        if self.growth == Growth::Sum {
+        if matches!(self.growth, Growth::Sum | Growth::Separated) {
             // Nothing is taken off the budget, as the arguments are freed once they are joined.
-            return check(arrays.iter().map(|array| size(array, 0..array.len()) * (rows / array.len())).sum())
-                .map(drop);
+            check(arrays.iter().map(|array| size(array, 0..array.len()) * (rows / array.len())).sum())?;
         }
         let sizes = self.growth.estimate(&arrays, rows)?;
         if sizes.iter().any(|size| *size > MAX_RESULT) {

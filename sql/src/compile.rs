@@ -22,6 +22,7 @@ use datafusion_sql::sqlparser::ast;
 
 use crate::catalog::CATALOG;
 use crate::comparison::Comparison;
+use crate::kernel::strict_cast;
 use crate::parse::{Expression, column_name};
 use crate::syntax::with_deep_stack;
 use crate::{SqlError, budget, intervals, numbers, times};
@@ -48,6 +49,7 @@ pub enum EvaluationError {
     Cast,
     /// One row asks for more than any may have.
     TooLarge,
+    LongPattern,
     /// The rows together ask for more than the budget. That is no fault of theirs.
     OverBudget,
     Other,
@@ -62,6 +64,7 @@ impl std::fmt::Display for EvaluationError {
             Self::Overflow => "a number overflows",
             Self::Cast => "a value cannot be converted",
             Self::TooLarge => "a function's result would be over 16 MiB",
+            Self::LongPattern => "a pattern that the record brings is over 2 KiB",
             Self::OverBudget => "the results take more memory than there is",
             Self::Other => "a function refuses its argument",
         })
@@ -105,6 +108,12 @@ pub struct Compiled {
     largest_constant: usize,
     /// Whether records bring its regular expressions. Each can take 10 MB, and all are kept until a call ends.
     compiles_patterns: bool,
+    /// The plan in microseconds, for rows that this one fails on.
+    coarse: Option<Box<Compiled>>,
+    /// Whether it is such a plan, and so is given inputs in a finer unit.
+    casts_inputs: bool,
+    /// Whether it makes a number of nanoseconds, or asks for them.
+    counts_nanoseconds: bool,
     /// About the bytes that it takes itself.
     size: usize,
 }
@@ -113,7 +122,7 @@ impl Expression {
     /// Plans the expression. For each of its inputs, `columns` gives a type, and how many of the
     /// last parts of its path are keys or fields inside that column.
     pub fn compile(&self, columns: &[(DataType, usize)], numbers: Numbers) -> Result<Compiled, SqlError> {
-        let planned = catch_unwind(AssertUnwindSafe(|| with_deep_stack(|| self.plan(columns, numbers))));
+        let planned = catch_unwind(AssertUnwindSafe(|| with_deep_stack(|| self.plan_for_any_time(columns, numbers))));
         planned.map_err(|_| SqlError("the expression cannot be planned".to_owned()))?.map_err(|error| {
             let message = self.without_literals(SqlError::from(error).0);
             // From the last, so that "input 1" is not found inside "input 10".
@@ -122,6 +131,22 @@ impl Expression {
                 named.fold(message, |message, (index, input)| message.replace(&column_name(index), &input.to_string())),
             )
         })
+    }
+
+    /// Where a column counts in nanoseconds, a second plan in microseconds takes the rows that have times beyond those.
+    fn plan_for_any_time(&self, columns: &[(DataType, usize)], numbers: Numbers) -> Result<Compiled> {
+        if !columns.iter().any(|(data_type, _)| times::holds_nanoseconds(data_type)) {
+            return self.plan(columns, numbers);
+        }
+        let coarse = Vec::from_iter(columns.iter().map(|(ty, inner)| (times::in_microseconds(ty), *inner)));
+        let coarse = Compiled { casts_inputs: true, ..self.plan(&coarse, numbers)? };
+        if times::names_far_time(&self.literals) {
+            return Ok(coarse);
+        }
+        let fine = self.plan(columns, numbers)?;
+        // A number that is made of a time would change with the unit.
+        let is_alike = !(fine.counts_nanoseconds || numbers.wants_exact && fine.data_type.is_temporal());
+        Ok(Compiled { size: 2 * fine.size, coarse: is_alike.then(|| Box::new(coarse)), ..fine })
     }
 
     fn plan(&self, columns: &[(DataType, usize)], numbers: Numbers) -> Result<Compiled> {
@@ -140,6 +165,7 @@ impl Expression {
         let logical =
             planner.sql_to_expr(self.with_inner_fields(columns), &logical_schema, &mut PlannerContext::new())?;
 
+        let counts_nanoseconds = times::counts_nanoseconds(&logical, &logical_schema)?;
         let logical = self.simplified(logical, &logical_schema, numbers)?;
         let (physical, mut constants, mut size) = (checked(&logical, &logical_schema)?, vec![0], 0);
         logical.apply(|expr| {
@@ -154,6 +180,9 @@ impl Expression {
             size: size + constants.iter().sum::<usize>(),
             largest_constant: constants.into_iter().max().unwrap_or(0),
             compiles_patterns: logical.exists(|expr| Ok(compiles_patterns(expr)))?,
+            coarse: None,
+            casts_inputs: false,
+            counts_nanoseconds,
             physical,
             schema,
         })
@@ -282,6 +311,33 @@ impl Compiled {
     // Inlined, since this crate is not optimised.
     #[inline]
     pub fn evaluate(&self, inputs: &[ArrayRef], rows: usize, budget: &mut usize) -> Result<ArrayRef, EvaluationError> {
+        match (self.evaluate_as_planned(inputs, rows, budget), &self.coarse) {
+            (Err(_), Some(coarse)) if rows == 1 || !self.takes(inputs) => {
+                coarse.evaluate_as_planned(inputs, rows, budget)
+            }
+            (result, _) => result,
+        }
+    }
+
+    fn takes(&self, inputs: &[ArrayRef]) -> bool {
+        inputs.iter().zip(self.schema.fields()).all(|(input, field)| input.data_type() == field.data_type())
+    }
+
+    #[inline]
+    fn evaluate_as_planned(
+        &self,
+        inputs: &[ArrayRef],
+        rows: usize,
+        budget: &mut usize,
+    ) -> Result<ArrayRef, EvaluationError> {
+        let cast_inputs;
+        let mut inputs = inputs;
+        if self.casts_inputs {
+            let fields = self.schema.fields().iter();
+            let each = inputs.iter().zip(fields).map(|(input, field)| strict_cast(input, field.data_type()));
+            cast_inputs = each.collect::<Result<Vec<_>>>()?;
+            inputs = &cast_inputs;
+        }
         let evaluate = || match (&self.comparison, self.stack) {
             (Some(comparison), _) => Ok(comparison.evaluate(inputs)?),
             (None, Some(stack)) => stacker::maybe_grow(stack, stack, || self.evaluate_in_parts(inputs, rows)),

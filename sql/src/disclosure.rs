@@ -98,13 +98,20 @@ impl Frame {
     }
 }
 
+fn is_constant(expr: &Expr) -> bool {
+    match expr {
+        Expr::Cast { expr, .. } | Expr::UnaryOp { expr, .. } => is_constant(expr),
+        other => matches!(other, Expr::Value(_)),
+    }
+}
+
 fn absorbs_null(expr: &Expr) -> bool {
     match expr {
         Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::IsDistinctFrom(..) | Expr::IsNotDistinctFrom(..) => true,
         Expr::IsTrue(_) | Expr::IsNotTrue(_) | Expr::IsFalse(_) | Expr::IsNotFalse(_) => true,
         Expr::Function(function) => {
             matches!(function.name.to_string().to_lowercase().as_str(), "coalesce" | "ifnull" | "nvl")
-                && matches!(last_argument(function), Some(Expr::Value(_)))
+                && last_argument(function).is_some_and(is_constant)
         }
         _ => false,
     }

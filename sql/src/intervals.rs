@@ -9,13 +9,13 @@ use arrow::datatypes::{
 };
 use arrow::error::ArrowError;
 use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion_common::{DFSchema, Result, ScalarValue};
+use datafusion_common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion_expr::conditional_expressions::CaseBuilder;
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{Expr, ExprSchemable, Operator, lit, when};
 
 use crate::kernel::{self, strict_cast};
-use crate::numbers::has_operand;
+use crate::numbers::{has_operand, is_list_of};
 
 const NANOS_IN_A_DAY: i128 = 86_400_000_000_000;
 
@@ -29,7 +29,15 @@ pub fn is_interval(data_type: &DataType) -> bool {
 /// It must run before coercion, whose cast of a duration to an interval overflows at 292 years.
 pub fn compare_by_length(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let is_span = |expr: &Expr| expr.get_type(schema).is_ok_and(|ty| is_interval(&ty));
+    let is_list = |expr: &Expr| expr.get_type(schema).is_ok_and(|ty| is_list_of(&ty, is_interval));
+    let compares = |expr: &Expr| match expr {
+        Expr::ScalarFunction(call) => call.name().starts_with("array_") && call.name() != "array_element",
+        other => is_comparison(other),
+    };
     expr.transform_up(|expr| match expr {
+        _ if compares(&expr) && has_operand(&expr, is_list)? => {
+            plan_err!("the intervals in an array cannot be compared; use greatest, least or IN")
+        }
         Expr::Case(mut case) if case.expr.as_deref().is_some_and(is_span) => {
             for operand in case.expr.iter_mut().chain(case.when_then_expr.iter_mut().map(|(when, _)| when)) {
                 **operand = length(std::mem::take(operand));

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
 use arrow::error::ArrowError;
 use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result, ScalarValue};
-use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit};
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit, when};
 
 use crate::intervals::is_comparison;
 use crate::kernel::{self, strict_cast};
@@ -77,6 +77,19 @@ pub fn replace_inexact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 *it.expr = as_digits(*it.expr);
                 Expr::TryCast(it)
             }
+            Expr::Cast(mut it)
+                if is_list_of(it.field.data_type(), DataType::is_decimal) && is(&it.expr, is_float_list) =>
+            {
+                *it.expr = datafusion_expr::cast(*it.expr, DataType::new_list(DataType::Utf8, true));
+                Expr::Cast(it)
+            }
+            // It alone of the comparisons tells -0.0 from 0.0.
+            Expr::ScalarFunction(call) if call.name() == "nullif" && is(&call.args[0], DataType::is_floating) => {
+                let [value, other] = [0, 1].map(|at| call.args[at].clone());
+                let data_type = value.get_type(schema)?;
+                let is_equal = with_one_nan(data_type.clone(), value.clone()).eq(with_one_nan(data_type, other));
+                when(is_equal.is_not_true(), value).end()?
+            }
             comparison if orders_its_operands(&comparison) => {
                 let is_computed = |it: &Expr| !matches!(it, Expr::Column(_)) && it.any_column_refs();
                 let ordered = |it: Expr| match is_computed(&it) && is(&it, DataType::is_floating) {
@@ -89,6 +102,14 @@ pub fn replace_inexact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
         }))
     })
     .data()
+}
+
+pub fn is_list_of(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
+    matches!(data_type, DataType::List(item) if test(item.data_type()))
+}
+
+fn is_float_list(data_type: &DataType) -> bool {
+    is_list_of(data_type, DataType::is_floating)
 }
 
 fn orders_its_operands(expr: &Expr) -> bool {

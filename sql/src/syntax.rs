@@ -3,7 +3,10 @@
 use std::ops::ControlFlow;
 
 use datafusion_sql::parser::DFParser;
-use datafusion_sql::sqlparser::ast::{BinaryOperator, Expr, Value, VisitMut, VisitorMut};
+use datafusion_sql::sqlparser::ast::{
+    BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator, Value,
+    VisitMut, VisitorMut,
+};
 use datafusion_sql::sqlparser::dialect::GenericDialect;
 use datafusion_sql::sqlparser::tokenizer::{Token, Tokenizer};
 
@@ -11,6 +14,12 @@ use crate::SqlError;
 
 const MAX_TOKENS: usize = 100_000;
 const MAX_DEPTH: usize = 256;
+
+/// The most operations once the planner has copied the operands that it needs more than once.
+const MAX_EXPANDED: usize = 400_000;
+
+/// Each is a level of a type, or of a value.
+const MAX_BRACKETS_IN_A_ROW: usize = 32;
 
 /// A chain of `AND` or `OR` with more terms than this becomes a balanced tree.
 const LONGEST_CHAIN: usize = 16;
@@ -32,8 +41,14 @@ pub fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {
 pub fn parse(sql: &str) -> Result<Syntax, SqlError> {
     // The parser tells better what is wrong with text that has no tokens.
     let tokens = Tokenizer::new(&GenericDialect, sql).tokenize().unwrap_or_default();
-    if tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).count() > MAX_TOKENS {
+    let tokens = Vec::from_iter(tokens.into_iter().filter(|token| !matches!(token, Token::Whitespace(_))));
+    if tokens.len() > MAX_TOKENS {
         return Err(SqlError(format!("the expression has over {MAX_TOKENS} words, values and signs")));
+    }
+    let is_in_brackets = |token: &Token| matches!(token, Token::LBracket | Token::RBracket | Token::Number(..));
+    let pairs = |run: &[Token]| run.iter().filter(|token| **token == Token::RBracket).count();
+    if tokens.split(|token| !is_in_brackets(token)).any(|run| pairs(run) > MAX_BRACKETS_IN_A_ROW) {
+        return Err(SqlError(format!("the expression has over {MAX_BRACKETS_IN_A_ROW} brackets in a row")));
     }
     let parsed = DFParser::parse_sql_into_expr(sql)?;
     if let Some(alias) = parsed.alias {
@@ -42,14 +57,20 @@ pub fn parse(sql: &str) -> Result<Syntax, SqlError> {
     let (mut expr, mut balancer) = (parsed.expr, Balancer::default());
     match expr.visit(&mut balancer) {
         ControlFlow::Break(()) => Err(SqlError(format!("the expression is over {MAX_DEPTH} operations deep"))),
+        ControlFlow::Continue(()) if balancer.expanded > MAX_EXPANDED => Err(SqlError(
+            "the expression nests too many calls that read an operand twice; compute a part in an earlier step"
+                .to_owned(),
+        )),
         ControlFlow::Continue(()) => Ok(Syntax { expr, depth: balancer.deepest }),
     }
 }
 
 #[derive(Default)]
 struct Balancer {
-    depth: usize,
+    /// For each expression around the one being visited, how many copies the planner makes of its operands.
+    copies: Vec<usize>,
     deepest: usize,
+    expanded: usize,
 }
 
 impl VisitorMut for Balancer {
@@ -62,15 +83,61 @@ impl VisitorMut for Balancer {
             let op = op.clone();
             *expr = balanced(terms(std::mem::replace(expr, Expr::value(Value::Null)), &op), &op);
         }
-        self.depth += 1;
-        self.deepest = self.deepest.max(self.depth);
-        if self.depth > MAX_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        push_decimal_cast_down(expr);
+        let own = self.copies.last().copied().unwrap_or(1);
+        self.expanded = self.expanded.saturating_add(own);
+        self.copies.push(own.saturating_mul(copies_of_operands(expr)));
+        self.deepest = self.deepest.max(self.copies.len());
+        if self.copies.len() > MAX_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
     fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<()> {
-        self.depth -= 1;
+        self.copies.pop();
         ControlFlow::Continue(())
     }
+}
+
+fn copies_of_operands(expr: &Expr) -> usize {
+    match expr {
+        Expr::Between { .. } => 2,
+        Expr::AtTimeZone { .. } => 16,
+        Expr::Function(call) => match call.name.to_string().to_lowercase().as_str() {
+            "coalesce" | "nvl" | "ifnull" | "nullif" => 2,
+            "date_trunc" | "datetrunc" | "timezone" => 16,
+            _ => 1,
+        },
+        _ => 1,
+    }
+}
+
+/// Moves a cast to a decimal to the values that the operand only picks from, so that each keeps its digits.
+fn push_decimal_cast_down(expr: &mut Expr) {
+    let Expr::Cast { expr: operand, data_type: DataType::Decimal(_) | DataType::Numeric(_), .. } = expr else { return };
+    let mut operand = std::mem::replace(&mut **operand, Expr::value(Value::Null));
+    let cast = |value: &mut Expr| {
+        let mut own = expr.clone();
+        if let Expr::Cast { expr: inner, .. } = &mut own {
+            std::mem::swap(&mut **inner, value);
+        }
+        *value = own;
+    };
+    match &mut operand {
+        Expr::Nested(inner) | Expr::UnaryOp { op: UnaryOperator::Minus, expr: inner } => cast(inner),
+        Expr::Case { conditions, else_result, .. } => {
+            conditions.iter_mut().map(|when| &mut when.result).chain(else_result.as_deref_mut()).for_each(cast);
+        }
+        Expr::Function(Function { name, args: FunctionArguments::List(list), .. })
+            if name.to_string().eq_ignore_ascii_case("coalesce") =>
+        {
+            for argument in &mut list.args {
+                if let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = argument {
+                    cast(value);
+                }
+            }
+        }
+        other => cast(other),
+    }
+    *expr = operand;
 }
 
 fn is_long_chain(expr: &Expr, chained: &BinaryOperator) -> bool {

@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, TimestampMicrosecondArray};
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use arrow::datatypes::{DataType, FieldRef, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use chrono::format::{Parsed, StrftimeItems};
 use chrono::{DateTime, Datelike, NaiveDate};
@@ -90,7 +91,11 @@ fn replace_call(mut call: ScalarFunction, schema: &DFSchema, finest: TimeUnit) -
         }
         ("to_timestamp", [_], _) => cast(call.args.remove(0), instant(finest)),
         ("date_trunc" | "timezone", [_, time], _) if !matches!(time, DataType::Time32(_) | DataType::Time64(_)) => {
-            let time = as_timestamp(call.args.remove(1), time);
+            let time = match call.args.remove(1) {
+                // As in PostgreSQL. Text that has an offset can be nothing else.
+                text if time.is_string() && call.name() == "timezone" => cast(text, instant(finest)),
+                other => as_timestamp(other, time),
+            };
             let shift = shift_to_known_year(time.clone(), schema)?;
             call.args.push(time - shift.clone());
             let result = Expr::ScalarFunction(call);
@@ -205,6 +210,24 @@ pub fn holds_nanoseconds(data_type: &DataType) -> bool {
         DataType::Struct(fields) => fields.iter().any(|field| holds_nanoseconds(field.data_type())),
         other => is_nanosecond_time(other) || *other == DataType::Duration(TimeUnit::Nanosecond),
     }
+}
+
+/// The same type with microseconds for nanoseconds.
+pub fn in_microseconds(data_type: &DataType) -> DataType {
+    let field = |field: &FieldRef| Arc::new((**field).clone().with_data_type(in_microseconds(field.data_type())));
+    match data_type {
+        DataType::List(item) => DataType::List(field(item)),
+        DataType::Map(entries, is_sorted) => DataType::Map(field(entries), *is_sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
+        time if is_nanosecond_time(time) => with_unit(time, TimeUnit::Microsecond),
+        other => other.clone(),
+    }
+}
+
+/// Whether it has text that spells a time beyond the range of nanoseconds.
+pub fn names_far_time(literals: &[String]) -> bool {
+    let mut times = literals.iter().filter_map(|text| string_to_datetime(&chrono::Utc, text).ok());
+    times.any(|time| time.timestamp_nanos_opt().is_none())
 }
 
 /// Whether it asks for nanoseconds, or shows them as a number.

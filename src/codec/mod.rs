@@ -87,6 +87,11 @@ pub trait Scan {
         Some(Mixed::uniform(Arc::new(NullArray::new(rows.len()))))
     }
 
+    /// Whether `column` reads a timestamp in whichever unit it is asked for.
+    fn has_times_in_any_unit(&self) -> bool {
+        false
+    }
+
     /// For JSON: the values of a probe as text, with numbers as they are written.
     fn digits(&self, _probe: usize, _rows: &[u32], _flaws: &mut Flaws) -> Option<ArrayRef> {
         None

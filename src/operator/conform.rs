@@ -200,7 +200,9 @@ impl Matcher<'_> {
                         Type { kind: Kind::String, logical: Logical::None, .. } => given == DataType::Binary,
                         _ => false,
                     };
-                    if is_spelt && self.to.format == Format::Json {
+                    // Protobuf holds times that nanoseconds do not.
+                    let is_time = [&given, &data_type].iter().all(|it| matches!(it, DataType::Timestamp(_, Some(_))));
+                    if is_spelt && self.to.format == Format::Json || is_time && self.to.format == Format::Protobuf {
                         data_type = given;
                     }
                     is_plain.then_some(How::Cast).ok_or_else(mismatch)?

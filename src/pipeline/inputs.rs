@@ -7,7 +7,7 @@ use arrow::array::{
     TimestampMillisecondArray, UInt32Array,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::take;
+use arrow::compute::{filter, take};
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 
 use super::bind::Source;
@@ -28,6 +28,9 @@ pub fn build(source: &Source, run: &mut Run, step: usize, scan: Option<&dyn Scan
         Source::Column(column) => (
             column.name.as_str(),
             match &column.data_type {
+                Some(data_type @ DataType::Timestamp(TimeUnit::Nanosecond, _)) => {
+                    times(scan?, column.probe, data_type, alive, &mut flaws)
+                }
                 Some(data_type) => scan?.column(column.probe, data_type, alive, &mut flaws).map(uniform),
                 None => scan?.free_form(column.probe, alive, &mut flaws),
             },
@@ -45,6 +48,19 @@ pub fn build(source: &Source, run: &mut Run, step: usize, scan: Option<&dyn Scan
         run.leave_all(alive, step, &Exit::bad(Class::Unsupported, format!("`{name}` cannot be made a column")));
     }
     built
+}
+
+/// A Protobuf timestamp can lie beyond the range of nanoseconds, and is then read in microseconds.
+fn times(scan: &dyn Scan, probe: usize, fine: &DataType, alive: &[u32], flaws: &mut Flaws) -> Option<Mixed> {
+    let all = scan.column(probe, fine, alive, flaws)?;
+    if flaws.is_empty() || !scan.has_times_in_any_unit() {
+        return Some(Mixed { arrays: [all].into(), picks: Vec::new() });
+    }
+    let far = Vec::from_iter(std::mem::take(flaws).into_iter().map(|(row, _)| row));
+    let picks = Vec::from_iter(alive.iter().map(|row| u32::from(far.binary_search(row).is_ok())));
+    let near = filter(&all, &picks.iter().map(|pick| Some(*pick == 0)).collect()).ok()?;
+    let coarse = DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into()));
+    Some(Mixed { arrays: [near, scan.column(probe, &coarse, &far, flaws)?].into_iter().collect(), picks })
 }
 
 fn key_text(run: &mut Run, step: usize, alive: &[u32]) -> ArrayRef {

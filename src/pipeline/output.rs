@@ -15,7 +15,7 @@ use super::steps::Shape;
 use super::{pack, pass};
 use crate::codec::framing::{self, VALUE_SCHEMA_HEADER};
 use crate::codec::{self, Encoder, Flaws, Scanner, Scanning};
-use crate::config::{InputFormat, Naming, OutputConfig, OutputFormat, Register};
+use crate::config::{Action, InputFormat, Naming, OutputConfig, OutputFormat, Register, StepConfig};
 use crate::operator::{Conform, by_rows};
 use crate::schema::arrow_type::whole_arrow_type;
 use crate::schema::json::{self, other_keys};
@@ -131,7 +131,9 @@ impl Planned<'_> {
     /// A derived JSON Schema must accept what the steps have written.
     fn unconstrained(&self, schema: &Schema) -> Schema {
         let written = self.provenance.writes.iter().flat_map(|write| write.schema.reachable_from(&write.types));
-        json::unconstrained(schema, &Vec::from_iter(written.filter(|ty| (*ty as usize) < schema.types.len())))
+        let written = written.filter(|ty| (*ty as usize) < schema.types.len()).collect();
+        let replaces = |step: &StepConfig| matches!(step.action, Action::Mask(_) | Action::Cipher(_));
+        json::unconstrained(schema, written, self.setting.config.steps.iter().any(replaces))
     }
 
     /// Checks the rules of the schema that the output names, where that is known before any record comes.

@@ -201,6 +201,7 @@ OPERATIONS = {
         "date_trunc(<unit>, <date>)",
         "date_bin(INTERVAL '15 minutes', <local>) ~~ time_bucket(INTERVAL '15 minutes', <local>)",
         "(<instant> AT TIME ZONE <zone>)",
+        "(iso AT TIME ZONE <zone>) ~~ (CAST(iso AS TIMESTAMPTZ) AT TIME ZONE <zone>)",
         "CAST(<date> AS TIMESTAMP)",
     ],
 }
@@ -233,7 +234,7 @@ def generate(rng: random.Random, kind: str, depth: int) -> tuple[str, str]:
 
 def database(rows: list[dict[str, Any]]) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect()
-    connection.execute("SET TimeZone = 'UTC'")
+    connection.execute("SET TimeZone = 'UTC'; SET threads = 1")
     columns = ", ".join(f'"{name}" {column.duckdb}' for name, column in COLUMNS.items())
     connection.execute(f"CREATE TABLE input ({columns})")
     for row in rows:
@@ -245,16 +246,21 @@ def database(rows: list[dict[str, Any]]) -> duckdb.DuckDBPyConnection:
 
 def values(connection: duckdb.DuckDBPyConnection, sql: str) -> dict[int, str]:
     """As JSON, for each row on which DuckDB does not fail and JSON can spell the value."""
-    found = {}
-    for row in range(ROWS):
+
+    def select(condition: str) -> list[tuple[int, Any]]:
         try:
-            result = connection.execute(f"SELECT {sql} FROM input WHERE rowid = {row}").fetchall()
+            return connection.execute(
+                f"SELECT rowid, {sql} FROM input WHERE {condition}"
+            ).fetchall()
         except (duckdb.DataError, duckdb.InvalidInputException):
-            continue
-        (value,) = result[0]
-        if not isinstance(value, float) or math.isfinite(value):
-            found[row] = f"{value:f}" if isinstance(value, Decimal) else json.dumps(value)
-    return found
+            return []
+
+    results = select("true") or [one for row in range(ROWS) for one in select(f"rowid = {row}")]
+    return {
+        row: f"{value:f}" if isinstance(value, Decimal) else json.dumps(value)
+        for row, value in results
+        if not isinstance(value, float) or math.isfinite(value)
+    }
 
 
 def case(number: int, sql: str, rows: list[dict[str, Any]], expected: dict[int, str]) -> str:

@@ -243,7 +243,7 @@ fn mask(value: &mut Value, schema: &Schema, ty: TypeId, path: &[&str], picks: Pi
         }
         _ if !leaves => {}
         (Value::String(text), _) => *text = "xx".repeat(text.chars().count()),
-        (Value::Bytes(bytes), _) => bytes.clear(),
+        (Value::Bytes(bytes), _) => *bytes = schema[ty].zero.unwrap_or_default().to_vec(),
         (Value::Fixed(_, bytes), _) => bytes.fill(0),
         (Value::Boolean(flag), _) => *flag = false,
         (Value::Float(number), _) => *number = 0.0,

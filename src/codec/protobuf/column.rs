@@ -11,7 +11,7 @@ use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
 pub struct Column {
-    data_type: DataType,
+    pub data_type: DataType,
     pub values: Values,
     /// For fixed-width and nested values; Arrow's own builders keep theirs.
     pub validity: NullBufferBuilder,

@@ -4,7 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
-use arrow::datatypes::{DataType, Float32Type, Float64Type, Int32Type, Int64Type, TimestampNanosecondType, UInt64Type};
+use arrow::datatypes::{
+    DataType, Float32Type, Float64Type, Int32Type, Int64Type, TimeUnit, TimestampMicrosecondType,
+    TimestampMillisecondType, TimestampNanosecondType, TimestampSecondType, UInt64Type,
+};
 use smallvec::SmallVec;
 
 use super::read::NANOS_PER_SECOND;
@@ -105,8 +108,19 @@ fn payload(all: &Declarations, member: &Member, array: &dyn Array, row: usize, o
         (_, DataType::Null) => return Err("a record that contains itself cannot be written whole"),
         _ if array.is_null(row) => return Err(NULL),
         _ if member.role == Role::Timestamp => {
-            let total = array.as_primitive_opt::<TimestampNanosecondType>().ok_or(WRONG_TYPE)?.value(row);
-            let parts = [(1, total.div_euclid(NANOS_PER_SECOND)), (2, total.rem_euclid(NANOS_PER_SECOND))];
+            let tick = super::nanos_per_tick(array.data_type()).ok_or(WRONG_TYPE)?;
+            let ticks = match array.data_type() {
+                DataType::Timestamp(TimeUnit::Second, _) => array.as_primitive::<TimestampSecondType>().value(row),
+                DataType::Timestamp(TimeUnit::Millisecond, _) => {
+                    array.as_primitive::<TimestampMillisecondType>().value(row)
+                }
+                DataType::Timestamp(TimeUnit::Microsecond, _) => {
+                    array.as_primitive::<TimestampMicrosecondType>().value(row)
+                }
+                _ => array.as_primitive_opt::<TimestampNanosecondType>().ok_or(WRONG_TYPE)?.value(row),
+            };
+            let per_second = NANOS_PER_SECOND / tick;
+            let parts = [(1, ticks.div_euclid(per_second)), (2, ticks.rem_euclid(per_second) * tick)];
             for (number, part) in parts.into_iter().filter(|(_, part)| *part != 0) {
                 write_tag(number, Wire::Varint, out);
                 write_integer(FieldType::Int64, part.into(), out);

@@ -30,6 +30,8 @@ pub use encode::encoder;
 pub use fit::{Fit, fit};
 pub use scan::scanner;
 
+use arrow::datatypes::{DataType, TimeUnit};
+
 use super::{Flaw, Refusal};
 
 /// Why work on a datum stops. It never holds any of the datum.
@@ -68,4 +70,15 @@ impl From<Fault> for Flaw {
             _ => Self::Undecodable(fault.to_string().into()),
         }
     }
+}
+
+/// `None` for a type that is no timestamp.
+fn nanos_per_tick(data_type: &DataType) -> Option<i64> {
+    let DataType::Timestamp(unit, _) = data_type else { return None };
+    Some(match unit {
+        TimeUnit::Second => 1_000_000_000,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1_000,
+        TimeUnit::Nanosecond => 1,
+    })
 }

@@ -151,7 +151,8 @@ impl<'a> Reader<'a> {
                 let (member, live) = (&message.members[index], self.found.take(&mut rest, index).live);
                 self.found.last_payload(member, &live).map_or(0, |payload| read_number(member.ty, payload))
             });
-            let total = i64::try_from(i128::from(seconds) * i128::from(NANOS_PER_SECOND) + i128::from(nanos));
+            let total = i128::from(seconds) * i128::from(NANOS_PER_SECOND) + i128::from(nanos);
+            let total = i64::try_from(total.div_euclid(super::nanos_per_tick(&into.data_type).unwrap_or(1).into()));
             let total = total.ok().filter(|_| (0..NANOS_PER_SECOND).contains(&nanos));
             into.push_number(self.noting(total.ok_or(Fault::Timestamp)).unwrap_or(0));
         } else {

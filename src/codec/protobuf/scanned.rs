@@ -107,6 +107,10 @@ impl Scan for Scanned<'_> {
         column.finish().ok()
     }
 
+    fn has_times_in_any_unit(&self) -> bool {
+        true
+    }
+
     fn is_present(&self, probe: usize, row: u32) -> bool {
         let Compiled { declarations, probes, depth, .. } = self.compiled;
         let mut found = Found::new(declarations, self.room);

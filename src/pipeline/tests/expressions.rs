@@ -216,6 +216,8 @@ fn an_expression_beyond_the_limits_is_refused() {
         (chained(49_000, " + ", |_| "a".to_owned()), "over 256 operations deep"),
         (chained(49_000, " + ", |_| "a".to_owned()) + " +", "Expected: an expression"),
         (chained(30_000, " OR ", |n| format!("a = {n}")), "over 100000 words"),
+        ("coalesce(".repeat(22) + "a" + &", b)".repeat(22), "read an operand twice"),
+        (format!("CAST(a AS INT{})", "[]".repeat(3000)), "over 32 brackets"),
         ("(".repeat(5000) + "a" + &")".repeat(5000), "limit"),
     ] {
         let error = weir_sql::Expression::parse(&sql).unwrap_err().to_string();

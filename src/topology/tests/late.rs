@@ -149,7 +149,9 @@ fn in_first_format((key, value): (Box<[u8]>, Box<[u8]>)) -> (Box<[u8]>, Box<[u8]
         return (key, value);
     }
     let mut reader = Reader(&value);
-    (0..8).for_each(|_| drop(reader.long()));
+    for _ in 0..8 {
+        reader.long().unwrap();
+    }
     (key, value[..value.len() - reader.0.len()].into())
 }
 

@@ -1,7 +1,7 @@
 //! What reads and edits should come to, worked out on `DynamicMessage`.
 
 use arrow::array::{Array, AsArray};
-use arrow::datatypes::{DataType, Float32Type, Float64Type, TimestampNanosecondType};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
 use arrow::util::display::array_value_to_string;
 use prost_reflect::prost::Message;
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage, Value};
@@ -89,7 +89,11 @@ pub fn view_arrow(array: &dyn Array, row: usize) -> Json {
             let key = |entry| entries.column(0).as_string::<i32>().value(entry);
             (0..entries.len()).map(|entry| (key(entry), view_arrow(entries.column(1), entry))).collect()
         }
-        DataType::Timestamp(..) => json!(array.as_primitive::<TimestampNanosecondType>().value(row).to_string()),
+        DataType::Timestamp(..) => {
+            let ticks = arrow::compute::cast(array, &DataType::Int64).unwrap().as_primitive::<Int64Type>().value(row);
+            let tick = crate::codec::protobuf::nanos_per_tick(array.data_type()).unwrap();
+            json!((i128::from(ticks) * i128::from(tick)).to_string())
+        }
         DataType::Float32 => json!(array.as_primitive::<Float32Type>().value(row).to_string()),
         DataType::Float64 => json!(array.as_primitive::<Float64Type>().value(row).to_string()),
         _ => json!(array_value_to_string(array, row).unwrap()),
@@ -125,7 +129,7 @@ impl Edit<'_> {
             let path = format!("{parent}{}", field.name());
             match (self.verdict)(&path) {
                 Verdict::Keep => {}
-                Verdict::Take if self.masks => mask(message.get_field_mut(&field), &field.kind()),
+                Verdict::Take if self.masks => mask_field(message.get_field_mut(&field), &field),
                 Verdict::Take => message.clear_field(&field),
                 Verdict::Enter => each_message(message.get_field_mut(&field), &mut |inner| match record_in(&field) {
                     Some(_) => self.apply(inner, &format!("{path}.")),
@@ -151,12 +155,20 @@ fn each_message(value: &mut Value, visit: &mut dyn FnMut(&mut DynamicMessage)) {
     }
 }
 
+fn mask_field(value: &mut Value, field: &FieldDescriptor) {
+    match field.full_name() {
+        "confluent.type.Decimal.value" => *value = Value::Bytes(vec![0].into()),
+        "google.type.Decimal.value" => *value = Value::String("0".into()),
+        _ => mask(value, &field.kind()),
+    }
+}
+
 /// As `Crosses` does.
 fn mask(value: &mut Value, kind: &Kind) {
     match value {
         Value::Message(message) => {
             drop_unknown(message);
-            message.fields_mut().for_each(|(field, value)| mask(value, &field.kind()));
+            message.fields_mut().for_each(|(field, value)| mask_field(value, &field));
         }
         Value::List(items) => items.iter_mut().for_each(|item| mask(item, kind)),
         Value::Map(entries) => {

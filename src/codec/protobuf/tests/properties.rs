@@ -244,7 +244,11 @@ fn avro_values_survive_the_way_through_protobuf() {
             .encode(&values, 0, &mut encoded)
             .unwrap_or_else(|why| panic!("{why}: {context}"));
         assert_eq!(view(&decode(&oracle, &encoded)), view_arrow(&values, 0), "{context}");
-        assert_eq!(view_arrow(&read(&adopted.schema, "", &encoded).unwrap(), 0), view_arrow(&values, 0), "{context}");
+        match read(&adopted.schema, "", &encoded) {
+            // This reads in nanoseconds, which do not reach as far as Avro's times.
+            Err(flaw) => assert!(format!("{flaw:?}").contains("outside the years"), "{flaw:?}: {context}"),
+            Ok(read) => assert_eq!(view_arrow(&read, 0), view_arrow(&values, 0), "{context}"),
+        }
         converted += 1;
     }
     assert!(converted > seeds().end, "only {converted} were converted");
