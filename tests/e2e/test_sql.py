@@ -291,7 +291,8 @@ def test_generated_expressions_give_duckdbs_values(tmp_path: Path) -> None:
     (tmp_path / "input.avsc").write_text(
         json.dumps({"type": "record", "name": "R", "fields": fields})
     )
-    connection, cases = database(rows), []
+    connection = database(rows)
+    cases: list[str] = []
     while len(cases) < EXPRESSIONS:
         kind = rng.choice(list(OPERATIONS))
         ours, theirs = generate(rng, kind, 3)
