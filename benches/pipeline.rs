@@ -48,13 +48,13 @@ const AGAINST_LIBRARIES: [(&str, usize, &str, Option<f64>); 12] = [
 
 type Rewrite<'a> = Box<dyn Fn(&Bytes) -> Result<Option<Bytes>> + 'a>;
 
-struct Job<'a> {
+struct BatchInput<'a> {
     batches: Vec<Bytes>,
     records: usize,
     run: Rewrite<'a>,
 }
 
-impl Job<'_> {
+impl BatchInput<'_> {
     fn of(rig: Rig, batches: &[Bytes], records: usize) -> Self {
         Self { batches: batches.to_vec(), records, run: Box::new(move |batch| rig.run(batch)) }
     }
@@ -83,7 +83,7 @@ struct Bench {
 
 impl Bench {
     /// `row` has the name of the `work` and the `baseline`, and any target. `jobs` gives weir's and the baseline's.
-    fn compare<'a>(&self, mut row: Value, jobs: impl FnOnce() -> Result<[Job<'a>; 2]>) -> Result<()> {
+    fn compare<'a>(&self, mut row: Value, jobs: impl FnOnce() -> Result<[BatchInput<'a>; 2]>) -> Result<()> {
         let work = row["work"].as_str().unwrap_or_default().to_owned();
         if !self.wanted.is_empty() && !self.wanted.iter().any(|part| work.contains(part)) {
             return Ok(());
@@ -140,10 +140,10 @@ impl Bench {
             }
             self.compare(row, || {
                 let clear = batches(&orders.values(ORDERS)?, BATCH, "none")?;
-                let encrypt = Job::of(orders.rig(ENCRYPT)?, &clear, ORDERS);
-                let decrypt = Job::of(orders.rig(DECRYPT)?, &encrypt.outputs()?, ORDERS);
+                let encrypt = BatchInput::of(orders.rig(ENCRYPT)?, &clear, ORDERS);
+                let decrypt = BatchInput::of(orders.rig(DECRYPT)?, &encrypt.outputs()?, ORDERS);
                 ensure!(decrypt.outputs()? == clear, "decrypting does not give the orders back");
-                Ok([if decrypts { decrypt } else { encrypt }, Job::of(orders.rig(MASK)?, &clear, ORDERS)])
+                Ok([if decrypts { decrypt } else { encrypt }, BatchInput::of(orders.rig(MASK)?, &clear, ORDERS)])
             })?;
         }
         Ok(())
@@ -154,7 +154,7 @@ impl Bench {
             let job = |fields, text_size, pipelines: &[&str]| {
                 let wide = Wide::new(format, fields, text_size)?;
                 let values = Vec::from_iter((0..WIDE_RECORDS as u64).map(|id| wide.value(id)));
-                let job = Job::of(wide.rig(pipelines)?, &batches(&values, BATCH, "none")?, WIDE_RECORDS);
+                let job = BatchInput::of(wide.rig(pipelines)?, &batches(&values, BATCH, "none")?, WIDE_RECORDS);
                 ensure!(job.outputs()?.len() == job.batches.len(), "records are dropped");
                 Ok(job)
             };
@@ -183,9 +183,9 @@ impl Bench {
 }
 
 /// weir's job and the library's.
-fn filter_and_mask(orders: &Orders, batches: Vec<Bytes>) -> Result<[Job<'_>; 2]> {
-    let weir = Job::of(orders.rig(&format!("{FILTER}, {MASK}"))?, &batches, ORDERS);
-    let library = Job { batches, records: ORDERS, run: Box::new(|batch| orders.through_values(batch)) };
+fn filter_and_mask(orders: &Orders, batches: Vec<Bytes>) -> Result<[BatchInput<'_>; 2]> {
+    let weir = BatchInput::of(orders.rig(&format!("{FILTER}, {MASK}"))?, &batches, ORDERS);
+    let library = BatchInput { batches, records: ORDERS, run: Box::new(|batch| orders.through_values(batch)) };
     ensure!(weir.outputs()? == library.outputs()?, "the two give different bytes");
     Ok([weir, library])
 }

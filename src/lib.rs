@@ -18,22 +18,28 @@ mod admin;
 mod cli;
 mod codec;
 mod config;
+mod document;
+mod glob;
 mod http;
 mod kafka;
-mod keys;
+mod kms;
 mod lease;
+mod limits;
 mod metrics;
 mod operator;
+mod path;
 mod pipeline;
 mod proxy;
 mod registry;
 mod schema;
 mod server;
 pub mod testing;
+mod tls;
 mod topology;
 mod wire;
 
-pub use config::{Config, ConfigError, Overrides};
+pub use config::{Config, Overrides};
+pub use document::problem::ConfigError;
 pub use server::{Server, StartError};
 
 /// For this package's own binary and benchmarks. Nothing here is stable.

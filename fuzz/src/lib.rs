@@ -2,8 +2,8 @@
 
 #[path = "../../src/codec/mod.rs"]
 pub mod codec;
-#[path = "../../src/config/pattern.rs"]
-pub mod config;
+#[path = "../../src/path.rs"]
+pub mod path;
 #[path = "../../src/schema/mod.rs"]
 pub mod schema;
 #[path = "../../src/wire/mod.rs"]

@@ -22,7 +22,7 @@ use clap::{Parser, Subcommand};
 use options::Options;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::ConfigError;
+use crate::document::problem::ConfigError;
 
 /// A Kafka proxy that filters, masks and validates records in flight with SQL.
 #[derive(Parser)]

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::logging::LogFormat;
-use crate::config::{Config, ConfigError, Overrides};
+use crate::config::{Config, Overrides};
+use crate::document::problem::ConfigError;
 
 const DEFAULT_FILE: &str = "proxy.toml";
 

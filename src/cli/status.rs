@@ -29,7 +29,7 @@ impl StatusCommand {
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => admin.set_ip(Ipv6Addr::LOCALHOST.into()),
             _ => {}
         }
-        crate::config::crypto_provider();
+        crate::tls::crypto_provider();
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(TIMEOUT).build()?;
         let answer =
             async { client.get(format!("http://{admin}/status")).send().await?.error_for_status()?.text().await };

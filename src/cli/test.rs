@@ -6,8 +6,8 @@ use anyhow::ensure;
 use clap::Args;
 
 use super::Options;
-use crate::config::problem::printable;
-use crate::config::{ConfigError, cases};
+use crate::config::cases;
+use crate::document::problem::{ConfigError, printable};
 use crate::testing;
 
 /// Of one failed test.

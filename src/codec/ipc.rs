@@ -14,7 +14,7 @@ use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow::ipc::{CompressionType, MetadataVersion};
 use arrow::util::display::FormatOptions;
 
-use super::Flaw;
+use super::CodecError;
 
 /// What each message of a stream starts with.
 pub const CONTINUATION: [u8; 4] = [0xff; 4];
@@ -31,7 +31,7 @@ const VALUE_COST: usize = 32;
 /// Enough for the schema of several thousand columns.
 const MAX_METADATA: usize = 1 << 20;
 
-const MALFORMED: Flaw = Flaw::Undecodable(std::borrow::Cow::Borrowed("it is malformed or cut off"));
+const MALFORMED: CodecError = CodecError::Undecodable(std::borrow::Cow::Borrowed("it is malformed or cut off"));
 
 pub fn write(table: &RecordBatch, compression: Option<CompressionType>) -> Result<Vec<u8>, ArrowError> {
     let options = IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?.try_with_compression(compression)?;
@@ -41,7 +41,7 @@ pub fn write(table: &RecordBatch, compression: Option<CompressionType>) -> Resul
 }
 
 /// All the rows of a stream, if they take no more than `room` once decompressed and unpacked.
-pub fn read(stream: &[u8], room: usize) -> Result<RecordBatch, Flaw> {
+pub fn read(stream: &[u8], room: usize) -> Result<RecordBatch, CodecError> {
     check_sizes(stream, room)?;
     let decode = || {
         let reader = StreamReader::try_new(stream, None).map_err(|_| MALFORMED)?;
@@ -57,29 +57,29 @@ pub fn read(stream: &[u8], room: usize) -> Result<RecordBatch, Flaw> {
     catch_unwind(decode).unwrap_or(Err(MALFORMED))
 }
 
-fn spend(room: &mut usize, bytes: impl TryInto<usize>) -> Result<(), Flaw> {
-    *room = room.checked_sub(bytes.try_into().map_err(|_| MALFORMED)?).ok_or(Flaw::NoRoom)?;
+fn spend(room: &mut usize, bytes: impl TryInto<usize>) -> Result<(), CodecError> {
+    *room = room.checked_sub(bytes.try_into().map_err(|_| MALFORMED)?).ok_or(CodecError::OutOfMemory)?;
     Ok(())
 }
 
-fn take<'a>(bytes: &mut &'a [u8], length: impl TryInto<usize>) -> Result<&'a [u8], Flaw> {
+fn take<'a>(bytes: &mut &'a [u8], length: impl TryInto<usize>) -> Result<&'a [u8], CodecError> {
     bytes.split_off(..length.try_into().map_err(|_| MALFORMED)?).ok_or(MALFORMED)
 }
 
-fn check_sizes(mut stream: &[u8], mut room: usize) -> Result<(), Flaw> {
+fn check_sizes(mut stream: &[u8], mut room: usize) -> Result<(), CodecError> {
     while !stream.is_empty() {
         let (start, rest) = stream.split_first_chunk::<8>().ok_or(MALFORMED)?;
         let ([0xff, 0xff, 0xff, 0xff, length @ ..], mut rest) = (*start, rest) else { return Err(MALFORMED) };
         if length == [0; 4] {
             // Readers stop at the end marker, so what follows it could carry anything past a mask.
-            return if rest.is_empty() { Ok(()) } else { Err(Flaw::Undecodable("bytes follow its end".into())) };
+            return if rest.is_empty() { Ok(()) } else { Err(CodecError::Undecodable("bytes follow its end".into())) };
         }
         let metadata = take(&mut rest, i32::from_le_bytes(length))?;
         // Its parts can point at each other, so that a short message stands for a vast one.
         let options = flatbuffers::VerifierOptions { max_apparent_size: MAX_METADATA, ..Default::default() };
         let message = arrow::ipc::root_as_message_with_opts(&options, metadata).map_err(|_| MALFORMED)?;
         if message.header_as_dictionary_batch().is_some_and(|dictionary| dictionary.isDelta()) {
-            return Err(Flaw::Undecodable("it has a delta dictionary".into()));
+            return Err(CodecError::Undecodable("it has a delta dictionary".into()));
         }
         let body = take(&mut rest, message.bodyLength())?;
         let dictionary = message.header_as_dictionary_batch().and_then(|dictionary| dictionary.data());
@@ -91,7 +91,7 @@ fn check_sizes(mut stream: &[u8], mut room: usize) -> Result<(), Flaw> {
     Ok(())
 }
 
-fn check_batch(batch: arrow::ipc::RecordBatch, body: &[u8], room: &mut usize) -> Result<(), Flaw> {
+fn check_batch(batch: arrow::ipc::RecordBatch, body: &[u8], room: &mut usize) -> Result<(), CodecError> {
     spend(room, batch.length())?;
     batch.nodes().into_iter().flatten().try_for_each(|node| spend(room, node.length()))?;
     batch.variadicBufferCounts().into_iter().flatten().try_for_each(|count| spend(room, count.saturating_mul(32)))?;
@@ -124,12 +124,12 @@ fn is_plain(values: &DataType) -> bool {
 }
 
 /// Dictionaries and views can name one long value many times.
-fn spend_unpacked(array: &dyn Array, room: &mut usize) -> Result<(), Flaw> {
+fn spend_unpacked(array: &dyn Array, room: &mut usize) -> Result<(), CodecError> {
     match array.data_type() {
         DataType::Utf8View => array.as_string_view().lengths().try_for_each(|length| spend(room, length)),
         DataType::BinaryView => array.as_binary_view().lengths().try_for_each(|length| spend(room, length)),
         DataType::Dictionary(_, values) if !is_plain(values) => {
-            Err(Flaw::Undecodable("it has a dictionary of nested, run-end encoded or fixed-size values".into()))
+            Err(CodecError::Undecodable("it has a dictionary of nested, run-end encoded or fixed-size values".into()))
         }
         DataType::Dictionary(..) => {
             let dictionary = array.as_any_dictionary();

@@ -21,40 +21,44 @@ use smallvec::SmallVec;
 pub use self::leaf::{Leaf, Scalar};
 use crate::schema::Format;
 use crate::schema::model::Schema;
-use crate::schema::selection::Probe;
+use crate::schema::selection::FieldSelector;
 
 /// Why a value cannot be written to its column.
-pub type Misfit = &'static str;
+pub type EncodeError = &'static str;
 
 /// What is wrong with one datum. It never holds any of the datum.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Flaw {
+pub enum CodecError {
     #[error("{0}")]
     Undecodable(Cow<'static, str>),
     #[error("{0}")]
-    Misfit(Misfit),
+    EncodeError(EncodeError),
     #[error("{0}")]
-    Refused(Refusal),
+    Refused(CipherError),
     /// A path into free-form JSON found nothing.
     #[error("the value has no `{0}` (optional = true allows that)")]
     Missing(String),
     /// Not the datum's fault: a few bytes can stand for much more once read or masked.
     #[error("working on it takes more memory than there is room for")]
-    NoRoom,
+    OutOfMemory,
 }
 
 /// The rows that a call has failed on. It goes on with the others, unless room has run out.
-pub type Flaws = Vec<(u32, Flaw)>;
+pub type RowErrors = Vec<(u32, CodecError)>;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Scanning {
+pub struct ScanOptions {
     /// Whether all of a datum must be valid, and not only its structure and what is read.
     pub validates: bool,
     pub max_nesting: usize,
 }
 
 /// Compiles a schema for some probes, and notes in them what they match.
-pub fn scanner(schema: &Arc<Schema>, probes: &mut [Probe], how: Scanning) -> Result<Box<dyn Scanner>, String> {
+pub fn scanner(
+    schema: &Arc<Schema>,
+    probes: &mut [FieldSelector],
+    how: ScanOptions,
+) -> Result<Box<dyn Scanner>, String> {
     match schema.format {
         Format::Avro => avro::scanner(schema, probes, how),
         Format::Protobuf => protobuf::scanner(schema, probes, how),
@@ -73,18 +77,24 @@ pub fn encoder(schema: &Arc<Schema>) -> Result<Box<dyn Encoder>, String> {
 pub trait Scanner: Send + Sync {
     /// Checks the datums of `rows`, and finds the probes' values. A flawed row takes no further part.
     /// What is found, the new values, and any one column may each take `room` bytes.
-    fn scan<'a>(&'a self, datums: &'a [&'a [u8]], rows: &[u32], room: usize, flaws: &mut Flaws) -> Box<dyn Scan + 'a>;
+    fn scan<'a>(
+        &'a self,
+        datums: &'a [&'a [u8]],
+        rows: &[u32],
+        room: usize,
+        errors: &mut RowErrors,
+    ) -> Box<dyn Scan + 'a>;
 }
 
 /// Scanned datums. Reads see them as they came, whatever has been written since.
 pub trait Scan {
     /// The values of a `Whole` or `Column` probe, one for each row, as the `data_type` that
     /// `arrow_type` gives. A flawed row has a stand-in. `None` once room has run out.
-    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], flaws: &mut Flaws) -> Option<ArrayRef>;
+    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef>;
 
     /// The values of a `FreeForm` probe, each of the type that it has in its datum.
-    fn free_form(&self, _probe: usize, rows: &[u32], _flaws: &mut Flaws) -> Option<Mixed> {
-        Some(Mixed::uniform(Arc::new(NullArray::new(rows.len()))))
+    fn free_form(&self, _probe: usize, rows: &[u32], _flaws: &mut RowErrors) -> Option<DynamicColumn> {
+        Some(DynamicColumn::uniform(Arc::new(NullArray::new(rows.len()))))
     }
 
     /// Whether `column` reads a timestamp in whichever unit it is asked for.
@@ -93,7 +103,7 @@ pub trait Scan {
     }
 
     /// For JSON: the values of a probe as text, with numbers as they are written.
-    fn digits(&self, _probe: usize, _rows: &[u32], _flaws: &mut Flaws) -> Option<ArrayRef> {
+    fn digits(&self, _probe: usize, _rows: &[u32], _flaws: &mut RowErrors) -> Option<ArrayRef> {
         None
     }
 
@@ -107,13 +117,13 @@ pub trait Scan {
 
     /// Sets a `Column`, `FreeForm` or `Added` probe to one of `values` for each row. They are of the
     /// column's type, or of any type in free-form JSON. A column inside a null record is left alone.
-    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, flaws: &mut Flaws);
+    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors);
 
     /// Masks what an `Any` or `Except` probe has found, or with no `how` makes it null.
-    fn mask(&mut self, probe: usize, rows: &[u32], how: Option<&dyn Redact>, flaws: &mut Flaws);
+    fn mask(&mut self, probe: usize, rows: &[u32], how: Option<&dyn Redact>, errors: &mut RowErrors);
 
     /// Removes the fields that an `Any` or `Unselected` probe has found.
-    fn remove(&mut self, probe: usize, rows: &[u32], flaws: &mut Flaws);
+    fn remove(&mut self, probe: usize, rows: &[u32], errors: &mut RowErrors);
 
     /// Visits every scalar that `mask` or `remove` would hide for this probe, at any depth, in the
     /// order of the rows. Of a row that those would find a flaw in, it may visit only some.
@@ -131,7 +141,7 @@ pub trait Scan {
 /// Writes whole datums.
 pub trait Encoder: Send + Sync {
     /// `values` have the type that `arrow_type` gives for the root.
-    fn encode(&self, values: &dyn Array, row: usize, out: &mut Vec<u8>) -> Result<(), Misfit>;
+    fn encode(&self, values: &dyn Array, row: usize, out: &mut Vec<u8>) -> Result<(), EncodeError>;
 
     /// For many rows of one array, whose type it may look at only once.
     fn over<'a>(&'a self, values: &'a dyn Array) -> RowEncoder<'a> {
@@ -139,17 +149,17 @@ pub trait Encoder: Send + Sync {
     }
 }
 
-pub type RowEncoder<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<(), Misfit> + 'a>;
+pub type RowEncoder<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<(), EncodeError> + 'a>;
 
 /// A column whose type differs from row to row.
-pub struct Mixed {
+pub struct DynamicColumn {
     /// One for each type, with the values of that type in the order of their rows.
     pub arrays: SmallVec<[ArrayRef; 1]>,
     /// For each row, which of the arrays has its value.
     pub picks: Vec<u32>,
 }
 
-impl Mixed {
+impl DynamicColumn {
     pub fn uniform(array: ArrayRef) -> Self {
         Self { picks: vec![0; array.len()], arrays: [array].into() }
     }
@@ -157,7 +167,7 @@ impl Mixed {
 
 /// Why a cipher has no replacement for a value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
-pub enum Refusal {
+pub enum CipherError {
     #[error("only plain text and bytes can hold ciphertext")]
     NotText,
     #[error("a message in it has fields that the schema does not declare")]
@@ -174,7 +184,7 @@ pub enum Refusal {
     NoKeyYet,
 }
 
-pub type Redacted = Result<(), Refusal>;
+pub type Redacted = Result<(), CipherError>;
 
 /// How a mask or a cipher replaces text and bytes. The codec finds them.
 pub trait Redact {
@@ -189,7 +199,7 @@ pub trait Redact {
 
     /// Whether the codec may zero every other type. Only a mask may lose a value.
     fn may_zero(&self) -> Redacted {
-        Err(Refusal::NotText)
+        Err(CipherError::NotText)
     }
 
     /// What takes the place of text or bytes, if they spell a decimal whose zero is `spelt` so.

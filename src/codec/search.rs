@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use super::json::{Embedded, Evidence, Scope, Waypoint, may_be_json};
-use super::{Flaw, Leaf, Redact};
+use super::{CodecError, Leaf, Redact};
 use crate::schema::matcher::{Matcher, Position, Transition, Verdict};
 use crate::schema::model::{Schema, TypeId};
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 
 /// What becomes of the values that a search finds.
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ pub struct Search {
 
 impl Search {
     /// For a probe that a walk over the schema has made its notes in.
-    pub fn new(schema: &Arc<Schema>, probe: &Probe, max_nesting: usize) -> Self {
+    pub fn new(schema: &Arc<Schema>, probe: &FieldSelector, max_nesting: usize) -> Self {
         Self {
             schema: schema.clone(),
             selector: probe.selector.clone(),
@@ -102,9 +102,9 @@ impl Searcher<'_> {
     }
 
     /// Fails if the row lacks what a path must find.
-    pub fn finish_row(&self) -> Result<(), Flaw> {
+    pub fn finish_row(&self) -> Result<(), CodecError> {
         match self.search.awaited.iter().find(|path| !self.evidence[**path].is_satisfied()) {
-            Some(path) => Err(Flaw::Missing(self.search.selector.paths()[*path].text.clone())),
+            Some(path) => Err(CodecError::Missing(self.search.selector.paths()[*path].text.clone())),
             None => Ok(()),
         }
     }
@@ -173,7 +173,7 @@ impl Searcher<'_> {
         name: &str,
         open: &[Position],
         text: &[u8],
-    ) -> Result<Text<'_>, Flaw> {
+    ) -> Result<Text<'_>, CodecError> {
         if !self.matcher.has_paths(open) {
             return Ok(Text::Same);
         }

@@ -8,10 +8,10 @@ use sha2::{Digest, Sha256};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::declare::{Key, declare_table};
-use super::document::{Document, Item, Table, read_file, suggest};
-use super::root_keys;
-use super::{Config, ConfigError, Overrides, PipelineConfig, TopologyConfig};
+use super::{Config, Overrides, PipelineConfig, TopologyConfig, root_keys};
+use crate::document::declare::{Key, declare_table};
+use crate::document::problem::ConfigError;
+use crate::document::{Document, Item, Table, read_file, suggest};
 
 declare_table! {
     pub(super) mod test_keys {
@@ -106,7 +106,9 @@ const MAX_ERRORS: usize = 1_000_000;
 /// those secrets and files.
 pub fn load_offline(path: &Path) -> Result<Config, ConfigError> {
     let overrides = Overrides { schema_registry_url: Some("http://unused".to_owned()), ..Overrides::default() };
-    Document::read_pruned(&read_file(path)?, path, disconnect, |root| Config::read_unwatched(root, &overrides))
+    Document::read_pruned(&read_file(path)?, path, &root_keys::KEYS, disconnect, |root| {
+        Config::read_unwatched(root, &overrides)
+    })
 }
 
 fn disconnect(root: &mut DeTable) {
@@ -174,7 +176,9 @@ fn read(table: &Table, pipelines: &[&str], topologies: Option<&[&str]>) -> Optio
     };
     let expect = table.get(test_keys::expect).into_iter().flat_map(Item::one_or_many).filter_map(row).collect();
     let errors = table.get(test_keys::expect_errors).and_then(|item| match item.is_integer() {
-        true => super::limits::within(item, item.count()?, 0, MAX_ERRORS).map(|count| vec![String::new(); count]),
+        true => {
+            crate::document::values::within(item, item.count()?, 0, MAX_ERRORS).map(|count| vec![String::new(); count])
+        }
         false => item.one_or_many().into_iter().map(Item::text).collect(),
     });
     if !table.has(test_keys::expect) && !table.has(test_keys::expect_errors) {

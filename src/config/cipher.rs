@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::declare::declare_table;
-use super::document::{Item, Table};
-use super::keys::KeyConfig;
+use super::Action;
 use super::metadata_paths::{self, MetadataPaths};
 use super::step::{column_keys, hiding_keys};
-use super::{Action, Pattern};
+use crate::document::declare::declare_table;
+use crate::document::{Item, Table};
+use crate::kms::config::KeyConfig;
+use crate::path::Pattern;
 
 declare_table! {
     mod cipher_keys {

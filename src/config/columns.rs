@@ -5,8 +5,9 @@ use std::fmt;
 
 use weir_sql::Input;
 
-use super::glob::{self, FILLER};
-use super::{Metadata, Part, Pattern};
+use super::Metadata;
+use crate::glob::{self, FILLER};
+use crate::path::{Part, Pattern};
 
 /// The parts of a record that a path can start at.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,8 +4,9 @@ use weir_sql::{Expression, Input};
 
 use super::columns::{Column, Columns, Root};
 use super::{
-    Action, CipherConfig, CipherWay, HeaderPattern, MaskConfig, MaskTarget, MaskWith, Metadata, MetadataPaths, Pattern,
+    Action, CipherConfig, CipherWay, HeaderPattern, MaskConfig, MaskTarget, MaskWith, Metadata, MetadataPaths,
 };
+use crate::path::Pattern;
 
 /// A step's effects. Nothing here has a default, so a new step must state each of them.
 pub struct Effects<'a> {

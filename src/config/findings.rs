@@ -6,8 +6,9 @@ use std::path::Path;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::document::{Document, read_file};
-use super::{Config, ConfigError, Overrides};
+use super::{Config, Overrides};
+use crate::document::problem::ConfigError;
+use crate::document::{Document, read_file};
 
 pub struct Finding {
     /// From the top-level table on. It is followed as far as the file has it.
@@ -33,7 +34,7 @@ pub fn report(path: &Path, overrides: &Overrides, findings: Vec<Finding>) -> Opt
         return None;
     }
     let reread = |text: String| {
-        Document::read(&text, path, |root| {
+        Document::read(&text, path, &super::root_keys::KEYS, |root| {
             Config::read_unwatched(root, overrides);
             for Finding { way, message, remedy } in findings {
                 root.problem_within(|entries| follow(entries, &way), message, remedy);

@@ -2,9 +2,9 @@
 
 use arrow::ipc::CompressionType;
 
-use super::declare::{Key, declare_table};
-use super::document::{Item, Table};
 use super::hiding::Guard;
+use crate::document::declare::{Key, declare_table};
+use crate::document::{Item, Table};
 
 const INPUT_FORMATS: [(&str, InputFormat); 4] = [
     ("registry", InputFormat::Registry),
@@ -21,8 +21,11 @@ const OUTPUT_FORMATS: [(&str, OutputFormat); 5] = [
     ("json", OutputFormat::Json),
     ("arrow", OutputFormat::Arrow),
 ];
-const STRATEGIES: [(&str, &Naming); 3] =
-    [("topic", &Naming::Topic), ("record", &Naming::Record), ("topic-record", &Naming::TopicRecord)];
+const STRATEGIES: [(&str, &SubjectNameStrategy); 3] = [
+    ("topic", &SubjectNameStrategy::Topic),
+    ("record", &SubjectNameStrategy::Record),
+    ("topic-record", &SubjectNameStrategy::TopicRecord),
+];
 const REGISTER_MODES: [(&str, Register); 3] =
     [("auto", Register::Auto), ("lookup", Register::Lookup), ("latest", Register::Latest)];
 const CODECS: [(&str, Option<CompressionType>); 3] =
@@ -94,7 +97,7 @@ pub enum Register {
 
 /// How a subject gets its name.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Naming {
+pub enum SubjectNameStrategy {
     Given(String),
     Topic,
     Record,
@@ -102,10 +105,10 @@ pub enum Naming {
     /// weir's own subject for the pipeline of this name.
     Own(String),
     /// As that naming has it for this topic, whichever the records come from.
-    For(String, Box<Naming>),
+    For(String, Box<SubjectNameStrategy>),
 }
 
-impl Naming {
+impl SubjectNameStrategy {
     pub fn subject(&self, topic: &str, record: &str) -> String {
         match self {
             Self::Given(subject) => subject.clone(),
@@ -151,7 +154,7 @@ pub struct SchemaFile {
 pub struct InputConfig {
     /// Tried in turn.
     pub formats: Vec<InputFormat>,
-    pub naming: Naming,
+    pub naming: SubjectNameStrategy,
     /// The schema of unframed JSON.
     pub schema_file: Option<SchemaFile>,
     pub key: KeyFormat,
@@ -162,7 +165,13 @@ pub struct InputConfig {
 impl Default for InputConfig {
     fn default() -> Self {
         let formats = vec![InputFormat::Registry];
-        Self { formats, naming: Naming::Topic, schema_file: None, key: KeyFormat::Bytes, guards: Vec::new() }
+        Self {
+            formats,
+            naming: SubjectNameStrategy::Topic,
+            schema_file: None,
+            key: KeyFormat::Bytes,
+            guards: Vec::new(),
+        }
     }
 }
 
@@ -171,8 +180,8 @@ impl InputConfig {
         use InputFormat::{Bytes, Json};
         let input = Self {
             formats: table.value(input_keys::format, |item| item.list(|item| item.choice(&INPUT_FORMATS))),
-            naming: Naming::read(table, input_keys::subject, input_keys::strategy)
-                .unwrap_or_else(|| table.value(input_keys::strategy, Naming::of_strategy)),
+            naming: SubjectNameStrategy::read(table, input_keys::subject, input_keys::strategy)
+                .unwrap_or_else(|| table.value(input_keys::strategy, SubjectNameStrategy::of_strategy)),
             schema_file: table.get(input_keys::schema_file).and_then(|item| schema_file(table, item)),
             key: table.value(input_keys::key, |item| item.choice(&KEY_FORMATS)),
             guards: Vec::new(),
@@ -197,7 +206,7 @@ impl InputConfig {
     /// The subject whose latest version describes unframed JSON.
     pub fn json_subject(&self) -> Option<&str> {
         match (&self.naming, &self.schema_file) {
-            (Naming::Given(subject), None) if self.formats.contains(&InputFormat::Json) => Some(subject),
+            (SubjectNameStrategy::Given(subject), None) if self.formats.contains(&InputFormat::Json) => Some(subject),
             _ => None,
         }
     }
@@ -215,22 +224,27 @@ fn schema_file(table: &Table, item: Item) -> Option<SchemaFile> {
 pub struct OutputConfig {
     /// `None` stands for the format that a record came in.
     pub format: Option<OutputFormat>,
-    pub naming: Naming,
+    pub naming: SubjectNameStrategy,
     pub register: Register,
     pub compression: Option<CompressionType>,
 }
 
 impl OutputConfig {
     pub fn own(pipeline: &str) -> Self {
-        Self { format: None, naming: Naming::Own(pipeline.to_owned()), register: Register::Auto, compression: None }
+        Self {
+            format: None,
+            naming: SubjectNameStrategy::Own(pipeline.to_owned()),
+            register: Register::Auto,
+            compression: None,
+        }
     }
 
     pub(super) fn read(table: &Table, pipeline: &str) -> Self {
         use OutputFormat::{Arrow, Json};
         let output = Self {
             format: table.get(output_keys::format).and_then(|item| item.choice(&OUTPUT_FORMATS)),
-            naming: Naming::read(table, output_keys::subject, output_keys::strategy)
-                .unwrap_or_else(|| Naming::Own(pipeline.to_owned())),
+            naming: SubjectNameStrategy::read(table, output_keys::subject, output_keys::strategy)
+                .unwrap_or_else(|| SubjectNameStrategy::Own(pipeline.to_owned())),
             register: table.value(output_keys::register, |item| item.choice(&REGISTER_MODES)),
             compression: table.value(output_keys::compression, |item| item.choice(&CODECS)),
         };

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use super::declare::{Key, Keys, Kind, Presence};
 use super::root_keys;
+use crate::document::declare::{Key, Keys, Kind, Presence};
 
 pub fn generate() -> Value {
     let mut schema = Map::new();

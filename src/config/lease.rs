@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use super::declare::declare_table;
-use super::document::{Item, Table};
-use super::limits;
+use crate::document::declare::declare_table;
+use crate::document::{Item, Table, values};
 
 /// A renewal is a transaction, which takes a good part of any shorter lease.
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
@@ -50,7 +49,7 @@ impl LeaseConfig {
 }
 
 fn bounded(item: Item) -> Option<Duration> {
-    match limits::duration(item)? {
+    match values::duration(item)? {
         value if value > LONGEST => item.problem("this is too long to wait for an owner".to_owned(), "use at most 1h"),
         value => Some(value),
     }

@@ -5,12 +5,11 @@ use std::ops::RangeInclusive;
 
 use rustls::pki_types::DnsName;
 
-use super::declare::{Key, declare_table};
-use super::document::{Item, Table, is_name};
-use super::limits::within;
-use super::root_keys;
-use super::tls::listener_tls_keys;
-use super::{ListenerTls, Overrides};
+use super::{Overrides, root_keys};
+use crate::document::declare::{Key, declare_table};
+use crate::document::values::within;
+use crate::document::{Item, Table, is_name};
+use crate::tls::{ListenerTls, listener_tls_keys};
 
 const DEFAULT_BROKER_PORTS: u16 = 64;
 
@@ -31,7 +30,7 @@ declare_table! {
         /// With `broker_hosts`, the port by which clients reach weir. By default that of `bind`.
         advertised_port: Count,
         /// TLS between clients and weir.
-        tls: crate::config::tls::listener_tls_keys::TABLE,
+        tls: crate::tls::listener_tls_keys::TABLE,
         /// With "passthrough", clients authenticate to the brokers. With "proxy", weir does so on their behalf.
         auth: Choice(&LOGS_IN) => Default("passthrough"),
         /// Lets anyone who reaches this listener use weir's own credentials, even off loopback and with no certificate.

@@ -7,8 +7,8 @@ use globset::{Glob, GlobMatcher};
 use weir_sql::Input;
 
 use super::columns::{Column, Columns, Root};
-use super::document::{Item, suggest};
-use super::{Part, Pattern};
+use crate::document::{Item, suggest};
+use crate::path::{Part, Pattern};
 
 const KEY: &str = "__key";
 const HEADERS: &str = "__headers";

@@ -3,35 +3,25 @@
 pub mod cases;
 mod cipher;
 pub mod columns;
-mod declare;
-pub mod document;
 mod effects;
-mod expand;
 pub mod findings;
 mod formats;
-mod glob;
 pub mod hiding;
 pub mod json_schema;
-pub mod keys;
+mod keys;
 mod lease;
-mod limits;
 mod listener;
 mod metadata;
 mod metadata_paths;
 mod node;
-mod pattern;
 mod pipeline;
-pub mod problem;
-mod quote;
 mod registry;
 mod sasl;
 mod scope;
 mod services;
 mod sources;
 mod step;
-mod tls;
 mod topology;
-mod usage;
 
 #[cfg(test)]
 mod tests;
@@ -42,30 +32,30 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use cipher::{CipherConfig, CipherWay};
-use declare::declare_table;
-pub use document::suggest;
-use document::{Document, Item, Table};
-pub use formats::{InputConfig, InputFormat, KeyFormat, Naming, OutputConfig, OutputFormat, Register, SchemaFile};
-pub use glob::Glob;
+pub use formats::{
+    InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, Register, SchemaFile, SubjectNameStrategy,
+};
 pub use lease::LeaseConfig;
-pub use limits::Limits;
 pub use listener::{Admission, ListenerConfig};
 pub use metadata::Metadata;
 pub use metadata_paths::{HeaderPattern, MetadataPaths, names_schema};
 pub use node::{
     Function, GroupByConfig, JoinConfig, LateRow, Named, NodeConfig, NodeKind, SourceConfig, WINDOW_COLUMNS, Window,
 };
-pub use pattern::{Part, Pattern};
 pub use pipeline::{Direction, OnError, PipelineConfig};
-pub use problem::ConfigError;
-pub use registry::{OAuthConfig, RegistryAuth, RegistryConfig};
+pub use registry::{RegistryAuth, RegistryConfig};
 pub use sasl::SaslConfig;
 pub use scope::OwnTopics;
-pub use services::{KafkaConfig, Secret};
+pub use services::KafkaConfig;
 pub use sources::Sources;
 pub use step::*;
-pub use tls::{ListenerTls, TlsConfig, TlsIdentity, crypto_provider};
 pub use topology::TopologyConfig;
+
+use crate::document::declare::declare_table;
+use crate::document::problem::ConfigError;
+use crate::document::values::duration;
+use crate::document::{self, Document, Item, Table};
+use crate::limits::Limits;
 
 declare_table! {
     mod root_keys {
@@ -88,11 +78,11 @@ declare_table! {
         /// A graph that aggregates and joins topics, exactly once. The weirs that have it share the work.
         topology: List(&super::topology::topology_keys::TABLE),
         /// Encryption keys for the steps `encrypt` and `decrypt`, by name.
-        keys: Map(&super::keys::key_keys::TABLE),
+        keys: Map(&crate::kms::config::key_keys::TABLE),
         /// A case for `weir test`: rows in, and the rows that must come out.
         test: List(&cases::test_keys::TABLE),
         /// Bounds on sizes, counts and memory.
-        limits: super::limits::limits_keys::TABLE,
+        limits: crate::limits::limits_keys::TABLE,
         /// The leases by which the members of a topology own its slots.
         lease: super::lease::lease_keys::TABLE,
     }
@@ -154,7 +144,7 @@ impl Config {
     pub fn parse(text: &str, path: impl AsRef<Path>, overrides: &Overrides) -> Result<Self, ConfigError> {
         // Taken first, so that a file which changes meanwhile is seen to have changed.
         let sources = Sources::of(text, path.as_ref());
-        Document::read(text, path.as_ref(), |root| Self::read(root, overrides, sources))
+        Document::read(text, path.as_ref(), &root_keys::KEYS, |root| Self::read(root, overrides, sources))
     }
 
     /// For a config that is never served, and so never reloaded.
@@ -165,7 +155,7 @@ impl Config {
     fn read(root: &Table, overrides: &Overrides, sources: Sources) -> Option<Self> {
         let namespace = root.value(root_keys::namespace, Item::name);
         let data_dir = root.value(root_keys::data_dir, Item::text);
-        let drain_timeout = root.value(root_keys::drain_timeout, limits::duration);
+        let drain_timeout = root.value(root_keys::drain_timeout, duration);
         let kafka_section = root.section(root_keys::kafka);
         let kafka = KafkaConfig::read(&kafka_section, overrides);
         let registry_section = root.section(root_keys::registry);

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use weir_sql::{AggregateCall, Expression};
 
-use super::declare::{Key, declare_table};
-use super::document::{Item, Table, suggest};
-use super::formats::{InputConfig, KeyFormat, Naming, OutputConfig, input_keys, output_keys};
-use super::limits::duration;
+use super::formats::{InputConfig, KeyFormat, OutputConfig, SubjectNameStrategy, input_keys, output_keys};
 use super::step::{self, StepConfig};
 use super::{Action, Direction, Metadata, OnError};
+use crate::document::declare::{Key, declare_table};
+use crate::document::values::duration;
+use crate::document::{Item, Table, suggest};
 
 /// Far beyond any real window, and small enough for sums of times not to overflow.
 const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
@@ -322,8 +322,9 @@ fn source(table: &Table) -> Option<NodeKind> {
 fn sink(table: &Table) -> Option<NodeKind> {
     let (topic, mut output) = (table.require(sink_keys::topic).and_then(Item::name), OutputConfig::read(table, ""));
     // The topic is the topology's, so its schemas go where its readers look for them.
-    let naming = if let Naming::Own(_) = output.naming { Naming::Topic } else { output.naming };
-    output.naming = Naming::For(topic.clone()?, Box::new(naming));
+    let naming =
+        if let SubjectNameStrategy::Own(_) = output.naming { SubjectNameStrategy::Topic } else { output.naming };
+    output.naming = SubjectNameStrategy::For(topic.clone()?, Box::new(naming));
     Some(NodeKind::Sink(SinkConfig { topic: topic?, output }))
 }
 

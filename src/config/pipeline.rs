@@ -3,12 +3,13 @@
 use std::fmt;
 
 use super::columns::Columns;
-use super::declare::declare_table;
-use super::document::{Item, NAME_RULE, Table, is_name, suggest};
 use super::effects::{Drops, Reads, Writes};
 use super::formats::{self, InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, Register};
 use super::step::{self, Action, StepConfig};
-use super::{CipherConfig, CipherWay, Glob, ListenerConfig, Metadata, metadata_paths, root_keys};
+use super::{CipherConfig, CipherWay, ListenerConfig, Metadata, metadata_paths, root_keys};
+use crate::document::declare::declare_table;
+use crate::document::{Item, NAME_RULE, Table, is_name, suggest};
+use crate::glob::Glob;
 
 const DIRECTIONS: [(&str, Direction); 2] = [("produce", Direction::Produce), ("fetch", Direction::Fetch)];
 const DROPS_TOMBSTONES: [(&str, bool); 2] = [("keep", false), ("drop", true)];

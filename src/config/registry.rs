@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use reqwest::Url;
 
-use super::declare::declare_table;
-use super::document::{Item, NAME_RULE, Table, is_name};
-use super::limits::{duration, within};
+use super::Overrides;
 use super::services::split;
-use super::{Overrides, Secret, TlsConfig};
+use crate::document::declare::declare_table;
+use crate::document::values::{Secret, duration, url, within};
+use crate::document::{Item, NAME_RULE, Table, is_name};
+use crate::http::config::{OAuthConfig, oauth, oauth_keys};
+use crate::tls::TlsConfig;
 
 const MAX_RETRIES: usize = 10;
 
@@ -31,24 +33,11 @@ declare_table! {
         /// Confluent Cloud's header `Confluent-Identity-Pool-Id`.
         identity_pool: List(&Text),
         /// Certificates for an https URL.
-        tls: crate::config::tls::tls_keys::TABLE,
+        tls: crate::tls::tls_keys::TABLE,
         /// How long one request may take.
         timeout: Scalar => Default("10s"),
         /// Further rounds over the URLs after a temporary failure; at most 10.
         retries: Count => Default(2),
-    }
-}
-
-declare_table! {
-    pub(super) mod oauth_keys {
-        /// The OAuth token endpoint.
-        token_url: Text => Required("https://login.example.com/token"),
-        /// The OAuth client's id.
-        client_id: Text => Required("weir"),
-        /// The OAuth client's secret.
-        client_secret: Text => Required("${CLIENT_SECRET}"),
-        /// The scopes to ask for.
-        scope: List(&Text),
     }
 }
 
@@ -72,14 +61,6 @@ pub enum RegistryAuth {
     Basic { username: String, password: Secret },
     Bearer(Secret),
     OAuth(OAuthConfig),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct OAuthConfig {
-    pub token_url: Url,
-    pub client_id: String,
-    pub client_secret: Secret,
-    pub scope: Option<String>,
 }
 
 impl RegistryConfig {
@@ -159,24 +140,6 @@ fn login(table: &Table) -> Option<RegistryAuth> {
     }
 }
 
-pub(super) fn oauth(table: &Table) -> Option<OAuthConfig> {
-    let token_url = table.require(oauth_keys::token_url).and_then(token_url);
-    let client_id = table.require(oauth_keys::client_id).and_then(Item::text);
-    let client_secret = table.require(oauth_keys::client_secret).and_then(Item::text);
-    let scope = table.get(oauth_keys::scope).and_then(Item::texts).map(|scopes| scopes.join(" "));
-    Some(OAuthConfig { token_url: token_url?, client_id: client_id?, client_secret: Secret(client_secret?), scope })
-}
-
-fn token_url(item: Item) -> Option<Url> {
-    match url(&item.text()?) {
-        Ok(url) if url.authority().contains('@') => {
-            item.problem("`token_url` holds a login".to_owned(), "give it as client_id and client_secret")
-        }
-        Ok(url) => Some(url),
-        Err(message) => item.problem(message, "write it as in \"https://login.example.com/token\""),
-    }
-}
-
 fn context(item: Item) -> Option<String> {
     let name = item.text()?;
     if name.starts_with('.') && is_name(&name) {
@@ -192,13 +155,4 @@ fn context(item: Item) -> Option<String> {
 /// Confluent Cloud takes several, with commas between them.
 fn identity_pools(item: Item) -> Option<String> {
     item.list(Item::name).map(|pools| pools.join(","))
-}
-
-/// The message leaves the URL out, as it may hold a password.
-pub(super) fn url(text: &str) -> Result<Url, String> {
-    match Url::parse(text) {
-        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        Ok(_) => Err("the URL must start with http:// or https://".to_owned()),
-        Err(error) => Err(format!("the URL is not valid: {error}")),
-    }
 }

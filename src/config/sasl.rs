@@ -1,9 +1,11 @@
 //! `sasl` in `[kafka]`: weir's own login.
 
-use super::declare::declare_table;
-use super::document::{Item, Table};
-use super::registry::{oauth, oauth_keys};
-use super::{OAuthConfig, Secret, TlsConfig, tls};
+use crate::document::declare::declare_table;
+use crate::document::values::Secret;
+use crate::document::{Item, Table};
+use crate::http::config::{OAuthConfig, oauth, oauth_keys};
+use crate::tls;
+use crate::tls::TlsConfig;
 
 const OAUTHBEARER: &str = "OAUTHBEARER";
 

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Direction, Glob, PipelineConfig, TopologyConfig};
+use super::{Direction, PipelineConfig, TopologyConfig};
+use crate::glob::Glob;
 
 /// The topics that weir writes for itself, which globs pass by.
 #[derive(Debug, Clone, Default, PartialEq)]

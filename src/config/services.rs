@@ -2,30 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use super::declare::declare_table;
-use super::document::{Item, Table};
-use super::{Overrides, SaslConfig, TlsConfig};
+use super::{Overrides, SaslConfig};
+use crate::document::declare::declare_table;
+use crate::document::values::Secret;
+use crate::document::{Item, Table};
+use crate::tls::TlsConfig;
 
 declare_table! {
     pub(super) mod kafka_keys {
         /// Brokers to connect to first, as host:port, in a list or with commas between them.
         bootstrap_servers: List(&Text) => Default(["localhost:9092"]),
         /// TLS between weir and the brokers. `tls = {}` trusts the system's roots.
-        tls: crate::config::tls::tls_keys::TABLE,
+        tls: crate::tls::tls_keys::TABLE,
         /// weir's own SASL credentials, for its own clients and for listeners with `auth = "proxy"`.
         sasl: crate::config::sasl::sasl_keys::TABLE,
         /// librdkafka settings for weir's own clients.
         properties: DottedMap(&Scalar),
-    }
-}
-
-/// Text that `Debug` does not show.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(pub String);
-
-impl std::fmt::Debug for Secret {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("<secret>")
     }
 }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::Secret;
-use super::expand::{expand, inserted_files};
+use crate::document::expand::{expand, inserted_files};
+use crate::document::values::Secret;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sources {

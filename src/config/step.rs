@@ -2,11 +2,13 @@
 
 use weir_sql::{Expression, Input};
 
-use super::declare::{Key, declare_table};
-use super::document::{Item, Table, suggest};
 use super::metadata_paths::{self, HeaderPattern, MetadataPaths, names_schema};
 use super::pipeline::ON_ERROR;
-use super::{CipherConfig, CipherWay, Direction, Metadata, OnError, Pattern, Secret, cipher};
+use super::{CipherConfig, CipherWay, Direction, Metadata, OnError, cipher};
+use crate::document::declare::{Key, declare_table};
+use crate::document::values::Secret;
+use crate::document::{Item, Table, suggest};
+use crate::path::Pattern;
 
 const REPLACEMENTS: [(&str, &str); 3] = [("stars", "stars"), ("null", "null"), ("hmac", "hmac")];
 

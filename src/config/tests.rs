@@ -1,5 +1,5 @@
-use super::expand::expand;
 use super::*;
+use crate::document::expand::expand;
 
 const EXAMPLE: &str = include_str!("../../proxy.toml");
 const PIPELINE: &str = "registry.url = 'http://r'\n[[pipeline]]\nname = 'p'\non = 'fetch'\ntopics = ['orders']\n";

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::columns::Columns;
-use super::declare::declare_table;
-use super::document::{Item, Table, suggest};
-use super::limits::{bytes, duration, within};
 use super::node::{self, NodeConfig, NodeKind};
 use super::pipeline::ON_ERROR;
 use super::{InputFormat, OnError, metadata_paths, root_keys};
+use crate::document::declare::declare_table;
+use crate::document::values::{bytes, duration, within};
+use crate::document::{Item, Table, suggest};
 
 /// A member may hold every slot, each with two Kafka clients.
 const MAX_SLOTS: usize = 256;

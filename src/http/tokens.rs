@@ -11,7 +11,8 @@ use tokio::sync::Mutex;
 
 use super::backoff::Backoff;
 use super::transport::{self, Failure, FailureKind, Response, Trust};
-use crate::config::{OAuthConfig, TlsConfig};
+use crate::http::config::OAuthConfig;
+use crate::tls::TlsConfig;
 
 /// For a token that comes with none. If that is too long, a 401 renews it.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);

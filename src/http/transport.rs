@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Certificate, Identity, RequestBuilder, StatusCode, Url};
 
-use crate::config::{TlsConfig, crypto_provider};
+use crate::tls::{TlsConfig, crypto_provider};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 

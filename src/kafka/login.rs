@@ -7,7 +7,8 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::scram::Scram;
-use crate::config::{SaslConfig, Secret};
+use crate::config::SaslConfig;
+use crate::document::values::Secret;
 use crate::http::tokens::Tokens;
 use crate::wire::api::Call;
 use crate::wire::code;

@@ -21,9 +21,9 @@ pub use fetcher::Fetcher;
 pub use leaders::topic_id;
 pub use quiet::Quiet;
 use rdkafka::ClientConfig;
-pub use side_writer::{Letter, SideWriter, Unwritten};
-pub use topics::{Topics, append};
-pub use transactional::{Outgoing, TransactionError, Transactional};
+pub use side_writer::{Letter, SideOutputProducer, Unwritten};
+pub use topics::{Admin, append};
+pub use transactional::{Outgoing, TransactionError, TransactionalProducer};
 
 use crate::config::{Config, KafkaConfig, SaslConfig};
 

@@ -9,7 +9,7 @@ use hmac::{EagerHash, Hmac, KeyInit, Mac};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256, Sha512};
 
-use crate::config::Secret;
+use crate::document::values::Secret;
 
 /// Kafka allows 4,096 to 16,384. Fewer would let an impostor guess the password cheaply.
 const ITERATIONS: RangeInclusive<u32> = 4096..=65_536;

@@ -65,7 +65,7 @@ pub enum Unwritten {
     Ever(Vec<usize>, KafkaError),
 }
 
-pub struct SideWriter {
+pub struct SideOutputProducer {
     config: ClientConfig,
     /// For the topics' configs. `None` if only librdkafka can reach the brokers.
     connector: Option<Connector>,
@@ -84,7 +84,7 @@ enum Report {
     Failed(KafkaError),
 }
 
-impl SideWriter {
+impl SideOutputProducer {
     pub fn new(config: &Config, connector: &Connector) -> Result<Self, KafkaError> {
         let mut client = super::client_config(config, &DEFAULTS);
         // The client is acknowledged on the strength of this write.

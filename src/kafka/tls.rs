@@ -11,7 +11,8 @@ use rustls::{AlertDescription as Alert, CertificateError, Error, RootCertStore};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use x509_cert::der::Decode;
 
-use crate::config::{ListenerTls, Secret, TlsConfig, TlsIdentity, crypto_provider};
+use crate::document::values::Secret;
+use crate::tls::{ListenerTls, TlsConfig, TlsIdentity, crypto_provider};
 
 pub fn connector(config: &TlsConfig) -> anyhow::Result<TlsConnector> {
     let roots = match &config.roots {

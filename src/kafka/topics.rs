@@ -22,7 +22,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const VISIBLE_WITHIN: Duration = Duration::from_secs(30);
 const MIN_IN_SYNC: &str = "min.insync.replicas";
 
-pub struct Topics {
+pub struct Admin {
     admin: AdminClient<super::Quiet>,
     checked_for_durability: Mutex<HashSet<String>>,
 }
@@ -33,7 +33,7 @@ struct Layout {
     has_leaders: bool,
 }
 
-impl Topics {
+impl Admin {
     pub fn new(config: &Config) -> anyhow::Result<Self> {
         let mut client = super::client_config(config, &[("reconnect.backoff.max.ms", "1000")]);
         // Nothing reads an admin client's log queue, which would grow throughout an outage.

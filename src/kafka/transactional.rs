@@ -59,7 +59,7 @@ pub enum TransactionError {
     Failed(String),
 }
 
-pub struct Transactional {
+pub struct TransactionalProducer {
     producer: BaseProducer<Reports>,
     timeout: Duration,
     is_open: bool,
@@ -70,7 +70,7 @@ pub struct Transactional {
     sent: usize,
 }
 
-impl Transactional {
+impl TransactionalProducer {
     /// Fences nobody yet.
     pub fn new(config: &Config, role: &str) -> Result<Self, TransactionError> {
         // A successor aborts what is open after one lease anyway. The lower bound outlasts a change

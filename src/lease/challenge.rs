@@ -13,7 +13,7 @@ use super::reader::View;
 use super::succession::Verdict;
 use super::tenure::Tenure;
 use super::{record, timing};
-use crate::kafka::{TransactionError, Transactional};
+use crate::kafka::{TransactionError, TransactionalProducer};
 
 /// Links the coordinator's thread with a challenge, and then with the tenure that it becomes.
 #[derive(Default)]
@@ -107,7 +107,7 @@ pub fn start(seat: Arc<Seat>, slot: usize, view: &View) -> Arc<Claim> {
 /// `None` if the slot is no longer this member's to take.
 fn take(seat: &Seat, slot: usize, partition: i32, claim: ClaimGuard) -> Result<Option<Tenure>, TransactionError> {
     let process = &seat.process;
-    let mut producer = Transactional::new(&process.config, &seat.roles[slot])?;
+    let mut producer = TransactionalProducer::new(&process.config, &seat.roles[slot])?;
     producer.prepare(&process.config.lease.topic);
     let freshness = Duration::from_millis(process.timing.freshness() as u64);
     claim.0.await_fresh_verdict(freshness);

@@ -11,7 +11,7 @@ use super::record::{self, Lease, Record};
 use super::state::State;
 use super::{Owner, tenure, timing};
 use crate::config::{Config, LeaseConfig};
-use crate::kafka::{Topics, TransactionError, Transactional};
+use crate::kafka::{Admin, TransactionError, TransactionalProducer};
 
 const READ_WITHIN: Duration = Duration::from_secs(30);
 const RELEASE_WITHIN: Duration = Duration::from_secs(3);
@@ -24,7 +24,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn take(config: &Config, topics: &Topics) -> anyhow::Result<Self> {
+    pub fn take(config: &Config, topics: &Admin) -> anyhow::Result<Self> {
         let topic = &config.lease.topic;
         let Some(partitions) = topics.partitions(topic)? else { return Ok(Self::default()) };
         let (mut reader, started) = (Reader::new(config, partitions)?, Instant::now());
@@ -69,21 +69,22 @@ pub struct CommandLease {
     config: LeaseConfig,
     partitions: i32,
     renewal_due: Instant,
-    producer: Transactional,
+    producer: TransactionalProducer,
 }
 
 impl CommandLease {
     /// Others see `name` as the lease's member.
-    pub fn take(config: &Config, topics: &Topics, role: String, name: &str) -> anyhow::Result<Self> {
+    pub fn take(config: &Config, topics: &Admin, role: String, name: &str) -> anyhow::Result<Self> {
         let partitions = coordinator::ensure_topic(topics, &config.lease.topic)?;
-        let producer = Transactional::fencing(config, &role).with_context(|| format!("cannot take the role {role}"))?;
+        let producer =
+            TransactionalProducer::fencing(config, &role).with_context(|| format!("cannot take the role {role}"))?;
         let (config, renewal_due) = (config.lease.clone(), Instant::now());
         let mut lease = Self { role, name: String::new(), config, partitions, renewal_due, producer };
         lease.rename(name)?;
         Ok(lease)
     }
 
-    pub fn producer(&mut self) -> &mut Transactional {
+    pub fn producer(&mut self) -> &mut TransactionalProducer {
         &mut self.producer
     }
 

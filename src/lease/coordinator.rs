@@ -15,7 +15,7 @@ use super::reader::Reader;
 use super::record;
 use super::timing::Timing;
 use crate::config::Config;
-use crate::kafka::Topics;
+use crate::kafka::Admin;
 
 const PARTITIONS: i32 = 16;
 /// The active segment is never compacted, and every member reads it when it starts.
@@ -81,7 +81,7 @@ impl Drop for Coordinator {
 }
 
 /// Gives its partition count.
-pub(super) fn ensure_topic(topics: &Topics, topic: &str) -> anyhow::Result<i32> {
+pub(super) fn ensure_topic(topics: &Admin, topic: &str) -> anyhow::Result<i32> {
     Ok(topics.ensure(topic, PARTITIONS, &SETTINGS)?.0)
 }
 
@@ -131,7 +131,7 @@ impl Process {
 
     /// `None` while the topic is absent and this process only watches.
     fn connect(&self, may_create: bool) -> anyhow::Result<Option<Reader>> {
-        let (topics, topic) = (Topics::new(&self.config)?, &self.config.lease.topic);
+        let (topics, topic) = (Admin::new(&self.config)?, &self.config.lease.topic);
         let partitions = if may_create { Some(ensure_topic(&topics, topic)?) } else { topics.partitions(topic)? };
         self.announcer.prepare();
         partitions.map(|partitions| Reader::new(&self.config, partitions)).transpose()

@@ -9,7 +9,7 @@ use super::contest::Seat;
 use super::record::{Lease, Record};
 use super::timing;
 use crate::config::LeaseConfig;
-use crate::kafka::{Outgoing, TransactionError, Transactional};
+use crate::kafka::{Outgoing, TransactionError, TransactionalProducer};
 
 const RESIGN_WITHIN: Duration = Duration::from_secs(3);
 
@@ -21,13 +21,19 @@ pub struct Tenure {
     config: LeaseConfig,
     partition: i32,
     renewal_due: Instant,
-    producer: Transactional,
+    producer: TransactionalProducer,
     /// Dropped last: the slot is contested again only once its producer is gone.
     claim: ClaimGuard,
 }
 
 impl Tenure {
-    pub(super) fn new(seat: &Seat, slot: usize, partition: i32, producer: Transactional, claim: ClaimGuard) -> Self {
+    pub(super) fn new(
+        seat: &Seat,
+        slot: usize,
+        partition: i32,
+        producer: TransactionalProducer,
+        claim: ClaimGuard,
+    ) -> Self {
         Self {
             slot,
             role: seat.roles[slot].clone(),
@@ -44,7 +50,7 @@ impl Tenure {
         self.slot
     }
 
-    pub fn producer(&mut self) -> &mut Transactional {
+    pub fn producer(&mut self) -> &mut TransactionalProducer {
         &mut self.producer
     }
 
@@ -99,7 +105,7 @@ impl Tenure {
 }
 
 pub fn send(
-    producer: &mut Transactional,
+    producer: &mut TransactionalProducer,
     topic: &str,
     partition: i32,
     record: &Record,

@@ -7,10 +7,10 @@ use std::cell::RefCell;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::codec::{Redact, Redacted, Refusal};
-use crate::keys::envelope::{Envelope, MAGIC, Opener, Sealer, TEXT_PREFIX};
-use crate::keys::{Keyring, Lack};
-use crate::schema::Question;
+use crate::codec::{CipherError, Redact, Redacted};
+use crate::kms::envelope::{Envelope, MAGIC, Opener, Sealer, TEXT_PREFIX};
+use crate::kms::{KeyError, Keyring};
+use crate::schema::Lookup;
 
 pub struct Encrypt {
     sealer: RefCell<Sealer>,
@@ -48,7 +48,7 @@ pub struct Decrypt<'a> {
     /// That of the last value, as the next was most likely sealed with it.
     opener: RefCell<Option<Opener>>,
     scratch: RefCell<Vec<u8>>,
-    questions: RefCell<Vec<Question>>,
+    questions: RefCell<Vec<Lookup>>,
 }
 
 impl<'a> Decrypt<'a> {
@@ -57,30 +57,32 @@ impl<'a> Decrypt<'a> {
         Self { keyring, allows_plaintext, opener, scratch, questions }
     }
 
-    /// One for each time that it gave `Refusal::NoKeyYet`, in that order.
-    pub fn into_questions(self) -> Vec<Question> {
+    /// One for each time that it gave `CipherError::NoKeyYet`, in that order.
+    pub fn into_questions(self) -> Vec<Lookup> {
         self.questions.into_inner()
     }
 
     fn open(&self, sealed: &[u8], out: &mut Vec<u8>) -> Redacted {
-        let envelope = Envelope::parse(sealed).ok_or(Refusal::NotCiphertext)?;
+        let envelope = Envelope::parse(sealed).ok_or(CipherError::NotCiphertext)?;
         let last = &mut *self.opener.borrow_mut();
         let opener = match last {
             Some(opener) if opener.fits(&envelope) => opener,
             other => match self.keyring.find(envelope.name) {
                 Ok(key) => other.insert(Opener::new(&envelope, &key)),
-                Err(Lack::Unknown) => return Err(Refusal::UnknownKey),
-                Err(Lack::Waiting(question)) => {
+                Err(KeyError::Unknown) => return Err(CipherError::UnknownKey),
+                Err(KeyError::Waiting(question)) => {
                     self.questions.borrow_mut().push(question);
-                    return Err(Refusal::NoKeyYet);
+                    return Err(CipherError::NoKeyYet);
                 }
             },
         };
-        opener.open(&envelope, out).then_some(()).ok_or(Refusal::Altered)
+        opener.open(&envelope, out).then_some(()).ok_or(CipherError::Altered)
     }
 
     fn pass(&self, plain: &[u8], out: &mut Vec<u8>) -> Redacted {
-        (self.allows_plaintext || plain.is_empty()).then(|| out.extend_from_slice(plain)).ok_or(Refusal::NotCiphertext)
+        (self.allows_plaintext || plain.is_empty())
+            .then(|| out.extend_from_slice(plain))
+            .ok_or(CipherError::NotCiphertext)
     }
 }
 
@@ -91,9 +93,9 @@ impl Redact for Decrypt<'_> {
         }
         let (sealed, start) = (&mut *self.scratch.borrow_mut(), out.len());
         sealed.clear();
-        BASE64_STANDARD.decode_vec(text, sealed).map_err(|_| Refusal::NotCiphertext)?;
+        BASE64_STANDARD.decode_vec(text, sealed).map_err(|_| CipherError::NotCiphertext)?;
         self.open(sealed, out)?;
-        str::from_utf8(&out[start..]).map(drop).map_err(|_| Refusal::WasBytes)
+        str::from_utf8(&out[start..]).map(drop).map_err(|_| CipherError::WasBytes)
     }
 
     fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Redacted {

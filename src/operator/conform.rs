@@ -17,7 +17,7 @@ use crate::schema::model::{Field, Kind, Logical, Schema, Type, TypeId};
 use crate::schema::{Format, identifier};
 
 /// How one part of a value is converted.
-pub struct Conform {
+pub struct SchemaAdapter {
     /// Its path, for messages.
     name: String,
     data_type: DataType,
@@ -27,16 +27,16 @@ pub struct Conform {
 enum How {
     Cast,
     JsonText(Box<dyn Encoder>),
-    Items(Box<Conform>),
+    Items(Box<SchemaAdapter>),
     /// The fields of a record, or the branches of a union.
     Members(Vec<Member>),
 }
 
 enum Member {
     /// From the source's member at this index, with a default in place of null.
-    Of(usize, Conform, Option<ArrayRef>),
+    Of(usize, SchemaAdapter, Option<ArrayRef>),
     /// From the source itself, which is a branch of the target.
-    Itself(Conform),
+    Itself(SchemaAdapter),
     Constant(ArrayRef),
 }
 
@@ -45,7 +45,7 @@ struct Matcher<'a> {
     to: &'a Schema,
 }
 
-impl Conform {
+impl SchemaAdapter {
     pub fn new(from: &Schema, to: &Schema) -> Result<Self, String> {
         Matcher { from, to }.conform("", from.root, to.root)
     }
@@ -167,7 +167,7 @@ fn json_text(encoder: &dyn Encoder, values: &ArrayRef) -> Option<ArrayRef> {
 }
 
 impl Matcher<'_> {
-    fn conform(&self, name: &str, from: TypeId, to: TypeId) -> Result<Conform, String> {
+    fn conform(&self, name: &str, from: TypeId, to: TypeId) -> Result<SchemaAdapter, String> {
         let mut data_type = whole_arrow_type(self.to, to)?;
         let sources: Vec<_> = self.from.value_branches(&from).collect();
         let targets: Vec<_> = self.to.value_branches(&to).collect();
@@ -218,7 +218,7 @@ impl Matcher<'_> {
             }
             _ => return Err(mismatch()),
         };
-        Ok(Conform { name: name.to_owned(), data_type: how.retype(data_type), how })
+        Ok(SchemaAdapter { name: name.to_owned(), data_type: how.retype(data_type), how })
     }
 
     fn fields(

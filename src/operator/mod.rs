@@ -8,7 +8,7 @@ mod rows;
 pub mod search;
 
 pub use cipher::{Decrypt, Encrypt};
-pub use conform::Conform;
+pub use conform::SchemaAdapter;
 pub use fit::fit;
 pub use mask::Mask;
 pub use rows::by_rows;

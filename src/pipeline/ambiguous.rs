@@ -9,19 +9,19 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::group::{self, Group, Part, sort};
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::output::{Frame, Output};
 use super::plan::Plan;
 use super::project::Projected;
 use super::run::{Row, Run};
 use crate::codec::framing::Indexes;
 use crate::codec::protobuf::{Fit, fit};
-use crate::codec::{self, Scanning};
+use crate::codec::{self, ScanOptions};
 use crate::config::PipelineConfig;
 use crate::config::columns::{Columns, Root};
 use crate::schema::model::Schema;
 use crate::schema::protobuf::File;
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Registered, SchemaRef};
 
 /// Another message that some values may be.
@@ -37,7 +37,7 @@ pub fn split(run: &mut Run, step: usize, part: Part, file: &File, group: Group) 
     let mut candidates = match file.candidates(&indexes) {
         Ok(candidates) => candidates,
         Err(why) => {
-            run.leave_all(&rows, step, &Exit::bad(Class::Schema, format!("schema {named} cannot be used: {why}")));
+            run.leave_all(&rows, step, &Exit::bad(ErrorClass::Schema, format!("schema {named} cannot be used: {why}")));
             return SmallVec::new();
         }
     };
@@ -58,7 +58,7 @@ pub fn split(run: &mut Run, step: usize, part: Part, file: &File, group: Group) 
     for (fitting, rows) in sort(&rows, fitting) {
         let Some(((best, index), others)) = fitting.split_first() else {
             let names = names(&writer, &candidates);
-            run.leave_all(&rows, step, &Exit::bad(Class::Decode, format!("it does not decode as {names}")));
+            run.leave_all(&rows, step, &Exit::bad(ErrorClass::Decode, format!("it does not decode as {names}")));
             continue;
         };
         let rival =
@@ -115,9 +115,9 @@ pub fn hides_nothing(config: &PipelineConfig, schema: &Arc<Schema>, max_nesting:
             Columns::AllBut(Root::Value, _) => return false,
             Columns::Path(..) | Columns::AllBut(..) => continue,
         };
-        probes.push(Probe::new(Selector::Any { paths, tags, optional: true }));
+        probes.push(FieldSelector::new(Selector::Any { paths, tags, optional: true }));
     }
-    let is_compiled = codec::scanner(schema, &mut probes, Scanning { validates: false, max_nesting }).is_ok();
+    let is_compiled = codec::scanner(schema, &mut probes, ScanOptions { validates: false, max_nesting }).is_ok();
     is_compiled && probes.iter().all(|probe| probe.selected.is_empty())
 }
 
@@ -188,7 +188,7 @@ fn undecided(part: &str, group: &Group) -> Exit {
          declare these messages at the top level of their file, or register the schema with its map entries written out",
         names(&group.writer, &messages)
     );
-    Exit::bad(Class::Schema, message)
+    Exit::bad(ErrorClass::Schema, message)
 }
 
 fn names(writer: &Registered, messages: &[Indexes]) -> String {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::chain::{Chain, Origin};
+use super::chain::{Chain, RequestContext};
 use super::chunk::{Chunk, Reading};
-use super::rewritten::{Rewriter, Rewritten};
-use crate::schema::Question;
+use super::rewritten::{BatchOutput, Rewriter};
+use crate::schema::Lookup;
 use crate::wire::batch::{Batch, BatchError};
 use crate::wire::share::Acquired;
 
@@ -34,7 +34,7 @@ impl Mode {
 }
 
 #[derive(Debug, Clone)]
-pub struct Job {
+pub struct BatchInput {
     pub batch: Batch,
     pub partition: i32,
     pub mode: Mode,
@@ -44,7 +44,7 @@ pub struct Job {
     pub is_oversized: bool,
 }
 
-impl Job {
+impl BatchInput {
     pub fn new(batch: Batch, partition: i32, mode: Mode) -> Self {
         Self { batch, partition, mode, unwritable: Vec::new(), is_oversized: false }
     }
@@ -52,7 +52,7 @@ impl Job {
 
 /// How much memory a call may use.
 #[derive(Debug, Clone, Copy)]
-pub struct Room {
+pub struct Budget {
     /// For all decompressed batches together, and as much again for working on them.
     pub allowance: usize,
     /// For any one batch, decompressed or rewritten.
@@ -60,15 +60,15 @@ pub struct Room {
 }
 
 #[derive(Default)]
-pub struct Progress {
+pub struct RewriteResult {
     /// For the first jobs, as many as the allowance had room for. That can be none.
-    pub rewritten: Vec<Result<Rewritten, BatchError>>,
+    pub rewritten: Vec<Result<BatchOutput, BatchError>>,
     /// What the registry must answer before a second try can do better.
-    pub questions: Vec<Question>,
+    pub questions: Vec<Lookup>,
 }
 
 impl Chain {
-    pub fn rewrite(&self, jobs: &[Job], origin: Origin, room: Room) -> Progress {
+    pub fn rewrite(&self, jobs: &[BatchInput], origin: RequestContext, room: Budget) -> RewriteResult {
         match self.try_rewrite(jobs, origin, room) {
             Some(mut progress) => {
                 for (job, rewritten) in jobs.iter().zip(&mut progress.rewritten) {
@@ -78,29 +78,29 @@ impl Chain {
                 }
                 progress
             }
-            None if room.allowance < room.batch_limit => Progress::default(),
+            None if room.allowance < room.batch_limit => RewriteResult::default(),
             None if jobs.len() > 1 => self.rewrite(&jobs[..jobs.len() / 2], origin, room),
-            None => Progress { rewritten: vec![Err(BatchError::TooLarge)], questions: Vec::new() },
+            None => RewriteResult { rewritten: vec![Err(BatchError::TooLarge)], questions: Vec::new() },
         }
     }
 
     /// A fetch ends at a blocked record, and the next one starts there. Hidden values are counted for a whole batch,
     /// so the records before it run again for their own count.
-    fn uncount_blocked(&self, job: &Job, rewritten: &mut Rewritten, origin: Origin, room: Room) {
+    fn uncount_blocked(&self, job: &BatchInput, rewritten: &mut BatchOutput, origin: RequestContext, room: Budget) {
         let (Mode::Fetch { from }, Some(blocked)) = (&job.mode, rewritten.blocked.first()) else { return };
         let counted = std::mem::take(&mut rewritten.tally.hidden);
         if blocked.position <= job.batch.header.base_offset.max(*from) || counted.iter().all(|count| *count == 0) {
             return;
         }
         let acquired = [Acquired { first: *from, last: blocked.position - 1, deliveries: 0 }].into();
-        let before = Job { mode: Mode::Share { acquired }, ..job.clone() };
+        let before = BatchInput { mode: Mode::Share { acquired }, ..job.clone() };
         if let Some(Ok(before)) = self.try_rewrite(&[before], origin, room).and_then(|mut it| it.rewritten.pop()) {
             rewritten.tally.hidden = before.tally.hidden;
         }
     }
 
     /// `None` if working on the records takes more than the allowance.
-    fn try_rewrite(&self, jobs: &[Job], origin: Origin, room: Room) -> Option<Progress> {
+    fn try_rewrite(&self, jobs: &[BatchInput], origin: RequestContext, room: Budget) -> Option<RewriteResult> {
         let payloads = decompress(jobs, room);
         let mut rewriters: Vec<_> = jobs
             .iter()
@@ -135,11 +135,11 @@ impl Chain {
                 Err(_) => {}
             }
         }
-        Some(Progress { rewritten, questions: chunk.questions })
+        Some(RewriteResult { rewritten, questions: chunk.questions })
     }
 }
 
-fn decompress(jobs: &[Job], room: Room) -> SmallVec<[Result<Cow<'_, [u8]>, BatchError>; 1]> {
+fn decompress(jobs: &[BatchInput], room: Budget) -> SmallVec<[Result<Cow<'_, [u8]>, BatchError>; 1]> {
     let (mut payloads, mut left) = (SmallVec::new(), room.allowance);
     for job in jobs {
         match job.batch.records(left.min(room.batch_limit)) {

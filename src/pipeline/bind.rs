@@ -8,11 +8,12 @@ use super::evaluate::Bound;
 use super::inputs::metadata_type;
 use super::keys::KeyColumn;
 use crate::codec::avro::default_column;
-use crate::config::{KeyFormat, Metadata, Pattern};
+use crate::config::{KeyFormat, Metadata};
+use crate::path::Pattern;
 use crate::schema::Format;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::model::{Field, FieldRole, Kind, Schema, TypeId};
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 
 /// The latest version of the topic's subject, which is asked for only when a column is missing.
 #[derive(Clone, Copy)]
@@ -82,7 +83,7 @@ pub struct Binder<'a> {
     pub original: Option<&'a Schema>,
     pub latest: Latest<'a>,
     pub key: KeyFormat,
-    pub probes: &'a mut Vec<Probe>,
+    pub probes: &'a mut Vec<FieldSelector>,
 }
 
 /// The fields that a path names in one schema, level by level, and the parts that are left: keys
@@ -95,7 +96,7 @@ struct Found<'a, 'p> {
 
 impl<'a> Binder<'a> {
     pub fn probe(&mut self, selector: Selector) -> usize {
-        self.probes.push(Probe::new(selector));
+        self.probes.push(FieldSelector::new(selector));
         self.probes.len() - 1
     }
 
@@ -283,7 +284,7 @@ pub fn missing(schema: &Schema, path: &[String]) -> String {
     let levels = schema.resolve(path);
     let parent = levels.last().map_or(&schema.root, |level| &level[0].ty);
     let wanted = path.get(levels.len()).map_or("", String::as_str);
-    let hint = crate::config::suggest(wanted, schema.fields(parent).map(|field| field.name.as_str()));
+    let hint = crate::document::suggest(wanted, schema.fields(parent).map(|field| field.name.as_str()));
     // SQL reads "PAID" as a name.
     let is_text = path.len() == 1 && (wanted.starts_with(char::is_uppercase) || wanted.contains(' '));
     let hint = hint.or_else(|| is_text.then(|| "text takes single quotes".to_owned()));

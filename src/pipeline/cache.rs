@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use moka::policy::EvictionPolicy;
 
-use crate::config::Limits;
+use crate::limits::Limits;
 
 /// What an entry takes beside its value's own weight.
 const ENTRY_WEIGHT: usize = 2048;

@@ -26,7 +26,7 @@ pub struct Chain {
 
 /// What a request or an answer brings beside its records.
 #[derive(Clone, Copy)]
-pub struct Origin<'a> {
+pub struct RequestContext<'a> {
     pub catalog: &'a dyn Catalog,
     pub client_id: &'a [u8],
     /// Unix nanoseconds.
@@ -61,7 +61,7 @@ impl Chain {
     /// `None` if `room` is too little.
     pub(super) fn run<'a>(
         &self,
-        origin: Origin,
+        origin: RequestContext,
         rows: &mut [Row<'a>],
         mut alive: Vec<u32>,
         arena: &'a Arena<Vec<u8>>,

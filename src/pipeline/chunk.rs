@@ -3,12 +3,12 @@
 use smallvec::SmallVec;
 use typed_arena::Arena;
 
-use super::batches::{Job, Mode, Room};
-use super::chain::{Chain, Origin};
+use super::batches::{BatchInput, Budget, Mode};
+use super::chain::{Chain, RequestContext};
 use super::outcome::Exit;
 use super::rewritten::Rewriter;
 use super::run::{Leaving, Row, set_bits};
-use crate::schema::Question;
+use crate::schema::Lookup;
 use crate::wire::record::Record;
 
 /// Enough rows to spread an expression's fixed cost, and few enough to stay in the cache.
@@ -28,7 +28,7 @@ pub struct Chunk<'p> {
     /// The rows that their job wants.
     wanted: Vec<u32>,
     parts: SmallVec<[Part; 2]>,
-    pub questions: Vec<Question>,
+    pub questions: Vec<Lookup>,
 }
 
 /// How far a batch has been read.
@@ -54,7 +54,7 @@ impl<'p> Chunk<'p> {
     /// Reads records until it is full. `None` at a malformed one.
     pub fn fill(
         &mut self,
-        (index, job): (usize, &Job),
+        (index, job): (usize, &BatchInput),
         rewriter: &mut Rewriter<'p>,
         reading: &mut Reading,
     ) -> Option<()> {
@@ -88,7 +88,13 @@ impl<'p> Chunk<'p> {
     }
 
     /// Runs the rows, and hands them to their batches' rewriters. `None` if `room` is too little.
-    pub fn flush(&mut self, chain: &Chain, origin: Origin, room: Room, rewriters: &mut [Rewriter]) -> Option<()> {
+    pub fn flush(
+        &mut self,
+        chain: &Chain,
+        origin: RequestContext,
+        room: Budget,
+        rewriters: &mut [Rewriter],
+    ) -> Option<()> {
         if self.rows.is_empty() {
             return Some(());
         }

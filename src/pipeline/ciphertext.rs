@@ -5,10 +5,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::pass::Operation;
 use crate::schema::model::{Field, Kind, Schema, TypeId};
-use crate::schema::selection::Probe;
+use crate::schema::selection::FieldSelector;
 use crate::schema::versions::{FieldPair, VersionError, Versions, all_fields};
 use crate::schema::{Encryption, Format, Registered};
 
@@ -42,7 +42,7 @@ pub struct Write {
 }
 
 impl Write {
-    pub fn of(operation: &Operation, probes: &[Probe], schema: &Arc<Schema>) -> Option<Self> {
+    pub fn of(operation: &Operation, probes: &[FieldSelector], schema: &Arc<Schema>) -> Option<Self> {
         if matches!(operation, Operation::Remove { .. } | Operation::Mask { mask: None, .. }) {
             return None;
         }
@@ -71,7 +71,7 @@ impl Provenance {
             return Ok(());
         }
         let refuse = |why: &dyn std::fmt::Display| {
-            Exit::bad(Class::Unsupported, format!("the value cannot be written under the output schema: {why}"))
+            Exit::bad(ErrorClass::Unsupported, format!("the value cannot be written under the output schema: {why}"))
         };
         if encryption.of_payload {
             return Err(refuse(&ClearText::Payload));
@@ -110,7 +110,7 @@ impl Provenance {
 /// Checks that values may keep their writer's id after these writes.
 pub fn check_in_place(writes: &[Write], writer: &Schema, encryption: &Encryption) -> Result<(), Exit> {
     check_writes(writes, writer, encryption)
-        .map_err(|why| Exit::bad(Class::Unsupported, format!("the value cannot keep its schema: {why}")))
+        .map_err(|why| Exit::bad(ErrorClass::Unsupported, format!("the value cannot keep its schema: {why}")))
 }
 
 /// Whether a field that gets no value holds nothing that readers would decrypt.

@@ -17,7 +17,7 @@ use super::plan::Plan;
 use super::route::{Pipeline, Writer};
 use crate::config::InputFormat;
 use crate::schema::model::Schema;
-use crate::schema::{self, Catalog, Question, Registered};
+use crate::schema::{self, Catalog, Lookup, Registered};
 
 #[derive(Debug, Default)]
 pub struct Description {
@@ -36,7 +36,7 @@ pub struct Description {
     /// What could not be checked.
     pub warnings: Vec<String>,
     /// What the registry must answer for the description to be whole.
-    pub questions: Vec<Question>,
+    pub questions: Vec<Lookup>,
 }
 
 /// An output schema.
@@ -46,7 +46,7 @@ pub struct Derived {
     pub schema: Arc<Schema>,
     pub source: Arc<schema::Source>,
     /// What gives its id, and may register it.
-    pub question: Question,
+    pub question: Lookup,
     provenance: Arc<Provenance>,
 }
 
@@ -104,7 +104,7 @@ impl Pipeline {
     }
 
     /// The latest schema of a topic's records, in the first input format that has one.
-    pub fn input_schema(&self, topic: &str, catalog: &dyn Catalog) -> Result<Option<Arc<Schema>>, Question> {
+    pub fn input_schema(&self, topic: &str, catalog: &dyn Catalog) -> Result<Option<Arc<Schema>>, Lookup> {
         for input in self.config.input.formats.iter().filter(|input| **input != InputFormat::Bytes) {
             match self.latest_writer(*input, topic, catalog) {
                 Ok(Ok(registered)) => return Ok(group::schema_at(&registered, &[0]).ok()),
@@ -128,7 +128,7 @@ impl Pipeline {
             InputFormat::Registry if naming.needs_record() => Ok(Err("each record names its own subject".to_owned())),
             InputFormat::Registry => {
                 let subject = naming.subject(topic, "");
-                let latest = ask(catalog, Question::Latest(subject.as_str().into()))?;
+                let latest = ask(catalog, Lookup::Latest(subject.as_str().into()))?;
                 Ok(latest.ok_or_else(|| format!("the subject {subject} has no schema yet")))
             }
             _ => self.unframed_writer(input, catalog).map(Ok),

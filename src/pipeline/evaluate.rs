@@ -12,9 +12,9 @@ use weir_sql::{Compiled, EvaluationError, Expression, Numbers};
 use super::bind::Source;
 use super::cache::Cache;
 use super::inputs;
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::run::Run;
-use crate::codec::{Mixed, Scan};
+use crate::codec::{DynamicColumn, Scan};
 use crate::operator::{by_rows, fit};
 
 /// A result is held as an array, as a new value, and in its record.
@@ -134,7 +134,7 @@ impl<'s, 'r, 'a> Stage<'s, 'r, 'a> {
                 // The planner's own message would quote the keys of the record's objects.
                 _ => {
                     let message = format!("{name} cannot be computed from values of the types that this record has");
-                    self.run.leave_all(&rows, self.step, &Exit::bad(Class::Expression, message));
+                    self.run.leave_all(&rows, self.step, &Exit::bad(ErrorClass::Expression, message));
                 }
             }
         }
@@ -177,7 +177,7 @@ impl<'s, 'r, 'a> Stage<'s, 'r, 'a> {
                 (Err(None), _) if target.is_nested() => format!("the new value of {name} does not fit its type"),
                 (Err(None), _) => format!("the new value of {name} does not fit its type, {target}"),
             };
-            self.run.leave(rows[places.start], self.step, Exit::bad(Class::Expression, message));
+            self.run.leave(rows[places.start], self.step, Exit::bad(ErrorClass::Expression, message));
         }
     }
 }
@@ -191,7 +191,7 @@ type Signature = SmallVec<[usize; 4]>;
 /// Some rows, and for each input their indexes in its array.
 type Picked = (Vec<u32>, Vec<Vec<u32>>);
 
-fn by_signature(mut inputs: Inputs<Mixed>, rows: &[u32]) -> SmallVec<[Alike<'_>; 1]> {
+fn by_signature(mut inputs: Inputs<DynamicColumn>, rows: &[u32]) -> SmallVec<[Alike<'_>; 1]> {
     if inputs.iter().all(|input| input.arrays.len() == 1) {
         return [(rows.into(), inputs.iter_mut().filter_map(|input| input.arrays.pop()).collect())].into();
     }

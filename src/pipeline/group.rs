@@ -7,11 +7,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::ambiguous::{self, Rival};
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::run::{Row, Run};
 use crate::codec::framing::{Framed, FramingError, Indexes, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
 use crate::schema::model::Schema;
-use crate::schema::{Catalog, Parsed, Question, Registered, Reply, SchemaRef};
+use crate::schema::{Catalog, Lookup, LookupResult, Parsed, Registered, SchemaRef};
 
 #[derive(Clone, Copy)]
 pub enum Part {
@@ -36,7 +36,7 @@ impl Part {
     #[cold]
     fn malformed(self, error: FramingError) -> Exit {
         let part = if let Self::Key = self { "key" } else { "value" };
-        Exit::bad(Class::Decode, format!("the {part} cannot be read: {error}"))
+        Exit::bad(ErrorClass::Decode, format!("the {part} cannot be read: {error}"))
     }
 }
 
@@ -129,8 +129,8 @@ pub fn by_schema<'a>(
 }
 
 fn writer(catalog: &dyn Catalog, named: SchemaRef, subject: Option<Arc<str>>) -> Result<Arc<Registered>, Exit> {
-    let unknown = || Exit::bad(Class::Schema, format!("the registry does not know schema {named}"));
-    ask(catalog, Question::Schema(named, subject))?.ok_or_else(unknown)
+    let unknown = || Exit::bad(ErrorClass::Schema, format!("the registry does not know schema {named}"));
+    ask(catalog, Lookup::Schema(named, subject))?.ok_or_else(unknown)
 }
 
 /// Settles what an id and indexes leave open: which nested message the rows are, and the subject that is named after it.
@@ -154,7 +154,7 @@ fn resolve(run: &mut Run, step: usize, part: Part, group: Group) -> SmallVec<[Gr
             Ok(_) => {
                 let why =
                     format!("schema {} means another message in a linked context; set registry.context", group.named);
-                run.leave_all(&group.rows, step, &Exit::bad(Class::Unsupported, why));
+                run.leave_all(&group.rows, step, &Exit::bad(ErrorClass::Unsupported, why));
                 return false;
             }
             Err(exit) => {
@@ -199,12 +199,12 @@ pub fn sort<K: Eq + Hash + Clone>(rows: &[u32], mut key: impl FnMut(u32) -> Opti
 }
 
 /// `None` if the registry has no such thing.
-pub fn ask(catalog: &dyn Catalog, question: Question) -> Result<Option<Arc<Registered>>, Exit> {
+pub fn ask(catalog: &dyn Catalog, question: Lookup) -> Result<Option<Arc<Registered>>, Exit> {
     match catalog.reply(&question) {
-        Some(Reply::Found(found)) => Ok(Some(found)),
-        Some(Reply::Unknown) => Ok(None),
-        Some(Reply::Refused(why)) => {
-            Err(Exit::bad(Class::Unsupported, format!("the registry refuses the output schema: {why}")))
+        Some(LookupResult::Found(found)) => Ok(Some(found)),
+        Some(LookupResult::Unknown) => Ok(None),
+        Some(LookupResult::Refused(why)) => {
+            Err(Exit::bad(ErrorClass::Unsupported, format!("the registry refuses the output schema: {why}")))
         }
         None => Err(Exit::Waiting(question)),
     }
@@ -212,7 +212,7 @@ pub fn ask(catalog: &dyn Catalog, question: Question) -> Result<Option<Arc<Regis
 
 pub fn parsed(registered: &Registered) -> Result<&Parsed, Exit> {
     let name = || registered.id.map_or("the schema".to_owned(), |id| format!("schema {id}"));
-    let unusable = |why: &str| Exit::bad(Class::Unsupported, format!("{} cannot be used: {why}", name()));
+    let unusable = |why: &str| Exit::bad(ErrorClass::Unsupported, format!("{} cannot be used: {why}", name()));
     if registered.encryption.of_payload {
         return Err(unusable(
             "its ENCRYPT_PAYLOAD rule encrypts records whole, so weir can neither read nor write them",
@@ -222,5 +222,5 @@ pub fn parsed(registered: &Registered) -> Result<&Parsed, Exit> {
 }
 
 pub fn schema_at(registered: &Registered, indexes: &[u32]) -> Result<Arc<Schema>, Exit> {
-    parsed(registered)?.at(indexes).map_err(|why| Exit::bad(Class::Schema, why))
+    parsed(registered)?.at(indexes).map_err(|why| Exit::bad(ErrorClass::Schema, why))
 }

@@ -8,16 +8,17 @@ use std::sync::Arc;
 use super::cache::Cache;
 use super::group::{self, Part};
 use super::hidden::leaks;
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::route::{Pipeline, Writer, by_format};
 use super::run::{Row, Run};
 use super::tags;
-use crate::codec::{self, Flaws, Scanner, Scanning};
+use crate::codec::{self, RowErrors, ScanOptions, Scanner};
+use crate::config::InputFormat;
 use crate::config::columns::{Columns, Root};
 use crate::config::hiding::Guard;
-use crate::config::{InputFormat, Pattern};
+use crate::path::Pattern;
 use crate::schema::model::{Field, Kind, Schema, TypeId};
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Catalog, Format};
 
 /// A pipeline that never reads the value need not say its format, so a guard tries each.
@@ -58,7 +59,8 @@ impl Pipeline {
         by_format(&FORMATS, &mut trial, rows, |trial, input, rows| self.guard_as(input, trial, &rows));
         run.is_cramped |= trial.is_cramped;
         for leaving in leavings {
-            if !matches!(&leaving.exit, Exit::Bad(fault) if ![Class::Unsupported, Class::Leak].contains(&fault.class)) {
+            if !matches!(&leaving.exit, Exit::Bad(fault) if ![ErrorClass::Unsupported, ErrorClass::Leak].contains(&fault.class))
+            {
                 run.reject(leaving);
             }
         }
@@ -104,7 +106,7 @@ impl Pipeline {
             let wanted: Vec<_> = input.guards.iter().filter_map(tag).collect();
             let searches = tags::follow(&schema, tagged_by.as_deref(), &wanted).and_then(|tagged| {
                 let is_respelt = writer.input == InputFormat::Json && tagged.schema.format != Format::Json;
-                let schema = if is_respelt { tagged.schema.spelt_as(Format::Json) } else { tagged.schema };
+                let schema = if is_respelt { tagged.schema.with_format(Format::Json) } else { tagged.schema };
                 let each = input.guards.iter().map(|guard| search_for(guard, &schema, self.max_nesting));
                 each.filter_map(Result::transpose).collect()
             });
@@ -123,9 +125,9 @@ fn apply(verdict: Result<Arc<Verdict>, Exit>, run: &mut Run, rows: &[u32]) {
     };
     for Search { scanner, root, exit } in searches {
         let datums = run.datums();
-        let mut flaws = Flaws::new();
-        let scan = scanner.scan(&datums, rows, run.room, &mut flaws);
-        run.flawed(0, flaws, String::new);
+        let mut errors = RowErrors::new();
+        let scan = scanner.scan(&datums, rows, run.room, &mut errors);
+        run.flawed(0, errors, String::new);
         let readable: Vec<_> = rows.iter().copied().filter(|row| !run.has_left(*row)).collect();
         scan.leaves(0, &readable, &mut |leaf| {
             if *root == Root::Value || leaks::is_in_metadata(&leaf, &run.rows[leaf.row as usize].record, *root) {
@@ -138,7 +140,8 @@ fn apply(verdict: Result<Arc<Verdict>, Exit>, run: &mut Run, rows: &[u32]) {
 /// The search that each datum needs, if any. An error if the schema alone trips the guard.
 fn search_for(guard: &Guard, schema: &Arc<Schema>, max_nesting: usize) -> Result<Option<Search>, Exit> {
     let root = guard.within.root;
-    let exit = Exit::bad(if root == Root::Value { Class::Unsupported } else { Class::Leak }, guard.message.as_str());
+    let exit =
+        Exit::bad(if root == Root::Value { ErrorClass::Unsupported } else { ErrorClass::Leak }, guard.message.as_str());
     let within = schema.as_declared(&guard.within.names);
     let (paths, tags) = match &guard.secret {
         Columns::Path(_, path) => (paths_within(schema, &within, path), Vec::new()),
@@ -150,9 +153,9 @@ fn search_for(guard: &Guard, schema: &Arc<Schema>, max_nesting: usize) -> Result
     if count == 0 {
         return Ok(None);
     }
-    let mut probes = [Probe::new(Selector::Any { paths, tags, optional: true })];
-    let scanner = codec::scanner(schema, &mut probes, Scanning { validates: false, max_nesting })
-        .map_err(|why| Exit::bad(Class::Unsupported, why))?;
+    let mut probes = [FieldSelector::new(Selector::Any { paths, tags, optional: true })];
+    let scanner = codec::scanner(schema, &mut probes, ScanOptions { validates: false, max_nesting })
+        .map_err(|why| Exit::bad(ErrorClass::Unsupported, why))?;
     if root == Root::Value && !probes[0].selected.is_empty() {
         return Err(exit);
     }

@@ -11,16 +11,22 @@ use arrow::compute::{filter, take};
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 
 use super::bind::Source;
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::run::Run;
-use crate::codec::{Flaws, Mixed, Scan};
+use crate::codec::{DynamicColumn, RowErrors, Scan};
 use crate::config::Metadata;
 use crate::schema::arrow_type::UTC;
 
 /// A row whose value cannot be read leaves at `step`, and has a stand-in. `None` if all have left.
-pub fn build(source: &Source, run: &mut Run, step: usize, scan: Option<&dyn Scan>, alive: &[u32]) -> Option<Mixed> {
-    let uniform = |array| Mixed { arrays: [array].into(), picks: Vec::new() };
-    let mut flaws = Flaws::new();
+pub fn build(
+    source: &Source,
+    run: &mut Run,
+    step: usize,
+    scan: Option<&dyn Scan>,
+    alive: &[u32],
+) -> Option<DynamicColumn> {
+    let uniform = |array| DynamicColumn { arrays: [array].into(), picks: Vec::new() };
+    let mut errors = RowErrors::new();
     let (name, built) = match source {
         Source::Metadata(metadata) => return Some(uniform(metadata_column(metadata, run, alive))),
         Source::KeyText => return Some(uniform(key_text(run, step, alive))),
@@ -29,13 +35,13 @@ pub fn build(source: &Source, run: &mut Run, step: usize, scan: Option<&dyn Scan
             column.name.as_str(),
             match &column.data_type {
                 Some(data_type @ DataType::Timestamp(TimeUnit::Nanosecond, _)) => {
-                    times(scan?, column.probe, data_type, alive, &mut flaws)
+                    times(scan?, column.probe, data_type, alive, &mut errors)
                 }
-                Some(data_type) => scan?.column(column.probe, data_type, alive, &mut flaws).map(uniform),
-                None => scan?.free_form(column.probe, alive, &mut flaws),
+                Some(data_type) => scan?.column(column.probe, data_type, alive, &mut errors).map(uniform),
+                None => scan?.free_form(column.probe, alive, &mut errors),
             },
         ),
-        Source::Digits(column) => (column.name.as_str(), scan?.digits(column.probe, alive, &mut flaws).map(uniform)),
+        Source::Digits(column) => (column.name.as_str(), scan?.digits(column.probe, alive, &mut errors).map(uniform)),
         Source::Default { value, parent } => {
             run.is_cramped |= value.to_data().get_slice_memory_size().unwrap_or(0) * alive.len() > run.room;
             let is_there = |row: &u32| parent.zip(scan).is_none_or(|(parent, scan)| scan.is_present(parent, *row));
@@ -43,30 +49,36 @@ pub fn build(source: &Source, run: &mut Run, step: usize, scan: Option<&dyn Scan
             ("a default", (!run.is_cramped).then(|| take(value, &picks, None).ok()).flatten().map(uniform))
         }
     };
-    run.flawed(step, flaws, || format!("`{name}` cannot be read"));
+    run.flawed(step, errors, || format!("`{name}` cannot be read"));
     if built.is_none() {
-        run.leave_all(alive, step, &Exit::bad(Class::Unsupported, format!("`{name}` cannot be made a column")));
+        run.leave_all(alive, step, &Exit::bad(ErrorClass::Unsupported, format!("`{name}` cannot be made a column")));
     }
     built
 }
 
 /// A Protobuf timestamp can lie beyond the range of nanoseconds, and is then read in microseconds.
-fn times(scan: &dyn Scan, probe: usize, fine: &DataType, alive: &[u32], flaws: &mut Flaws) -> Option<Mixed> {
-    let all = scan.column(probe, fine, alive, flaws)?;
-    if flaws.is_empty() || !scan.has_times_in_any_unit() {
-        return Some(Mixed { arrays: [all].into(), picks: Vec::new() });
+fn times(
+    scan: &dyn Scan,
+    probe: usize,
+    fine: &DataType,
+    alive: &[u32],
+    errors: &mut RowErrors,
+) -> Option<DynamicColumn> {
+    let all = scan.column(probe, fine, alive, errors)?;
+    if errors.is_empty() || !scan.has_times_in_any_unit() {
+        return Some(DynamicColumn { arrays: [all].into(), picks: Vec::new() });
     }
-    let far = Vec::from_iter(std::mem::take(flaws).into_iter().map(|(row, _)| row));
+    let far = Vec::from_iter(std::mem::take(errors).into_iter().map(|(row, _)| row));
     let picks = Vec::from_iter(alive.iter().map(|row| u32::from(far.binary_search(row).is_ok())));
     let near = filter(&all, &picks.iter().map(|pick| Some(*pick == 0)).collect()).ok()?;
     let coarse = DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into()));
-    Some(Mixed { arrays: [near, scan.column(probe, &coarse, &far, flaws)?].into_iter().collect(), picks })
+    Some(DynamicColumn { arrays: [near, scan.column(probe, &coarse, &far, errors)?].into_iter().collect(), picks })
 }
 
 fn key_text(run: &mut Run, step: usize, alive: &[u32]) -> ArrayRef {
     let text = |row: &u32| {
         let text = str::from_utf8(run.rows[*row as usize].record.key?);
-        text.inspect_err(|_| run.leave(*row, step, Exit::bad(Class::Decode, "the key is not UTF-8"))).ok()
+        text.inspect_err(|_| run.leave(*row, step, Exit::bad(ErrorClass::Decode, "the key is not UTF-8"))).ok()
     };
     Arc::new(alive.iter().map(text).collect::<StringArray>())
 }

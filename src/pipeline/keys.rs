@@ -8,10 +8,10 @@ use arrow::datatypes::DataType;
 use super::bind::{BindError, Binder, Latest, Source};
 use super::cache::Cache;
 use super::group::{self, Group, Part};
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::run::Run;
 use crate::codec::framing::Indexes;
-use crate::codec::{self, Flaws, Mixed, Scanner, Scanning};
+use crate::codec::{self, DynamicColumn, RowErrors, ScanOptions, Scanner};
 use crate::config::KeyFormat;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::model::{BARE_VALUE, Schema};
@@ -35,7 +35,7 @@ impl KeyColumn {
     }
 
     /// A record with no key has null, and so has one that leaves here.
-    pub fn read(&self, run: &mut Run, step: usize, alive: &[u32]) -> Option<Mixed> {
+    pub fn read(&self, run: &mut Run, step: usize, alive: &[u32]) -> Option<DynamicColumn> {
         let with_key: Vec<_> =
             alive.iter().copied().filter(|row| run.rows[*row as usize].record.key.is_some()).collect();
         let mut datums = vec![&[][..]; run.rows.len()];
@@ -46,18 +46,18 @@ impl KeyColumn {
             let reader = self.readers.get_with(&(writer.serial, indexes.clone()), || {
                 let schema = group::schema_at(&writer, &indexes);
                 let weight = schema.as_ref().map_or(0, |schema| 2 * schema.weight());
-                let unreadable = |why| Exit::bad(Class::Schema, format!("in the key, {why}"));
+                let unreadable = |why| Exit::bad(ErrorClass::Schema, format!("in the key, {why}"));
                 (schema.and_then(|schema| self.reader(&schema, max_nesting).map_err(unreadable)), weight)
             });
             let Ok(reader) = reader.inspect_err(|exit| run.leave_all(&rows, step, exit)) else { continue };
-            let mut flaws = Flaws::new();
-            let scan = reader.scanner.scan(&datums, &rows, run.room, &mut flaws);
-            rows.retain(|row| flaws.binary_search_by_key(row, |(flawed, _)| *flawed).is_err());
+            let mut errors = RowErrors::new();
+            let scan = reader.scanner.scan(&datums, &rows, run.room, &mut errors);
+            rows.retain(|row| errors.binary_search_by_key(row, |(flawed, _)| *flawed).is_err());
             let values = match &reader.data_type {
-                Some(data_type) => scan.column(0, data_type, &rows, &mut flaws).map(Mixed::uniform),
-                None => scan.free_form(0, &rows, &mut flaws),
+                Some(data_type) => scan.column(0, data_type, &rows, &mut errors).map(DynamicColumn::uniform),
+                None => scan.free_form(0, &rows, &mut errors),
             };
-            run.flawed(step, flaws, || "the key does not decode under its schema".to_owned());
+            run.flawed(step, errors, || "the key does not decode under its schema".to_owned());
             let values = values?;
             for (row, pick) in rows.iter().zip(values.picks) {
                 picks[*row as usize] = Some(arrays.len() as u32 + pick);
@@ -67,7 +67,7 @@ impl KeyColumn {
         let nulls = alive.iter().filter(|row| picks[**row as usize].is_none()).count();
         let picks = alive.iter().map(|row| picks[*row as usize].unwrap_or(arrays.len() as u32)).collect();
         arrays.extend((nulls > 0).then(|| Arc::new(NullArray::new(nulls)) as ArrayRef));
-        Some(Mixed { arrays: arrays.into(), picks })
+        Some(DynamicColumn { arrays: arrays.into(), picks })
     }
 
     fn reader(&self, schema: &Arc<Schema>, max_nesting: usize) -> Result<Arc<Reader>, String> {
@@ -90,7 +90,7 @@ impl KeyColumn {
                 _ => return Err(format!("`{}` goes into a map or union; use [] for that part", path.join("."))),
             }
         };
-        let scanner = codec::scanner(schema, &mut probes, Scanning { validates: false, max_nesting })?;
+        let scanner = codec::scanner(schema, &mut probes, ScanOptions { validates: false, max_nesting })?;
         Ok(Arc::new(Reader { scanner, data_type }))
     }
 }

@@ -40,19 +40,20 @@ pub mod tests;
 
 use std::sync::{Arc, OnceLock};
 
-pub use batches::{Job, Mode, Progress, Room};
-pub use chain::{Chain, Origin};
+pub use batches::{BatchInput, Budget, Mode, RewriteResult};
+pub use chain::{Chain, RequestContext};
 pub use describe::{Derived, Description};
 pub use hidden::column_names;
-pub use outcome::{Blocked, Class, Exit, Fault, Letter, Obstacle, SideRecord};
+pub use outcome::{BlockReason, Blocked, ErrorClass, Exit, Fault, Letter, SideRecord};
 pub use passage::{Ends, Passage, Passed};
 pub use project::{Projected, Projection};
-pub use rewritten::Rewritten;
+pub use rewritten::BatchOutput;
 pub use route::Pipeline;
 pub use run::Row;
 pub use tally::place_names;
 
-use crate::config::{Action, Config, ConfigError, Direction, OwnTopics};
+use crate::config::{Action, Config, Direction, OwnTopics};
+use crate::document::problem::ConfigError;
 use crate::metrics::Metrics;
 
 /// All the pipelines of a config.

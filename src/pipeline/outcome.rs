@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::schema::Question;
+use crate::schema::Lookup;
 use crate::wire::record::{Header, Record};
 
 /// The kind of a fault, as the header `weir.error.class` gives it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Class {
+pub enum ErrorClass {
     /// The value has no frame, or does not decode under its schema.
     Decode,
     /// The schema is unknown, under another subject, or lacks what a step needs.
@@ -27,7 +27,7 @@ pub enum Class {
     Unsupported,
 }
 
-impl Class {
+impl ErrorClass {
     fn name(self) -> &'static str {
         match self {
             Self::Decode => "decode",
@@ -46,12 +46,12 @@ impl Class {
 /// Why a record is bad. It names fields and rules, and never holds a value.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fault {
-    pub class: Class,
+    pub class: ErrorClass,
     pub message: Arc<str>,
 }
 
 impl Fault {
-    pub fn new(class: Class, message: impl Into<Arc<str>>) -> Self {
+    pub fn new(class: ErrorClass, message: impl Into<Arc<str>>) -> Self {
         Self { class, message: message.into() }
     }
 }
@@ -63,7 +63,7 @@ pub enum Exit {
     Packed,
     Diverted(Arc<str>),
     Bad(Fault),
-    Waiting(Question),
+    Waiting(Lookup),
 }
 
 /// The pipeline and step at which a record left.
@@ -78,19 +78,19 @@ pub struct Place {
 pub struct Blocked {
     /// Its offset, or on produce its index in the batch.
     pub position: i64,
-    pub obstacle: Obstacle,
+    pub obstacle: BlockReason,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum BlockReason {
     Bad(Place, Fault),
     /// Its dead letter or diverted copy can never be written.
     Unwritable(Place, Arc<str>),
     /// Only an answer of the registry or a key service is missing.
-    Waiting(Question),
+    Waiting(Lookup),
 }
 
-impl std::fmt::Display for Obstacle {
+impl std::fmt::Display for BlockReason {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Bad(Place { pipeline, step }, fault) => {
@@ -161,7 +161,7 @@ impl SideRecord {
 
     /// What stops the record if this copy of it can never be written.
     pub fn blocked(&self) -> Blocked {
-        Blocked { position: self.position, obstacle: Obstacle::Unwritable(self.place.clone(), self.topic.clone()) }
+        Blocked { position: self.position, obstacle: BlockReason::Unwritable(self.place.clone(), self.topic.clone()) }
     }
 
     pub fn size(&self) -> usize {
@@ -170,12 +170,12 @@ impl SideRecord {
 }
 
 impl Exit {
-    pub fn bad(class: Class, message: impl Into<Arc<str>>) -> Self {
+    pub fn bad(class: ErrorClass, message: impl Into<Arc<str>>) -> Self {
         Self::Bad(Fault::new(class, message))
     }
 
     #[inline]
-    pub fn question(&self) -> Option<&Question> {
+    pub fn question(&self) -> Option<&Lookup> {
         if let Self::Waiting(question) = self { Some(question) } else { None }
     }
 }

@@ -8,20 +8,20 @@ use parking_lot::Mutex;
 
 use super::ciphertext::{self, Provenance};
 use super::group::{self, ask};
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::plan::Setting;
 use super::run::Run;
 use super::steps::Shape;
 use super::{pack, pass};
 use crate::codec::framing::{self, VALUE_SCHEMA_HEADER};
-use crate::codec::{self, Encoder, Flaws, Scanner, Scanning};
-use crate::config::{Action, InputFormat, Naming, OutputConfig, OutputFormat, Register, StepConfig};
-use crate::operator::{Conform, by_rows};
+use crate::codec::{self, Encoder, RowErrors, ScanOptions, Scanner};
+use crate::config::{Action, InputFormat, OutputConfig, OutputFormat, Register, StepConfig, SubjectNameStrategy};
+use crate::operator::{SchemaAdapter, by_rows};
 use crate::schema::arrow_type::whole_arrow_type;
 use crate::schema::json::{self, other_keys};
 use crate::schema::model::Schema;
-use crate::schema::selection::{Probe, Selector};
-use crate::schema::{Catalog, Format, Question, Registered, SchemaRef, Source};
+use crate::schema::selection::{FieldSelector, Selector};
+use crate::schema::{Catalog, Format, Lookup, Registered, SchemaRef, Source};
 use crate::wire::record::Headers;
 
 pub enum Output {
@@ -55,7 +55,7 @@ pub struct Reader {
 
 pub struct Conversion {
     reader: Reader,
-    conform: Conform,
+    conform: SchemaAdapter,
     encoder: Box<dyn Encoder>,
     /// A JSON Schema can ask for more than types.
     validator: Option<Box<dyn Scanner>>,
@@ -98,7 +98,7 @@ impl Planned<'_> {
             Some(OutputFormat::JsonSchema) => Some(Format::Json),
             Some(OutputFormat::Json) => {
                 let conversion =
-                    (schema.format != Format::Json).then(|| self.conversion(schema, &schema.spelt_as(Format::Json)));
+                    (schema.format != Format::Json).then(|| self.conversion(schema, &schema.with_format(Format::Json)));
                 return Ok(Output::Values { conversion: conversion.transpose()?, frame: Frame::Known(Vec::new()) });
             }
             Some(OutputFormat::Arrow) => return Ok(Output::Arrow(self.reader(schema)?)),
@@ -166,23 +166,27 @@ impl Planned<'_> {
         }
         // JSON needs no schema of its own to be read, and the target's knows best what is wanted.
         let whole = other_keys::declared(&target, false);
-        let source = if schema.format == Format::Json { whole.spelt_as(Format::Json) } else { schema.clone() };
+        let source = if schema.format == Format::Json { whole.with_format(Format::Json) } else { schema.clone() };
         let mut conversion = self.conversion(&source, &whole)?;
         if target.format == Format::Json {
-            let how = Scanning { validates: true, max_nesting: self.setting.max_nesting };
+            let how = ScanOptions { validates: true, max_nesting: self.setting.max_nesting };
             conversion.validator = Some(codec::scanner(&target, &mut [], how)?);
         }
         Ok(Output::Values { conversion: Some(conversion), frame })
     }
 
     fn reader(&self, schema: &Arc<Schema>) -> Result<Reader, String> {
-        let how = Scanning { validates: false, max_nesting: self.setting.max_nesting };
+        let how = ScanOptions { validates: false, max_nesting: self.setting.max_nesting };
         let data_type = whole_arrow_type(schema, schema.root)?;
-        Ok(Reader { scanner: codec::scanner(schema, &mut [Probe::new(Selector::Whole)], how)?, data_type, swelling: 1 })
+        Ok(Reader {
+            scanner: codec::scanner(schema, &mut [FieldSelector::new(Selector::Whole)], how)?,
+            data_type,
+            swelling: 1,
+        })
     }
 
     fn conversion(&self, from: &Arc<Schema>, to: &Arc<Schema>) -> Result<Conversion, String> {
-        let (reader, conform) = (self.reader(from)?, Conform::new(from, to)?);
+        let (reader, conform) = (self.reader(from)?, SchemaAdapter::new(from, to)?);
         // Each item of a list gets the target's defaults, and in JSON its names.
         let names = to.reachable().into_iter().filter_map(|ty| to.fields(&ty).map(|field| field.name.len()).max());
         let swelling = (conform.defaults_per_item() / 64).max(names.max().unwrap_or(0) / 64).max(1);
@@ -192,7 +196,8 @@ impl Planned<'_> {
 
 impl Output {
     pub fn new(planned: Planned) -> Self {
-        let refuse = |why| Self::Refuse(Exit::bad(Class::Unsupported, format!("the value cannot be converted: {why}")));
+        let refuse =
+            |why| Self::Refuse(Exit::bad(ErrorClass::Unsupported, format!("the value cannot be converted: {why}")));
         let output = planned.output().unwrap_or_else(refuse);
         planned.check_rules(&output).map_or_else(Self::Refuse, |()| output)
     }
@@ -234,7 +239,7 @@ impl Frame {
         let registered = ask(run.origin.catalog, question)?;
         let Some((registered, id)) = registered.as_ref().and_then(|registered| Some((registered, registered.id?)))
         else {
-            return Err(Exit::bad(Class::Unsupported, absent()));
+            return Err(Exit::bad(ErrorClass::Unsupported, absent()));
         };
         if !registered.encryption.is_none() && *checked.lock() != Some(registered.serial) {
             provenance.check(registered, &schema.record_name())?;
@@ -247,11 +252,11 @@ impl Frame {
 
 /// Readers and later pipelines look an id up under the topic's subject, where a linked context may have it too.
 fn check_unclaimed(run: &Run, registered: &Registered, id: u32, subject: &str) -> Result<(), Exit> {
-    let stays_on_topic = !matches!(run.pipeline().config.output.naming, Naming::For(..));
+    let stays_on_topic = !matches!(run.pipeline().config.output.naming, SubjectNameStrategy::For(..));
     let Some(of_topic) = run.chain.value_subject(run.index).filter(|own| stays_on_topic && ***own != *subject) else {
         return Ok(());
     };
-    let found = ask(run.origin.catalog, Question::Schema(SchemaRef::Id(id), Some(of_topic.clone())))?;
+    let found = ask(run.origin.catalog, Lookup::Schema(SchemaRef::Id(id), Some(of_topic.clone())))?;
     match found.filter(|found| found.context != registered.context) {
         Some(found) => {
             let linked = found.subject(of_topic.clone());
@@ -259,17 +264,17 @@ fn check_unclaimed(run: &Run, registered: &Registered, id: u32, subject: &str) -
                 "readers would take the output schema's id {id} for that of {linked}; \
                  set registry.context to the topic's context, or use output.format = \"json\""
             );
-            Err(Exit::bad(Class::Unsupported, why))
+            Err(Exit::bad(ErrorClass::Unsupported, why))
         }
         None => Ok(()),
     }
 }
 
 /// The question that gives a derived schema's id.
-pub fn registration(output: &OutputConfig, source: Arc<Source>, subject: Arc<str>) -> Question {
+pub fn registration(output: &OutputConfig, source: Arc<Source>, subject: Arc<str>) -> Lookup {
     match output.register {
-        Register::Lookup => Question::Lookup(source, subject),
-        _ => Question::Register { source, subject, is_own: matches!(output.naming, Naming::Own(_)) },
+        Register::Lookup => Lookup::Version(source, subject),
+        _ => Lookup::Register { source, subject, is_own: matches!(output.naming, SubjectNameStrategy::Own(_)) },
     }
 }
 
@@ -283,13 +288,13 @@ impl Reader {
         run.room = room;
         // A second reading leaves out the stand-ins of flawed rows.
         while !alive.is_empty() && !run.is_cramped {
-            let mut flaws = Flaws::new();
-            match scan.column(0, &self.data_type, alive, &mut flaws) {
-                Some(values) if flaws.is_empty() => return Some(values),
-                None if flaws.is_empty() => {
-                    run.leave_all(alive, step, &Exit::bad(Class::Unsupported, "the value cannot be read whole"));
+            let mut errors = RowErrors::new();
+            match scan.column(0, &self.data_type, alive, &mut errors) {
+                Some(values) if errors.is_empty() => return Some(values),
+                None if errors.is_empty() => {
+                    run.leave_all(alive, step, &Exit::bad(ErrorClass::Unsupported, "the value cannot be read whole"));
                 }
-                _ => run.flawed(step, flaws, || "the value cannot be converted".to_owned()),
+                _ => run.flawed(step, errors, || "the value cannot be converted".to_owned()),
             }
             run.forget_gone(alive);
         }
@@ -301,7 +306,8 @@ impl Conversion {
     fn run(&self, run: &mut Run, alive: &mut Vec<u32>, prefix: &[u8]) {
         let Some(values) = self.reader.read(run, alive) else { return };
         let step = run.pipeline().output_step();
-        let misfit = |why: &str| Exit::bad(Class::Schema, format!("the value does not fit the output schema: {why}"));
+        let misfit =
+            |why: &str| Exit::bad(ErrorClass::Schema, format!("the value does not fit the output schema: {why}"));
         let (mut out, mut spans) = (Vec::new(), Vec::with_capacity(alive.len()));
         for (places, result) in by_rows(&[values], alive.len(), |values, _| self.conform.apply(&values[0])) {
             for (place, row) in alive[places].iter().enumerate() {
@@ -325,11 +331,11 @@ impl Conversion {
         run.forget_gone(alive);
         forget_old_frames(run, alive, prefix);
         if let Some(validator) = &self.validator {
-            let (datums, mut flaws) = (run.datums(), Flaws::new());
-            validator.scan(&datums, alive, run.room, &mut flaws);
-            flaws.into_iter().for_each(|(row, flaw)| match flaw {
-                codec::Flaw::NoRoom => run.is_cramped = true,
-                flaw => run.leave(row, step, misfit(&flaw.to_string())),
+            let (datums, mut errors) = (run.datums(), RowErrors::new());
+            validator.scan(&datums, alive, run.room, &mut errors);
+            errors.into_iter().for_each(|(row, error)| match error {
+                codec::CodecError::OutOfMemory => run.is_cramped = true,
+                error => run.leave(row, step, misfit(&error.to_string())),
             });
         }
     }
@@ -365,8 +371,8 @@ fn forget_old_frames(run: &mut Run, alive: &[u32], prefix: &[u8]) {
 
 /// The latest version of a subject that must have one.
 pub fn latest_of(catalog: &dyn Catalog, subject: Arc<str>) -> Result<Arc<Registered>, Exit> {
-    let absent = || Exit::bad(Class::Unsupported, format!("the subject {subject} has no schema"));
-    let latest = ask(catalog, Question::Latest(subject.clone()))?.ok_or_else(absent)?;
+    let absent = || Exit::bad(ErrorClass::Unsupported, format!("the subject {subject} has no schema"));
+    let latest = ask(catalog, Lookup::Latest(subject.clone()))?.ok_or_else(absent)?;
     group::parsed(&latest)?;
     Ok(latest)
 }

@@ -1,7 +1,7 @@
 //! Rejects a record that has grown too large for its topic, at the pipeline that added most to it.
 
 use super::chain::Chain;
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::run::{Leaving, Row};
 
 /// Follows the size of one record through a chain.
@@ -35,7 +35,7 @@ impl Growth {
             None => steps.len().checked_sub(1)?,
         };
         let message = format!("the record has grown to {} bytes, over the topic's max.message.bytes", self.size);
-        Some(Leaving { row: 0, pipeline: index, step, exit: Exit::bad(Class::Size, message) })
+        Some(Leaving { row: 0, pipeline: index, step, exit: Exit::bad(ErrorClass::Size, message) })
     }
 }
 

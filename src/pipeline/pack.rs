@@ -8,7 +8,7 @@ use arrow::datatypes::{Field, Schema};
 use arrow::error::ArrowError;
 
 use super::inputs::metadata_column;
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::run::Run;
 use crate::codec::ipc;
 use crate::config::Metadata;
@@ -29,7 +29,7 @@ const METADATA: [(&str, Metadata); 6] = [
 /// `values` has a struct for each of the rows.
 pub fn run(run: &mut Run, alive: &[u32], values: &ArrayRef) {
     if pack(run, alive, values).is_err() {
-        let exit = Exit::bad(Class::Unsupported, "the value cannot be written as Arrow");
+        let exit = Exit::bad(ErrorClass::Unsupported, "the value cannot be written as Arrow");
         run.leave_all(alive, run.pipeline().output_step(), &exit);
     }
 }

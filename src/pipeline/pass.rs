@@ -8,14 +8,14 @@ use super::cipher::Cipher;
 use super::evaluate::{Bound, Stage, Target};
 use super::hidden::Tracker;
 use super::metadata::{self, MetadataEdit};
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::project::Projector;
 use super::run::{Run, set_bits};
-use crate::codec::{Flaws, Redact, Scan, Scanner};
+use crate::codec::{Redact, RowErrors, Scan, Scanner};
 use crate::config::HeaderPattern;
 use crate::operator::Mask;
 use crate::schema::arrow_type::UTC;
-use crate::schema::{Question, Reply, SchemaRef};
+use crate::schema::{Lookup, LookupResult, SchemaRef};
 use crate::wire::record::Headers;
 
 pub enum Operation {
@@ -94,7 +94,7 @@ impl Pass {
                 return;
             }
             let left_before = run.leavings.len();
-            let (mut stage, mut flaws) = (Stage::new(run, *step, alive), Flaws::new());
+            let (mut stage, mut errors) = (Stage::new(run, *step, alive), RowErrors::new());
             match (operation, &mut scan) {
                 (Operation::CheckSubject(record), _) => {
                     named.into_iter().for_each(|named| stage.check_subject(named, record))
@@ -114,16 +114,18 @@ impl Pass {
                     columns.iter().for_each(|(column, value)| stage.write(column, value, &mut **scan));
                 }
                 (Operation::Mask { probe, mask, label }, Some(scan)) => {
-                    scan.mask(*probe, alive, mask.as_ref().map(|mask| mask as &dyn Redact), &mut flaws);
-                    run.flawed(*step, flaws, || format!("{label} cannot be masked"));
+                    scan.mask(*probe, alive, mask.as_ref().map(|mask| mask as &dyn Redact), &mut errors);
+                    run.flawed(*step, errors, || format!("{label} cannot be masked"));
                 }
                 (Operation::Cipher(cipher), Some(scan)) => cipher.run(run, *step, alive, &mut **scan),
                 (Operation::Remove { probe, label }, Some(scan)) => {
-                    scan.remove(*probe, alive, &mut flaws);
-                    run.flawed(*step, flaws, || format!("{label} cannot be removed"));
+                    scan.remove(*probe, alive, &mut errors);
+                    run.flawed(*step, errors, || format!("{label} cannot be removed"));
                 }
                 (Operation::Refuse(exit), _) => run.leave_all(alive, *step, exit),
-                (_, None) => run.leave_all(alive, *step, &Exit::bad(Class::Unsupported, "the value was not scanned")),
+                (_, None) => {
+                    run.leave_all(alive, *step, &Exit::bad(ErrorClass::Unsupported, "the value was not scanned"))
+                }
             }
             if run.leavings.len() > left_before {
                 run.forget_gone(alive);
@@ -143,10 +145,10 @@ pub fn scan<'d>(
     step: usize,
     alive: &mut Vec<u32>,
 ) -> Box<dyn Scan + 'd> {
-    let mut flaws = Flaws::new();
-    let scan = scanner.scan(datums, alive, run.room, &mut flaws);
-    if !flaws.is_empty() {
-        run.flawed(step, flaws, || "the value does not decode under its schema".to_owned());
+    let mut errors = RowErrors::new();
+    let scan = scanner.scan(datums, alive, run.room, &mut errors);
+    if !errors.is_empty() {
+        run.flawed(step, errors, || "the value does not decode under its schema".to_owned());
         run.forget_gone(alive);
     }
     scan
@@ -173,14 +175,15 @@ impl Stage<'_, '_, '_> {
         let own = run.subject(&run.pipeline().config.input.naming, record);
         let outputs = run.chain.reshapers.iter().map(|other| run.subject(&other.config.output.naming, record));
         let mut open = None;
-        for question in [own.clone()].into_iter().chain(outputs).map(|subject| Question::Under(named, subject)) {
+        for question in [own.clone()].into_iter().chain(outputs).map(|subject| Lookup::Under(named, subject)) {
             match run.origin.catalog.reply(&question) {
-                Some(Reply::Found(_)) => return,
+                Some(LookupResult::Found(_)) => return,
                 Some(_) => {}
                 None => open = open.or(Some(question)),
             }
         }
-        let foreign = || Exit::bad(Class::Schema, format!("schema {named} is not registered under the subject {own}"));
+        let foreign =
+            || Exit::bad(ErrorClass::Schema, format!("schema {named} is not registered under the subject {own}"));
         self.run.leave_all(self.alive, self.step, &open.map_or_else(foreign, Exit::Waiting));
     }
 
@@ -214,11 +217,11 @@ impl Stage<'_, '_, '_> {
     }
 
     fn write(&mut self, column: &Column, value: &Bound, scan: &mut dyn Scan) {
-        let (target, mut flaws) = (column.data_type.as_ref().map_or(Target::AsItIs, Target::Type), Flaws::new());
+        let (target, mut errors) = (column.data_type.as_ref().map_or(Target::AsItIs, Target::Type), RowErrors::new());
         for (rows, values) in self.evaluate(value, Some(scan), target, &column.name) {
-            scan.write(column.probe, &rows, &values, &mut flaws);
+            scan.write(column.probe, &rows, &values, &mut errors);
         }
-        self.run.flawed(self.step, flaws, || format!("the new value of {} does not fit", column.name));
+        self.run.flawed(self.step, errors, || format!("the new value of {} does not fit", column.name));
     }
 
     fn set_timestamp(&mut self, time: &Bound, scan: Option<&dyn Scan>) {
@@ -227,7 +230,7 @@ impl Stage<'_, '_, '_> {
             for (row, time) in rows.iter().zip(times.as_primitive::<TimestampMillisecondType>()) {
                 match time {
                     Some(time) => self.run.rows[*row as usize].timestamp = time,
-                    None => self.run.leave(*row, self.step, Exit::bad(Class::Expression, "the timestamp is null")),
+                    None => self.run.leave(*row, self.step, Exit::bad(ErrorClass::Expression, "the timestamp is null")),
                 }
             }
         }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use typed_arena::Arena;
 
-use super::chain::{Chain, Origin};
+use super::chain::{Chain, RequestContext};
 use super::describe::Description;
 use super::hidden::leaks;
 use super::project::{Projected, Projection};
 use super::route::Pipeline;
 use super::run::{Leaving, Row, Run};
-use crate::config::{ConfigError, PipelineConfig};
+use crate::config::PipelineConfig;
+use crate::document::problem::ConfigError;
 use crate::metrics::Metrics;
 use crate::schema::Catalog;
 use crate::schema::model::Schema;
@@ -61,7 +62,7 @@ impl Passage {
         arena: &'a Arena<Vec<u8>>,
         room: usize,
     ) -> Option<Passed<'a>> {
-        let (count, origin, mut left) = (rows.len(), Origin { catalog, client_id: b"", now: 0 }, Vec::new());
+        let (count, origin, mut left) = (rows.len(), RequestContext { catalog, client_id: b"", now: 0 }, Vec::new());
         let mut counts = self.0.hidden_counts([count]);
         let mut run = Run::new(&self.0, 0, origin, &mut rows, arena, room, &mut left);
         run.hidden_counts = Some(&mut counts);

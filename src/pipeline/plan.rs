@@ -12,17 +12,17 @@ use super::ciphertext::{self, Provenance, Write};
 use super::evaluate::Bound;
 use super::hidden::{Tracker, leaks};
 use super::metadata::MetadataEdit;
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::output::{Output, Planned};
 use super::pass::{Operation, Pass};
 use super::project::{Projection, Projector};
 use super::run::Run;
 use super::steps::{self, Shape, Steps};
-use crate::codec::{self, Scanner, Scanning};
+use crate::codec::{self, ScanOptions, Scanner};
 use crate::config::{Action, InputFormat, PipelineConfig};
 use crate::schema::json::other_keys;
 use crate::schema::model::Schema;
-use crate::schema::selection::Probe;
+use crate::schema::selection::FieldSelector;
 use crate::schema::{Encryption, Format, Registered, SchemaRef};
 
 pub struct Plan {
@@ -56,7 +56,7 @@ pub struct Setting<'a> {
 #[derive(Default)]
 struct Draft {
     operations: Vec<(usize, Operation)>,
-    probes: Vec<Probe>,
+    probes: Vec<FieldSelector>,
     written: BTreeSet<usize>,
     scanner: Option<Box<dyn Scanner>>,
     validates: bool,
@@ -72,7 +72,7 @@ impl Unplanned {
     fn at(step: usize, error: BindError) -> Self {
         match error {
             BindError::NeedsLatest => Self::NeedsLatest,
-            BindError::Invalid(message) => Self::Refused(step, Exit::bad(Class::Schema, message)),
+            BindError::Invalid(message) => Self::Refused(step, Exit::bad(ErrorClass::Schema, message)),
         }
     }
 }
@@ -207,7 +207,7 @@ impl Planner<'_> {
                 && self.shape.as_ref().is_some_and(|shape| shape.source.is_some())
             {
                 let why = "the record's new shape has no schema id yet; move the divert to a pipeline of its own";
-                return Err(Unplanned::Refused(index, Exit::bad(Class::Unsupported, why)));
+                return Err(Unplanned::Refused(index, Exit::bad(ErrorClass::Unsupported, why)));
             }
             if matches!(action, Action::Divert { .. }) {
                 self.check_writes().map_err(|exit| Unplanned::Refused(index, exit))?;
@@ -253,7 +253,8 @@ impl Planner<'_> {
             probes: &mut draft.probes,
         };
         let operation = bind(&mut binder).map_err(|error| Unplanned::at(step, error))?;
-        let scanner = codec::scanner(schema, &mut draft.probes, Scanning { validates: draft.validates, max_nesting });
+        let scanner =
+            codec::scanner(schema, &mut draft.probes, ScanOptions { validates: draft.validates, max_nesting });
         draft.scanner = Some(scanner.map_err(|error| Unplanned::at(step, error.into()))?);
         draft.operations.push((step, operation));
         Ok(())
@@ -296,7 +297,7 @@ impl Planner<'_> {
         let (operation, reshaped) = (steps.operation(action)?, steps.reshaped);
         let validates = self.draft.validates || matches!(action, Action::Validate);
         if let Some(writer) = writer.as_ref().filter(|_| action.reads_value()) {
-            let scanner = codec::scanner(writer, &mut probes, Scanning { validates, max_nesting })?;
+            let scanner = codec::scanner(writer, &mut probes, ScanOptions { validates, max_nesting })?;
             if probes[self.draft.probes.len()..].iter().any(|probe| !probe.overlaps.is_disjoint(&self.draft.written)) {
                 self.end_pass();
                 return self.add(index, action);

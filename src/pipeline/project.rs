@@ -9,7 +9,7 @@ use weir_sql::{normalize_floats, one_nan};
 
 use super::bind::{BindError, Binder};
 use super::evaluate::{Bound, Stage, Target};
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use crate::codec::{self, Encoder, Scan};
 use crate::config::Named;
 use crate::schema::model::Schema;
@@ -91,7 +91,7 @@ impl Projector {
                     stage.run.leave(
                         *row,
                         stage.step,
-                        Exit::bad(Class::Expression, format!("{name} does not fit: {misfit}")),
+                        Exit::bad(ErrorClass::Expression, format!("{name} does not fit: {misfit}")),
                     );
                 }
                 if index < self.keys {

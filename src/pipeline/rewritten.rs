@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::batches::{Job, Mode};
+use super::batches::{BatchInput, Mode};
 use super::chain::Chain;
-use super::outcome::{Blocked, Class, Exit, Fault, Letter, Obstacle, SideRecord};
+use super::outcome::{BlockReason, Blocked, ErrorClass, Exit, Fault, Letter, SideRecord};
 use super::run::{Leaving, Row};
 use super::tally::{Departure, Outcome, Tally};
 use crate::config::OnError;
@@ -16,7 +16,7 @@ use crate::wire::batch::{Batch, BatchError, HEADER_SIZE};
 use crate::wire::record::Record;
 
 #[derive(Debug, Default)]
-pub struct Rewritten {
+pub struct BatchOutput {
     /// `None` if no record is kept. A batch that nothing changed is the one that came.
     pub batch: Option<Batch>,
     pub blocked: Vec<Blocked>,
@@ -42,7 +42,7 @@ pub struct Rewritten {
     pub tally: Tally,
 }
 
-impl Rewritten {
+impl BatchOutput {
     /// Takes in the result of an oversized job, for the record at `position` that this one has kept.
     pub fn add_rejection(&mut self, rejected: Self, position: i64) {
         self.blocked.extend(rejected.blocked.into_iter().map(|blocked| Blocked { position, ..blocked }));
@@ -65,7 +65,7 @@ impl Rewritten {
 
 pub(super) struct Rewriter<'p> {
     chain: &'p Chain,
-    job: &'p Job,
+    job: &'p BatchInput,
     payload: Result<&'p [u8], BatchError>,
     limit: usize,
     wants_digest: bool,
@@ -75,11 +75,16 @@ pub(super) struct Rewriter<'p> {
     kept: i32,
     max_timestamp: i64,
     side_size: usize,
-    result: Rewritten,
+    result: BatchOutput,
 }
 
 impl<'p> Rewriter<'p> {
-    pub fn new(chain: &'p Chain, job: &'p Job, payload: &'p Result<Cow<[u8]>, BatchError>, limit: usize) -> Self {
+    pub fn new(
+        chain: &'p Chain,
+        job: &'p BatchInput,
+        payload: &'p Result<Cow<[u8]>, BatchError>,
+        limit: usize,
+    ) -> Self {
         let payload = payload.as_deref().map_err(|error| *error);
         Self {
             chain,
@@ -92,7 +97,7 @@ impl<'p> Rewriter<'p> {
             kept: 0,
             max_timestamp: i64::MIN,
             side_size: 0,
-            result: Rewritten::default(),
+            result: BatchOutput::default(),
         }
     }
 
@@ -238,7 +243,7 @@ impl<'p> Rewriter<'p> {
         let pipeline = &self.chain.pipelines[leaving.pipeline];
         let place = || pipeline.places[leaving.step].clone();
         let aside = |topic: &Arc<str>, outcome| match self.job.unwritable.contains(&position) {
-            true => (Some(Outcome::Failed), Err(Obstacle::Unwritable(place(), topic.clone()))),
+            true => (Some(Outcome::Failed), Err(BlockReason::Unwritable(place(), topic.clone()))),
             false => (Some(outcome), Ok(Some(topic.clone()))),
         };
         let (outcome, effect) = match &leaving.exit {
@@ -248,11 +253,11 @@ impl<'p> Rewriter<'p> {
                 (None, Ok(None))
             }
             Exit::Diverted(topic) => aside(topic, Outcome::Diverted),
-            Exit::Waiting(question) => (None, Err(Obstacle::Waiting(question.clone()))),
+            Exit::Waiting(question) => (None, Err(BlockReason::Waiting(question.clone()))),
             Exit::Bad(fault) => match (self.policy(leaving, fault), &pipeline.dead_letter_topic) {
                 (OnError::Skip, _) => (Some(Outcome::Skipped), Ok(None)),
                 (OnError::DeadLetter, Some(topic)) => aside(topic, Outcome::DeadLettered),
-                _ => (Some(Outcome::Failed), Err(Obstacle::Bad(place(), fault.clone()))),
+                _ => (Some(Outcome::Failed), Err(BlockReason::Bad(place(), fault.clone()))),
             },
         };
         if let Some(outcome) = outcome {
@@ -276,7 +281,7 @@ impl<'p> Rewriter<'p> {
     fn policy(&self, leaving: &Leaving, fault: &Fault) -> OnError {
         let config = &self.chain.pipelines[leaving.pipeline].config;
         let in_transaction = matches!(self.job.mode, Mode::Produce) && self.job.batch.header.is_transactional();
-        if fault.class == Class::Unsupported || in_transaction && !config.partial_transactions {
+        if fault.class == ErrorClass::Unsupported || in_transaction && !config.partial_transactions {
             return OnError::Fail;
         }
         config.on_error_at(leaving.step)
@@ -315,7 +320,7 @@ impl<'p> Rewriter<'p> {
         hasher.digest128()
     }
 
-    pub fn finish(mut self) -> Result<Rewritten, BatchError> {
+    pub fn finish(mut self) -> Result<BatchOutput, BatchError> {
         // What is left out at the end makes a batch differ too.
         let source_size = self.payload?.len();
         if self.same_until < source_size && self.kept > 0 {

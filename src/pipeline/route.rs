@@ -11,7 +11,7 @@ use super::group::{self, Part, ask};
 use super::guards::Verdicts;
 use super::hidden::StepColumns;
 use super::metadata::key_format::PerKeySchema;
-use super::outcome::{Class, Exit, Place};
+use super::outcome::{ErrorClass, Exit, Place};
 use super::output::latest_of;
 use super::passage::Ends;
 use super::plan::{Plan, Setting};
@@ -22,11 +22,12 @@ use super::tally::{Counters, place_names};
 use super::unpack::Streams;
 use crate::codec::framing::{FramingError, Indexes};
 use crate::codec::{Scanner, ipc, json};
-use crate::config::{Action, ConfigError, InputFormat, PipelineConfig, Register, SchemaFile};
-use crate::keys::Keyring;
+use crate::config::{Action, InputFormat, PipelineConfig, Register, SchemaFile};
+use crate::document::problem::ConfigError;
+use crate::kms::Keyring;
 use crate::metrics::Metrics;
 use crate::schema::model::Schema;
-use crate::schema::{Annotations, Catalog, Format, Parsed, Question, Registered};
+use crate::schema::{Annotations, Catalog, Format, Lookup, Parsed, Registered};
 
 /// What some values were written with.
 #[derive(Clone, Copy)]
@@ -241,7 +242,7 @@ impl Pipeline {
         if !has_subject {
             return Ok(None);
         }
-        Ok(ask(catalog, Question::Tags(subject()))?.filter(|latest| latest.serial != writer.registered.serial))
+        Ok(ask(catalog, Lookup::Tags(subject()))?.filter(|latest| latest.serial != writer.registered.serial))
     }
 
     pub(super) fn plan_for(&self, writer: Writer, topic: &str, catalog: &dyn Catalog) -> Result<Arc<Plan>, Exit> {
@@ -276,7 +277,7 @@ impl Pipeline {
                     Err(exit) => return Ok(Arc::new(Plan::refusing(exit))),
                 };
                 let is_respelt = input == InputFormat::Json && schema.format != Format::Json;
-                let schema = if is_respelt { &schema.spelt_as(Format::Json) } else { &schema };
+                let schema = if is_respelt { &schema.with_format(Format::Json) } else { &schema };
                 let setting = Setting {
                     config,
                     input,
@@ -297,14 +298,14 @@ impl Pipeline {
         let first = if input == InputFormat::Registry { Latest::NotAsked } else { Latest::Unknown };
         cached(None, first).or_else(|NeedsLatest| {
             let record = schema.record_name();
-            let latest = ask(catalog, Question::Latest(subject()))?;
+            let latest = ask(catalog, Lookup::Latest(subject()))?;
             let counterpart = latest.as_ref().and_then(|latest| latest.parsed.as_ref().ok()?.counterpart(&record).ok());
             // Field numbers mean nothing in another message.
             let counterpart =
                 counterpart.filter(|(other, _)| other.format != Format::Protobuf || other.record_name() == record);
             let known = counterpart.as_ref().map_or(Latest::Unknown, |(latest, _)| Latest::Is(latest));
             cached(Some(latest.map(|latest| latest.serial)), known)
-                .map_err(|NeedsLatest| Exit::bad(Class::Unsupported, "the pipeline cannot be planned"))
+                .map_err(|NeedsLatest| Exit::bad(ErrorClass::Unsupported, "the pipeline cannot be planned"))
         })
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use typed_arena::Arena;
 
-use super::chain::{Chain, Origin};
+use super::chain::{Chain, RequestContext};
 use super::hidden::{HiddenCounts, HiddenValues};
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::project::Projected;
 use super::route::Pipeline;
-use crate::codec::{Flaw, Flaws, Refusal};
-use crate::config::Naming;
+use crate::codec::{CipherError, CodecError, RowErrors};
+use crate::config::SubjectNameStrategy;
 use crate::wire::record::Record;
 
 /// A record on its way through a chain.
@@ -58,7 +58,7 @@ pub struct Run<'r, 'a> {
     pub chain: &'r Chain,
     /// The pipeline's place in the chain.
     pub index: usize,
-    pub origin: Origin<'r>,
+    pub origin: RequestContext<'r>,
     pub rows: &'r mut [Row<'a>],
     /// Holds rewritten values and headers for as long as the rows live.
     pub arena: &'a Arena<Vec<u8>>,
@@ -81,7 +81,7 @@ impl<'r, 'a> Run<'r, 'a> {
     pub fn new(
         chain: &'r Chain,
         index: usize,
-        origin: Origin<'r>,
+        origin: RequestContext<'r>,
         rows: &'r mut [Row<'a>],
         arena: &'a Arena<Vec<u8>>,
         room: usize,
@@ -112,7 +112,7 @@ impl<'r, 'a> Run<'r, 'a> {
         self.index + 1 == self.chain.pipelines.len()
     }
 
-    pub fn subject(&self, naming: &Naming, record: &str) -> Arc<str> {
+    pub fn subject(&self, naming: &SubjectNameStrategy, record: &str) -> Arc<str> {
         naming.subject(&self.chain.topic, record).into()
     }
 
@@ -150,16 +150,18 @@ impl<'r, 'a> Run<'r, 'a> {
 
     /// Rows leave for their flaws. `context` says what could not be done.
     #[inline]
-    pub fn flawed(&mut self, step: usize, flaws: Flaws, context: impl Fn() -> String) {
-        for (row, flaw) in flaws {
-            self.is_cramped |= flaw == Flaw::NoRoom;
-            let class = match flaw {
-                Flaw::Undecodable(_) | Flaw::NoRoom => Class::Decode,
-                Flaw::Misfit(_) => Class::Expression,
-                Flaw::Missing(_) | Flaw::Refused(Refusal::NotText | Refusal::Undeclared) => Class::Schema,
-                Flaw::Refused(_) => Class::Decrypt,
+    pub fn flawed(&mut self, step: usize, errors: RowErrors, context: impl Fn() -> String) {
+        for (row, error) in errors {
+            self.is_cramped |= error == CodecError::OutOfMemory;
+            let class = match error {
+                CodecError::Undecodable(_) | CodecError::OutOfMemory => ErrorClass::Decode,
+                CodecError::EncodeError(_) => ErrorClass::Expression,
+                CodecError::Missing(_) | CodecError::Refused(CipherError::NotText | CipherError::Undeclared) => {
+                    ErrorClass::Schema
+                }
+                CodecError::Refused(_) => ErrorClass::Decrypt,
             };
-            self.leave(row, step, Exit::bad(class, format!("{}: {flaw}", context())));
+            self.leave(row, step, Exit::bad(class, format!("{}: {error}", context())));
         }
     }
 

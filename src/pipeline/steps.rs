@@ -8,13 +8,14 @@ use weir_sql::Expression;
 use super::bind::{BindError, Binder, Column, missing};
 use super::cipher::Cipher;
 use super::evaluate::Bound;
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::pass::Operation;
-use crate::config::{Action, MaskConfig, MaskTarget, MaskWith, Pattern};
+use crate::config::{Action, MaskConfig, MaskTarget, MaskWith};
 use crate::operator::Mask;
+use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::model::Schema;
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Format, Source, derive, json};
 
 /// The schema that a step leaves behind.
@@ -47,7 +48,7 @@ impl Steps<'_> {
             Action::Require(condition) => {
                 let inputs: Vec<_> = condition.inputs().iter().map(|input| format!("`{input}`")).collect();
                 let message = format!("the requirement on {} is not met", inputs.join(", "));
-                self.leave(condition, false, Exit::bad(Class::Require, message))
+                self.leave(condition, false, Exit::bad(ErrorClass::Require, message))
             }
             Action::Divert { when, topic } => self.leave(when, true, Exit::Diverted(topic.as_str().into())),
             Action::WithColumns(columns) => self.with_columns(columns),
@@ -106,7 +107,7 @@ impl Steps<'_> {
     }
 
     fn remove(&mut self, (selector, label): (Selector, String)) -> Result<Operation, BindError> {
-        let (writer, mut probe) = (self.binder.writer()?, Probe::new(selector.clone()));
+        let (writer, mut probe) = (self.binder.writer()?, FieldSelector::new(selector.clone()));
         let model = derive::without(writer, &mut probe)?;
         if model.root != writer.root {
             self.reshape(model)?;
@@ -118,7 +119,7 @@ impl Steps<'_> {
     /// latest schema lacks too is a typo.
     fn with_former_paths(&self, paths: &[Pattern]) -> Result<Vec<Pattern>, BindError> {
         let unmatched = |schema: &Schema| {
-            let mut probe = Probe::new(Selector::Unselected(paths.to_vec()));
+            let mut probe = FieldSelector::new(Selector::Unselected(paths.to_vec()));
             derive::without(schema, &mut probe).map(|_| probe.unmatched().map(str::to_owned).collect::<Vec<_>>())
         };
         let (writer, mut all) = (self.binder.writer()?, paths.to_vec());
@@ -198,7 +199,7 @@ fn check_cast(name: &str, value: &Bound, target: Option<&DataType>) -> Result<()
 pub fn check(
     action: &Action,
     operation: &Operation,
-    probes: &[Probe],
+    probes: &[FieldSelector],
     writer: &Schema,
     latest_tags: &[String],
 ) -> Result<(), String> {
@@ -245,7 +246,7 @@ fn misspelling(path: &str, schema: &Schema) -> Option<String> {
     let types = schema.reachable();
     let names = || types.iter().flat_map(|ty| schema.fields(ty)).map(|field| field.name.as_str());
     let unknown = path.split('.').find(|part| !part.contains(['*', '?']) && names().all(|name| name != *part))?;
-    crate::config::suggest(unknown, names())
+    crate::document::suggest(unknown, names())
 }
 
 /// With no schema, a key that is absent may only be spelt otherwise, so a filter must not drop on that.
@@ -257,7 +258,7 @@ fn needed_keys(expression: &Expression, condition: &Bound) -> Vec<(usize, Exit)>
              write (…) IS TRUE to drop such records, or (…) IS NOT FALSE to keep them",
             column.name
         );
-        (column.probe, Exit::bad(Class::Schema, message))
+        (column.probe, Exit::bad(ErrorClass::Schema, message))
     };
     sources.filter_map(|(source, _)| source.column()).map(needed).collect()
 }

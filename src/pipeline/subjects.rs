@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::chain::Chain;
-use crate::config::Naming;
+use crate::config::SubjectNameStrategy;
 
 /// Spelt once for a chain, so that no batch allocates them.
 pub struct Subjects {
@@ -30,6 +30,6 @@ impl Chain {
     }
 }
 
-fn fixed(naming: &Naming, topic: &str) -> Option<Arc<str>> {
+fn fixed(naming: &SubjectNameStrategy, topic: &str) -> Option<Arc<str>> {
     (!naming.needs_record()).then(|| naming.subject(topic, "").into())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use crate::config::Action;
 use crate::schema::model::Schema;
 use crate::schema::versions::{self, all_fields};
@@ -25,7 +25,7 @@ pub fn check_kept(writer: &Registered, wanted: &[String]) -> Result<(), Exit> {
     if !wanted.is_empty() && matches!(&writer.parsed, Ok(Parsed::Messages(file)) if file.has_lost_options) {
         let why = "the schema imports confluent/meta.proto and sets none of its options, so the registry may have \
             dropped its tags; register it as text, remove the import, or pick the columns by path";
-        return Err(Exit::bad(Class::Unsupported, why));
+        return Err(Exit::bad(ErrorClass::Unsupported, why));
     }
     Ok(())
 }
@@ -33,7 +33,7 @@ pub fn check_kept(writer: &Registered, wanted: &[String]) -> Result<(), Exit> {
 pub fn follow(writer: &Arc<Schema>, latest: Option<&Registered>, wanted: &[String]) -> Result<Tagged, Exit> {
     let Some(latest) = latest else { return Ok(Tagged { schema: writer.clone(), latest_tags: Vec::new() }) };
     let refuse = |why: &dyn std::fmt::Display| {
-        Exit::bad(Class::Unsupported, format!("the tags of the subject's latest version cannot be applied: {why}"))
+        Exit::bad(ErrorClass::Unsupported, format!("the tags of the subject's latest version cannot be applied: {why}"))
     };
     let parsed = latest.parsed.as_ref().map_err(|why| refuse(why))?;
     let (latest, _) = parsed.counterpart(&writer.record_name()).map_err(|why| refuse(&why))?;

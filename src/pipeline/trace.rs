@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use typed_arena::Arena;
 
-use super::batches::{Job, Mode, Room};
-use super::chain::{Chain, Origin};
-use super::outcome::{Exit, Obstacle, Place, SideRecord};
-use super::rewritten::Rewritten;
+use super::batches::{BatchInput, Budget, Mode};
+use super::chain::{Chain, RequestContext};
+use super::outcome::{BlockReason, Exit, Place, SideRecord};
+use super::rewritten::BatchOutput;
 use super::run::Row;
 use super::tally::Outcome;
 use super::{Pipeline, Pipelines};
-use crate::config::{Action, Direction, Limits};
-use crate::schema::Question;
+use crate::config::{Action, Direction};
+use crate::limits::Limits;
+use crate::schema::Lookup;
 use crate::wire::batch::{Batch, BatchError, BatchHeader};
 use crate::wire::compression::Codec;
 use crate::wire::record::{Header, Headers, Record};
@@ -75,7 +76,7 @@ impl Stop {
 pub struct Tracer {
     chain: Chain,
     direction: Direction,
-    room: Room,
+    room: Budget,
 }
 
 impl Tracer {
@@ -91,7 +92,7 @@ impl Tracer {
         let chain = all.chain(listener, config.direction, &topic, principal.map(Arc::from).as_ref());
         let mut chain = chain.unwrap_or_else(|| Chain::empty(topic));
         chain.pipelines.retain(|other| other.config.name == config.name);
-        let room = Room { allowance: limits.max_decompressed, batch_limit: limits.max_decompressed };
+        let room = Budget { allowance: limits.max_decompressed, batch_limit: limits.max_decompressed };
         Self { chain, direction: config.direction, room }
     }
 
@@ -121,16 +122,18 @@ impl Tracer {
         &self,
         record: &OwnedRecord,
         (partition, offset): (i32, i64),
-        origin: Origin,
+        origin: RequestContext,
         is_unwritable: impl Fn(&str) -> bool,
-    ) -> Result<Trace, Question> {
+    ) -> Result<Trace, Lookup> {
         let (timestamp, offset) =
             (record.timestamp.unwrap_or(-1), (self.direction == Direction::Fetch).then_some(offset));
         let header = BatchHeader { base_offset: offset.unwrap_or(0), ..BatchHeader::plain(1, timestamp) };
         let rewrite = |unwritable| {
             let mode = offset.map_or(Mode::Produce, |from| Mode::Fetch { from });
-            let job =
-                Job { unwritable, ..Job::new(header.with_records(Codec::None, [record.record()])?, partition, mode) };
+            let job = BatchInput {
+                unwritable,
+                ..BatchInput::new(header.with_records(Codec::None, [record.record()])?, partition, mode)
+            };
             self.chain.rewrite(&[job], origin, self.room).rewritten.pop().unwrap_or(Err(BatchError::TooLarge))
         };
         let rewritten = match rewrite(Vec::new()) {
@@ -139,7 +142,7 @@ impl Tracer {
         };
         let row = Row { record: record.record(), timestamp, offset, partition, ..Row::default() };
         match rewritten {
-            Ok(Rewritten { batch: Some(batch), .. }) => Ok(Trace { passed: records(&batch), ..Trace::default() }),
+            Ok(BatchOutput { batch: Some(batch), .. }) => Ok(Trace { passed: records(&batch), ..Trace::default() }),
             Ok(rewritten) => {
                 let aside = rewritten.side.first().map(|side| (side.topic.clone(), whole(side)));
                 Ok(Trace { passed: Vec::new(), aside, stop: self.stop(&rewritten, row, origin)? })
@@ -152,9 +155,9 @@ impl Tracer {
         }
     }
 
-    fn stop(&self, rewritten: &Rewritten, row: Row, origin: Origin) -> Result<Option<Stop>, Question> {
+    fn stop(&self, rewritten: &BatchOutput, row: Row, origin: RequestContext) -> Result<Option<Stop>, Lookup> {
         let obstacle = rewritten.blocked.first().map(|blocked| &blocked.obstacle);
-        if let Some(Obstacle::Waiting(question)) = obstacle {
+        if let Some(BlockReason::Waiting(question)) = obstacle {
             return Err(question.clone());
         }
         let Some((departure, _)) = rewritten.tally.departures.last() else { return Ok(None) };
@@ -169,7 +172,7 @@ impl Tracer {
             }
         };
         let why = match (obstacle, action, departure.outcome) {
-            (Some(Obstacle::Unwritable(_, topic)), ..) => format!("the record cannot be written to {topic}"),
+            (Some(BlockReason::Unwritable(_, topic)), ..) => format!("the record cannot be written to {topic}"),
             (_, Some(action), Outcome::Dropped) => format!("{} is not true", condition(action)),
             (_, None, Outcome::Dropped) => "it has no value".to_owned(),
             (_, Some(action), Outcome::Diverted) => format!("{} is true", condition(action)),
@@ -180,7 +183,7 @@ impl Tracer {
     }
 
     /// A batch keeps no reason for a record that it skips, so the record runs again.
-    fn fault(&self, row: Row, origin: Origin) -> String {
+    fn fault(&self, row: Row, origin: RequestContext) -> String {
         let arena = Arena::new();
         let counts = &mut self.chain.hidden_counts([1]);
         let leavings = self.chain.run(origin, &mut [row], vec![0], &arena, self.room.allowance, counts);

@@ -11,13 +11,13 @@ use typed_arena::Arena;
 use super::cache::Cache;
 use super::group;
 use super::hidden::leaks;
-use super::outcome::{Class, Exit};
+use super::outcome::{ErrorClass, Exit};
 use super::output::Output;
 use super::pack;
 use super::plan::Plan;
 use super::route::Writer;
 use super::run::{Leaving, Row, Run};
-use crate::codec::{self, Flaw, ipc};
+use crate::codec::{self, CodecError, ipc};
 use crate::config::{Action, InputFormat, Metadata, PipelineConfig};
 use crate::operator::fit;
 use crate::schema::arrow_type::whole_arrow_type;
@@ -54,12 +54,12 @@ impl Streams {
     fn run_one(&self, run: &mut Run, index: u32) -> Result<(), Left> {
         let (pipeline, outer) = (run.pipeline(), run.rows[index as usize]);
         let step = pipeline.first_reader;
-        let unreadable = |run: &mut Run, flaw: Flaw| {
-            run.is_cramped |= flaw == Flaw::NoRoom;
-            (step, Exit::bad(Class::Decode, format!("the value is not a usable Arrow stream: {flaw}")))
+        let unreadable = |run: &mut Run, error: CodecError| {
+            run.is_cramped |= error == CodecError::OutOfMemory;
+            (step, Exit::bad(ErrorClass::Decode, format!("the value is not a usable Arrow stream: {error}")))
         };
         let room = run.room;
-        let table = ipc::read(outer.value(), room).map_err(|flaw| unreadable(run, flaw))?;
+        let table = ipc::read(outer.value(), room).map_err(|error| unreadable(run, error))?;
         // Steps reach the key and headers through the rows, and this stream has none.
         if table.num_rows() == 0 && pipeline.config.steps.iter().any(|step| edits_metadata(&step.action)) {
             pipeline.for_tombstones.run(run, None, &mut vec![index]);
@@ -69,11 +69,11 @@ impl Streams {
         let registered = self.0.get_with(&fields, || {
             let model = Schema::of_arrow("Row", &fields);
             let weight = model.as_ref().map_or(0, Schema::weight) + fields.size();
-            (Registered::new(None, model.map(|model| Parsed::One(model.spelt_as(Format::Avro)))), weight)
+            (Registered::new(None, model.map(|model| Parsed::One(model.with_format(Format::Avro)))), weight)
         });
         let schema = group::schema_at(&registered, &[]).map_err(|exit| (step, exit))?;
         let (datums, ends) = encode(&table, &schema, ROW_COST + copied_per_row(&pipeline.config, &outer.record), room)
-            .map_err(|flaw| unreadable(run, flaw))?;
+            .map_err(|error| unreadable(run, error))?;
         let writer = Writer { input: InputFormat::Arrow, registered: &registered, indexes: &[], subject: None };
         let plan = pipeline.plan_for(writer, &run.chain.topic, run.origin.catalog).map_err(|exit| (step, exit))?;
 
@@ -133,9 +133,9 @@ fn encode(
     schema: &Arc<Schema>,
     row_cost: usize,
     room: usize,
-) -> Result<(Vec<u8>, Vec<usize>), Flaw> {
-    let room = room.checked_sub(table.num_rows().saturating_mul(row_cost)).ok_or(Flaw::NoRoom)?;
-    let unusable = |why: String| Flaw::Undecodable(why.into());
+) -> Result<(Vec<u8>, Vec<usize>), CodecError> {
+    let room = room.checked_sub(table.num_rows().saturating_mul(row_cost)).ok_or(CodecError::OutOfMemory)?;
+    let unusable = |why: String| CodecError::Undecodable(why.into());
     let values: ArrayRef = Arc::new(StructArray::from(table.clone()));
     let values = match table.num_columns() {
         0 => values,
@@ -144,12 +144,12 @@ fn encode(
             &whole_arrow_type(schema, schema.root).map_err(unusable)?,
             &ipc::EXACT,
         )
-        .map_err(|_| Flaw::Misfit("a value is out of range"))?,
+        .map_err(|_| CodecError::EncodeError("a value is out of range"))?,
     };
     let (encoder, mut datums, mut ends) = (codec::encoder(schema).map_err(unusable)?, Vec::new(), Vec::new());
     for row in 0..table.num_rows() {
-        encoder.encode(&values, row, &mut datums).map_err(Flaw::Misfit)?;
-        ends.push(Some(datums.len()).filter(|end| *end <= room).ok_or(Flaw::NoRoom)?);
+        encoder.encode(&values, row, &mut datums).map_err(CodecError::EncodeError)?;
+        ends.push(Some(datums.len()).filter(|end| *end <= room).ok_or(CodecError::OutOfMemory)?);
     }
     Ok((datums, ends))
 }
@@ -176,7 +176,7 @@ fn through(plan: &Plan, run: &mut Run, table: &RecordBatch, outer: Record) -> Re
         _ if !run.is_last() => {
             return Err((
                 step,
-                Exit::bad(Class::Unsupported, "a pipeline that makes records of Arrow rows must be the last"),
+                Exit::bad(ErrorClass::Unsupported, "a pipeline that makes records of Arrow rows must be the last"),
             ));
         }
         output => {
@@ -217,12 +217,12 @@ fn rewrite(run: &Run, values: &ArrayRef, original: &RecordBatch) -> Result<Vec<u
         let before = before.filter(|before| ipc::has_same_fields(before, column.data_type()));
         match before.and_then(|before| fit(column.clone(), before)) {
             None if before.is_some_and(DataType::is_numeric) && column.data_type().is_numeric() => {
-                Err(Exit::bad(Class::Expression, "a number does not fit its column of the Arrow stream"))
+                Err(Exit::bad(ErrorClass::Expression, "a number does not fit its column of the Arrow stream"))
             }
             fitted => Ok((name, fitted.unwrap_or(column))),
         }
     };
-    let unwritable = |_| Exit::bad(Class::Unsupported, "the value cannot be written as Arrow");
+    let unwritable = |_| Exit::bad(ErrorClass::Unsupported, "the value cannot be written as Arrow");
     let columns: Vec<_> =
         pack::columns(values).map_err(unwritable)?.into_iter().map(restore).collect::<Result<_, _>>()?;
     let table = pack::table(columns.into_iter(), values.len()).map_err(unwritable)?;

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::closed::{Closed, Flow};
-use crate::config::Limits;
+use crate::limits::Limits;
 use crate::metrics::Metrics;
 
 pub struct Memory {

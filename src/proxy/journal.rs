@@ -52,7 +52,7 @@ pub enum Discarded {
     #[error("its format is version {0}, from a later weir")]
     Newer(i16),
     #[error("it is damaged: {0}")]
-    Damaged(#[from] Malformed),
+    CorruptState(#[from] Malformed),
 }
 
 /// Without a boot id, each run makes up its own, and so trusts no earlier journal.

@@ -67,7 +67,7 @@ fn a_stale_damaged_or_newer_journal_is_discarded_whole() {
         restored(&bytes, "boot")
     };
     assert_eq!(changed(MAGIC.len() + 1), Err(Discarded::Newer(3)));
-    assert!(matches!(changed(40), Err(Discarded::Damaged(_))));
+    assert!(matches!(changed(40), Err(Discarded::CorruptState(_))));
 }
 
 #[test]

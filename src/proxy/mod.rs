@@ -51,8 +51,9 @@ pub use status::ProxyStatus;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{Config, Direction, Limits, PipelineConfig};
-use crate::kafka::{Connector, SideWriter};
+use crate::config::{Config, Direction, PipelineConfig};
+use crate::kafka::{Connector, SideOutputProducer};
+use crate::limits::Limits;
 use crate::metrics::Metrics;
 use crate::pipeline::Pipelines;
 use crate::registry::Registry;
@@ -77,7 +78,7 @@ pub struct Proxy {
     pub registry: Option<Registry>,
     connector: Connector,
     readiness: Arc<Readiness>,
-    side_writer: Option<Arc<SideWriter>>,
+    side_writer: Option<Arc<SideOutputProducer>>,
     ledger: Arc<Ledger>,
     /// Whether an earlier run or config may have left producers whose batches weir must follow whatever this one says.
     inherits_producers: bool,
@@ -129,10 +130,10 @@ fn registry(config: &Config, metrics: &Metrics) -> anyhow::Result<Option<Registr
 fn side_writer(
     config: &Config,
     connector: &Connector,
-    kept: Option<Arc<SideWriter>>,
-) -> anyhow::Result<Option<Arc<SideWriter>>> {
+    kept: Option<Arc<SideOutputProducer>>,
+) -> anyhow::Result<Option<Arc<SideOutputProducer>>> {
     let is_needed = enforced(config).any(|pipeline| pipeline.side_topics().next().is_some());
-    let writer = is_needed.then(|| kept.map_or_else(|| SideWriter::new(config, connector).map(Arc::new), Ok));
+    let writer = is_needed.then(|| kept.map_or_else(|| SideOutputProducer::new(config, connector).map(Arc::new), Ok));
     writer.transpose().context("cannot create weir's own producer")
 }
 

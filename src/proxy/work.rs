@@ -13,9 +13,9 @@ use super::budget::Lease;
 use super::closed::{Closed, Flow};
 use super::side::Written;
 use super::socket::Held;
-use crate::pipeline::{Chain, Job, Origin, Progress, Rewritten, Room, SideRecord};
+use crate::pipeline::{BatchInput, BatchOutput, Budget, Chain, RequestContext, RewriteResult, SideRecord};
 use crate::registry::{self, Registry};
-use crate::schema::{Catalog, Question, Reply};
+use crate::schema::{Catalog, Lookup, LookupResult};
 use crate::wire::batch::BatchError;
 
 /// Work of this size takes less time than moving it to another thread is worth.
@@ -32,7 +32,7 @@ const ASKING_TIME: Duration = Duration::from_secs(10);
 
 const UNCHARGED: usize = 64 * 1024;
 
-pub type Results = Vec<Result<Rewritten, BatchError>>;
+pub type Results = Vec<Result<BatchOutput, BatchError>>;
 
 /// The rewriting of one frame. It holds the memory of the results until it is dropped.
 pub struct Work<'a> {
@@ -56,16 +56,16 @@ pub struct Work<'a> {
 /// Keeps "unknown" replies for the length of one frame, which may have more than expire in a round.
 struct Remembering {
     registry: Option<Registry>,
-    unknown: Mutex<HashSet<Question>>,
+    unknown: Mutex<HashSet<Lookup>>,
 }
 
 impl Catalog for Remembering {
-    fn reply(&self, question: &Question) -> Option<Reply> {
+    fn reply(&self, question: &Lookup) -> Option<LookupResult> {
         if self.unknown.lock().contains(question) {
-            return Some(Reply::Unknown);
+            return Some(LookupResult::Unknown);
         }
         let reply = self.registry.as_ref()?.reply(question);
-        if matches!(reply, Some(Reply::Unknown)) {
+        if matches!(reply, Some(LookupResult::Unknown)) {
             self.unknown.lock().insert(question.clone());
         }
         reply
@@ -101,7 +101,7 @@ impl<'a> Work<'a> {
     }
 
     /// A result for each of the first jobs. Those with none must wait for another frame.
-    pub async fn rewrite(&mut self, chain: &Arc<Chain>, jobs: &[Job]) -> Flow<Results> {
+    pub async fn rewrite(&mut self, chain: &Arc<Chain>, jobs: &[BatchInput]) -> Flow<Results> {
         let (mut results, mut least_allowance) = (Results::new(), INLINE);
         while results.len() < jobs.len() && self.overflow.is_none() {
             let (group, estimate) = next_group(&jobs[results.len()..]);
@@ -111,8 +111,8 @@ impl<'a> Work<'a> {
                 least_allowance = allowance * 8;
                 continue;
             }
-            let size: usize = progress.rewritten.iter().flatten().map(Rewritten::size).sum();
-            let Progress { rewritten, questions } = progress;
+            let size: usize = progress.rewritten.iter().flatten().map(BatchOutput::size).sum();
+            let RewriteResult { rewritten, questions } = progress;
             let is_covered = self.charge(size);
             let overflow = (!is_covered).then_some(lease);
             if !self.ask(&questions).await {
@@ -166,31 +166,32 @@ impl<'a> Work<'a> {
     }
 
     /// Whether another try would know more.
-    async fn ask(&self, questions: &[Question]) -> bool {
+    async fn ask(&self, questions: &[Lookup]) -> bool {
         !questions.is_empty()
             && self.started.elapsed() < ASKING_TIME
             && registry::settle(self.proxy.registry.as_ref(), &self.proxy.metrics, questions, self.persistent).await
     }
 
-    async fn run(&self, chain: &Arc<Chain>, jobs: &[Job], allowance: usize) -> Flow<(Progress, Lease)> {
+    async fn run(&self, chain: &Arc<Chain>, jobs: &[BatchInput], allowance: usize) -> Flow<(RewriteResult, Lease)> {
         let budget = &self.proxy.memory.decompression;
         let batch_limit = self.proxy.limits.max_decompressed.min(budget.limit);
-        let room = Room { allowance: allowance.min(batch_limit), batch_limit };
+        let room = Budget { allowance: allowance.min(batch_limit), batch_limit };
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
         if allowance <= INLINE {
-            let origin = Origin { catalog: &*self.catalog, client_id: &self.client_id, now };
+            let origin = RequestContext { catalog: &*self.catalog, client_id: &self.client_id, now };
             return Ok((chain.rewrite(jobs, origin, room), budget.nothing()));
         }
         let lease = budget.acquire((room.allowance * COPIES).min(budget.limit)).await?;
         let (chain, jobs, catalog, client_id) =
             (chain.clone(), jobs.to_vec(), self.catalog.clone(), self.client_id.clone());
-        let rewrite = move || chain.rewrite(&jobs, Origin { catalog: &*catalog, client_id: &client_id, now }, room);
+        let rewrite =
+            move || chain.rewrite(&jobs, RequestContext { catalog: &*catalog, client_id: &client_id, now }, room);
         self.compute(allowance, move || (rewrite(), lease)).await
     }
 }
 
 /// The first jobs, and a guess at their size once decompressed.
-fn next_group(jobs: &[Job]) -> (&[Job], usize) {
+fn next_group(jobs: &[BatchInput]) -> (&[BatchInput], usize) {
     let (mut taken, mut estimate) = (0, 0);
     while let Some(job) = jobs.get(taken).filter(|_| estimate < GROUP) {
         let size = job.batch.bytes.len();

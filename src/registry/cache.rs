@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use moka::policy::EvictionPolicy;
 
 use super::stored::Stored;
-use crate::schema::{Question, Registered, Reply};
+use crate::schema::{Lookup, LookupResult, Registered};
 
 /// What an entry counts for beside its schema, which also bounds their number.
 const ENTRY_WEIGHT: usize = 1024;
@@ -16,7 +16,7 @@ const VERSION_HOLDS: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Answer {
-    pub reply: Reply,
+    pub reply: LookupResult,
     /// About the bytes that the schema takes, its references included.
     pub weight: usize,
     /// The schema is not under the subject that was asked for, so a linked context may yet claim its id.
@@ -24,18 +24,18 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub const UNKNOWN: Self = Self { reply: Reply::Unknown, weight: 0, is_provisional: false };
+    pub const UNKNOWN: Self = Self { reply: LookupResult::Unknown, weight: 0, is_provisional: false };
 
     pub fn found(registered: Arc<Registered>, weight: usize) -> Self {
-        Self { reply: Reply::Found(registered), weight, is_provisional: false }
+        Self { reply: LookupResult::Found(registered), weight, is_provisional: false }
     }
 
     pub fn refused(reason: String) -> Self {
-        Self { weight: reason.len(), reply: Reply::Refused(reason.into()), is_provisional: false }
+        Self { weight: reason.len(), reply: LookupResult::Refused(reason.into()), is_provisional: false }
     }
 }
 
-type Entries = moka::sync::Cache<Question, (Answer, Instant)>;
+type Entries = moka::sync::Cache<Lookup, (Answer, Instant)>;
 
 pub struct Cache {
     found: Entries,
@@ -63,7 +63,7 @@ impl Cache {
     }
 
     /// The last answer, and when it came.
-    pub fn get(&self, question: &Question) -> Option<(Answer, Instant)> {
+    pub fn get(&self, question: &Lookup) -> Option<(Answer, Instant)> {
         self.found.get(question).or_else(|| self.missed.get(question))
     }
 
@@ -76,24 +76,24 @@ impl Cache {
         self.parsed.insert(digest, (Arc::downgrade(registered), weight));
     }
 
-    pub fn insert(&self, question: Question, answer: Answer) {
+    pub fn insert(&self, question: Lookup, answer: Answer) {
         self.insert_at(question, answer, Instant::now());
     }
 
-    pub fn insert_at(&self, question: Question, answer: Answer, since: Instant) {
-        let is_found = matches!(answer.reply, Reply::Found(_));
+    pub fn insert_at(&self, question: Lookup, answer: Answer, since: Instant) {
+        let is_found = matches!(answer.reply, LookupResult::Found(_));
         let (home, other) = if is_found { (&self.found, &self.missed) } else { (&self.missed, &self.found) };
         home.insert(question.clone(), (answer, since));
         other.invalidate(&question);
     }
 }
 
-fn weigh(question: &Question, (answer, _): &(Answer, Instant)) -> u32 {
+fn weigh(question: &Lookup, (answer, _): &(Answer, Instant)) -> u32 {
     let asked = match question {
-        Question::Schema(_, None) | Question::DataKey { .. } => 0,
-        Question::Schema(_, Some(subject)) | Question::Under(_, subject) => subject.len(),
-        Question::Latest(subject) | Question::Tags(subject) => subject.len(),
-        Question::Lookup(source, subject) | Question::Register { source, subject, .. } => {
+        Lookup::Schema(_, None) | Lookup::DataKey { .. } => 0,
+        Lookup::Schema(_, Some(subject)) | Lookup::Under(_, subject) => subject.len(),
+        Lookup::Latest(subject) | Lookup::Tags(subject) => subject.len(),
+        Lookup::Version(source, subject) | Lookup::Register { source, subject, .. } => {
             source.text.len() + subject.len()
         }
     };
@@ -107,7 +107,7 @@ mod tests {
 
     #[test]
     fn heavy_schemas_push_out_the_oldest_and_unknown_ids_push_out_none() {
-        let (cache, question) = (Cache::new(1 << 20), |id| Question::Schema(SchemaRef::Id(id), None));
+        let (cache, question) = (Cache::new(1 << 20), |id| Lookup::Schema(SchemaRef::Id(id), None));
         for id in 0..10 {
             cache.insert(question(id), Answer::found(Registered::new(Some(id), Err(String::new())), 300_000));
         }

@@ -45,12 +45,12 @@ pub(super) enum Scope {
     /// The same, for a schema's own id or GUID.
     ForbiddenId,
     /// This question alone.
-    Question,
+    Lookup,
 }
 
 impl Unavailable {
     pub(super) fn because(cause: String) -> Self {
-        Self { cause, scope: Scope::Question }
+        Self { cause, scope: Scope::Lookup }
     }
 
     pub(super) fn is_unserved(&self) -> bool {

@@ -10,7 +10,7 @@ use super::cache::Answer;
 use super::context::{Context, Subject};
 use super::http::{Call, Outcome, Scope, Unavailable};
 use super::stored::Stored;
-use crate::schema::{Question, Reply, SchemaRef};
+use crate::schema::{Lookup, LookupResult, SchemaRef};
 
 /// Registries take ids as signed, and answer a larger one with a bare 404.
 const MAX_ID: u32 = i32::MAX as u32;
@@ -25,17 +25,17 @@ struct Use {
 }
 
 impl Shared {
-    pub(super) async fn answer(&self, question: &Question) -> Result<Answer, Unavailable> {
+    pub(super) async fn answer(&self, question: &Lookup) -> Result<Answer, Unavailable> {
         match question {
-            Question::Schema(schema, subject) => {
+            Lookup::Schema(schema, subject) => {
                 let subject = subject.as_deref().map(|subject| self.context.subject(subject));
                 self.by_ref(*schema, subject.as_ref()).await
             }
-            Question::DataKey { .. } => Err(Unavailable::because("a registry has no keys".to_owned())),
-            Question::Latest(subject) | Question::Tags(subject) => self.latest(&self.context.subject(subject)).await,
-            Question::Under(schema, subject) => self.under_or_alias(*schema, &self.context.subject(subject)).await,
-            Question::Lookup(source, subject) => self.as_a_user_saved_it(source, &self.context.subject(subject)).await,
-            Question::Register { source, subject, is_own } => {
+            Lookup::DataKey { .. } => Err(Unavailable::because("a registry has no keys".to_owned())),
+            Lookup::Latest(subject) | Lookup::Tags(subject) => self.latest(&self.context.subject(subject)).await,
+            Lookup::Under(schema, subject) => self.under_or_alias(*schema, &self.context.subject(subject)).await,
+            Lookup::Version(source, subject) => self.as_a_user_saved_it(source, &self.context.subject(subject)).await,
+            Lookup::Register { source, subject, is_own } => {
                 self.register(source, &self.context.subject(subject), *is_own).await
             }
         }
@@ -181,7 +181,7 @@ impl Shared {
     /// An id's versions name no alias. The latest version of an alias names the subject that it stands for.
     async fn under_or_alias(&self, schema: SchemaRef, subject: &Subject) -> Result<Answer, Unavailable> {
         let answer = self.under(schema, subject).await?;
-        if !matches!(answer.reply, Reply::Unknown) {
+        if !matches!(answer.reply, LookupResult::Unknown) {
             return Ok(answer);
         }
         let path = ["subjects", &subject.spelled(), "versions", "latest"];
@@ -203,7 +203,7 @@ impl Shared {
             SchemaRef::Id(_) => return Ok(Answer::UNKNOWN),
             SchemaRef::Guid(_) => {
                 let found = self.by_ref(schema, Some(subject)).await?;
-                if !matches!(found.reply, Reply::Found(_)) {
+                if !matches!(found.reply, LookupResult::Found(_)) {
                     return Ok(found);
                 }
                 let mut ids = self.ids_of(&schema.to_string()).await?;
@@ -220,9 +220,9 @@ impl Shared {
         if !is_under {
             return Ok(Answer::UNKNOWN);
         }
-        let question = Question::Schema(schema, Some(subject.name.as_str().into()));
+        let question = Lookup::Schema(schema, Some(subject.name.as_str().into()));
         match self.cache.get(&question) {
-            Some((known @ Answer { reply: Reply::Found(_), .. }, _)) => Ok(known),
+            Some((known @ Answer { reply: LookupResult::Found(_), .. }, _)) => Ok(known),
             _ => self.by_ref(schema, Some(subject)).await,
         }
     }

@@ -11,7 +11,7 @@ use super::context::Subject;
 use super::http::{Call, Outcome, Scope, Unavailable, quoted};
 use crate::config::RegistryAuth;
 use crate::http::lag::MAX_LAG;
-use crate::schema::{Question, Reply, SchemaRef};
+use crate::schema::{Lookup, LookupResult, SchemaRef};
 
 /// A miss that was confirmed this lately need not be again. Any id may be the next that is given out.
 const ID_STAYS_MISSING: Duration = Duration::from_secs(30);
@@ -33,19 +33,19 @@ impl Shared {
     /// Asks the registry. `missed_at` is when it first said "not found" to this question.
     pub(super) async fn confirmed_answer(
         &self,
-        question: &Question,
+        question: &Lookup,
         missed_at: Option<Instant>,
     ) -> Result<Answer, Unanswered> {
         let id = match question {
-            Question::Schema(SchemaRef::Id(id), _) => Some(*id),
+            Lookup::Schema(SchemaRef::Id(id), _) => Some(*id),
             _ => None,
         };
         let has_waited = missed_at.is_some_and(|missed_at| missed_at.elapsed() >= MAX_LAG);
         let is_forbidden = match self.answer(question).await {
             // Most subjects that have no tags have no versions either, and that makes no record bad.
-            Ok(Answer { reply: Reply::Unknown, .. }) if !matches!(question, Question::Tags(_)) => false,
+            Ok(Answer { reply: LookupResult::Unknown, .. }) if !matches!(question, Lookup::Tags(_)) => false,
             // Redpanda with ACLs says so of an id that it lacks.
-            Err(error) if error.scope == Scope::ForbiddenId && matches!(question, Question::Schema(..)) => true,
+            Err(error) if error.scope == Scope::ForbiddenId && matches!(question, Lookup::Schema(..)) => true,
             answered => {
                 if let (Some(id), Ok(_)) = (id, &answered) {
                     self.frontier.lock().note_found(id);
@@ -57,7 +57,7 @@ impl Shared {
         if !has_waited && !is_beyond && !self.was_missing(question) {
             return Err(Unanswered::Unconfirmed);
         }
-        if let Question::Schema(schema, subject) = question {
+        if let Lookup::Schema(schema, subject) = question {
             let subject = subject.as_deref().map(|subject| self.context.subject(subject));
             self.rule_out_rights(*schema, subject, is_forbidden).await.map_err(Unanswered::InDoubt)?;
         }
@@ -67,9 +67,9 @@ impl Shared {
         Ok(Answer::UNKNOWN)
     }
 
-    fn was_missing(&self, question: &Question) -> bool {
-        let lifetime = if matches!(question, Question::Schema(..)) { ID_STAYS_MISSING } else { SUBJECT_STAYS_MISSING };
-        matches!(self.cache.get(question), Some((Answer { reply: Reply::Unknown, .. }, at)) if at.elapsed() < lifetime)
+    fn was_missing(&self, question: &Lookup) -> bool {
+        let lifetime = if matches!(question, Lookup::Schema(..)) { ID_STAYS_MISSING } else { SUBJECT_STAYS_MISSING };
+        matches!(self.cache.get(question), Some((Answer { reply: LookupResult::Unknown, .. }, at)) if at.elapsed() < lifetime)
     }
 
     /// Karapace gives a login 404 for what it may not read, and Redpanda 403 for what is not there. So the

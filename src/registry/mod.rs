@@ -32,12 +32,13 @@ use http::Scope;
 pub use http::Unavailable;
 use missing::Unanswered;
 
-use crate::config::{Limits, RegistryConfig};
+use crate::config::RegistryConfig;
 use crate::http::backoff::Backoff;
 use crate::http::lag::{Frontier, MAX_LAG};
-use crate::keys;
+use crate::kms;
+use crate::limits::Limits;
 use crate::metrics::Metrics;
-use crate::schema::{Catalog, Question, Reply, Source};
+use crate::schema::{Catalog, Lookup, LookupResult, Source};
 
 const MAX_LOOKUPS: usize = 1024;
 const MAX_PARSERS: usize = 4;
@@ -76,13 +77,13 @@ struct Shared {
     subject_ids: moka::future::Cache<String, Option<Vec<u32>>>,
     lookups: Mutex<Lookups>,
     /// They hold no place among the running lookups, so that made-up ids cannot fill those.
-    retries: moka::sync::Cache<Question, Retry>,
+    retries: moka::sync::Cache<Lookup, Retry>,
     runtime: tokio::runtime::Handle,
 }
 
 #[derive(Default)]
 struct Lookups {
-    running: HashMap<Question, Lookup>,
+    running: HashMap<Lookup, RunningLookup>,
     /// Whether the last lookup showed the registry to be down. No request waits for it then.
     is_down: bool,
     /// When a failure was last logged.
@@ -105,13 +106,13 @@ impl Retry {
 }
 
 #[derive(Clone)]
-struct Lookup {
+struct RunningLookup {
     started: Instant,
     finished: watch::Receiver<bool>,
 }
 
 impl Catalog for Registry {
-    fn reply(&self, question: &Question) -> Option<Reply> {
+    fn reply(&self, question: &Lookup) -> Option<LookupResult> {
         let (answer, since) = self.0.cache.get(question)?;
         let Some(Lifetime { fresh, usable }) = Lifetime::of(question, &answer) else { return Some(answer.reply) };
         let age = since.elapsed();
@@ -133,14 +134,16 @@ struct Lifetime {
 
 impl Lifetime {
     /// `None` for a reply that cannot change.
-    fn of(question: &Question, answer: &Answer) -> Option<Self> {
+    fn of(question: &Lookup, answer: &Answer) -> Option<Self> {
         let of_subject = Self { fresh: SUBJECT_HOLDS, usable: Duration::MAX };
         match (question, &answer.reply) {
-            (Question::Tags(_), _) => Some(Self { fresh: RENEW_TAGS_AFTER, usable: SUBJECT_HOLDS }),
-            (Question::Latest(_) | Question::Under(..), Reply::Found(_)) => Some(of_subject),
-            (_, Reply::Found(_)) => answer.is_provisional.then_some(of_subject),
+            (Lookup::Tags(_), _) => Some(Self { fresh: RENEW_TAGS_AFTER, usable: SUBJECT_HOLDS }),
+            (Lookup::Latest(_) | Lookup::Under(..), LookupResult::Found(_)) => Some(of_subject),
+            (_, LookupResult::Found(_)) => answer.is_provisional.then_some(of_subject),
             // An old "unknown" must not make a record bad: the schema may have been registered since.
-            (_, Reply::Unknown | Reply::Refused(_)) => Some(Self { fresh: MISS_HOLDS, usable: MISS_HOLDS }),
+            (_, LookupResult::Unknown | LookupResult::Refused(_)) => {
+                Some(Self { fresh: MISS_HOLDS, usable: MISS_HOLDS })
+            }
         }
     }
 }
@@ -167,7 +170,7 @@ impl Registry {
 
     /// Looks the questions up, and says whether any now has a reply. `persistent` waits for as long
     /// as that takes, for a client that will not ask again.
-    pub async fn settle(&self, questions: &[Question], persistent: bool) -> bool {
+    pub async fn settle(&self, questions: &[Lookup], persistent: bool) -> bool {
         let open = || questions.iter().filter(|question| !question.is_for_keys() && self.reply(question).is_none());
         self.look_up_all(open(), persistent).await;
         let lag = open().filter_map(|question| self.0.retries.get(question)).map(|retry| retry.lag_remaining()).max();
@@ -178,7 +181,7 @@ impl Registry {
         questions.iter().any(|question| self.reply(question).is_some())
     }
 
-    async fn look_up_all(&self, questions: impl Iterator<Item = &Question>, persistent: bool) {
+    async fn look_up_all(&self, questions: impl Iterator<Item = &Lookup>, persistent: bool) {
         let lookups: Vec<_> = questions.filter_map(|question| self.start(question)).collect();
         for mut lookup in lookups {
             let finished = lookup.finished.wait_for(|finished| *finished);
@@ -191,22 +194,22 @@ impl Registry {
     }
 
     /// Asks the registry itself, past the cache.
-    pub async fn ask(&self, question: &Question) -> Result<Reply, Unavailable> {
+    pub async fn ask(&self, question: &Lookup) -> Result<LookupResult, Unavailable> {
         Ok(self.0.answer(question).await?.reply)
     }
 
     /// The schema that registering `source` under a subject would give, with `id`. It registers nothing.
-    pub async fn preview(&self, source: &Source, subject: &str, id: u32) -> Result<Reply, Unavailable> {
+    pub async fn preview(&self, source: &Source, subject: &str, id: u32) -> Result<LookupResult, Unavailable> {
         let subject = self.0.context.subject(subject);
         let known = self.0.by_text(source, &subject).await?.reply;
-        if !matches!(known, Reply::Unknown) {
+        if !matches!(known, LookupResult::Unknown) {
             return Ok(known);
         }
         let stored = self.0.inherit(stored::Stored::of(source), &subject).await?;
         Ok(self.0.load(stored.with_id(Some(id)), &subject.context).await?.reply)
     }
 
-    fn start(&self, question: &Question) -> Option<Lookup> {
+    fn start(&self, question: &Lookup) -> Option<RunningLookup> {
         let mut lookups = self.0.lookups.lock();
         if lookups.running.contains_key(question) || lookups.running.len() >= MAX_LOOKUPS {
             return lookups.running.get(question).cloned();
@@ -216,13 +219,13 @@ impl Registry {
             return None;
         }
         let (finish, finished) = watch::channel(false);
-        let lookup = Lookup { started: Instant::now(), finished };
+        let lookup = RunningLookup { started: Instant::now(), finished };
         lookups.running.insert(question.clone(), lookup.clone());
         self.0.runtime.spawn(self.clone().look_up(question.clone(), retry, finish));
         Some(lookup)
     }
 
-    async fn look_up(self, question: Question, mut retry: Retry, finish: watch::Sender<bool>) {
+    async fn look_up(self, question: Lookup, mut retry: Retry, finish: watch::Sender<bool>) {
         let started = Instant::now();
         let answered = self.0.confirmed_answer(&question, retry.missed_at).await;
         self.note_outcome(answered.as_ref().err());
@@ -270,10 +273,10 @@ impl Registry {
         }
     }
 
-    fn log_new_refusal(&self, question: &Question, reply: &Reply) {
-        if let (Question::Lookup(_, subject) | Question::Register { subject, .. }, Reply::Refused(reason)) =
+    fn log_new_refusal(&self, question: &Lookup, reply: &LookupResult) {
+        if let (Lookup::Version(_, subject) | Lookup::Register { subject, .. }, LookupResult::Refused(reason)) =
             (question, reply)
-            && !matches!(self.0.cache.get(question), Some((Answer { reply: Reply::Refused(_), .. }, _)))
+            && !matches!(self.0.cache.get(question), Some((Answer { reply: LookupResult::Refused(_), .. }, _)))
         {
             warn!(%subject, %reason, "the schema registry refuses a schema");
         }
@@ -281,8 +284,8 @@ impl Registry {
 }
 
 /// Waits a short while for whoever can answer the questions, and says whether another try would know more.
-pub async fn settle(registry: Option<&Registry>, metrics: &Metrics, questions: &[Question], persistent: bool) -> bool {
-    let has_keys = questions.iter().any(Question::is_for_keys) && keys::settle(questions, metrics, persistent).await;
+pub async fn settle(registry: Option<&Registry>, metrics: &Metrics, questions: &[Lookup], persistent: bool) -> bool {
+    let has_keys = questions.iter().any(Lookup::is_for_keys) && kms::settle(questions, metrics, persistent).await;
     match registry {
         Some(registry) => registry.settle(questions, persistent).await || has_keys,
         None => has_keys,

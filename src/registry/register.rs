@@ -11,7 +11,7 @@ use super::cache::Answer;
 use super::context::Subject;
 use super::http::{Call, Outcome, Unavailable};
 use super::stored::Stored;
-use crate::schema::{Format, Reply, Source};
+use crate::schema::{Format, LookupResult, Source};
 
 const WRITE_REFUSALS: &[u16] = &[401, 403, 409, 422];
 
@@ -37,7 +37,7 @@ impl Shared {
     /// Some registries compare bytes, and a text that was registered from a file ends in a line break.
     pub(super) async fn as_a_user_saved_it(&self, source: &Source, subject: &Subject) -> Result<Answer, Unavailable> {
         match self.by_text(source, subject).await? {
-            Answer { reply: Reply::Unknown, .. } => self.by_text(&source.with_line_break(), subject).await,
+            Answer { reply: LookupResult::Unknown, .. } => self.by_text(&source.with_line_break(), subject).await,
             answer => Ok(answer),
         }
     }
@@ -54,7 +54,7 @@ impl Shared {
             id: u32,
         }
         let known = self.by_text(source, subject).await?;
-        if !matches!(known.reply, Reply::Unknown) {
+        if !matches!(known.reply, LookupResult::Unknown) {
             return Ok(known);
         }
         let (name, body) = (subject.spelled(), body(source));
@@ -86,7 +86,7 @@ impl Shared {
         }
         // Read back, as the registry may have added tags and rules from the subject's last version.
         match self.by_id(id, &subject.context).await? {
-            Answer { reply: Reply::Unknown, .. } => {
+            Answer { reply: LookupResult::Unknown, .. } => {
                 Err(Unavailable::because(format!("the registry does not serve the schema {id} that it has just taken")))
             }
             found => Ok(found),

@@ -70,7 +70,7 @@ impl Registered {
 
 /// A question for the registry, or for a key service.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Question {
+pub enum Lookup {
     /// A schema, as the readers of a subject find it. With linked contexts, one id means several.
     Schema(SchemaRef, Option<Arc<str>>),
     /// The latest version of a subject. An old reply serves until a new one has come.
@@ -80,14 +80,14 @@ pub enum Question {
     /// The schema, if it is registered under the subject.
     Under(SchemaRef, Arc<str>),
     /// The version of the subject that has this text.
-    Lookup(Arc<Source>, Arc<str>),
+    Version(Arc<Source>, Arc<str>),
     /// The same, registered first if need be. A subject of weir's own gets compatibility NONE.
     Register { source: Arc<Source>, subject: Arc<str>, is_own: bool },
     /// A keyring's data key: this one unwrapped, or else a new one. The answer goes to the keyring, and to no catalog.
     DataKey { keyring: u64, wrapped: Option<Arc<[u8]>> },
 }
 
-impl Question {
+impl Lookup {
     pub fn is_for_keys(&self) -> bool {
         matches!(self, Self::DataKey { .. })
     }
@@ -99,7 +99,7 @@ impl Question {
 }
 
 #[derive(Debug, Clone)]
-pub enum Reply {
+pub enum LookupResult {
     Found(Arc<Registered>),
     /// The registry said that there is no such thing. An outage is no reply at all.
     Unknown,
@@ -109,7 +109,7 @@ pub enum Reply {
 
 /// The registry's replies so far. It never waits.
 pub trait Catalog: Sync {
-    fn reply(&self, question: &Question) -> Option<Reply>;
+    fn reply(&self, question: &Lookup) -> Option<LookupResult>;
 
     /// False if the config sets no registry, so that no reply will ever come.
     fn is_configured(&self) -> bool {

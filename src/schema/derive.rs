@@ -8,14 +8,14 @@ use arrow::datatypes::DataType;
 use super::from_arrow::nullable_type;
 use super::json::other_keys;
 use super::model::{Field, Kind, Logical, Schema, Type, TypeId};
-use super::selection::{KEPT, Probe, Selection, Selector, State};
-use crate::config::{Part, Pattern};
+use super::selection::{FieldSelector, KEPT, Selection, Selector, State};
+use crate::path::{Part, Pattern};
 
 const MAX_COPIES: usize = 100_000;
 const MAX_DEPTH: usize = 128;
 
 /// `schema` without the fields that the probe selects.
-pub fn without(schema: &Schema, probe: &mut Probe) -> Result<Schema, String> {
+pub fn without(schema: &Schema, probe: &mut FieldSelector) -> Result<Schema, String> {
     reshape(schema, schema.clone(), std::slice::from_mut(probe), &[])
 }
 
@@ -31,14 +31,15 @@ pub fn with(schema: &Schema, columns: &[(&[String], Option<DataType>)]) -> Resul
             None => derived.add(Type::free_form()),
         };
         fields.push(Field { default: Some(serde_json::Value::Null), ..Field::new(name, ty) });
-        probes.push(Probe::new(Selector::Added { path: Pattern::literal(path), output: unknown_output.clone() }));
+        probes
+            .push(FieldSelector::new(Selector::Added { path: Pattern::literal(path), output: unknown_output.clone() }));
     }
     reshape(schema, derived, &mut probes, &fields)
 }
 
 /// A type changes only where the step's paths lead to it, so each pair of a type and a state gets
 /// a copy. `gained` has a field for each probe that adds one.
-fn reshape(schema: &Schema, derived: Schema, probes: &mut [Probe], gained: &[Field]) -> Result<Schema, String> {
+fn reshape(schema: &Schema, derived: Schema, probes: &mut [FieldSelector], gained: &[Field]) -> Result<Schema, String> {
     if schema.is_bare {
         return Err("the value is not a record, so it has no fields to add or remove".to_owned());
     }

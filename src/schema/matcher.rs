@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 use super::Format;
 use super::model::{Field, FieldRole, Kind, Logical, Schema, Type, TypeId};
 use super::selection::{KEPT, Selector};
-use crate::config::{Part, Pattern};
+use crate::path::{Part, Pattern};
 
 /// A path's index, and the number of its parts that have matched.
 pub type Position = (usize, usize);

@@ -17,7 +17,7 @@ pub mod versions;
 
 use std::sync::Arc;
 
-pub use catalog::{Catalog, Question, Registered, Reply, SchemaRef};
+pub use catalog::{Catalog, Lookup, LookupResult, Registered, SchemaRef};
 pub use encryption::Encryption;
 use model::Schema;
 pub use names::{identifier, is_identifier};

@@ -290,7 +290,7 @@ impl Schema {
     }
 
     /// The same types, as another format spells their values.
-    pub fn spelt_as(&self, format: Format) -> Arc<Self> {
+    pub fn with_format(&self, format: Format) -> Arc<Self> {
         let mut spelt = Self { format, ..self.clone() };
         for ty in spelt.types.iter_mut().filter(|_| format == Format::Json) {
             let Kind::Record(fields) = &mut ty.kind else { continue };

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::Format;
 use super::matcher::{Matcher, Open, Position, Transition, Verdict};
 use super::model::{Field, FieldRole, Kind, Logical, Schema, Type, TypeId};
-use crate::config::{Part, Pattern};
+use crate::path::{Part, Pattern};
 
 /// Which values a probe wants.
 #[derive(Debug, Clone)]
@@ -84,7 +84,7 @@ impl Selector {
 
 /// A selector, and what a walk over the schema has shown of it.
 #[derive(Debug, Clone)]
-pub struct Probe {
+pub struct FieldSelector {
     pub selector: Selector,
     /// The name and type of each field that it selects.
     pub selected: BTreeSet<(String, TypeId)>,
@@ -98,7 +98,7 @@ pub struct Probe {
     searching: BTreeSet<String>,
 }
 
-impl Probe {
+impl FieldSelector {
     pub fn new(selector: Selector) -> Self {
         Self {
             selector,
@@ -145,7 +145,7 @@ pub fn open_in(state: &State, probe: usize) -> Open {
 /// The rules of a walk. They note in the probes what they find.
 pub struct Selection<'a> {
     pub schema: &'a Schema,
-    pub probes: &'a mut [Probe],
+    pub probes: &'a mut [FieldSelector],
 }
 
 impl Selection<'_> {

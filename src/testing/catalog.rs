@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Schema;
-use crate::schema::{Annotations, Catalog, Parsed, Question, Registered, Reply, SchemaRef};
+use crate::schema::{Annotations, Catalog, Lookup, LookupResult, Parsed, Registered, SchemaRef};
 
 #[derive(Default)]
 pub struct Schemas(Mutex<State>);
@@ -17,7 +17,7 @@ struct State {
     /// What the schemas that steps derive may import.
     annotations: Annotations,
     /// What weir would have in its cache.
-    answered: HashSet<Question>,
+    answered: HashSet<Lookup>,
     is_down: bool,
 }
 
@@ -74,23 +74,23 @@ impl State {
 }
 
 impl Catalog for Schemas {
-    fn reply(&self, question: &Question) -> Option<Reply> {
+    fn reply(&self, question: &Lookup) -> Option<LookupResult> {
         let mut state = self.0.lock();
         if state.is_down && !state.answered.contains(question) {
             return None;
         }
         state.answered.insert(question.clone());
         let found = match question {
-            Question::Schema(named, _) => state.find(|version| version.is(*named)),
-            Question::Latest(subject) | Question::Tags(subject) => state.find(|version| version.subject == **subject),
-            Question::Under(named, subject) => state.find(|version| version.is(*named) && version.subject == **subject),
-            Question::DataKey { .. } => return None,
+            Lookup::Schema(named, _) => state.find(|version| version.is(*named)),
+            Lookup::Latest(subject) | Lookup::Tags(subject) => state.find(|version| version.subject == **subject),
+            Lookup::Under(named, subject) => state.find(|version| version.is(*named) && version.subject == **subject),
+            Lookup::DataKey { .. } => return None,
             // Whether the real registry has it is for `weir check --online` to say.
-            Question::Lookup(source, subject) | Question::Register { source, subject, .. } => {
+            Lookup::Version(source, subject) | Lookup::Register { source, subject, .. } => {
                 let annotations = state.annotations.clone();
                 Some(state.add(subject, &source.text, || source.format.parse(&source.text, &annotations)))
             }
         };
-        Some(found.map_or(Reply::Unknown, Reply::Found))
+        Some(found.map_or(LookupResult::Unknown, LookupResult::Found))
     }
 }

@@ -10,7 +10,7 @@ use super::json::Json;
 use crate::codec::framing::{Framed, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
 use crate::codec::json::SpellsNonFinite;
 use crate::codec::{self, ipc};
-use crate::operator::Conform;
+use crate::operator::SchemaAdapter;
 use crate::pipeline::trace::OwnedRecord;
 use crate::schema::model::{Detail, Schema};
 use crate::schema::{Format, Parsed, Registered, SchemaRef};
@@ -102,8 +102,8 @@ fn framed(bytes: &[u8], headers: Headers, header: &str, find: Find) -> Option<Js
     if schema.format == Format::Json {
         return unframed(datum);
     }
-    let spelt = schema.spelt_as(Format::Json);
-    let values = Conform::new(&schema, &spelt).ok()?.apply(&column(&schema, datum, false).ok()?).ok()?;
+    let spelt = schema.with_format(Format::Json);
+    let values = SchemaAdapter::new(&schema, &spelt).ok()?.apply(&column(&schema, datum, false).ok()?).ok()?;
     json(&spelt, &values)?.pop()
 }
 

@@ -8,14 +8,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::json::Json;
 use crate::codec::framing::{self, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
-use crate::codec::{self, Flaws, Scanning};
-use crate::config::suggest;
-use crate::operator::Conform;
+use crate::codec::{self, RowErrors, ScanOptions};
+use crate::document::suggest;
+use crate::operator::SchemaAdapter;
 use crate::pipeline::trace::OwnedRecord;
 use crate::schema::Format;
 use crate::schema::arrow_type::whole_arrow_type;
 use crate::schema::model::{Field, Kind, Logical, Schema, TypeId};
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 
 /// Of a row that gives none: the start of 2026.
 const TIMESTAMP: i64 = 1_767_225_600_000;
@@ -111,14 +111,16 @@ fn bytes(name: &str, given: &Json) -> Result<Option<Vec<u8>>, String> {
 
 /// One whole value, as its schema's format reads it.
 pub fn column(schema: &Arc<Schema>, datum: &[u8], validates: bool) -> Result<ArrayRef, String> {
-    let how = Scanning { validates, max_nesting: MAX_NESTING };
-    let (data_type, scanner) =
-        (whole_arrow_type(schema, schema.root)?, codec::scanner(schema, &mut [Probe::new(Selector::Whole)], how)?);
-    let (datums, mut flaws) = ([datum], Flaws::new());
-    let scan = scanner.scan(&datums, &[0], ROOM, &mut flaws);
-    let values = flaws.is_empty().then(|| scan.column(0, &data_type, &[0], &mut flaws)).flatten();
-    match flaws.first() {
-        Some((_, flaw)) => Err(flaw.to_string()),
+    let how = ScanOptions { validates, max_nesting: MAX_NESTING };
+    let (data_type, scanner) = (
+        whole_arrow_type(schema, schema.root)?,
+        codec::scanner(schema, &mut [FieldSelector::new(Selector::Whole)], how)?,
+    );
+    let (datums, mut errors) = ([datum], RowErrors::new());
+    let scan = scanner.scan(&datums, &[0], ROOM, &mut errors);
+    let values = errors.is_empty().then(|| scan.column(0, &data_type, &[0], &mut errors)).flatten();
+    match errors.first() {
+        Some((_, error)) => Err(error.to_string()),
         None => values.ok_or_else(|| "it cannot be read whole".to_owned()),
     }
 }
@@ -141,9 +143,9 @@ impl Writer {
     }
 
     fn values(&self, mut value: Json) -> Result<ArrayRef, String> {
-        let spelt = self.schema.spelt_as(Format::Json);
+        let spelt = self.schema.with_format(Format::Json);
         // This refuses a type that contains itself, whose blank would have no end.
-        let conform = Conform::new(&spelt, &self.schema)?;
+        let conform = SchemaAdapter::new(&spelt, &self.schema)?;
         complete(&spelt, spelt.value_type(), &mut value)?;
         let misfit = |why| format!("it does not fit its schema: {why}");
         conform.apply(&column(&spelt, value.to_string().as_bytes(), true).map_err(misfit)?).map_err(misfit)

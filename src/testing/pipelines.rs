@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use super::Error;
 use super::driver::{Outcome, Sent, now};
-use crate::config::{Config, Limits, suggest};
+use crate::config::Config;
+use crate::document::suggest;
+use crate::limits::Limits;
 use crate::metrics::Metrics;
 use crate::pipeline::trace::{Trace, Tracer};
-use crate::pipeline::{Origin, Pipeline, Pipelines};
-use crate::schema::{Catalog, Question};
+use crate::pipeline::{Pipeline, Pipelines, RequestContext};
+use crate::schema::{Catalog, Lookup};
 
 pub struct PipelineRun {
     all: Pipelines,
@@ -62,8 +64,8 @@ impl PipelineRun {
         offset: i64,
         catalog: &dyn Catalog,
         unwritable: &BTreeSet<String>,
-    ) -> Result<Outcome, Question> {
-        let origin = Origin { catalog, client_id: sent.client_id.as_bytes(), now: now() * 1_000_000 };
+    ) -> Result<Outcome, Lookup> {
+        let origin = RequestContext { catalog, client_id: sent.client_id.as_bytes(), now: now() * 1_000_000 };
         let (mut records, mut outcome, number) = (vec![sent.record.clone()], Outcome::default(), sent.number);
         // Pipelines of one direction form one chain, as a later one may hide what an earlier one left in the key.
         let mut tracers: Vec<Tracer> = Vec::new();

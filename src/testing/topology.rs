@@ -8,7 +8,9 @@ use fastrand::Rng;
 use super::Error;
 use super::catalog::Schemas;
 use super::driver::{Outcome, Sent, now};
-use crate::config::{Config, Limits, TopologyConfig, suggest};
+use crate::config::{Config, TopologyConfig};
+use crate::document::suggest;
+use crate::limits::Limits;
 use crate::topology::driver::Driver;
 use crate::topology::{Plan, Unplanned};
 

@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 use arrow::datatypes::{DataType, Decimal256Type, DecimalType, i256};
 use smallvec::SmallVec;
 
-use super::encoding::{Damaged, Read, Reader, write_wide};
+use super::encoding::{CorruptState, Read, Reader, write_wide};
 use crate::config::Function;
 use crate::wire::varint;
 
@@ -153,7 +153,7 @@ impl Aggregate {
                     *held = offered;
                 }
             }
-            _ => return Err(Damaged),
+            _ => return Err(CorruptState),
         }
         into.count = into.count.saturating_add(other.count);
         Ok(())

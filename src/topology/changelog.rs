@@ -11,14 +11,14 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use tracing::{info, warn};
 
-use super::encoding::{Damaged, Read};
-use super::engine::Halt;
+use super::encoding::{CorruptState, Read};
+use super::engine::TaskError;
 use super::log::Log;
 use super::now;
 use super::runner::Running;
 use super::snapshot::{self, Stamp};
 use super::store::{Rows, Store};
-use crate::kafka::{Outgoing, TransactionError, Transactional};
+use crate::kafka::{Outgoing, TransactionError, TransactionalProducer};
 
 const VERSION: u8 = 1;
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -45,11 +45,11 @@ pub fn encode(value: &[u8], out: &mut Vec<u8>) {
 }
 
 pub fn decode(value: Option<&[u8]>) -> Read<Option<&[u8]>> {
-    value.map(|value| value.strip_prefix(&[VERSION]).ok_or(Damaged)).transpose()
+    value.map(|value| value.strip_prefix(&[VERSION]).ok_or(CorruptState)).transpose()
 }
 
 pub fn send(
-    producer: &mut Transactional,
+    producer: &mut TransactionalProducer,
     topic: &str,
     partition: i32,
     (key, value): (&[u8], Option<&[u8]>),
@@ -60,7 +60,10 @@ pub fn send(
 }
 
 /// Does work that takes as long as the state is large on another thread, and meanwhile calls `tend`, to keep the lease.
-pub fn aside<T: Send>(work: impl FnOnce() -> T + Send, mut tend: impl FnMut() -> Result<(), Halt>) -> Result<T, Halt> {
+pub fn aside<T: Send>(
+    work: impl FnOnce() -> T + Send,
+    mut tend: impl FnMut() -> Result<(), TaskError>,
+) -> Result<T, TaskError> {
     std::thread::scope(|scope| {
         let (done, result) = mpsc::channel();
         scope.spawn(move || done.send(work()).ok());
@@ -68,7 +71,9 @@ pub fn aside<T: Send>(work: impl FnOnce() -> T + Send, mut tend: impl FnMut() ->
             match result.recv_timeout(TIMEOUT / 10) {
                 Ok(result) => return Ok(result),
                 Err(RecvTimeoutError::Timeout) => tend()?,
-                Err(RecvTimeoutError::Disconnected) => return Err(Halt::Stuck("it failed unexpectedly".to_owned())),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(TaskError::Stuck("it failed unexpectedly".to_owned()));
+                }
             }
         }
     })
@@ -88,11 +93,11 @@ impl<'r> Changelog<'r> {
     pub fn restore(
         &mut self,
         Log(client): Log,
-        mut goes_on: impl FnMut() -> Result<bool, Halt>,
-    ) -> Result<Option<Store>, Halt> {
+        mut goes_on: impl FnMut() -> Result<bool, TaskError>,
+    ) -> Result<Option<Store>, TaskError> {
         let (setup, partition, started) = (&self.running.setup, self.slot as i32, Instant::now());
         let topic = &setup.names.changelog;
-        let stuck = |cause: KafkaError| Halt::Stuck(format!("cannot read {topic}: {cause}"));
+        let stuck = |cause: KafkaError| TaskError::Stuck(format!("cannot read {topic}: {cause}"));
         let (start, end) = loop {
             match client.fetch_watermarks(topic, partition, TIMEOUT) {
                 Ok(offsets) => break offsets,
@@ -114,7 +119,7 @@ impl<'r> Changelog<'r> {
         while self.offset < end {
             match client.poll(Duration::from_millis(20)) {
                 Some(Ok(record)) => {
-                    store.replay(record.key().ok_or(Damaged)?, decode(record.payload())?);
+                    store.replay(record.key().ok_or(CorruptState)?, decode(record.payload())?);
                     (self.offset, self.since_snapshot) = (record.offset() + 1, self.since_snapshot + 1);
                     if !self.since_snapshot.is_multiple_of(1024) {
                         continue;
@@ -157,7 +162,11 @@ impl<'r> Changelog<'r> {
     }
 
     /// Commits the open transaction, with the store's changes in it. It says whether there was anything to commit.
-    pub fn commit(&mut self, store: &mut Store, producer: &mut Transactional) -> Result<bool, TransactionError> {
+    pub fn commit(
+        &mut self,
+        store: &mut Store,
+        producer: &mut TransactionalProducer,
+    ) -> Result<bool, TransactionError> {
         let (topic, partition, mut encoded, started) =
             (&self.running.setup.names.changelog, self.slot as i32, Vec::new(), now());
         self.since_snapshot +=

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::engine::{Destination, Engine, Halt, Stall, World};
+use super::engine::{Destination, Engine, Stall, TaskError, World};
 use super::plan::Plan;
 use super::store::{Rows, Store};
 use super::watermark::{NEVER, Progress};
@@ -13,7 +13,7 @@ use super::ways::place_name;
 use crate::metrics::Metrics;
 use crate::pipeline::trace::OwnedRecord;
 use crate::pipeline::{Fault, Row};
-use crate::schema::{Catalog, Question};
+use crate::schema::{Catalog, Lookup};
 use crate::wire::record::Record;
 
 /// Past any window, and far from overflowing when one is added.
@@ -75,7 +75,7 @@ impl World for Transaction<'_> {
         self.catalog
     }
 
-    fn ask(&self, _: &[Question]) -> bool {
+    fn ask(&self, _: &[Lookup]) -> bool {
         false
     }
 
@@ -83,13 +83,13 @@ impl World for Transaction<'_> {
         self.now
     }
 
-    fn send(&mut self, to: Destination, record: Record, timestamp: Option<i64>) -> Result<(), Halt> {
+    fn send(&mut self, to: Destination, record: Record, timestamp: Option<i64>) -> Result<(), TaskError> {
         let topic = match to {
             Destination::Topic(topic, _) => topic.to_owned(),
             Destination::Shuffle(slot) => shuffle(slot),
         };
         if self.unwritable.contains(&topic) {
-            return Err(Halt::Stuck(format!("the record cannot be written to {topic}")));
+            return Err(TaskError::Stuck(format!("the record cannot be written to {topic}")));
         }
         self.pending.sent.push((topic, OwnedRecord::new(record, timestamp)));
         Ok(())
@@ -132,7 +132,7 @@ impl Driver {
     }
 
     /// Says whether there was anything to read.
-    pub fn read(&mut self, place: Place, most: usize) -> Result<bool, Halt> {
+    pub fn read(&mut self, place: Place, most: usize) -> Result<bool, TaskError> {
         let Self { plan, catalog, unwritable, clock, slots, .. } = self;
         let slot = place.1 % slots.len();
         let Slot { engine, positions, pending, .. } = &mut slots[slot];
@@ -154,7 +154,7 @@ impl Driver {
         Ok(done > 0)
     }
 
-    pub fn receive(&mut self, slot: usize, most: usize) -> Result<bool, Halt> {
+    pub fn receive(&mut self, slot: usize, most: usize) -> Result<bool, TaskError> {
         let Self { plan, catalog, unwritable, clock, slots, .. } = self;
         let Slot { engine, positions, pending, .. } = &mut slots[slot];
         let (before, mut world) =
@@ -178,7 +178,7 @@ impl Driver {
     }
 
     /// Says whether it has sent anything, or has more to send.
-    pub fn commit(&mut self, index: usize) -> Result<bool, Halt> {
+    pub fn commit(&mut self, index: usize) -> Result<bool, TaskError> {
         self.clock += 1;
         let progress: Vec<_> = (0..self.plan.sources.len()).map(|source| self.progress(index, source)).collect();
         let Self { plan, catalog, unwritable, clock, slots, .. } = self;
@@ -190,7 +190,7 @@ impl Driver {
                 Some(value) => committed.0.insert(key.into(), value.into()),
                 None => committed.0.remove(key),
             };
-            Ok::<_, Halt>(())
+            Ok::<_, TaskError>(())
         };
         engine.store.flush(log)?;
         committed.1 = positions.clone();
@@ -210,7 +210,7 @@ impl Driver {
     }
 
     /// Does some of the work, in any order.
-    pub fn stir(&mut self, rng: &mut Rng) -> Result<(), Halt> {
+    pub fn stir(&mut self, rng: &mut Rng) -> Result<(), TaskError> {
         for _ in 0..200 {
             let (slot, place) = (rng.usize(..self.slots.len()), rng.choice(self.input.keys()).copied());
             match (rng.u8(..10), place) {
@@ -224,7 +224,7 @@ impl Driver {
     }
 
     /// Does all that is left.
-    pub fn settle(&mut self) -> Result<(), Halt> {
+    pub fn settle(&mut self) -> Result<(), TaskError> {
         let mut is_busy = true;
         while std::mem::take(&mut is_busy) {
             for place in Vec::from_iter(self.input.keys().copied()) {

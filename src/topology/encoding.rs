@@ -7,9 +7,9 @@ use crate::wire::varint;
 /// Something that weir has stored or sent does not read back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("a record of its changelog or shuffle is damaged, or is from a newer weir")]
-pub struct Damaged;
+pub struct CorruptState;
 
-pub type Read<T> = Result<T, Damaged>;
+pub type Read<T> = Result<T, CorruptState>;
 
 /// Numbers and lengths are zigzag varints, as in Avro.
 pub struct Reader<'a>(pub &'a [u8]);
@@ -23,19 +23,19 @@ impl<'a> Reader<'a> {
 
     pub fn long(&mut self) -> Read<i64> {
         let mut at = 0;
-        let long = varint::read(self.0, &mut at).ok_or(Damaged)?;
+        let long = varint::read(self.0, &mut at).ok_or(CorruptState)?;
         self.0 = &self.0[at..];
         Ok(long)
     }
 
     #[inline]
     pub fn take(&mut self, length: usize) -> Read<&'a [u8]> {
-        self.0.split_off(..length).ok_or(Damaged)
+        self.0.split_off(..length).ok_or(CorruptState)
     }
 
     #[inline]
     pub fn fixed<const N: usize>(&mut self) -> Read<[u8; N]> {
-        self.take(N)?.try_into().map_err(|_| Damaged)
+        self.take(N)?.try_into().map_err(|_| CorruptState)
     }
 
     #[inline]
@@ -61,7 +61,7 @@ impl<'a> Reader<'a> {
     pub fn wide(&mut self) -> Read<i256> {
         let bytes = self.bytes()?;
         let mut wide = [if bytes.first().is_some_and(|first| *first >= 0x80) { 0xff } else { 0 }; 32];
-        wide[32_usize.checked_sub(bytes.len()).ok_or(Damaged)?..].copy_from_slice(bytes);
+        wide[32_usize.checked_sub(bytes.len()).ok_or(CorruptState)?..].copy_from_slice(bytes);
         Ok(i256::from_be_bytes(wide))
     }
 

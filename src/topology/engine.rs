@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::cut::barrier::{Barrier, Mark};
-use super::encoding::{Damaged, Read};
+use super::encoding::{CorruptState, Read};
 use super::forward::Forwarder;
 use super::group::Grouping;
 use super::join::Joining;
@@ -18,7 +18,7 @@ use super::ways::place_name;
 use crate::config::{NodeKind, OnError};
 use crate::kafka::TransactionError;
 use crate::pipeline::{Fault, Row};
-use crate::schema::{Catalog, Question};
+use crate::schema::{Catalog, Lookup};
 use crate::wire::record::Record;
 
 /// Closing windows goes on after the commit beyond this, so that no transaction grows without bound.
@@ -29,11 +29,11 @@ const GROUP_BYTES: usize = 128;
 
 /// Why a slot cannot go on from where it is. What it has done since its last commit is void.
 #[derive(Debug, thiserror::Error)]
-pub enum Halt {
+pub enum TaskError {
     #[error(transparent)]
     Transaction(#[from] TransactionError),
     #[error(transparent)]
-    Damaged(#[from] Damaged),
+    CorruptState(#[from] CorruptState),
     #[error("{0}")]
     Stuck(String),
 }
@@ -51,12 +51,12 @@ pub trait World {
     fn catalog(&self) -> &dyn Catalog;
 
     /// Waits a short while for the registry, and says whether another try would know more.
-    fn ask(&self, questions: &[Question]) -> bool;
+    fn ask(&self, questions: &[Lookup]) -> bool;
 
     /// Unix milliseconds.
     fn now(&self) -> i64;
 
-    fn send(&mut self, to: Destination, record: Record, timestamp: Option<i64>) -> Result<(), Halt>;
+    fn send(&mut self, to: Destination, record: Record, timestamp: Option<i64>) -> Result<(), TaskError>;
 
     /// Hears of a bad record that is skipped or dead-lettered at a node and step.
     fn leave_out(&mut self, _place: (usize, Option<usize>), _fault: &Fault) {}
@@ -109,7 +109,7 @@ impl Engine {
             let operator: Box<dyn Operator> = match &node.kind {
                 NodeKind::GroupBy(group) => Box::new(Grouping::new(stage.number, group, types.aggregates(group))),
                 NodeKind::Join(join) => Box::new(Joining::new(stage.number, join, types.sides[1].len(), &store)?),
-                _ => return Err(Damaged),
+                _ => return Err(CorruptState),
             };
             let stored = store.get(&store::prefix(store::WATERMARKS, stage.number));
             let watermarks = Watermarks::new(node.window(), slots, stored)?;
@@ -132,7 +132,7 @@ impl Engine {
         rows: &[Row],
         stream_time: &mut i64,
         world: &mut dyn World,
-    ) -> Result<Option<Stall>, Halt> {
+    ) -> Result<Option<Stall>, TaskError> {
         let plan = self.plan.clone();
         let stall = self.forwarder(world).source_rows(&plan.sources[source], rows, stream_time)?;
         (0..self.stages.len()).try_for_each(|stage| self.dispatch(stage, world))?;
@@ -140,9 +140,9 @@ impl Engine {
     }
 
     /// Takes a record of the slot's shuffle partition.
-    pub fn receive(&mut self, record: &[u8], world: &mut dyn World) -> Result<(), Halt> {
+    pub fn receive(&mut self, record: &[u8], world: &mut dyn World) -> Result<(), TaskError> {
         let ((number, message), mut out) = (shuffle::parse(record)?, Emitted::default());
-        let stage = self.plan.stages.iter().position(|stage| stage.number == number).ok_or(Damaged)?;
+        let stage = self.plan.stages.iter().position(|stage| stage.number == number).ok_or(CorruptState)?;
         match message {
             Message::Progress { sender, announcement } => {
                 self.stages[stage].watermarks.hear(sender, announcement);
@@ -168,7 +168,7 @@ impl Engine {
     }
 
     /// Closes the oldest windows while the state is over three quarters of `max_state`.
-    fn close_early(&mut self, stage: usize, world: &mut dyn World) -> Result<(), Halt> {
+    fn close_early(&mut self, stage: usize, world: &mut dyn World) -> Result<(), TaskError> {
         while self.store.total_bytes() > self.plan.config.max_state / 4 * 3 {
             let StageState { operator, watermarks, .. } = &mut self.stages[stage];
             let Some(end) = operator.oldest_window(&self.store)? else { break };
@@ -191,11 +191,11 @@ impl Engine {
         groups * GROUP_BYTES * self.slots > self.plan.config.max_state / 8
     }
 
-    fn set_aside(&mut self, stage: usize, late: LateEntry, world: &mut dyn World) -> Result<(), Halt> {
+    fn set_aside(&mut self, stage: usize, late: LateEntry, world: &mut dyn World) -> Result<(), TaskError> {
         let (plan, slot) = (self.plan.clone(), self.slot);
         let (config, node) = (&plan.config, plan.stages[stage].node);
         if config.on_late == OnError::Fail {
-            return Err(Halt::Stuck(format!("{}: {LATE}", place_name(config, (node, None)))));
+            return Err(TaskError::Stuck(format!("{}: {LATE}", place_name(config, (node, None)))));
         }
         self.tally.add(node, Outcome::Late, late.rows);
         self.forwarder(world).send_letter(config.late_topic.as_deref(), late.letter, slot as i32)
@@ -207,7 +207,7 @@ impl Engine {
         entry: Entry,
         out: &mut Emitted,
         world: &mut dyn World,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), TaskError> {
         loop {
             let StageState { operator, watermarks, .. } = &mut self.stages[stage];
             if let Some(late) = operator.receive(entry, watermarks.closing_time(), &mut self.store, out)? {
@@ -236,7 +236,7 @@ impl Engine {
 
     /// Sends all that must be in the next commit. `progress` is that of the slot's partitions of
     /// each of the plan's sources. It says whether more is due to be emitted.
-    pub fn prepare_commit(&mut self, progress: &[Progress], world: &mut dyn World) -> Result<bool, Halt> {
+    pub fn prepare_commit(&mut self, progress: &[Progress], world: &mut dyn World) -> Result<bool, TaskError> {
         let mut is_more_due = false;
         for stage in 0..self.stages.len() {
             let (sent, running) = (self.progress_into(stage, progress, world.now()), &mut self.stages[stage]);
@@ -260,7 +260,7 @@ impl Engine {
     }
 
     /// Makes the step in a cut that the barrier has given.
-    pub fn mark(&mut self, mark: Mark, world: &mut dyn World) -> Result<(), Halt> {
+    pub fn mark(&mut self, mark: Mark, world: &mut dyn World) -> Result<(), TaskError> {
         let (peers, record) = (self.barrier.make(mark), shuffle::marking(self.slot, mark));
         self.store.put(&[store::BARRIER], Some(&self.barrier.encoded()));
         let record = Record { value: Some(&record), ..Record::default() };
@@ -283,7 +283,7 @@ impl Engine {
     }
 
     /// Says whether that was all.
-    fn emit(&mut self, stage: usize, world: &mut dyn World) -> Result<bool, Halt> {
+    fn emit(&mut self, stage: usize, world: &mut dyn World) -> Result<bool, TaskError> {
         let mut rounds = 0;
         while rounds < ROUNDS_PER_COMMIT || self.stages[stage].operator.has_updates() {
             let (running, mut out) = (&mut self.stages[stage], Emitted::default());
@@ -300,7 +300,7 @@ impl Engine {
         Ok(false)
     }
 
-    fn pass_on(&mut self, stage: usize, emitted: Emitted, world: &mut dyn World) -> Result<(), Halt> {
+    fn pass_on(&mut self, stage: usize, emitted: Emitted, world: &mut dyn World) -> Result<(), TaskError> {
         if emitted.rows.is_empty() {
             return Ok(());
         }
@@ -309,7 +309,7 @@ impl Engine {
         (stage + 1..self.stages.len()).try_for_each(|later| self.dispatch(later, world))
     }
 
-    fn dispatch(&mut self, stage: usize, world: &mut dyn World) -> Result<(), Halt> {
+    fn dispatch(&mut self, stage: usize, world: &mut dyn World) -> Result<(), TaskError> {
         for (slot, record) in std::mem::take(&mut self.stages[stage].outbox.full) {
             if self.plan.stages[stage].shuffles {
                 world.send(Destination::Shuffle(slot), Record { value: Some(&record), ..Record::default() }, None)?;

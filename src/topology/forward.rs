@@ -7,7 +7,7 @@ use std::mem::discriminant;
 use smallvec::SmallVec;
 use typed_arena::Arena;
 
-use super::engine::{Destination, Halt, StageState, Stall, World};
+use super::engine::{Destination, StageState, Stall, TaskError, World};
 use super::late::{Delayed, LATE};
 use super::operator::{Delay, Emitted, Input, Offered};
 use super::plan::{Plan, Route, Source, Stage};
@@ -15,8 +15,8 @@ use super::tally::{Outcome, Tally};
 use super::watermark::NEVER;
 use super::ways::place_name;
 use crate::config::{NodeKind, OnError};
-use crate::pipeline::{Class, Exit, Passage, Passed, Row};
-use crate::schema::Question;
+use crate::pipeline::{ErrorClass, Exit, Passage, Passed, Row};
+use crate::schema::Lookup;
 use crate::wire::record::Record;
 
 pub struct Forwarder<'e> {
@@ -72,7 +72,12 @@ impl<'a> Start<'a> {
 }
 
 impl Forwarder<'_> {
-    pub fn source_rows(&mut self, source: &Source, rows: &[Row], stream_time: &mut i64) -> Result<Option<Stall>, Halt> {
+    pub fn source_rows(
+        &mut self,
+        source: &Source,
+        rows: &[Row],
+        stream_time: &mut i64,
+    ) -> Result<Option<Stall>, TaskError> {
         let (mut done, mut most) = (0, rows.len());
         while done < rows.len() {
             match self.some_rows(Start::Source(source), &rows[done..], &mut most, stream_time)? {
@@ -83,7 +88,7 @@ impl Forwarder<'_> {
         Ok(None)
     }
 
-    pub fn stage_rows(&mut self, stage: &Stage, emitted: &Emitted, slot: i32) -> Result<(), Halt> {
+    pub fn stage_rows(&mut self, stage: &Stage, emitted: &Emitted, slot: i32) -> Result<(), TaskError> {
         let rows = emitted.rows.iter().map(|row| {
             let (key, value) =
                 (row.key.clone().map(|key| &emitted.bytes[key]), Some(&emitted.bytes[row.value.clone()]));
@@ -100,7 +105,7 @@ impl Forwarder<'_> {
             // A stateful node's rows come in no order, so only the slot's promise makes one late.
             let passed =
                 self.some_rows(Start::Stage(stage, &overflows[done..]), &rows[done..], &mut most, &mut { NEVER })?;
-            done += passed.map_err(|stall| Halt::Stuck(stall.why))?;
+            done += passed.map_err(|stall| TaskError::Stuck(stall.why))?;
         }
         Ok(())
     }
@@ -112,7 +117,7 @@ impl Forwarder<'_> {
         rows: &[Row],
         most: &mut usize,
         stream_time: &mut i64,
-    ) -> Result<Result<usize, Stall>, Halt> {
+    ) -> Result<Result<usize, Stall>, TaskError> {
         let (mut count, mut has_asked) = (rows.len().min(*most), false);
         loop {
             let arena = Arena::new();
@@ -189,13 +194,13 @@ impl Forwarder<'_> {
             *refusals = timed.leavings.into_iter().map(|leaving| Some(leaving?.exit)).collect();
         }
         for (_, refusal) in rows.iter().zip(&mut *refusals).filter(|(row, _)| row.has_lost_headers) {
-            *refusal = Some(Exit::bad(Class::Decode, "the name of a header is not UTF-8"));
+            *refusal = Some(Exit::bad(ErrorClass::Decode, "the name of a header is not UTF-8"));
         }
         for (_, refusal) in
             rows.iter().zip(refusals).filter(|(row, refusal)| row.timestamp > latest && refusal.is_none())
         {
             *refusal =
-                Some(Exit::bad(Class::Expression, "the timestamp is further ahead of the clock than max_future"));
+                Some(Exit::bad(ErrorClass::Expression, "the timestamp is further ahead of the clock than max_future"));
         }
         Some(())
     }
@@ -237,7 +242,7 @@ impl Forwarder<'_> {
         for (index, (key, leaving)) in keys.rows.iter().zip(keys.leavings).enumerate() {
             verdicts.rows[index].record.key = key.record.value.filter(|_| leaving.is_none());
             let overflow = |aggregate: usize| {
-                Exit::bad(Class::Expression, format!("`{}` overflows", group.aggregates[aggregate].1.name))
+                Exit::bad(ErrorClass::Expression, format!("`{}` overflows", group.aggregates[aggregate].1.name))
             };
             verdicts.refusals[index] = leaving.map(|leaving| leaving.exit).or(overflows[index].map(overflow));
         }
@@ -267,12 +272,14 @@ impl Forwarder<'_> {
         exits
     }
 
-    fn first_stall(&self, start: Start, verdicts: &Verdicts, questions: &mut Vec<Question>) -> Option<Stall> {
+    fn first_stall(&self, start: Start, verdicts: &Verdicts, questions: &mut Vec<Lookup>) -> Option<Stall> {
         let mut first = None;
         for row in (0..verdicts.rows.len()).filter(|row| verdicts.has_left(*row)) {
             for (place, policy, exit) in self.exits(start, verdicts, row) {
                 let why = match exit {
-                    Exit::Bad(fault) if policy == OnError::Fail || fault.class == Class::Unsupported => &*fault.message,
+                    Exit::Bad(fault) if policy == OnError::Fail || fault.class == ErrorClass::Unsupported => {
+                        &*fault.message
+                    }
                     Exit::Waiting(question) => {
                         questions.extend(Some(question).filter(|question| !questions.contains(question)).cloned());
                         question.unanswered()
@@ -301,7 +308,7 @@ impl Forwarder<'_> {
         originals: &[Row],
         verdicts: &Verdicts,
         stream_time: &mut i64,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), TaskError> {
         let (node, routes) = start.parts();
         self.count_hidden(routes, &verdicts.passed);
         let mut delayed = verdicts.delayed.iter().peekable();
@@ -341,7 +348,7 @@ impl Forwarder<'_> {
     }
 
     /// `original` is what a dead letter holds.
-    fn leave(&mut self, start: Start, verdicts: &Verdicts, index: usize, original: &Row) -> Result<(), Halt> {
+    fn leave(&mut self, start: Start, verdicts: &Verdicts, index: usize, original: &Row) -> Result<(), TaskError> {
         for (place, policy, exit) in self.exits(start, verdicts, index) {
             if let Exit::Bad(fault) = exit {
                 self.world.leave_out(place, fault);
@@ -358,7 +365,13 @@ impl Forwarder<'_> {
         Ok(())
     }
 
-    fn deliver(&mut self, route: &Route, passed: &Passed, index: usize, letter: Option<&[u8]>) -> Result<(), Halt> {
+    fn deliver(
+        &mut self,
+        route: &Route,
+        passed: &Passed,
+        index: usize,
+        letter: Option<&[u8]>,
+    ) -> Result<(), TaskError> {
         let (end, row) = (route.way.end, &passed.rows[index]);
         let stage = self.plan.stage_of(end);
         let outcome =

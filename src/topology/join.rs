@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::accumulator::NULL;
-use super::encoding::{Damaged, Read, Reader, sortable, write_optional};
+use super::encoding::{CorruptState, Read, Reader, sortable, write_optional};
 use super::operator::{Delay, EMITTED_AT_ONCE, Emitted, EmittedRow, Input, LateEntry, Offered, Operator};
 use super::shuffle::{Entry, Outbox};
 use super::store::{self, Store};
@@ -48,7 +48,7 @@ impl<'a> Half<'a> {
 
 /// The side, time and number at the end of a stored row's key.
 fn ending(key: &[u8]) -> Read<(u8, i64, i64)> {
-    let mut reader = Reader(key.last_chunk::<17>().ok_or(Damaged)?);
+    let mut reader = Reader(key.last_chunk::<17>().ok_or(CorruptState)?);
     Ok((reader.fixed::<1>()?[0], reader.sortable()?, reader.sortable()?))
 }
 
@@ -102,7 +102,9 @@ impl Operator for Joining {
         out: &mut Emitted,
     ) -> Read<Option<LateEntry<'e>>> {
         let mut reader = Reader(body);
-        let ([side @ (LEFT | RIGHT | LONELY)], time) = (reader.fixed()?, reader.long()?) else { return Err(Damaged) };
+        let ([side @ (LEFT | RIGHT | LONELY)], time) = (reader.fixed()?, reader.long()?) else {
+            return Err(CorruptState);
+        };
         let (stored, own) = (reader.0, Half::read(time, reader)?);
         if self.is_late(time, watermark) {
             return Ok(Some(LateEntry { rows: 1, letter: &[] }));
@@ -123,7 +125,7 @@ impl Operator for Joining {
                 self.next_partner = Some(key.to_vec());
                 break;
             }
-            let (was_matched, rest) = value.split_first().ok_or(Damaged)?;
+            let (was_matched, rest) = value.split_first().ok_or(CorruptState)?;
             let other = Half::read(ending(key)?.1, Reader(rest))?;
             if side == LEFT {
                 emit_pair(own, other, out)

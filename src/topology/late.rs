@@ -2,13 +2,13 @@
 
 use typed_arena::Arena;
 
-use super::engine::Halt;
+use super::engine::TaskError;
 use super::forward::{Forwarder, Start, Verdicts};
 use super::operator::Delay;
 use super::plan::Route;
 use super::tally::Outcome;
 use crate::config::{LateRow, NodeKind};
-use crate::pipeline::{Class, Fault, Passage, Passed, Row};
+use crate::pipeline::{ErrorClass, Fault, Passage, Passed, Row};
 use crate::wire::record::Record;
 
 pub const LATE: &str = "the row is late: its window has closed";
@@ -111,13 +111,15 @@ impl Forwarder<'_> {
 
     fn late_fault(&self, route: &Route) -> Fault {
         match self.plan.config.nodes[route.way.end].kind {
-            NodeKind::Join(_) if route.way.side == 0 => Fault::new(Class::Late, format!("on the left side, {LATE}")),
-            NodeKind::Join(_) => Fault::new(Class::Late, format!("on the right side, {LATE}")),
-            _ => Fault::new(Class::Late, LATE),
+            NodeKind::Join(_) if route.way.side == 0 => {
+                Fault::new(ErrorClass::Late, format!("on the left side, {LATE}"))
+            }
+            NodeKind::Join(_) => Fault::new(ErrorClass::Late, format!("on the right side, {LATE}")),
+            _ => Fault::new(ErrorClass::Late, LATE),
         }
     }
 
-    pub fn set_aside(&mut self, route: &Route, late: &Delayed, partition: i32) -> Result<(), Halt> {
+    pub fn set_aside(&mut self, route: &Route, late: &Delayed, partition: i32) -> Result<(), TaskError> {
         self.tally.add(route.way.end, Outcome::Late, 1);
         let letter = late.letter.as_deref().unwrap_or_default();
         self.send_letter(self.plan.config.late_topic.as_deref(), letter, partition)

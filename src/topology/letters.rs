@@ -2,16 +2,16 @@
 
 use typed_arena::Arena;
 
-use super::engine::{Destination, Halt};
+use super::engine::{Destination, TaskError};
 use super::forward::{Forwarder, Place, Start};
 use super::ways::place_name;
-use crate::pipeline::{Class, Fault, Letter, Row};
+use crate::pipeline::{ErrorClass, Fault, Letter, Row};
 use crate::wire::record::{Headers, Record};
 
 impl Forwarder<'_> {
     /// A stateful node's row has no original, and goes as JSON.
     #[cold]
-    pub fn dead_letter(&mut self, start: Start, place: Place, fault: &Fault, row: &Row) -> Result<(), Halt> {
+    pub fn dead_letter(&mut self, start: Start, place: Place, fault: &Fault, row: &Row) -> Result<(), TaskError> {
         let arena = Arena::new();
         let record = match start {
             Start::Source(_) => row.record,
@@ -26,7 +26,7 @@ impl Forwarder<'_> {
         self.send_letter(self.plan.config.dead_letter_topic.as_deref(), &letter, row.partition)
     }
 
-    pub fn send_letter(&mut self, topic: Option<&str>, letter: &[u8], partition: i32) -> Result<(), Halt> {
+    pub fn send_letter(&mut self, topic: Option<&str>, letter: &[u8], partition: i32) -> Result<(), TaskError> {
         let Some((topic, record)) = topic.zip(Record::read(letter, &mut 0)) else { return Ok(()) };
         self.world.send(Destination::Topic(topic, partition), record, None)
     }
@@ -39,7 +39,7 @@ impl Forwarder<'_> {
             Start::Stage(stage, _) => &config.nodes[stage.node].name,
         };
         let (place, offset, is_late) =
-            (place_name(config, place), row.offset.unwrap_or(-1), fault.class == Class::Late);
+            (place_name(config, place), row.offset.unwrap_or(-1), fault.class == ErrorClass::Late);
         let mut name = format!("{} {place} {source_topic} {partition} {offset} {}", config.prefix, record.digest(0));
         if is_late {
             // One record can be late on both sides of a join.

@@ -57,11 +57,11 @@ pub use setup::KEPT;
 pub use status::Status;
 
 use crate::config::Config;
-use crate::kafka::{Connector, Topics};
+use crate::kafka::{Admin, Connector};
 use crate::lease::{self, Coordinator};
 use crate::metrics::Metrics;
 use crate::registry::Registry;
-use crate::schema::{Catalog, Question, Reply};
+use crate::schema::{Catalog, Lookup, LookupResult};
 
 /// All the topologies of a config, each on threads of its own.
 #[derive(Default)]
@@ -75,7 +75,7 @@ struct Shared {
     config: Config,
     member: String,
     coordinator: Coordinator,
-    topics: Topics,
+    topics: Admin,
     /// `None` if only librdkafka has the settings to reach the brokers.
     connector: Option<Connector>,
     metrics: Metrics,
@@ -93,7 +93,7 @@ impl Topologies {
         let member = lease::member_id(config)?;
         let shared = Arc::new(Shared {
             coordinator: Coordinator::start(config, member.clone())?,
-            topics: Topics::new(config)?,
+            topics: Admin::new(config)?,
             connector: (!config.kafka.is_secured_by_properties()).then(|| Connector::new(&config.kafka)).transpose()?,
             config: config.clone(),
             member,
@@ -149,7 +149,7 @@ impl Drop for Topologies {
 struct NoRegistry;
 
 impl Catalog for NoRegistry {
-    fn reply(&self, _: &Question) -> Option<Reply> {
+    fn reply(&self, _: &Lookup) -> Option<LookupResult> {
         None
     }
 
@@ -164,7 +164,7 @@ impl Shared {
     }
 
     /// Waits a short while for the registry, and says whether another try would know more.
-    fn ask(&self, questions: &[Question]) -> bool {
+    fn ask(&self, questions: &[Lookup]) -> bool {
         self.runtime.block_on(crate::registry::settle(self.registry.as_ref(), &self.metrics, questions, false))
     }
 

@@ -14,7 +14,7 @@ use crate::config::{
 };
 use crate::pipeline::{Description, Ends, Passage, Projection};
 use crate::schema::model::Schema;
-use crate::schema::{Catalog, Format, Question, identifier};
+use crate::schema::{Catalog, Format, Lookup, identifier};
 
 /// By the names of the stateful nodes.
 pub type Types = BTreeMap<String, StateTypes>;
@@ -66,7 +66,7 @@ pub struct Unplanned {
     pub problems: Vec<String>,
     /// What is not there yet, such as a subject's first schema.
     pub missing: Vec<String>,
-    pub questions: Vec<Question>,
+    pub questions: Vec<Lookup>,
 }
 
 impl From<String> for Unplanned {
@@ -125,7 +125,7 @@ impl Plan {
     }
 
     /// What the registry must answer before stateful nodes can emit, which cannot wait for it.
-    pub fn registrations(&self, catalog: &dyn Catalog) -> Vec<Question> {
+    pub fn registrations(&self, catalog: &dyn Catalog) -> Vec<Lookup> {
         let derived = self
             .stages
             .iter()
@@ -345,5 +345,5 @@ fn rows_input() -> InputConfig {
 fn rows_schema(node: &str, columns: &Fields) -> Result<Arc<Schema>, String> {
     let capitalised = |word: &str| word[..word.len().min(1)].to_ascii_uppercase() + word.get(1..).unwrap_or_default();
     let name: String = identifier(node).split('_').map(capitalised).collect();
-    Ok(Schema::of_arrow(&name, columns)?.spelt_as(Format::Avro))
+    Ok(Schema::of_arrow(&name, columns)?.with_format(Format::Avro))
 }

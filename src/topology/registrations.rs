@@ -5,13 +5,13 @@ use tracing::debug;
 
 use super::Shared;
 use super::history::{self, MadeSchema, Note};
-use crate::schema::{Question, Reply};
+use crate::schema::{Lookup, LookupResult};
 
 pub struct Registrations {
     /// The topic of the notes.
     manifest: String,
     /// Those that are not noted yet, each with whether its subject was new.
-    pending: Mutex<Vec<(Question, bool)>>,
+    pending: Mutex<Vec<(Lookup, bool)>>,
 }
 
 impl Registrations {
@@ -20,18 +20,18 @@ impl Registrations {
     }
 
     /// Like `Shared::ask`, but looks at a subject before anything is registered under it.
-    pub fn ask(&self, shared: &Shared, questions: &[Question]) -> bool {
+    pub fn ask(&self, shared: &Shared, questions: &[Lookup]) -> bool {
         let catalog = shared.catalog();
         for question in questions {
-            let Question::Register { source, subject, .. } = question else { continue };
+            let Lookup::Register { source, subject, .. } = question else { continue };
             if catalog.reply(question).is_some() || self.pending.lock().iter().any(|(known, _)| known == question) {
                 continue;
             }
-            let before = [Question::Lookup(source.clone(), subject.clone()), Question::Latest(subject.clone())];
+            let before = [Lookup::Version(source.clone(), subject.clone()), Lookup::Latest(subject.clone())];
             shared.ask(&before);
             match before.map(|question| catalog.reply(&question)) {
-                [Some(Reply::Unknown), Some(latest)] => {
-                    self.pending.lock().push((question.clone(), matches!(latest, Reply::Unknown)));
+                [Some(LookupResult::Unknown), Some(latest)] => {
+                    self.pending.lock().push((question.clone(), matches!(latest, LookupResult::Unknown)));
                 }
                 [Some(_), Some(_)] => {}
                 _ => return false,
@@ -44,7 +44,7 @@ impl Registrations {
     pub fn note(&self, shared: &Shared) {
         let pending = self.pending.lock().clone();
         for (question, is_first) in pending {
-            let (Question::Register { subject, .. }, Some(Reply::Found(found))) =
+            let (Lookup::Register { subject, .. }, Some(LookupResult::Found(found))) =
                 (&question, shared.catalog().reply(&question))
             else {
                 continue;

@@ -5,13 +5,13 @@ use std::ops::ControlFlow;
 use rdkafka::Message;
 
 use super::changelog;
-use super::encoding::Damaged;
+use super::encoding::CorruptState;
 use super::log::Log;
 use super::names::Names;
 use super::position::Position;
 use super::store::Rows;
 use super::watermark::NEVER;
-use crate::kafka::{TransactionError, Transactional};
+use crate::kafka::{TransactionError, TransactionalProducer};
 
 /// What must be written: each key whose value differs, with the value that it had, if any.
 pub struct Rewind {
@@ -43,7 +43,7 @@ impl Rewind {
         }
         let mut is_right = std::collections::HashMap::<Box<[u8]>, bool>::new();
         log.read(&names.changelog, slot, 0, |record| {
-            let (key, value) = (record.key().ok_or(Damaged)?, changelog::decode(record.payload())?);
+            let (key, value) = (record.key().ok_or(CorruptState)?, changelog::decode(record.payload())?);
             match value {
                 Some(value) => is_right.insert(key.into(), wanted.get(key).is_some_and(|wanted| **wanted == *value)),
                 None => is_right.remove(key),
@@ -61,7 +61,7 @@ impl Rewind {
     }
 
     /// Commits as many of the changes as fit a short transaction.
-    pub fn write_some(&mut self, names: &Names, producer: &mut Transactional) -> Result<(), TransactionError> {
+    pub fn write_some(&mut self, names: &Names, producer: &mut TransactionalProducer) -> Result<(), TransactionError> {
         const BYTES_PER_COMMIT: usize = 4 << 20;
         let mut bytes = 0;
         while bytes < BYTES_PER_COMMIT

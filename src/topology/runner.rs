@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
 use super::ends::{Ends, SAMPLE_INTERVAL};
-use super::engine::Halt;
+use super::engine::TaskError;
 use super::history::History;
 use super::inputs::{self, Inputs, RETRY_LATER, RETRY_SOON};
 use super::log::Log;
@@ -150,12 +150,14 @@ impl Running {
         let count = |event| self.shared.metrics.lease_events.with_label_values(&[topology, event]).inc();
         count("taken");
         let ended = catch_unwind(AssertUnwindSafe(|| task::run(self, tenure, not_before)));
-        let (problem, pause) = match ended.unwrap_or_else(|_| Err(Halt::Stuck("it failed unexpectedly".to_owned()))) {
+        let (problem, pause) = match ended
+            .unwrap_or_else(|_| Err(TaskError::Stuck("it failed unexpectedly".to_owned())))
+        {
             Ok(()) => {
                 count("resigned");
                 (None, Duration::ZERO)
             }
-            Err(Halt::Transaction(TransactionError::Fenced)) => {
+            Err(TaskError::Transaction(TransactionError::Fenced)) => {
                 count("fenced");
                 warn!(
                     topology,
@@ -167,7 +169,7 @@ impl Running {
             Err(halt) => {
                 count("halted");
                 error!(topology, slot, "a slot has halted, and will start again from its last commit: {halt}");
-                (Some(halt.to_string()), if let Halt::Transaction(_) = halt { RETRY_SOON } else { RETRY_LATER })
+                (Some(halt.to_string()), if let TaskError::Transaction(_) = halt { RETRY_SOON } else { RETRY_LATER })
             }
         };
         self.not_before.lock().insert(slot, Instant::now() + pause);
@@ -194,13 +196,13 @@ impl Running {
         }
     }
 
-    pub fn check_state_size(&self, store: &Store) -> Result<(), Halt> {
+    pub fn check_state_size(&self, store: &Store) -> Result<(), TaskError> {
         let limit = self.setup.plan.config.max_state;
         if store.total_bytes() <= limit {
             return Ok(());
         }
         let remedy = "raise it, add members, or use a shorter window or fewer keys";
-        Err(Halt::Stuck(format!("the topology's state on this member is over max_state, {limit} bytes; {remedy}")))
+        Err(TaskError::Stuck(format!("the topology's state on this member is over max_state, {limit} bytes; {remedy}")))
     }
 
     pub fn note_read_trouble(&self, trouble: &str) {

@@ -4,7 +4,7 @@
 //! The last two follow the entries that they cover, as all go through one producer to one partition.
 
 use super::cut::barrier::Mark;
-use super::encoding::{Damaged, Read, Reader};
+use super::encoding::{CorruptState, Read, Reader};
 use super::watermark::Announcement;
 use crate::wire::varint;
 
@@ -45,14 +45,14 @@ impl<'a> Iterator for Entries<'a> {
 /// With the number of its node.
 pub fn parse(record: &[u8]) -> Read<(u16, Message<'_>)> {
     let mut reader = Reader(record);
-    let [VERSION, high, low, kind] = reader.fixed()? else { return Err(Damaged) };
+    let [VERSION, high, low, kind] = reader.fixed()? else { return Err(CorruptState) };
     let message = match kind {
         ENTRIES => Message::Entries(Entries(reader)),
         PROGRESS => {
             Message::Progress { sender: reader.long()? as usize, announcement: Announcement::read(&mut reader)? }
         }
         MARK => Message::Mark { sender: reader.long()? as usize, mark: Mark::read(&mut reader)? },
-        _ => return Err(Damaged),
+        _ => return Err(CorruptState),
     };
     Ok((u16::from_be_bytes([high, low]), message))
 }

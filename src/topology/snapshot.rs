@@ -6,7 +6,7 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use super::encoding::{Damaged, Read, Reader};
+use super::encoding::{CorruptState, Read, Reader};
 use super::store::Rows;
 use crate::wire::varint;
 
@@ -48,9 +48,11 @@ pub fn save(path: &Path, stamp: &Stamp, rows: &Rows) -> io::Result<()> {
 
 /// `None` if it is not `wanted`.
 pub fn parse(bytes: &[u8], is_wanted: impl Fn(&Stamp) -> bool) -> Read<Option<(Stamp, Rows)>> {
-    let (contents, _) =
-        bytes.split_last_chunk().filter(|(contents, sum)| xxh3_64(contents).to_be_bytes() == **sum).ok_or(Damaged)?;
-    let mut reader = Reader(contents.strip_prefix(MAGIC).ok_or(Damaged)?);
+    let (contents, _) = bytes
+        .split_last_chunk()
+        .filter(|(contents, sum)| xxh3_64(contents).to_be_bytes() == **sum)
+        .ok_or(CorruptState)?;
+    let mut reader = Reader(contents.strip_prefix(MAGIC).ok_or(CorruptState)?);
     let state_id = String::from_utf8_lossy(reader.bytes()?).into_owned();
     let stamp = Stamp { state_id, offset: reader.long()?, time: reader.long()? };
     if !is_wanted(&stamp) {

@@ -8,17 +8,17 @@ use typed_arena::Arena;
 use super::changelog::{Changelog, aside};
 use super::cut::archive::{self, Saved};
 use super::cut::barrier::Mark;
-use super::engine::{Destination, Engine, Halt, World};
+use super::engine::{Destination, Engine, TaskError, World};
 use super::feed::Feed;
 use super::inputs::{Inputs, RETRY_LATER, RETRY_SOON};
 use super::log::Log;
 use super::now;
 use super::rows::{ROWS_AT_ONCE, Unpacker};
 use super::runner::Running;
-use crate::kafka::{Delivery, Outgoing, Problem, Transactional};
+use crate::kafka::{Delivery, Outgoing, Problem, TransactionalProducer};
 use crate::lease::Tenure;
 use crate::pipeline::Row;
-use crate::schema::{Catalog, Question};
+use crate::schema::{Catalog, Lookup};
 use crate::wire::record::Record;
 
 /// How soon a slot notices that it is to stop.
@@ -34,10 +34,10 @@ const CHECK_WITHIN: Duration = Duration::from_secs(30);
 const CHORE_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Ends with the slot resigned, or with why it halted.
-pub fn run(running: &Running, mut tenure: Tenure, not_before: Instant) -> Result<(), Halt> {
+pub fn run(running: &Running, mut tenure: Tenure, not_before: Instant) -> Result<(), TaskError> {
     let slot = tenure.slot();
     tenure.producer().track(&running.setup.names.changelog);
-    let mut goes_on = || -> Result<bool, Halt> {
+    let mut goes_on = || -> Result<bool, TaskError> {
         tenure.renew_if_due()?;
         Ok(!running.is_stopping() && !tenure.should_resign())
     };
@@ -52,7 +52,7 @@ pub fn run(running: &Running, mut tenure: Tenure, not_before: Instant) -> Result
         return Ok(());
     };
     let (plan, config) = (&running.setup.plan, &running.shared.config);
-    let feed = Feed::new(running).map_err(|cause| Halt::Stuck(format!("cannot make a consumer: {cause}")))?;
+    let feed = Feed::new(running).map_err(|cause| TaskError::Stuck(format!("cannot make a consumer: {cause}")))?;
     let inputs = Inputs::load(running, slot, &store)?;
     info!(topology = running.name(), slot, partitions = inputs.partitions.len(), "reading a slot");
     let build = || Engine::new(plan.clone(), slot, running.setup.manifest.slots, store, config.limits.max_decompressed);
@@ -68,7 +68,10 @@ pub fn run(running: &Running, mut tenure: Tenure, not_before: Instant) -> Result
 
 /// A consumer for the changelog alone, so that nothing of that can come in among the input.
 /// `None` if the slot is to be given up, as when a command has changed the state.
-fn checked_log(running: &Running, goes_on: &mut impl FnMut() -> Result<bool, Halt>) -> Result<Option<Log>, Halt> {
+fn checked_log(
+    running: &Running,
+    goes_on: &mut impl FnMut() -> Result<bool, TaskError>,
+) -> Result<Option<Log>, TaskError> {
     let check = || {
         let log = Log::new(&running.shared.config, &running.setup.names.prefix)?;
         running.check_history(&log).map(|()| log)
@@ -77,7 +80,7 @@ fn checked_log(running: &Running, goes_on: &mut impl FnMut() -> Result<bool, Hal
     while goes_on()? {
         match aside(check, || goes_on().map(drop))? {
             Ok(log) => return Ok(goes_on()?.then_some(log)),
-            Err(cause) if started.elapsed() > CHECK_WITHIN => return Err(Halt::Stuck(format!("{cause:#}"))),
+            Err(cause) if started.elapsed() > CHECK_WITHIN => return Err(TaskError::Stuck(format!("{cause:#}"))),
             Err(_) => std::thread::sleep(LONGEST_WAIT),
         }
     }
@@ -96,7 +99,7 @@ struct Task<'t> {
 
 impl Task<'_> {
     /// Ends right after a commit.
-    fn work(&mut self) -> Result<(), Halt> {
+    fn work(&mut self) -> Result<(), TaskError> {
         // At most half of the shortest transaction timeout.
         let interval =
             self.running.setup.plan.config.commit_interval.min(self.running.shared.config.lease.duration / 2);
@@ -128,7 +131,7 @@ impl Task<'_> {
         }
     }
 
-    fn take(&mut self, delivery: &Delivery) -> Result<(), Halt> {
+    fn take(&mut self, delivery: &Delivery) -> Result<(), TaskError> {
         let Delivery { place: (topic, index), topic_id, batches, next, problem } = delivery;
         let partitions = &self.inputs.partitions;
         let found = partitions.iter().position(|each| each.index == *index && each.topic == **topic && each.is_open());
@@ -186,7 +189,7 @@ impl Task<'_> {
     }
 
     /// Closes the partition, which is named by its place, at a row that cannot pass.
-    fn take_rows(&mut self, partition: usize, rows: &[Row]) -> Result<(), Halt> {
+    fn take_rows(&mut self, partition: usize, rows: &[Row]) -> Result<(), TaskError> {
         let partition = &mut self.inputs.partitions[partition];
         let world = &mut Kafka { running: self.running, producer: self.tenure.producer() };
         let stall = match partition.source {
@@ -210,7 +213,7 @@ impl Task<'_> {
     }
 
     /// Says whether more is due to be emitted.
-    fn commit(&mut self) -> Result<bool, Halt> {
+    fn commit(&mut self) -> Result<bool, TaskError> {
         let started = Instant::now();
         self.inputs.save(&mut self.engine.store);
         let world = &mut Kafka { running: self.running, producer: self.tenure.producer() };
@@ -232,7 +235,7 @@ impl Task<'_> {
     }
 
     /// Right after a commit, and ends with one.
-    fn take_part_in_cut(&mut self, is_drained: bool) -> Result<(), Halt> {
+    fn take_part_in_cut(&mut self, is_drained: bool) -> Result<(), TaskError> {
         while let Some(mut mark) = self.next_mark(is_drained) {
             self.inputs.close_sources(&mut self.feed);
             if self.engine.barrier.needs_snapshot(mark) {
@@ -249,7 +252,7 @@ impl Task<'_> {
     }
 
     /// Right after a commit.
-    fn do_chores(&mut self) -> Result<(), Halt> {
+    fn do_chores(&mut self) -> Result<(), TaskError> {
         self.inputs.add_new(self.running, &self.engine.store)?;
         if self.changelog.is_snapshot_due(&self.engine.store) {
             let (changelog, store) = (&mut self.changelog, &self.engine.store);
@@ -271,7 +274,7 @@ impl Task<'_> {
 
 struct Kafka<'k> {
     running: &'k Running,
-    producer: &'k mut Transactional,
+    producer: &'k mut TransactionalProducer,
 }
 
 impl World for Kafka<'_> {
@@ -279,7 +282,7 @@ impl World for Kafka<'_> {
         self.running.shared.catalog()
     }
 
-    fn ask(&self, questions: &[Question]) -> bool {
+    fn ask(&self, questions: &[Lookup]) -> bool {
         self.running.registrations.ask(&self.running.shared, questions)
     }
 
@@ -292,7 +295,7 @@ impl World for Kafka<'_> {
         to: Destination,
         Record { key, value, headers, .. }: Record,
         timestamp: Option<i64>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), TaskError> {
         let setup = &self.running.setup;
         let (topic, partition) = match to {
             Destination::Shuffle(slot) => (setup.names.shuffle.as_str(), Some(slot as i32)),

@@ -7,7 +7,7 @@ use crate::cli::asked::Asked;
 use crate::config::Config;
 use crate::config::columns::{Column, Root};
 use crate::config::hiding::{self, Exposure, Fate, SchemaColumn};
-use crate::config::problem::printable;
+use crate::document::problem::printable;
 use crate::pipeline::Pipelines;
 use crate::schema::model::{FieldRole, Kind, Schema, TypeId};
 

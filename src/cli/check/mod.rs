@@ -12,11 +12,11 @@ use rdkafka::producer::{BaseProducer, Producer};
 
 use super::Options;
 use crate::config::findings::{self, Finding, Turn};
-use crate::config::{Config, Naming, OutputConfig, Register};
+use crate::config::{Config, OutputConfig, Register, SubjectNameStrategy};
 use crate::metrics::Metrics;
 use crate::pipeline::{Derived, Pipelines};
 use crate::registry::Registry;
-use crate::schema::{Question, Reply};
+use crate::schema::{Lookup, LookupResult};
 
 const BROKER_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -103,14 +103,16 @@ async fn check_derived(output: &OutputConfig, derived: &Derived, registry: &Regi
     let Derived { subject, schema, source, .. } = derived;
     println!("    the output schema, of type {}, for the subject {subject}:", source.format.name());
     source.text.lines().for_each(|line| println!("      {line}"));
-    if let Reply::Found(registered) = registry.ask(&Question::Lookup(source.clone(), subject.as_str().into())).await? {
+    if let LookupResult::Found(registered) =
+        registry.ask(&Lookup::Version(source.clone(), subject.as_str().into())).await?
+    {
         println!("    it is registered already");
         return Ok(derived.refusal(&registered).iter().map(ToString::to_string).collect());
     }
     if output.register == Register::Lookup {
         return Ok(vec![format!("the output schema is not registered under {subject}, and register is \"lookup\"")]);
     }
-    if let Reply::Found(registered) = registry.preview(source, subject, u32::MAX).await?
+    if let LookupResult::Found(registered) = registry.preview(source, subject, u32::MAX).await?
         && let Some(refusal) = derived.refusal(&registered)
     {
         return Ok(vec![format!("a new version of {subject} inherits rules, so {refusal}")]);
@@ -123,7 +125,7 @@ async fn check_derived(output: &OutputConfig, derived: &Derived, registry: &Regi
         println!("    {direction} compatible: {}", if reasons.is_empty() { "yes" } else { "no" });
         reasons.iter().for_each(|reason| println!("      {reason}"));
     }
-    if matches!(output.naming, Naming::Own(_)) {
+    if matches!(output.naming, SubjectNameStrategy::Own(_)) {
         return Ok(Vec::new());
     }
     let refusal = |reason| format!("{subject} asks for {} compatibility, but {reason}", compatibility.level);

@@ -18,7 +18,8 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use self::table::Fate;
 use super::{Options, StopSignals};
-use crate::config::{Config, Direction, Glob, Overrides};
+use crate::config::{Config, Direction, Overrides};
+use crate::glob::Glob;
 use crate::testing::MemoryRegistry;
 use crate::testing::orders::{self, Serde};
 use crate::{Server, kafka};

@@ -9,7 +9,7 @@ use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::TIMEOUT;
-use crate::config::{Config, InputConfig, Naming, NodeKind, OnError, OutputConfig};
+use crate::config::{Config, InputConfig, NodeKind, OnError, OutputConfig, SubjectNameStrategy};
 use crate::kafka;
 use crate::testing::MemoryRegistry;
 use crate::topology::Names;
@@ -33,7 +33,7 @@ pub fn retarget(config: &mut Config, topic: &str) -> Vec<String> {
                     (vec![topic.to_owned()], InputConfig::default(), false);
             }
             NodeKind::Sink(sink) => {
-                let naming = Naming::Given(format!("{results}-value"));
+                let naming = SubjectNameStrategy::Given(format!("{results}-value"));
                 (sink.topic, sink.output) = (results.clone(), OutputConfig { naming, ..OutputConfig::own("") });
             }
             _ => {}

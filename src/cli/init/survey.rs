@@ -10,10 +10,11 @@ use super::json_keys;
 use crate::cli::asked::Asked;
 use crate::cli::sample::{FetchError, Sampled, Sampler};
 use crate::codec::framing::{Framed, VALUE_SCHEMA_HEADER};
-use crate::config::{Config, ConfigError, Naming};
+use crate::config::{Config, SubjectNameStrategy};
+use crate::document::problem::ConfigError;
 use crate::registry::Registry;
 use crate::schema::model::Schema;
-use crate::schema::{Catalog, Parsed, Question, Registered, Reply};
+use crate::schema::{Catalog, Lookup, LookupResult, Parsed, Registered};
 
 /// From each end of the topic, as a consumer may start at either.
 const SAMPLE_SIZE: u32 = 200;
@@ -36,7 +37,7 @@ pub struct Survey {
 
 impl Survey {
     pub async fn take(topic: &str, config: &Config, registry: Option<&Registry>, asked: &mut Asked) -> Result<Self> {
-        let subject = Naming::Topic.subject(topic, "");
+        let subject = SubjectNameStrategy::Topic.subject(topic, "");
         let sampled = sample(topic, config).await;
         let records = match sampled {
             Err(error) if error.is::<FetchError>() && latest(&subject, registry, asked).await?.is_some() => {
@@ -72,7 +73,7 @@ impl Survey {
                 let message = format!("the records of {} name their schemas, but no registry is set", self.topic);
                 bail!(ConfigError::about("weir init", message, "pass --schema-registry-url"));
             }
-            let question = Question::Schema(framed.schema, Some(format!("{}-value", self.topic).into()));
+            let question = Lookup::Schema(framed.schema, Some(format!("{}-value", self.topic).into()));
             asked.learn(question.clone(), registry).await?;
             let Some(registered) = asked.found(&question) else { continue };
             let Ok(parsed) = &registered.parsed else { continue };
@@ -123,7 +124,9 @@ impl Survey {
 
     async fn find_strategy(&mut self, registry: Option<&Registry>, asked: &mut Asked) -> Result<()> {
         let Some(record) = self.schemas.first().map(|schema| schema.record_name()) else { return Ok(()) };
-        for (strategy, naming) in [("topic-record", Naming::TopicRecord), ("record", Naming::Record)] {
+        for (strategy, naming) in
+            [("topic-record", SubjectNameStrategy::TopicRecord), ("record", SubjectNameStrategy::Record)]
+        {
             if latest(&naming.subject(&self.topic, &record), registry, asked).await?.is_some() {
                 self.strategy = Some(strategy);
                 break;
@@ -168,7 +171,7 @@ fn frame(sampled: &Sampled) -> Option<Framed<'_>> {
 }
 
 async fn latest(subject: &str, registry: Option<&Registry>, asked: &mut Asked) -> Result<Option<Arc<Registered>>> {
-    let question = Question::Latest(subject.into());
+    let question = Lookup::Latest(subject.into());
     asked.learn(question.clone(), registry).await?;
-    Ok(if let Some(Reply::Found(found)) = asked.reply(&question) { Some(found) } else { None })
+    Ok(if let Some(LookupResult::Found(found)) = asked.reply(&question) { Some(found) } else { None })
 }

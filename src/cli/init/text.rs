@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::config::problem::printable;
+use crate::document::problem::printable;
 
 /// Lists and rows that are longer than this take several lines.
 const LINE_WIDTH: usize = 90;

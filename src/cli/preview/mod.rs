@@ -12,13 +12,16 @@ use super::asked::Asked;
 use super::sample::{Sampled, Sampler};
 use super::{Options, print};
 use crate::codec::framing::KEY_SCHEMA_HEADER;
-use crate::config::{Config, ConfigError, Glob, suggest};
-use crate::keys;
+use crate::config::Config;
+use crate::document::problem::ConfigError;
+use crate::document::suggest;
+use crate::glob::Glob;
+use crate::kms;
 use crate::metrics::Metrics;
 use crate::pipeline::trace::{OwnedRecord, Trace, Tracer};
-use crate::pipeline::{Origin, Pipelines};
+use crate::pipeline::{Pipelines, RequestContext};
 use crate::registry::Registry;
-use crate::schema::{Question, SchemaRef};
+use crate::schema::{Lookup, SchemaRef};
 use crate::testing::decode;
 use crate::testing::json::Json;
 
@@ -59,7 +62,7 @@ impl Preview {
                 KEY_SCHEMA_HEADER => Some(format!("{}-key", self.topic)),
                 _ => naming.map(|naming| naming.subject(&self.topic, "")),
             };
-            Question::Schema(named, subject.map(Into::into))
+            Lookup::Schema(named, subject.map(Into::into))
         };
         let Self { limit, from_beginning, partition, .. } = self;
         let sampler = Sampler { topic: &self.topic, limit, from_beginning, partition };
@@ -117,7 +120,7 @@ pub(super) async fn dry_run(
 ) -> Result<Trace> {
     loop {
         let now = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as i64;
-        let origin = Origin { catalog: asked, client_id: b"", now };
+        let origin = RequestContext { catalog: asked, client_id: b"", now };
         match tracer.trace(&sampled.record, (sampled.partition, sampled.offset), origin, |_| false) {
             Ok(trace) => return Ok(trace),
             Err(question) if question.is_for_keys() => get_key(question, metrics).await?,
@@ -127,9 +130,9 @@ pub(super) async fn dry_run(
 }
 
 /// Each try waits a short while, and none once the key service is known to be down.
-async fn get_key(question: Question, metrics: &Metrics) -> Result<()> {
+async fn get_key(question: Lookup, metrics: &Metrics) -> Result<()> {
     for _ in 0..5 {
-        if keys::settle(std::slice::from_ref(&question), metrics, false).await {
+        if kms::settle(std::slice::from_ref(&question), metrics, false).await {
             return Ok(());
         }
     }
@@ -138,7 +141,7 @@ async fn get_key(question: Question, metrics: &Metrics) -> Result<()> {
 
 async fn rows(
     records: &[OwnedRecord],
-    lookup: &impl Fn(SchemaRef, &str) -> Question,
+    lookup: &impl Fn(SchemaRef, &str) -> Lookup,
     asked: &mut Asked,
     registry: Option<&Registry>,
 ) -> Result<Vec<Json>> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::config::problem::printable;
+use crate::document::problem::printable;
 use crate::pipeline::trace::Stop;
 use crate::testing::json::Json;
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use super::cuts::{Cuts, shown_time};
 use super::session::Session;
-use crate::config::{Config, Naming, NodeKind, TopologyConfig};
+use crate::config::{Config, NodeKind, SubjectNameStrategy, TopologyConfig};
 use crate::kafka;
 use crate::lease::{Entries, Survey};
 use crate::metrics::Metrics;
@@ -144,7 +144,8 @@ impl Inventory {
             let ids = tokio::runtime::Handle::current().block_on(registry.ids_under(subject));
             let ids = ids.with_context(|| format!("cannot look up the subject {subject}"))?;
             let own = || made.iter().filter(|made| made.subject == *subject);
-            let is_of_topic_in_use = in_use.keys().any(|topic| Naming::Topic.subject(topic, "") == *subject);
+            let is_of_topic_in_use =
+                in_use.keys().any(|topic| SubjectNameStrategy::Topic.subject(topic, "") == *subject);
             let why = if ids.is_empty() {
                 continue;
             } else if !own().any(|made| made.is_first) {
@@ -194,5 +195,5 @@ fn is_named_by_others(session: &Session, subject: &str) -> bool {
         _ => None,
     });
     let of_pipelines = session.config.pipelines.iter().flat_map(|each| [&each.input.naming, &each.output.naming]);
-    of_nodes.chain(of_pipelines).any(|naming| matches!(naming, Naming::Given(given) if given == subject))
+    of_nodes.chain(of_pipelines).any(|naming| matches!(naming, SubjectNameStrategy::Given(given) if given == subject))
 }

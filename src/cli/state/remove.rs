@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 
 use super::inventory::{Inventory, Scope, Version};
 use super::session::Session;
-use crate::config::ConfigError;
+use crate::document::problem::ConfigError;
 use crate::lease::CommandLease;
 use crate::topology::history::Note;
 

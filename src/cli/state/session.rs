@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{Config, ConfigError, TopologyConfig, suggest};
-use crate::kafka::{Topics, Transactional};
+use crate::config::{Config, TopologyConfig};
+use crate::document::problem::ConfigError;
+use crate::document::suggest;
+use crate::kafka::{Admin, TransactionalProducer};
 use crate::lease::{CommandLease, Survey};
 use crate::topology::history::{self, History, Note};
 use crate::topology::{Log, Manifest, Names};
@@ -22,7 +24,7 @@ pub struct Session<'c> {
     pub topology: &'c TopologyConfig,
     /// Of the version that the config has.
     pub names: Names,
-    pub topics: Topics,
+    pub topics: Admin,
     pub log: Log,
     interrupt: CancellationToken,
     shown_at: Cell<Instant>,
@@ -35,7 +37,7 @@ impl<'c> Session<'c> {
             let remedy = nearest.unwrap_or("name the config that has it with --config".to_owned());
             bail!(ConfigError::about("weir", format!("the config has no topology named `{name}`"), &remedy));
         };
-        let (topics, log) = (Topics::new(config)?, Log::new(config, &topology.prefix)?);
+        let (topics, log) = (Admin::new(config)?, Log::new(config, &topology.prefix)?);
         Ok(Self {
             config,
             topology,
@@ -99,7 +101,9 @@ impl<'c> Session<'c> {
             self.tend(lease, || format!("fenced {} of {} slots", done * FENCED_AT_ONCE, roles.len()))?;
             std::thread::scope(|scope| {
                 let fence = |role| {
-                    Transactional::fencing(config, role).map(drop).with_context(|| format!("cannot fence {role}"))
+                    TransactionalProducer::fencing(config, role)
+                        .map(drop)
+                        .with_context(|| format!("cannot fence {role}"))
                 };
                 let threads: Vec<_> = some.iter().map(|role| scope.spawn(move || fence(role))).collect();
                 threads.into_iter().try_for_each(|thread| thread.join().ok().context("cannot fence a slot")?)

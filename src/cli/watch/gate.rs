@@ -9,7 +9,8 @@ use tracing::warn;
 
 use super::POLL;
 use super::writers::Writers;
-use crate::config::{Config, ConfigError, Sources, hiding};
+use crate::config::{Config, Sources, hiding};
+use crate::document::problem::ConfigError;
 
 /// How long files that were written in place must stay as they are, if they look cut short. Their writer may
 /// open them again to append the rest.

@@ -14,7 +14,8 @@ use tracing::info;
 
 use super::Options;
 use crate::Server;
-use crate::config::{Config, ConfigError};
+use crate::config::Config;
+use crate::document::problem::ConfigError;
 use gate::{Gate, Loaded};
 
 /// Files are read again and again, since no notification follows a ConfigMap's swap of symlinks on every file system.

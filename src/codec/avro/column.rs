@@ -47,7 +47,7 @@ enum Values {
 struct Reading<'a> {
     schema: &'a Schema,
     cursor: Cursor<'a>,
-    flaw: Option<Undecodable>,
+    error: Option<Undecodable>,
     room: &'a mut usize,
 }
 
@@ -85,9 +85,9 @@ impl ColumnBuilder {
     #[inline]
     pub fn append(&mut self, schema: &Schema, value: &[u8], site: &Site, room: &mut usize) -> Decoded<()> {
         spend(room, self.row_cost)?;
-        let mut reading = Reading { schema, cursor: Cursor::new(value, site.start as usize), flaw: None, room };
+        let mut reading = Reading { schema, cursor: Cursor::new(value, site.start as usize), error: None, room };
         self.read(site.ty, &mut reading)?;
-        reading.flaw.map_or(Ok(()), Err)
+        reading.error.map_or(Ok(()), Err)
     }
 
     pub fn append_null(&mut self) {
@@ -118,7 +118,7 @@ impl ColumnBuilder {
             (Kind::Double, Values::Fixed { bytes, .. }) => bytes.push(f64::from_le_bytes(cursor.fixed()?)),
             (kind, Values::Fixed { bytes, width }) => {
                 let unscaled = decimal(raw_bytes(kind, cursor)?, schema[ty].logical);
-                reading.flaw = reading.flaw.or(unscaled.err());
+                reading.error = reading.error.or(unscaled.err());
                 let unscaled = unscaled.unwrap_or_default();
                 if *width == size_of::<i128>() { bytes.push(unscaled.as_i128()) } else { bytes.push(unscaled) }
             }
@@ -202,7 +202,7 @@ fn mismatch() -> ArrowError {
 impl<'a> Reading<'a> {
     fn text(&mut self) -> Decoded<&'a str> {
         Ok(str::from_utf8(self.cursor.bytes()?).unwrap_or_else(|_| {
-            self.flaw = Some(Undecodable::NotUtf8);
+            self.error = Some(Undecodable::NotUtf8);
             ""
         }))
     }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use super::scan::{Label, LabelId, Op, Program, Purpose, RoutineId};
 use super::stride::{Leaf, Stride};
 use crate::schema::model::{Kind, Schema, TypeId};
-use crate::schema::selection::{Probe, Selection, Selector, State, open_in};
+use crate::schema::selection::{FieldSelector, Selection, Selector, State, open_in};
 
 const MAX_ROUTINES: usize = 100_000;
 
@@ -18,7 +18,7 @@ impl Program {
     /// With `check_text`, every string must be UTF-8, and not only those that are read.
     pub fn compile(
         schema: &Schema,
-        probes: &mut [Probe],
+        probes: &mut [FieldSelector],
         check_text: bool,
         max_nesting: usize,
     ) -> Result<Self, String> {

@@ -8,14 +8,20 @@ use arrow::datatypes::{
     TimestampMillisecondType, UInt64Type, i256,
 };
 
-use crate::codec::{Misfit, RowEncoder};
+use crate::codec::{EncodeError, RowEncoder};
 use crate::schema::model::{Kind, Logical, Schema, TypeId};
 use crate::wire::varint;
 
-const WRONG_TYPE: Misfit = "its type is not the column's";
+const WRONG_TYPE: EncodeError = "its type is not the column's";
 
 /// Appends `array[row]` as a value of `ty`. The array has the type that `arrow_type` gives for it.
-pub fn encode(schema: &Schema, ty: TypeId, array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Result<(), Misfit> {
+pub fn encode(
+    schema: &Schema,
+    ty: TypeId,
+    array: &dyn Array,
+    row: usize,
+    out: &mut Vec<u8>,
+) -> Result<(), EncodeError> {
     let kind = &schema[ty].kind;
     if array.data_type().is_null() && schema.value_branches(&ty).next().is_some() {
         return Err("a record that contains itself cannot be written whole");
@@ -122,7 +128,7 @@ fn is_null(array: &dyn Array, row: usize) -> bool {
     array.data_type().is_null() || array.is_null(row)
 }
 
-fn integer(array: &dyn Array, row: usize) -> Result<i64, Misfit> {
+fn integer(array: &dyn Array, row: usize) -> Result<i64, EncodeError> {
     fn widen(value: impl Into<i64>) -> i64 {
         value.into()
     }
@@ -141,7 +147,7 @@ fn is_uuid(text: &str) -> bool {
     text.len() == 36 && text.bytes().enumerate().all(is_right)
 }
 
-pub(super) fn bytes(kind: &Kind, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Misfit> {
+pub(super) fn bytes(kind: &Kind, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), EncodeError> {
     match kind {
         Kind::Fixed(size) if *size != bytes.len() => return Err("its length is not the column's fixed size"),
         Kind::Fixed(_) | Kind::BareBytes => out.extend_from_slice(bytes),
@@ -150,7 +156,7 @@ pub(super) fn bytes(kind: &Kind, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), 
     Ok(())
 }
 
-fn decimal(kind: &Kind, unscaled: i256, out: &mut Vec<u8>) -> Result<(), Misfit> {
+fn decimal(kind: &Kind, unscaled: i256, out: &mut Vec<u8>) -> Result<(), EncodeError> {
     let wide = unscaled.to_be_bytes();
     let sign = if unscaled.is_negative() { 0xff } else { 0 };
     // The shortest form that keeps its sign bit.
@@ -166,8 +172,8 @@ fn block(
     offsets: &[i32],
     row: usize,
     out: &mut Vec<u8>,
-    mut item: impl FnMut(usize, &mut Vec<u8>) -> Result<(), Misfit>,
-) -> Result<(), Misfit> {
+    mut item: impl FnMut(usize, &mut Vec<u8>) -> Result<(), EncodeError>,
+) -> Result<(), EncodeError> {
     let mut items: Range<usize> = offsets[row] as usize..offsets[row + 1] as usize;
     if !items.is_empty() {
         varint::write(out, items.len() as i64);

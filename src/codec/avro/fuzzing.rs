@@ -7,12 +7,13 @@ use super::encode::encode;
 use super::scan::{Program, Sites};
 use super::splice::Edits;
 use super::{Undecodable, default_column, scanner};
-use crate::codec::{Flaws, Redact, Redacted, Scanning};
-use crate::config::Pattern;
+use crate::codec::{Redact, Redacted, RowErrors, ScanOptions};
+use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
+use crate::schema::avro::parse;
 use crate::schema::model::Schema;
-use crate::schema::selection::{Probe, Selector};
-use crate::schema::{Annotations, Reference, Referenced, avro::parse};
+use crate::schema::selection::{FieldSelector, Selector};
+use crate::schema::{Annotations, Reference, Referenced};
 
 pub const ROOM: usize = 1 << 22;
 
@@ -68,7 +69,7 @@ pub fn assert_abreast_is_one_by_one(program: &Program, datums: &[&[u8]]) {
     for row in rows {
         alone.1.extend(program.scan(row, datums[row as usize], &mut alone.0).err().map(|error| (row, error)));
     }
-    let found = |(sites, flaws): (Sites, _)| (sites.by_probe, sites.sized_blocks, sites.room, flaws);
+    let found = |(sites, errors): (Sites, _)| (sites.by_probe, sites.sized_blocks, sites.room, errors);
     assert_eq!(found(abreast), found(alone));
 }
 
@@ -83,7 +84,7 @@ fn exercise(schema: &Schema, datum: &[u8]) {
         Selector::Except(vec![pattern("**.id")]),
         Selector::Any { paths: vec![pattern("**.name")], tags: vec!["PII".to_owned()], optional: true },
     ];
-    let mut probes = selectors.map(Probe::new);
+    let mut probes = selectors.map(FieldSelector::new);
     let Ok(program) = Program::compile(schema, &mut probes, false, 100) else { return };
     for field in schema.fields(&schema.root) {
         if let Ok(data_type) = arrow_type(schema, field.ty) {
@@ -105,7 +106,7 @@ fn exercise(schema: &Schema, datum: &[u8]) {
             if let Ok(data_type) = arrow_type(schema, site.ty) {
                 let mut builder = ColumnBuilder::new(&data_type, 1);
                 let is_sound = match builder.append(schema, datum, site, &mut room) {
-                    Err(Undecodable::NoRoom) => return,
+                    Err(Undecodable::OutOfMemory) => return,
                     read => read.is_ok(),
                 };
                 let column = builder.finish().expect("a value that has passed the scanner builds");
@@ -125,15 +126,17 @@ fn exercise(schema: &Schema, datum: &[u8]) {
 
 /// Lists and masks what a selector finds in a datum that has passed `program`.
 fn hide(schema: &Schema, selector: &Selector, datum: &[u8], program: &Program) {
-    let how = Scanning { validates: false, max_nesting: 100 };
-    let Ok(scanner) = scanner(&Arc::new(schema.clone()), &mut [Probe::new(selector.clone())], how) else { return };
+    let how = ScanOptions { validates: false, max_nesting: 100 };
+    let Ok(scanner) = scanner(&Arc::new(schema.clone()), &mut [FieldSelector::new(selector.clone())], how) else {
+        return;
+    };
     let datums = [datum];
-    let mut flaws = Flaws::new();
-    let mut scan = scanner.scan(&datums, &[0], ROOM, &mut flaws);
+    let mut errors = RowErrors::new();
+    let mut scan = scanner.scan(&datums, &[0], ROOM, &mut errors);
     scan.leaves(0, &[0], &mut |_| {});
-    scan.mask(0, &[0], Some(&Crosses), &mut flaws);
+    scan.mask(0, &[0], Some(&Crosses), &mut errors);
     let mut masked = Vec::new();
-    if flaws.is_empty() && scan.splice(0, &mut masked) {
+    if errors.is_empty() && scan.splice(0, &mut masked) {
         assert_eq!(program.scan(0, &masked, &mut program.sites(1, ROOM)), Ok(()));
     }
 }

@@ -31,7 +31,7 @@ mod tests;
 pub use default::default_column;
 pub use scanned::{encoder, scanner};
 
-use super::Refusal;
+use super::CipherError;
 
 /// Why a datum does not decode. It never holds any of the datum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -54,15 +54,15 @@ pub enum Undecodable {
     DecimalPrecision,
     /// Not the datum's fault: a few bytes can stand for much more once read or masked.
     #[error("working on it takes more memory than there is room for")]
-    NoRoom,
+    OutOfMemory,
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] CipherError),
 }
 
 type Decoded<T> = Result<T, Undecodable>;
 
 #[inline(always)]
 fn spend(room: &mut usize, bytes: usize) -> Decoded<()> {
-    *room = room.checked_sub(bytes).ok_or(Undecodable::NoRoom)?;
+    *room = room.checked_sub(bytes).ok_or(Undecodable::OutOfMemory)?;
     Ok(())
 }

@@ -33,7 +33,7 @@ pub fn redact(
     if let (Kind::String, Logical::None) = (&schema[site.ty].kind, schema[site.ty].logical) {
         let text = cursor.bytes()?;
         prefixed(out, |out| Ok(how.unchecked_text(text, out).ok_or(Undecodable::NotUtf8)??))?;
-        return if out.len() > room { Err(Undecodable::NoRoom) } else { Ok(()) };
+        return if out.len() > room { Err(Undecodable::OutOfMemory) } else { Ok(()) };
     }
     redact_value(schema, site.ty, &mut cursor, how, room, out)
 }
@@ -105,7 +105,7 @@ pub fn redact_value(
             out.push(0);
         }
     }
-    if out.len() > room { Err(Undecodable::NoRoom) } else { Ok(()) }
+    if out.len() > room { Err(Undecodable::OutOfMemory) } else { Ok(()) }
 }
 
 /// Appends what `write` writes, behind its length.

@@ -16,9 +16,9 @@ use super::search::Rewriter;
 use super::splice::Edits;
 use super::{Decoded, Undecodable};
 use crate::codec::search::{Search, Task, Visitor};
-use crate::codec::{Encoder, Flaw, Flaws, Leaf, Misfit, Redact, RowEncoder, Scan, Scanner, Scanning};
+use crate::codec::{CodecError, EncodeError, Encoder, Leaf, Redact, RowEncoder, RowErrors, Scan, ScanOptions, Scanner};
 use crate::schema::model::{Kind, Schema, TypeId};
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 
 struct Compiled {
     schema: Arc<Schema>,
@@ -29,13 +29,17 @@ struct Compiled {
     searches: Vec<Option<Search>>,
 }
 
-pub fn scanner(schema: &Arc<Schema>, probes: &mut [Probe], how: Scanning) -> Result<Box<dyn Scanner>, String> {
+pub fn scanner(
+    schema: &Arc<Schema>,
+    probes: &mut [FieldSelector],
+    how: ScanOptions,
+) -> Result<Box<dyn Scanner>, String> {
     let program = Program::compile(schema, probes, how.validates, how.max_nesting)?;
     let typed_by = probes.iter().map(|probe| match &probe.selector {
         Selector::Added { output, .. } => output.clone(),
         _ => schema.clone(),
     });
-    let search = |(probe, searches): (&Probe, &bool)| {
+    let search = |(probe, searches): (&FieldSelector, &bool)| {
         (*searches || probe.awaited().next().is_some()).then(|| Search::new(schema, probe, how.max_nesting))
     };
     let searches = probes.iter().zip(&program.searches).map(search).collect();
@@ -45,7 +49,7 @@ pub fn scanner(schema: &Arc<Schema>, probes: &mut [Probe], how: Scanning) -> Res
 pub fn encoder(schema: &Arc<Schema>) -> Box<dyn Encoder> {
     struct Whole(Arc<Schema>);
     impl Encoder for Whole {
-        fn encode(&self, values: &dyn Array, row: usize, out: &mut Vec<u8>) -> Result<(), Misfit> {
+        fn encode(&self, values: &dyn Array, row: usize, out: &mut Vec<u8>) -> Result<(), EncodeError> {
             encode(&self.0, self.0.root, values, row, out)
         }
 
@@ -56,11 +60,11 @@ pub fn encoder(schema: &Arc<Schema>) -> Box<dyn Encoder> {
     Box::new(Whole(schema.clone()))
 }
 
-impl From<Undecodable> for Flaw {
+impl From<Undecodable> for CodecError {
     #[cold]
     fn from(error: Undecodable) -> Self {
         match error {
-            Undecodable::NoRoom => Self::NoRoom,
+            Undecodable::OutOfMemory => Self::OutOfMemory,
             Undecodable::Refused(refusal) => Self::Refused(refusal),
             _ => Self::Undecodable(error.to_string().into()),
         }
@@ -68,9 +72,15 @@ impl From<Undecodable> for Flaw {
 }
 
 impl Scanner for Compiled {
-    fn scan<'a>(&'a self, datums: &'a [&'a [u8]], rows: &[u32], room: usize, flaws: &mut Flaws) -> Box<dyn Scan + 'a> {
+    fn scan<'a>(
+        &'a self,
+        datums: &'a [&'a [u8]],
+        rows: &[u32],
+        room: usize,
+        errors: &mut RowErrors,
+    ) -> Box<dyn Scan + 'a> {
         let mut sites = self.program.sites(rows.len(), room);
-        self.program.scan_all(datums, rows, &mut sites, |row, error| flaws.push((row, error.into())));
+        self.program.scan_all(datums, rows, &mut sites, |row, error| errors.push((row, error.into())));
         Box::new(Scanned { compiled: self, datums, sites, edits: Edits::default(), is_ordered: false, room })
     }
 }
@@ -132,7 +142,7 @@ impl Scanned<'_> {
         &mut self,
         probe: usize,
         rows: &[u32],
-        flaws: &mut Flaws,
+        errors: &mut RowErrors,
         write: impl Fn(&[u8], &Site, &mut Vec<u8>) -> Decoded<()>,
     ) {
         self.edits.reserve(rows.len());
@@ -140,8 +150,8 @@ impl Scanned<'_> {
             let datum = self.datums[row as usize];
             let replace = |site| self.edits.replace(datum, site, |out| write(datum, site, out));
             if let Err(error) = sites.iter().try_for_each(replace) {
-                flaws.push((row, error.into()));
-                if error == Undecodable::NoRoom {
+                errors.push((row, error.into()));
+                if error == Undecodable::OutOfMemory {
                     return;
                 }
             }
@@ -151,7 +161,7 @@ impl Scanned<'_> {
 
 impl Scanned<'_> {
     /// Hides what a probe selects, and what its search finds.
-    fn hide_found(&mut self, probe: usize, search: &Search, rows: &[u32], task: Task, flaws: &mut Flaws) {
+    fn hide_found(&mut self, probe: usize, search: &Search, rows: &[u32], task: Task, errors: &mut RowErrors) {
         let mut searcher = search.searcher(Visitor::None, self.room);
         let mut rewriter = Rewriter { searcher: &mut searcher, task };
         for (row, sites) in by_row(self.sites.of(probe), rows) {
@@ -161,9 +171,9 @@ impl Scanned<'_> {
                 let label = &self.compiled.program.labels[site.label as usize];
                 self.edits.replace(datum, site, |out| rewriter.site(datum, site, label, out))
             };
-            if let Err(flaw) = sites.iter().try_for_each(replace).and_then(|()| rewriter.searcher.finish_row()) {
-                let is_fatal = flaw == Flaw::NoRoom;
-                flaws.push((row, flaw));
+            if let Err(error) = sites.iter().try_for_each(replace).and_then(|()| rewriter.searcher.finish_row()) {
+                let is_fatal = error == CodecError::OutOfMemory;
+                errors.push((row, error));
                 if is_fatal {
                     return;
                 }
@@ -188,7 +198,7 @@ impl Scanned<'_> {
 }
 
 impl Scan for Scanned<'_> {
-    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], flaws: &mut Flaws) -> Option<ArrayRef> {
+    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef> {
         if let Some(numbers) = self.plain_numbers(probe, data_type, rows) {
             return Some(numbers);
         }
@@ -199,8 +209,8 @@ impl Scan for Scanned<'_> {
                 continue;
             };
             if let Err(error) = builder.append(&self.compiled.schema, self.datums[row as usize], site, &mut room) {
-                flaws.push((row, error.into()));
-                if error == Undecodable::NoRoom {
+                errors.push((row, error.into()));
+                if error == Undecodable::OutOfMemory {
                     return None;
                 }
             }
@@ -213,32 +223,32 @@ impl Scan for Scanned<'_> {
         by_row(self.sites.of(probe), &[row]).any(|(_, sites)| sites.iter().any(is_value))
     }
 
-    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, flaws: &mut Flaws) {
+    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors) {
         let schema = &self.compiled.typed_by[probe];
         for (place, (row, sites)) in by_row(self.sites.of(probe), rows).enumerate() {
             let Some(site) = sites.first() else { continue };
             let write = |out: &mut Vec<u8>| encode(schema, site.ty, values, place, out);
             if let Err(misfit) = self.edits.replace(self.datums[row as usize], site, write) {
-                flaws.push((row, Flaw::Misfit(misfit)));
+                errors.push((row, CodecError::EncodeError(misfit)));
             }
         }
     }
 
-    fn mask(&mut self, probe: usize, rows: &[u32], how: Option<&dyn Redact>, flaws: &mut Flaws) {
+    fn mask(&mut self, probe: usize, rows: &[u32], how: Option<&dyn Redact>, errors: &mut RowErrors) {
         if let Some(search) = &self.compiled.searches[probe] {
-            return self.hide_found(probe, search, rows, how.map_or(Task::Null, Task::Mask), flaws);
+            return self.hide_found(probe, search, rows, how.map_or(Task::Null, Task::Mask), errors);
         }
         let (schema, room) = (&*self.compiled.schema, self.room);
-        self.replace_all(probe, rows, flaws, |datum, site, out| match how {
+        self.replace_all(probe, rows, errors, |datum, site, out| match how {
             Some(how) => redact(schema, datum, site, how, room, out),
             None => null_value(schema, site.ty, out).then_some(()).ok_or(Undecodable::OutOfRange),
         });
     }
 
-    fn remove(&mut self, probe: usize, rows: &[u32], flaws: &mut Flaws) {
+    fn remove(&mut self, probe: usize, rows: &[u32], errors: &mut RowErrors) {
         match &self.compiled.searches[probe] {
-            Some(search) => self.hide_found(probe, search, rows, Task::Remove, flaws),
-            None => self.replace_all(probe, rows, flaws, |_, _, _| Ok(())),
+            Some(search) => self.hide_found(probe, search, rows, Task::Remove, errors),
+            None => self.replace_all(probe, rows, errors, |_, _, _| Ok(())),
         }
     }
 

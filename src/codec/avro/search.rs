@@ -9,7 +9,7 @@ use super::redact::{null_value, redact_value};
 use super::scan::{Label, Purpose, Site};
 use super::{Decoded, Undecodable};
 use crate::codec::search::{Outcome, Searcher, Task, Text, Visitor};
-use crate::codec::{Flaw, Redact, Redacted};
+use crate::codec::{CodecError, Redact, Redacted};
 use crate::schema::matcher::{Matcher, Position, Transition, Verdict};
 use crate::schema::model::{Kind, Schema, TypeId};
 use crate::wire::varint;
@@ -21,7 +21,7 @@ pub struct Rewriter<'r, 'a> {
 
 impl Rewriter<'_, '_> {
     /// Appends what takes the place of a site.
-    pub fn site(&mut self, datum: &[u8], site: &Site, label: &Label, out: &mut Vec<u8>) -> Result<(), Flaw> {
+    pub fn site(&mut self, datum: &[u8], site: &Site, label: &Label, out: &mut Vec<u8>) -> Result<(), CodecError> {
         let schema = self.searcher.matcher.schema;
         let mut cursor = Cursor::new(datum, site.start as usize);
         match (&label.purpose, self.task) {
@@ -32,7 +32,7 @@ impl Rewriter<'_, '_> {
                 self.searcher.note_waypoints(open, || is_vacant(schema, site.ty, &mut cursor))
             }
         }
-        if out.len() > self.searcher.budget { Err(Flaw::NoRoom) } else { Ok(()) }
+        if out.len() > self.searcher.budget { Err(CodecError::OutOfMemory) } else { Ok(()) }
     }
 
     /// Appends the value at the cursor, which paths enter at the `open` positions.
@@ -43,7 +43,7 @@ impl Rewriter<'_, '_> {
         open: &[Position],
         cursor: &mut Cursor,
         out: &mut Vec<u8>,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), CodecError> {
         let matcher = self.searcher.matcher;
         let start = out.len();
         self.item(ty, name, open, cursor, out)?;
@@ -65,7 +65,7 @@ impl Rewriter<'_, '_> {
         open: &[Position],
         cursor: &mut Cursor,
         out: &mut Vec<u8>,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), CodecError> {
         if self.enter(ty, name, open, cursor, out)? == Outcome::Whole {
             self.hide(ty, name, &[], cursor, out)?;
         }
@@ -80,7 +80,7 @@ impl Rewriter<'_, '_> {
         name: &str,
         cursor: &mut Cursor,
         out: &mut Vec<u8>,
-    ) -> Result<Outcome, Flaw> {
+    ) -> Result<Outcome, CodecError> {
         let schema = self.searcher.matcher.schema;
         self.searcher.note(transition, || is_vacant(schema, ty, &mut cursor.clone()));
         match transition.verdict {
@@ -98,7 +98,7 @@ impl Rewriter<'_, '_> {
         open: &[Position],
         cursor: &mut Cursor,
         out: &mut Vec<u8>,
-    ) -> Result<Outcome, Flaw> {
+    ) -> Result<Outcome, CodecError> {
         let matcher = self.searcher.matcher;
         let schema = matcher.schema;
         let start = *cursor;
@@ -141,11 +141,17 @@ impl Rewriter<'_, '_> {
             *cursor = start;
             out.truncate(written);
         }
-        if out.len() > self.searcher.budget { Err(Flaw::NoRoom) } else { Ok(outcome) }
+        if out.len() > self.searcher.budget { Err(CodecError::OutOfMemory) } else { Ok(outcome) }
     }
 
     /// An entry that is removed appends nothing.
-    fn entry(&mut self, ty: TypeId, open: &[Position], cursor: &mut Cursor, out: &mut Vec<u8>) -> Result<(), Flaw> {
+    fn entry(
+        &mut self,
+        ty: TypeId,
+        open: &[Position],
+        cursor: &mut Cursor,
+        out: &mut Vec<u8>,
+    ) -> Result<(), CodecError> {
         let schema = self.searcher.matcher.schema;
         let start = cursor.at;
         let written = out.len();
@@ -205,8 +211,8 @@ fn copy(schema: &Schema, ty: TypeId, cursor: &mut Cursor, out: &mut Vec<u8>) -> 
 fn blocks(
     cursor: &mut Cursor,
     out: &mut Vec<u8>,
-    mut item: impl FnMut(&mut Cursor, &mut Vec<u8>) -> Result<(), Flaw>,
-) -> Result<(), Flaw> {
+    mut item: impl FnMut(&mut Cursor, &mut Vec<u8>) -> Result<(), CodecError>,
+) -> Result<(), CodecError> {
     loop {
         let start = cursor.at;
         let (count, _) = cursor.block()?;
@@ -270,7 +276,13 @@ fn blank(schema: &Schema, ty: TypeId, cursor: &mut Cursor, out: &mut Vec<u8>) ->
 
 /// Copies a value without the fields that the derived schema lacks. The others that a step removes,
 /// under some keys only, have been blanked.
-fn strip(matcher: Matcher, ty: TypeId, open: &[Position], cursor: &mut Cursor, out: &mut Vec<u8>) -> Result<(), Flaw> {
+fn strip(
+    matcher: Matcher,
+    ty: TypeId,
+    open: &[Position],
+    cursor: &mut Cursor,
+    out: &mut Vec<u8>,
+) -> Result<(), CodecError> {
     let schema = matcher.schema;
     let start = cursor.at;
     match &schema[ty].kind {

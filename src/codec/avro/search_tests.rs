@@ -8,10 +8,10 @@ use fastrand::Rng;
 
 use super::fuzzing::{Crosses, ROOM};
 use super::{arbitrary, scanner};
-use crate::codec::{Flaws, Scalar, Scan, Scanning};
-use crate::config::Pattern;
+use crate::codec::{RowErrors, Scalar, Scan, ScanOptions};
+use crate::path::Pattern;
 use crate::schema::model::Schema;
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Annotations, Format, avro, derive};
 
 fn for_all(check: impl Fn(&str, &Arc<Schema>, &[Vec<u8>])) {
@@ -38,19 +38,19 @@ pub fn run(
     schema: &Arc<Schema>,
     selector: &Selector,
     datums: &[Vec<u8>],
-    work: impl FnOnce(&mut dyn Scan, &[u32], &mut Flaws),
+    work: impl FnOnce(&mut dyn Scan, &[u32], &mut RowErrors),
 ) -> Option<Vec<Vec<u8>>> {
-    let mut probes = [Probe::new(selector.clone())];
-    let scanner = scanner(schema, &mut probes, Scanning { validates: true, max_nesting: 100 }).unwrap();
+    let mut probes = [FieldSelector::new(selector.clone())];
+    let scanner = scanner(schema, &mut probes, ScanOptions { validates: true, max_nesting: 100 }).unwrap();
     if probes[0].refusal.is_some() {
         return None;
     }
     let slices: Vec<_> = datums.iter().map(Vec::as_slice).collect();
     let rows = Vec::from_iter(0..datums.len() as u32);
-    let mut flaws = Flaws::new();
-    let mut scan = scanner.scan(&slices, &rows, ROOM, &mut flaws);
-    work(&mut *scan, &rows, &mut flaws);
-    assert_eq!(flaws, []);
+    let mut errors = RowErrors::new();
+    let mut scan = scanner.scan(&slices, &rows, ROOM, &mut errors);
+    work(&mut *scan, &rows, &mut errors);
+    assert_eq!(errors, []);
     let splice = |(row, datum): (u32, &Vec<u8>)| {
         let mut out = Vec::new();
         if scan.splice(row, &mut out) { out } else { datum.clone() }
@@ -99,13 +99,13 @@ fn are_crossed(texts: &[String]) -> bool {
 fn a_glob_masks_every_copy_of_a_name_and_nothing_else() {
     for_all(|text, schema, datums| {
         let mut leaves = vec![Vec::new(); datums.len()];
-        let masked = run(schema, &named(&["**.id"]), datums, |scan, rows, flaws| {
+        let masked = run(schema, &named(&["**.id"]), datums, |scan, rows, errors| {
             scan.leaves(0, rows, &mut |leaf| {
                 if let Scalar::Text(text) = leaf.value {
                     leaves[leaf.row as usize].push(String::from_utf8(text.to_vec()).unwrap());
                 }
             });
-            scan.mask(0, rows, Some(&Crosses), flaws);
+            scan.mask(0, rows, Some(&Crosses), errors);
         });
         for ((before, after), leaves) in datums.iter().zip(masked.unwrap()).zip(leaves) {
             let [ids, others] = by_id(text, before);
@@ -121,7 +121,7 @@ fn a_glob_masks_every_copy_of_a_name_and_nothing_else() {
 fn an_exception_spares_nothing_but_its_name() {
     for_all(|text, schema, datums| {
         let selector = Selector::Except(patterns(&["**.id"]));
-        let masked = run(schema, &selector, datums, |scan, rows, flaws| scan.mask(0, rows, Some(&Crosses), flaws));
+        let masked = run(schema, &selector, datums, |scan, rows, errors| scan.mask(0, rows, Some(&Crosses), errors));
         for after in masked.unwrap() {
             assert!(are_crossed(&by_id(text, &after)[1]));
         }
@@ -131,7 +131,7 @@ fn an_exception_spares_nothing_but_its_name() {
 #[test]
 fn a_search_that_finds_nothing_keeps_every_byte() {
     for_all(|_, schema, datums| {
-        let masked = run(schema, &named(&["**.absent"]), datums, |scan, rows, flaws| scan.mask(0, rows, None, flaws));
+        let masked = run(schema, &named(&["**.absent"]), datums, |scan, rows, errors| scan.mask(0, rows, None, errors));
         assert_eq!(masked.unwrap(), datums);
     });
 }
@@ -142,10 +142,10 @@ fn what_is_left_decodes_under_the_derived_schema() {
         [&["**.id"], &["*.id"], &["*.*.id"], &["*.name.id", "*.*.card"], &["*.id", "*.name"], &["inner.**.id"]];
     for_all(|text, schema, datums| {
         for selector in picks.iter().flat_map(|paths| [named(paths), Selector::Unselected(patterns(paths))]) {
-            let Some(left) = run(schema, &selector, datums, |scan, rows, flaws| scan.remove(0, rows, flaws)) else {
+            let Some(left) = run(schema, &selector, datums, |scan, rows, errors| scan.remove(0, rows, errors)) else {
                 continue;
             };
-            let derived = derive::without(schema, &mut Probe::new(selector.clone())).unwrap();
+            let derived = derive::without(schema, &mut FieldSelector::new(selector.clone())).unwrap();
             let adopted = Format::Avro.adopt(derived).unwrap();
             // The scanner holds blocks to their stated sizes, which `apache-avro` ignores.
             run(&adopted.schema, &Selector::Whole, &left, |_, _, _| {});

@@ -11,11 +11,11 @@ use super::scan::{Program, Site};
 use super::search_tests::run;
 use super::splice::Edits;
 use super::*;
-use crate::codec::{Scalar, Scanning};
-use crate::config::Pattern;
+use crate::codec::{Scalar, ScanOptions};
+use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::model::{Kind, Schema, TypeId};
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Annotations, avro};
 use crate::wire::varint;
 
@@ -49,7 +49,7 @@ impl Both {
         datums: &[Vec<u8>],
         edit: impl Fn(&[u8], &Site, &mut Vec<u8>) -> bool,
     ) -> Vec<Vec<u8>> {
-        let program = Program::compile(&self.ours, &mut [Probe::new(selector)], true, 100).unwrap();
+        let program = Program::compile(&self.ours, &mut [FieldSelector::new(selector)], true, 100).unwrap();
         let (mut sites, mut edits) = (program.sites(datums.len(), ROOM), Edits::default());
         (0..).zip(datums).for_each(|(row, datum)| program.scan(row, datum, &mut sites).unwrap());
         for site in sites.of(0) {
@@ -90,7 +90,7 @@ fn datums_scan_abreast_as_they_do_one_by_one() {
         }
         let any = |path| Selector::Any { paths: vec![Pattern::parse(path).unwrap()], tags: Vec::new(), optional: true };
         for selectors in [vec![], vec![Selector::Whole, any("*")], vec![Selector::Except(Vec::new()), any("*.*")]] {
-            let mut probes = Vec::from_iter(selectors.into_iter().map(Probe::new));
+            let mut probes = Vec::from_iter(selectors.into_iter().map(FieldSelector::new));
             let program = Program::compile(&schema.ours, &mut probes, rng.bool(), [0, 2, 100, 100][rng.usize(..4)]);
             fuzzing::assert_abreast_is_one_by_one(&program.unwrap(), &Vec::from_iter(datums.iter().map(Vec::as_slice)));
         }
@@ -171,7 +171,8 @@ fn column(name: &str) -> Selector {
 fn assert_columns_read_alike(schema: &Both, datums: &[Vec<u8>]) {
     let values: Vec<_> = datums.iter().map(|datum| schema.decode(datum)).collect();
     for (place, field) in schema.ours.fields(&schema.ours.root).enumerate() {
-        let program = Program::compile(&schema.ours, &mut [Probe::new(column(&field.name))], false, 100).unwrap();
+        let program =
+            Program::compile(&schema.ours, &mut [FieldSelector::new(column(&field.name))], false, 100).unwrap();
         let (mut sites, mut builder) =
             (program.sites(0, ROOM), ColumnBuilder::new(&arrow_type(&schema.ours, field.ty).unwrap(), 0));
         (0..).zip(datums).for_each(|(row, datum)| program.scan(row, datum, &mut sites).unwrap());
@@ -289,7 +290,7 @@ fn assert_masks_alike(schema: &Both, datums: &[Vec<u8>]) {
     ];
     let ours = std::sync::Arc::new(schema.ours.clone());
     for (selector, picks, leaves) in cases {
-        let masked = run(&ours, &selector, datums, |scan, rows, flaws| scan.mask(0, rows, Some(&Crosses), flaws));
+        let masked = run(&ours, &selector, datums, |scan, rows, errors| scan.mask(0, rows, Some(&Crosses), errors));
         let masked = masked.unwrap();
         // The scanner holds blocks to their stated sizes, which `apache-avro` ignores.
         run(&ours, &Selector::Whole, &masked, |_, _, _| {});
@@ -405,8 +406,8 @@ fn leaves_and_counts_cover_all_that_is_selected() {
             {"name": "d", "type": {"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2}}]}}]}"#;
     let schema = std::sync::Arc::new(avro::parse(text, &Annotations::default()).unwrap());
     let paths = ["a", "b", "p", "p.d"].map(|path| Pattern::parse(path).unwrap()).into();
-    let mut probes = [Probe::new(Selector::Any { paths, tags: vec!["PII".to_owned()], optional: false })];
-    let scanner = scanner(&schema, &mut probes, Scanning { validates: false, max_nesting: 100 }).unwrap();
+    let mut probes = [FieldSelector::new(Selector::Any { paths, tags: vec!["PII".to_owned()], optional: false })];
+    let scanner = scanner(&schema, &mut probes, ScanOptions { validates: false, max_nesting: 100 }).unwrap();
     let datums = [&b"\x02\x02x\x00\x02o\x02\x02k\x0e\x00\x02\x02\x00\x02\xff"[..]; 3];
     let scan = scanner.scan(&datums, &[0, 1, 2], ROOM, &mut Vec::new());
 

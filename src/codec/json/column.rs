@@ -166,7 +166,7 @@ impl<'a> ColumnBuilder<'a> {
                 match scalar::read(&schema[ty], json, &mut reading.scratch)
                     .and_then(|scalar| self.push(scalar, &mut reading.room))
                 {
-                    Err(Problem::NoRoom) => return Err(Problem::NoRoom),
+                    Err(Problem::OutOfMemory) => return Err(Problem::OutOfMemory),
                     Err(problem) => self.refuse(problem, reading),
                     Ok(()) => {}
                 }

@@ -17,10 +17,10 @@ use super::sniff::may_be_json;
 use super::splice::Edits;
 use super::syntax::first_token;
 use super::{Checked, Problem, spend};
-use crate::codec::{Flaw, Leaf, Redact};
-use crate::config::Pattern;
+use crate::codec::{CodecError, Leaf, Redact};
+use crate::path::Pattern;
 use crate::schema::model::Schema;
-use crate::schema::selection::{Positions, Probe, Selector};
+use crate::schema::selection::{FieldSelector, Positions, Selector};
 
 /// What Debezium writes in place of a large value that the database did not send.
 const UNAVAILABLE: &str = "__debezium_unavailable_value";
@@ -65,7 +65,7 @@ impl Embedded {
     }
 
     /// `None` for a plain value. An inverse probe must then hide the string whole.
-    pub fn search(&self, text: &[u8], scope: Scope) -> Result<Option<JsonText>, Flaw> {
+    pub fn search(&self, text: &[u8], scope: Scope) -> Result<Option<JsonText>, CodecError> {
         if !scope.is_declared && !may_be_json(text) {
             return Ok(None);
         }
@@ -82,7 +82,7 @@ impl Embedded {
         let idle = self.machines.lock().pop();
         let mut machine = idle.unwrap_or_else(|| {
             let tracked = (0..paths.len()).map(|path| (0, path)).collect();
-            Machine::new(FREE_FORM.clone(), vec![Probe::new(self.selector.clone())], tracked)
+            Machine::new(FREE_FORM.clone(), vec![FieldSelector::new(self.selector.clone())], tracked)
         });
         let searched = machine.start().and_then(|_| JsonText::search(&mut machine, 0, text, scope));
         self.machines.lock().push(machine);
@@ -160,16 +160,16 @@ impl JsonText {
     }
 
     /// Appends the text with what was found masked, or with no `how` made null. False if that changes nothing.
-    pub fn mask(&self, how: Option<&dyn Redact>, room: usize, out: &mut Vec<u8>) -> Result<bool, Flaw> {
+    pub fn mask(&self, how: Option<&dyn Redact>, room: usize, out: &mut Vec<u8>) -> Result<bool, CodecError> {
         self.hide(how.map_or(Hiding::Null, Hiding::Mask), room, out)
     }
 
     /// Appends the text without what was found. False if that changes nothing.
-    pub fn remove(&self, out: &mut Vec<u8>) -> Result<bool, Flaw> {
+    pub fn remove(&self, out: &mut Vec<u8>) -> Result<bool, CodecError> {
         self.hide(if self.is_inverse { Hiding::Select } else { Hiding::Drop }, usize::MAX, out)
     }
 
-    fn hide(&self, hiding: Hiding, room: usize, out: &mut Vec<u8>) -> Result<bool, Flaw> {
+    fn hide(&self, hiding: Hiding, room: usize, out: &mut Vec<u8>) -> Result<bool, CodecError> {
         self.edit(out, |edits| Hider::new(&FREE_FORM, hiding, room).hide(self.located(), edits))
     }
 
@@ -177,8 +177,8 @@ impl JsonText {
     pub(super) fn edit(
         &self,
         out: &mut Vec<u8>,
-        edit: impl FnOnce(&mut Edits) -> Result<(), Flaw>,
-    ) -> Result<bool, Flaw> {
+        edit: impl FnOnce(&mut Edits) -> Result<(), CodecError>,
+    ) -> Result<bool, CodecError> {
         let mut edits = Edits::default();
         edit(&mut edits)?;
         Ok(edits.splice(0, self.text.as_bytes(), out))

@@ -8,12 +8,12 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use super::natural::{Written, enclosed, is_null, key, map, natural, span};
 use super::scalar::allows_text;
 use super::syntax;
-use crate::codec::{Encoder, Misfit};
+use crate::codec::{EncodeError, Encoder};
 use crate::schema::json::omits_null;
 use crate::schema::json::other_keys::OtherKeys;
 use crate::schema::model::{Field, Kind, Logical, Schema, StoredJson, TypeId};
 
-const WRONG_TYPE: Misfit = "its type is not the column's";
+const WRONG_TYPE: EncodeError = "its type is not the column's";
 
 /// For text that is written as it is. It keeps the check within any thread's stack.
 const MAX_NESTING: usize = 500;

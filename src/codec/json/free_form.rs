@@ -8,7 +8,7 @@ use super::column::{ColumnBuilder, Reading};
 use super::syntax::{Members, byte, distinct_members, items};
 use super::typed::Defaults;
 use super::{Checked, Problem, spend};
-use crate::codec::Mixed;
+use crate::codec::DynamicColumn;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::model::{Field, Kind, Logical, Schema, Type, TypeId};
 
@@ -107,7 +107,7 @@ impl<'a> Inferred<'a> {
 }
 
 /// Keeps an array for each type that it meets.
-pub struct MixedBuilder<'a> {
+pub struct DynamicColumnBuilder<'a> {
     schema: Schema,
     reading: Reading<'a>,
     builders: Vec<(Inferred<'a>, TypeId, ColumnBuilder<'a>)>,
@@ -115,7 +115,7 @@ pub struct MixedBuilder<'a> {
     picks: Vec<u32>,
 }
 
-impl<'a> MixedBuilder<'a> {
+impl<'a> DynamicColumnBuilder<'a> {
     pub fn new(rows: usize, room: usize) -> Self {
         static NONE: LazyLock<Defaults> = LazyLock::new(Defaults::default);
         let (reading, picks) = (Reading::new(&NONE, room), Vec::with_capacity(rows));
@@ -127,7 +127,7 @@ impl<'a> MixedBuilder<'a> {
     pub fn append(&mut self, json: &'a str) -> Checked<()> {
         let pick = match Inferred::of(json, MAX_DEPTH).and_then(|inferred| self.pick(inferred)) {
             Ok(pick) => pick,
-            Err(Problem::NoRoom) => return Err(Problem::NoRoom),
+            Err(Problem::OutOfMemory) => return Err(Problem::OutOfMemory),
             Err(problem) => return self.append("null").and(Err(problem)),
         };
         self.picks.push(pick);
@@ -150,8 +150,8 @@ impl<'a> MixedBuilder<'a> {
         Ok(pick)
     }
 
-    pub fn finish(self) -> Option<Mixed> {
+    pub fn finish(self) -> Option<DynamicColumn> {
         let arrays = self.builders.into_iter().map(|(.., builder)| builder.finish()).collect::<Option<_>>()?;
-        Some(Mixed { arrays, picks: self.picks })
+        Some(DynamicColumn { arrays, picks: self.picks })
     }
 }

@@ -6,11 +6,11 @@ use arrow::array::Array;
 
 use super::{encoder, scanner, strict};
 use crate::codec::avro::fuzzing::{Crosses, ROOM};
-use crate::codec::{Flaws, Scanner, Scanning};
-use crate::config::Pattern;
+use crate::codec::{RowErrors, ScanOptions, Scanner};
+use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::model::Schema;
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Annotations, Format, avro, derive, json as json_schema};
 
 pub const EVERY_KEYWORD: &str = include_str!("every_keyword.json");
@@ -30,7 +30,7 @@ pub fn json(input: &[u8]) {
             let Ok(schema) = json_schema::parse(&String::from_utf8_lossy(text), &Annotations::default()) else {
                 return;
             };
-            if let Ok(derived) = derive::without(&schema, &mut Probe::new(named("**.id")))
+            if let Ok(derived) = derive::without(&schema, &mut FieldSelector::new(named("**.id")))
                 && let Ok(adopted) = Format::Json.adopt(derived)
             {
                 json_schema::incompatibilities(&adopted.schema, &schema);
@@ -59,7 +59,7 @@ struct Exercise {
 
 impl Exercise {
     fn new(schema: &Schema) -> Option<Self> {
-        let schema = schema.spelt_as(Format::Json);
+        let schema = schema.with_format(Format::Json);
         let mut selectors = vec![
             Selector::Whole,
             Selector::FreeForm(pattern("inner.name")),
@@ -69,17 +69,18 @@ impl Exercise {
         ];
         let columns = schema.fields(&schema.root).map(|field| Pattern::literal(std::slice::from_ref(&field.name)));
         selectors.extend(columns.take(32).map(Selector::Column));
-        let how = Scanning { validates: false, max_nesting: 100 };
-        let validator = scanner(&schema, &mut [], Scanning { validates: true, ..how }).ok();
-        let scanner = scanner(&schema, &mut selectors.iter().cloned().map(Probe::new).collect::<Vec<_>>(), how).ok()?;
+        let how = ScanOptions { validates: false, max_nesting: 100 };
+        let validator = scanner(&schema, &mut [], ScanOptions { validates: true, ..how }).ok();
+        let scanner =
+            scanner(&schema, &mut selectors.iter().cloned().map(FieldSelector::new).collect::<Vec<_>>(), how).ok()?;
         Some(Self { schema, selectors, scanner, validator })
     }
 
     /// Reads every column and writes it back, masks and removes. What comes out must be JSON.
     fn run(&self, datum: &[u8]) {
-        let (datums, mut flaws) = ([datum], Flaws::new());
-        self.scanner.scan(&datums, &[0], ROOM, &mut flaws);
-        if !flaws.is_empty() {
+        let (datums, mut errors) = ([datum], RowErrors::new());
+        self.scanner.scan(&datums, &[0], ROOM, &mut errors);
+        if !errors.is_empty() {
             // serde_json has its own limit on depth, so only shallow datums can be held against it.
             let is_shallow = datum.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() <= 100;
             return assert!(
@@ -87,20 +88,20 @@ impl Exercise {
             );
         }
         assert_is_json(datum);
-        self.validator.iter().for_each(|validator| drop(validator.scan(&datums, &[0], ROOM, &mut flaws)));
+        self.validator.iter().for_each(|validator| drop(validator.scan(&datums, &[0], ROOM, &mut errors)));
         for (probe, selector) in self.selectors.iter().enumerate() {
             for way in 0..if selector.is_inverse() || !selector.tags().is_empty() { 3 } else { 1 } {
-                let (mut flaws, mut out) = (Flaws::new(), Vec::new());
-                let mut scan = self.scanner.scan(&datums, &[0], ROOM, &mut flaws);
+                let (mut errors, mut out) = (RowErrors::new(), Vec::new());
+                let mut scan = self.scanner.scan(&datums, &[0], ROOM, &mut errors);
                 match selector {
                     Selector::Whole | Selector::Column(_) => {
                         let path = selector.paths().first().map(Pattern::names).unwrap_or_default();
                         let ty = self.schema.resolve(&path).last().map_or(self.schema.root, |fields| fields[0].ty);
                         let Ok(data_type) = arrow_type(&self.schema, ty) else { continue };
-                        let Some(column) = scan.column(probe, &data_type, &[0], &mut flaws) else { continue };
+                        let Some(column) = scan.column(probe, &data_type, &[0], &mut errors) else { continue };
                         assert_eq!((column.len(), column.data_type()), (1, &data_type));
                         if !path.is_empty() {
-                            scan.write(probe, &[0], &column, &mut flaws);
+                            scan.write(probe, &[0], &column, &mut errors);
                         } else if encoder(&self.schema)
                             .is_ok_and(|encoder| encoder.encode(&column, 0, &mut out).is_ok())
                         {
@@ -108,14 +109,14 @@ impl Exercise {
                         }
                     }
                     Selector::FreeForm(_) => {
-                        let Some(mixed) = scan.free_form(probe, &[0], &mut flaws) else { continue };
-                        scan.write(probe, &[0], &mixed.arrays[mixed.picks[0] as usize], &mut flaws);
+                        let Some(mixed) = scan.free_form(probe, &[0], &mut errors) else { continue };
+                        scan.write(probe, &[0], &mixed.arrays[mixed.picks[0] as usize], &mut errors);
                     }
-                    _ if way == 2 => scan.remove(probe, &[0], &mut flaws),
-                    _ => scan.mask(probe, &[0], (way == 0).then_some(&Crosses), &mut flaws),
+                    _ if way == 2 => scan.remove(probe, &[0], &mut errors),
+                    _ => scan.mask(probe, &[0], (way == 0).then_some(&Crosses), &mut errors),
                 }
                 out.clear();
-                if flaws.is_empty() && scan.splice(0, &mut out) {
+                if errors.is_empty() && scan.splice(0, &mut out) {
                     assert_is_json(&out);
                 }
             }

@@ -8,11 +8,11 @@ use super::site::{Located, Met, Site};
 use super::splice::Edits;
 use super::syntax::first_token;
 use super::wrapper::around;
-use crate::codec::{Flaw, Misfit, Redact};
+use crate::codec::{CodecError, EncodeError, Redact};
 use crate::schema::json::omits_null;
 use crate::schema::model::{Schema, TypeId};
 
-pub const WRONG_SHAPE: Misfit = "a value on the way to it is not of the type that the schema declares";
+pub const WRONG_SHAPE: EncodeError = "a value on the way to it is not of the type that the schema declares";
 
 /// What becomes of the values that a probe has found.
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ impl<'a> Hider<'a> {
         Self { schema, hiding, room, scratch: Scratch::default() }
     }
 
-    pub fn hide(&mut self, located: Located, edits: &mut Edits) -> Result<(), Flaw> {
+    pub fn hide(&mut self, located: Located, edits: &mut Edits) -> Result<(), CodecError> {
         for site in located.sites {
             match site.met {
                 Met::Value(ty) | Met::Scalar(ty) => self.hide_value(located.datum, site, ty, edits)?,
@@ -46,7 +46,7 @@ impl<'a> Hider<'a> {
                     let text = located.text(index);
                     edits.replace_text(located.datum, site, text, |edits| self.hide(text.located(), edits))?;
                     if edits.size() > self.room {
-                        return Err(Flaw::NoRoom);
+                        return Err(CodecError::OutOfMemory);
                     }
                 }
                 Met::Broken(problem) => return Err(problem.into()),
@@ -57,7 +57,13 @@ impl<'a> Hider<'a> {
     }
 
     #[inline]
-    fn hide_value(&mut self, datum: &str, site: &Site, ty: Option<TypeId>, edits: &mut Edits) -> Result<(), Flaw> {
+    fn hide_value(
+        &mut self,
+        datum: &str,
+        site: &Site,
+        ty: Option<TypeId>,
+        edits: &mut Edits,
+    ) -> Result<(), CodecError> {
         let schema = self.schema;
         let is_scalar = matches!(site.met, Met::Scalar(_));
         match self.hiding {
@@ -73,13 +79,13 @@ impl<'a> Hider<'a> {
                 // A null has no wrapper.
                 let wrapper = ty.filter(|_| is_scalar).and_then(|ty| around(&schema[ty], datum, site));
                 let site = wrapper.as_ref().unwrap_or(site);
-                edits.replace(datum, site, |out| out.write_all(b"null")).map_err(|_| Flaw::NoRoom)?;
+                edits.replace(datum, site, |out| out.write_all(b"null")).map_err(|_| CodecError::OutOfMemory)?;
             }
             _ if site.start as usize == first_token(datum.as_bytes()).1 => {
-                return Err(Flaw::Misfit("the value is not an object, so it has no fields to remove"));
+                return Err(CodecError::EncodeError("the value is not an object, so it has no fields to remove"));
             }
             // It may hold what is to go, but also much that is to stay.
-            Hiding::Drop if is_scalar => return Err(Flaw::Misfit(WRONG_SHAPE)),
+            Hiding::Drop if is_scalar => return Err(CodecError::EncodeError(WRONG_SHAPE)),
             Hiding::Drop | Hiding::Select => edits.remove(site),
         }
         Ok(())

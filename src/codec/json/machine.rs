@@ -15,7 +15,7 @@ use super::survey::PathId;
 use super::unfold::is_original;
 use super::{Checked, Problem};
 use crate::schema::model::{Schema, TypeId};
-use crate::schema::selection::{Positions, Probe, Selection, Selector};
+use crate::schema::selection::{FieldSelector, Positions, Selection, Selector};
 
 pub type StepId = u32;
 pub type NodeId = u32;
@@ -73,7 +73,7 @@ pub struct Node {
 
 pub struct Machine {
     schema: Arc<Schema>,
-    probes: Vec<Probe>,
+    probes: Vec<FieldSelector>,
     /// The paths that a walk gathers evidence of, in ascending order.
     pub tracked: Vec<PathId>,
     pub steps: Vec<Step>,
@@ -87,7 +87,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(schema: Arc<Schema>, probes: Vec<Probe>, tracked: Vec<PathId>) -> Self {
+    pub fn new(schema: Arc<Schema>, probes: Vec<FieldSelector>, tracked: Vec<PathId>) -> Self {
         Self {
             schema,
             entries: vec![HashMap::new(); probes.len()],

@@ -46,7 +46,7 @@ pub use sniff::{may_be_json, starts_as_json};
 pub use syntax::escape;
 pub use syntax::{items, members, strict};
 
-use super::{Flaw, Refusal};
+use super::{CipherError, CodecError};
 
 /// Why a datum, or a value in it, cannot be used. It never holds any of the datum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
@@ -72,18 +72,18 @@ enum Problem {
     #[error("it has too many levels or different keys to be worked on")]
     TooIntricate,
     #[error("working on it takes more memory than there is room for")]
-    NoRoom,
+    OutOfMemory,
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] CipherError),
 }
 
 type Checked<T> = Result<T, Problem>;
 
-impl From<Problem> for Flaw {
+impl From<Problem> for CodecError {
     #[cold]
     fn from(problem: Problem) -> Self {
         match problem {
-            Problem::NoRoom => Self::NoRoom,
+            Problem::OutOfMemory => Self::OutOfMemory,
             Problem::Refused(refusal) => Self::Refused(refusal),
             _ => Self::Undecodable(problem.to_string().into()),
         }
@@ -92,6 +92,6 @@ impl From<Problem> for Flaw {
 
 #[inline(always)]
 fn spend(room: &mut usize, bytes: usize) -> Checked<()> {
-    *room = room.checked_sub(bytes).ok_or(Problem::NoRoom)?;
+    *room = room.checked_sub(bytes).ok_or(Problem::OutOfMemory)?;
     Ok(())
 }

@@ -15,11 +15,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::syntax::plain_run;
 use super::time::{write_date, write_time, write_timestamp};
-use crate::codec::Misfit;
+use crate::codec::EncodeError;
 
-const NO_SPELLING: Misfit = "JSON has no spelling for its type";
+const NO_SPELLING: EncodeError = "JSON has no spelling for its type";
 
-pub type Written = Result<(), Misfit>;
+pub type Written = Result<(), EncodeError>;
 
 pub fn is_null(array: &dyn Array, row: usize) -> bool {
     array.data_type().is_null() || array.is_null(row)

@@ -51,7 +51,7 @@ impl Redaction<'_> {
             b't' | b'f' => self.how.may_zero().map(|()| out.extend_from_slice(b"false"))?,
             _ => self.how.may_zero().map(|()| out.push(b'0'))?,
         }
-        if out.len() > self.room { Err(Problem::NoRoom) } else { Ok(()) }
+        if out.len() > self.room { Err(Problem::OutOfMemory) } else { Ok(()) }
     }
 
     /// `values` are slices of `json`.

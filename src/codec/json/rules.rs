@@ -10,7 +10,7 @@ use super::survey::by_undeclared_tags;
 use super::typed::field_named;
 use super::unfold::twin;
 use super::wrapper::wrapped_branches;
-use crate::config::Part;
+use crate::path::Part;
 use crate::schema::json::{other_keys, undeclared};
 use crate::schema::model::{Field, Kind, Logical, Schema, TypeId};
 use crate::schema::selection::{KEPT, Positions, Selection, Selector, State};

@@ -166,7 +166,7 @@ impl<'a, 'm> Walk<'a, 'm> {
                     is_vacant |= found.is_vacant();
                     self.adopt(*probe, site, found, is_covered)?;
                 }
-                Err(Problem::NoRoom) => return Err(Problem::NoRoom),
+                Err(Problem::OutOfMemory) => return Err(Problem::OutOfMemory),
                 // The record is bad only if it gets as far as the probe's step.
                 Err(problem) if !is_covered => self.note(*probe, Site { met: Met::Broken(problem), ..site })?,
                 Ok(None) | Err(_) => {}

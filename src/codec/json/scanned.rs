@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use super::Problem;
 use super::column::{ColumnBuilder, Reading};
 use super::embedded::JsonText;
-use super::free_form::MixedBuilder;
+use super::free_form::DynamicColumnBuilder;
 use super::hide::{Hider, Hiding};
 use super::leaves::Leaves;
 use super::machine::Machine;
@@ -21,28 +21,32 @@ use super::syntax::{strict, unquote};
 use super::target::{Target, nested_form};
 use super::typed::{Defaults, check_whole};
 use super::unfold::unfold;
-use crate::codec::{Flaw, Flaws, Leaf, Mixed, Redact, Scan, Scanner, Scanning};
+use crate::codec::{CodecError, DynamicColumn, Leaf, Redact, RowErrors, Scan, ScanOptions, Scanner};
 use crate::schema::json::Document;
 use crate::schema::model::{Schema, TypeId};
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 
 struct Compiled {
     schema: Arc<Schema>,
     /// The one that machines are built from.
     unfolded: Arc<Schema>,
     /// The caller's, and then those for the nested forms of its columns.
-    probes: Vec<Probe>,
+    probes: Vec<FieldSelector>,
     targets: Vec<Target>,
     /// For each of the caller's probes, the one for the nested form of a name with dots.
     nested: Vec<Option<usize>>,
     tracked: Vec<PathId>,
     defaults: Defaults,
-    how: Scanning,
+    how: ScanOptions,
     /// A scan borrows one, so that what it learns needs no lock and serves the next.
     machines: Mutex<Vec<Machine>>,
 }
 
-pub fn scanner(schema: &Arc<Schema>, probes: &mut [Probe], mut how: Scanning) -> Result<Box<dyn Scanner>, String> {
+pub fn scanner(
+    schema: &Arc<Schema>,
+    probes: &mut [FieldSelector],
+    mut how: ScanOptions,
+) -> Result<Box<dyn Scanner>, String> {
     let tracked = survey(schema, probes)?;
     if let Some(document) = schema.detail.get::<Document>().filter(|_| how.validates) {
         document.validator()?;
@@ -50,7 +54,7 @@ pub fn scanner(schema: &Arc<Schema>, probes: &mut [Probe], mut how: Scanning) ->
     }
     let mut all = probes.to_vec();
     let mut add = |selector| {
-        all.push(Probe::new(selector));
+        all.push(FieldSelector::new(selector));
         all.len() - 1
     };
     let nested = probes.iter().map(|probe| nested_form(&probe.selector).map(&mut add)).collect();
@@ -68,18 +72,24 @@ pub fn scanner(schema: &Arc<Schema>, probes: &mut [Probe], mut how: Scanning) ->
 }
 
 impl Compiled {
-    fn validate(&self, value: &str, scratch: &mut Scratch) -> Result<(), Flaw> {
+    fn validate(&self, value: &str, scratch: &mut Scratch) -> Result<(), CodecError> {
         let checked = match self.schema.detail.get::<Document>() {
             // The validator's parser takes no NaN or infinity.
             Some(document) => document.check(value).or_else(|_| document.check(&strict(value))),
             None => check_whole(&self.schema, value, scratch),
         };
-        checked.map_err(|reason| Flaw::Undecodable(reason.into()))
+        checked.map_err(|reason| CodecError::Undecodable(reason.into()))
     }
 }
 
 impl Scanner for Compiled {
-    fn scan<'a>(&'a self, datums: &'a [&'a [u8]], rows: &[u32], room: usize, flaws: &mut Flaws) -> Box<dyn Scan + 'a> {
+    fn scan<'a>(
+        &'a self,
+        datums: &'a [&'a [u8]],
+        rows: &[u32],
+        room: usize,
+        errors: &mut RowErrors,
+    ) -> Box<dyn Scan + 'a> {
         let machines = || self.machines.lock().unwrap_or_else(PoisonError::into_inner);
         let idle = machines().pop();
         let mut machine =
@@ -97,9 +107,9 @@ impl Scanner for Compiled {
                 Ok(_) => continue,
                 Err(problem) => Err(problem.into()),
             };
-            if let Err(flaw) = checked {
+            if let Err(error) = checked {
                 walk.retract(*row);
-                flaws.push((*row, flaw));
+                errors.push((*row, error));
             }
         }
         let found = Found { datums: checked_datums, sites: walk.sites, texts: walk.texts };
@@ -143,10 +153,10 @@ impl Found<'_> {
 
 /// Notes a row's flaw. `None` once room has run out.
 #[inline]
-fn note(flaws: &mut Flaws, row: u32, outcome: Result<(), impl Into<Flaw>>) -> Option<()> {
-    let Err(flaw) = outcome.map_err(Into::into) else { return Some(()) };
-    let has_room = flaw != Flaw::NoRoom;
-    flaws.push((row, flaw));
+fn note(errors: &mut RowErrors, row: u32, outcome: Result<(), impl Into<CodecError>>) -> Option<()> {
+    let Err(error) = outcome.map_err(Into::into) else { return Some(()) };
+    let has_room = error != CodecError::OutOfMemory;
+    errors.push((row, error));
     has_room.then_some(())
 }
 
@@ -157,16 +167,16 @@ impl Scanned<'_> {
         self.compiled.targets[probe].read(located, self.found.in_row(self.compiled.nested[probe], row))
     }
 
-    fn hide(&mut self, probe: usize, rows: &[u32], hiding: Hiding, flaws: &mut Flaws) {
+    fn hide(&mut self, probe: usize, rows: &[u32], hiding: Hiding, errors: &mut RowErrors) {
         let paths = self.compiled.probes[probe].selector.paths();
         let mut hider = Hider::new(&self.compiled.schema, hiding, self.room);
         for (row, located) in self.found.by_row(probe, rows) {
             let missing = located.sites.iter().find(|site| site.met == Met::Nothing).and_then(|site| site.origin);
             let outcome = hider.hide(located, &mut self.edits).and_then(|()| match missing {
-                Some(path) => Err(Flaw::Missing(paths[path as usize].text.clone())),
+                Some(path) => Err(CodecError::Missing(paths[path as usize].text.clone())),
                 None => Ok(()),
             });
-            if note(flaws, row, outcome).is_none() {
+            if note(errors, row, outcome).is_none() {
                 return;
             }
         }
@@ -174,7 +184,7 @@ impl Scanned<'_> {
 }
 
 impl Scan for Scanned<'_> {
-    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], flaws: &mut Flaws) -> Option<ArrayRef> {
+    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef> {
         let Compiled { schema, defaults, probes, .. } = self.compiled;
         let wrapper = match (data_type, &probes[probe].selector) {
             (DataType::Struct(fields), Selector::Whole) if schema.is_bare => Some(fields),
@@ -185,23 +195,23 @@ impl Scan for Scanned<'_> {
         for (row, located) in self.found.by_row(probe, rows) {
             let value = self.value(probe, row, located);
             let (text, ty) = value.unwrap_or(("null", None));
-            note(flaws, row, builder.append(schema, ty, text, &mut reading).and(value.map(drop)))?;
+            note(errors, row, builder.append(schema, ty, text, &mut reading).and(value.map(drop)))?;
         }
         let values = builder.finish()?;
         let Some(fields) = wrapper else { return Some(values) };
         Some(Arc::new(StructArray::try_new(fields.clone(), vec![values], None).ok()?))
     }
 
-    fn free_form(&self, probe: usize, rows: &[u32], flaws: &mut Flaws) -> Option<Mixed> {
-        let mut builder = MixedBuilder::new(rows.len(), self.room);
+    fn free_form(&self, probe: usize, rows: &[u32], errors: &mut RowErrors) -> Option<DynamicColumn> {
+        let mut builder = DynamicColumnBuilder::new(rows.len(), self.room);
         for (row, located) in self.found.by_row(probe, rows) {
             let value = self.value(probe, row, located);
-            note(flaws, row, builder.append(value.map_or("null", |(text, _)| text)).and(value.map(drop)))?;
+            note(errors, row, builder.append(value.map_or("null", |(text, _)| text)).and(value.map(drop)))?;
         }
         builder.finish()
     }
 
-    fn digits(&self, probe: usize, rows: &[u32], flaws: &mut Flaws) -> Option<ArrayRef> {
+    fn digits(&self, probe: usize, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef> {
         let (mut texts, mut scratch) = (StringBuilder::new(), String::new());
         for (row, located) in self.found.by_row(probe, rows) {
             let value = self.value(probe, row, located);
@@ -210,7 +220,7 @@ impl Scan for Scanned<'_> {
                 quoted if quoted.starts_with('"') => texts.append_value(unquote(quoted, &mut scratch)),
                 text => texts.append_value(text),
             }
-            note(flaws, row, value.map(drop))?;
+            note(errors, row, value.map(drop))?;
         }
         Some(Arc::new(texts.finish()))
     }
@@ -225,24 +235,24 @@ impl Scan for Scanned<'_> {
         located.is_some_and(|located| self.value(probe, row, located).is_ok_and(|(text, _)| text != "null"))
     }
 
-    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, flaws: &mut Flaws) {
+    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors) {
         let target = &self.compiled.targets[probe];
         for (index, (row, located)) in self.found.by_row(probe, rows).enumerate() {
             let nested = self.found.in_row(self.compiled.nested[probe], row);
             let outcome = target.write(located, nested, (values, index), self.room, &mut self.edits);
-            if note(flaws, row, outcome).is_none() {
+            if note(errors, row, outcome).is_none() {
                 return;
             }
         }
     }
 
-    fn mask(&mut self, probe: usize, rows: &[u32], how: Option<&dyn Redact>, flaws: &mut Flaws) {
-        self.hide(probe, rows, how.map_or(Hiding::Null, Hiding::Mask), flaws);
+    fn mask(&mut self, probe: usize, rows: &[u32], how: Option<&dyn Redact>, errors: &mut RowErrors) {
+        self.hide(probe, rows, how.map_or(Hiding::Null, Hiding::Mask), errors);
     }
 
-    fn remove(&mut self, probe: usize, rows: &[u32], flaws: &mut Flaws) {
+    fn remove(&mut self, probe: usize, rows: &[u32], errors: &mut RowErrors) {
         let is_inverse = self.compiled.probes[probe].selector.is_inverse();
-        self.hide(probe, rows, if is_inverse { Hiding::Select } else { Hiding::Drop }, flaws);
+        self.hide(probe, rows, if is_inverse { Hiding::Select } else { Hiding::Drop }, errors);
     }
 
     fn leaves(&self, probe: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>)) {

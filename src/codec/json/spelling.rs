@@ -4,7 +4,7 @@ use super::passage::{Passage, Place};
 use super::rules::Rules;
 use super::typed::field_named;
 use super::wrapper::{is_plain_key, names_branch, wrapped_branches};
-use crate::config::Pattern;
+use crate::path::Pattern;
 use crate::schema::model::{Kind, TypeId};
 use crate::schema::selection::Selector;
 

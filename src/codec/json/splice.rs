@@ -6,7 +6,7 @@ use super::embedded::JsonText;
 use super::natural::quote;
 use super::site::Site;
 use super::syntax::token;
-use crate::codec::Flaw;
+use crate::codec::CodecError;
 
 enum Change {
     Replace(Range<usize>),
@@ -67,8 +67,8 @@ impl Edits {
         datum: &str,
         site: &Site,
         text: &JsonText,
-        edit: impl FnOnce(&mut Self) -> Result<(), Flaw>,
-    ) -> Result<(), Flaw> {
+        edit: impl FnOnce(&mut Self) -> Result<(), CodecError>,
+    ) -> Result<(), CodecError> {
         let mut edited = Vec::new();
         if !text.edit(&mut edited, edit)? {
             return Ok(());

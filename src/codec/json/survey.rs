@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use crate::schema::json::undeclared;
 use crate::schema::model::{Kind, Schema, TypeId};
-use crate::schema::selection::{Positions, Probe, Selection, Selector, State};
+use crate::schema::selection::{FieldSelector, Positions, Selection, Selector, State};
 
 const MAX_PLACES: usize = 100_000;
 
@@ -14,7 +14,7 @@ pub type PathId = (usize, usize);
 /// Gives the paths to gather evidence of. Those that are not optional, and that name no declared
 /// field, must find a key wherever they enter free-form JSON. Those of an inverse probe decide whether it
 /// takes a string for JSON text.
-pub fn survey(schema: &Schema, probes: &mut [Probe]) -> Result<Vec<PathId>, String> {
+pub fn survey(schema: &Schema, probes: &mut [FieldSelector]) -> Result<Vec<PathId>, String> {
     let mut awaited = BTreeSet::new();
     for (index, probe) in probes.iter().enumerate() {
         if let Selector::Any { paths, optional: false, .. } = &probe.selector {

@@ -14,13 +14,13 @@ use super::syntax::{items, members};
 use super::typed::{Defaults, branch_for};
 use super::wrapper::{unwrap, wrap};
 use super::{Checked, Problem};
-use crate::codec::{Flaw, Misfit};
-use crate::config::Pattern;
+use crate::codec::{CodecError, EncodeError};
+use crate::path::Pattern;
 use crate::schema::json::omits_null;
 use crate::schema::model::{Schema, TypeId};
 use crate::schema::selection::Selector;
 
-const IN_ARRAY: Misfit = "the record has it in the items of an array, which only a mask or a drop reaches";
+const IN_ARRAY: EncodeError = "the record has it in the items of an array, which only a mask or a drop reaches";
 
 /// A value to write: an array, and an index into it.
 type NewValue<'a> = (&'a dyn Array, usize);
@@ -113,7 +113,7 @@ impl Target {
         value: NewValue,
         room: usize,
         edits: &mut Edits,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), CodecError> {
         let datum = located.datum;
         let nested = nested.map_or(&[][..], |nested| nested.sites);
         let is_value = |site: &&Site| matches!(site.met, Met::Value(_));
@@ -131,14 +131,14 @@ impl Target {
                 Met::Value(_) if is_null && self.omits_null => edits.remove(site),
                 Met::Value(_) => edits
                     .replace(datum, site, |out| self.replace(site.text(datum), value, out))
-                    .map_err(Flaw::Misfit)?,
+                    .map_err(CodecError::EncodeError)?,
                 Met::Part if has_parts => edits.remove(site),
                 Met::Vacancy(behind) if behind as usize + 1 == self.path.len() && is_added => {
                     let member = |out: &mut Vec<u8>| {
                         natural::key(&self.path[behind as usize], out);
                         self.encode(value, out)
                     };
-                    edits.append(datum, site, member).map_err(Flaw::Misfit)?
+                    edits.append(datum, site, member).map_err(CodecError::EncodeError)?
                 }
                 Met::Text(index) => {
                     let text = located.text(index);
@@ -146,15 +146,15 @@ impl Target {
                         .replace_text(datum, site, text, |edits| self.write(text.located(), None, value, room, edits))?
                 }
                 // The old value may be in there.
-                Met::WrongShape => return Err(Flaw::Misfit(WRONG_SHAPE)),
+                Met::WrongShape => return Err(CodecError::EncodeError(WRONG_SHAPE)),
                 Met::DeadEnd(behind) if self.is_in_items(site.text(datum), behind) => {
-                    return Err(Flaw::Misfit(IN_ARRAY));
+                    return Err(CodecError::EncodeError(IN_ARRAY));
                 }
                 Met::Broken(problem) => return Err(problem.into()),
                 _ => {}
             }
             if edits.size() > room {
-                return Err(Flaw::NoRoom);
+                return Err(CodecError::OutOfMemory);
             }
         }
         Ok(())

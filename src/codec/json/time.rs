@@ -1,6 +1,6 @@
 //! Dates and times as RFC 3339 spells them, in the years 0 to 9999.
 
-use crate::codec::Misfit;
+use crate::codec::EncodeError;
 use crate::schema::model::Unit;
 
 const DAY: i64 = 86_400;
@@ -83,7 +83,7 @@ fn write_digits(number: i64, width: u32, out: &mut Vec<u8>) {
     out.extend((0..width).rev().map(|place| b'0' + (number / 10_i64.pow(place) % 10) as u8));
 }
 
-pub fn write_date(days: i64, out: &mut Vec<u8>) -> Result<(), Misfit> {
+pub fn write_date(days: i64, out: &mut Vec<u8>) -> Result<(), EncodeError> {
     let (year @ 0..=9999, month, day) = civil(days) else { return Err("it is not in the years 0 to 9999") };
     write_digits(year, 4, out);
     for part in [month, day] {
@@ -94,7 +94,7 @@ pub fn write_date(days: i64, out: &mut Vec<u8>) -> Result<(), Misfit> {
 }
 
 /// With 0, 3, 6 or 9 digits after the second, as few as lose nothing.
-pub fn write_time(time: i64, per_second: i64, out: &mut Vec<u8>) -> Result<(), Misfit> {
+pub fn write_time(time: i64, per_second: i64, out: &mut Vec<u8>) -> Result<(), EncodeError> {
     if !(0..DAY * per_second).contains(&time) {
         return Err("it is not a time of day");
     }
@@ -114,7 +114,7 @@ pub fn write_time(time: i64, per_second: i64, out: &mut Vec<u8>) -> Result<(), M
     Ok(())
 }
 
-pub fn write_timestamp(time: i64, per_second: i64, is_local: bool, out: &mut Vec<u8>) -> Result<(), Misfit> {
+pub fn write_timestamp(time: i64, per_second: i64, is_local: bool, out: &mut Vec<u8>) -> Result<(), EncodeError> {
     write_date(time.div_euclid(DAY * per_second), out)?;
     out.push(b'T');
     write_time(time.rem_euclid(DAY * per_second), per_second, out)?;

@@ -9,7 +9,7 @@ use super::splice::Edits;
 use super::wire::{prefixed, take_packed, write_tag};
 use super::{Decoded, Fault};
 use crate::codec::search::Searcher;
-use crate::codec::{Flaw, Redact, Refusal};
+use crate::codec::{CipherError, CodecError, Redact};
 use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Member};
 use crate::schema::protobuf::scalar::{self, Wire};
@@ -73,7 +73,7 @@ impl<'a, 'e> Editor<'a, 'e> {
 
     /// Edits the datum that `found` has open, along a route that has no search.
     #[inline]
-    pub fn edit(&mut self, row: u32, action: Action, depth: u32) -> Result<(), Flaw> {
+    pub fn edit(&mut self, row: u32, action: Action, depth: u32) -> Result<(), CodecError> {
         (self.row, self.has_written) = (row, false);
         if let (Action::Mask { how, .. }, Some(member)) = (action, self.lone)
             && let Some(span) = self.found.only(member, depth)
@@ -86,7 +86,7 @@ impl<'a, 'e> Editor<'a, 'e> {
     }
 
     /// The same along any route.
-    pub fn search(&mut self, row: u32, action: Action, depth: u32, searcher: &mut Searcher) -> Result<(), Flaw> {
+    pub fn search(&mut self, row: u32, action: Action, depth: u32, searcher: &mut Searcher) -> Result<(), CodecError> {
         self.row = row;
         searcher.start_row(row);
         match self.route.root_search {
@@ -110,7 +110,7 @@ impl<'a, 'e> Editor<'a, 'e> {
         action: Action,
         depth: u32,
         mut searcher: Option<&mut Searcher>,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), CodecError> {
         let node = &self.route.nodes[node];
         let message = &self.found.declarations.messages[node.message];
         let end = self.found.stack[pieces.end - 1].span.payload_end;
@@ -145,7 +145,7 @@ impl<'a, 'e> Editor<'a, 'e> {
             if let Action::Mask { how, .. } = action
                 && self.found.stack[level.gathered.clone()].iter().any(|field| field.standing == Standing::Unknown)
             {
-                how.may_zero().map_err(|_| Flaw::Refused(Refusal::Undeclared))?;
+                how.may_zero().map_err(|_| CodecError::Refused(CipherError::Undeclared))?;
             }
             self.delete(&level, rest)?;
         } else if let (true, Action::Write(member, encoded)) = (node.gains, action) {
@@ -163,7 +163,7 @@ impl<'a, 'e> Editor<'a, 'e> {
         node: usize,
         action: Action,
         mut searcher: Option<&mut Searcher>,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), CodecError> {
         self.delete(level, run.dead)?;
         if run.live.is_empty() && member.label == Label::Required && matches!(action, Action::Write(..)) {
             return Err(Fault::Required.into());
@@ -189,7 +189,7 @@ impl<'a, 'e> Editor<'a, 'e> {
     }
 
     /// Takes a member that a search has selected.
-    pub fn take_whole(&mut self, level: &Level, member: &Member, run: Run, action: Action) -> Result<(), Flaw> {
+    pub fn take_whole(&mut self, level: &Level, member: &Member, run: Run, action: Action) -> Result<(), CodecError> {
         if member.is_message() && matches!(action, Action::Mask { .. }) {
             return self.enter(level, member, run, self.route.whole[&(member.target, member.role)], action, None);
         }

@@ -12,18 +12,18 @@ use smallvec::SmallVec;
 
 use super::read::NANOS_PER_SECOND;
 use super::wire::{prefixed, write_tag};
-use crate::codec::{Encoder, Misfit};
+use crate::codec::{EncodeError, Encoder};
 use crate::schema::model::Schema;
 use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Member, Message, Role};
 use crate::schema::protobuf::scalar::{self, Wire, write_integer};
 
-pub const TWO_OF_ONEOF: Misfit = "another member of its oneof is set too";
-const WRONG_TYPE: Misfit = "its type is not the column's";
-const NULL: Misfit = "it is null, and the column is not nullable";
-const OUT_OF_RANGE: Misfit = "it is out of the range of its Protobuf type";
+pub const TWO_OF_ONEOF: EncodeError = "another member of its oneof is set too";
+const WRONG_TYPE: EncodeError = "its type is not the column's";
+const NULL: EncodeError = "it is null, and the column is not nullable";
+const OUT_OF_RANGE: EncodeError = "it is out of the range of its Protobuf type";
 
-type Written = Result<(), Misfit>;
+type Written = Result<(), EncodeError>;
 
 pub fn encoder(schema: &Arc<Schema>) -> Result<Box<dyn Encoder>, String> {
     struct Whole(Arc<Declarations>, usize);

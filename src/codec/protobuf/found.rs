@@ -107,7 +107,7 @@ impl<'a> Found<'a> {
                 if !is_wanted(index) {
                     continue;
                 } else if self.stack.len() >= self.most {
-                    return Err(Fault::NoRoom);
+                    return Err(Fault::OutOfMemory);
                 }
                 let is_live =
                     index.is_some_and(|index| is_read(self.declarations, &message.members[index], &span, bytes));

@@ -6,12 +6,12 @@ use arrow::array::ArrayRef;
 
 use super::{encoder, scanner};
 use crate::codec::avro::fuzzing::{Crosses, ROOM};
-use crate::codec::{Flaws, Scan, Scanning};
-use crate::config::Pattern;
+use crate::codec::{RowErrors, Scan, ScanOptions};
+use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::model::Schema;
 use crate::schema::protobuf::{File, incompatibilities};
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Annotations, Format, derive};
 
 pub const EVERY_TYPE: &str = include_str!("every_type.proto");
@@ -32,7 +32,7 @@ pub fn protobuf(input: &[u8]) {
     let Some(schema) = parse(&text) else { return };
     exercise(&schema, datum);
     assert_eq!(incompatibilities(&schema, &schema), Vec::<String>::new());
-    let reshaped = derive::without(&schema, &mut Probe::new(any("**.f1")));
+    let reshaped = derive::without(&schema, &mut FieldSelector::new(any("**.f1")));
     reshaped.and_then(|model| Format::Protobuf.adopt(model)).ok();
 }
 
@@ -54,19 +54,20 @@ fn edited(
     selector: Selector,
     validates: bool,
     datum: &[u8],
-    work: impl FnOnce(&mut dyn Scan, &mut Flaws),
+    work: impl FnOnce(&mut dyn Scan, &mut RowErrors),
 ) -> Option<Vec<u8>> {
-    let scanner = scanner(schema, &mut [Probe::new(selector)], Scanning { validates, max_nesting: 100 }).ok()?;
-    let (datums, mut flaws, mut out) = ([datum], Flaws::new(), Vec::new());
-    let mut scan = scanner.scan(&datums, &[0], ROOM, &mut flaws);
+    let scanner =
+        scanner(schema, &mut [FieldSelector::new(selector)], ScanOptions { validates, max_nesting: 100 }).ok()?;
+    let (datums, mut errors, mut out) = ([datum], RowErrors::new(), Vec::new());
+    let mut scan = scanner.scan(&datums, &[0], ROOM, &mut errors);
     scan.is_present(0, 0);
-    work(&mut *scan, &mut flaws);
-    flaws.is_empty().then(|| if scan.splice(0, &mut out) { out } else { datum.to_vec() })
+    work(&mut *scan, &mut errors);
+    errors.is_empty().then(|| if scan.splice(0, &mut out) { out } else { datum.to_vec() })
 }
 
 fn read_whole(schema: &Arc<Schema>, datum: &[u8]) -> Option<ArrayRef> {
     let (data_type, mut whole) = (arrow_type(schema, schema.root).ok()?, None);
-    edited(schema, Selector::Whole, false, datum, |scan, flaws| whole = scan.column(0, &data_type, &[0], flaws))?;
+    edited(schema, Selector::Whole, false, datum, |scan, errors| whole = scan.column(0, &data_type, &[0], errors))?;
     Some(whole.expect("a value with no flaw builds"))
 }
 
@@ -77,10 +78,10 @@ fn exercise(schema: &Arc<Schema>, datum: &[u8]) {
     for field in schema.fields(&schema.root).take(16) {
         let Ok(data_type) = arrow_type(schema, field.ty) else { continue };
         let column = Selector::Column(Pattern::literal(std::slice::from_ref(&field.name)));
-        let rewritten = edited(schema, column, false, datum, |scan, flaws| {
-            if let Some(values) = scan.column(0, &data_type, &[0], flaws) {
+        let rewritten = edited(schema, column, false, datum, |scan, errors| {
+            if let Some(values) = scan.column(0, &data_type, &[0], errors) {
                 assert_eq!((values.len(), values.data_type()), (1, &data_type));
-                scan.write(0, &[0], &values, flaws);
+                scan.write(0, &[0], &values, errors);
             }
         });
         if let (Some(rewritten), Some(whole)) = (rewritten, &whole) {
@@ -88,12 +89,12 @@ fn exercise(schema: &Arc<Schema>, datum: &[u8]) {
         }
     }
     for selector in [Selector::Except(Vec::new()), Selector::Except(vec![pattern("**.id")]), any("**.name")] {
-        let masked = edited(schema, selector, false, datum, |scan, flaws| scan.mask(0, &[0], Some(&Crosses), flaws));
+        let masked = edited(schema, selector, false, datum, |scan, errors| scan.mask(0, &[0], Some(&Crosses), errors));
         assert!(!was_valid || masked.is_none_or(|masked| is_valid(&masked)));
     }
     for selector in [Selector::Unselected(vec![pattern("**.id")]), any("**.name")] {
         let remove =
-            |datum: &[u8]| edited(schema, selector.clone(), false, datum, |scan, flaws| scan.remove(0, &[0], flaws));
+            |datum: &[u8]| edited(schema, selector.clone(), false, datum, |scan, errors| scan.remove(0, &[0], errors));
         if let Some(removed) = remove(datum) {
             assert_eq!(remove(&removed), Some(removed));
         }

@@ -32,7 +32,7 @@ pub use scan::scanner;
 
 use arrow::datatypes::{DataType, TimeUnit};
 
-use super::{Flaw, Refusal};
+use super::{CipherError, CodecError};
 
 /// Why work on a datum stops. It never holds any of the datum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -54,18 +54,18 @@ enum Fault {
     #[error("it nests deeper than limits.max_nesting")]
     TooDeep,
     #[error("working on it takes more memory than there is room for")]
-    NoRoom,
+    OutOfMemory,
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] CipherError),
 }
 
 type Decoded<T> = Result<T, Fault>;
 
-impl From<Fault> for Flaw {
+impl From<Fault> for CodecError {
     #[cold]
     fn from(fault: Fault) -> Self {
         match fault {
-            Fault::NoRoom => Self::NoRoom,
+            Fault::OutOfMemory => Self::OutOfMemory,
             Fault::Refused(refusal) => Self::Refused(refusal),
             _ => Self::Undecodable(fault.to_string().into()),
         }

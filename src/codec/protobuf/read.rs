@@ -74,7 +74,7 @@ impl<'a> Reader<'a> {
     #[inline]
     fn noting<T>(&mut self, result: Decoded<T>) -> Option<T> {
         if let Err(fault) = result
-            && (self.fault.is_none() || fault == Fault::NoRoom)
+            && (self.fault.is_none() || fault == Fault::OutOfMemory)
         {
             self.fault = Some(fault);
         }
@@ -83,7 +83,7 @@ impl<'a> Reader<'a> {
 
     #[inline]
     fn spend(&mut self, bytes: usize) -> bool {
-        let left = self.noting(self.room.checked_sub(bytes).ok_or(Fault::NoRoom));
+        let left = self.noting(self.room.checked_sub(bytes).ok_or(Fault::OutOfMemory));
         self.room = left.unwrap_or(0);
         left.is_some()
     }

@@ -8,11 +8,11 @@ use super::scanned::Scanned;
 use super::validate::{check_encoding, check_required};
 use super::{Decoded, Fault, wire};
 use crate::codec::search::Search;
-use crate::codec::{Flaw, Flaws, Scan, Scanner, Scanning};
+use crate::codec::{CodecError, RowErrors, Scan, ScanOptions, Scanner};
 use crate::schema::model::Schema;
 use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, Label, Member};
-use crate::schema::selection::{Probe, Selection, Selector};
+use crate::schema::selection::{FieldSelector, Selection, Selector};
 
 /// Field numbers share a list of watchers modulo this.
 const BUCKETS: usize = 64;
@@ -60,7 +60,11 @@ impl Target {
     }
 }
 
-pub fn scanner(schema: &Arc<Schema>, probes: &mut [Probe], how: Scanning) -> Result<Box<dyn Scanner>, String> {
+pub fn scanner(
+    schema: &Arc<Schema>,
+    probes: &mut [FieldSelector],
+    how: ScanOptions,
+) -> Result<Box<dyn Scanner>, String> {
     let (origin, mut selection) = (Origin::of(schema)?, Selection { schema, probes });
     let (declarations, (whole, state)) = (origin.declarations.clone(), selection.start());
     selection.survey(MAX_PARTS)?;
@@ -112,7 +116,7 @@ const NOT_SCANNED: Window = Window { start: u32::MAX, end: 0 };
 impl Compiled {
     #[inline]
     fn find_windows(&self, datum: &[u8], windows: &mut [Window]) -> Decoded<()> {
-        let (end, mut at) = (u32::try_from(datum.len()).map_err(|_| Fault::NoRoom)?, 0);
+        let (end, mut at) = (u32::try_from(datum.len()).map_err(|_| Fault::OutOfMemory)?, 0);
         for (window, plan) in windows.iter_mut().zip(&self.probes) {
             *window = Window { start: if plan.sees_all { 0 } else { end }, end };
         }
@@ -139,14 +143,20 @@ impl Compiled {
 }
 
 impl Scanner for Compiled {
-    fn scan<'a>(&'a self, datums: &'a [&'a [u8]], rows: &[u32], room: usize, flaws: &mut Flaws) -> Box<dyn Scan + 'a> {
+    fn scan<'a>(
+        &'a self,
+        datums: &'a [&'a [u8]],
+        rows: &[u32],
+        room: usize,
+        errors: &mut RowErrors,
+    ) -> Box<dyn Scan + 'a> {
         // Arrow's offsets have 32 bits.
         let (count, room) = (self.probes.len(), room.min(i32::MAX as usize));
         let first_row = rows.first().map_or(0, |row| *row as usize);
         let cells = rows.last().map_or(0, |last| *last as usize + 1 - first_row).saturating_mul(count);
         let (mut windows, mut found) = (Vec::new(), Found::new(&self.declarations, room));
         if cells > room / size_of::<Window>() {
-            flaws.extend(rows.iter().map(|row| (*row, Flaw::NoRoom)));
+            errors.extend(rows.iter().map(|row| (*row, CodecError::OutOfMemory)));
         } else {
             windows.resize(cells, NOT_SCANNED);
             for row in rows {
@@ -158,7 +168,7 @@ impl Scanner for Compiled {
                 }
                 if let Err(fault) = checked {
                     windows.fill(NOT_SCANNED);
-                    flaws.push((*row, fault.into()));
+                    errors.push((*row, fault.into()));
                 }
             }
         }

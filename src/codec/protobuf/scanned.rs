@@ -17,7 +17,7 @@ use super::route::Hop;
 use super::scan::{Compiled, Plan, Rows};
 use super::splice::Edits;
 use crate::codec::search::{Search, Visitor};
-use crate::codec::{Flaw, Flaws, Leaf, Redact, Scan};
+use crate::codec::{CodecError, Leaf, Redact, RowErrors, Scan};
 use crate::schema::protobuf::declared::Label;
 
 pub struct Scanned<'a> {
@@ -46,7 +46,7 @@ impl<'a> Scanned<'a> {
     }
 
     #[inline]
-    fn edit_all(&mut self, probe: usize, rows: &[u32], action: Action, flaws: &mut Flaws) {
+    fn edit_all(&mut self, probe: usize, rows: &[u32], action: Action, errors: &mut RowErrors) {
         let Compiled { origin, probes, depth, .. } = self.compiled;
         let Plan { route, search, .. } = &probes[probe];
         let mut searcher = search.as_ref().map(|search| search.searcher(Visitor::None, self.room));
@@ -59,9 +59,9 @@ impl<'a> Scanned<'a> {
                 Some(searcher) => editor.search(*row, action, *depth, searcher),
                 None => editor.edit(*row, action, *depth),
             };
-            if let Err(flaw) = edited {
-                let is_fatal = flaw == Flaw::NoRoom;
-                flaws.push((*row, flaw));
+            if let Err(error) = edited {
+                let is_fatal = error == CodecError::OutOfMemory;
+                errors.push((*row, error));
                 if is_fatal {
                     return;
                 }
@@ -85,7 +85,7 @@ impl<'a> Scanned<'a> {
 }
 
 impl Scan for Scanned<'_> {
-    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], flaws: &mut Flaws) -> Option<ArrayRef> {
+    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef> {
         let Compiled { declarations, root, probes, depth, .. } = self.compiled;
         let (plan, mut column) = (&probes[probe], Column::new(data_type, rows.len()));
         let mut reader = Reader::new(Found::new(declarations, self.room), self.room);
@@ -98,8 +98,8 @@ impl Scan for Scanned<'_> {
                 reader.column(&plan.route.path, *depth, &mut column);
             }
             if let Some(fault) = reader.fault.take() {
-                flaws.push((*row, fault.into()));
-                if fault == Fault::NoRoom {
+                errors.push((*row, fault.into()));
+                if fault == Fault::OutOfMemory {
                     return None;
                 }
             }
@@ -122,7 +122,7 @@ impl Scan for Scanned<'_> {
         is_present
     }
 
-    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, flaws: &mut Flaws) {
+    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors) {
         let Compiled { origin, probes, depth, .. } = self.compiled;
         let Plan { route, target: Some(target), .. } = &probes[probe] else { return };
         let mut editor = Editor::new(origin, route, self.room, &mut self.edits);
@@ -134,8 +134,8 @@ impl Scan for Scanned<'_> {
             encoded.clear();
             let mut fit = write_member(&target.declarations, member, values, place, &mut encoded);
             match editor.edit(*row, Action::Write(member, &encoded), *depth) {
-                Err(Flaw::NoRoom) => return flaws.push((*row, Flaw::NoRoom)),
-                Err(flaw) => flaws.push((*row, flaw)),
+                Err(CodecError::OutOfMemory) => return errors.push((*row, CodecError::OutOfMemory)),
+                Err(error) => errors.push((*row, error)),
                 // No value is a misfit for a column inside a null record.
                 Ok(()) if editor.has_written => {
                     if let (Some(oneof), [parents @ .., _]) = (member.oneof, &route.path[..])
@@ -144,19 +144,19 @@ impl Scan for Scanned<'_> {
                     {
                         fit = Err(TWO_OF_ONEOF);
                     }
-                    flaws.extend(fit.err().map(|misfit| (*row, Flaw::Misfit(misfit))));
+                    errors.extend(fit.err().map(|misfit| (*row, CodecError::EncodeError(misfit))));
                 }
                 Ok(()) => {}
             }
         }
     }
 
-    fn mask(&mut self, probe: usize, rows: &[u32], how: Option<&dyn Redact>, flaws: &mut Flaws) {
-        self.edit_all(probe, rows, how.map_or(Action::Null, Action::mask), flaws);
+    fn mask(&mut self, probe: usize, rows: &[u32], how: Option<&dyn Redact>, errors: &mut RowErrors) {
+        self.edit_all(probe, rows, how.map_or(Action::Null, Action::mask), errors);
     }
 
-    fn remove(&mut self, probe: usize, rows: &[u32], flaws: &mut Flaws) {
-        self.edit_all(probe, rows, Action::Remove, flaws);
+    fn remove(&mut self, probe: usize, rows: &[u32], errors: &mut RowErrors) {
+        self.edit_all(probe, rows, Action::Remove, errors);
     }
 
     fn leaves(&self, probe: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>)) {

@@ -8,7 +8,7 @@ use super::found::{Places, ROOT, Run, values_in};
 use super::leaves::{Leaves, MAX_DIGITS, Selected, each_field, key_text};
 use super::wire::{prefixed, write_tag};
 use super::{Decoded, Fault};
-use crate::codec::Flaw;
+use crate::codec::CodecError;
 use crate::codec::search::{Outcome, Searcher, Task, Text, Visitor};
 use crate::schema::matcher::{Open, Position, Transition, Verdict};
 use crate::schema::model::{FieldRole, Kind, Schema, TypeId};
@@ -52,7 +52,7 @@ pub struct Follower<'f, 'a, 'e, 's> {
 
 impl<'a> Follower<'_, 'a, '_, '_> {
     /// Follows paths into a datum whose own message is a `Struct`, or another type of that kind.
-    pub fn root(&mut self, target: Target, depth: u32) -> Result<(), Flaw> {
+    pub fn root(&mut self, target: Target, depth: u32) -> Result<(), CodecError> {
         let message = &self.origin.declarations.messages[self.origin.root];
         let edits = self.editor.edits.count();
         if self.record(message, ROOT, depth, target)? == Outcome::Whole {
@@ -67,7 +67,7 @@ impl<'a> Follower<'_, 'a, '_, '_> {
     }
 
     /// Follows paths into each value of a member, and hides those whole that must be.
-    pub fn member(&mut self, level: &Level, member: &'a Member, run: Run, target: Target) -> Result<(), Flaw> {
+    pub fn member(&mut self, level: &Level, member: &'a Member, run: Run, target: Target) -> Result<(), CodecError> {
         self.editor.delete(level, run.dead)?;
         if run.live.is_empty() && !member.is_message() && self.searcher.is_inverse() {
             return self.hide(level, member, run.live, target.name, &[]);
@@ -80,7 +80,13 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         Ok(())
     }
 
-    fn value(&mut self, level: &Level, member: &'a Member, pieces: Places, target: Target) -> Result<Outcome, Flaw> {
+    fn value(
+        &mut self,
+        level: &Level,
+        member: &'a Member,
+        pieces: Places,
+        target: Target,
+    ) -> Result<Outcome, CodecError> {
         if member.ty == FieldType::String {
             return self.text(level, member, pieces, target);
         }
@@ -100,8 +106,8 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         &mut self,
         level: &Level,
         pieces: Places,
-        inside: impl FnOnce(&mut Self, u32) -> Result<Outcome, Flaw>,
-    ) -> Result<Outcome, Flaw> {
+        inside: impl FnOnce(&mut Self, u32) -> Result<Outcome, CodecError>,
+    ) -> Result<Outcome, CodecError> {
         let height = self.editor.found.stack.len();
         let enclosure = self.editor.enclose(level, pieces)?;
         let outcome = inside(self, level.depth - 1)?;
@@ -118,7 +124,13 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         Ok(Level { gathered, end, depth })
     }
 
-    fn record(&mut self, message: &'a Message, pieces: Places, depth: u32, target: Target) -> Result<Outcome, Flaw> {
+    fn record(
+        &mut self,
+        message: &'a Message,
+        pieces: Places,
+        depth: u32,
+        target: Target,
+    ) -> Result<Outcome, CodecError> {
         let matcher = self.searcher.matcher;
         let level = self.gather(message, pieces, depth)?;
         let mut rest = level.gathered.clone();
@@ -165,7 +177,7 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         self.finish(&level, rest)
     }
 
-    fn entry(&mut self, entry: &'a Message, pieces: Places, depth: u32, target: Target) -> Result<Outcome, Flaw> {
+    fn entry(&mut self, entry: &'a Message, pieces: Places, depth: u32, target: Target) -> Result<Outcome, CodecError> {
         let matcher = self.searcher.matcher;
         let Kind::Map(ty) = matcher.schema[target.ty].kind else { return Ok(self.searcher.plain()) };
         let level = self.gather(entry, pieces, depth)?;
@@ -207,7 +219,13 @@ impl<'a> Follower<'_, 'a, '_, '_> {
     }
 
     /// A message that stands for its one member, or a timestamp that is kept.
-    fn wrapper(&mut self, message: &'a Message, pieces: Places, depth: u32, target: Target) -> Result<Outcome, Flaw> {
+    fn wrapper(
+        &mut self,
+        message: &'a Message,
+        pieces: Places,
+        depth: u32,
+        target: Target,
+    ) -> Result<Outcome, CodecError> {
         let level = self.gather(message, pieces, depth)?;
         let mut rest = level.gathered.clone();
         for (index, member) in message.members.iter().enumerate() {
@@ -229,7 +247,14 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         self.finish(&level, rest)
     }
 
-    fn payload(&mut self, level: &Level, member: &'a Member, run: Run, url: &[u8], target: Target) -> Result<(), Flaw> {
+    fn payload(
+        &mut self,
+        level: &Level,
+        member: &'a Member,
+        run: Run,
+        url: &[u8],
+        target: Target,
+    ) -> Result<(), CodecError> {
         if target.open.contains(&KEPT) {
             return Ok(self.editor.delete(level, run.dead)?);
         }
@@ -259,7 +284,7 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         Ok(())
     }
 
-    fn text(&mut self, level: &Level, member: &Member, copies: Places, target: Target) -> Result<Outcome, Flaw> {
+    fn text(&mut self, level: &Level, member: &Member, copies: Places, target: Target) -> Result<Outcome, CodecError> {
         let task = match self.action {
             Action::Mask { how, .. } => Task::Mask(how),
             Action::Null => Task::Null,
@@ -288,7 +313,7 @@ impl<'a> Follower<'_, 'a, '_, '_> {
 
     /// Leaves a member, but for what `select` removes at any depth, and for displaced copies, which
     /// would count again if another member of their oneof went.
-    fn spare(&mut self, level: &Level, member: &'a Member, run: Run, target: Target) -> Result<(), Flaw> {
+    fn spare(&mut self, level: &Level, member: &'a Member, run: Run, target: Target) -> Result<(), CodecError> {
         if matches!(self.searcher.matcher.selector, Selector::Unselected(_)) && member.is_message() {
             let open: Open = smallvec![KEPT];
             return self.member(level, member, run, Target { open: &open, ..target });
@@ -306,7 +331,7 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         live: Places,
         name: &str,
         counters: &[usize],
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), CodecError> {
         match self.action {
             Action::Visit => self.visit(level, member, live, name, counters)?,
             Action::Null if self.is_json_value(member) && member.label != Label::Optional => {
@@ -368,7 +393,7 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         Ok(())
     }
 
-    fn finish(&mut self, level: &Level, undeclared: Places) -> Result<Outcome, Flaw> {
+    fn finish(&mut self, level: &Level, undeclared: Places) -> Result<Outcome, CodecError> {
         if self.searcher.is_inverse() {
             self.editor.delete(level, undeclared)?;
         }
@@ -419,7 +444,7 @@ fn write_empty(
 ) -> Decoded<()> {
     let depth = depth.checked_sub(1).ok_or(Fault::TooDeep)?;
     if out.len() > budget {
-        return Err(Fault::NoRoom);
+        return Err(Fault::OutOfMemory);
     }
     let write_payload = |out: &mut Vec<u8>| {
         if !member.is_message() {

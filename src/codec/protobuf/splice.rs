@@ -83,7 +83,7 @@ impl Edits {
     #[inline]
     fn push(&mut self, edit: Edit) -> Decoded<()> {
         if self.replacements.len() + self.edits.len() * size_of::<Edit>() > self.room {
-            return Err(Fault::NoRoom);
+            return Err(Fault::OutOfMemory);
         }
         self.edits.push(edit);
         Ok(())

@@ -8,8 +8,8 @@ use super::routing::{Chain, Routing};
 use super::secret::{Cause, Owner, Secret};
 use super::trail::Trail;
 use crate::config::columns::Overlap;
-use crate::config::glob::FILLER;
 use crate::config::{Config, Direction, StepConfig, TopologyConfig};
+use crate::glob::FILLER;
 
 /// A column that comes out in the clear somewhere, and did not before.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]

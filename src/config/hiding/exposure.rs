@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::routing::{Client, Routing};
 use crate::config::columns::{Column, Columns, Root};
 use crate::config::effects::{Method, Writes};
-use crate::config::glob::FILLER;
 use crate::config::{Config, Direction, PipelineConfig, StepConfig};
+use crate::glob::FILLER;
 
 /// From the most that a reader can get of a column to the least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -21,8 +21,8 @@ pub use leaks::Guard;
 use self::leaks::{Input, Leaks};
 use self::routing::Routing;
 use self::secret::Secret;
-use super::document::Table;
 use super::{ListenerConfig, NodeKind, OwnTopics, PipelineConfig, TopologyConfig, findings};
+use crate::document::Table;
 
 /// Notes the leaks as problems, and gives the pipelines and sources their guards.
 pub(super) fn check(

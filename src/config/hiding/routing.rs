@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::secret::Secret;
 use super::trail::Trail;
-use crate::config::glob::FILLER;
 use crate::config::{
-    Action, CipherConfig, CipherWay, Config, Direction, Glob, InputFormat, ListenerConfig, OwnTopics, PipelineConfig,
+    Action, CipherConfig, CipherWay, Config, Direction, InputFormat, ListenerConfig, OwnTopics, PipelineConfig,
     StepConfig,
 };
+use crate::glob::{FILLER, Glob};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Client {

@@ -9,8 +9,8 @@ use super::secret::{Owner, Secret};
 use super::trail::Trail;
 use crate::config::columns::{Column, Columns, Root};
 use crate::config::findings::Turn;
-use crate::config::glob::FILLER;
 use crate::config::{InputFormat, LateRow, MetadataPaths, Named, NodeConfig, NodeKind, SourceConfig, TopologyConfig};
+use crate::glob::FILLER;
 
 pub fn find_leaks(routing: &Routing, index: usize, topology: &TopologyConfig, leaks: &mut Leaks) {
     for (node, source) in topology.nodes.iter().enumerate().filter_map(|(at, node)| Some((at, node.source()?))) {

@@ -3,9 +3,11 @@
 use weir_sql::{Expression, Extent};
 
 use super::secret::{Cause, Secret};
+use crate::config::StepConfig;
 use crate::config::columns::{Column, Columns, Overlap, Root};
 use crate::config::effects::{Method, Writes};
-use crate::config::{Glob, Part, Pattern, StepConfig};
+use crate::glob::Glob;
+use crate::path::{Part, Pattern};
 
 /// A column that holds what another held when the trail began.
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 
 use crate::config::Config;
-use crate::kafka::{Outgoing, Topics, TransactionError, Transactional};
+use crate::kafka::{Admin, Outgoing, TransactionError, TransactionalProducer};
 use crate::lease::{Contest, Coordinator, Tenure, timing};
 
 const SLOTS: usize = 16;
@@ -115,9 +115,9 @@ fn a_silent_owner_with_open_transactions_is_replaced() {
 fn a_transaction_tracks_its_end_and_never_commits_after_a_loss() {
     let cluster = Cluster::new("tracking");
     let topic = &cluster.config.lease.topic;
-    let topics = Topics::new(&cluster.config).unwrap();
+    let topics = Admin::new(&cluster.config).unwrap();
     assert_eq!(topics.ensure(topic, 16, &[("retention.ms", "-1")]).unwrap(), (16, cluster.mock.is_none()));
-    let mut producer = Transactional::new(&cluster.config, topic).unwrap();
+    let mut producer = TransactionalProducer::new(&cluster.config, topic).unwrap();
     assert_eq!(producer.fence(|| true), Ok(true));
     producer.track(topic);
     (0..1000).for_each(|_| producer.send(junk(topic, 3)).unwrap());

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use super::counts::column_names;
 use super::values::{HiddenValue, HiddenValues, Source};
-use crate::codec::{self, Flaws, Leaf, Scalar, Scanner, Scanning};
+use crate::codec::{self, Leaf, RowErrors, Scalar, ScanOptions, Scanner};
 use crate::config::columns::Root;
-use crate::config::{MetadataPaths, OnError, Pattern, names_schema};
+use crate::config::{MetadataPaths, OnError, names_schema};
 use crate::operator::search::{LONG, Needle, is_structured, may_contain};
+use crate::path::Pattern;
 use crate::pipeline::metadata::key_format::{self, KeyFormats, KeyGroup, KeyKind};
-use crate::pipeline::outcome::{Class, Exit};
+use crate::pipeline::outcome::{ErrorClass, Exit};
 use crate::pipeline::run::{Leaving, Run};
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 use crate::wire::record::Record;
 
 /// When a primary key changes, Debezium puts the other key into these. No value of the record is equal to it.
@@ -191,9 +192,9 @@ fn judge_keys(run: &mut Run, step: usize, suspects: &[Suspect]) {
             undecoded.extend(group.rows);
             continue;
         };
-        let mut flaws = Flaws::new();
-        let scan = scanner.scan(&keys.datums, &group.rows, run.room, &mut flaws);
-        undecoded.extend(key_format::take_flawed(run, &mut group.rows, &flaws));
+        let mut errors = RowErrors::new();
+        let scan = scanner.scan(&keys.datums, &group.rows, run.room, &mut errors);
+        undecoded.extend(key_format::take_flawed(run, &mut group.rows, &errors));
         let mut leaking = Vec::new();
         scan.leaves(0, &group.rows, &mut |field| {
             // The made-up field of a key that is no record has no name.
@@ -223,8 +224,8 @@ fn unallowed_fields(run: &Run, step: usize, group: &KeyGroup) -> Option<Arc<dyn 
         if group.kind == KeyKind::ConnectJson {
             allowed.push(Pattern::literal(&["schema".to_owned()]));
         }
-        let how = Scanning { validates: false, max_nesting: pipeline.max_nesting };
-        codec::scanner(&group.schema, &mut [Probe::new(Selector::Except(allowed))], how).ok().map(Arc::from)
+        let how = ScanOptions { validates: false, max_nesting: pipeline.max_nesting };
+        codec::scanner(&group.schema, &mut [FieldSelector::new(Selector::Except(allowed))], how).ok().map(Arc::from)
     })
 }
 
@@ -250,5 +251,5 @@ fn reject(run: &mut Run, step: usize, row: u32, header: Option<&str>) {
             .to_owned(),
     };
     let message = format!("a value that this step hides ({columns}) is still in {remedies}");
-    run.leave(row, step, Exit::bad(Class::Leak, message));
+    run.leave(row, step, Exit::bad(ErrorClass::Leak, message));
 }

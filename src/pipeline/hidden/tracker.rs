@@ -8,10 +8,10 @@ use crate::codec::{Leaf, Redact, Scalar, Scan};
 use crate::config::{Action, MetadataPaths, StepConfig};
 use crate::operator::Mask;
 use crate::operator::search::Needle;
-use crate::pipeline::outcome::{Class, Exit};
+use crate::pipeline::outcome::{ErrorClass, Exit};
 use crate::pipeline::run::Run;
 use crate::schema::model::{Kind, Schema};
-use crate::schema::selection::Probe;
+use crate::schema::selection::FieldSelector;
 
 /// The most that a record's hidden values, times the bytes of its key and headers, may come to.
 const MAX_COMPARISONS: usize = 1 << 28;
@@ -36,7 +36,7 @@ impl Tracker {
     }
 
     /// The same for what a probe has selected in a schema.
-    pub fn of_probe(action: &Action, probe: &Probe, schema: &Schema) -> Option<Self> {
+    pub fn of_probe(action: &Action, probe: &FieldSelector, schema: &Schema) -> Option<Self> {
         let mut tracker = Self::new(action)?;
         let mut queue: Vec<_> = probe.selected.iter().map(|(_, ty)| *ty).collect();
         let mut seen = HashSet::new();
@@ -98,7 +98,7 @@ impl Tracker {
         if !too_large.is_empty() {
             let why = "the record has too many hidden values to search its key and headers for them; \
                        remove headers with select_headers before this step";
-            run.leave_all(&too_large, step, &Exit::bad(Class::Leak, why));
+            run.leave_all(&too_large, step, &Exit::bad(ErrorClass::Leak, why));
         }
     }
 

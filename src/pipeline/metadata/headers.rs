@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{MetadataEdit, plain_scalar, redact_plain};
-use crate::codec::{Flaw, Leaf, Redact, Redacted};
+use crate::codec::{CodecError, Leaf, Redact, Redacted};
 use crate::config::{HeaderPattern, names_schema};
 use crate::pipeline::hidden::Source;
 use crate::pipeline::run::Run;
@@ -50,14 +50,14 @@ impl MetadataEdit {
         let room = run.room;
         let mut encoded = Vec::new();
         let mut spans = Vec::with_capacity(rows.len());
-        self.redact(run, step, &rows, |how, flaws| {
+        self.redact(run, step, &rows, |how, errors| {
             let mut scratch = Vec::new();
             for (row, headers) in &named {
                 let start = encoded.len();
                 match self.encode(*headers, how, &mut scratch, &mut encoded) {
-                    Ok(()) if encoded.len() > room => return flaws.push((*row, Flaw::NoRoom)),
+                    Ok(()) if encoded.len() > room => return errors.push((*row, CodecError::OutOfMemory)),
                     Ok(()) => spans.push((*row, start..encoded.len())),
-                    Err(refusal) => flaws.push((*row, Flaw::Refused(refusal))),
+                    Err(refusal) => errors.push((*row, CodecError::Refused(refusal))),
                 }
             }
         });

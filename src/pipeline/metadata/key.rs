@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use super::key_format::{self, KeyFormats, KeyGroup, KeyKind};
 use super::{Edit, MetadataEdit, plain_scalar, redact_plain};
-use crate::codec::{self, Flaw, Flaws, Leaf, Redact, Redacted, Scalar, Scan, Scanner, Scanning};
+use crate::codec::{self, CodecError, Leaf, Redact, Redacted, RowErrors, Scalar, Scan, ScanOptions, Scanner};
 use crate::config::{Direction, KeyFormat};
 use crate::pipeline::hidden::{Source, Tracker};
-use crate::pipeline::outcome::{Class, Exit};
+use crate::pipeline::outcome::{ErrorClass, Exit};
 use crate::pipeline::pass::Operation;
 use crate::pipeline::run::Run;
 use crate::pipeline::steps;
 use crate::schema::model::{Kind, Logical, Schema};
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 
 const MERGES_KEYS: &str = "only text, bytes and UUIDs have an HMAC, and zero for any other type would merge different keys; \
                            name only the key's text fields, or mask it on fetch";
@@ -52,7 +52,7 @@ impl MetadataEdit {
         } else if needs_fields && !keys.unframed.is_empty() {
             let why = "the key is neither a JSON object nor in the registry's framing, so it has no fields \
                        (`__key` names it whole, and optional = true allows that)";
-            run.leave_all(&keys.unframed, step, &Exit::bad(Class::Schema, why));
+            run.leave_all(&keys.unframed, step, &Exit::bad(ErrorClass::Schema, why));
         }
     }
 
@@ -64,13 +64,13 @@ impl MetadataEdit {
         let may_be_json = run.pipeline().config.input.key != KeyFormat::Text;
         let mut encoded = Vec::new();
         let mut spans = Vec::with_capacity(rows.len());
-        self.redact(run, step, rows, |how, flaws| {
+        self.redact(run, step, rows, |how, errors| {
             for (row, key) in rows.iter().zip(&keys) {
                 let start = encoded.len();
                 match how.map(|how| redact_key(how, key, may_be_json, &mut encoded)) {
                     None => spans.push((*row, None)),
                     Some(Ok(())) => spans.push((*row, Some(start..encoded.len()))),
-                    Some(Err(refusal)) => flaws.push((*row, Flaw::Refused(refusal))),
+                    Some(Err(refusal)) => errors.push((*row, CodecError::Refused(refusal))),
                 }
             }
         });
@@ -100,10 +100,10 @@ impl MetadataEdit {
                 return Vec::new();
             }
         };
-        let mut flaws = Flaws::new();
-        let mut scan = plan.scanner.scan(datums, &group.rows, run.room, &mut flaws);
+        let mut errors = RowErrors::new();
+        let mut scan = plan.scanner.scan(datums, &group.rows, run.room, &mut errors);
         let mut unframed = Vec::new();
-        for row in key_format::take_flawed(run, &mut group.rows, &flaws) {
+        for row in key_format::take_flawed(run, &mut group.rows, &errors) {
             let is_json = !matches!(group.kind, KeyKind::Framed(..));
             match if is_json { Ok(true) } else { formats.is_surely_framed(run, row) } {
                 Ok(true) => {}
@@ -111,8 +111,8 @@ impl MetadataEdit {
                 Err(exit) => run.leave(row, step, exit),
             }
         }
-        flaws.retain(|(row, _)| unframed.binary_search(row).is_err());
-        run.flawed(step, flaws, || "the key does not decode".to_owned());
+        errors.retain(|(row, _)| unframed.binary_search(row).is_err());
+        run.flawed(step, errors, || "the key does not decode".to_owned());
         match &plan.refusal {
             Some(exit) => run.leave_all(&group.rows, step, exit),
             None if run.is_cramped => {}
@@ -134,13 +134,13 @@ impl MetadataEdit {
             // Free-form JSON shows its types only in each key.
             scan.leaves(0, &rows, &mut |leaf| {
                 if !matches!(leaf.value, Scalar::Text(_) | Scalar::Bytes(_)) && !run.has_left(leaf.row) {
-                    run.leave(leaf.row, step, Exit::bad(Class::Schema, format!("in the key, {MERGES_KEYS}")));
+                    run.leave(leaf.row, step, Exit::bad(ErrorClass::Schema, format!("in the key, {MERGES_KEYS}")));
                 }
             });
             run.forget_gone(&mut rows);
         }
-        self.redact(run, step, &rows, |how, flaws| {
-            if self.removes() { scan.remove(0, &rows, flaws) } else { scan.mask(0, &rows, how, flaws) }
+        self.redact(run, step, &rows, |how, errors| {
+            if self.removes() { scan.remove(0, &rows, errors) } else { scan.mask(0, &rows, how, errors) }
         });
         run.forget_gone(&mut rows);
         if run.is_cramped {
@@ -178,15 +178,15 @@ impl MetadataEdit {
             let paths = group.paths(&self.paths.key_fields);
             Selector::Any { paths, tags: Vec::new(), optional: self.action.is_optional() }
         };
-        let bad = |why: String| Exit::bad(Class::Schema, format!("in the key, {why}"));
-        let mut probes = [Probe::new(selector)];
-        let how = Scanning { validates: false, max_nesting: run.pipeline().max_nesting };
+        let bad = |why: String| Exit::bad(ErrorClass::Schema, format!("in the key, {why}"));
+        let mut probes = [FieldSelector::new(selector)];
+        let how = ScanOptions { validates: false, max_nesting: run.pipeline().max_nesting };
         let scanner = codec::scanner(&group.schema, &mut probes, how).map_err(bad)?;
         let refusal = self.check(run, group, &probes).err().map(bad);
         Ok(KeyPlan { scanner, tracker: Tracker::of_probe(&self.action, &probes[0], &group.schema), refusal })
     }
 
-    fn check(&self, run: &Run, group: &KeyGroup, probes: &[Probe; 1]) -> Result<(), String> {
+    fn check(&self, run: &Run, group: &KeyGroup, probes: &[FieldSelector; 1]) -> Result<(), String> {
         let operation = Operation::Mask { probe: 0, mask: None, label: String::new() };
         steps::check(&self.action, &operation, probes, &group.schema, &[])?;
         match &self.edit {
@@ -203,7 +203,7 @@ impl MetadataEdit {
 }
 
 /// Refuses the types that an HMAC turns into one value.
-fn check_stays_distinct(probe: &Probe, schema: &Schema) -> Result<(), String> {
+fn check_stays_distinct(probe: &FieldSelector, schema: &Schema) -> Result<(), String> {
     let mut seen = HashSet::new();
     for (name, ty) in &probe.selected {
         let mut queue = vec![*ty];

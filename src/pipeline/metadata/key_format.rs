@@ -7,15 +7,16 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use crate::codec::framing::{Framed, Indexes, KEY_SCHEMA_HEADER};
-use crate::codec::{Flaw, Flaws};
-use crate::config::{KeyFormat, Part as PathPart, Pattern};
+use crate::codec::{CodecError, RowErrors};
+use crate::config::KeyFormat;
 use crate::operator::search::connect_payload;
+use crate::path::{Part as PathPart, Pattern};
 use crate::pipeline::cache::Cache;
 use crate::pipeline::group::{self, Part};
-use crate::pipeline::outcome::{Class, Exit};
+use crate::pipeline::outcome::{ErrorClass, Exit};
 use crate::pipeline::run::Run;
 use crate::schema::model::Schema;
-use crate::schema::{Question, SchemaRef};
+use crate::schema::{Lookup, SchemaRef};
 use crate::wire::record::{Headers, Record};
 
 /// Registries count their ids up from 1 or 100,001. Nearly all random bytes give a larger one.
@@ -122,7 +123,7 @@ impl KeyFormats {
         }
         let ask = || {
             let subject = format!("{}-key", run.chain.topic);
-            Ok(group::ask(run.origin.catalog, Question::Latest(subject.into()))?.is_some())
+            Ok(group::ask(run.origin.catalog, Lookup::Latest(subject.into()))?.is_some())
         };
         self.has_subject.get_or_init(ask).clone()
     }
@@ -135,7 +136,7 @@ impl KeyFormats {
         if !run.origin.catalog.is_configured() {
             let why = "the key names a schema, but no schema registry is set";
             return if self.needs_fields || has_schema_header(record) {
-                Err(Exit::bad(Class::Schema, why))
+                Err(Exit::bad(ErrorClass::Schema, why))
             } else {
                 Ok(false)
             };
@@ -172,7 +173,7 @@ impl KeyFormats {
         }
         for leaving in leavings {
             let is_framed = match &leaving.exit {
-                Exit::Bad(fault) if fault.class != Class::Unsupported => self.is_surely_framed(run, leaving.row),
+                Exit::Bad(fault) if fault.class != ErrorClass::Unsupported => self.is_surely_framed(run, leaving.row),
                 _ => Ok(true),
             };
             match is_framed {
@@ -204,9 +205,9 @@ fn starts_as_json(key: &[u8]) -> bool {
 }
 
 /// Takes the rows whose keys did not decode out of `rows`.
-pub fn take_flawed(run: &mut Run, rows: &mut Vec<u32>, flaws: &Flaws) -> Vec<u32> {
-    run.is_cramped |= flaws.iter().any(|(_, flaw)| *flaw == Flaw::NoRoom);
-    let mut flawed: Vec<_> = flaws.iter().map(|(row, _)| *row).collect();
+pub fn take_flawed(run: &mut Run, rows: &mut Vec<u32>, errors: &RowErrors) -> Vec<u32> {
+    run.is_cramped |= errors.iter().any(|(_, error)| *error == CodecError::OutOfMemory);
+    let mut flawed: Vec<_> = errors.iter().map(|(row, _)| *row).collect();
     flawed.sort_unstable();
     rows.retain(|row| flawed.binary_search(row).is_err());
     flawed

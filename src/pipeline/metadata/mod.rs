@@ -14,7 +14,7 @@ use super::cipher::Cipher;
 use super::hidden::Tracker;
 use super::outcome::Exit;
 use super::run::Run;
-use crate::codec::{Flaws, Redact, Redacted, Scalar};
+use crate::codec::{Redact, Redacted, RowErrors, Scalar};
 use crate::config::{Action, MetadataPaths};
 use crate::operator::Mask;
 
@@ -69,16 +69,22 @@ impl MetadataEdit {
 
     /// Calls `replace` with what makes the new values, or with nothing where they become null or are removed.
     /// A cipher that has no key for `rows` does not call it.
-    fn redact(&self, run: &mut Run, step: usize, rows: &[u32], replace: impl FnOnce(Option<&dyn Redact>, &mut Flaws)) {
+    fn redact(
+        &self,
+        run: &mut Run,
+        step: usize,
+        rows: &[u32],
+        replace: impl FnOnce(Option<&dyn Redact>, &mut RowErrors),
+    ) {
         let mask = match &self.edit {
-            Edit::Cipher(cipher) => return cipher.apply(run, step, rows, |how, flaws| replace(Some(how), flaws)),
+            Edit::Cipher(cipher) => return cipher.apply(run, step, rows, |how, errors| replace(Some(how), errors)),
             Edit::Mask(mask) => Some(mask as &dyn Redact),
             Edit::Null | Edit::Remove => None,
         };
-        let mut flaws = Flaws::new();
-        replace(mask, &mut flaws);
+        let mut errors = RowErrors::new();
+        replace(mask, &mut errors);
         let verb = if self.removes() { "removed" } else { "masked" };
-        run.flawed(step, flaws, || format!("{} cannot be {verb}", self.paths.texts().join(", ")));
+        run.flawed(step, errors, || format!("{} cannot be {verb}", self.paths.texts().join(", ")));
     }
 }
 

@@ -7,7 +7,7 @@ use arrow::ipc::reader::StreamReader;
 
 use super::library::{Library, ORDERS, orders};
 use super::*;
-use crate::codec::{Flaw, ipc};
+use crate::codec::{CodecError, ipc};
 
 pub fn arrow_chain(keys: &str) -> Chain {
     let toml = format!("{}output.format = 'arrow'\n{keys}", PIPELINE.replace("produce", "fetch"));
@@ -124,7 +124,7 @@ fn a_stream_cannot_swell_past_the_room_or_carry_a_tail() {
         (one_column(Arc::new(repeated)), None, 1 << 22),
         (one_column(Arc::new(arrow::array::NullArray::new(1 << 20))), None, 1 << 19),
     ] {
-        assert_eq!(ipc::read(&ipc::write(&table, compression).unwrap(), room), Err(Flaw::NoRoom));
+        assert_eq!(ipc::read(&ipc::write(&table, compression).unwrap(), room), Err(CodecError::OutOfMemory));
     }
     assert!(ipc::read(&[stream(&[1], None), stream(&[2], None)].concat(), 1 << 20).is_err());
 }
@@ -149,11 +149,15 @@ fn damaged_datums_of_arrow_are_bad_records() {
         value[at] = rng.u8(..);
         value
     };
-    let jobs: Vec<_> = (0..1500).map(damaged).map(|value| Job::new(batch_of(&[value]), 0, Mode::Produce)).collect();
+    let jobs: Vec<_> =
+        (0..1500).map(damaged).map(|value| BatchInput::new(batch_of(&[value]), 0, Mode::Produce)).collect();
     let chain = chain("input.format = 'arrow'\nsteps = [{ filter = 'n > 1' }]");
-    let is_refused = |job: &&Job| {
-        let progress =
-            chain.rewrite(std::slice::from_ref(job), Origin { catalog: &library, client_id: b"", now: 0 }, ROOM);
+    let is_refused = |job: &&BatchInput| {
+        let progress = chain.rewrite(
+            std::slice::from_ref(job),
+            RequestContext { catalog: &library, client_id: b"", now: 0 },
+            ROOM,
+        );
         progress.rewritten[0].as_ref().is_ok_and(|rewritten| !rewritten.blocked.is_empty())
     };
     assert!((300..1500).contains(&jobs.iter().filter(is_refused).count()));
@@ -214,7 +218,7 @@ fn rows_before_an_unreadable_batch_get_a_stream_of_their_own() {
     let batch = |offset, count| {
         batch_of(&[number(&schemas, 1)]).with_header(|header| (header.base_offset, header.count) = (offset, count))
     };
-    let jobs = [batch(0, 1), batch(1, 2), batch(3, 1)].map(|batch| Job::new(batch, 0, Mode::Fetch { from: 0 }));
+    let jobs = [batch(0, 1), batch(1, 2), batch(3, 1)].map(|batch| BatchInput::new(batch, 0, Mode::Fetch { from: 0 }));
     let first = schemas.rewrite_all(&arrow_chain(""), &jobs).rewritten.remove(0).unwrap();
     assert_eq!(packed(first.batch.as_ref()), [(0, vec![0])]);
 }

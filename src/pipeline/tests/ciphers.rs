@@ -216,7 +216,7 @@ fn a_retry_has_the_same_digest_and_the_same_dead_letter_ids() {
     let [one, other] = [(); 2].map(|()| library.rewrite(&chain, batch.clone(), Mode::Produce));
     assert_ne!(one.side[0].record(), other.side[0].record());
     let repeated =
-        |tried: &Rewritten| (tried.digest, tried.left_out.clone(), tried.side[0].letter.as_ref().unwrap().id);
+        |tried: &BatchOutput| (tried.digest, tried.left_out.clone(), tried.side[0].letter.as_ref().unwrap().id);
     assert_eq!(repeated(&one), repeated(&other));
 }
 

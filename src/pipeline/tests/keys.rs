@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::codec::Redact;
-use crate::config::{MaskWith, Secret};
+use crate::config::MaskWith;
+use crate::document::values::Secret;
 use crate::operator::Mask;
 use crate::testing::{Driver, Schema};
 
@@ -159,11 +160,14 @@ fn a_field_of_a_json_key_is_masked_with_or_without_its_schema() {
 
 #[test]
 fn a_long_that_starts_as_a_frame_is_hashed_whole_with_one_lookup() {
-    let mut schemas = Schemas { silent: vec![Question::Latest("orders-key".into())], ..Schemas::default() };
+    let mut schemas = Schemas { silent: vec![Lookup::Latest("orders-key".into())], ..Schemas::default() };
     let chain = chain(&format!("steps = [{{ mask = {{ columns = '__key', {HMAC} }} }}]"));
     let keys: Vec<_> = (0..50_i64).map(|number| (number << 24 | 7).to_be_bytes()).collect();
     let batch = batch_of_records(keys.iter().map(|key| Record { key: Some(key), ..Record::default() }).collect());
-    assert_eq!(schemas.rewrite_all(&chain, &[Job::new(batch.clone(), 0, Mode::Produce)]).questions, schemas.silent);
+    assert_eq!(
+        schemas.rewrite_all(&chain, &[BatchInput::new(batch.clone(), 0, Mode::Produce)]).questions,
+        schemas.silent
+    );
     schemas.silent.clear();
     let hashed =
         map_records(schemas.rewrite(&chain, batch, Mode::Produce).batch.as_ref(), |_, it| it.key.unwrap().to_vec());
@@ -271,7 +275,7 @@ fn hidden_values_are_counted_by_path_for_each_batch_and_not_past_a_blocked_recor
         let headers = Headers::parse(&headers).unwrap();
         let records =
             values.iter().map(|value| Record { key: Some(b"k"), value: Some(value), headers, ..Record::default() });
-        Job::new(batch_of_records(records.collect()), 0, mode)
+        BatchInput::new(batch_of_records(records.collect()), 0, mode)
     };
     let batches = schemas.rewrite_all(&chain, &[job(&[1, 1], Mode::Produce), job(&[1, 1, 1], Mode::Produce)]).rewritten;
     chain.count(&batches[1].as_ref().unwrap().tally);

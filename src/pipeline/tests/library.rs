@@ -21,31 +21,34 @@ pub struct Version {
 }
 
 impl Catalog for Library {
-    fn reply(&self, question: &Question) -> Option<Reply> {
+    fn reply(&self, question: &Lookup) -> Option<LookupResult> {
         let find = |is_wanted: &dyn Fn(&Version) -> bool| {
             let versions = self.versions.lock();
-            versions.iter().rfind(|version| is_wanted(version)).map(|version| Reply::Found(version.registered.clone()))
+            versions
+                .iter()
+                .rfind(|version| is_wanted(version))
+                .map(|version| LookupResult::Found(version.registered.clone()))
         };
         let has_id = |version: &Version, named: &SchemaRef| match named {
             SchemaRef::Id(id) => version.registered.id == Some(*id),
             SchemaRef::Guid(guid) => version.registered.id == Some(guid[0].into()),
         };
         let found = match question {
-            Question::Schema(named, _) => find(&|version| has_id(version, named)),
-            Question::DataKey { .. } => None,
-            Question::Latest(subject) | Question::Tags(subject) => find(&|version| *version.subject == **subject),
-            Question::Under(named, subject) => find(&|version| has_id(version, named) && *version.subject == **subject),
-            Question::Lookup(source, subject) | Question::Register { source, subject, .. } => {
+            Lookup::Schema(named, _) => find(&|version| has_id(version, named)),
+            Lookup::DataKey { .. } => None,
+            Lookup::Latest(subject) | Lookup::Tags(subject) => find(&|version| *version.subject == **subject),
+            Lookup::Under(named, subject) => find(&|version| has_id(version, named) && *version.subject == **subject),
+            Lookup::Version(source, subject) | Lookup::Register { source, subject, .. } => {
                 find(&|version| version.text == source.text && *version.subject == **subject)
             }
         };
         match (found, question) {
-            (None, Question::Register { .. }) if self.is_read_only => Some(Reply::Refused("403 Forbidden".into())),
-            (None, Question::Register { source, subject, .. }) => {
+            (None, Lookup::Register { .. }) if self.is_read_only => Some(LookupResult::Refused("403 Forbidden".into())),
+            (None, Lookup::Register { source, subject, .. }) => {
                 self.add(subject, source.format, &source.text);
                 self.reply(question)
             }
-            (found, _) => Some(found.unwrap_or(Reply::Unknown)),
+            (found, _) => Some(found.unwrap_or(LookupResult::Unknown)),
         }
     }
 }
@@ -113,9 +116,9 @@ impl Library {
         }
     }
 
-    pub fn rewrite(&self, chain: &Chain, batch: Batch, mode: Mode) -> Rewritten {
-        let origin = Origin { catalog: self, client_id: b"", now: 0 };
-        chain.rewrite(&[Job::new(batch, 3, mode)], origin, ROOM).rewritten.pop().unwrap().unwrap()
+    pub fn rewrite(&self, chain: &Chain, batch: Batch, mode: Mode) -> BatchOutput {
+        let origin = RequestContext { catalog: self, client_id: b"", now: 0 };
+        chain.rewrite(&[BatchInput::new(batch, 3, mode)], origin, ROOM).rewritten.pop().unwrap().unwrap()
     }
 
     /// For each record: its new value, nothing if it is left out, or why it is bad.
@@ -127,7 +130,7 @@ impl Library {
             fates[offset as usize] = Ok(value);
         }
         for blocked in rewritten.blocked {
-            let Obstacle::Bad(_, fault) = blocked.obstacle else { panic!("{blocked:?}") };
+            let BlockReason::Bad(_, fault) = blocked.obstacle else { panic!("{blocked:?}") };
             fates[blocked.position as usize] = Err(fault.message.to_string());
         }
         fates

@@ -26,35 +26,35 @@ use serde_json::{Value as Json, json};
 
 use super::*;
 use crate::config::Overrides;
-use crate::schema::{Annotations, Catalog, Format, Question, Registered, Reply, SchemaRef};
+use crate::schema::{Annotations, Catalog, Format, Lookup, LookupResult, Registered, SchemaRef};
 use crate::wire::batch::{Batch, BatchHeader};
 use crate::wire::compression::Codec;
 use crate::wire::record::{Header, Headers, Record};
 
-const ROOM: Room = Room { allowance: 1 << 24, batch_limit: 1 << 24 };
+const ROOM: Budget = Budget { allowance: 1 << 24, batch_limit: 1 << 24 };
 
 /// A registry that has answered everything but what is `silent`. The last schema is the latest.
 #[derive(Default)]
 pub struct Schemas {
     registered: HashMap<u32, Arc<Registered>>,
     oracles: HashMap<u32, apache_avro::Schema>,
-    silent: Vec<Question>,
+    silent: Vec<Lookup>,
     foreign: Vec<u32>,
 }
 
 impl Catalog for Schemas {
-    fn reply(&self, question: &Question) -> Option<Reply> {
+    fn reply(&self, question: &Lookup) -> Option<LookupResult> {
         let id = match question {
             _ if self.silent.contains(question) => return None,
-            Question::Under(SchemaRef::Id(id), _) if self.foreign.contains(id) => 0,
-            Question::Schema(schema, _) | Question::Under(schema, _) => match schema {
+            Lookup::Under(SchemaRef::Id(id), _) if self.foreign.contains(id) => 0,
+            Lookup::Schema(schema, _) | Lookup::Under(schema, _) => match schema {
                 SchemaRef::Id(id) => *id,
                 SchemaRef::Guid(guid) => guid[0].into(),
             },
-            Question::Latest(_) | Question::Tags(_) => self.registered.len() as u32,
-            Question::Lookup(..) | Question::Register { .. } | Question::DataKey { .. } => 0,
+            Lookup::Latest(_) | Lookup::Tags(_) => self.registered.len() as u32,
+            Lookup::Version(..) | Lookup::Register { .. } | Lookup::DataKey { .. } => 0,
         };
-        Some(self.registered.get(&id).cloned().map_or(Reply::Unknown, Reply::Found))
+        Some(self.registered.get(&id).cloned().map_or(LookupResult::Unknown, LookupResult::Found))
     }
 }
 
@@ -100,18 +100,22 @@ impl Schemas {
             fates[offset as usize] = self.decode(&value.unwrap());
         }
         for blocked in rewritten.blocked {
-            let Obstacle::Bad(_, fault) = blocked.obstacle else { panic!("{blocked:?}") };
+            let BlockReason::Bad(_, fault) = blocked.obstacle else { panic!("{blocked:?}") };
             fates[blocked.position as usize] = json!(&*fault.message);
         }
         fates
     }
 
-    pub fn rewrite_all(&self, chain: &Chain, jobs: &[Job]) -> Progress {
-        chain.rewrite(jobs, Origin { catalog: self, client_id: b"till-1", now: 1_800_000_000_123_456_789 }, ROOM)
+    pub fn rewrite_all(&self, chain: &Chain, jobs: &[BatchInput]) -> RewriteResult {
+        chain.rewrite(
+            jobs,
+            RequestContext { catalog: self, client_id: b"till-1", now: 1_800_000_000_123_456_789 },
+            ROOM,
+        )
     }
 
-    fn rewrite(&self, chain: &Chain, batch: Batch, mode: Mode) -> Rewritten {
-        self.rewrite_all(chain, &[Job::new(batch, 3, mode)]).rewritten.pop().unwrap().unwrap()
+    fn rewrite(&self, chain: &Chain, batch: Batch, mode: Mode) -> BatchOutput {
+        self.rewrite_all(chain, &[BatchInput::new(batch, 3, mode)]).rewritten.pop().unwrap().unwrap()
     }
 }
 

@@ -4,7 +4,7 @@ fn numbers(schemas: &Schemas, batch: Option<&Batch>) -> Vec<(i64, i64)> {
     map_records(batch, |offset, record| (offset, schemas.decode(record.value.unwrap())["n"].as_i64().unwrap()))
 }
 
-fn produce(keys: &str, ns: &[i64]) -> Rewritten {
+fn produce(keys: &str, ns: &[i64]) -> BatchOutput {
     let schemas = numbered();
     schemas.rewrite(&chain(keys), batch_of(&ns.iter().map(|n| number(&schemas, *n)).collect::<Vec<_>>()), Mode::Produce)
 }
@@ -28,7 +28,8 @@ fn results_do_not_depend_on_batch_boundaries() {
     let values: Vec<_> = (0..2500).map(|n| number(&schemas, n)).collect();
     let expected: Vec<_> = (0..2500).filter(|n| (1..5).contains(&(n % 7))).map(|n| -n).collect();
     for size in [1, 3, 1024, 2500] {
-        let jobs: Vec<_> = values.chunks(size).map(|values| Job::new(batch_of(values), 0, Mode::Produce)).collect();
+        let jobs: Vec<_> =
+            values.chunks(size).map(|values| BatchInput::new(batch_of(values), 0, Mode::Produce)).collect();
         let mut kept = Vec::new();
         for rewritten in schemas.rewrite_all(&chain, &jobs).rewritten {
             let (offsets, ns): (Vec<_>, Vec<_>) =

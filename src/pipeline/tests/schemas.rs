@@ -46,19 +46,20 @@ fn mixed_schemas_keep_their_order_and_a_mask_follows_aliases() {
 fn records_wait_for_the_registry_and_never_become_bad() {
     let mut schemas = evolved();
     let chain = chain("on_error = 'skip'\nsteps = [{ validate = true }, { filter = 'tier > 0' }]");
-    let job = Job::new(batch_of(&[schemas.encode(1, json!({ "mail": "a", "address": null }))]), 0, Mode::Produce);
+    let job =
+        BatchInput::new(batch_of(&[schemas.encode(1, json!({ "mail": "a", "address": null }))]), 0, Mode::Produce);
     let subject = || "orders-value".into();
     for question in [
-        Question::Schema(SchemaRef::Id(1), Some(subject())),
-        Question::Latest(subject()),
-        Question::Under(SchemaRef::Id(1), subject()),
+        Lookup::Schema(SchemaRef::Id(1), Some(subject())),
+        Lookup::Latest(subject()),
+        Lookup::Under(SchemaRef::Id(1), subject()),
     ] {
         schemas.silent = vec![question.clone()];
         let mut progress = schemas.rewrite_all(&chain, std::slice::from_ref(&job));
         assert_eq!(progress.questions, schemas.silent);
         assert_eq!(
             progress.rewritten.remove(0).unwrap().blocked,
-            [Blocked { position: 0, obstacle: Obstacle::Waiting(question) }]
+            [Blocked { position: 0, obstacle: BlockReason::Waiting(question) }]
         );
     }
 }
@@ -121,17 +122,17 @@ fn a_record_that_swells_when_read_or_masked_is_held_to_the_limit() {
         let mut value = vec![0, 0, 0, 0, 1];
         crate::wire::varint::write(&mut value, items as i64);
         value.resize(value.len() + items * 2 + 1, 0);
-        Job::new(batch_of(&[value]), 0, Mode::Produce)
+        BatchInput::new(batch_of(&[value]), 0, Mode::Produce)
     };
-    let origin = Origin { catalog: &schemas, client_id: b"", now: 0 };
+    let origin = RequestContext { catalog: &schemas, client_id: b"", now: 0 };
     for step in [
         "mask = { columns = ['items'], with = 'hmac', key = 'k' }",
         "mask = { columns = ['items.sku'] }",
         "filter = 'items IS NULL'",
     ] {
         let (chain, jobs) = (chain(&format!("steps = [{{ {step} }}]")), [job(1), job(10_000)]);
-        let outcomes = |jobs: &[Job], allowance| {
-            let results = chain.rewrite(jobs, origin, Room { allowance, batch_limit: 1 << 16 }).rewritten;
+        let outcomes = |jobs: &[BatchInput], allowance| {
+            let results = chain.rewrite(jobs, origin, Budget { allowance, batch_limit: 1 << 16 }).rewritten;
             results.into_iter().map(|result| result.err()).collect::<Vec<_>>()
         };
         assert_eq!(outcomes(&jobs, 1 << 15), [], "{step}");
@@ -143,7 +144,7 @@ fn a_record_that_swells_when_read_or_masked_is_held_to_the_limit() {
 #[test]
 fn a_waiting_record_counts_in_no_pipeline() {
     let mut schemas = numbered();
-    schemas.silent = vec![Question::Schema(SchemaRef::Id(1), Some("orders-value".into()))];
+    schemas.silent = vec![Lookup::Schema(SchemaRef::Id(1), Some("orders-value".into()))];
     let chain = chain(&format!(
         "mode = 'observe'\nsteps = [{{ filter = 'false' }}]\n{}steps = [{{ filter = 'n > 0' }}]",
         PIPELINE.replace("'p'", "'q'")

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::pipeline::{Blocked, Job, Mode, Rewritten};
+use crate::pipeline::{BatchInput, BatchOutput, Blocked, Mode};
 use crate::proxy::quirks::MarkerForm;
 use crate::proxy::work::Results;
 use crate::wire::aborted::Aborted;
@@ -53,7 +53,7 @@ pub enum Stop {
 pub struct Delivery {
     pub batches: Vec<Batch>,
     /// The results that the batches came from.
-    pub used: Vec<Rewritten>,
+    pub used: Vec<BatchOutput>,
     pub stop: Option<Stop>,
 }
 
@@ -72,7 +72,7 @@ impl Layout {
         aborted: &[AbortedTransaction],
         wanted: Wanted,
         marker: MarkerForm,
-        jobs: &mut Vec<Job>,
+        jobs: &mut Vec<BatchInput>,
     ) -> Self {
         let (first_job, limit) = (jobs.len(), wanted.max_bytes.max(records.len()));
         let (mut aborted, mut pieces) = (Aborted::new(aborted), Vec::new());
@@ -92,7 +92,7 @@ impl Layout {
             } else if header.count == 0 || is_aborted {
                 Piece::Gap(header)
             } else {
-                jobs.push(Job::new(batch, wanted.index, Mode::Fetch { from: wanted.offset }));
+                jobs.push(BatchInput::new(batch, wanted.index, Mode::Fetch { from: wanted.offset }));
                 Piece::Data(header)
             });
         }

@@ -25,7 +25,7 @@ use super::side::Written;
 use super::status::Stall;
 use super::work::Work;
 use crate::config::Direction;
-use crate::pipeline::{Chain, Job, Obstacle, SideRecord};
+use crate::pipeline::{BatchInput, BlockReason, Chain, SideRecord};
 use crate::wire::api::Call;
 use crate::wire::fetch::{self, Fetched, Request, Response, Wanted};
 use crate::wire::writer::Patcher;
@@ -181,7 +181,7 @@ impl Rewriting<'_> {
         chain: &Arc<Chain>,
         delivery: Delivery,
         layout: &Layout,
-        jobs: &mut [Job],
+        jobs: &mut [BatchInput],
     ) -> Flow<Delivery> {
         let letters: Vec<&SideRecord> = delivery.used.iter().flat_map(|rewritten| &rewritten.side).collect();
         // A consumer stalls at an unwritable letter and fetches it again and again. With that one
@@ -223,7 +223,7 @@ impl Rewriting<'_> {
 pub fn report_stall(proxy: &Proxy, chain: &Chain, partition: i32, offset: i64, stop: &Stop) -> i16 {
     let (reason, offset, cause) = match stop {
         Stop::Unwritten => ("dead_letter", offset, None),
-        Stop::Blocked(blocked) if let Obstacle::Waiting(question) = &blocked.obstacle => {
+        Stop::Blocked(blocked) if let BlockReason::Waiting(question) = &blocked.obstacle => {
             (if question.is_for_keys() { "key_service" } else { "registry" }, offset, None)
         }
         Stop::Blocked(blocked) => ("bad_record", blocked.position, Some(blocked.obstacle.to_string())),

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::origins::Origins;
 use super::split::Tracker;
 use super::{Fate, Forwarded, Producing, Slot, Target, batch_error_code, key};
-use crate::pipeline::{Blocked, Obstacle, Rewritten};
+use crate::pipeline::{BatchOutput, BlockReason, Blocked};
 use crate::proxy::closed::{Closed, Flow};
 use crate::proxy::ledger::Claim;
 use crate::proxy::requests::Requests;
@@ -23,17 +23,17 @@ pub struct Judged<'a> {
     /// The batch as it came, if the pipelines have made it larger.
     pub source: Option<Batch>,
     /// `None` if there was no memory to run them.
-    pub result: Option<Result<Rewritten, BatchError>>,
+    pub result: Option<Result<BatchOutput, BatchError>>,
     /// Whether the topic is not known to take what they made.
     needs_parts: bool,
 }
 
 fn is_bad(blocked: &&Blocked) -> bool {
-    !matches!(blocked.obstacle, Obstacle::Waiting(_))
+    !matches!(blocked.obstacle, BlockReason::Waiting(_))
 }
 
 impl<'a> Judged<'a> {
-    pub fn new(target: Target<'a>, source: Batch, result: Option<Result<Rewritten, BatchError>>) -> Self {
+    pub fn new(target: Target<'a>, source: Batch, result: Option<Result<BatchOutput, BatchError>>) -> Self {
         let has_grown = matches!(&result, Some(Ok(rewritten)) if rewritten.has_grown);
         // Letting go of a batch that has not changed lets its header be rewritten in place.
         Self { target, header: source.header, source: has_grown.then_some(source), result, needs_parts: false }
@@ -68,7 +68,7 @@ impl<'a> Judged<'a> {
     }
 }
 
-fn verdict(rewritten: &Rewritten) -> Verdict {
+fn verdict(rewritten: &BatchOutput) -> Verdict {
     if !rewritten.blocked.is_empty() {
         return if rewritten.blocked.iter().any(|blocked| is_bad(&blocked)) { Verdict::Refuse } else { Verdict::Later };
     }
@@ -184,7 +184,7 @@ impl Requests<'_> {
         &self,
         producing: &mut Producing<'_>,
         target: Target<'_>,
-        rewritten: &mut Rewritten,
+        rewritten: &mut BatchOutput,
     ) -> Result<(), Box<Answer>> {
         let later = |why: &str| Err(Box::new(Answer::new(target.index, code::TRY_AGAIN).with_message(why)));
         if rewritten.blocked.is_empty() {

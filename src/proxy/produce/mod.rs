@@ -30,7 +30,7 @@ use super::socket::Held;
 use super::versions::NEWEST_PRODUCE_FOR_DROPPING;
 use super::work::Work;
 use crate::config::Direction;
-use crate::pipeline::{Chain, Job, Mode};
+use crate::pipeline::{BatchInput, Chain, Mode};
 use crate::wire::api::Call;
 use crate::wire::batch::{Batch, BatchError};
 use crate::wire::produce::{Answer, ByTopic, PartitionData, Request};
@@ -266,12 +266,12 @@ impl Requests<'_> {
         for PartitionData { index, records } in partitions {
             match single_batch(records) {
                 _ if !existing.contains(&index) => slots.push(Slot::error(index, code::UNKNOWN_TOPIC_OR_PARTITION)),
-                Ok(batch) => jobs.push(Job::new(batch, index, Mode::Produce)),
+                Ok(batch) => jobs.push(BatchInput::new(batch, index, Mode::Produce)),
                 Err((error, message)) => slots.push(Slot::answered(Answer::new(index, error).with_message(message))),
             }
         }
         let mut results = producing.work.rewrite(chain, &jobs).await?.into_iter();
-        for Job { batch, partition: index, .. } in jobs {
+        for BatchInput { batch, partition: index, .. } in jobs {
             let header = batch.header;
             let judged = Judged::new(Target { topic, chain, index }, batch, results.next());
             let slot = self.admit(producing, judged).await?;

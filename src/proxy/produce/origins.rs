@@ -1,6 +1,6 @@
 //! Which of the client's records each forwarded record came from.
 
-use crate::pipeline::Rewritten;
+use crate::pipeline::BatchOutput;
 
 #[derive(Default)]
 pub struct Origins {
@@ -13,7 +13,7 @@ pub struct Origins {
 }
 
 impl Origins {
-    pub fn take_from(rewritten: &mut Rewritten, count: i32) -> Self {
+    pub fn take_from(rewritten: &mut BatchOutput, count: i32) -> Self {
         let left_out = std::mem::take(&mut rewritten.left_out);
         Self { left_out, expanded: std::mem::take(&mut rewritten.expanded), count: count as u32 }
     }

@@ -10,7 +10,7 @@ use super::admit::Judged;
 use super::origins::Origins;
 use super::size_limit::SizeLimit;
 use super::{Producing, Slot, Target};
-use crate::pipeline::{Job, Mode, Rewritten};
+use crate::pipeline::{BatchInput, BatchOutput, Mode};
 use crate::proxy::closed::{Blame, Flow, Peer};
 use crate::proxy::ledger::Claim;
 use crate::proxy::requests::Requests;
@@ -89,7 +89,7 @@ fn unreadable(error: BatchError) -> Stop {
 struct Split<'a> {
     target: Target<'a>,
     /// All but its batch, with what becomes of oversized records added.
-    rewritten: Rewritten,
+    rewritten: BatchOutput,
     output: Lazy,
     /// The client's batch, if the pipelines have made it larger.
     source: Option<Lazy>,
@@ -119,7 +119,7 @@ impl Split<'_> {
         let source = or_stop!(source.indexed(work, self.rewritten.source_size).await?);
         let alone = origin as i32..origin as i32 + 1;
         let alone = or_stop!(work.compute(source.size(&alone), move || source.slice(alone)).await?.map_err(unreadable));
-        let job = Job { is_oversized: true, ..Job::new(alone, self.target.index, Mode::Produce) };
+        let job = BatchInput { is_oversized: true, ..BatchInput::new(alone, self.target.index, Mode::Produce) };
         let Some(result) = work.rewrite(self.target.chain, &[job]).await?.pop() else {
             return Ok(Err(SHORT_OF_MEMORY));
         };

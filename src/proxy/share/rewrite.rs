@@ -6,14 +6,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{Routes, offsets};
-use crate::pipeline::{Blocked, Chain, Job, Mode, Obstacle, Rewritten, SideRecord};
+use crate::pipeline::{BatchInput, BatchOutput, BlockReason, Blocked, Chain, Mode, SideRecord};
 use crate::proxy::Proxy;
 use crate::proxy::closed::Flow;
 use crate::proxy::fetch::{Stop, report_stall};
 use crate::proxy::routes::Route;
 use crate::proxy::side::Written;
 use crate::proxy::work::Work;
-use crate::schema::Question;
+use crate::schema::Lookup;
 use crate::wire::TopicId;
 use crate::wire::batch::{Batch, BatchError};
 use crate::wire::share::{Acquired, Response};
@@ -21,7 +21,7 @@ use crate::wire::share::{Acquired, Response};
 /// What a topic's shared records are waiting for.
 #[derive(Clone)]
 pub enum Hold {
-    Answer(Question),
+    Answer(Lookup),
     /// A dead letter that could not be written for now.
     Letter(Arc<SideRecord>),
     /// Room for their results in the budget for answers.
@@ -145,7 +145,7 @@ impl Sorting<'_> {
         Ok(Sorted { batches, delivered, waiting, dropped: rest })
     }
 
-    fn jobs(&mut self) -> Vec<Job> {
+    fn jobs(&mut self) -> Vec<BatchInput> {
         let Acquisition { index, records, acquired, .. } = self.acquisition;
         let mode = Mode::Share { acquired: acquired.as_slice().into() };
         let mut records = records.clone();
@@ -165,13 +165,13 @@ impl Sorting<'_> {
             next = batch.header.last_offset().saturating_add(1);
             let is_acquired = acquired.iter().any(|range| range.first < next && range.last >= batch.header.base_offset);
             if is_acquired && !batch.header.is_control() {
-                jobs.push(Job::new(batch, *index, mode.clone()));
+                jobs.push(BatchInput::new(batch, *index, mode.clone()));
             }
         }
         jobs
     }
 
-    async fn write_letters(&mut self, work: &mut Work<'_>, judged: &[Rewritten]) {
+    async fn write_letters(&mut self, work: &mut Work<'_>, judged: &[BatchOutput]) {
         let letters: Vec<_> = judged.iter().flat_map(|rewritten| &rewritten.side).collect();
         match work.write_aside(&letters).await {
             Written::All => {}
@@ -194,11 +194,11 @@ impl Sorting<'_> {
             }
             let offset = blocked.position..=blocked.position;
             match &blocked.obstacle {
-                Obstacle::Waiting(own) => {
+                BlockReason::Waiting(own) => {
                     question.get_or_insert(own);
                     self.waiting.push(offset);
                 }
-                Obstacle::Bad(..) | Obstacle::Unwritable(..) => self.bad.push(offset),
+                BlockReason::Bad(..) | BlockReason::Unwritable(..) => self.bad.push(offset),
             }
         }
         if let Some(question) = question {

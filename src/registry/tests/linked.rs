@@ -6,8 +6,8 @@ use crate::wire::record::Record;
 
 const MASK: &str = "steps = [{ mask = { columns = ['card'] } }]";
 
-fn under(id: u32, subject: &str) -> Question {
-    Question::Schema(SchemaRef::Id(id), Some(subject.into()))
+fn under(id: u32, subject: &str) -> Lookup {
+    Lookup::Schema(SchemaRef::Id(id), Some(subject.into()))
 }
 
 /// Id 1 has its columns in one order in the default context, and in the other in `.eu`.

@@ -8,23 +8,26 @@ fn not_found(code: u32) -> Option<(u16, Value)> {
     Some((404, json!({ "error_code": code })))
 }
 
-fn of_subject(id: u32) -> Question {
-    Question::Schema(SchemaRef::Id(id), Some("s".into()))
+fn of_subject(id: u32) -> Lookup {
+    Lookup::Schema(SchemaRef::Id(id), Some("s".into()))
 }
 
-async fn settled(registry: &Registry, question: &Question) -> Option<Reply> {
+async fn settled(registry: &Registry, question: &Lookup) -> Option<LookupResult> {
     registry.settle(std::slice::from_ref(question), true).await;
     registry.reply(question)
 }
 
 #[tokio::test]
 async fn a_node_that_is_behind_makes_nothing_unknown() {
-    for question in [of_subject(1), Question::Latest("s".into()), Question::Under(SchemaRef::Id(1), "s".into())] {
+    for question in [of_subject(1), Lookup::Latest("s".into()), Lookup::Under(SchemaRef::Id(1), "s".into())] {
         let first_request = std::sync::OnceLock::new();
         let is_behind = move || first_request.get_or_init(Instant::now).elapsed() < Duration::from_millis(300);
         let server = Scripted::start(move |_| not_found(40403).filter(|_| is_behind())).await;
         server.registry.register("s", LONG);
-        assert!(matches!(settled(&client(&server.url).0, &question).await, Some(Reply::Found(_))), "{question:?}");
+        assert!(
+            matches!(settled(&client(&server.url).0, &question).await, Some(LookupResult::Found(_))),
+            "{question:?}"
+        );
     }
 }
 
@@ -36,9 +39,9 @@ async fn a_flood_of_made_up_ids_is_asked_for_once_each_but_a_new_id_is_still_wai
     server.registry.register("t", "\"int\"");
     let (registry, _) = client(&server.url);
     assert!(registry.settle(&Vec::from_iter((1000..1010).map(schema)), true).await);
-    assert!(matches!(settled(&registry, &schema(5000)).await, Some(Reply::Unknown)));
+    assert!(matches!(settled(&registry, &schema(5000)).await, Some(LookupResult::Unknown)));
     assert_eq!(server.lines().iter().filter(|line| line.ends_with("/5000")).count(), 1);
-    assert!(matches!(settled(&registry, &schema(2)).await, Some(Reply::Found(_))));
+    assert!(matches!(settled(&registry, &schema(2)).await, Some(LookupResult::Found(_))));
 }
 
 #[tokio::test]
@@ -54,7 +57,7 @@ async fn a_404_counts_only_if_the_login_can_read_the_subject_as_with_karapace() 
         let server = Scripted::start(karapace(may_read)).await;
         server.registry.register("s", LONG);
         let reply = settled(&configured(&server.url, LOGIN), &question).await;
-        assert_eq!(reply.map(|reply| matches!(reply, Reply::Unknown)), may_read.then_some(true), "{question:?}");
+        assert_eq!(reply.map(|reply| matches!(reply, LookupResult::Unknown)), may_read.then_some(true), "{question:?}");
     }
 }
 
@@ -63,7 +66,7 @@ async fn a_403_is_unknown_if_the_subject_lacks_the_id_and_is_never_an_outage_as_
     let server = Scripted::start(|seen| seen.line.contains("/schemas/ids/").then_some((403, Value::Null))).await;
     server.registry.register("s", LONG);
     let registry = configured(&server.url, LOGIN);
-    assert!(matches!(settled(&registry, &of_subject(9)).await, Some(Reply::Unknown)));
+    assert!(matches!(settled(&registry, &of_subject(9)).await, Some(LookupResult::Unknown)));
     assert!(settled(&registry, &of_subject(1)).await.is_none());
     assert!(!registry.0.lookups.lock().is_down);
 }
@@ -100,14 +103,14 @@ async fn a_schema_is_under_its_subject_after_a_soft_delete_and_under_an_alias() 
     .await;
     server.registry.register("s", LONG);
     for subject in ["s", "alias"] {
-        found(client(&server.url).0.ask(&Question::Under(SchemaRef::Id(1), subject.into())).await);
+        found(client(&server.url).0.ask(&Lookup::Under(SchemaRef::Id(1), subject.into())).await);
     }
 }
 
 #[tokio::test]
 async fn a_404_for_a_registration_is_a_refusal_as_with_karapace() {
     let server = Scripted::start(|_| not_found(40401)).await;
-    let question = Question::Register { source: source(LONG), subject: "s".into(), is_own: false };
+    let question = Lookup::Register { source: source(LONG), subject: "s".into(), is_own: false };
     let reply = client(&server.url).0.ask(&question).await;
-    assert!(matches!(reply, Ok(Reply::Refused(why)) if why.contains("right to write")));
+    assert!(matches!(reply, Ok(LookupResult::Refused(why)) if why.contains("right to write")));
 }

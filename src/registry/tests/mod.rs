@@ -34,8 +34,8 @@ fn configured(url: &str, keys: &str) -> Registry {
     Registry::new(&config(url, keys, "test.toml").unwrap(), &Metrics::default()).unwrap()
 }
 
-fn schema(id: u32) -> Question {
-    Question::Schema(SchemaRef::Id(id), None)
+fn schema(id: u32) -> Lookup {
+    Lookup::Schema(SchemaRef::Id(id), None)
 }
 
 fn source(text: &str) -> Arc<Source> {
@@ -47,9 +47,9 @@ fn record(name: &str, ty: &str) -> String {
 }
 
 #[track_caller]
-fn found(answer: Result<Reply, Unavailable>) -> Arc<Registered> {
+fn found(answer: Result<LookupResult, Unavailable>) -> Arc<Registered> {
     match answer {
-        Ok(Reply::Found(registered)) => registered,
+        Ok(LookupResult::Found(registered)) => registered,
         other => panic!("{other:?}"),
     }
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::pipeline::tests::{batch_of_records, chain, values_of};
-use crate::pipeline::{Job, Mode, Obstacle, Origin, Room};
+use crate::pipeline::{BatchInput, BlockReason, Budget, Mode, RequestContext};
 use crate::wire::record::Record;
 
 /// What became of a value: its new bytes, or why it is bad.
@@ -11,14 +11,14 @@ pub type Fate = Result<Vec<u8>, String>;
 /// Runs one record of the topic `orders` through a pipeline with these keys. `None` if it waits.
 pub async fn try_record(registry: &Registry, keys: &str, record: Record<'_>) -> Option<Fate> {
     let chain = chain(keys);
-    let jobs = [Job::new(batch_of_records(vec![record]), 0, Mode::Produce)];
-    let room = Room { allowance: 1 << 20, batch_limit: 1 << 20 };
+    let jobs = [BatchInput::new(batch_of_records(vec![record]), 0, Mode::Produce)];
+    let room = Budget { allowance: 1 << 20, batch_limit: 1 << 20 };
     loop {
-        let mut progress = chain.rewrite(&jobs, Origin { catalog: registry, client_id: b"", now: 0 }, room);
+        let mut progress = chain.rewrite(&jobs, RequestContext { catalog: registry, client_id: b"", now: 0 }, room);
         if progress.questions.is_empty() {
             let rewritten = progress.rewritten.remove(0).unwrap();
             return Some(match rewritten.blocked.first().map(|blocked| &blocked.obstacle) {
-                Some(Obstacle::Bad(_, fault)) => Err(fault.message.to_string()),
+                Some(BlockReason::Bad(_, fault)) => Err(fault.message.to_string()),
                 _ => Ok(values_of(rewritten.batch.as_ref()).pop().and_then(|(_, value)| value).unwrap_or_default()),
             });
         }
@@ -52,7 +52,7 @@ pub fn row(id: u8, texts: &[&str]) -> Vec<u8> {
 }
 
 /// Makes the cached reply to a question older.
-pub fn age(registry: &Registry, question: &Question, seconds: u64) {
+pub fn age(registry: &Registry, question: &Lookup, seconds: u64) {
     let (answer, since) = registry.0.cache.get(question).unwrap();
     registry.0.cache.insert_at(question.clone(), answer, since - Duration::from_secs(seconds));
 }

@@ -8,8 +8,8 @@ use crate::wire::record::Record;
 
 const MASK: &str = "steps = [{ mask = { tags = ['PII'], optional = true } }]";
 
-fn tags() -> Question {
-    Question::Tags("orders-value".into())
+fn tags() -> Lookup {
+    Lookup::Tags("orders-value".into())
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, ServerConnection, SignatureScheme, StreamOwned};
 
 use super::*;
-use crate::config::crypto_provider;
+use crate::tls::crypto_provider;
 
 const SEQUENCE: u8 = 0x30;
 

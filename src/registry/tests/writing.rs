@@ -1,8 +1,8 @@
 use super::*;
 use crate::schema::{Annotations, Reference, avro};
 
-fn register(text: &str, is_own: bool) -> Question {
-    Question::Register { source: source(text), subject: "s".into(), is_own }
+fn register(text: &str, is_own: bool) -> Lookup {
+    Lookup::Register { source: source(text), subject: "s".into(), is_own }
 }
 
 const LOOK_UP: &str = "POST /subjects/s";
@@ -41,8 +41,8 @@ async fn a_subject_that_must_exist_first_is_configured_afterwards() {
 async fn no_subject_name_reaches_the_settings_of_others() {
     let server = Scripted::start(|_| None).await;
     for subject in ["", ".", "..", ":.eu:", ".\t."] {
-        let question = Question::Register { source: source(LONG), subject: subject.into(), is_own: true };
-        assert!(matches!(client(&server.url).0.ask(&question).await, Ok(Reply::Refused(_))));
+        let question = Lookup::Register { source: source(LONG), subject: subject.into(), is_own: true };
+        assert!(matches!(client(&server.url).0.ask(&question).await, Ok(LookupResult::Refused(_))));
     }
     assert!(server.lines().is_empty());
 }
@@ -53,9 +53,9 @@ async fn a_schema_is_registered_in_the_context_with_its_references_and_outlasts_
     server.registry.register(":.eu:a", &record("A", "long"));
     let references = vec![Reference { name: "A".into(), subject: "a".into(), version: 1 }];
     let source = Source::new(Format::Avro, record("B", "A"), references);
-    let (registry, lookup) = (configured(&server.url, "context = '.eu'"), Question::Lookup(source.clone(), "s".into()));
-    assert!(matches!(registry.ask(&lookup).await, Ok(Reply::Unknown)));
-    let questions = [Question::Register { source, subject: "s".into(), is_own: true }, lookup];
+    let (registry, lookup) = (configured(&server.url, "context = '.eu'"), Lookup::Version(source.clone(), "s".into()));
+    assert!(matches!(registry.ask(&lookup).await, Ok(LookupResult::Unknown)));
+    let questions = [Lookup::Register { source, subject: "s".into(), is_own: true }, lookup];
     for question in questions.chunks(1) {
         assert!(registry.settle(question, true).await);
     }
@@ -74,7 +74,7 @@ async fn a_verdict_on_a_write_is_a_short_refusal_and_a_fault_is_an_outage() {
         let server =
             Scripted::start(move |request| (request.line != LOOK_UP).then(|| (status, complaint.clone()))).await;
         match configured(&server.url, "retries = 0").ask(&register(LONG, true)).await {
-            Ok(Reply::Refused(reason)) => {
+            Ok(LookupResult::Refused(reason)) => {
                 assert!(status < 500 && reason.len() < 600 && !reason.contains('\n'), "{reason}");
                 assert_eq!(reason.contains("why"), status > 403);
             }
@@ -89,10 +89,10 @@ async fn a_read_only_login_works_soon_after_someone_else_has_registered() {
         Scripted::start(|request| [RELAX, REGISTER].contains(&&*request.line).then_some((403, Value::Null))).await;
     let (registry, questions) = (client(&server.url).0, [register(LONG, true)]);
     registry.settle(&questions, true).await;
-    assert!(matches!(registry.reply(&questions[0]), Some(Reply::Refused(_))));
+    assert!(matches!(registry.reply(&questions[0]), Some(LookupResult::Refused(_))));
     server.registry.register("s", LONG);
     until(async || {
-        registry.settle(&questions, true).await && matches!(registry.reply(&questions[0]), Some(Reply::Found(_)))
+        registry.settle(&questions, true).await && matches!(registry.reply(&questions[0]), Some(LookupResult::Found(_)))
     })
     .await;
 }

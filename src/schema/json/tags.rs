@@ -7,7 +7,7 @@ use super::TAGS;
 use super::document::key_matcher;
 use super::graph::{Graph, NodeId};
 use super::rule::Effort;
-use crate::config::Pattern;
+use crate::path::Pattern;
 use crate::schema::{Annotations, TagRules};
 
 pub type Tags<'g> = BTreeSet<&'g str>;

@@ -2,9 +2,9 @@ use arrow::datatypes::DataType;
 use serde_json::{Value, json};
 
 use super::{Document, incompatibilities};
-use crate::config::Pattern;
+use crate::path::Pattern;
 use crate::schema::model::{Kind, Logical, Schema, TypeId};
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Annotations, Format, Reference, Referenced, avro, derive};
 
 fn parse_with(schema: &Value, references: &[(&str, Value)], tags: &[(&str, &str)]) -> Result<Schema, String> {
@@ -53,7 +53,7 @@ fn accepts(schema: &Schema, value: &str) -> bool {
 
 fn without(schema: &Schema, path: &str) -> Schema {
     let selector = Selector::Any { paths: vec![Pattern::parse(path).unwrap()], tags: Vec::new(), optional: true };
-    derive::without(schema, &mut Probe::new(selector)).unwrap()
+    derive::without(schema, &mut FieldSelector::new(selector)).unwrap()
 }
 
 fn adopted(model: Schema) -> Value {

@@ -4,9 +4,9 @@ use prost_reflect::DescriptorPool;
 use serde_json::json;
 
 use super::*;
-use crate::config::Pattern;
+use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Reference, Referenced, avro, derive};
 
 /// References by import path and text.
@@ -61,7 +61,7 @@ fn tags(schema: &Schema) -> Vec<String> {
 
 fn without(schema: &Schema, path: &str) -> Adopted {
     let selector = Selector::Any { paths: vec![Pattern::parse(path).unwrap()], tags: Vec::new(), optional: false };
-    Format::Protobuf.adopt(derive::without(schema, &mut Probe::new(selector)).unwrap()).unwrap()
+    Format::Protobuf.adopt(derive::without(schema, &mut FieldSelector::new(selector)).unwrap()).unwrap()
 }
 
 #[test]

@@ -15,8 +15,8 @@ pub use wide::Wide;
 use crate::config::{Config, Direction, Overrides};
 use crate::metrics::Metrics;
 use crate::pipeline::trace::OwnedRecord;
-use crate::pipeline::{Chain, Job, Mode, Origin, Pipelines, Room};
-use crate::schema::{Annotations, Catalog, Format, Question, Registered, Reply, SchemaRef};
+use crate::pipeline::{BatchInput, Budget, Chain, Mode, Pipelines, RequestContext};
+use crate::schema::{Annotations, Catalog, Format, Lookup, LookupResult, Registered, SchemaRef};
 use crate::wire::batch::{Batch, BatchHeader};
 use crate::wire::compression::Codec;
 use crate::wire::producers::Identity;
@@ -27,7 +27,7 @@ registry.url = "http://localhost:8081"
 keys.cards.secrets = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8="
 "#;
 
-const ROOM: Room = Room { allowance: 1 << 26, batch_limit: 1 << 26 };
+const ROOM: Budget = Budget { allowance: 1 << 26, batch_limit: 1 << 26 };
 
 /// Keeps the orders over 100 and masks their cards, in plain Rust on a library's tree of values.
 trait Baseline {
@@ -55,8 +55,8 @@ pub struct Rig {
 struct OneSchema(Arc<Registered>);
 
 impl Catalog for OneSchema {
-    fn reply(&self, _: &Question) -> Option<Reply> {
-        Some(Reply::Found(self.0.clone()))
+    fn reply(&self, _: &Lookup) -> Option<LookupResult> {
+        Some(LookupResult::Found(self.0.clone()))
     }
 }
 
@@ -74,8 +74,8 @@ impl Rig {
     }
 
     pub fn run(&self, batch: &Bytes) -> Result<Option<Bytes>> {
-        let job = Job::new(Batch::split_off(&mut batch.clone())?, 0, Mode::Produce);
-        let origin = Origin { catalog: &self.schema, client_id: b"", now: 0 };
+        let job = BatchInput::new(Batch::split_off(&mut batch.clone())?, 0, Mode::Produce);
+        let origin = RequestContext { catalog: &self.schema, client_id: b"", now: 0 };
         let rewritten = self.chain.rewrite(&[job], origin, ROOM).rewritten.pop().context("the batch did not fit")??;
         ensure!(rewritten.blocked.is_empty(), "{}", rewritten.blocked[0].obstacle);
         self.chain.count(&rewritten.tally);

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::snapshot;
-use crate::kafka::{Outgoing, TransactionError, Transactional};
+use crate::kafka::{Outgoing, TransactionError, TransactionalProducer};
 use crate::lease::Tenure;
 use crate::topology::inputs::Inputs;
 use crate::topology::log::Log;
@@ -58,7 +58,7 @@ pub struct Stored {
 }
 
 impl Entry {
-    pub fn send(&self, producer: &mut Transactional, topic: &str) -> Result<(), TransactionError> {
+    pub fn send(&self, producer: &mut TransactionalProducer, topic: &str) -> Result<(), TransactionError> {
         let value = serde_json::to_vec(self).unwrap_or_default();
         producer.send(Outgoing::keyed(topic, INDEX, FORMAT, Some(&value)))
     }

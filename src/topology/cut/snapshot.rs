@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::container;
-use crate::topology::encoding::{Damaged, Read, Reader};
+use crate::topology::encoding::{CorruptState, Read, Reader};
 use crate::topology::plan::Plan;
 use crate::topology::position::Position;
 use crate::topology::store::{self, Rows, Store};
@@ -64,8 +64,8 @@ pub fn chunks<'s>(
 
 pub fn parse(bytes: &[u8]) -> Read<Rows> {
     let mut rows = Rows::new();
-    for (_, state) in container::parse(bytes).ok_or(Damaged)? {
-        let mut reader = Reader(state.strip_prefix(&[VERSION]).ok_or(Damaged)?);
+    for (_, state) in container::parse(bytes).ok_or(CorruptState)? {
+        let mut reader = Reader(state.strip_prefix(&[VERSION]).ok_or(CorruptState)?);
         while !reader.0.is_empty() {
             rows.insert(reader.bytes()?.into(), reader.bytes()?.into());
         }

@@ -1,9 +1,9 @@
 //! Cuts, with crashes and with slots that give up.
 
 use super::*;
-use crate::schema::{Catalog, Question};
+use crate::schema::{Catalog, Lookup};
 use crate::topology::cut::snapshot;
-use crate::topology::engine::{Destination, Halt, World};
+use crate::topology::engine::{Destination, TaskError, World};
 use crate::topology::store::{Rows, Store};
 use crate::wire::record::Record;
 
@@ -27,7 +27,7 @@ impl World for Marks<'_> {
         self.0
     }
 
-    fn ask(&self, _: &[Question]) -> bool {
+    fn ask(&self, _: &[Lookup]) -> bool {
         false
     }
 
@@ -35,7 +35,7 @@ impl World for Marks<'_> {
         NOW
     }
 
-    fn send(&mut self, to: Destination, record: Record, _: Option<i64>) -> Result<(), Halt> {
+    fn send(&mut self, to: Destination, record: Record, _: Option<i64>) -> Result<(), TaskError> {
         let Destination::Shuffle(slot) = to else { panic!("a mark goes only to slots") };
         self.1.entry(format!("shuffle {slot}")).or_default().push(Sent::new(record, None));
         Ok(())

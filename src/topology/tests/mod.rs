@@ -16,7 +16,7 @@ use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
 use super::driver::Driver;
-use super::engine::{Halt, Stall};
+use super::engine::{Stall, TaskError};
 use super::plan::Plan;
 use super::store::{Rows, Store};
 use super::watermark::NEVER;

@@ -318,7 +318,7 @@ fn a_commit_logs_only_the_keys_that_changed() {
     let mut logged = Vec::new();
     let log = |key: &[u8], value: Option<&[u8]>| {
         logged.push((key.to_vec(), value.map(Vec::from)));
-        Ok::<_, Halt>(())
+        Ok::<_, TaskError>(())
     };
     assert_eq!((store.flushed().is_none(), store.flush(log).unwrap(), store.total_bytes()), (true, 1, size));
     assert_eq!(logged, [(vec![0, 0, 0, 1], Some(vec![2]))]);

@@ -14,7 +14,7 @@ use super::survey::Survey;
 use crate::config::{Overrides, cases};
 use crate::metrics::Metrics;
 use crate::pipeline::Pipelines;
-use crate::schema::{Annotations, Catalog, Format, Question, Reference, Referenced, Registered, Reply};
+use crate::schema::{Annotations, Catalog, Format, Lookup, LookupResult, Reference, Referenced, Registered};
 use crate::testing::{self, Driver};
 
 const TOPIC: &str = "orders";
@@ -23,8 +23,8 @@ const TOPIC: &str = "orders";
 struct Latest(Option<Arc<Registered>>);
 
 impl Catalog for Latest {
-    fn reply(&self, _: &Question) -> Option<Reply> {
-        Some(self.0.clone().map_or(Reply::Unknown, Reply::Found))
+    fn reply(&self, _: &Lookup) -> Option<LookupResult> {
+        Some(self.0.clone().map_or(LookupResult::Unknown, LookupResult::Found))
     }
 }
 

@@ -38,8 +38,8 @@ fn a_value_of_another_type_is_masked_by_what_it_is() {
 #[test]
 fn characters_that_a_mask_keeps_are_escaped_again() {
     let mask = crate::operator::Mask::Stars { keep_first: 1, keep_last: 1 };
-    let output = edited(&orders(), vec![any("note")], r#"{"note":"\"ab\u000a"}"#, |scan, flaws| {
-        scan.mask(0, &[0], Some(&mask), flaws)
+    let output = edited(&orders(), vec![any("note")], r#"{"note":"\"ab\u000a"}"#, |scan, errors| {
+        scan.mask(0, &[0], Some(&mask), errors)
     });
     assert_gives(output, r#"{"note":"\"**\n"}"#);
 }
@@ -56,9 +56,15 @@ fn an_unexpected_shape_does_not_slip_past() {
         assert_gives(mask(r#"{"customer":"a","others":[1]}"#), r#"{"customer":"xx","others":[0]}"#);
     }
     assert_gives(masked(&orders(), any("**.email"), r#"{"note":{"email":"a"}}"#), r#"{"note":{"email":"xx"}}"#);
-    assert!(matches!(removed(&orders(), any("customer.email"), r#"{"customer":"a"}"#), Err(Flaw::Misfit(_))));
+    assert!(matches!(
+        removed(&orders(), any("customer.email"), r#"{"customer":"a"}"#),
+        Err(CodecError::EncodeError(_))
+    ));
     let (email, value) = (Selector::Column(pattern("customer.email")), StringArray::from(vec!["b"]));
-    assert!(matches!(written(&orders(), email, r#"{"customer":[{"email":"a"}]}"#, &value), Err(Flaw::Misfit(_))));
+    assert!(matches!(
+        written(&orders(), email, r#"{"customer":[{"email":"a"}]}"#, &value),
+        Err(CodecError::EncodeError(_))
+    ));
 }
 
 #[test]
@@ -78,7 +84,7 @@ fn undeclared_keys_are_hidden_unless_kept_whole() {
 fn a_selection_takes_scalars_out_of_the_way_of_its_paths() {
     let select = |datum| removed(&schemaless(), Selector::Unselected(patterns(&["a.b"])), datum);
     assert_gives(select(r#"{"a":[1, {"b":2,"c":3}, "d", null],"a":"e"}"#), r#"{"a":[{"b":2}, null]}"#);
-    assert!(matches!(select(r#" "secret" "#), Err(Flaw::Misfit(_))));
+    assert!(matches!(select(r#" "secret" "#), Err(CodecError::EncodeError(_))));
     assert_gives(masked(&schemaless(), Selector::Except(patterns(&["a"])), r#""b""#), r#""xx""#);
 }
 
@@ -99,9 +105,9 @@ fn a_path_into_free_form_json_must_find_something() {
         assert_eq!(mask(&schemaless(), "a.b", datum), Ok(()));
     }
     for datum in ["{}", "7", r#"{"a":{"c":1}}"#, r#"{"a":"b"}"#, r#"{"a":[{}],"c":null}"#] {
-        assert_eq!(mask(&schemaless(), "a.b", datum), Err(Flaw::Missing("a.b".to_owned())));
+        assert_eq!(mask(&schemaless(), "a.b", datum), Err(CodecError::Missing("a.b".to_owned())));
     }
-    assert_eq!(mask(&orders(), "meta.b", r#"{"meta":{}}"#), Err(Flaw::Missing("meta.b".to_owned())));
+    assert_eq!(mask(&orders(), "meta.b", r#"{"meta":{}}"#), Err(CodecError::Missing("meta.b".to_owned())));
     assert_eq!(mask(&orders(), "meta.b", "{}"), Ok(()));
     assert_eq!(mask(&orders(), "**.email", r#"{"meta":{}}"#), Ok(()));
 }
@@ -109,12 +115,12 @@ fn a_path_into_free_form_json_must_find_something() {
 #[test]
 fn null_leaves_out_a_key_that_may_not_be_null() {
     let datum = r#"{"note":"a", "customer":{"name":"b"}}"#;
-    let output = edited(&orders(), vec![any("**.n*")], datum, |scan, flaws| scan.mask(0, &[0], None, flaws));
+    let output = edited(&orders(), vec![any("**.n*")], datum, |scan, errors| scan.mask(0, &[0], None, errors));
     assert_gives(output, r#"{"note":null, "customer":{}}"#);
     let selectors = ["customer.email", "customer.name"].map(|path| Selector::Column(pattern(path))).to_vec();
-    let output = edited(&orders(), selectors, datum, |scan, flaws| {
-        scan.write(0, &[0], &StringArray::from(vec!["c"]), flaws);
-        scan.write(1, &[0], &StringArray::new_null(1), flaws);
+    let output = edited(&orders(), selectors, datum, |scan, errors| {
+        scan.write(0, &[0], &StringArray::from(vec!["c"]), errors);
+        scan.write(1, &[0], &StringArray::new_null(1), errors);
     });
     assert_gives(output, r#"{"note":"a", "customer":{"email":"c"}}"#);
 }
@@ -128,7 +134,10 @@ fn a_key_is_added_only_where_its_object_is() {
     }
     let added = || Selector::Added { path: pattern("a"), output: schemaless() };
     assert_gives(written(&schemaless(), added(), "{}", &NullArray::new(1)), r#"{"a":null}"#);
-    assert!(matches!(written(&schemaless(), added(), "{}", &Float64Array::from(vec![f64::NAN])), Err(Flaw::Misfit(_))));
+    assert!(matches!(
+        written(&schemaless(), added(), "{}", &Float64Array::from(vec![f64::NAN])),
+        Err(CodecError::EncodeError(_))
+    ));
 }
 
 #[test]
@@ -136,7 +145,7 @@ fn free_form_json_read_whole_is_its_text() {
     assert_eq!(column(&orders(), "meta", r#"{"meta":{ "a":1.0 }}"#).map(spelt).unwrap(), r#""{ \"a\":1.0 }""#);
     let write = |text| written(&orders(), Selector::Column(pattern("meta")), "{}", &StringArray::from(vec![text]));
     assert_gives(write("{ }"), r#"{"meta":{ }}"#);
-    assert_eq!(write(r#"1,"id":2"#), Err(Flaw::Misfit("it is not JSON")));
+    assert_eq!(write(r#"1,"id":2"#), Err(CodecError::EncodeError("it is not JSON")));
 }
 
 #[test]
@@ -154,7 +163,7 @@ fn a_mask_keeps_foreign_types_readable() {
 
 #[test]
 fn ever_new_keys_are_all_judged() {
-    let scanner = scanner(&schemaless(), &mut [Probe::new(any("*5"))], LENIENT).unwrap();
+    let scanner = scanner(&schemaless(), &mut [FieldSelector::new(any("*5"))], LENIENT).unwrap();
     let object =
         |value: fn(u32) -> u32| (0..5000).map(|key| (format!("k{key}"), value(key))).collect::<Value>().to_string();
     let (datum, expected) = (object(|_| 1), object(|key| u32::from(key % 10 != 5)));
@@ -171,20 +180,20 @@ fn room_bounds_sites_masks_and_columns() {
         native(&json!({ "properties": { "a": { "type": "array", "items": { "type": "integer" } }, "b": {} } }));
     let datum = json!({ "a": vec![0; 500], "b": "b".repeat(600) }).to_string();
     let mut probes =
-        [Selector::Column(pattern("a")), any("b"), Selector::Except(patterns(&["a", "b.c.d"]))].map(Probe::new);
-    let (scanner, datums, mut flaws) =
-        (scanner(&schema, &mut probes, LENIENT).unwrap(), [datum.as_bytes()], Flaws::new());
-    scanner.scan(&datums, &[0], 100, &mut flaws);
-    let mut scan = scanner.scan(&datums, &[0], 1000, &mut flaws);
+        [Selector::Column(pattern("a")), any("b"), Selector::Except(patterns(&["a", "b.c.d"]))].map(FieldSelector::new);
+    let (scanner, datums, mut errors) =
+        (scanner(&schema, &mut probes, LENIENT).unwrap(), [datum.as_bytes()], RowErrors::new());
+    scanner.scan(&datums, &[0], 100, &mut errors);
+    let mut scan = scanner.scan(&datums, &[0], 1000, &mut errors);
     assert!(
         scan.column(
             0,
             &arrow::datatypes::DataType::new_list(arrow::datatypes::DataType::Int64, true),
             &[0],
-            &mut flaws
+            &mut errors
         )
         .is_none()
     );
-    scan.mask(1, &[0], Some(&Crosses), &mut flaws);
-    assert_eq!(flaws, vec![(0, Flaw::NoRoom); 3]);
+    scan.mask(1, &[0], Some(&Crosses), &mut errors);
+    assert_eq!(errors, vec![(0, CodecError::OutOfMemory); 3]);
 }

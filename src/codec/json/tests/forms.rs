@@ -11,11 +11,11 @@ fn required(paths: &[&str]) -> Selector {
     Selector::Any { paths: patterns(paths), tags: Vec::new(), optional: false }
 }
 
-fn nulled(schema: &Arc<Schema>, selector: Selector, datum: &str) -> Result<String, Flaw> {
-    edited(schema, vec![selector], datum, |scan, flaws| scan.mask(0, &[0], None, flaws))
+fn nulled(schema: &Arc<Schema>, selector: Selector, datum: &str) -> Result<String, CodecError> {
+    edited(schema, vec![selector], datum, |scan, errors| scan.mask(0, &[0], None, errors))
 }
 
-fn set(schema: &Arc<Schema>, selector: Selector, datum: &str) -> Result<String, Flaw> {
+fn set(schema: &Arc<Schema>, selector: Selector, datum: &str) -> Result<String, CodecError> {
     written(schema, selector, datum, &StringArray::from(vec!["new"]))
 }
 
@@ -24,8 +24,8 @@ fn after(text: &str) -> String {
     json!({ "after": text }).to_string()
 }
 
-fn missing(path: &str) -> Result<String, Flaw> {
-    Err(Flaw::Missing(path.to_owned()))
+fn missing(path: &str) -> Result<String, CodecError> {
+    Err(CodecError::Missing(path.to_owned()))
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn text_that_cannot_be_searched_is_bad() {
     ];
     for schema in &declared {
         for text in [r#"{"email":"a"#, "email=a"] {
-            assert!(matches!(masked(schema, any("**.email"), &after(text)), Err(Flaw::Undecodable(_))));
+            assert!(matches!(masked(schema, any("**.email"), &after(text)), Err(CodecError::Undecodable(_))));
             assert!(masked(schema, any("other"), &after(text)).is_ok());
         }
         for text in ["", "null", "__debezium_unavailable_value"] {
@@ -71,7 +71,7 @@ fn text_that_cannot_be_searched_is_bad() {
         assert_eq!(masked(schema, required(&["after.email"]), &after("{}")), missing("after.email"));
     }
     for text in ["[".repeat(100) + &"]".repeat(100), r#"{"email":"a","cut":"\ud83d"}"#.to_owned()] {
-        assert!(matches!(masked(&schemaless(), any("**.email"), &after(&text)), Err(Flaw::Undecodable(_))));
+        assert!(matches!(masked(&schemaless(), any("**.email"), &after(&text)), Err(CodecError::Undecodable(_))));
     }
 }
 
@@ -152,7 +152,7 @@ fn a_column_is_read_and_written_in_any_form() {
     assert_gives(write("a", r#"{"a.b":1}"#), r#"{"a":"new"}"#);
     assert_gives(write("log", r#"{"log":"a","log.level":1}"#), r#"{"log":"new","log.level":1}"#);
     assert_eq!(write("after.no", &after(r#"{"no":3}"#)), Ok(after(r#"{"no":"new"}"#)));
-    assert!(matches!(write("a.b", r#"{"a":[{"b":1}]}"#), Err(Flaw::Misfit(_))));
+    assert!(matches!(write("a.b", r#"{"a":[{"b":1}]}"#), Err(CodecError::EncodeError(_))));
 }
 
 fn sales() -> Arc<Schema> {

@@ -14,15 +14,15 @@ use serde_json::Value;
 use super::natural::natural;
 use super::{encoder, scanner};
 use crate::codec::avro::fuzzing::{Crosses, ROOM};
-use crate::codec::{Flaw, Flaws, Scan, Scanning};
-use crate::config::Pattern;
+use crate::codec::{CodecError, RowErrors, Scan, ScanOptions};
+use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::model::Schema;
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Annotations, Format, avro, json};
 
-const LENIENT: Scanning = Scanning { validates: false, max_nesting: 100 };
-const STRICT: Scanning = Scanning { validates: true, ..LENIENT };
+const LENIENT: ScanOptions = ScanOptions { validates: false, max_nesting: 100 };
+const STRICT: ScanOptions = ScanOptions { validates: true, ..LENIENT };
 
 fn native(schema: &Value) -> Arc<Schema> {
     Arc::new(json::parse(&schema.to_string(), &Annotations::default()).unwrap_or_else(|why| panic!("{why}: {schema}")))
@@ -31,7 +31,7 @@ fn native(schema: &Value) -> Arc<Schema> {
 /// An Avro record of these fields, spelt as JSON.
 fn foreign(fields: Value) -> Arc<Schema> {
     let text = serde_json::json!({ "type": "record", "name": "Row", "fields": fields }).to_string();
-    avro::parse(&text, &Annotations::default()).unwrap().spelt_as(Format::Json)
+    avro::parse(&text, &Annotations::default()).unwrap().with_format(Format::Json)
 }
 
 fn schemaless() -> Arc<Schema> {
@@ -59,54 +59,55 @@ fn with_scan<T>(
     schema: &Arc<Schema>,
     selectors: Vec<Selector>,
     datum: &str,
-    act: impl FnOnce(&mut dyn Scan, &mut Flaws) -> T,
-) -> Result<T, Flaw> {
-    let scanner = scanner(schema, &mut selectors.into_iter().map(Probe::new).collect::<Vec<_>>(), LENIENT).unwrap();
-    let (datums, mut flaws) = ([datum.as_bytes()], Flaws::new());
-    let mut scan = scanner.scan(&datums, &[0], ROOM, &mut flaws);
-    let outcome = flaws.is_empty().then(|| act(&mut *scan, &mut flaws));
-    flaws.pop().map_or_else(|| Ok(outcome.unwrap()), |(_, flaw)| Err(flaw))
+    act: impl FnOnce(&mut dyn Scan, &mut RowErrors) -> T,
+) -> Result<T, CodecError> {
+    let scanner =
+        scanner(schema, &mut selectors.into_iter().map(FieldSelector::new).collect::<Vec<_>>(), LENIENT).unwrap();
+    let (datums, mut errors) = ([datum.as_bytes()], RowErrors::new());
+    let mut scan = scanner.scan(&datums, &[0], ROOM, &mut errors);
+    let outcome = errors.is_empty().then(|| act(&mut *scan, &mut errors));
+    errors.pop().map_or_else(|| Ok(outcome.unwrap()), |(_, error)| Err(error))
 }
 
 fn edited(
     schema: &Arc<Schema>,
     selectors: Vec<Selector>,
     datum: &str,
-    edit: impl FnOnce(&mut dyn Scan, &mut Flaws),
-) -> Result<String, Flaw> {
-    with_scan(schema, selectors, datum, |scan, flaws| {
-        edit(scan, flaws);
+    edit: impl FnOnce(&mut dyn Scan, &mut RowErrors),
+) -> Result<String, CodecError> {
+    with_scan(schema, selectors, datum, |scan, errors| {
+        edit(scan, errors);
         let mut out = Vec::new();
-        if flaws.is_empty() && scan.splice(0, &mut out) { String::from_utf8(out).unwrap() } else { datum.to_owned() }
+        if errors.is_empty() && scan.splice(0, &mut out) { String::from_utf8(out).unwrap() } else { datum.to_owned() }
     })
 }
 
-fn masked(schema: &Arc<Schema>, selector: Selector, datum: &str) -> Result<String, Flaw> {
-    edited(schema, vec![selector], datum, |scan, flaws| scan.mask(0, &[0], Some(&Crosses), flaws))
+fn masked(schema: &Arc<Schema>, selector: Selector, datum: &str) -> Result<String, CodecError> {
+    edited(schema, vec![selector], datum, |scan, errors| scan.mask(0, &[0], Some(&Crosses), errors))
 }
 
-fn removed(schema: &Arc<Schema>, selector: Selector, datum: &str) -> Result<String, Flaw> {
-    edited(schema, vec![selector], datum, |scan, flaws| scan.remove(0, &[0], flaws))
+fn removed(schema: &Arc<Schema>, selector: Selector, datum: &str) -> Result<String, CodecError> {
+    edited(schema, vec![selector], datum, |scan, errors| scan.remove(0, &[0], errors))
 }
 
-fn written(schema: &Arc<Schema>, selector: Selector, datum: &str, value: &dyn Array) -> Result<String, Flaw> {
-    edited(schema, vec![selector], datum, |scan, flaws| scan.write(0, &[0], value, flaws))
+fn written(schema: &Arc<Schema>, selector: Selector, datum: &str, value: &dyn Array) -> Result<String, CodecError> {
+    edited(schema, vec![selector], datum, |scan, errors| scan.write(0, &[0], value, errors))
 }
 
 /// The column at a path, or with an empty one the whole value.
-fn column(schema: &Arc<Schema>, path: &str, datum: &str) -> Result<ArrayRef, Flaw> {
+fn column(schema: &Arc<Schema>, path: &str, datum: &str) -> Result<ArrayRef, CodecError> {
     let (selector, ty) = match path {
         "" => (Selector::Whole, schema.root),
         _ => (Selector::Column(pattern(path)), schema.resolve(&pattern(path).names()).last().unwrap()[0].ty),
     };
     let data_type = arrow_type(schema, ty).unwrap();
-    with_scan(schema, vec![selector], datum, |scan, flaws| scan.column(0, &data_type, &[0], flaws).unwrap())
+    with_scan(schema, vec![selector], datum, |scan, errors| scan.column(0, &data_type, &[0], errors).unwrap())
 }
 
-fn free_form(schema: &Arc<Schema>, path: &str, datum: &str) -> Result<ArrayRef, Flaw> {
+fn free_form(schema: &Arc<Schema>, path: &str, datum: &str) -> Result<ArrayRef, CodecError> {
     let selectors = vec![Selector::FreeForm(pattern(path))];
-    with_scan(schema, selectors, datum, |scan, flaws| {
-        let mixed = scan.free_form(0, &[0], flaws).unwrap();
+    with_scan(schema, selectors, datum, |scan, errors| {
+        let mixed = scan.free_form(0, &[0], errors).unwrap();
         mixed.arrays[mixed.picks[0] as usize].clone()
     })
 }
@@ -122,14 +123,14 @@ fn encoded(schema: &Arc<Schema>, value: &dyn Array) -> Result<String, &'static s
     encoder(schema).unwrap().encode(value, 0, &mut out).map(|()| String::from_utf8(out).unwrap())
 }
 
-fn verdict(schema: &Arc<Schema>, how: Scanning, datum: impl AsRef<[u8]>) -> Result<(), String> {
-    let mut flaws = Flaws::new();
-    scanner(schema, &mut [], how)?.scan(&[datum.as_ref()], &[0], ROOM, &mut flaws);
-    flaws.pop().map_or(Ok(()), |(_, flaw)| Err(flaw.to_string()))
+fn verdict(schema: &Arc<Schema>, how: ScanOptions, datum: impl AsRef<[u8]>) -> Result<(), String> {
+    let mut errors = RowErrors::new();
+    scanner(schema, &mut [], how)?.scan(&[datum.as_ref()], &[0], ROOM, &mut errors);
+    errors.pop().map_or(Ok(()), |(_, error)| Err(error.to_string()))
 }
 
 #[track_caller]
-fn assert_gives(outcome: Result<String, Flaw>, expected: &str) {
+fn assert_gives(outcome: Result<String, CodecError>, expected: &str) {
     assert_eq!(outcome.as_deref(), Ok(expected));
 }
 

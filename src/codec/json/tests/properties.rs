@@ -46,14 +46,14 @@ impl Case {
         &self,
         schema: &Arc<Schema>,
         selector: Selector,
-        edit: impl Fn(&mut dyn Scan, &[u32], &mut Flaws),
+        edit: impl Fn(&mut dyn Scan, &[u32], &mut RowErrors),
     ) -> Vec<String> {
-        let scanner = scanner(schema, &mut [Probe::new(selector)], LENIENT).unwrap();
+        let scanner = scanner(schema, &mut [FieldSelector::new(selector)], LENIENT).unwrap();
         let datums: Vec<_> = self.documents.iter().map(String::as_bytes).collect();
-        let (rows, mut flaws) = (Vec::from_iter(0..datums.len() as u32), Flaws::new());
-        let mut scan = scanner.scan(&datums, &rows, ROOM, &mut flaws);
-        edit(&mut *scan, &rows, &mut flaws);
-        assert_eq!(flaws, [], "{}", self.text);
+        let (rows, mut errors) = (Vec::from_iter(0..datums.len() as u32), RowErrors::new());
+        let mut scan = scanner.scan(&datums, &rows, ROOM, &mut errors);
+        edit(&mut *scan, &rows, &mut errors);
+        assert_eq!(errors, [], "{}", self.text);
         let splice = |row: &u32| {
             let mut out = Vec::new();
             if scan.splice(*row, &mut out) {
@@ -118,16 +118,16 @@ fn damaged(document: &str, rng: &mut Rng) -> Vec<u8> {
 #[test]
 fn takes_and_refuses_what_serde_json_does() {
     let schema = schemaless();
-    let scanners =
-        [vec![], vec![Probe::new(any("**.id"))]].map(|mut probes| scanner(&schema, &mut probes, LENIENT).unwrap());
+    let scanners = [vec![], vec![FieldSelector::new(any("**.id"))]]
+        .map(|mut probes| scanner(&schema, &mut probes, LENIENT).unwrap());
     for Case { mut rng, documents, .. } in cases(100) {
         for datum in documents.iter().cycle().take(100).map(|document| damaged(document, &mut rng)) {
             let expected = serde_json::from_slice::<Value>(&datum).map_err(|error| error.to_string());
             for scanner in scanners.iter().filter(|_| !expected.as_ref().is_err_and(|why| why.contains("out of range")))
             {
-                let mut flaws = Flaws::new();
-                scanner.scan(&[&datum], &[0], ROOM, &mut flaws);
-                assert_eq!(flaws.is_empty(), expected.is_ok(), "{}", String::from_utf8_lossy(&datum));
+                let mut errors = RowErrors::new();
+                scanner.scan(&[&datum], &[0], ROOM, &mut errors);
+                assert_eq!(errors.is_empty(), expected.is_ok(), "{}", String::from_utf8_lossy(&datum));
             }
         }
     }
@@ -181,7 +181,8 @@ fn a_path_reads_what_serde_json_finds_there() {
 fn masks_change_what_they_name_and_nothing_else() {
     for mut case in cases(150) {
         let path = case.path();
-        let mask = |scan: &mut dyn Scan, rows: &[u32], flaws: &mut Flaws| scan.mask(0, rows, Some(&Crosses), flaws);
+        let mask =
+            |scan: &mut dyn Scan, rows: &[u32], errors: &mut RowErrors| scan.mask(0, rows, Some(&Crosses), errors);
         for schema in [&case.schema, &schemaless()] {
             let outputs = case.edited(schema, any(&path), mask);
             case.assert_edits(&path, &outputs, |tree| tree.mask(&[], &|keys| names(&path, keys)));
@@ -195,9 +196,10 @@ fn masks_change_what_they_name_and_nothing_else() {
 fn what_is_left_after_a_drop_satisfies_the_derived_schema() {
     for mut case in cases(150) {
         let path = case.path();
-        let adopted = Format::Json.adopt(derive::without(&case.schema, &mut Probe::new(any(&path))).unwrap()).unwrap();
+        let adopted =
+            Format::Json.adopt(derive::without(&case.schema, &mut FieldSelector::new(any(&path))).unwrap()).unwrap();
         for schema in [&case.schema, &schemaless()] {
-            let outputs = case.edited(schema, any(&path), |scan, rows, flaws| scan.remove(0, rows, flaws));
+            let outputs = case.edited(schema, any(&path), |scan, rows, errors| scan.remove(0, rows, errors));
             let drop = |keys: &[String], members: &mut Vec<(String, Tree)>| {
                 members.retain(|(key, _)| !names(&path, &[keys, std::slice::from_ref(key)].concat()));
             };
@@ -212,13 +214,14 @@ fn a_selection_leaves_no_undeclared_key() {
     for case in cases(100) {
         let name = &case.schema.fields(&case.schema.root).next().unwrap().name;
         let selector = Selector::Unselected(patterns(&[name]));
-        let outputs = case.edited(&case.schema, selector.clone(), |scan, rows, flaws| scan.remove(0, rows, flaws));
+        let outputs = case.edited(&case.schema, selector.clone(), |scan, rows, errors| scan.remove(0, rows, errors));
         let select = |keys: &[String], members: &mut Vec<(String, Tree)>| {
             members.retain(|(key, _)| if keys.is_empty() { key == name } else { key != UNDECLARED });
         };
         // A list of anything is free-form as a whole, and the documents keep that key out of both.
         case.assert_edits(name, &outputs, |tree| tree.visit(&[], &select));
-        let adopted = Format::Json.adopt(derive::without(&case.schema, &mut Probe::new(selector)).unwrap()).unwrap();
+        let adopted =
+            Format::Json.adopt(derive::without(&case.schema, &mut FieldSelector::new(selector)).unwrap()).unwrap();
         assert_satisfies(&adopted.source.text, &outputs[0]);
     }
 }
@@ -231,7 +234,7 @@ fn a_write_sets_every_occurrence_or_adds_the_key() {
         members.iter_mut().filter(|(key, _)| key == name).for_each(|member| member.1 = value.clone());
         members.extend(members.iter().all(|(key, _)| key != name).then(|| (name.to_owned(), value.clone())));
     };
-    let write = |scan: &mut dyn Scan, rows: &[u32], flaws: &mut Flaws| scan.write(0, rows, &values, flaws);
+    let write = |scan: &mut dyn Scan, rows: &[u32], errors: &mut RowErrors| scan.write(0, rows, &values, errors);
     for mut case in cases(100) {
         let (one, other) = (case.name(), case.name());
         let selector = Selector::FreeForm(pattern(&format!("{one}.{other}")));
@@ -264,7 +267,7 @@ fn avro_values_go_to_json_and_back() {
         let schema = Arc::new(avro::parse(&avro_arbitrary::schema(&mut rng), &Annotations::default()).unwrap());
         let Ok(data_type) = whole_arrow_type(&schema, schema.root) else { continue };
         let adopted = Format::Json.adopt((*schema).clone()).unwrap();
-        let reader = crate::codec::scanner(&schema, &mut [Probe::new(Selector::Whole)], LENIENT).unwrap();
+        let reader = crate::codec::scanner(&schema, &mut [FieldSelector::new(Selector::Whole)], LENIENT).unwrap();
         for datum in (0..3).map(|_| avro_arbitrary::datum(&schema, &mut rng)) {
             let value = reader
                 .scan(&[&datum], &[0], ROOM, &mut Vec::new())
@@ -273,7 +276,7 @@ fn avro_values_go_to_json_and_back() {
             // Random numbers make times that no calendar has.
             let Ok(text) = encoded(&adopted.schema, &value) else { continue };
             assert_satisfies(&adopted.source.text, &text);
-            assert_eq!(verdict(&schema.spelt_as(Format::Json), STRICT, &text), Ok(()), "{text}");
+            assert_eq!(verdict(&schema.with_format(Format::Json), STRICT, &text), Ok(()), "{text}");
             let back = column(&adopted.schema, "", &text).unwrap();
             assert_eq!(encoded(&adopted.schema, &back).as_ref(), Ok(&text));
             // Two records of a union may be spelt alike.

@@ -110,8 +110,9 @@ fn public_schemas_mask_one_field_and_derive() {
             assert_masks_only(&schema, &datum);
             scanner(&schema, &mut [], STRICT).unwrap();
             for field in schema.fields(&schema.root).filter(|_| !schema.is_bare) {
-                let adopted =
-                    Format::Json.adopt(derive::without(&schema, &mut Probe::new(any(&field.name))).unwrap()).unwrap();
+                let adopted = Format::Json
+                    .adopt(derive::without(&schema, &mut FieldSelector::new(any(&field.name))).unwrap())
+                    .unwrap();
                 scanner(&native(&serde_json::from_str(&adopted.source.text).unwrap()), &mut [], STRICT).unwrap();
             }
             assert_eq!(json::incompatibilities(&schema, &schema), [""; 0], "{}", reference.name);

@@ -109,8 +109,8 @@ fn wrappers_change_nothing_of_what_is_read_or_hidden() {
         let mut rng = Rng::with_seed(seed);
         let binary = Arc::new(avro::parse(&avro_arbitrary::schema(&mut rng), &Annotations::default()).unwrap());
         let Ok(data_type) = whole_arrow_type(&binary, binary.root) else { continue };
-        let schema = binary.spelt_as(Format::Json);
-        let reader = crate::codec::scanner(&binary, &mut [Probe::new(Selector::Whole)], LENIENT).unwrap();
+        let schema = binary.with_format(Format::Json);
+        let reader = crate::codec::scanner(&binary, &mut [FieldSelector::new(Selector::Whole)], LENIENT).unwrap();
         let datum = avro_arbitrary::datum(&binary, &mut rng);
         let values = reader.scan(&[&datum], &[0], ROOM, &mut Vec::new()).column(0, &data_type, &[0], &mut Vec::new());
         // Random numbers make times that no calendar has.

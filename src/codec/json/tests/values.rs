@@ -138,7 +138,7 @@ fn free_form_values_have_the_types_of_their_own_rows() {
     ];
     let datums: Vec<_> = expected.iter().map(|(value, ..)| format!(r#"{{"a":{value}}}"#)).collect();
     let (datums, rows) = (Vec::from_iter(datums.iter().map(String::as_bytes)), Vec::from_iter(0..8));
-    let scanner = scanner(&schemaless(), &mut [Probe::new(Selector::FreeForm(pattern("a")))], LENIENT).unwrap();
+    let scanner = scanner(&schemaless(), &mut [FieldSelector::new(Selector::FreeForm(pattern("a")))], LENIENT).unwrap();
     let mixed = scanner.scan(&datums, &rows, ROOM, &mut Vec::new()).free_form(0, &rows, &mut Vec::new()).unwrap();
     for (pick, (_, data_type, text)) in mixed.picks.iter().zip(expected) {
         let array = mixed.arrays[*pick as usize].clone();
@@ -164,11 +164,11 @@ fn the_deepest_value_that_is_allowed_fits_the_stack() {
     assert!(
         verdict(&schemaless(), LENIENT, nested(100)).is_ok() && verdict(&schemaless(), LENIENT, nested(101)).is_err()
     );
-    let mut probes = [any("**.b"), any("a")].map(Probe::new);
-    let scanner = scanner(&schemaless(), &mut probes, Scanning { max_nesting: 500, ..LENIENT }).unwrap();
-    let mut flaws = Flaws::new();
-    scanner.scan(&[nested(500).as_bytes()], &[0], ROOM, &mut flaws).mask(1, &[0], Some(&Crosses), &mut flaws);
-    assert_eq!(flaws, []);
+    let mut probes = [any("**.b"), any("a")].map(FieldSelector::new);
+    let scanner = scanner(&schemaless(), &mut probes, ScanOptions { max_nesting: 500, ..LENIENT }).unwrap();
+    let mut errors = RowErrors::new();
+    scanner.scan(&[nested(500).as_bytes()], &[0], ROOM, &mut errors).mask(1, &[0], Some(&Crosses), &mut errors);
+    assert_eq!(errors, []);
     for links in [1, 3, 29] {
         let innermost = json!({ "type": "object", "properties": { "a": { "$ref": "#" } } });
         let schema = native(&(0..links).fold(innermost, |inner, _| json!({ "anyOf": [inner, false] })));

@@ -13,16 +13,16 @@ use arrow::array::ArrayRef;
 
 use super::scanner;
 use crate::codec::avro::fuzzing::{Crosses, ROOM};
-use crate::codec::{Flaw, Flaws, Scan, Scanning};
-use crate::config::Pattern;
+use crate::codec::{CodecError, RowErrors, Scan, ScanOptions};
+use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::model::Schema;
-use crate::schema::selection::{Probe, Selector};
+use crate::schema::selection::{FieldSelector, Selector};
 
-const LENIENT: Scanning = Scanning { validates: false, max_nesting: 100 };
-const STRICT: Scanning = Scanning { validates: true, max_nesting: 100 };
+const LENIENT: ScanOptions = ScanOptions { validates: false, max_nesting: 100 };
+const STRICT: ScanOptions = ScanOptions { validates: true, max_nesting: 100 };
 
-type Outcome<T> = Result<T, Flaw>;
+type Outcome<T> = Result<T, CodecError>;
 
 fn pattern(path: &str) -> Pattern {
     Pattern::parse(path).unwrap()
@@ -40,17 +40,17 @@ fn column(path: &str) -> Selector {
 fn run(
     schema: &Arc<Schema>,
     selectors: &[Selector],
-    how: Scanning,
+    how: ScanOptions,
     datum: &[u8],
-    work: impl FnOnce(&mut dyn Scan, &mut Flaws),
+    work: impl FnOnce(&mut dyn Scan, &mut RowErrors),
 ) -> Outcome<Vec<u8>> {
-    let mut probes: Vec<_> = selectors.iter().cloned().map(Probe::new).collect();
+    let mut probes: Vec<_> = selectors.iter().cloned().map(FieldSelector::new).collect();
     let (scanner, datums) = (scanner(schema, &mut probes, how).unwrap(), [&[0xff][..], datum, datum]);
-    let (mut flaws, mut out) = (Flaws::new(), Vec::new());
-    let mut scan = scanner.scan(&datums, &[0, 1, 2], ROOM, &mut flaws);
-    work(&mut *scan, &mut flaws);
-    if let Some((_, flaw)) = flaws.into_iter().find(|(row, _)| *row == 1) {
-        return Err(flaw);
+    let (mut errors, mut out) = (RowErrors::new(), Vec::new());
+    let mut scan = scanner.scan(&datums, &[0, 1, 2], ROOM, &mut errors);
+    work(&mut *scan, &mut errors);
+    if let Some((_, error)) = errors.into_iter().find(|(row, _)| *row == 1) {
+        return Err(error);
     }
     let is_edited = scan.splice(1, &mut out);
     assert!(!scan.splice(2, &mut Vec::new()));
@@ -64,11 +64,11 @@ fn read(schema: &Arc<Schema>, path: &str, datum: &[u8]) -> Outcome<ArrayRef> {
         _ => (column(path), schema.resolve(&pattern(path).names()).pop().unwrap()[0].ty),
     };
     let (data_type, mut values) = (arrow_type(schema, ty).unwrap(), None);
-    run(schema, &[selector], LENIENT, datum, |scan, flaws| {
-        values = scan.column(0, &data_type, &[0, 1], flaws).map(|values| values.slice(1, 1));
+    run(schema, &[selector], LENIENT, datum, |scan, errors| {
+        values = scan.column(0, &data_type, &[0, 1], errors).map(|values| values.slice(1, 1));
         assert!(
             path.is_empty()
-                || !flaws[1..].is_empty()
+                || !errors[1..].is_empty()
                 || values.iter().all(|values| values.is_valid(0) == scan.is_present(0, 1))
         );
     })?;
@@ -77,17 +77,17 @@ fn read(schema: &Arc<Schema>, path: &str, datum: &[u8]) -> Outcome<ArrayRef> {
 
 fn write(schema: &Arc<Schema>, columns: &[(Selector, ArrayRef)], datum: &[u8]) -> Outcome<Vec<u8>> {
     let selectors: Vec<_> = columns.iter().map(|(selector, _)| selector.clone()).collect();
-    run(schema, &selectors, LENIENT, datum, |scan, flaws| {
-        columns.iter().enumerate().for_each(|(probe, (_, values))| scan.write(probe, &[1], values, flaws));
+    run(schema, &selectors, LENIENT, datum, |scan, errors| {
+        columns.iter().enumerate().for_each(|(probe, (_, values))| scan.write(probe, &[1], values, errors));
     })
 }
 
 fn mask(schema: &Arc<Schema>, selector: Selector, datum: &[u8]) -> Outcome<Vec<u8>> {
-    run(schema, &[selector], LENIENT, datum, |scan, flaws| scan.mask(0, &[1], Some(&Crosses), flaws))
+    run(schema, &[selector], LENIENT, datum, |scan, errors| scan.mask(0, &[1], Some(&Crosses), errors))
 }
 
 fn remove(schema: &Arc<Schema>, selector: Selector, datum: &[u8]) -> Outcome<Vec<u8>> {
-    run(schema, &[selector], LENIENT, datum, |scan, flaws| scan.remove(0, &[1], flaws))
+    run(schema, &[selector], LENIENT, datum, |scan, errors| scan.remove(0, &[1], errors))
 }
 
 fn validate(schema: &Arc<Schema>, datum: &[u8]) -> Outcome<()> {

@@ -9,7 +9,7 @@ use super::oracle::{Edit, Verdict, decode, normal, record_in, view, view_arrow};
 use super::*;
 use crate::codec::protobuf::{encoder, fuzzing};
 use crate::codec::{self, avro};
-use crate::operator::Conform;
+use crate::operator::SchemaAdapter;
 use crate::schema::protobuf::tests::{compiled, first_message};
 use crate::schema::{Adopted, Annotations, Format, derive};
 use crate::wire::tests::{replay_fuzz_inputs, seed_fuzzer};
@@ -176,8 +176,9 @@ fn derived_schemas_read_what_is_left() {
     for_all(2, |case, datum| {
         let (path, _) = case.path(true);
         let selector = if case.rng.bool() { any(&path) } else { Selector::Unselected(vec![pattern(&path)]) };
-        let adopted =
-            Format::Protobuf.adopt(derive::without(&case.schema, &mut Probe::new(selector.clone())).unwrap()).unwrap();
+        let adopted = Format::Protobuf
+            .adopt(derive::without(&case.schema, &mut FieldSelector::new(selector.clone())).unwrap())
+            .unwrap();
         let left = remove(&case.schema, selector, datum).unwrap();
         let seen = view(&decode(&oracle_of(&adopted), &left));
         assert!(is_part_of(&seen, &case.view(datum)), "{}", adopted.source.text);
@@ -224,18 +225,18 @@ fn avro_values_survive_the_way_through_protobuf() {
         };
         assert_eq!(adopted.source, Format::Protobuf.adopt((*from).clone()).unwrap().source);
         let (oracle, context) = (oracle_of(&adopted), format!("{text}\n{}", adopted.source.text));
-        let conform = match Conform::new(&from, &adopted.schema) {
+        let conform = match SchemaAdapter::new(&from, &adopted.schema) {
             Err(why) if why.contains("contains itself") => continue,
             conform => conform.unwrap_or_else(|why| panic!("{why}: {context}")),
         };
-        let (datum, mut flaws, mut encoded) = (avro::arbitrary::datum(&from, &mut rng), Flaws::new(), Vec::new());
+        let (datum, mut errors, mut encoded) = (avro::arbitrary::datum(&from, &mut rng), RowErrors::new(), Vec::new());
         let (scanner, datums) =
-            (codec::scanner(&from, &mut [Probe::new(Selector::Whole)], LENIENT).unwrap(), [&datum[..]]);
-        let whole = scanner.scan(&datums, &[0], ROOM, &mut flaws).column(
+            (codec::scanner(&from, &mut [FieldSelector::new(Selector::Whole)], LENIENT).unwrap(), [&datum[..]]);
+        let whole = scanner.scan(&datums, &[0], ROOM, &mut errors).column(
             0,
             &arrow_type(&from, from.root).unwrap(),
             &[0],
-            &mut flaws,
+            &mut errors,
         );
         // Random dates and times are out of range now and then.
         let Ok(values) = conform.apply(&whole.unwrap()) else { continue };
@@ -246,7 +247,7 @@ fn avro_values_survive_the_way_through_protobuf() {
         assert_eq!(view(&decode(&oracle, &encoded)), view_arrow(&values, 0), "{context}");
         match read(&adopted.schema, "", &encoded) {
             // This reads in nanoseconds, which do not reach as far as Avro's times.
-            Err(flaw) => assert!(format!("{flaw:?}").contains("outside the years"), "{flaw:?}: {context}"),
+            Err(error) => assert!(format!("{error:?}").contains("outside the years"), "{error:?}: {context}"),
             Ok(read) => assert_eq!(view_arrow(&read, 0), view_arrow(&values, 0), "{context}"),
         }
         converted += 1;

@@ -117,7 +117,7 @@ fn a_digest_replaces_an_implicit_empty_string_too() {
         }
     }
     let (schema, all) = (proto3("string a = 1; optional string b = 2; P p = 3;"), [Selector::Except(Vec::new())]);
-    let masked = run(&schema, &all, LENIENT, b"\x1a\x00", |scan, flaws| scan.mask(0, &[1], Some(&Digest), flaws));
+    let masked = run(&schema, &all, LENIENT, b"\x1a\x00", |scan, errors| scan.mask(0, &[1], Some(&Digest), errors));
     assert_eq!(seen(&schema, "", &masked.unwrap()), json!({ "a": "#", "b": null, "p": { "a": "#", "b": "#" } }));
 }
 
@@ -125,7 +125,7 @@ fn a_digest_replaces_an_implicit_empty_string_too() {
 fn a_mask_to_null_removes_the_field() {
     let schema = proto2("optional string a = 1; required string b = 2;");
     let null = |path| {
-        run(&schema, &[any(path)], LENIENT, b"\x0a\x01a\x12\x01b", |scan, flaws| scan.mask(0, &[1], None, flaws))
+        run(&schema, &[any(path)], LENIENT, b"\x0a\x01a\x12\x01b", |scan, errors| scan.mask(0, &[1], None, errors))
     };
     assert_eq!(null("a").unwrap(), b"\x12\x01b");
     assert!(why(null("b")).contains("required"));
@@ -181,7 +181,7 @@ fn only_validation_looks_inside_what_no_probe_enters() {
 #[test]
 fn nesting_is_bounded() {
     let schema = proto2("optional M inner = 1; optional string a = 2; repeated P p = 3;");
-    let how = |validates| Scanning { validates, max_nesting: 500 };
+    let how = |validates| ScanOptions { validates, max_nesting: 500 };
     for (depth, fits) in [(500, true), (501, false)] {
         let wrap = |inner: Vec<u8>, _| {
             let mut outer = vec![0x0a];
@@ -190,7 +190,7 @@ fn nesting_is_bounded() {
         };
         let datum = (0..depth).fold(b"\x12\x01a".to_vec(), wrap);
         let masked =
-            run(&schema, &[any("**.a")], how(false), &datum, |scan, flaws| scan.mask(0, &[1], Some(&Crosses), flaws));
+            run(&schema, &[any("**.a")], how(false), &datum, |scan, errors| scan.mask(0, &[1], Some(&Crosses), errors));
         assert_eq!(masked.ok(), fits.then(|| (0..depth).fold(b"\x12\x02xx".to_vec(), wrap)));
         assert_eq!(run(&schema, &[], how(true), &datum, |_, _| {}).is_ok(), fits);
         let groups = [vec![0x7b; depth], vec![0x7c; depth]].concat();
@@ -202,17 +202,17 @@ fn nesting_is_bounded() {
 fn room_is_respected() {
     let many = b"\x0a\x00".repeat(ROOM / 16);
     let schema = proto3("repeated P p = 1;");
-    assert_eq!(read(&schema, "p", &many).unwrap_err(), Flaw::NoRoom);
-    assert_eq!(mask(&schema, any("p"), &many).unwrap_err(), Flaw::NoRoom);
+    assert_eq!(read(&schema, "p", &many).unwrap_err(), CodecError::OutOfMemory);
+    assert_eq!(mask(&schema, any("p"), &many).unwrap_err(), CodecError::OutOfMemory);
     let schema =
         proto2(&format!("repeated group G = 1 {{ optional string a = 1 [default = '{}']; }}", "a".repeat(ROOM / 100)));
-    assert_eq!(read(&schema, "g", &b"\x0b\x0c".repeat(200)).unwrap_err(), Flaw::NoRoom);
+    assert_eq!(read(&schema, "g", &b"\x0b\x0c".repeat(200)).unwrap_err(), CodecError::OutOfMemory);
 }
 
 #[test]
 fn probes_learn_what_they_match() {
     let schema = proto3("P p = 1; map<string, P> m = 2;");
-    let mut probes = [column("p"), any("*.a"), any("p.c"), any("m.c")].map(Probe::new);
+    let mut probes = [column("p"), any("*.a"), any("p.c"), any("m.c")].map(FieldSelector::new);
     scanner(&schema, &mut probes, LENIENT).unwrap();
     assert_eq!(probes[0].overlaps, [1, 2].into());
     assert_eq!(probes.each_ref().map(|probe| probe.awaited().count()), [0, 0, 1, 1]);

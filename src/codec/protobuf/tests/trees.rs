@@ -171,9 +171,10 @@ fn masks_and_drops_change_exactly_the_keys_that_they_name() {
             assert_eq!(form.decode(&masked), edited(tree, &[], picks, &|value| Some(crossed(value, ""))), "{path}");
             let removed = remove(schema, optional(path), datum).unwrap();
             assert_eq!(form.decode(&removed), edited(tree, &[], picks, &|_| None), "{path}");
-            let nulled = run(schema, &[optional(path)], LENIENT, datum, |scan, flaws| scan.mask(0, &[1], None, flaws));
+            let nulled =
+                run(schema, &[optional(path)], LENIENT, datum, |scan, errors| scan.mask(0, &[1], None, errors));
             assert_eq!(form.decode(&nulled.unwrap()), edited(tree, &[], picks, &|_| Some(Json::Null)), "{path}");
-            assert_eq!(derive::without(schema, &mut Probe::new(optional(path))).unwrap().root, schema.root);
+            assert_eq!(derive::without(schema, &mut FieldSelector::new(optional(path))).unwrap().root, schema.root);
         }
     });
 }
@@ -184,7 +185,7 @@ fn except_and_select_keep_exactly_the_keys_that_they_name() {
         let masked = mask(schema, Selector::Except(vec![pattern("doc.**.tier")]), datum).unwrap();
         assert_eq!(form.decode(&masked), crossed(tree, "tier"));
         let selector = Selector::Unselected(vec![pattern("doc.home")]);
-        assert_eq!(derive::without(schema, &mut Probe::new(selector.clone())).unwrap().root, schema.root);
+        assert_eq!(derive::without(schema, &mut FieldSelector::new(selector.clone())).unwrap().root, schema.root);
         let selected = remove(schema, selector, datum).unwrap();
         assert_eq!(form.decode(&selected), edited(tree, &[], |path| path[0] != "home", &|_| None));
         let selected = remove(schema, Selector::Unselected(vec![pattern("doc.**.absent")]), datum).unwrap();
@@ -195,10 +196,10 @@ fn except_and_select_keep_exactly_the_keys_that_they_name() {
 #[test]
 fn a_key_must_be_found_unless_the_tree_is_empty() {
     for_all_trees(|_, schema, tree, datum| {
-        let expected = tree.get("email").is_none().then(|| Flaw::Missing("doc.email".to_owned()));
+        let expected = tree.get("email").is_none().then(|| CodecError::Missing("doc.email".to_owned()));
         assert_eq!(mask(schema, any("doc.email"), datum).err(), expected);
         assert_eq!(mask(schema, any("doc.email"), b""), Ok(Vec::new()));
-        assert_eq!(mask(schema, any("**.email"), b""), Err(Flaw::Missing("**.email".to_owned())));
+        assert_eq!(mask(schema, any("**.email"), b""), Err(CodecError::Missing("**.email".to_owned())));
     });
 }
 
@@ -207,7 +208,7 @@ fn leaves_and_counts_are_those_of_what_a_mask_hides() {
     for_all_trees(|_, schema, tree, datum| {
         let mut secrets = 0;
         let mut counts = [0];
-        let visit = |scan: &mut dyn Scan, _: &mut Flaws| {
+        let visit = |scan: &mut dyn Scan, _: &mut RowErrors| {
             scan.leaves(0, &[1], &mut |leaf| {
                 if let Scalar::Text(text) = leaf.value {
                     assert!(tree["email"].as_str().is_none() || leaf.name == "email");

@@ -7,9 +7,9 @@ use std::path::Path;
 use toml::de::{DeTable, DeValue};
 
 use super::{Document, Item, nearest, suggest};
-use crate::config::declare::{Key, Keys, Presence};
-use crate::config::problem::Problem;
-use crate::config::usage::Use;
+use crate::document::declare::{Key, Keys, Presence};
+use crate::document::problem::Problem;
+use crate::document::usage::Use;
 
 /// A table that is being read. When it is dropped, each key that nothing asked for becomes a problem.
 pub struct Table<'a> {

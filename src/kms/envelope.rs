@@ -7,7 +7,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use sha2::Sha256;
 
-use crate::config::keys::KeyBytes;
+use crate::kms::config::KeyBytes;
 
 /// No UTF-8 text starts with these bytes, and in base64 they spell "weir".
 pub const MAGIC: [u8; 3] = [0xc1, 0xe8, 0xab];

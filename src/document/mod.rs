@@ -1,7 +1,13 @@
 //! Reads typed values out of TOML, noting every problem instead of stopping at the first.
 
+pub mod declare;
+pub mod expand;
 mod item;
+pub mod problem;
+mod quote;
 mod table;
+mod usage;
+pub mod values;
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -14,11 +20,11 @@ use typed_arena::Arena;
 pub use item::Item;
 pub use table::Table;
 
-use super::expand::{Expansion, conceal};
-use super::problem::{ConfigError, Problem};
-use super::quote::Quoter;
-use super::root_keys;
-use super::usage::Usage;
+use self::declare::Keys;
+use self::expand::{Expansion, conceal};
+use self::problem::{ConfigError, Problem};
+use self::quote::Quoter;
+use self::usage::Usage;
 
 pub struct Document<'a> {
     text: &'a str,
@@ -53,14 +59,20 @@ impl<'a> Document<'a> {
     }
 
     /// Runs `read` on the top-level table. It may give `None` only after it has noted a problem.
-    pub fn read<T>(text: &str, path: &Path, read: impl FnOnce(&Table) -> Option<T>) -> Result<T, ConfigError> {
-        Self::read_pruned(text, path, |_| {}, read)
+    pub fn read<T>(
+        text: &str,
+        path: &Path,
+        keys: &'static Keys,
+        read: impl FnOnce(&Table) -> Option<T>,
+    ) -> Result<T, ConfigError> {
+        Self::read_pruned(text, path, keys, |_| {}, read)
     }
 
     /// The same, on what `prune` leaves of the file.
     pub fn read_pruned<T>(
         text: &str,
         path: &Path,
+        keys: &'static Keys,
         prune: impl FnOnce(&mut DeTable),
         read: impl FnOnce(&Table) -> Option<T>,
     ) -> Result<T, ConfigError> {
@@ -69,7 +81,7 @@ impl<'a> Document<'a> {
         let mut root = root.into_inner();
         prune(&mut root);
         // Broken TOML is read too, but only to learn which of its values are safe to quote.
-        let value = read(&Table::new(&document, &root_keys::KEYS, Some(&root), None));
+        let value = read(&Table::new(&document, keys, Some(&root), None));
         if !errors.is_empty() {
             document.problems.take();
             errors.sort_by_key(|error| error.span().map(|span| span.start));

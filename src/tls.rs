@@ -9,12 +9,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 
-use super::Secret;
-use super::declare::declare_table;
-use super::document::{Item, Table};
+use crate::document::declare::declare_table;
+use crate::document::values::Secret;
+use crate::document::{Item, Table};
 
 declare_table! {
-    pub(super) mod tls_keys {
+    pub mod tls_keys {
         /// A PEM file of the certificates to trust. By default the system's roots.
         ca_file: Text,
         /// A PEM file of weir's client certificate, and then of those that sign it.
@@ -25,7 +25,7 @@ declare_table! {
 }
 
 declare_table! {
-    pub(super) mod listener_tls_keys {
+    pub mod listener_tls_keys {
         /// A PEM file of the listener's certificate, and then of those that sign it.
         cert_file: Text => Required("tls.crt"),
         /// A PEM file of that certificate's private key, with no passphrase.
@@ -59,7 +59,7 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
 }
 
 impl TlsConfig {
-    pub(super) fn read(table: &Table) -> Self {
+    pub fn read(table: &Table) -> Self {
         let roots = table.get(tls_keys::ca_file).and_then(|item| roots(table, item));
         let identity = match (table.get(tls_keys::cert_file), table.get(tls_keys::key_file)) {
             (Some(chain), Some(key)) => identity(table, chain, key),
@@ -80,14 +80,14 @@ pub struct ListenerTls {
 }
 
 impl ListenerTls {
-    pub(super) fn read(table: &Table) -> Option<Self> {
+    pub fn read(table: &Table) -> Option<Self> {
         let client_roots = table.get(listener_tls_keys::client_ca_file).and_then(|item| roots(table, item));
         let (chain, key) = (table.require(listener_tls_keys::cert_file), table.require(listener_tls_keys::key_file));
         Some(Self { identity: identity(table, chain?, key?)?, client_roots })
     }
 }
 
-pub(super) fn roots(table: &Table, item: Item) -> Option<Secret> {
+pub fn roots(table: &Table, item: Item) -> Option<Secret> {
     let check = |root: &CertificateDer| RootCertStore::empty().add(root.clone()).is_ok();
     certificates(table, item, |all| all.iter().all(check)).map(|(pem, _)| pem)
 }

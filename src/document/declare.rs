@@ -94,7 +94,7 @@ macro_rules! declare_table {
         #[allow(non_upper_case_globals, unused_imports, dead_code)]
         $visibility mod $module {
             use super::*;
-            use $crate::config::declare::{self, Kind::*, Presence::*};
+            use $crate::document::declare::{self, Kind::*, Presence::*};
 
             $(
                 $(#[doc = $doc])+
@@ -112,4 +112,4 @@ macro_rules! declare_table {
     };
 }
 
-pub(super) use declare_table;
+pub(crate) use declare_table;

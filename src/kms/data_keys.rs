@@ -14,10 +14,10 @@ use tokio::sync::{OwnedMutexGuard, watch};
 use tracing::{info, warn};
 
 use super::vault::{self, Unwrapped, Vault, Wrapped};
-use crate::config::keys::{KeyBytes, VaultConfig};
 use crate::http::backoff::Backoff;
 use crate::http::lag::{Frontier, MAX_LAG};
 use crate::http::transport::{self, Failure};
+use crate::kms::config::{KeyBytes, VaultConfig};
 use crate::metrics::Metrics;
 
 const MAX_KEPT: u64 = 32_768;

@@ -4,9 +4,9 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{Document, NAME_RULE, Table, is_name};
-use crate::config::declare::Kind;
-use crate::config::expand::{Expansion, expand};
-use crate::config::usage::Use;
+use crate::document::declare::Kind;
+use crate::document::expand::{Expansion, expand};
+use crate::document::usage::Use;
 
 #[derive(Clone, Copy)]
 pub struct Item<'a> {

@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use super::declare::declare_table;
-use super::document::{Item, Table};
+use crate::document::Table;
+use crate::document::declare::declare_table;
+use crate::document::values::{bytes, duration, within};
 
 const MIB: usize = 1 << 20;
 
@@ -15,7 +16,7 @@ const LARGEST_PIECE: usize = 1024 * MIB;
 const DEEPEST: usize = 500;
 
 declare_table! {
-    pub(super) mod limits_keys {
+    pub mod limits_keys {
         /// The largest request. A larger one closes its connection.
         max_request: Scalar => Default("100MiB"),
         /// The largest response that weir holds whole. Fetches through a pipeline ask for at most an eighth of it.
@@ -66,7 +67,7 @@ impl Limits {
         CACHE_SIZE.load(Ordering::Relaxed)
     }
 
-    pub(super) fn read(table: &Table) -> Self {
+    pub fn read(table: &Table) -> Self {
         let size = |key, most| table.value(key, |item| within(item, bytes(item)?, 1024, most));
         let count = |key, most| table.value(key, |item| within(item, item.count()?, 1, most));
         Self {
@@ -82,43 +83,4 @@ impl Limits {
             stall_timeout: table.value(limits_keys::stall_timeout, duration),
         }
     }
-}
-
-pub(super) fn within(item: Item, value: usize, least: usize, most: usize) -> Option<usize> {
-    match value {
-        _ if value < least => {
-            item.problem(format!("{value} is too low for this limit"), &format!("use at least {least}"))
-        }
-        _ if value > most => {
-            item.problem(format!("{value} is too high for this limit"), &format!("use at most {most}"))
-        }
-        _ => Some(value),
-    }
-}
-
-pub(super) fn bytes(item: Item) -> Option<usize> {
-    const UNITS: [(&str, u64); 8] = [
-        ("", 1),
-        ("B", 1),
-        ("KB", 1_000),
-        ("MB", 1_000_000),
-        ("GB", 1_000_000_000),
-        ("KiB", 1 << 10),
-        ("MiB", 1 << 20),
-        ("GiB", 1 << 30),
-    ];
-    quantity(item, &UNITS, "write a size such as \"64MiB\" (B, KB, MB, GB, KiB, MiB or GiB)").map(|size| size as usize)
-}
-
-pub(super) fn duration(item: Item) -> Option<Duration> {
-    const UNITS: [(&str, u64); 5] = [("ms", 1), ("s", 1_000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
-    quantity(item, &UNITS, "write a duration such as \"30s\" (ms, s, m, h or d)").map(Duration::from_millis)
-}
-
-fn quantity(item: Item, units: &[(&str, u64)], remedy: &str) -> Option<u64> {
-    let text = item.scalar_text()?;
-    let (number, unit) = text.split_at(text.find(|character: char| !character.is_ascii_digit()).unwrap_or(text.len()));
-    let scale = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
-    let value = scale.and_then(|(_, scale)| number.parse::<u64>().ok()?.checked_mul(*scale)).filter(|value| *value > 0);
-    value.or_else(|| item.problem(format!("\"{text}\" is not a positive whole number with a unit"), remedy))
 }

@@ -8,11 +8,12 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::codec::{Redact, Refusal};
-use crate::config::keys::VaultConfig;
-use crate::config::{Secret, TlsConfig};
+use crate::codec::{CipherError, Redact};
+use crate::document::values::Secret;
+use crate::kms::config::VaultConfig;
 use crate::operator::{Decrypt, Encrypt};
 use crate::registry::tests::scripted::Scripted;
+use crate::tls::TlsConfig;
 
 fn sample() -> Value {
     serde_json::from_str(include_str!("../../tests/formats/ciphertext-v1.json")).unwrap()
@@ -22,7 +23,7 @@ fn texts(list: &Value) -> Vec<String> {
     serde_json::from_value(list.clone()).unwrap()
 }
 
-fn through(how: &impl Redact, texts: &[String]) -> Result<Vec<String>, Refusal> {
+fn through(how: &impl Redact, texts: &[String]) -> Result<Vec<String>, CipherError> {
     let one = |text: &String| {
         let mut out = Vec::new();
         how.text(text, &mut out).map(|()| String::from_utf8(out).unwrap())
@@ -63,12 +64,12 @@ fn config(vault: &Scripted, cache_time: Duration) -> Arc<KeyConfig> {
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-fn question<T>(lacking: Result<T, Lack>) -> Question {
-    let Err(Lack::Waiting(question)) = lacking else { panic!("nothing is asked") };
+fn question<T>(lacking: Result<T, KeyError>) -> Lookup {
+    let Err(KeyError::Waiting(question)) = lacking else { panic!("nothing is asked") };
     question
 }
 
-async fn ask(questions: &[Question]) -> bool {
+async fn ask(questions: &[Lookup]) -> bool {
     settle(questions, &Metrics::default(), true).await
 }
 
@@ -83,10 +84,10 @@ async fn ciphertexts_of_the_first_format_open_and_are_still_what_is_written() {
 
     let decrypt = Decrypt::new(&both, false);
     assert_eq!(through(&decrypt, &by_fingerprint).unwrap(), plain);
-    assert_eq!(through(&decrypt, &by_vault), Err(Refusal::NoKeyYet));
+    assert_eq!(through(&decrypt, &by_vault), Err(CipherError::NoKeyYet));
     assert!(ask(&decrypt.into_questions()).await && ask(&[question(both.sealer(salt))]).await);
     assert_eq!(through(&Decrypt::new(&both, false), &by_vault).unwrap(), plain);
-    assert_eq!(through(&Decrypt::new(&local, false), &by_vault), Err(Refusal::UnknownKey));
+    assert_eq!(through(&Decrypt::new(&local, false), &by_vault), Err(CipherError::UnknownKey));
 
     for (keyring, stored) in [(local, by_fingerprint), (both, by_vault)] {
         assert_eq!(through(&Encrypt::new(keyring.sealer(salt).unwrap()), &plain).unwrap(), stored);
@@ -126,7 +127,7 @@ async fn forged_keys_are_asked_for_in_few_requests_and_only_once() {
     let questions: Vec<_> = forged.iter().map(|name| question(keyring.find(KeyName::Wrapped(name)))).collect();
     let metrics = Metrics::default();
     assert!(settle(&questions, &metrics, true).await && settle(&questions[..1024], &metrics, true).await);
-    let is_refused = |name: &&Vec<u8>| matches!(keyring.find(KeyName::Wrapped(name)), Err(Lack::Unknown));
+    let is_refused = |name: &&Vec<u8>| matches!(keyring.find(KeyName::Wrapped(name)), Err(KeyError::Unknown));
     assert_eq!((forged.iter().filter(is_refused).count(), vault.seen().len()), (1024, 4));
     assert_eq!(metrics.key_requests.with_label_values(&["cards", "refused"]).get(), 4);
     assert!([vec![], vec![7; 63], vec![7; 255]].iter().all(|name| is_refused(&name)), "these are worth no request");
@@ -150,7 +151,7 @@ async fn only_a_forgery_or_a_version_that_stays_unknown_is_refused() {
         let keyring = Keyring::of(&config(&vault, HOUR));
         let find = || keyring.find(KeyName::Wrapped(&[1; 64]));
         ask(&[question(find())]).await;
-        assert_eq!((!matches!(find(), Err(Lack::Waiting(_)))).then(|| find().is_ok()), expected, "{error}");
+        assert_eq!((!matches!(find(), Err(KeyError::Waiting(_)))).then(|| find().is_ok()), expected, "{error}");
     }
 }
 

@@ -111,12 +111,12 @@ impl Pattern {
             && !matches!(self.parts.get(matched), Some(Part::AnyDepth))
     }
 
-    pub(super) fn matches_everything(&self) -> bool {
+    pub fn matches_everything(&self) -> bool {
         matches!(self.parts[..], [Part::AnyDepth]) || self.text == "*"
     }
 
     /// As [`Self::advance`], for a name that is one part whatever it has in it.
-    pub(super) fn advance_one(&self, matched: usize, name: &str, aliases: &[String], reached: &mut impl FnMut(usize)) {
+    pub fn advance_one(&self, matched: usize, name: &str, aliases: &[String], reached: &mut impl FnMut(usize)) {
         match self.parts.get(matched) {
             Some(Part::AnyDepth) if matched + 1 == self.parts.len() => reached(matched + 1),
             Some(Part::AnyDepth) => {

@@ -3,6 +3,7 @@
 //! Pipelines read a [`Keyring`] and never wait. A data key that it lacks becomes a question, which
 //! [`settle`] puts to Vault.
 
+pub mod config;
 mod data_keys;
 pub mod envelope;
 mod vault;
@@ -18,9 +19,9 @@ use parking_lot::Mutex;
 use data_keys::DataKeys;
 use envelope::{Fingerprint, KeyName, Sealer, fingerprint};
 
-use crate::config::keys::{KeyBytes, KeyConfig};
+use crate::kms::config::{KeyBytes, KeyConfig};
 use crate::metrics::Metrics;
-use crate::schema::Question;
+use crate::schema::Lookup;
 
 /// Steps with equal settings share a keyring, also across a reload, which so keeps its data keys.
 static KEYRINGS: Mutex<Vec<Weak<Keyring>>> = Mutex::new(Vec::new());
@@ -35,10 +36,10 @@ pub struct Keyring {
 
 /// Why a keyring gives no key.
 #[derive(Debug)]
-pub enum Lack {
+pub enum KeyError {
     /// There is no such key, and asking again will not help.
     Unknown,
-    Waiting(Question),
+    Waiting(Lookup),
 }
 
 impl Keyring {
@@ -59,43 +60,43 @@ impl Keyring {
     }
 
     /// Encrypts under the current key. `salt` must be fresh randomness.
-    pub fn sealer(&self, salt: envelope::Salt) -> Result<Sealer, Lack> {
+    pub fn sealer(&self, salt: envelope::Salt) -> Result<Sealer, KeyError> {
         match (&self.data_keys, self.versions.first()) {
             (Some(data_keys), _) => {
                 let (wrapped, key) = data_keys.current().ok_or_else(|| self.waiting(None))?;
                 Ok(Sealer::new(KeyName::Wrapped(&wrapped), &key, salt))
             }
             (None, Some((fingerprint, key))) => Ok(Sealer::new(KeyName::Fingerprint(fingerprint), key, salt)),
-            (None, None) => Err(Lack::Unknown),
+            (None, None) => Err(KeyError::Unknown),
         }
     }
 
     /// The key that a ciphertext names.
-    pub fn find(&self, name: KeyName) -> Result<KeyBytes, Lack> {
+    pub fn find(&self, name: KeyName) -> Result<KeyBytes, KeyError> {
         match (name, &self.data_keys) {
             (KeyName::Fingerprint(wanted), _) => {
-                self.versions.iter().find(|(own, _)| own == wanted).map(|(_, key)| *key).ok_or(Lack::Unknown)
+                self.versions.iter().find(|(own, _)| own == wanted).map(|(_, key)| *key).ok_or(KeyError::Unknown)
             }
             (KeyName::Wrapped(wrapped), Some(data_keys)) if vault::may_be_wrapped_key(wrapped) => {
-                data_keys.unwrapped(wrapped).ok_or_else(|| self.waiting(Some(wrapped)))?.ok_or(Lack::Unknown)
+                data_keys.unwrapped(wrapped).ok_or_else(|| self.waiting(Some(wrapped)))?.ok_or(KeyError::Unknown)
             }
-            (KeyName::Wrapped(_), _) => Err(Lack::Unknown),
+            (KeyName::Wrapped(_), _) => Err(KeyError::Unknown),
         }
     }
 
-    fn waiting(&self, wrapped: Option<&[u8]>) -> Lack {
-        Lack::Waiting(Question::DataKey { keyring: self.serial, wrapped: wrapped.map(Arc::from) })
+    fn waiting(&self, wrapped: Option<&[u8]>) -> KeyError {
+        KeyError::Waiting(Lookup::DataKey { keyring: self.serial, wrapped: wrapped.map(Arc::from) })
     }
 }
 
 /// Asks for the data keys among the questions, and says whether any now has its answer. `persistent`
 /// waits for as long as that takes, for a client that will not ask again.
-pub async fn settle(questions: &[Question], metrics: &Metrics, persistent: bool) -> bool {
+pub async fn settle(questions: &[Lookup], metrics: &Metrics, persistent: bool) -> bool {
     let keyrings: Vec<_> = KEYRINGS.lock().iter().filter_map(Weak::upgrade).collect();
     let mut knows_more = false;
     for (serial, data_keys) in keyrings.iter().filter_map(|ring| Some((ring.serial, ring.data_keys.as_ref()?))) {
-        let own = |question: &Question| match question {
-            Question::DataKey { keyring, wrapped } if *keyring == serial => Some(wrapped.clone()),
+        let own = |question: &Lookup| match question {
+            Lookup::DataKey { keyring, wrapped } if *keyring == serial => Some(wrapped.clone()),
             _ => None,
         };
         let wanted: Vec<_> = questions.iter().filter_map(own).collect();

@@ -8,8 +8,8 @@ use reqwest::StatusCode;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use crate::config::keys::{KeyBytes, VaultConfig};
 use crate::http::transport::{self, Failure, Response, Trust};
+use crate::kms::config::{KeyBytes, VaultConfig};
 
 /// Vault's `vault:vN:BASE64` as four bytes of N and the decoded rest, since each value carries it.
 pub type Wrapped = Arc<[u8]>;

@@ -3,7 +3,7 @@
 use globset::{GlobBuilder, GlobMatcher};
 
 /// Stands for what a wildcard matches in a made-up name. No real name has it.
-pub(super) const FILLER: &str = "\u{1}\u{1}\u{1}\u{1}\u{1}\u{1}\u{1}";
+pub const FILLER: &str = "\u{1}\u{1}\u{1}\u{1}\u{1}\u{1}\u{1}";
 
 /// A name, or a glob with `*`, `?`, `[a-z]` and `{a,b}`. It always matches its own text.
 #[derive(Debug, Clone)]
@@ -35,12 +35,12 @@ impl Glob {
     }
 
     /// Names that it matches, one for each choice in braces, with made-up text for its wildcards.
-    pub(super) fn samples(&self) -> Vec<String> {
+    pub fn samples(&self) -> Vec<String> {
         if self.is_name() { vec![self.text.clone()] } else { samples(&self.text) }
     }
 
     /// Names that both match, made up in the same way. There is none only if they share none.
-    pub(super) fn common_samples(&self, other: &Self) -> Vec<String> {
+    pub fn common_samples(&self, other: &Self) -> Vec<String> {
         let mut names = Vec::new();
         if self.is_name() || other.is_name() {
             names.push(if self.is_name() { self.text.clone() } else { other.text.clone() });
@@ -56,7 +56,7 @@ impl Glob {
 }
 
 /// As [`Glob::samples`], for the text of a glob.
-pub(super) fn samples(glob: &str) -> Vec<String> {
+pub fn samples(glob: &str) -> Vec<String> {
     alternatives(glob).iter().filter_map(|tokens| intersect(tokens, &[Token::Star])).collect()
 }
 
