@@ -5,7 +5,7 @@ use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, 
 
 const SECONDS: [f64; 14] = [25e-6, 1e-4, 25e-5, 5e-4, 1e-3, 25e-4, 5e-3, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
 
-/// Clones share their series.
+/// The metric families of one server. Clones share their series.
 #[derive(Clone)]
 pub struct Metrics {
     registry: Registry,

@@ -8,7 +8,7 @@ use super::endpoints::{self, Advertise, Endpoint};
 use super::fetch_stream::{FetchWalker, mend_tags};
 use super::record::Record;
 use super::writer::Patcher;
-use super::{Result, fetch, metadata, produce, producers, share, versions};
+use super::{Result, api_versions, describe_producers, fetch, init_producer_id, metadata, produce, share};
 
 pub struct Local;
 
@@ -33,68 +33,68 @@ pub const KEYS: [i16; 12] = [
     api::SHARE_ACKNOWLEDGE,
 ];
 
-/// The first two bytes pick an API and a version. The rest is read as its request and its answer.
+/// Reads `input` as a request and as a response. Its first two bytes pick the API and the version.
 pub fn frame(input: &[u8]) {
     let [key, version, frame @ ..] = input else { return };
     let key = KEYS[*key as usize % KEYS.len()];
-    let call =
+    let header =
         Call { key, version: i16::from(*version) % (api::newest_version(key).unwrap_or(0) + 1), correlation_id: 0 };
     let frame = Bytes::copy_from_slice(frame);
-    request(call, &frame).ok();
-    response(call, &frame).ok();
-    if endpoints::carries_addresses(call) {
-        endpoints::rewrite(call, frame, &Local).ok();
+    request(header, &frame).ok();
+    response(header, &frame).ok();
+    if endpoints::carries_addresses(header) {
+        endpoints::rewrite(header, frame, &Local).ok();
     }
 }
 
-fn request(call: Call, frame: &Bytes) -> Result<()> {
+fn request(header: Call, frame: &Bytes) -> Result<()> {
     Call::parse(frame)?;
-    match call.key {
+    match header.key {
         api::PRODUCE => {
-            produce::acks(call, frame)?;
-            let mut request = produce::Request::parse(call, frame.clone())?;
+            produce::acks(header, frame)?;
+            let mut request = produce::Request::parse(header, frame.clone())?;
             let topics = std::mem::take(&mut request.topics);
             let again = Bytes::from(request.with_topics(&topics).pieces().concat()).slice(4..);
-            assert_eq!(produce::Request::parse(call, again).map(|request| request.topics.len()), Ok(topics.len()));
+            assert_eq!(produce::Request::parse(header, again).map(|request| request.topics.len()), Ok(topics.len()));
         }
-        api::FETCH => drop(fetch::Request::parse(call, frame.clone())?.take_sessionless_frame()),
-        api::SHARE_FETCH => drop(share::Request::parse(call, frame.clone())?.to_frame()),
-        _ => drop(versions::software_name(call, frame)?),
+        api::FETCH => drop(fetch::Request::parse(header, frame.clone())?.take_sessionless_frame()),
+        api::SHARE_FETCH => drop(share::Request::parse(header, frame.clone())?.to_frame()),
+        _ => drop(api_versions::software_name(header, frame)?),
     }
     Ok(())
 }
 
-fn response(call: Call, frame: &Bytes) -> Result<()> {
-    let mut patcher = Patcher::new(frame.clone(), call.is_flexible());
-    match call.key {
-        api::PRODUCE => drop(produce::Response::parse(call, frame)?.into_frame(call, &[])),
+fn response(header: Call, frame: &Bytes) -> Result<()> {
+    let mut patcher = Patcher::new(frame.clone(), header.is_flexible());
+    match header.key {
+        api::PRODUCE => drop(produce::Response::parse(header, frame)?.into_frame(header, &[])),
         api::FETCH => {
-            let mut walker = FetchWalker::new(call);
+            let mut walker = FetchWalker::new(header);
             let passed = walker.advance(frame);
-            let response = fetch::Response::parse(call, frame)?;
-            response
-                .topics
-                .iter()
-                .flat_map(|(_, partitions)| partitions)
-                .for_each(|partition| partition.replace(&mut patcher, 0, &[]));
-            if call.version >= 16 {
+            let response = fetch::Response::parse(header, frame)?;
+            for partition in response.topics.iter().flat_map(|(_, partitions)| partitions) {
+                partition.replace(&mut patcher, 0, &[]);
+            }
+            if header.version >= 16 {
                 assert!(walker.at_tags() && passed == response.tags_at, "the streaming walk and the parser disagree");
                 assert_eq!(mend_tags(&frame[passed..], &Local)?.len(), frame.len() - passed);
             }
         }
         api::SHARE_FETCH => {
-            patcher = share::Response::parse(call, frame)?.rewritten(frame);
+            patcher = share::Response::parse(header, frame)?.rewritten(frame);
         }
         api::METADATA => {
-            let response = metadata::Response::parse(call, frame)?;
-            response.brokers.iter().try_for_each(|broker| broker.replace(&mut patcher, &Local))?;
+            let response = metadata::Response::parse(header, frame)?;
+            for broker in &response.brokers {
+                broker.replace(&mut patcher, &Local)?;
+            }
             response.topics()?;
         }
         api::API_VERSIONS => {
-            drop(versions::narrow(call, frame.clone(), |key| Some(0..=api::newest_version(key)?), Some("a"))?)
+            drop(api_versions::narrow(header, frame.clone(), |key| Some(0..=api::newest_version(key)?), Some("a"))?)
         }
-        api::INIT_PRODUCER_ID => drop(producers::identity(call, frame)?),
-        _ => drop(producers::state(call, frame, 0)?),
+        api::INIT_PRODUCER_ID => drop(init_producer_id::identity(header, frame)?),
+        _ => drop(describe_producers::state(header, frame, 0)?),
     }
     patcher.finish();
     Ok(())

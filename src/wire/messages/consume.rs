@@ -1,0 +1,79 @@
+//! The Fetch and Metadata requests with which weir reads topics itself.
+
+use super::api::{self, Call};
+use crate::wire::primitives::TopicRef;
+use crate::wire::primitives::writer::Frame;
+
+/// Fetch v11 (Kafka 2.3), the first version that names a replica to read from (KIP-392).
+pub const FETCH: Call = Call { key: api::FETCH, version: 11, correlation_id: 0 };
+
+/// Metadata v8, for the leaders of partitions.
+pub const LEADERS: Call = Call { key: api::METADATA, version: 8, correlation_id: 0 };
+
+/// Fetch v13 (Kafka 3.1). It names topics by id, so it never reads one that was made again under the name (KIP-516).
+pub const FETCH_BY_ID: Call = Call { version: 13, ..FETCH };
+
+/// Metadata v10 (Kafka 2.8), the first version that reports topic ids.
+pub const TOPIC_IDS: Call = Call { key: api::METADATA, version: 10, correlation_id: 0 };
+
+const REPLICA_ID: i32 = -1;
+const MAX_WAIT_MS: i32 = 250;
+const MIN_BYTES: i32 = 1;
+const MAX_BYTES: i32 = 4 << 20;
+const READ_COMMITTED: i8 = 1;
+const NO_SESSION_ID: i32 = 0;
+const NO_SESSION_EPOCH: i32 = -1;
+const PARTITION_MAX_BYTES: i32 = 1 << 20;
+
+/// A partition to fetch, and the offset to fetch it from.
+pub struct Wanted {
+    pub topic: TopicRef,
+    pub partition: i32,
+    pub leader_epoch: i32,
+    pub offset: i64,
+}
+
+/// Returns whether a Fetch response has a throttle time.
+pub fn is_throttled(header: Call, response: &[u8]) -> bool {
+    header.response_body(response).and_then(|mut body| body.i32()).is_ok_and(|milliseconds| milliseconds > 0)
+}
+
+/// Builds a Fetch request for committed records, with no session. Only the first partition that has any is sure to
+/// return a whole batch.
+pub fn ask_records(header: Call, client_id: &str, rack: &str, wanted: &[Wanted]) -> Frame {
+    // Brokers apply quotas by the client id.
+    let mut writer = header.start_request_as(client_id);
+    writer.i32(REPLICA_ID).i32(MAX_WAIT_MS).i32(MIN_BYTES).i32(MAX_BYTES);
+    writer.i8(READ_COMMITTED).i32(NO_SESSION_ID).i32(NO_SESSION_EPOCH);
+    let topics = || wanted.chunk_by(|one, next| one.topic == next.topic);
+    writer.length(topics().count());
+    for partitions in topics() {
+        writer.topic(&partitions[0].topic).length(partitions.len());
+        for wanted in partitions {
+            writer.i32(wanted.partition).i32(wanted.leader_epoch).i64(wanted.offset);
+            if header == FETCH_BY_ID {
+                // LastFetchedEpoch.
+                writer.i32(-1);
+            }
+            writer.i64(-1).i32(PARTITION_MAX_BYTES).no_tags();
+        }
+        writer.no_tags();
+    }
+    writer.length(0).string(rack).no_tags();
+    writer.into_frame()
+}
+
+/// Builds a Metadata request that creates no topic. `header` is [`LEADERS`] or [`TOPIC_IDS`].
+pub fn ask_topics(header: Call, topics: &[impl AsRef<str>]) -> Frame {
+    let mut writer = header.start_request();
+    writer.length(topics.len());
+    for topic in topics {
+        if header == TOPIC_IDS {
+            // TopicId.
+            writer.raw(&[0; 16]);
+        }
+        writer.string(topic.as_ref()).no_tags();
+    }
+    writer.i8(0).i8(0).i8(0).no_tags();
+    writer.into_frame()
+}

@@ -1,0 +1,4 @@
+mod batch;
+mod digest;
+mod lz4;
+mod split;
