@@ -27,7 +27,7 @@ const DECRYPT: &str = "{ decrypt = { columns = 'card', key = 'cards' } }";
 
 const READ_TWO: &str = "{ filter = 'f0 > 0 AND f17 > 0' }";
 const READ_AND_MASK: &str = "{ filter = 'f17 > 0' }, { mask = { columns = 'f1' } }";
-/// It finds nothing to do, so all that is left is to step over each field.
+/// A step that finds nothing to do, so all that is left is to step over each field.
 const SKIP: &str = "{ mask = { columns = 'absent', optional = true } }";
 
 /// The format, the records in a batch, the codec, and how many times faster than the library weir is to be.
@@ -48,13 +48,14 @@ const AGAINST_LIBRARIES: [(&str, usize, &str, Option<f64>); 12] = [
 
 type Rewrite<'a> = Box<dyn Fn(&Bytes) -> Result<Option<Bytes>> + 'a>;
 
-struct BatchInput<'a> {
+/// A function to time, and the batches that it runs on.
+struct Workload<'a> {
     batches: Vec<Bytes>,
     records: usize,
     run: Rewrite<'a>,
 }
 
-impl BatchInput<'_> {
+impl Workload<'_> {
     fn of(rig: Rig, batches: &[Bytes], records: usize) -> Self {
         Self { batches: batches.to_vec(), records, run: Box::new(move |batch| rig.run(batch)) }
     }
@@ -64,7 +65,8 @@ impl BatchInput<'_> {
     }
 
     fn nanoseconds_per_record(&self) -> Result<f64> {
-        let (start, mut records) = (ThreadTime::now(), 0);
+        let start = ThreadTime::now();
+        let mut records = 0;
         while start.elapsed() < SAMPLE {
             for batch in &self.batches {
                 black_box((self.run)(black_box(batch))?);
@@ -82,41 +84,48 @@ struct Bench {
 }
 
 impl Bench {
-    /// `row` has the name of the `work` and the `baseline`, and any target. `jobs` gives weir's and the baseline's.
-    fn compare<'a>(&self, mut row: Value, jobs: impl FnOnce() -> Result<[BatchInput<'a>; 2]>) -> Result<()> {
+    /// Times two workloads in turns, and prints the result. `row` has the name of the `work` and the `baseline`, and
+    /// any target. `workloads` returns weir's and the baseline's.
+    fn compare<'a>(&self, mut row: Value, workloads: impl FnOnce() -> Result<[Workload<'a>; 2]>) -> Result<()> {
         let work = row["work"].as_str().unwrap_or_default().to_owned();
         if !self.wanted.is_empty() && !self.wanted.iter().any(|part| work.contains(part)) {
             return Ok(());
         }
-        let (jobs, mut samples) = (jobs().context(work.clone())?, [Vec::new(), Vec::new()]);
+        let workloads = workloads().context(work.clone())?;
+        let mut samples = [Vec::new(), Vec::new()];
         for _ in 0..self.rounds {
-            for (job, samples) in jobs.iter().zip(&mut samples) {
-                samples.push(job.nanoseconds_per_record()?);
+            for (workload, samples) in workloads.iter().zip(&mut samples) {
+                samples.push(workload.nanoseconds_per_record()?);
             }
         }
         let [weir, theirs] = samples;
         if self.prints_json {
-            (row["unit"], row["weir"], row["theirs"]) = (json!("ns per record"), json!(weir), json!(theirs));
+            row["unit"] = json!("ns per record");
+            row["weir"] = json!(weir);
+            row["theirs"] = json!(theirs);
             println!("{row}");
             return Ok(());
         }
         let (above, below, measure) =
             if row["growth"] == true { (&weir, &theirs, "cost") } else { (&theirs, &weir, "rate") };
         let ratio = median(above.iter().zip(below).map(|(above, below)| above / below).collect());
-        let (weir, theirs, baseline) = (median(weir), median(theirs), row["baseline"].as_str().unwrap_or_default());
+        let weir = median(weir);
+        let theirs = median(theirs);
+        let baseline = row["baseline"].as_str().unwrap_or_default();
         println!("{work:56} {weir:6.0} ns a record: {ratio:5.2} times the {measure} of {baseline} ({theirs:.0} ns)");
         Ok(())
     }
 
     fn against_libraries(&self) -> Result<()> {
         for (format, batch_size, codec, target) in AGAINST_LIBRARIES {
-            let (orders, compressed) = (Orders::new(format)?, if codec == "none" { "" } else { &format!(", {codec}") });
+            let orders = Orders::new(format)?;
+            let compressed = if codec == "none" { "" } else { &format!(", {codec}") };
             let work = format!("{format}, batches of {batch_size}{compressed}");
             let mut row = json!({ "work": work, "baseline": orders.baseline() });
             if let Some(target) = target {
                 let singly = if batch_size == 1 { ", batches of one" } else { "" };
-                (row["at_least"], row["headline"]) =
-                    (json!(target), json!(format!("Filter and mask {format}{singly}")));
+                row["at_least"] = json!(target);
+                row["headline"] = json!(format!("Filter and mask {format}{singly}"));
             }
             self.compare(row, || filter_and_mask(&orders, batches(&orders.values(ORDERS)?, batch_size, codec)?))?;
         }
@@ -129,7 +138,7 @@ impl Bench {
         Ok(())
     }
 
-    /// With no filter, so that every record is encrypted.
+    /// Times encryption and decryption. There is no filter, so that every record is encrypted.
     fn ciphers(&self) -> Result<()> {
         let orders = Orders::new("Avro")?;
         for (verb, decrypts) in [("Encrypt", false), ("Decrypt", true)] {
@@ -140,10 +149,10 @@ impl Bench {
             }
             self.compare(row, || {
                 let clear = batches(&orders.values(ORDERS)?, BATCH, "none")?;
-                let encrypt = BatchInput::of(orders.rig(ENCRYPT)?, &clear, ORDERS);
-                let decrypt = BatchInput::of(orders.rig(DECRYPT)?, &encrypt.outputs()?, ORDERS);
+                let encrypt = Workload::of(orders.rig(ENCRYPT)?, &clear, ORDERS);
+                let decrypt = Workload::of(orders.rig(DECRYPT)?, &encrypt.outputs()?, ORDERS);
                 ensure!(decrypt.outputs()? == clear, "decrypting does not give the orders back");
-                Ok([if decrypts { decrypt } else { encrypt }, BatchInput::of(orders.rig(MASK)?, &clear, ORDERS)])
+                Ok([if decrypts { decrypt } else { encrypt }, Workload::of(orders.rig(MASK)?, &clear, ORDERS)])
             })?;
         }
         Ok(())
@@ -151,20 +160,23 @@ impl Bench {
 
     fn growth(&self) -> Result<()> {
         for format in ["Avro", "Protobuf", "JSON"] {
-            let job = |fields, text_size, pipelines: &[&str]| {
+            let workload = |fields, text_size, pipelines: &[&str]| {
                 let wide = Wide::new(format, fields, text_size)?;
                 let values = Vec::from_iter((0..WIDE_RECORDS as u64).map(|id| wide.value(id)));
-                let job = BatchInput::of(wide.rig(pipelines)?, &batches(&values, BATCH, "none")?, WIDE_RECORDS);
-                ensure!(job.outputs()?.len() == job.batches.len(), "records are dropped");
-                Ok(job)
+                let workload = Workload::of(wide.rig(pipelines)?, &batches(&values, BATCH, "none")?, WIDE_RECORDS);
+                ensure!(workload.outputs()?.len() == workload.batches.len(), "records are dropped");
+                Ok(workload)
             };
-            let row = |work: &str, baseline: &str, at_most: f64| json!({ "work": format!("{format}, {work}"), "baseline": baseline, "at_most": at_most, "growth": true });
+            let row = |work: &str, baseline: &str, at_most: f64| {
+                let work = format!("{format}, {work}");
+                json!({ "work": work, "baseline": baseline, "at_most": at_most, "growth": true })
+            };
             let one = &[READ_AND_MASK];
             self.compare(row("ten times the fields", "20 fields", 10.0), || {
-                Ok([job(200, 12, one)?, job(20, 12, one)?])
+                Ok([workload(200, 12, one)?, workload(20, 12, one)?])
             })?;
             self.compare(row("ten times the record size", "about 1 KB", 10.0), || {
-                Ok([job(20, 1500, one)?, job(20, 135, one)?])
+                Ok([workload(20, 1500, one)?, workload(20, 135, one)?])
             })?;
             // Each masks another part of the text, so each has something to write.
             let masks = Vec::from_iter(
@@ -172,20 +184,20 @@ impl Bench {
             );
             let ten = Vec::from_iter(masks.iter().map(String::as_str));
             self.compare(row("ten times the pipelines", "one pipeline", 10.0), || {
-                Ok([job(20, 12, &ten)?, job(20, 12, one)?])
+                Ok([workload(20, 12, &ten)?, workload(20, 12, one)?])
             })?;
             self.compare(row("reading 2 of 200 fields", "skipping all", 1.25), || {
-                Ok([job(200, 12, &[READ_TWO])?, job(200, 12, &[SKIP])?])
+                Ok([workload(200, 12, &[READ_TWO])?, workload(200, 12, &[SKIP])?])
             })?;
         }
         Ok(())
     }
 }
 
-/// weir's job and the library's.
-fn filter_and_mask(orders: &Orders, batches: Vec<Bytes>) -> Result<[BatchInput<'_>; 2]> {
-    let weir = BatchInput::of(orders.rig(&format!("{FILTER}, {MASK}"))?, &batches, ORDERS);
-    let library = BatchInput { batches, records: ORDERS, run: Box::new(|batch| orders.through_values(batch)) };
+/// Returns weir's workload and the library's, after checking that they give the same bytes.
+fn filter_and_mask(orders: &Orders, batches: Vec<Bytes>) -> Result<[Workload<'_>; 2]> {
+    let weir = Workload::of(orders.rig(&format!("{FILTER}, {MASK}"))?, &batches, ORDERS);
+    let library = Workload { batches, records: ORDERS, run: Box::new(|batch| orders.through_values(batch)) };
     ensure!(weir.outputs()? == library.outputs()?, "the two give different bytes");
     Ok([weir, library])
 }

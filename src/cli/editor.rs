@@ -1,18 +1,12 @@
-//! `weir schema` and `weir completions`: what helps editors and shells.
+//! `weir schema` and `weir completions`, which serve editors and shells.
 
-use clap::{Args, CommandFactory};
+use clap::Args;
 use clap_complete::Shell;
 
-use super::{Cli, print};
-use crate::config::json_schema;
+use super::common::{config_json_schema, print};
 
 pub fn print_schema() -> anyhow::Result<()> {
-    print(schema_text())
-}
-
-/// The JSON Schema of `proxy.toml`.
-pub fn schema_text() -> String {
-    format!("{:#}\n", json_schema::generate())
+    print(config_json_schema())
 }
 
 #[derive(Args)]
@@ -22,9 +16,9 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, mut command: clap::Command) -> anyhow::Result<()> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "weir", &mut script);
+        clap_complete::generate(self.shell, &mut command, "weir", &mut script);
         print(script)
     }
 }

@@ -1,12 +1,10 @@
 //! The command line.
 
-mod asked;
 mod check;
+mod common;
 mod demo;
 mod editor;
 mod init;
-mod logging;
-mod options;
 mod preview;
 mod run;
 mod sample;
@@ -15,12 +13,11 @@ mod status;
 mod test;
 mod watch;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use options::Options;
-use tokio::signal::unix::{SignalKind, signal};
+use clap::{CommandFactory, Parser, Subcommand};
+use common::logging;
+pub(crate) use common::{Options, StopSignals};
 
 use crate::document::problem::ConfigError;
 
@@ -58,29 +55,12 @@ enum Command {
     Completions(editor::Completions),
 }
 
-/// Exits with 0 on success, 1 on failure, and 2 for bad usage or config.
+/// Runs the command line. The exit code is 0 on success, 1 on failure, and 2 for bad usage or config.
 pub fn main() -> ExitCode {
     let Cli { command, options } = Cli::parse();
-    logging::init(options.log_format, matches!(command, Command::Run(_)));
-    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(async {
-            match command {
-                Command::Run(run) => run.run(&options).await,
-                Command::Status(status) => status.run(&options).await,
-                Command::State(command) => command.run(&options).await,
-                Command::Demo(demo) => demo.run(&options).await,
-                Command::Init(init) => init.run(&options).await,
-                Command::Check(check) => check.run(&options).await,
-                Command::Test(test) => test.run(&options),
-                Command::Preview(preview) => preview.run(&options).await,
-                Command::Schema => editor::print_schema(),
-                Command::Completions(completions) => completions.run(),
-            }
-        });
-        runtime.shutdown_background();
-        result
-    });
-    match result {
+    let log_filter = if matches!(command, Command::Run(_)) { logging::SERVER_FILTER } else { logging::COMMAND_FILTER };
+    logging::init(options.log_format, log_filter);
+    match run_on_runtime(command, &options) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<ConfigError>() => {
             eprintln!("{error}");
@@ -93,27 +73,26 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// For output that may be piped into `head`, which stops reading early.
-fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
-    match std::io::stdout().write_all(text.as_ref()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
-    }
+fn run_on_runtime(command: Command, options: &Options) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(command.run(options));
+    runtime.shutdown_background();
+    result
 }
 
-/// SIGTERM and SIGINT, which no longer end the process once this exists.
-struct StopSignals([tokio::signal::unix::Signal; 2]);
-
-impl StopSignals {
-    fn listen() -> std::io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+impl Command {
+    async fn run(self, options: &Options) -> anyhow::Result<()> {
+        match self {
+            Self::Run(run) => run.run(options).await,
+            Self::Status(status) => status.run(options).await,
+            Self::State(command) => command.run(options).await,
+            Self::Demo(demo) => demo.run(options).await,
+            Self::Init(init) => init.run(options).await,
+            Self::Check(check) => check.run(options).await,
+            Self::Test(test) => test.run(options),
+            Self::Preview(preview) => preview.run(options).await,
+            Self::Schema => editor::print_schema(),
+            Self::Completions(completions) => completions.run(Cli::command()),
         }
     }
 }

@@ -4,8 +4,8 @@ use clap::{Args, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{info, warn};
 
+use super::common::{Options, StopSignals};
 use super::watch::Watch;
-use super::{Options, StopSignals};
 use crate::{Config, Server};
 
 #[derive(Args)]
@@ -22,10 +22,14 @@ enum Half {
 }
 
 impl Run {
+    /// Removes the half of the config that `--only` leaves out.
     fn narrow(&self, mut config: Config) -> Config {
         match self.only {
             Some(Half::Proxy) => config.topologies.clear(),
-            Some(Half::Topologies) => (config.listeners, config.pipelines) = Default::default(),
+            Some(Half::Topologies) => {
+                config.listeners.clear();
+                config.pipelines.clear();
+            }
             None => {}
         }
         config
@@ -58,7 +62,7 @@ impl Run {
     }
 }
 
-/// The usual soft limit of 1,024 files is only 500 connections.
+/// Raises the soft limit on open files to the hard limit. The usual 1,024 files allow only 500 connections.
 fn raise_file_limit(needed: usize) {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();

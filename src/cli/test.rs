@@ -5,12 +5,12 @@ use std::io::Write;
 use anyhow::ensure;
 use clap::Args;
 
-use super::Options;
+use super::common::Options;
 use crate::config::cases;
 use crate::document::problem::{ConfigError, printable};
 use crate::testing;
 
-/// Of one failed test.
+/// The most lines that are printed for one failed test.
 const MAX_LINES: usize = 40;
 
 #[derive(Args)]
@@ -21,17 +21,20 @@ pub struct Test {
 
 impl Test {
     pub fn run(self, options: &Options) -> anyhow::Result<()> {
-        let (config, filter) = (cases::load_offline(options.path())?, self.filter.unwrap_or_default());
+        let config = cases::load_offline(options.path())?;
+        let filter = self.filter.unwrap_or_default();
         let chosen: Vec<_> = config.cases.iter().filter(|case| case.name.contains(&filter)).collect();
         // A job in CI that tests nothing must not pass.
         if chosen.is_empty() {
-            let (message, remedy) = match config.cases.is_empty() {
-                true => ("there are no tests".to_owned(), "add a [[test]]"),
-                false => (format!("no test has \"{filter}\" in its name"), "leave it out to run them all"),
+            let (message, remedy) = if config.cases.is_empty() {
+                ("there are no tests".to_owned(), "add a [[test]]")
+            } else {
+                (format!("no test has \"{filter}\" in its name"), "leave it out to run them all")
             };
             return Err(ConfigError::about(&options.path().display().to_string(), message, remedy).into());
         }
-        let (mut out, mut failed) = (std::io::stdout().lock(), 0);
+        let mut out = std::io::stdout().lock();
+        let mut failed = 0;
         for case in &chosen {
             let Err(report) = testing::cases::run(&config, case) else {
                 writeln!(out, "ok      {}", printable(&case.name))?;
@@ -40,7 +43,9 @@ impl Test {
             failed += 1;
             writeln!(out, "FAILED  {} ({})", printable(&case.name), case.place)?;
             let report = report.to_string();
-            report.lines().take(MAX_LINES).try_for_each(|line| writeln!(out, "          {}", printable(line)))?;
+            for line in report.lines().take(MAX_LINES) {
+                writeln!(out, "          {}", printable(line))?;
+            }
             if let more @ 1.. = report.lines().skip(MAX_LINES).count() {
                 writeln!(out, "          and {more} more line(s)")?;
             }

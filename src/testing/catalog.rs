@@ -1,4 +1,4 @@
-//! A driver's registry, which answers at once.
+//! A driver's registry, which resolves every lookup at once.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,15 +9,15 @@ use super::Schema;
 use crate::schema::{Annotations, Catalog, Lookup, LookupResult, Parsed, Registered, SchemaRef};
 
 #[derive(Default)]
-pub struct Schemas(Mutex<State>);
+pub struct MemoryCatalog(Mutex<State>);
 
 #[derive(Default)]
 struct State {
     versions: Vec<Version>,
-    /// What the schemas that steps derive may import.
+    /// The files that the schemas which steps derive may import.
     annotations: Annotations,
-    /// What weir would have in its cache.
-    answered: HashSet<Lookup>,
+    /// The lookups that weir would have in its cache.
+    cached: HashSet<Lookup>,
     is_down: bool,
 }
 
@@ -27,8 +27,8 @@ struct Version {
     registered: Arc<Registered>,
 }
 
-impl Schemas {
-    /// Gives its id.
+impl MemoryCatalog {
+    /// Registers a schema under a subject, and returns its id.
     pub fn add(&self, subject: &str, schema: &Schema) -> u32 {
         let mut state = self.0.lock();
         state.annotations.references.extend(schema.imports.iter().cloned());
@@ -39,15 +39,15 @@ impl Schemas {
         self.0.lock().is_down = is_down;
     }
 
-    /// For reading the output, which no outage hinders.
-    pub fn find(&self, named: SchemaRef) -> Option<Arc<Registered>> {
-        self.0.lock().find(|version| version.is(named))
+    /// Finds a schema for decoding the output, which works during an outage too.
+    pub fn find(&self, schema_ref: SchemaRef) -> Option<Arc<Registered>> {
+        self.0.lock().find(|version| version.is(schema_ref))
     }
 }
 
 impl Version {
-    fn is(&self, named: SchemaRef) -> bool {
-        self.registered.id.map(SchemaRef::Id) == Some(named)
+    fn is(&self, schema_ref: SchemaRef) -> bool {
+        self.registered.id.map(SchemaRef::Id) == Some(schema_ref)
     }
 }
 
@@ -56,7 +56,7 @@ impl State {
         self.versions.iter().rfind(|version| is_wanted(version)).map(|version| version.registered.clone())
     }
 
-    /// As in a registry, one text has one id under all subjects.
+    /// Adds a version to a subject. As in a registry, one text has one id under all subjects.
     fn add(&mut self, subject: &str, text: &str, parse: impl FnOnce() -> Result<Parsed, String>) -> Arc<Registered> {
         if let Some(known) = self.find(|version| version.text == text && version.subject == subject) {
             return known;
@@ -73,17 +73,19 @@ impl State {
     }
 }
 
-impl Catalog for Schemas {
-    fn reply(&self, question: &Lookup) -> Option<LookupResult> {
+impl Catalog for MemoryCatalog {
+    fn reply(&self, lookup: &Lookup) -> Option<LookupResult> {
         let mut state = self.0.lock();
-        if state.is_down && !state.answered.contains(question) {
+        if state.is_down && !state.cached.contains(lookup) {
             return None;
         }
-        state.answered.insert(question.clone());
-        let found = match question {
-            Lookup::Schema(named, _) => state.find(|version| version.is(*named)),
+        state.cached.insert(lookup.clone());
+        let found = match lookup {
+            Lookup::Schema(schema_ref, _) => state.find(|version| version.is(*schema_ref)),
             Lookup::Latest(subject) | Lookup::Tags(subject) => state.find(|version| version.subject == **subject),
-            Lookup::Under(named, subject) => state.find(|version| version.is(*named) && version.subject == **subject),
+            Lookup::Under(schema_ref, subject) => {
+                state.find(|version| version.is(*schema_ref) && version.subject == **subject)
+            }
             Lookup::DataKey { .. } => return None,
             // Whether the real registry has it is for `weir check --online` to say.
             Lookup::Version(source, subject) | Lookup::Register { source, subject, .. } => {

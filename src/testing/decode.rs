@@ -1,4 +1,4 @@
-//! From a record to rows of JSON, spelt as a test's input is.
+//! Decodes a record to rows of JSON, formatted as a test's input is.
 
 use std::sync::Arc;
 
@@ -16,33 +16,35 @@ use crate::schema::model::{Detail, Schema};
 use crate::schema::{Format, Parsed, Registered, SchemaRef};
 use crate::wire::record::Headers;
 
-/// For an Arrow stream, once it is decompressed.
-const ROOM: usize = 64 << 20;
+/// The most bytes that an Arrow stream may have once it is decompressed.
+const MAX_STREAM_SIZE: usize = 64 << 20;
 
 /// Finds the schema of a key or a value. The header that can name it tells which.
-pub type Find<'a> = &'a dyn Fn(SchemaRef, &str) -> Option<Arc<Registered>>;
+pub type FindSchema<'a> = &'a dyn Fn(SchemaRef, &str) -> Option<Arc<Registered>>;
 
-/// The schemas that its frames name, as `Find` takes them.
+/// Returns the schemas that a record's key and value name, as `FindSchema` takes them.
 pub fn schemas(record: &OwnedRecord) -> impl Iterator<Item = (SchemaRef, &'static str)> {
     let parts = [(&record.key, KEY_SCHEMA_HEADER), (&record.value, VALUE_SCHEMA_HEADER)].into_iter();
     parts.filter_map(|(bytes, header)| {
-        Some((Framed::read(bytes.as_ref()?, record.record().headers, header).ok()?.schema, header))
+        let prefixed = Framed::read(bytes.as_ref()?, record.record().headers, header).ok()?;
+        Some((prefixed.schema, header))
     })
 }
 
-/// One row, or those of an Arrow stream. What cannot be decoded is given as bytes.
-pub fn rows(record: &OwnedRecord, find: Find) -> Vec<Json> {
+/// Decodes a record to one row, or to those of an Arrow stream. What cannot be decoded is given as bytes.
+pub fn rows(record: &OwnedRecord, find: FindSchema) -> Vec<Json> {
     let headers = record.record().headers;
     let values = match record.value.as_deref() {
         None => vec![Json::Null],
-        Some(value) => match framed(value, headers, VALUE_SCHEMA_HEADER, find).or_else(|| unframed(value)) {
+        Some(value) => match decode_prefixed(value, headers, VALUE_SCHEMA_HEADER, find).or_else(|| plain_json(value)) {
             Some(value) => vec![value],
-            None => stream(value).unwrap_or_else(|| vec![raw(value)]),
+            None => decode_stream(value).unwrap_or_else(|| vec![raw(value)]),
         },
     };
     let key = record.key.as_deref().map(|key| {
         let is_object = |key: &Json| matches!(key, Json::Object(_));
-        let decoded = framed(key, headers, KEY_SCHEMA_HEADER, find).or_else(|| unframed(key).filter(is_object));
+        let decoded =
+            decode_prefixed(key, headers, KEY_SCHEMA_HEADER, find).or_else(|| plain_json(key).filter(is_object));
         decoded.unwrap_or_else(|| bytes(key))
     });
     let header =
@@ -52,16 +54,13 @@ pub fn rows(record: &OwnedRecord, find: Find) -> Vec<Json> {
         ("__headers", (!headers.is_empty()).then(|| Json::Object(headers.iter().map(header).collect()))),
         ("__timestamp", record.timestamp.map(Json::number)),
     ];
+    let is_stream = record.value.as_ref().is_some_and(|value| value.starts_with(&ipc::CONTINUATION));
     let row = |value: Json| {
         let is_taken = metadata.iter().any(|(name, _)| value.get(name).is_some());
         let mut members = match value {
             Json::Object(members) if !is_taken => members,
             // The rows of a stream that weir has packed bring the metadata of their own records.
-            Json::Object(members)
-                if record.value.as_ref().is_some_and(|value| value.starts_with(&ipc::CONTINUATION)) =>
-            {
-                return Json::Object(members);
-            }
+            Json::Object(members) if is_stream => return Json::Object(members),
             other => vec![("__value".to_owned(), other)],
         };
         members.extend(metadata.iter().filter_map(|(name, value)| Some(((*name).to_owned(), value.clone()?))));
@@ -81,33 +80,35 @@ fn raw(bytes: &[u8]) -> Json {
     }
 }
 
-/// A key or a header's value.
+/// Returns a key or a header's value as text if it is readable, or else in Base64.
 fn bytes(bytes: &[u8]) -> Json {
     readable(bytes).map_or_else(|| raw(bytes), Json::text)
 }
 
-fn unframed(bytes: &[u8]) -> Option<Json> {
+fn plain_json(bytes: &[u8]) -> Option<Json> {
     Json::parse(str::from_utf8(bytes).ok()?).ok().filter(|value| *value != Json::Null)
 }
 
-fn framed(bytes: &[u8], headers: Headers, header: &str, find: Find) -> Option<Json> {
-    let framed = Framed::read(bytes, headers, header).ok()?;
-    let registered = find(framed.schema, header)?;
+/// Decodes a value whose schema prefix, or else `header`, names its schema.
+fn decode_prefixed(bytes: &[u8], headers: Headers, header: &str, find: FindSchema) -> Option<Json> {
+    let prefixed = Framed::read(bytes, headers, header).ok()?;
+    let registered = find(prefixed.schema, header)?;
     let parsed = registered.parsed.as_ref().ok()?;
     let (indexes, datum) = match parsed {
-        Parsed::Messages(_) => framed.message().ok()?,
-        Parsed::One(_) => (Default::default(), framed.rest),
+        Parsed::Messages(_) => prefixed.message().ok()?,
+        Parsed::One(_) => (Default::default(), prefixed.rest),
     };
     let schema = parsed.at(&indexes).ok()?;
     if schema.format == Format::Json {
-        return unframed(datum);
+        return plain_json(datum);
     }
-    let spelt = schema.with_format(Format::Json);
-    let values = SchemaAdapter::new(&schema, &spelt).ok()?.apply(&column(&schema, datum, false).ok()?).ok()?;
-    json(&spelt, &values)?.pop()
+    let json_schema = schema.with_format(Format::Json);
+    let adapter = SchemaAdapter::new(&schema, &json_schema).ok()?;
+    let values = adapter.apply(&column(&schema, datum, false).ok()?).ok()?;
+    to_json(&json_schema, &values)?.pop()
 }
 
-fn json(schema: &Arc<Schema>, values: &dyn Array) -> Option<Vec<Json>> {
+fn to_json(schema: &Arc<Schema>, values: &dyn Array) -> Option<Vec<Json>> {
     let shown = Arc::new(Schema { detail: Detail::new(SpellsNonFinite), ..Schema::clone(schema) });
     let encoder = codec::encoder(&shown).ok()?;
     let row = |row| {
@@ -118,16 +119,17 @@ fn json(schema: &Arc<Schema>, values: &dyn Array) -> Option<Vec<Json>> {
     (0..values.len()).map(row).collect()
 }
 
-fn stream(bytes: &[u8]) -> Option<Vec<Json>> {
-    let table = ipc::read(bytes, ROOM).ok().filter(|table| table.num_rows() > 0)?;
+fn decode_stream(bytes: &[u8]) -> Option<Vec<Json>> {
+    let table = ipc::read(bytes, MAX_STREAM_SIZE).ok().filter(|table| table.num_rows() > 0)?;
     let schema = Arc::new(Schema::of_arrow("Row", table.schema_ref().fields()).ok()?);
     let data_type = crate::schema::arrow_type::whole_arrow_type(&schema, schema.root).ok()?;
     let values = arrow::compute::cast_with_options(&StructArray::from(table), &data_type, &ipc::EXACT).ok()?;
-    Some(json(&schema, &values)?.into_iter().map(respell_metadata).collect())
+    Some(to_json(&schema, &values)?.into_iter().map(reformat_metadata).collect())
 }
 
-/// In a stream, the key and the headers' values are binary columns, and the time is a timestamp.
-fn respell_metadata(mut row: Json) -> Json {
+/// Formats a stream's metadata columns as a record's are. In a stream, the key and the headers' values are binary
+/// columns, and the time is a timestamp.
+fn reformat_metadata(mut row: Json) -> Json {
     let unpacked = |value: Option<&Json>| match value {
         Some(Json::Text(text)) => BASE64_STANDARD.decode(text).map_or_else(|_| Json::text(text), |own| bytes(&own)),
         other => other.cloned().unwrap_or(Json::Null),

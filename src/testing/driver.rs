@@ -1,30 +1,31 @@
 //! Runs pipelines or a topology on rows of JSON.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use super::catalog::Schemas;
-use super::encode::{self, Spelling, Writer};
+use super::catalog::MemoryCatalog;
+use super::compare::{Rules, differences};
+use super::encode::{self, ValueFormat, Writer};
+use super::expect::{named_topic, parse_expected_row};
 use super::json::Json;
 use super::pipelines::PipelineRun;
+use super::run::{Outcome, SentRecord};
 use super::topology::TopologyRun;
 use super::{Error, Schema, decode};
 use crate::config::{Config, InputConfig, InputFormat};
-use crate::pipeline::trace::OwnedRecord;
 
 /// Runs pipelines or a topology of a config in memory, with the code that serves them.
 ///
 /// Rows are JSON, as in `[[test]]`: the value's fields, with any of `__key`, `__headers`, `__timestamp`, `__topic` and
 /// `__partition`. Each goes through pipelines in a batch of its own. A key in Vault is stood in for by a made-up one.
 pub struct Driver {
-    pub(super) run: Run,
-    schemas: Arc<Schemas>,
-    /// By topic.
+    run: Run,
+    schemas: Arc<MemoryCatalog>,
+    /// The writer of each topic's values.
     writers: HashMap<String, Writer>,
-    /// By subject.
+    /// The latest version of each subject.
     latest: HashMap<String, Writer>,
-    /// Of the rows that name none.
+    /// The topic of the rows that name none.
     pub(super) topic: Option<String>,
     principal: Option<String>,
     unwritable: BTreeSet<String>,
@@ -32,16 +33,17 @@ pub struct Driver {
     pub(super) outcome: Outcome,
 }
 
-pub(super) enum Run {
+enum Run {
     Pipelines(Box<PipelineRun>),
     Topology(Box<TopologyRun>),
 }
 
-/// What can go wrong around weir. It lasts until [`Driver::heal`].
+/// A failure around weir that a test can inject. It lasts until [`Driver::heal`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fault {
-    /// The registry answers only what weir has asked before. Records that need more wait, and hold back later ones.
+    /// The registry is down, so weir has only what it has looked up before. Records that need more wait, and hold back
+    /// later ones.
     RegistryDown,
     /// This sink, dead-letter or divert topic refuses every record.
     Unwritable(String),
@@ -49,39 +51,7 @@ pub enum Fault {
     Crashes(u64),
 }
 
-pub(super) struct Sent {
-    /// Counted from 1.
-    pub number: usize,
-    pub topic: String,
-    pub partition: i32,
-    pub principal: Option<String>,
-    pub client_id: String,
-    pub record: OwnedRecord,
-}
-
-#[derive(Default)]
-pub(super) struct Outcome {
-    /// With their topics.
-    pub records: Vec<(String, OwnedRecord)>,
-    pub errors: Vec<String>,
-    /// What may explain a difference.
-    pub notes: Vec<String>,
-}
-
-impl Outcome {
-    pub fn extend(&mut self, Self { records, errors, mut notes }: Self) {
-        notes.retain(|note| self.notes.last() != Some(note));
-        self.records.extend(records);
-        self.errors.extend(errors);
-        self.notes.extend(notes);
-    }
-}
-
-/// Unix milliseconds.
-pub(super) fn now() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
-}
-
+/// Returns a copy of the config that needs no key service.
 fn offline(config: &Config) -> Config {
     let mut config = config.clone();
     config.make_up_vault_keys();
@@ -109,14 +79,24 @@ impl Driver {
     }
 
     fn new(topic: Option<String>, run: Run) -> Self {
-        let (schemas, writers, latest, unwritable, outcome) = Default::default();
-        Self { run, schemas, writers, latest, topic, principal: None, unwritable, sent: 0, outcome }
+        Self {
+            run,
+            schemas: Arc::default(),
+            writers: HashMap::new(),
+            latest: HashMap::new(),
+            topic,
+            principal: None,
+            unwritable: BTreeSet::new(),
+            sent: 0,
+            outcome: Outcome::default(),
+        }
     }
 
     /// Registers a schema under the topic's subject, and writes the topic's later rows with it.
     pub fn write_with(&mut self, topic: &str, schema: &Schema) -> Result<(), Error> {
         let record = schema.parsed.at(&schema.indexes).map_err(Error)?.record_name();
-        let writer = self.add(&self.input(topic)?.0.naming.subject(topic, &record), schema)?;
+        let subject = self.input(topic)?.naming.subject(topic, &record);
+        let writer = self.add(&subject, schema)?;
         self.writers.insert(topic.to_owned(), writer);
         Ok(())
     }
@@ -128,21 +108,28 @@ impl Driver {
     }
 
     fn add(&self, subject: &str, schema: &Schema) -> Result<Writer, Error> {
-        let (id, indexes) = (self.schemas.add(subject, schema), schema.indexes.clone());
+        let id = self.schemas.add(subject, schema);
+        let indexes = schema.indexes.clone();
         Ok(Writer { schema: schema.parsed.at(&indexes).map_err(Error)?, id, indexes })
     }
 
-    /// Sets the login of the client that sends or fetches the later rows. At first it is unknown.
+    /// Sets the principal of the client that sends or fetches the later rows. At first it is unknown.
     pub fn log_in(&mut self, principal: Option<&str>) {
         self.principal = principal.map(str::to_owned);
     }
 
-    /// How the topic's values are read, and whether they are.
-    fn input(&self, topic: &str) -> Result<(&InputConfig, bool), Error> {
+    /// Returns true if anything that is tested reads the records' values.
+    fn reads_value(&self) -> bool {
         match &self.run {
-            Run::Pipelines(run) if run.has_topic(topic) => {
-                Ok((&run.tested[0].config.input, run.tested.iter().any(|pipeline| pipeline.config.reads_value())))
-            }
+            Run::Pipelines(run) => run.tested.iter().any(|pipeline| pipeline.config.reads_value()),
+            Run::Topology(_) => true,
+        }
+    }
+
+    /// Returns the settings that the topic's values are read with.
+    fn input(&self, topic: &str) -> Result<&InputConfig, Error> {
+        match &self.run {
+            Run::Pipelines(run) if run.has_topic(topic) => Ok(&run.tested[0].config.input),
             Run::Pipelines(run) => {
                 Err(Error(format!("`{topic}` is no topic of pipeline {}", run.tested[0].config.name)))
             }
@@ -150,12 +137,12 @@ impl Driver {
                 let mut sources = run.config.nodes.iter().filter_map(|node| node.source());
                 let source = sources.find(|source| source.topics.iter().any(|own| own == topic));
                 let absent = || Error(format!("`{topic}` is no source of topology {}", run.config.name));
-                Ok((&source.ok_or_else(absent)?.input, true))
+                Ok(&source.ok_or_else(absent)?.input)
             }
         }
     }
 
-    /// Those that must have their schemas before any row is sent.
+    /// Returns a topology's source topics, which must have their schemas before any row is sent.
     pub(super) fn source_topics(&self) -> Vec<String> {
         let Run::Topology(run) = &self.run else { return Vec::new() };
         run.config.source_topics().map(str::to_owned).collect()
@@ -179,16 +166,18 @@ impl Driver {
             Some(_) => return Err(Error("`__client_id` must be a string".to_owned())),
             None => String::new(),
         };
-        let ((input, is_read), writer) = (self.input(&topic)?, self.writers.get(&topic));
-        let spelling = input.formats.iter().find_map(|format| match format {
-            InputFormat::Registry => writer.map(Spelling::Framed),
-            InputFormat::Arrow => writer.map(Spelling::Arrow),
-            _ => Some(Spelling::Json),
+        let writer = self.writers.get(&topic);
+        let format = self.input(&topic)?.formats.iter().find_map(|format| match format {
+            InputFormat::Registry => writer.map(ValueFormat::Prefixed),
+            InputFormat::Arrow => writer.map(ValueFormat::Arrow),
+            _ => Some(ValueFormat::Json),
         });
-        let spelling = spelling.unwrap_or(if is_read { Spelling::Unknown } else { Spelling::Json });
-        let record = encode::record(row, spelling, self.latest.get(&format!("{topic}-key"))).map_err(Error)?;
+        let format = format.unwrap_or(if self.reads_value() { ValueFormat::Unknown } else { ValueFormat::Json });
+        let key_writer = self.latest.get(&format!("{topic}-key"));
+        let record = encode::record(row, format, key_writer).map_err(Error)?;
         self.sent += 1;
-        let sent = Sent { number: self.sent, topic, partition, principal: self.principal.clone(), client_id, record };
+        let sent =
+            SentRecord { number: self.sent, topic, partition, principal: self.principal.clone(), client_id, record };
         match &mut self.run {
             Run::Pipelines(run) => run.send(sent),
             Run::Topology(run) => run.send(sent),
@@ -233,26 +222,65 @@ impl Driver {
         }
     }
 
-    /// The rows that have come out on a topic so far, as JSON.
+    /// Returns the rows that have come out on a topic so far, as JSON.
     pub fn rows(&self, topic: &str) -> Vec<String> {
         self.decoded(topic).iter().map(Json::to_string).collect()
     }
 
-    pub(super) fn decoded(&self, topic: &str) -> Vec<Json> {
+    fn decoded(&self, topic: &str) -> Vec<Json> {
         let own = self.outcome.records.iter().filter(|(own, _)| own == topic);
         own.flat_map(|(_, record)| decode::rows(record, &|named, _| self.schemas.find(named))).collect()
     }
 
-    /// Why each bad record so far was bad, whatever `on_error` did with it, and why a topology stands still.
+    /// Returns why each bad record so far was bad, whatever `on_error` did with it, and why a topology stands still.
     pub fn errors(&self) -> &[String] {
         &self.outcome.errors
     }
-}
 
-pub(super) fn named_topic(row: &Json) -> Result<Option<&str>, Error> {
-    match row.get("__topic") {
-        Some(Json::Text(topic)) => Ok(Some(topic)),
-        Some(_) => Err(Error("`__topic` must be a string".to_owned())),
-        None => Ok(None),
+    /// Fails with the differences unless these rows, and no others, have come out.
+    ///
+    /// Fields that a row does not name are not compared. A row's `__topic` is by default the input's, or a topology's
+    /// first sink. Dead letters count only if a row names their topic. A topology's rows may come in any order.
+    pub fn expect(&self, rows: &[impl AsRef<str>]) -> Result<(), Error> {
+        let lines = self.differences(rows, false)?;
+        if lines.is_empty() { Ok(()) } else { Err(Error([lines, self.outcome.notes.clone()].concat().join("\n"))) }
+    }
+
+    /// Returns the differences between the expected rows and those that have come out, line by line.
+    pub(super) fn differences(&self, rows: &[impl AsRef<str>], is_exact: bool) -> Result<Vec<String>, Error> {
+        let default_topic = match &self.run {
+            Run::Pipelines(_) => self.topic.as_deref(),
+            Run::Topology(run) => run.config.sink_topics().next(),
+        };
+        let dead_letter_topics = self.dead_letter_topics();
+        let mut expected = BTreeMap::new();
+        for (topic, _) in &self.outcome.records {
+            if !dead_letter_topics.contains(&topic.as_str()) {
+                expected.insert(topic.clone(), Vec::new());
+            }
+        }
+        for (row, number) in rows.iter().zip(1..) {
+            let parsed = parse_expected_row(row.as_ref(), default_topic);
+            let (topic, row) = parsed.map_err(|why| Error(format!("expected row {number}: {why}")))?;
+            expected.entry(topic).or_default().push((number, row));
+        }
+        let rules = Rules { is_exact, is_ordered: matches!(self.run, Run::Pipelines(_)) };
+        let mut lines = Vec::new();
+        for (topic, rows) in &expected {
+            let is_default = Some(topic.as_str()) == default_topic;
+            for line in differences(rows, &self.decoded(topic), rules) {
+                lines.push(if is_default || line.starts_with(' ') { line } else { format!("on {topic}, {line}") });
+            }
+        }
+        Ok(lines)
+    }
+
+    fn dead_letter_topics(&self) -> Vec<&str> {
+        match &self.run {
+            Run::Pipelines(run) => {
+                run.tested.iter().filter_map(|pipeline| pipeline.config.dead_letter_topic.as_deref()).collect()
+            }
+            Run::Topology(run) => Vec::from_iter(run.config.letter_topic()),
+        }
     }
 }

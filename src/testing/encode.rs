@@ -1,4 +1,4 @@
-//! From a row of JSON to a record.
+//! Encodes a row of JSON as a record.
 
 use std::sync::Arc;
 
@@ -17,15 +17,16 @@ use crate::schema::arrow_type::whole_arrow_type;
 use crate::schema::model::{Field, Kind, Logical, Schema, TypeId};
 use crate::schema::selection::{FieldSelector, Selector};
 
-/// Of a row that gives none: the start of 2026.
-const TIMESTAMP: i64 = 1_767_225_600_000;
+/// The timestamp of a row that gives none: the start of 2026.
+const DEFAULT_TIMESTAMP: i64 = 1_767_225_600_000;
 
-const ROOM: usize = 1 << 30;
+/// The most bytes that one value may take in memory.
+const MEMORY_BUDGET: usize = 1 << 30;
 
-/// As deep as JSON is parsed.
+/// The deepest nesting of a value, which is as deep as JSON is parsed.
 const MAX_NESTING: usize = 128;
 
-/// A schema in the registry.
+/// A registered schema that rows are written with.
 pub struct Writer {
     pub schema: Arc<Schema>,
     pub id: u32,
@@ -34,15 +35,16 @@ pub struct Writer {
 
 /// How a topic's values are written.
 #[derive(Clone, Copy)]
-pub enum Spelling<'a> {
-    Framed(&'a Writer),
+pub enum ValueFormat<'a> {
+    /// The schema's own format, behind a schema prefix.
+    Prefixed(&'a Writer),
     Arrow(&'a Writer),
     Json,
-    /// Only tombstones and raw bytes can be.
+    /// There is no schema, so only tombstones and raw bytes can be written.
     Unknown,
 }
 
-/// `__timestamp` in Unix milliseconds.
+/// Parses a row's `__timestamp` to Unix milliseconds.
 pub fn timestamp(given: &Json) -> Result<i64, String> {
     let parsed = match given {
         Json::Number(number) => number.parse().ok(),
@@ -52,11 +54,11 @@ pub fn timestamp(given: &Json) -> Result<i64, String> {
     parsed.ok_or_else(|| "`__timestamp` must be Unix milliseconds, or a time like \"2026-01-01T10:00:00Z\"".to_owned())
 }
 
-pub fn record(mut row: Json, spelling: Spelling, key_writer: Option<&Writer>) -> Result<OwnedRecord, String> {
-    let timestamp = Some(row.remove("__timestamp").as_ref().map_or(Ok(TIMESTAMP), timestamp)?);
+pub fn record(mut row: Json, format: ValueFormat, key_writer: Option<&Writer>) -> Result<OwnedRecord, String> {
+    let timestamp = Some(row.remove("__timestamp").as_ref().map_or(Ok(DEFAULT_TIMESTAMP), timestamp)?);
     let key = match (row.remove("__key").unwrap_or(Json::Null), key_writer) {
         (key, Some(writer)) if key != Json::Null && raw(&key)?.is_none() => {
-            Some(writer.framed(key).map_err(|why| format!("in `__key`, {why}"))?)
+            Some(writer.encode_prefixed(key).map_err(|why| format!("in `__key`, {why}"))?)
         }
         (key @ Json::Object(_), _) if raw(&key)?.is_none() => Some(key.to_string().into_bytes()),
         (key, _) => bytes("__key", &key)?,
@@ -66,7 +68,7 @@ pub fn record(mut row: Json, spelling: Spelling, key_writer: Option<&Writer>) ->
         Some(_) => return Err("`__headers` must be an object of names and values".to_owned()),
         None => Vec::new(),
     };
-    // A row from a preview may name a schema of the real registry, and readers would prefer that to its frame.
+    // A row from a preview may name a schema of the real registry, and readers would prefer that to its schema prefix.
     headers.retain(|(name, _)| ![VALUE_SCHEMA_HEADER, KEY_SCHEMA_HEADER].contains(&name.as_str()));
     let values = headers.iter().map(|(name, value)| bytes(name, value)).collect::<Result<Vec<_>, _>>()?;
     let headers: Vec<_> =
@@ -77,18 +79,20 @@ pub fn record(mut row: Json, spelling: Spelling, key_writer: Option<&Writer>) ->
     {
         return Err(format!("`{whole}` is the whole value, so `{other}` cannot stand beside it"));
     }
-    let value = match (raw(&row)?, row.remove("__value").unwrap_or(row), spelling) {
-        (Some(bytes), ..) => Some(bytes),
-        (_, Json::Null, _) => None,
-        (_, value, Spelling::Framed(writer)) => Some(writer.framed(value)?),
-        (_, value, Spelling::Arrow(writer)) => Some(writer.stream(value)?),
-        (_, value, Spelling::Json) => Some(value.to_string().into_bytes()),
-        (.., Spelling::Unknown) => return Err("it has no schema to be written with; set `schema_file`".to_owned()),
+    let raw_value = raw(&row)?;
+    let given = row.remove("__value").unwrap_or(row);
+    let value = match format {
+        _ if raw_value.is_some() => raw_value,
+        _ if given == Json::Null => None,
+        ValueFormat::Prefixed(writer) => Some(writer.encode_prefixed(given)?),
+        ValueFormat::Arrow(writer) => Some(writer.encode_stream(given)?),
+        ValueFormat::Json => Some(given.to_string().into_bytes()),
+        ValueFormat::Unknown => return Err("it has no schema to be written with; set `schema_file`".to_owned()),
     };
     Ok(OwnedRecord { key, value, headers: Vec::new(), timestamp }.with_headers(&headers))
 }
 
-/// What `{"__text": …}` or `{"__base64": …}` stands for.
+/// Returns the bytes that `{"__text": …}` or `{"__base64": …}` stands for.
 fn raw(given: &Json) -> Result<Option<Vec<u8>>, String> {
     match (given.get("__text"), given.get("__base64")) {
         (None, None) => Ok(None),
@@ -100,7 +104,7 @@ fn raw(given: &Json) -> Result<Option<Vec<u8>>, String> {
     }
 }
 
-/// A key or a header's value.
+/// Returns the bytes of a key or a header's value.
 fn bytes(name: &str, given: &Json) -> Result<Option<Vec<u8>>, String> {
     match given {
         Json::Null => Ok(None),
@@ -109,16 +113,15 @@ fn bytes(name: &str, given: &Json) -> Result<Option<Vec<u8>>, String> {
     }
 }
 
-/// One whole value, as its schema's format reads it.
+/// Decodes one whole value, as its schema's format reads it, to an array of one row.
 pub fn column(schema: &Arc<Schema>, datum: &[u8], validates: bool) -> Result<ArrayRef, String> {
-    let how = ScanOptions { validates, max_nesting: MAX_NESTING };
-    let (data_type, scanner) = (
-        whole_arrow_type(schema, schema.root)?,
-        codec::scanner(schema, &mut [FieldSelector::new(Selector::Whole)], how)?,
-    );
-    let (datums, mut errors) = ([datum], RowErrors::new());
-    let scan = scanner.scan(&datums, &[0], ROOM, &mut errors);
-    let values = errors.is_empty().then(|| scan.column(0, &data_type, &[0], &mut errors)).flatten();
+    let options = ScanOptions { validates, max_nesting: MAX_NESTING };
+    let data_type = whole_arrow_type(schema, schema.root)?;
+    let scanner = codec::scanner(schema, &mut [FieldSelector::new(Selector::Whole)], options)?;
+    let datums = [datum];
+    let mut errors = RowErrors::new();
+    let scan = scanner.scan(&datums, &[0], MEMORY_BUDGET, &mut errors);
+    let values = if errors.is_empty() { scan.column(0, &data_type, &[0], &mut errors) } else { None };
     match errors.first() {
         Some((_, error)) => Err(error.to_string()),
         None => values.ok_or_else(|| "it cannot be read whole".to_owned()),
@@ -126,29 +129,30 @@ pub fn column(schema: &Arc<Schema>, datum: &[u8], validates: bool) -> Result<Arr
 }
 
 impl Writer {
-    fn framed(&self, value: Json) -> Result<Vec<u8>, String> {
-        let mut framed = framing::prefix(self.id, &self.indexes);
+    fn encode_prefixed(&self, value: Json) -> Result<Vec<u8>, String> {
+        let mut prefixed = framing::prefix(self.id, &self.indexes);
         if self.schema.format == Format::Json {
-            // As serializers do by default, so that a row can break its schema.
-            framed.extend(value.to_string().bytes());
+            // JSON is not validated, as serializers do not by default, so that a row can break its schema.
+            prefixed.extend(value.to_string().bytes());
         } else {
-            codec::encoder(&self.schema)?.encode(&self.values(value)?, 0, &mut framed)?;
+            codec::encoder(&self.schema)?.encode(&self.values(value)?, 0, &mut prefixed)?;
         }
-        Ok(framed)
+        Ok(prefixed)
     }
 
-    fn stream(&self, value: Json) -> Result<Vec<u8>, String> {
+    fn encode_stream(&self, value: Json) -> Result<Vec<u8>, String> {
         let table = arrow::array::AsArray::as_struct_opt(&self.values(value)?).cloned().ok_or("it is no record")?;
         codec::ipc::write(&table.into(), None).map_err(|error| error.to_string())
     }
 
     fn values(&self, mut value: Json) -> Result<ArrayRef, String> {
-        let spelt = self.schema.with_format(Format::Json);
+        let json_schema = self.schema.with_format(Format::Json);
         // This refuses a type that contains itself, whose blank would have no end.
-        let conform = SchemaAdapter::new(&spelt, &self.schema)?;
-        complete(&spelt, spelt.value_type(), &mut value)?;
-        let misfit = |why| format!("it does not fit its schema: {why}");
-        conform.apply(&column(&spelt, value.to_string().as_bytes(), true).map_err(misfit)?).map_err(misfit)
+        let adapter = SchemaAdapter::new(&json_schema, &self.schema)?;
+        complete(&json_schema, json_schema.value_type(), &mut value)?;
+        let mismatch = |why| format!("it does not fit its schema: {why}");
+        let values = column(&json_schema, value.to_string().as_bytes(), true).map_err(mismatch)?;
+        adapter.apply(&values).map_err(mismatch)
     }
 }
 
@@ -161,29 +165,36 @@ fn complete(schema: &Schema, ty: TypeId, value: &mut Json) -> Result<(), String>
     // Where a union has several that could be meant, the row must be complete.
     let [only] = schema.value_branches(&ty).filter(is_for_value).collect::<Vec<_>>()[..] else { return Ok(()) };
     match (&schema[only].kind, value) {
-        (Kind::Array(item), Json::List(items)) => items.iter_mut().try_for_each(|value| complete(schema, *item, value)),
+        (Kind::Array(item), Json::List(items)) => {
+            for value in items {
+                complete(schema, *item, value)?;
+            }
+        }
         (Kind::Map(inner), Json::Object(entries)) => {
-            entries.iter_mut().try_for_each(|(_, value)| complete(schema, *inner, value))
+            for (_, value) in entries {
+                complete(schema, *inner, value)?;
+            }
         }
         (Kind::Record(fields), Json::Object(members)) => {
             let is_named = |field: &Field, key: &String| field.name == *key || field.aliases.contains(key);
-            for field in fields.iter().filter(|field| field.default.is_none() && schema.null_branch(field.ty).is_none())
-            {
-                if !members.iter().any(|(key, _)| is_named(field, key)) {
+            for field in fields.iter() {
+                let needs_value = field.default.is_none() && schema.null_branch(field.ty).is_none();
+                if needs_value && !members.iter().any(|(key, _)| is_named(field, key)) {
                     members.push((field.name.clone(), blank(schema, field.ty)));
                 }
             }
-            members.iter_mut().try_for_each(|(key, value)| match fields.iter().find(|field| is_named(field, key)) {
-                Some(field) => complete(schema, field.ty, value),
-                None => {
+            for (key, value) in members {
+                let Some(field) = fields.iter().find(|field| is_named(field, key)) else {
                     let hint = suggest(key, fields.iter().map(|field| field.name.as_str()));
                     let hint = hint.map(|hint| format!(" ({hint})")).unwrap_or_default();
-                    Err(format!("`{}` has no field `{key}`{hint}", schema[only].name))
-                }
-            })
+                    return Err(format!("`{}` has no field `{key}`{hint}", schema[only].name));
+                };
+                complete(schema, field.ty, value)?;
+            }
         }
-        _ => Ok(()),
+        _ => {}
     }
+    Ok(())
 }
 
 fn blank(schema: &Schema, ty: TypeId) -> Json {
@@ -193,7 +204,7 @@ fn blank(schema: &Schema, ty: TypeId) -> Json {
         (Kind::Null, _) => Json::Null,
         (Kind::Boolean, _) => Json::Boolean(false),
         (Kind::Bytes | Kind::BareBytes | Kind::String, _) => Json::text(""),
-        (Kind::Fixed(size), _) => Json::Text(BASE64_STANDARD.encode(vec![0; (*size).min(ROOM)])),
+        (Kind::Fixed(size), _) => Json::Text(BASE64_STANDARD.encode(vec![0; (*size).min(MEMORY_BUDGET)])),
         (Kind::Enum(symbols), _) => Json::text(symbols.first().map_or("", String::as_str)),
         (Kind::Array(_), _) => Json::List(Vec::new()),
         (Kind::Map(_) | Kind::Record(_), _) => Json::Object(Vec::new()),

@@ -8,7 +8,7 @@ use crate::codec::json::{items, members, strict};
 pub enum Json {
     Null,
     Boolean(bool),
-    /// As it is spelt.
+    /// A number, as it is written.
     Number(String),
     Text(String),
     List(Vec<Json>),
@@ -45,7 +45,7 @@ impl Json {
         Self::Number(number.into().to_string())
     }
 
-    /// The last member of that name.
+    /// Returns the last member of that name.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Self::Object(members) = self else { return None };
         members.iter().rfind(|(own, _)| own == key).map(|(_, value)| value)
@@ -57,12 +57,14 @@ impl Json {
     }
 }
 
-/// The same for all spellings of a number: its sign, its significant digits, and the power of ten of the last.
+/// Returns what all forms of a number have in common: its sign, its significant digits, and the power of ten of the
+/// last.
 pub fn canonical(number: &str) -> (bool, String, i64) {
     let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let digits = format!("{whole}{fraction}");
-    let (shortened, exponent) = (digits.trim_end_matches('0'), exponent.parse().unwrap_or(i64::MIN));
+    let shortened = digits.trim_end_matches('0');
+    let exponent = exponent.parse().unwrap_or(i64::MIN);
     let shift = (digits.len() - shortened.len()) as i64 - fraction.len() as i64;
     match shortened.trim_start_matches(['-', '0']) {
         "" => (false, String::new(), 0),
@@ -72,7 +74,8 @@ pub fn canonical(number: &str) -> (bool, String, i64) {
 
 impl fmt::Display for Json {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let (quoted, comma) = (|text: &str| serde_json::Value::from(text), |index| if index == 0 { "" } else { "," });
+        let quoted = |text: &str| serde_json::Value::from(text);
+        let comma = |index| if index == 0 { "" } else { "," };
         match self {
             Self::Null => formatter.write_str("null"),
             Self::Boolean(flag) => write!(formatter, "{flag}"),
@@ -80,7 +83,9 @@ impl fmt::Display for Json {
             Self::Text(text) => write!(formatter, "{}", quoted(text)),
             Self::List(items) => {
                 formatter.write_str("[")?;
-                items.iter().enumerate().try_for_each(|(index, item)| write!(formatter, "{}{item}", comma(index)))?;
+                for (index, item) in items.iter().enumerate() {
+                    write!(formatter, "{}{item}", comma(index))?;
+                }
                 formatter.write_str("]")
             }
             Self::Object(members) => {

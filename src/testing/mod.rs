@@ -49,14 +49,18 @@ pub(crate) mod json;
 pub(crate) mod orders;
 mod pipelines;
 mod registry;
+mod run;
 mod schema;
 mod topology;
+
+#[cfg(test)]
+mod tests;
 
 pub use driver::{Driver, Fault};
 pub use registry::MemoryRegistry;
 pub use schema::Schema;
 
-/// Why a test cannot run, or how its result differs from what it expects.
+/// The reason why a test cannot run, or how its result differs from what it expects.
 #[derive(thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);

@@ -10,7 +10,7 @@ const TITLES: [&str; 4] =
     ["Walnut desk organiser", "Steel water bottle, 1 l", "Wool socks, 3 pairs", "Pocket notebook, dotted"];
 const CHANNELS: [&str; 3] = ["web-checkout", "mobile-app", "phone-order"];
 
-/// The same order for the same id. Amounts are spread evenly from 0 to 200.
+/// Makes up an order, always the same for the same id. Amounts are spread evenly from 0 to 200.
 pub fn order(id: u64) -> Value {
     let draw = |salt: u64, range: usize| xxhash_rust::xxh3::xxh3_64_with_seed(&id.to_be_bytes(), salt) as usize % range;
     let record = |fields: Vec<(&str, Value)>| {
@@ -24,7 +24,8 @@ pub fn order(id: u64) -> Value {
             ("price", Value::Double(draw(salt + 3, 5000) as f64 / 100.0)),
         ])
     };
-    let (customer, status) = (draw(0, 100_000), (id % 4) as usize);
+    let customer = draw(0, 100_000);
+    let status = (id % 4) as usize;
     let customer = record(vec![
         ("name", format!("Customer {customer}").into()),
         ("email", format!("Buyer{customer}@Example.com").into()),
@@ -48,7 +49,7 @@ pub fn order(id: u64) -> Value {
     ])
 }
 
-/// Reads and writes Confluent-framed orders through `apache-avro`, which shares no code with weir.
+/// Reads and writes orders behind a schema prefix through `apache-avro`, which shares no code with weir.
 pub struct Serde {
     schema_id: u32,
     reader: apache_avro::reader::datum::GenericDatumReader<'static>,
@@ -70,14 +71,14 @@ impl Serde {
     }
 
     pub fn encode(&self, order: &Value) -> anyhow::Result<Vec<u8>> {
-        let mut framed = Vec::with_capacity(320);
-        framed.push(0);
-        framed.extend(self.schema_id.to_be_bytes());
-        self.writer.write_value_ref(&mut framed, order)?;
-        Ok(framed)
+        let mut prefixed = Vec::with_capacity(320);
+        prefixed.push(0);
+        prefixed.extend(self.schema_id.to_be_bytes());
+        self.writer.write_value_ref(&mut prefixed, order)?;
+        Ok(prefixed)
     }
 
-    pub fn decode(&self, framed: &[u8]) -> anyhow::Result<Value> {
-        Ok(self.reader.read_value(&mut framed.get(5..).unwrap_or_default())?)
+    pub fn decode(&self, prefixed: &[u8]) -> anyhow::Result<Value> {
+        Ok(self.reader.read_value(&mut prefixed.get(5..).unwrap_or_default())?)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::Error;
-use super::driver::{Outcome, Sent, now};
+use super::run::{Outcome, SentRecord, now_millis};
 use crate::config::Config;
 use crate::document::suggest;
 use crate::limits::Limits;
@@ -15,11 +15,11 @@ use crate::schema::{Catalog, Lookup};
 
 pub struct PipelineRun {
     all: Pipelines,
-    /// Each takes the output of the one before.
+    /// The pipelines under test. Each takes the output of the one before.
     pub tested: Vec<Arc<Pipeline>>,
     limits: Limits,
-    waiting: VecDeque<Sent>,
-    /// For each topic and partition.
+    waiting: VecDeque<SentRecord>,
+    /// The next offset of each topic and partition.
     offsets: HashMap<(String, i32), i64>,
 }
 
@@ -29,7 +29,8 @@ impl PipelineRun {
         let named = |name: &&str| {
             all.iter().find(|pipeline| pipeline.config.name == *name).cloned().ok_or_else(|| {
                 let hint = suggest(name, config.pipelines.iter().map(|pipeline| pipeline.name.as_str()));
-                Error(format!("no pipeline is named `{name}`{}", hint.map(|it| format!(" ({it})")).unwrap_or_default()))
+                let hint = hint.map(|hint| format!(" ({hint})")).unwrap_or_default();
+                Error(format!("no pipeline is named `{name}`{hint}"))
             })
         };
         let tested: Vec<_> = names.iter().map(named).collect::<Result<_, _>>()?;
@@ -43,30 +44,32 @@ impl PipelineRun {
         self.all.has_topic(&self.tested[0], topic)
     }
 
-    pub fn send(&mut self, sent: Sent) {
+    pub fn send(&mut self, sent: SentRecord) {
         self.waiting.push_back(sent);
     }
 
-    /// Stops at a record that waits for the registry, as its client would.
+    /// Runs the waiting records. It stops at a record that waits for the registry, as its client would.
     pub fn run(&mut self, catalog: &dyn Catalog, unwritable: &BTreeSet<String>, outcome: &mut Outcome) {
         while let Some(sent) = self.waiting.front() {
             let offset = self.offsets.get(&(sent.topic.clone(), sent.partition)).copied().unwrap_or(0);
-            let Ok(own) = self.pass(sent, offset, catalog, unwritable) else { return };
+            let Ok(own) = self.run_record(sent, offset, catalog, unwritable) else { return };
             outcome.extend(own);
             self.offsets.insert((sent.topic.clone(), sent.partition), offset + 1);
             self.waiting.pop_front();
         }
     }
 
-    fn pass(
+    fn run_record(
         &self,
-        sent: &Sent,
+        sent: &SentRecord,
         offset: i64,
         catalog: &dyn Catalog,
         unwritable: &BTreeSet<String>,
     ) -> Result<Outcome, Lookup> {
-        let origin = RequestContext { catalog, client_id: sent.client_id.as_bytes(), now: now() * 1_000_000 };
-        let (mut records, mut outcome, number) = (vec![sent.record.clone()], Outcome::default(), sent.number);
+        let request = RequestContext { catalog, client_id: sent.client_id.as_bytes(), now: now_millis() * 1_000_000 };
+        let number = sent.number;
+        let mut records = vec![sent.record.clone()];
+        let mut outcome = Outcome::default();
         // Pipelines of one direction form one chain, as a later one may hide what an earlier one left in the key.
         let mut tracers: Vec<Tracer> = Vec::new();
         for pipeline in &self.tested {
@@ -84,10 +87,12 @@ impl PipelineRun {
         }
         for tracer in tracers {
             for record in std::mem::take(&mut records) {
-                let Trace { passed, aside, stop } =
-                    tracer.trace(&record, (sent.partition, offset), origin, |topic| unwritable.contains(topic))?;
+                let Trace { passed, aside: side_output, stop } =
+                    tracer.trace(&record, (sent.partition, offset), request, |topic| unwritable.contains(topic))?;
                 records.extend(passed);
-                outcome.records.extend(aside.map(|(topic, record)| (topic.to_string(), record)));
+                if let Some((topic, record)) = side_output {
+                    outcome.records.push((topic.to_string(), record));
+                }
                 let Some(stop) = stop else { continue };
                 let message =
                     format!("input row {number}, pipeline {}, step {}: {}", stop.pipeline, stop.step, stop.why);

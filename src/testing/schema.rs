@@ -11,22 +11,22 @@ pub struct Schema {
     pub(super) text: String,
     pub(super) imports: Vec<Referenced>,
     pub(super) parsed: Parsed,
-    /// Of the message, for Protobuf.
+    /// The message indexes, for Protobuf.
     pub(super) indexes: Vec<u32>,
 }
 
 impl Schema {
-    /// From the text of an `.avsc` file.
+    /// Parses the text of an `.avsc` file.
     pub fn avro(text: &str) -> Result<Self, Error> {
         Self::parse(Format::Avro, text, Vec::new())
     }
 
-    /// From the text of a `.proto` file. Rows are its first message, unless [`Schema::message`] picks another.
+    /// Parses the text of a `.proto` file. Rows are its first message, unless [`Schema::message`] picks another.
     pub fn protobuf(text: &str) -> Result<Self, Error> {
         Self::parse(Format::Protobuf, text, Vec::new())
     }
 
-    /// From the text of a JSON Schema.
+    /// Parses the text of a JSON Schema.
     pub fn json(text: &str) -> Result<Self, Error> {
         Self::parse(Format::Json, text, Vec::new())
     }
@@ -34,7 +34,8 @@ impl Schema {
     /// Reads an `.avsc` file, a `.proto` file with the files that it imports from its folder, or a JSON Schema under
     /// any other ending.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let (path, text) = (path.as_ref(), read(path.as_ref())?);
+        let path = path.as_ref();
+        let text = read(path)?;
         let parsed = match path.extension().and_then(|ending| ending.to_str()) {
             Some("avsc") => Self::avro(&text),
             Some("proto") => Self::parse(Format::Protobuf, &text, imports(&text, path.parent().unwrap_or(path))?),
@@ -66,20 +67,22 @@ impl Schema {
     }
 }
 
-/// A file's text, without a byte order mark.
+/// Reads a file's text, without a byte order mark.
 pub fn read(path: &Path) -> Result<String, Error> {
     let text =
         std::fs::read_to_string(path).map_err(|error| Error(format!("cannot read {}: {error}", path.display())))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// Those that are not in the folder are weir's own, or the parser will miss them.
+/// Reads the files that a `.proto` file imports from its folder. Any other import is one that weir has built in, or the
+/// parser will report it.
 fn imports(text: &str, folder: &Path) -> Result<Vec<Referenced>, Error> {
     let named = |text: &str| -> Vec<String> {
         let file = protox::file::File::from_source("schema", text);
         file.map(|file| file.file_descriptor_proto().dependency.clone()).unwrap_or_default()
     };
-    let (mut found, mut pending) = (Vec::<Referenced>::new(), named(text));
+    let mut found = Vec::<Referenced>::new();
+    let mut pending = named(text);
     while let Some(name) = pending.pop() {
         if found.iter().all(|known| known.reference.name != name) && folder.join(&name).is_file() {
             let text = read(&folder.join(&name))?;

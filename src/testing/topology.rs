@@ -6,23 +6,23 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::Error;
-use super::catalog::Schemas;
-use super::driver::{Outcome, Sent, now};
+use super::catalog::MemoryCatalog;
+use super::run::{Outcome, SentRecord, now_millis};
 use crate::config::{Config, TopologyConfig};
 use crate::document::suggest;
 use crate::limits::Limits;
 use crate::topology::driver::Driver;
 use crate::topology::{Plan, Unplanned};
 
-/// Enough for rows to cross the shuffle.
+/// The number of slots, which is enough for rows to cross the shuffle.
 const SLOTS: usize = 2;
 
 pub struct TopologyRun {
     pub config: TopologyConfig,
     limits: Limits,
-    /// Once the schemas are known.
+    /// The running topology, once its schemas are known.
     driver: Option<Driver>,
-    waiting: Vec<Sent>,
+    waiting: Vec<SentRecord>,
     pub crashes: Option<Rng>,
     pub has_ended: bool,
 }
@@ -34,16 +34,23 @@ impl TopologyRun {
             let hint = hint.map(|hint| format!(" ({hint})")).unwrap_or_default();
             return Err(Error(format!("no topology is named `{name}`{hint}")));
         };
-        let (config, limits) = (topology.clone(), config.limits);
-        Ok(Self { config, limits, driver: None, waiting: Vec::new(), crashes: None, has_ended: false })
+        Ok(Self {
+            config: topology.clone(),
+            limits: config.limits,
+            driver: None,
+            waiting: Vec::new(),
+            crashes: None,
+            has_ended: false,
+        })
     }
 
-    pub fn send(&mut self, sent: Sent) {
+    pub fn send(&mut self, sent: SentRecord) {
         self.waiting.push(sent);
     }
 
-    /// As at a real start, it is held against the latest schemas. `None` while the registry does not answer.
-    fn start(&self, schemas: &Arc<Schemas>) -> Result<Option<Driver>, Error> {
+    /// Plans the topology and checks it against the latest schemas, as a real start does. Returns `None` while the
+    /// registry is down.
+    fn start(&self, schemas: &Arc<MemoryCatalog>) -> Result<Option<Driver>, Error> {
         let planned = Plan::new(&self.config, Default::default(), &**schemas, self.limits.max_nesting);
         let (Unplanned { problems, missing, questions }, plan) = match planned {
             Ok(plan) => (plan.check(&**schemas).0, Some(plan)),
@@ -56,7 +63,7 @@ impl TopologyRun {
             Some(plan) if !plan.registrations(&**schemas).is_empty() => Ok(None),
             Some(plan) => {
                 let sources = plan.sources.len();
-                let mut driver = Driver::new(plan, SLOTS, schemas.clone(), self.limits.max_decompressed, now());
+                let mut driver = Driver::new(plan, SLOTS, schemas.clone(), self.limits.max_decompressed, now_millis());
                 // A source that has no rows yet holds windows open.
                 driver.input.extend((0..sources).map(|source| ((source, 0), Vec::new())));
                 Ok(Some(driver))
@@ -64,33 +71,41 @@ impl TopologyRun {
         }
     }
 
-    /// Gives the outcome of all runs so far.
-    pub fn run(&mut self, schemas: &Arc<Schemas>, unwritable: &BTreeSet<String>) -> Result<Outcome, Error> {
+    /// Runs the waiting records, and returns the outcome of all runs so far.
+    pub fn run(&mut self, schemas: &Arc<MemoryCatalog>, unwritable: &BTreeSet<String>) -> Result<Outcome, Error> {
         if self.driver.is_none() {
             self.driver = self.start(schemas)?;
         }
         let Some(driver) = &mut self.driver else { return Ok(Outcome::default()) };
-        for Sent { topic, partition, record, .. } in self.waiting.drain(..) {
+        for SentRecord { topic, partition, record, .. } in self.waiting.drain(..) {
             let source = driver.plan.sources.iter().position(|source| source.topic == topic).unwrap_or_default();
             driver.input.entry((source, partition as usize)).or_default().push(record);
         }
-        (driver.unwritable, driver.has_ended) = (unwritable.clone(), self.has_ended);
+        driver.unwritable = unwritable.clone();
+        driver.has_ended = self.has_ended;
         let stirred = self.crashes.as_mut().map_or(Ok(()), |rng| driver.stir(rng));
-        let halt = stirred.and_then(|()| driver.settle()).inspect_err(|_| driver.crash_all()).err();
+        let halt = stirred.and_then(|()| driver.settle()).err();
+        if halt.is_some() {
+            driver.crash_all();
+        }
 
         let stalls = driver.stalls.iter().filter(|(_, stall)| !stall.is_waiting).map(|((source, partition), stall)| {
             let topic = &driver.plan.sources[*source].topic;
             format!("{}; partition {partition} of {topic} stalls at offset {}", stall.why, stall.row)
         });
         let errors = driver.left_out.iter().cloned().chain(stalls).chain(halt.map(|halt| halt.to_string())).collect();
-        let topics: BTreeSet<_> = self.config.output_topics().collect();
-        let records =
-            topics.iter().flat_map(|topic| driver.sent(topic).iter().map(|sent| (topic.to_string(), sent.clone())));
-        let counts = self.config.nodes.iter().flat_map(|node| ["dropped", "late"].map(|outcome| (&node.name, outcome)));
-        let note = |(node, outcome): (&String, &str)| {
-            let count = driver.count(node, outcome);
-            (count > 0).then(|| format!("{outcome}: {count} row(s) at node {node}"))
-        };
-        Ok(Outcome { records: records.collect(), errors, notes: counts.filter_map(note).collect() })
+        let mut outcome = Outcome { errors, ..Outcome::default() };
+        for topic in self.config.output_topics().collect::<BTreeSet<_>>() {
+            outcome.records.extend(driver.sent(topic).iter().map(|record| (topic.to_string(), record.clone())));
+        }
+        for node in &self.config.nodes {
+            for counter in ["dropped", "late"] {
+                let count = driver.count(&node.name, counter);
+                if count > 0 {
+                    outcome.notes.push(format!("{counter}: {count} row(s) at node {}", node.name));
+                }
+            }
+        }
+        Ok(outcome)
     }
 }

@@ -5,7 +5,7 @@ use super::*;
 const HIDE: &str = "[[pipeline]]\nname = 'hide'\non = 'produce'\ntopics = ['orders']\n\
     steps = [{ require = 'amount >= 0' }, { filter = \"status <> 'TEST'\" }, { mask = { columns = ['card'], keep_last = 4 } }]\n";
 
-/// Beside `order.avsc` and these other files.
+/// Runs `weir test` on a config, beside `order.avsc` and these other files.
 fn test(config: &str, files: &[(&str, &str)]) -> (i32, String) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::copy(root().join("examples/order.avsc"), folder.path().join("order.avsc")).unwrap();
@@ -25,7 +25,8 @@ fn every_example_passes_its_tests_and_its_check_also_as_windows_saves_it() {
     let windows = tempfile::tempdir().unwrap();
     copy_as_windows(&root().join("examples"), &windows.path().join("examples"));
     for example in examples() {
-        let (tested, checked) = (weir(&example, &["test"]), weir(&example, &["check"]));
+        let tested = weir(&example, &["test"]);
+        let checked = weir(&example, &["check"]);
         assert!(tested.0 == 0 && checked.0 == 0, "{example:?}\n{}{}", tested.1, checked.1);
         assert!(example.join("README.md").exists());
         if example != root() {
@@ -76,7 +77,8 @@ weir: 2 test(s) failed
 
 #[test]
 fn a_run_with_nothing_to_test_does_not_pass() {
-    assert_eq!((test(HIDE, &[]).0, weir(root(), &["test", "no such name"]).0), (2, 2));
+    assert_eq!(test(HIDE, &[]).0, 2);
+    assert_eq!(weir(root(), &["test", "no such name"]).0, 2);
     assert_eq!(
         weir(root(), &["test", "refunds"]),
         (0, "ok      refunds are refused\n\n1 passed, 0 failed\n".to_owned())

@@ -5,14 +5,16 @@ use super::*;
 /// `WEIR_BLESS=1` writes the reports anew, for reading the difference.
 #[test]
 fn each_broken_config_gets_its_report_and_keeps_its_secrets() {
-    let (folder, windows) = (root().join("tests/broken"), tempfile::tempdir().unwrap());
+    let folder = root().join("tests/broken");
+    let windows = tempfile::tempdir().unwrap();
     for part in ["tests/broken", "examples"] {
         copy_as_windows(&root().join(part), &windows.path().join(part));
     }
     let configs = entries(&folder).into_iter().filter(|path| path.extension().is_some_and(|ending| ending == "toml"));
     for config in configs {
         let arguments = ["check", "-c", config.file_name().unwrap().to_str().unwrap()];
-        let ((status, report), saved) = (weir(&folder, &arguments), config.with_extension("txt"));
+        let (status, report) = weir(&folder, &arguments);
+        let saved = config.with_extension("txt");
         if std::env::var_os("WEIR_BLESS").is_some() {
             std::fs::write(&saved, &report).unwrap();
         }
@@ -41,7 +43,7 @@ fn no_slip_of_one_character_reveals_a_secret() {
     assert!(reports > 1500);
 }
 
-/// The config with each of its values in turn made one of a type that no key takes.
+/// Returns copies of the config, with each of its values in turn made one of a type that no key takes.
 fn spoilt(value: &toml::Value) -> Vec<toml::Value> {
     let with = |index: &dyn toml::value::Index, inner| {
         let mut outer = value.clone();

@@ -41,7 +41,9 @@ fn a_window_closes_with_event_time_or_with_the_end_of_the_input() {
 fn crashes_change_no_result() {
     for seed in 0..8 {
         let mut driver = revenue();
-        (0..180).for_each(|second| driver.send(&paid(second, second % 3)).unwrap());
+        for second in 0..180 {
+            driver.send(&paid(second, second % 3)).unwrap();
+        }
         driver.inject(Fault::Crashes(seed));
         driver.finish().unwrap();
         driver.expect(&[r#"{"orders": 60, "revenue": 90}"#; 3]).unwrap();

@@ -6,9 +6,10 @@ use super::*;
 
 const SCHEMA: &str = "docs/proxy.schema.json";
 
-fn complaints(toml: &str) -> Vec<String> {
+fn validation_errors(toml: &str) -> Vec<String> {
     let schema: Value = serde_json::from_str(&std::fs::read_to_string(root().join(SCHEMA)).unwrap()).unwrap();
-    let (validator, config) = (jsonschema::validator_for(&schema).unwrap(), toml::from_str(toml).unwrap());
+    let validator = jsonschema::validator_for(&schema).unwrap();
+    let config = toml::from_str(toml).unwrap();
     validator.iter_errors(&config).map(|error| format!("{}: {error}", error.instance_path())).collect()
 }
 
@@ -18,7 +19,7 @@ fn the_published_schema_is_current() {
     assert!(weir(root(), &["schema"]) == (0, published), "run `weir schema > {SCHEMA}`");
 }
 
-/// Every key in a schema, at any depth, with its name.
+/// Returns every key in a schema, at any depth, with its name.
 fn keys(schema: &Value) -> Vec<(&str, &Value)> {
     let own = schema["properties"].as_object().into_iter().flatten().map(|(name, key)| (name.as_str(), key));
     let forms = schema["anyOf"].as_array().into_iter().flatten().chain(schema.get("additionalProperties"));
@@ -45,13 +46,17 @@ fn every_key_has_a_description_and_every_default_is_valid() {
 #[test]
 fn the_schema_accepts_every_example() {
     for example in examples() {
-        assert_eq!(complaints(&std::fs::read_to_string(example.join("proxy.toml")).unwrap()), [""; 0], "{example:?}");
+        assert_eq!(
+            validation_errors(&std::fs::read_to_string(example.join("proxy.toml")).unwrap()),
+            [""; 0],
+            "{example:?}"
+        );
     }
 }
 
 #[test]
-fn the_schema_takes_each_spelling_of_a_step_and_refuses_mistakes() {
-    let pipeline = |keys: &str| complaints(&format!("[[pipeline]]\nname = 'p'\ntopics = 't'\n{keys}"));
+fn the_schema_takes_each_form_of_a_step_and_refuses_mistakes() {
+    let pipeline = |keys: &str| validation_errors(&format!("[[pipeline]]\nname = 'p'\ntopics = 't'\n{keys}"));
     for sound in [
         "on = '${DIRECTION}'\noutput.format = 'json'",
         "on = 'fetch'\nsteps = [{ drop = 'a', optional = true }, { drop = ['a'] }, { drop = { tags = ['PII'] } }]",

@@ -18,7 +18,7 @@ fn config(toml: &str) -> Config {
     Config::parse(&format!("registry.url = 'http://r'\n{toml}"), "proxy.toml", &Overrides::default()).unwrap()
 }
 
-/// What a topology writes that selects one column of a row, beside a fetch pipeline with this mask.
+/// Returns what a topology writes that selects one column of a row, beside a fetch pipeline with this mask.
 fn select(mask: &str, column: &str, row: &str) -> Result<Vec<String>, String> {
     let config = config(&format!(
         "[[pipeline]]\nname = 'hide'\non = 'fetch'\ntopics = 'orders'\nsteps = [{{ mask = {{ {mask} }} }}]\n\

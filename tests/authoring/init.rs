@@ -50,7 +50,7 @@ fn a_link_to_nowhere_is_not_written_through() {
 }
 
 #[test]
-fn flags_reach_the_file_but_logins_do_not() {
+fn flags_reach_the_file_but_credentials_do_not() {
     let folder = tempfile::tempdir().unwrap();
     let flags = [
         "init",

@@ -14,7 +14,7 @@ fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// The exit status, and all that it printed.
+/// Runs weir, and returns its exit status and all that it printed.
 fn weir(folder: &Path, arguments: &[&str]) -> (i32, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
     command.args(arguments).current_dir(folder).env_clear();
@@ -28,7 +28,7 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-/// Each has a `proxy.toml`.
+/// Returns the folders that have an example `proxy.toml`.
 fn examples() -> Vec<PathBuf> {
     entries(&root().join("examples")).into_iter().filter(|path| path.is_dir()).chain([root().to_owned()]).collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Online;
-use crate::cli::asked::Asked;
+use crate::cli::common::DryRunCatalog;
 use crate::config::Config;
 use crate::config::columns::{Column, Root};
 use crate::config::hiding::{self, Exposure, Fate, SchemaColumn};
@@ -14,7 +14,8 @@ use crate::schema::model::{FieldRole, Kind, Schema, TypeId};
 /// A short schema can unfold into a vast tree. Beyond this many columns, a record counts as one.
 const MAX_COLUMNS: usize = 2000;
 
-const MAX_SPELLINGS: usize = 64;
+/// The most paths that one column is known by, through its aliases and those of the records around it.
+const MAX_ALIAS_PATHS: usize = 64;
 
 pub(super) async fn print(config: &Config, pipelines: &Pipelines, online: Online<'_>) -> anyhow::Result<()> {
     let named = config.pipelines.iter().flat_map(|pipeline| pipeline.topic_names());
@@ -24,25 +25,25 @@ pub(super) async fn print(config: &Config, pipelines: &Pipelines, online: Online
         // The first to see a record knows the schema that it was written with.
         own.sort_by_key(|pipeline| (!pipeline.config.reads_value(), pipeline.config.direction as u8));
         let Some(first) = own.first() else { continue };
-        let mut asked = Asked::default();
+        let mut catalog = DryRunCatalog::default();
         let schema = loop {
-            match first.input_schema(topic, &asked) {
+            match first.input_schema(topic, &catalog) {
                 Ok(schema) => break schema,
-                Err(question) => asked.learn(question, online.registry).await?,
+                Err(lookup) => catalog.resolve(lookup, online.registry).await?,
             }
         };
         println!("topic {topic} comes out");
         for Exposure { readers, columns } in hiding::exposure(config, topic, schema.as_deref().and_then(columns)) {
             println!("  for {}", printable(&readers));
             for (fate, names) in columns {
-                println!("    {}: {}", word(fate), printable(&names.join(", ")));
+                println!("    {}: {}", label(fate), printable(&names.join(", ")));
             }
         }
     }
     Ok(())
 }
 
-fn word(fate: Fate) -> &'static str {
+fn label(fate: Fate) -> &'static str {
     match fate {
         Fate::Clear => "clear",
         Fate::Rewritten => "rewritten",
@@ -51,7 +52,7 @@ fn word(fate: Fate) -> &'static str {
     }
 }
 
-/// `None` for JSON that declares no columns.
+/// Lists the columns of a schema. Returns `None` for JSON that declares no columns.
 fn columns(schema: &Schema) -> Option<Vec<SchemaColumn>> {
     let root = SchemaColumn { name: String::new(), spellings: vec![Column::whole(Root::Value)], tags: Vec::new() };
     let mut columns = Vec::new();
@@ -81,15 +82,15 @@ fn add_inside(
     enclosing.push(ty);
     for field in fields {
         let names: Vec<_> = [&field.name].into_iter().chain(&field.aliases).cloned().collect();
-        let spelt = |outer: &Column| {
+        let alias_paths = |outer: &Column| {
             Vec::from_iter(names.chunks(1).map(|name| outer.join(&Column::new(Root::Value, name).names)))
         };
-        let spellings: Vec<_> = outer.spellings.iter().flat_map(spelt).take(MAX_SPELLINGS).collect();
-        let column =
-            SchemaColumn { name: spellings[0].to_string(), spellings, tags: [&outer.tags[..], &field.tags].concat() };
+        let paths: Vec<_> = outer.spellings.iter().flat_map(alias_paths).take(MAX_ALIAS_PATHS).collect();
+        let tags = [&outer.tags[..], &field.tags].concat();
+        let column = SchemaColumn { name: paths[0].to_string(), spellings: paths, tags };
         if !add_inside(schema, field.ty, &column, enclosing, columns) {
             match columns.iter_mut().find(|known| known.name == column.name) {
-                // Of a union's records, the one with the fewest tags shows the most.
+                // Among a union's records, the one with the fewest tags shows the most.
                 Some(known) => known.tags.retain(|tag| column.tags.contains(tag)),
                 None => columns.push(column),
             }

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use super::{Found, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_derived};
-use crate::cli::asked::{Asked, UNAVAILABLE};
+use crate::cli::common::{DryRunCatalog, REGISTRY_UNAVAILABLE};
 use crate::config::findings::Turn;
 use crate::config::{Action, Config, Direction, Register};
 use crate::metrics::Metrics;
 use crate::pipeline::{Description, Pipeline, Pipelines};
 use crate::registry::Registry;
 
-/// Offline, only columns that a schema file declares can be checked. Online, it prints what the pipeline does.
+/// Checks a pipeline. Offline, only columns that a schema file declares can be checked. Online, it also prints what the
+/// pipeline does.
 pub(super) async fn check(
     config: &Config,
     pipeline: &Arc<Pipeline>,
@@ -21,7 +22,8 @@ pub(super) async fn check(
     online: Option<Online<'_>>,
     found: &mut Found,
 ) -> anyhow::Result<()> {
-    let (own, name) = (&pipeline.config, &pipeline.config.name);
+    let own = &pipeline.config;
+    let name = &own.name;
     let Some(online) = online else { return check_steps(config, pipeline, None, None, found).await };
     println!("pipeline {name}, on {}", own.direction);
     let matched = online.topics.into_iter().flatten().filter(|topic| all.has_topic(pipeline, topic));
@@ -36,8 +38,9 @@ pub(super) async fn check(
         }
         let description = describe(pipeline, topic, online.registry).await?;
         print_columns(pipeline, topic, &description);
-        for (derived, registry) in description.derived.iter().filter_map(|derived| Some((derived, online.registry?))) {
-            for problem in check_derived(&own.output, derived, registry).await.context(UNAVAILABLE)? {
+        let Some(registry) = online.registry else { continue };
+        for derived in &description.derived {
+            for problem in check_derived(&own.output, derived, registry).await.context(REGISTRY_UNAVAILABLE)? {
                 found.add(
                     &[Turn::Key("output")],
                     format!("pipeline {name} on topic {topic}, {problem}"),
@@ -53,9 +56,9 @@ pub(super) async fn check(
         println!("  needs the topic {topic}, and WRITE on it for weir's own login");
         let diverts = |action: &Action| matches!(action, Action::Divert { topic: own, .. } if own == topic);
         let step = own.steps.iter().position(|step| diverts(&step.action));
-        let way = step.map_or(vec![Turn::Key("dead_letter_topic")], way_to_step);
+        let path = step.map_or(vec![Turn::Key("dead_letter_topic")], path_to_step);
         if online.lacks(topic) {
-            found.add(&way, format!("pipeline {name} writes to the topic {topic}, which does not exist"), NO_TOPIC);
+            found.add(&path, format!("pipeline {name} writes to the topic {topic}, which does not exist"), NO_TOPIC);
         }
     }
     if own.direction == Direction::Produce && own.can_drop() {
@@ -66,20 +69,23 @@ pub(super) async fn check(
     Ok(())
 }
 
-fn way_to_step(step: usize) -> Vec<Turn> {
+fn path_to_step(step: usize) -> Vec<Turn> {
     vec![Turn::Key("steps"), Turn::Index(step), Turn::Action]
 }
 
 async fn describe(pipeline: &Pipeline, topic: &str, registry: Option<&Registry>) -> anyhow::Result<Description> {
-    let mut asked = Asked::default();
+    let mut catalog = DryRunCatalog::default();
     loop {
-        let mut description = pipeline.describe(topic, &asked);
-        let Some(question) = description.questions.pop().filter(|_| registry.is_some()) else { return Ok(description) };
-        asked.learn(question, registry).await?;
+        let mut description = pipeline.describe(topic, &catalog);
+        match description.questions.pop() {
+            Some(lookup) if registry.is_some() => catalog.resolve(lookup, registry).await?,
+            _ => return Ok(description),
+        }
     }
 }
 
-/// Planning ends at the first step that is wrong, so that step is taken out, and the rest is planned again.
+/// Reports the problems of every step. Planning ends at the first step that is wrong, so that step is taken out, and
+/// the rest is planned again.
 async fn check_steps(
     config: &Config,
     pipeline: &Arc<Pipeline>,
@@ -87,26 +93,29 @@ async fn check_steps(
     registry: Option<&Registry>,
     found: &mut Found,
 ) -> anyhow::Result<()> {
-    let (mut pipeline, mut seen) = (pipeline.clone(), BTreeSet::new());
+    let mut pipeline = pipeline.clone();
+    let mut seen = BTreeSet::new();
     let on_topic = topic.map(|topic| format!(" on topic {topic}")).unwrap_or_default();
     loop {
-        let (mut rest, mut goes_on) = (pipeline.config.clone(), false);
+        let mut rest = pipeline.config.clone();
+        let mut plans_again = false;
         for problem in describe(&pipeline, topic.unwrap_or_default(), registry).await?.problems {
             if !seen.insert(problem.clone()) {
                 continue;
             }
             let step = rest.steps.get_mut(problem.0);
-            let way = if step.is_some() { way_to_step(problem.0) } else { vec![Turn::Key("output")] };
+            let path = if step.is_some() { path_to_step(problem.0) } else { vec![Turn::Key("output")] };
             let message = format!("pipeline {}{on_topic}, {}", pipeline.config.name, pipeline.problem(&problem));
-            found.add(&way, message, MAKES_RECORDS_BAD);
+            found.add(&path, message, MAKES_RECORDS_BAD);
             // Later steps may read the columns that it would add.
             if let Some(step) = step.filter(|step| !matches!(step.action, Action::WithColumns(_))) {
-                (step.action, goes_on) = (Action::Validate, true);
+                step.action = Action::Validate;
+                plans_again = true;
             }
         }
         let alone = Config { pipelines: vec![rest], ..config.clone() };
         match Pipelines::new(&alone, &Metrics::default())?.iter().next() {
-            Some(rest) if goes_on => pipeline = rest.clone(),
+            Some(rest) if plans_again => pipeline = rest.clone(),
             _ => return Ok(()),
         }
     }
@@ -114,13 +123,15 @@ async fn check_steps(
 
 fn print_columns(pipeline: &Pipeline, topic: &str, description: &Description) {
     let Description { read, written, removed, derived, warnings, problems, .. } = description;
-    warnings.iter().for_each(|warning| println!("  topic {topic}: warning: {warning}"));
+    for warning in warnings {
+        println!("  topic {topic}: warning: {warning}");
+    }
     if warnings.len() < pipeline.config.input.formats.len() && problems.is_empty() {
         let [read, written, removed] = [read, written, removed].map(|names| {
             if names.is_empty() { "nothing".to_owned() } else { Vec::from_iter(names.clone()).join(", ") }
         });
-        let stays = derived.is_empty() && !pipeline.config.output.converts();
-        let output = if stays { "; the output schema is the writer's" } else { "" };
+        let keeps_schema = derived.is_empty() && !pipeline.config.output.converts();
+        let output = if keeps_schema { "; the output schema is the writer's" } else { "" };
         println!("  topic {topic}: reads {read}; writes {written}; removes {removed}{output}");
     }
 }

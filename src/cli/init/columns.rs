@@ -17,13 +17,14 @@ pub struct Column {
     pub path: Path,
     pub type_name: String,
     pub doc: Option<String>,
-    /// Those of its tags that suggest personal data.
+    /// The column's tags that suggest personal data.
     pub tags: Vec<Arc<str>>,
-    /// If its name suggests personal data and it has no such tag: the path that reaches every copy of it.
+    /// The path that reaches every copy of the column, if its name suggests personal data and it has no such tag.
     pub mask: Option<Path>,
 }
 
-/// Each column comes before those inside it. `topic` says what the records are about where the schema does not.
+/// Lists the columns of a schema, each before those inside it. `topic` says what the records are about where the schema
+/// does not.
 pub fn list(schema: &Schema, topic: &str) -> Vec<Column> {
     let around = Parent { name: "", is_person: personal::names_person(topic) == Some(true), is_masked: false };
     let mut max_depth = MAX_DEPTH;
@@ -59,7 +60,7 @@ struct Walk<'a> {
     schema: &'a Schema,
     max_depth: usize,
     path: Path,
-    /// For each segment of `path`, the record that has the field.
+    /// The record that has the field, for each segment of `path`.
     enclosing: Vec<Enclosing>,
     columns: Vec<Column>,
     is_truncated: bool,
@@ -106,7 +107,7 @@ impl<'a> Walk<'a> {
         Column { path, type_name: types::describe(self.schema, field.ty), doc: field.doc.clone(), tags, mask: None }
     }
 
-    /// The current path, with `**` for the part that a type which contains itself can repeat.
+    /// Returns the current path, with `**` for the part that a type which contains itself can repeat.
     fn mask_path(&self) -> Path {
         let first = self.enclosing.iter().position(|outer| outer.contains_itself);
         let last = self.enclosing.iter().rposition(|outer| outer.contains_itself);
@@ -139,7 +140,7 @@ impl<'a> Walk<'a> {
         names.any(|name| personal::is_personal_name(name, context))
     }
 
-    /// The levels that are not listed must still be masked.
+    /// Adds a `**` path for each personal field, as the levels that are not listed must still be masked.
     fn add_personal_fields_at_any_depth(&mut self) {
         for record in self.schema.reachable() {
             let is_person = self.describes_person(record, Parent { name: "", is_person: false, is_masked: false });

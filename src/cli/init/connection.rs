@@ -1,4 +1,4 @@
-//! The tables of the config that say where weir connects and listens, without any login.
+//! Writes the tables of the config that say where weir connects and listens, without any credentials.
 
 use std::fmt::Write;
 use std::path::{Path, absolute};
@@ -35,7 +35,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// `config` is the one that `overrides` give by themselves.
+    /// Writes the tables for `config`, which is the config that `overrides` give by themselves.
     pub fn new(config: &Config, overrides: &Overrides, is_starter: bool) -> Result<Self> {
         let mut connection = Self::default();
         if let Some(data_dir) = &overrides.data_dir {
@@ -104,7 +104,8 @@ impl Connection {
     }
 }
 
-/// A flag's path starts at the working directory, and a config's at its own folder.
+/// Returns a path as an absolute one in a TOML string. A flag's path starts at the working directory, but a config's
+/// starts at its own folder.
 fn path(path: &Path) -> Result<String> {
     Ok(string(&absolute(path)?.to_string_lossy()))
 }

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::columns::{self, Column};
 use super::masks::{Mask, Masks};
+use super::schema_file::SchemaFile;
 use super::survey::Survey;
-use super::test_schema::TestSchema;
 use super::text::{self, string};
 use super::{example, path};
 use crate::config::{Config, Overrides};
@@ -28,23 +28,24 @@ const MAX_TYPE_LENGTH: usize = 50;
 /// Leaves space in a name of 249 characters, or a file's, for a prefix, a number and an extension.
 const MAX_STEM_LENGTH: usize = 200;
 
+/// One topic's part of the config, and the files that go with it.
 pub struct Draft {
     pub pipeline: String,
     pub text: String,
-    /// By their paths from the config's folder.
+    /// The path from the config's folder, and the text, of each schema file.
     pub schema_files: Vec<(String, String)>,
-    /// What the pipeline masks, in a line.
+    /// A line that says what the pipeline masks.
     pub summary: String,
-    /// The pipeline by itself.
+    /// A config that has only this pipeline.
     pub config: Config,
 }
 
 /// The names of pipelines and files that are taken.
 #[derive(Default)]
-pub struct Names(HashSet<String>);
+pub struct TakenNames(HashSet<String>);
 
-impl Names {
-    /// Names that differ only in case are one file on some systems.
+impl TakenNames {
+    /// Takes a name that is still free. Names that differ only in case are one file on some systems.
     fn unique(&mut self, prefix: &str, topic: &str, suffix: &str) -> String {
         let stem = &topic[..topic.len().min(MAX_STEM_LENGTH)];
         let mut name = format!("{prefix}{stem}{suffix}");
@@ -59,23 +60,23 @@ impl Names {
 
 /// One kind of value in the topic, with its columns in all the versions that the survey found.
 struct RecordType<'a> {
-    /// `None` for JSON with no schema.
+    /// The record's name, or `None` for JSON with no schema.
     name: Option<String>,
     /// The newest version.
     schema: &'a Schema,
     columns: Vec<Column>,
 }
 
-/// What a `[[test]]` is made from.
+/// The parts that a `[[test]]` is made from.
 struct Test<'a> {
     record_type: &'a RecordType<'a>,
-    /// `None` for JSON with no schema.
-    schema: Option<TestSchema>,
+    /// The test's schema file, or `None` for JSON with no schema.
+    schema: Option<SchemaFile>,
     columns: Vec<Column>,
 }
 
 impl Draft {
-    pub fn new(survey: &Survey, names: &mut Names, overrides: &Overrides) -> Result<Self> {
+    pub fn new(survey: &Survey, names: &mut TakenNames, overrides: &Overrides) -> Result<Self> {
         let topic = &survey.topic;
         let record_types = record_types(survey);
         let shown = &record_types[..record_types.len().min(MAX_RECORD_TYPES)];
@@ -113,13 +114,13 @@ impl Draft {
             (Some(name), Format::Json) => format!("the JSON Schema {name}"),
         };
         let row = |column: &Column| {
-            let fate = match column.tags.join(", ") {
+            let status = match column.tags.join(", ") {
                 tags if !tags.is_empty() => format!("masked ({tags})"),
                 _ if masks.hides(column, &record_type.columns) => "masked".to_owned(),
                 _ => String::new(),
             };
             let doc = text::shortened(column.doc.as_deref().unwrap_or_default(), MAX_DOC_LENGTH);
-            vec![path::pattern(&column.path), text::shortened(&column.type_name, MAX_TYPE_LENGTH), fate, doc]
+            vec![path::pattern(&column.path), text::shortened(&column.type_name, MAX_TYPE_LENGTH), status, doc]
         };
         let rows: Vec<_> = record_type.columns.iter().map(row).collect();
         writeln!(self.text, "# The columns of {topic}, from {}:", printable(&origin))?;
@@ -132,7 +133,7 @@ impl Draft {
         topic: &str,
         test: &Test,
         masks: &Masks,
-        names: &mut Names,
+        names: &mut TakenNames,
         is_one_of_many: bool,
     ) -> Result<()> {
         let masked = test.columns.iter().filter(|column| masks.hides(column, &test.columns));
@@ -162,7 +163,7 @@ impl Draft {
         Ok(())
     }
 
-    /// What the pipeline makes of a row, by the code that `weir test` runs.
+    /// Returns what the pipeline makes of a row, using the code that `weir test` runs.
     fn output(&self, topic: &str, test: &Test, input: &Value) -> Result<Value> {
         let mut driver = Driver::pipeline(&self.config, &self.pipeline)?;
         if let Some(schema) = &test.schema {
@@ -179,7 +180,7 @@ impl Draft {
 
 impl<'a> Test<'a> {
     fn new(record_type: &'a RecordType, topic: &str) -> Result<Self> {
-        let schema = record_type.name.as_ref().map(|_| TestSchema::of(record_type.schema)).transpose()?;
+        let schema = record_type.name.as_ref().map(|_| SchemaFile::of(record_type.schema)).transpose()?;
         let columns = columns::list(schema.as_ref().map_or(record_type.schema, |schema| &schema.model), topic);
         Ok(Self { record_type, schema, columns })
     }
@@ -187,8 +188,9 @@ impl<'a> Test<'a> {
 
 fn record_types(survey: &Survey) -> Vec<RecordType<'_>> {
     let named = survey.schemas.iter().map(|schema| (Some(schema.record_name()), &**schema));
+    let unnamed = survey.plain_json.iter().map(|schema| (None, schema));
     let mut record_types: Vec<RecordType> = Vec::new();
-    for (name, schema) in named.chain(survey.unframed.iter().map(|schema| (None, schema))) {
+    for (name, schema) in named.chain(unnamed) {
         let index = record_types.iter().position(|known| known.name == name).unwrap_or_else(|| {
             record_types.push(RecordType { name, schema, columns: Vec::new() });
             record_types.len() - 1
@@ -200,7 +202,7 @@ fn record_types(survey: &Survey) -> Vec<RecordType<'_>> {
     record_types
 }
 
-/// A column that is personal in one version, or in one record of a union, is so in all.
+/// Adds a column to the list. A column that is personal in one version, or in one record of a union, is so in all.
 fn merge(columns: &mut Vec<Column>, mut column: Column) {
     let Some(known) = columns.iter_mut().find(|known| known.path == column.path) else { return columns.push(column) };
     // `**` reaches all that the plain path does.
@@ -211,11 +213,11 @@ fn merge(columns: &mut Vec<Column>, mut column: Column) {
     known.tags.extend(column.tags);
 }
 
-/// A mask is required only if every schema that weir will plan it with has its column.
+/// Picks the masks. A mask is required only if every schema that weir will plan it with has its column.
 fn pick_masks(survey: &Survey, record_types: &[RecordType], tests: &[Test]) -> Masks {
     let schemas = survey.schemas.iter().chain(&survey.checked);
     let planned: Vec<_> = schemas.map(|schema| columns::list(schema, &survey.topic)).collect();
-    let has_no_schema = survey.unframed.is_some() && survey.subject.is_none();
+    let has_no_schema = survey.plain_json.is_some() && survey.subject.is_none();
     let is_certain = |mask: &Mask| {
         let mut all = planned.iter().chain(tests.iter().map(|test| &test.columns));
         !has_no_schema && all.all(|columns| mask.is_found_in(columns))
@@ -228,12 +230,16 @@ fn pipeline_table(name: &str, survey: &Survey, masks: &Masks) -> Result<String> 
     text.push_str("on = \"fetch\" # masks what consumers read; \"produce\" masks what reaches the topic, for good\n");
     writeln!(text, "topics = [{}]", string(&survey.topic))?;
     let mut input = Vec::new();
-    if survey.unframed.is_some() {
+    if survey.plain_json.is_some() {
         let formats = if survey.schemas.is_empty() { "\"json\"" } else { "[\"registry\", \"json\"]" };
         input.push(format!("format = {formats}"));
-        input.extend(survey.subject.iter().map(|subject| format!("subject = {}", string(subject))));
+        if let Some(subject) = &survey.subject {
+            input.push(format!("subject = {}", string(subject)));
+        }
     }
-    input.extend(survey.strategy.map(|strategy| format!("strategy = {}", string(strategy))));
+    if let Some(strategy) = survey.strategy {
+        input.push(format!("strategy = {}", string(strategy)));
+    }
     if !input.is_empty() {
         writeln!(text, "input = {{ {} }}", input.join(", "))?;
     }

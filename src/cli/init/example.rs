@@ -14,29 +14,29 @@ use crate::schema::model::{BARE_VALUE, Field, Kind, Logical, Schema, Type, TypeI
 use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{FieldType, Label, Member};
 
-/// Of each record, to show that they pass as they are.
+/// How many unmasked fields of each record a row has, to show that they pass as they are.
 const CLEAR_FIELDS: usize = 2;
 
 const MAX_FIELDS: usize = 1000;
 const MAX_DEPTH: usize = 32;
 const MAX_FIXED_SIZE: usize = 1024;
 
-/// With the metadata columns, the keys that a row cannot have as fields.
+/// The keys that a row cannot have as fields, besides the metadata columns.
 const WHOLE_VALUE_KEYS: [&str; 3] = ["__value", "__text", "__base64"];
 
-/// A row that has the `masked` columns, as far as unions let one row have them, and a few others.
+/// Makes up a row that has the `masked` columns, as far as unions let one row have them, and a few others.
 pub fn row(schema: &Schema, masked: &[&Path]) -> Value {
     let path = if schema.is_bare { vec![Segment::Name(BARE_VALUE.to_owned())] } else { Vec::new() };
     let mut builder = Builder { schema, masked, path, enclosing: Vec::new(), fields_left: MAX_FIELDS };
     // `weir test` fills in what a row of Avro or Protobuf leaves out, but sends JSON as it is.
-    let slot = Slot { name: "text", member: None, needs_required: schema.format == Format::Json };
-    match builder.value(schema.value_type(), slot).unwrap_or_default() {
+    let context = FieldContext { name: "text", member: None, needs_required: schema.format == Format::Json };
+    match builder.value(schema.value_type(), context).unwrap_or_default() {
         object @ Value::Object(_) => object,
         other => json!({ "__value": other }),
     }
 }
 
-/// The parts of `output` that `input` names.
+/// Returns the parts of `output` that `input` names.
 pub fn project(output: &Value, input: &Value) -> Value {
     match (output, input) {
         (Value::Object(output), Value::Object(input)) => {
@@ -51,11 +51,11 @@ pub fn project(output: &Value, input: &Value) -> Value {
 
 /// The field that a value is made for.
 #[derive(Clone, Copy)]
-struct Slot<'a> {
+struct FieldContext<'a> {
     name: &'a str,
-    /// Its declaration, in Protobuf.
+    /// The field's declaration, for Protobuf.
     member: Option<&'a Member>,
-    /// Whether records in it must have all their required fields.
+    /// Whether the records in the field must have all their required fields.
     needs_required: bool,
 }
 
@@ -68,27 +68,27 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    /// `None` where the row should leave the value out.
-    fn value(&mut self, ty: TypeId, slot: Slot<'a>) -> Option<Value> {
+    /// Makes up a value of a type. Returns `None` where the row should leave the value out.
+    fn value(&mut self, ty: TypeId, context: FieldContext<'a>) -> Option<Value> {
         match &self.schema[ty].kind {
-            Kind::Union(_) => self.union(ty, slot),
-            Kind::Array(item) => Some(self.value(*item, slot).into_iter().collect()),
+            Kind::Union(_) => self.union(ty, context),
+            Kind::Array(item) => Some(self.value(*item, context).into_iter().collect()),
             Kind::Map(inner) => {
-                let entry = self.value(*inner, slot).map(|value| (self.map_key(slot), value));
+                let entry = self.value(*inner, context).map(|value| (self.map_key(context), value));
                 Some(entry.into_iter().collect())
             }
             Kind::Record(_) if self.enclosing.contains(&ty) || self.enclosing.len() == MAX_DEPTH => None,
             Kind::Record(_) => {
                 self.enclosing.push(ty);
-                let record = self.record(ty, slot.needs_required);
+                let record = self.record(ty, context.needs_required);
                 self.enclosing.pop();
                 Some(record.into())
             }
-            _ => scalar(&self.schema[ty], slot.name),
+            _ => scalar(&self.schema[ty], context.name),
         }
     }
 
-    fn union(&mut self, ty: TypeId, slot: Slot<'a>) -> Option<Value> {
+    fn union(&mut self, ty: TypeId, context: FieldContext<'a>) -> Option<Value> {
         let schema = self.schema;
         let branches: Vec<_> = schema.value_branches(&ty).collect();
         let has_masked_field = |branch: &&TypeId| {
@@ -99,7 +99,7 @@ impl<'a> Builder<'a> {
             return Some(Value::Null);
         };
         // Its fields are all that tells one record of a union from another.
-        self.value(*branch, Slot { needs_required: slot.needs_required || branches.len() > 1, ..slot })
+        self.value(*branch, FieldContext { needs_required: context.needs_required || branches.len() > 1, ..context })
     }
 
     fn record(&mut self, record: TypeId, needs_required: bool) -> Map<String, Value> {
@@ -125,7 +125,7 @@ impl<'a> Builder<'a> {
             self.fields_left -= 1;
             let key = if segment == Segment::AnyKey { "made-up key" } else { &field.name };
             self.path.push(segment);
-            if let Some(value) = self.value(field.ty, Slot { name: &field.name, member, needs_required }) {
+            if let Some(value) = self.value(field.ty, FieldContext { name: &field.name, member, needs_required }) {
                 object.insert(key.to_owned(), value);
             }
             self.path.pop();
@@ -133,7 +133,7 @@ impl<'a> Builder<'a> {
         object
     }
 
-    /// Whether a field of the current record is masked, or holds a column that is.
+    /// Returns true if a field of the current record is masked, or holds a column that is.
     fn leads_to_masked(&self, field: &Segment) -> bool {
         self.masked.iter().any(|path| path.starts_with(&self.path) && path.get(self.path.len()) == Some(field))
     }
@@ -145,9 +145,9 @@ impl<'a> Builder<'a> {
         message.members.get(message.find(field.number?)?)
     }
 
-    /// The keys of a Protobuf map may be numbers or booleans.
-    fn map_key(&self, slot: Slot) -> &'static str {
-        let map = slot.member.filter(|member| member.label == Label::Map).zip(Origin::of(self.schema).ok());
+    /// Makes up a key for a map. The keys of a Protobuf map may be numbers or booleans.
+    fn map_key(&self, context: FieldContext) -> &'static str {
+        let map = context.member.filter(|member| member.label == Label::Map).zip(Origin::of(self.schema).ok());
         match map.map(|(member, origin)| origin.declarations.messages[member.target].members[0].ty) {
             None | Some(FieldType::String) => "made-up key",
             Some(FieldType::Bool) => "true",
@@ -160,7 +160,7 @@ fn is_reserved(name: &str) -> bool {
     Metadata::names().chain(WHOLE_VALUE_KEYS).any(|reserved| reserved == name)
 }
 
-/// None of these is what a mask writes.
+/// Makes up a scalar that differs from what a mask writes.
 fn scalar(ty: &Type, name: &str) -> Option<Value> {
     Some(match (&ty.kind, ty.logical) {
         (_, Logical::Decimal { scale: 0, .. }) => json!(7),

@@ -12,29 +12,31 @@ pub struct Files {
 }
 
 impl Files {
-    /// Fails if the config exists, so that no time goes into reading topics first.
+    /// Starts a set of files. It fails if the config exists, so that no time goes into reading topics first.
     pub fn beside(config: &Path) -> Result<Self> {
         ensure_absent(config)?;
         Ok(Self { config: config.to_owned(), companions: Vec::new() })
     }
 
-    /// `name` is relative to the config's folder.
+    /// Adds a file, whose `name` is relative to the config's folder.
     pub fn add(&mut self, name: &str, text: String) {
         self.companions.push((self.config.with_file_name(name), text));
     }
 
-    /// Like [`Self::add`], but a file that has this text already is left as it is.
+    /// Adds a file, unless it exists with this text already.
     pub fn add_unless_present(&mut self, name: &str, text: String) {
         if !std::fs::read(self.config.with_file_name(name)).is_ok_and(|present| present == text.as_bytes()) {
             self.add(name, text);
         }
     }
 
-    /// Gives the paths of the files, the config's last.
+    /// Writes the files and returns their paths, the config's last.
     pub fn write(self, config_text: String) -> Result<Vec<PathBuf>> {
         let mut files = self.companions;
         files.push((self.config, config_text));
-        files.iter().try_for_each(|(path, _)| ensure_absent(path))?;
+        for (path, _) in &files {
+            ensure_absent(path)?;
+        }
         let mut created = Vec::new();
         for (path, text) in files {
             if let Err(error) = create(&path, &text, &mut created) {

@@ -32,27 +32,37 @@ struct Member<'a> {
     values: Vec<&'a Value>,
 }
 
-struct Learner<'a> {
+struct SchemaBuilder<'a> {
     types: Vec<Type>,
     /// Every string value in the sample.
     texts: HashSet<&'a str>,
 }
 
-pub fn learn(values: &[Value]) -> Schema {
-    let mut learner = Learner { types: Vec::new(), texts: HashSet::new() };
+pub fn infer_schema(values: &[Value]) -> Schema {
+    let mut builder = SchemaBuilder { types: Vec::new(), texts: HashSet::new() };
     // The schema that Kafka Connect puts beside a payload has the name of every column as a value.
     let payload = |value| Value::get(value, "schema").and(Value::get(value, "payload")).unwrap_or(value);
-    values.iter().for_each(|value| learner.note_texts(payload(value)));
-    let root = learner.type_of(&Vec::from_iter(values), None);
-    Schema { root, types: learner.types, ..Schema::new(Format::Json, vec![Type::free_form()], 0) }
+    for value in values {
+        builder.note_texts(payload(value));
+    }
+    let root = builder.type_of(&Vec::from_iter(values), None);
+    Schema { root, types: builder.types, ..Schema::new(Format::Json, vec![Type::free_form()], 0) }
 }
 
-impl<'a> Learner<'a> {
+impl<'a> SchemaBuilder<'a> {
     fn note_texts(&mut self, value: &'a Value) {
         match value {
             Value::String(text) => _ = self.texts.insert(text),
-            Value::Array(items) => items.iter().for_each(|item| self.note_texts(item)),
-            Value::Object(object) => object.values().for_each(|value| self.note_texts(value)),
+            Value::Array(items) => {
+                for item in items {
+                    self.note_texts(item);
+                }
+            }
+            Value::Object(object) => {
+                for value in object.values() {
+                    self.note_texts(value);
+                }
+            }
             _ => {}
         }
     }
@@ -62,7 +72,7 @@ impl<'a> Learner<'a> {
         self.types.len() as TypeId - 1
     }
 
-    /// `parent` is the key that the values are under, or `None` for whole records.
+    /// Adds the type that covers `values`. `parent` is the key that they are under, or `None` for whole records.
     fn type_of(&mut self, values: &[&'a Value], parent: Option<&str>) -> TypeId {
         let mut branches = Vec::new();
         let objects: Vec<_> = values.iter().filter_map(|value| value.as_object()).collect();
@@ -119,7 +129,7 @@ impl<'a> Learner<'a> {
         Field { default: Some(Value::Null), ..Field::new(name, self.type_of(values, Some(name))) }
     }
 
-    /// Whether the members, of `count` objects, look like the entries of a map.
+    /// Returns true if the members, of `count` objects, look like the entries of a map.
     fn is_map(&self, members: &[Member], count: usize, parent: Option<&str>) -> bool {
         let values = || members.iter().flat_map(|member| &member.values).filter(|value| !value.is_null());
         let Some(first) = values().next() else { return members.iter().any(|member| is_occasional(member, count)) };
@@ -139,7 +149,7 @@ impl<'a> Learner<'a> {
     }
 }
 
-/// In the order in which the keys first came.
+/// Returns the members of the objects, in the order in which their keys first came.
 fn members<'a>(objects: &[&'a Object]) -> Vec<Member<'a>> {
     let mut members = Vec::new();
     let mut indexes = HashMap::new();
@@ -153,7 +163,7 @@ fn members<'a>(objects: &[&'a Object]) -> Vec<Member<'a>> {
     members
 }
 
-/// Whether at most half of `count` objects have the member.
+/// Returns true if at most half of `count` objects have the member.
 fn is_occasional(member: &Member, count: usize) -> bool {
     member.values.len() * 2 <= count
 }
@@ -163,17 +173,17 @@ fn have_same_keys(one: &Value, other: &Value) -> bool {
     one.len() == other.len() && one.keys().all(|key| other.contains_key(key))
 }
 
-/// Whether a key announces a map, as `totals_by_user` does.
+/// Returns true if a key announces a map, as `totals_by_user` does.
 fn names_map(key: &str) -> bool {
     personal::words(key).iter().any(|word| ["by", "per", "map"].contains(&word.as_str()))
 }
 
-/// Whether a key is surely a column's name, wherever it stands.
+/// Returns true if a key is surely a column's name, wherever it stands.
 fn is_known_name(key: &str) -> bool {
     personal::is_common_name(key) || personal::is_personal_name(key, Context::default())
 }
 
-/// Addresses, ids, dates and URLs do not have it.
+/// Returns true if a key has the form of a name, which addresses, ids, dates and URLs do not.
 fn has_form_of_name(key: &str, may_have_spaces: bool) -> bool {
     let name = key.trim_start_matches(['_', '@', '$']);
     let is_allowed = |character: char| {

@@ -6,14 +6,15 @@ use super::columns::Column;
 use super::path::{self, Path};
 use super::text::list;
 
-/// What one `mask` step names.
+/// The paths and tags that one `mask` step names.
 #[derive(Default)]
 pub struct Mask {
     paths: Vec<Path>,
     tags: Vec<Arc<str>>,
 }
 
-/// A record that lacks what `required` names is bad, so that a renamed column cannot pass in the clear.
+/// A topic's two masks. A record that lacks what `required` names is bad, so that a renamed column cannot pass in the
+/// clear.
 #[derive(Default)]
 pub struct Masks {
     pub required: Mask,
@@ -35,18 +36,18 @@ impl Masks {
         masks
     }
 
-    /// Whether a mask names the column, or a record around it, by its path.
+    /// Returns true if a mask names the column, or a record around it, by its path.
     fn covers(&self, column: &Column) -> bool {
         self.required.paths.iter().chain(&self.optional.paths).any(|mask| path::covers(mask, &column.path))
     }
 
-    /// Whether `column`, which is one of `columns`, comes out masked.
+    /// Returns true if `column`, which is one of `columns`, comes out masked.
     pub fn hides(&self, column: &Column, columns: &[Column]) -> bool {
         let is_tagged_around = |outer: &Column| !outer.tags.is_empty() && column.path.starts_with(&outer.path);
         self.covers(column) || columns.iter().any(is_tagged_around)
     }
 
-    /// The paths and tags in words.
+    /// Returns the paths and tags in words.
     pub fn names(&self) -> Vec<String> {
         let paths = self.required.paths.iter().chain(&self.optional.paths).map(|path| path::pattern(path));
         let tags = self.required.tags.iter().chain(&self.optional.tags).map(|tag| format!("the tag {tag}"));
@@ -66,13 +67,13 @@ impl Mask {
         self.paths.is_empty() && self.tags.is_empty()
     }
 
-    /// Whether a schema with these columns has all that the mask names.
+    /// Returns true if a schema with these columns has all that the mask names.
     pub fn is_found_in(&self, columns: &[Column]) -> bool {
         self.paths.iter().all(|mask| columns.iter().any(|column| path::covers(mask, &column.path)))
             && self.tags.iter().all(|tag| columns.iter().any(|column| column.tags.contains(tag)))
     }
 
-    /// The keys of the step's table, as in `columns = ["email"], tags = ["PII"]`.
+    /// Formats the keys of the step's table, as in `columns = ["email"], tags = ["PII"]`.
     pub fn keys(&self) -> String {
         let paths: Vec<_> = self.paths.iter().map(|path| path::pattern(path)).collect();
         let tags: Vec<_> = self.tags.iter().map(ToString::to_string).collect();

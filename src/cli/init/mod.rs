@@ -12,8 +12,8 @@ mod json_keys;
 mod masks;
 mod path;
 mod personal;
+mod schema_file;
 mod survey;
-mod test_schema;
 mod text;
 mod types;
 
@@ -28,12 +28,10 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use self::connection::Connection;
-use self::draft::{Draft, Names};
+use self::draft::{Draft, TakenNames};
 use self::files::Files;
 use self::survey::Survey;
-use super::asked::Asked;
-use super::preview::dry_run;
-use super::{Options, editor, print};
+use super::common::{DryRunCatalog, Options, config_json_schema, dry_run, print};
 use crate::config::Config;
 use crate::document::problem::printable;
 use crate::document::{NAME_RULE, is_name};
@@ -74,21 +72,23 @@ impl Init {
         }
         let registry = config.registry.as_ref().map(|registry| Registry::new(registry, &Metrics::default()));
         let registry = registry.transpose()?;
-        let mut names = Names::default();
-        let mut asked = Asked::default();
+        let mut names = TakenNames::default();
+        let mut catalog = DryRunCatalog::default();
         for topic in &self.topics {
-            let survey = Survey::take(topic, &config, registry.as_ref(), &mut asked).await?;
+            let survey = Survey::take(topic, &config, registry.as_ref(), &mut catalog).await?;
             let draft = Draft::new(&survey, &mut names, &overrides)
                 .with_context(|| format!("cannot write a pipeline for the topic {topic}"))?;
             write!(text, "\n{}", draft.text)?;
             writeln!(findings, "{topic}: {}", printable(&draft.summary))?;
-            if let Some(warning) = try_on_sample(&draft.config, &survey, &mut asked, registry.as_ref()).await? {
+            if let Some(warning) = try_on_sample(&draft.config, &survey, &mut catalog, registry.as_ref()).await? {
                 writeln!(findings, "{topic}: warning: {}", printable(&warning))?;
             }
             preview.get_or_insert_with(|| format!("preview {} --topic {topic}", draft.pipeline));
-            draft.schema_files.into_iter().for_each(|(name, text)| files.add(&name, text));
+            for (name, text) in draft.schema_files {
+                files.add(&name, text);
+            }
         }
-        files.add_unless_present(EDITOR_SCHEMA, editor::schema_text());
+        files.add_unless_present(EDITOR_SCHEMA, config_json_schema());
 
         let written = files.write(text)?;
         let mut report: String = written.iter().map(|path| format!("Wrote {}\n", path.display())).collect();
@@ -106,7 +106,7 @@ impl Init {
 async fn try_on_sample(
     config: &Config,
     survey: &Survey,
-    asked: &mut Asked,
+    catalog: &mut DryRunCatalog,
     registry: Option<&Registry>,
 ) -> Result<Option<String>> {
     let metrics = Metrics::default();
@@ -115,7 +115,7 @@ async fn try_on_sample(
     let tracer = Tracer::new(&pipelines, pipeline, &survey.topic, None, &config.limits);
     let mut reasons = Vec::new();
     for sampled in &survey.records {
-        if let Some(stop) = dry_run(&tracer, sampled, asked, registry, &metrics).await?.stop {
+        if let Some(stop) = dry_run(&tracer, sampled, catalog, registry, &metrics).await?.stop {
             reasons.push(stop.why);
         }
     }

@@ -10,13 +10,13 @@ pub enum Segment {
     Name(String),
     /// `*`: the keys of an object that no schema declares, or that are data.
     AnyKey,
-    /// `**`.
+    /// `**`: any number of levels.
     AnyDepth,
 }
 
 pub type Path = Vec<Segment>;
 
-/// Whether `mask` names the column at `path`, or a record around it.
+/// Returns true if `mask` names the column at `path`, or a record around it.
 pub fn covers(mask: &[Segment], path: &[Segment]) -> bool {
     match (mask, path) {
         ([], _) => true,
@@ -28,7 +28,7 @@ pub fn covers(mask: &[Segment], path: &[Segment]) -> bool {
     }
 }
 
-/// The path as a step takes it.
+/// Formats a path as a step takes it.
 pub fn pattern(path: &[Segment]) -> String {
     let part = |(index, segment): (usize, &Segment)| match segment {
         // At the start of a path, the plain name would mean the record's key or the like.
@@ -42,13 +42,13 @@ pub fn pattern(path: &[Segment]) -> String {
     path.iter().enumerate().map(part).collect::<Vec<_>>().join(".")
 }
 
-/// A part of a path that matches `name`, whatever characters that has.
+/// Returns a part of a path that matches `name`, whatever characters that has.
 fn literal(name: &str) -> String {
     if name.is_empty() {
         return "*".to_owned();
     }
     let escaped = |part: &str| globset::escape(&part.replace('\\', r"\\"));
-    // A path has no empty parts, so such dots are spelt as the narrowest range that has them.
+    // A path has no empty parts, so such dots are written as the narrowest range that has them.
     if name.split('.').any(str::is_empty) {
         return escaped(name).replace('.', "[,-/]");
     }

@@ -1,9 +1,9 @@
-//! Which names and tags suggest personal data.
+//! Decides which names and tags suggest personal data.
 //!
 //! A name is split into words, and a term must be whole words of it, so `gzip` has no `zip`. A term is written
 //! without spaces, so `firstname` is found in `first_name`, `firstName` and `FIRSTNAME`.
 
-/// Personal wherever they stand in a name.
+/// Terms that are personal wherever they stand in a name.
 const TERMS: &str = "accesstoken accountnumber addr address apikey birth birthdate birthday bloodtype cardholder \
     ccnumber cellphone creditcard cvc cvv debitcard diagnosis dob driverlicense driverslicence driverslicense \
     drivinglicence email emailid ethnicity familyname fax firstname fname forename fullname gender givenname \
@@ -12,10 +12,11 @@ const TERMS: &str = "accesstoken accountnumber addr address apikey birth birthda
     password phone postal postcode preferredname refreshtoken religion routingnumber salary sexualorientation \
     socialsecurity ssn street surname taxid taxnumber telephone zipcode";
 
-/// Personal at the end of a name, alone or behind a person or a qualifier: `billing_zip`, but not `zip_file`.
+/// Terms that are personal at the end of a name, alone or behind a person or a qualifier: `billing_zip`, but not
+/// `zip_file`.
 const SHORT_TERMS: &str = "card lat lng lon mail mobile pan pin pwd secret sex tel zip";
 
-/// Personal only if they are a person's: `customer_name`, or `name` in a customer, but not `topic_name`.
+/// Terms that are personal only if they are a person's: `customer_name`, or `name` in a customer, but not `topic_name`.
 const ATTRIBUTES: &str = "age displayname login name";
 
 const PEOPLE: &str = "applicant assignee author beneficiary billing buyer candidate cardholder child client contact \
@@ -53,7 +54,7 @@ const TAG_TERMS: &str = "confidential gdpr hipaa pci personal personaldata phi p
 
 const NEGATIONS: &str = "no non not";
 
-/// What the name of a column is judged with.
+/// The facts about a column that its name is judged with.
 #[derive(Clone, Copy, Default)]
 pub struct Context {
     /// Whether the record that has the column describes a person.
@@ -111,7 +112,8 @@ pub fn is_personal_tag(tag: &str) -> bool {
     !is_negated && (words.iter().any(|word| is_among(word, TAG_TERMS)) || is_personal_name(tag, Context::default()))
 }
 
-/// Whether the name of a record, field or topic is that of a person. `None` if it names nothing in particular.
+/// Returns whether the name of a record, field or topic is that of a person, or `None` if it names nothing in
+/// particular.
 pub fn names_person(name: &str) -> Option<bool> {
     words(name).iter().rfind(|word| !is_among(word, FILLERS)).map(|subject| is_among(subject, PEOPLE))
 }
@@ -120,7 +122,7 @@ pub fn is_sign_of_person(name: &str) -> bool {
     is_term(&words(name).concat(), SIGNS_OF_PERSON)
 }
 
-/// Whether every word of a name is listed here, so that it cannot be someone's data.
+/// Returns true if every word of a name is listed here, so that it cannot be someone's data.
 pub fn is_common_name(name: &str) -> bool {
     let lists = [TERMS, SHORT_TERMS, ATTRIBUTES, PEOPLE, QUALIFIERS, SUFFIXES, ASPECTS, COUNTERS, MACHINES, FILLERS];
     let words = words(name);
@@ -128,12 +130,12 @@ pub fn is_common_name(name: &str) -> bool {
     !words.is_empty() && (is_listed(&words.concat()) || words.iter().all(|word| is_listed(word)))
 }
 
-/// Whether `list` has the word, or its singular.
+/// Returns true if `list` has the word, or its singular.
 fn is_among(word: &str, list: &str) -> bool {
     list.split(' ').any(|listed| matches!(word.strip_prefix(listed), Some("" | "s" | "es")))
 }
 
-/// The words of a name in lower case, without digits: `clientIPAddress2` has `client`, `ip` and `address`.
+/// Splits a name into words in lower case, without digits: `clientIPAddress2` has `client`, `ip` and `address`.
 pub fn words(name: &str) -> Vec<String> {
     let mut words = Vec::new();
     for run in name.split(|character: char| !character.is_alphabetic()) {

@@ -7,101 +7,111 @@ use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 
 use super::json_keys;
-use crate::cli::asked::Asked;
+use crate::cli::common::DryRunCatalog;
 use crate::cli::sample::{FetchError, Sampled, Sampler};
 use crate::codec::framing::{Framed, VALUE_SCHEMA_HEADER};
 use crate::config::{Config, SubjectNameStrategy};
 use crate::document::problem::ConfigError;
 use crate::registry::Registry;
 use crate::schema::model::Schema;
-use crate::schema::{Catalog, Lookup, LookupResult, Parsed, Registered};
+use crate::schema::{Lookup, Parsed, Registered};
 
-/// From each end of the topic, as a consumer may start at either.
+/// How many records are read from each end of the topic, as a consumer may start at either.
 const SAMPLE_SIZE: u32 = 200;
 
+/// The schemas and sampled records of one topic.
 #[derive(Default)]
 pub struct Survey {
     pub topic: String,
     pub records: Vec<Sampled>,
-    /// `<topic>-value`, if the registry has it.
+    /// The subject `<topic>-value`, if the registry has it.
     pub subject: Option<String>,
     /// The `input.strategy` under which the registry has the records' schemas instead.
     pub strategy: Option<&'static str>,
     /// The subject's latest schema, then those of the sampled records, the newest first.
     pub schemas: Vec<Arc<Schema>>,
-    /// What `weir check --online` plans with. Of a `.proto` file it is the first message, which no record may use.
+    /// The schema that `weir check --online` plans with. For a `.proto` file it is the first message, which no record
+    /// may use.
     pub checked: Option<Arc<Schema>>,
     /// The keys of the sampled values that are JSON with no schema id.
-    pub unframed: Option<Schema>,
+    pub plain_json: Option<Schema>,
 }
 
 impl Survey {
-    pub async fn take(topic: &str, config: &Config, registry: Option<&Registry>, asked: &mut Asked) -> Result<Self> {
+    pub async fn take(
+        topic: &str,
+        config: &Config,
+        registry: Option<&Registry>,
+        catalog: &mut DryRunCatalog,
+    ) -> Result<Self> {
         let subject = SubjectNameStrategy::Topic.subject(topic, "");
         let sampled = sample(topic, config).await;
         let records = match sampled {
-            Err(error) if error.is::<FetchError>() && latest(&subject, registry, asked).await?.is_some() => {
+            Err(error) if error.is::<FetchError>() && latest(&subject, registry, catalog).await?.is_some() => {
                 eprintln!("note: {error}; only its subject is used");
                 Vec::new()
             }
             other => other?,
         };
-        let latest = latest(&subject, registry, asked).await?;
+        let latest = latest(&subject, registry, catalog).await?;
         let mut survey = Self { topic: topic.to_owned(), records, ..Self::default() };
-        survey.add_writers(registry, asked).await?;
-        survey.learn_unframed();
+        survey.add_writers(registry, catalog).await?;
+        survey.infer_plain_json();
         match latest {
             Some(latest) => survey.add_subject(subject, &latest)?,
-            None => survey.find_strategy(registry, asked).await?,
+            None => survey.find_strategy(registry, catalog).await?,
         }
-        if survey.schemas.is_empty() && survey.unframed.is_none() {
-            return Err(survey.why_no_columns(registry.is_some()));
+        if survey.schemas.is_empty() && survey.plain_json.is_none() {
+            return Err(survey.no_columns_error(registry.is_some()));
         }
         Ok(survey)
     }
 
-    fn frames(&self) -> impl Iterator<Item = Framed<'_>> {
-        self.records.iter().filter_map(frame)
+    fn prefixed_values(&self) -> impl Iterator<Item = Framed<'_>> {
+        self.records.iter().filter_map(prefixed_value)
     }
 
     /// Adds the schemas that the records name. The dry run reports the records whose schema is of no use.
-    async fn add_writers(&mut self, registry: Option<&Registry>, asked: &mut Asked) -> Result<()> {
+    async fn add_writers(&mut self, registry: Option<&Registry>, catalog: &mut DryRunCatalog) -> Result<()> {
         let mut seen = HashSet::new();
         let mut schemas = Vec::new();
-        for framed in self.frames() {
+        for prefixed in self.prefixed_values() {
             if registry.is_none() {
                 let message = format!("the records of {} name their schemas, but no registry is set", self.topic);
                 bail!(ConfigError::about("weir init", message, "pass --schema-registry-url"));
             }
-            let question = Lookup::Schema(framed.schema, Some(format!("{}-value", self.topic).into()));
-            asked.learn(question.clone(), registry).await?;
-            let Some(registered) = asked.found(&question) else { continue };
+            let lookup = Lookup::Schema(prefixed.schema, Some(format!("{}-value", self.topic).into()));
+            catalog.resolve(lookup.clone(), registry).await?;
+            let Some(registered) = catalog.found(&lookup) else { continue };
             let Ok(parsed) = &registered.parsed else { continue };
-            let indexes = match (parsed, framed.message()) {
+            let indexes = match (parsed, prefixed.message()) {
                 (Parsed::One(_), _) => Default::default(),
                 (Parsed::Messages(_), Ok((indexes, _))) => indexes,
                 (Parsed::Messages(_), Err(_)) => continue,
             };
-            if seen.insert((framed.schema, indexes.clone())) {
-                schemas.extend(parsed.at(&indexes));
+            if seen.insert((prefixed.schema, indexes.clone()))
+                && let Ok(schema) = parsed.at(&indexes)
+            {
+                schemas.push(schema);
             }
         }
         self.schemas = schemas;
         Ok(())
     }
 
-    fn learn_unframed(&mut self) {
-        let unframed = self.records.iter().filter(|sampled| frame(sampled).is_none());
-        let values = unframed.filter_map(|sampled| sampled.record.value.as_deref());
+    fn infer_plain_json(&mut self) {
+        let unprefixed = self.records.iter().filter(|sampled| prefixed_value(sampled).is_none());
+        let values = unprefixed.filter_map(|sampled| sampled.record.value.as_deref());
         let values = values.map(|value| value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value));
         let mut values: Vec<Value> = values.filter_map(|value| serde_json::from_slice(value).ok()).collect();
         values.retain(|value| value.is_object() || value.is_array());
         if !values.is_empty() {
-            self.unframed = Some(json_keys::learn(&values));
+            self.plain_json = Some(json_keys::infer_schema(&values));
         }
     }
 
-    /// Puts the subject's latest version first. Of a `.proto` file it takes the messages that records use, else all.
+    /// Puts the subject's latest version first. From a `.proto` file it takes the messages that records use, or else
+    /// all.
     pub fn add_subject(&mut self, subject: String, latest: &Registered) -> Result<()> {
         let unusable = |why: &String| anyhow!("the latest schema of the subject {subject} cannot be used: {why}");
         let parsed = latest.parsed.as_ref().map_err(unusable)?;
@@ -122,12 +132,11 @@ impl Survey {
         Ok(())
     }
 
-    async fn find_strategy(&mut self, registry: Option<&Registry>, asked: &mut Asked) -> Result<()> {
+    async fn find_strategy(&mut self, registry: Option<&Registry>, catalog: &mut DryRunCatalog) -> Result<()> {
         let Some(record) = self.schemas.first().map(|schema| schema.record_name()) else { return Ok(()) };
-        for (strategy, naming) in
-            [("topic-record", SubjectNameStrategy::TopicRecord), ("record", SubjectNameStrategy::Record)]
-        {
-            if latest(&naming.subject(&self.topic, &record), registry, asked).await?.is_some() {
+        let strategies = [("topic-record", SubjectNameStrategy::TopicRecord), ("record", SubjectNameStrategy::Record)];
+        for (strategy, naming) in strategies {
+            if latest(&naming.subject(&self.topic, &record), registry, catalog).await?.is_some() {
                 self.strategy = Some(strategy);
                 break;
             }
@@ -135,15 +144,15 @@ impl Survey {
         Ok(())
     }
 
-    fn why_no_columns(&self, has_registry: bool) -> anyhow::Error {
+    fn no_columns_error(&self, has_registry: bool) -> anyhow::Error {
         let topic = &self.topic;
         let subject = if has_registry {
             format!("the registry has no subject {topic}-value")
         } else {
             "no --schema-registry-url is given".to_owned()
         };
-        let records = if let Some(framed) = self.frames().next() {
-            format!("its records name the schema {}, which the registry lacks or weir cannot use", framed.schema)
+        let records = if let Some(prefixed) = self.prefixed_values().next() {
+            format!("its records name the schema {}, which the registry lacks or weir cannot use", prefixed.schema)
         } else if self.records.iter().all(|sampled| sampled.record.value.is_none()) {
             "it holds no values".to_owned()
         } else {
@@ -153,7 +162,7 @@ impl Survey {
     }
 }
 
-/// Records from both ends of the topic, the newest first.
+/// Reads records from both ends of the topic, and returns them with the newest first.
 async fn sample(topic: &str, config: &Config) -> Result<Vec<Sampled>> {
     let sampler = Sampler { topic, limit: SAMPLE_SIZE, from_beginning: false, partition: None };
     let mut records = sampler.sample(config).await?;
@@ -165,13 +174,18 @@ async fn sample(topic: &str, config: &Config) -> Result<Vec<Sampled>> {
     Ok(records)
 }
 
-fn frame(sampled: &Sampled) -> Option<Framed<'_>> {
+/// Splits a record's value after its schema prefix, if the prefix or a header names a schema.
+fn prefixed_value(sampled: &Sampled) -> Option<Framed<'_>> {
     let record = sampled.record.record();
     Framed::read(record.value?, record.headers, VALUE_SCHEMA_HEADER).ok()
 }
 
-async fn latest(subject: &str, registry: Option<&Registry>, asked: &mut Asked) -> Result<Option<Arc<Registered>>> {
-    let question = Lookup::Latest(subject.into());
-    asked.learn(question.clone(), registry).await?;
-    Ok(if let Some(LookupResult::Found(found)) = asked.reply(&question) { Some(found) } else { None })
+async fn latest(
+    subject: &str,
+    registry: Option<&Registry>,
+    catalog: &mut DryRunCatalog,
+) -> Result<Option<Arc<Registered>>> {
+    let lookup = Lookup::Latest(subject.into());
+    catalog.resolve(lookup.clone(), registry).await?;
+    Ok(catalog.found(&lookup))
 }

@@ -10,12 +10,12 @@ const LINE_WIDTH: usize = 90;
 /// A longer cell of a table does not move the other rows' cells.
 const MAX_PADDING: usize = 56;
 
-/// A TOML string that the config reader gives back as `text`. TOML knows every escape that JSON's writer uses.
+/// Formats a TOML string that the config reader gives back as `text`. TOML knows every escape that JSON's writer uses.
 pub fn string(text: &str) -> String {
     printable(&Value::from(unexpanded(text)).to_string())
 }
 
-/// A TOML list of strings, for a line of `steps` or a top-level key.
+/// Formats a TOML list of strings, for a line of `steps` or a top-level key.
 pub fn list(items: &[String]) -> String {
     let quoted: Vec<_> = items.iter().map(|item| string(item)).collect();
     let line = quoted.join(", ");
@@ -25,7 +25,7 @@ pub fn list(items: &[String]) -> String {
     format!("[\n    {},\n  ]", quoted.join(",\n    "))
 }
 
-/// A row of a test, as a literal TOML string.
+/// Formats a row of a test as a literal TOML string.
 pub fn row(row: &Value) -> String {
     // All that this escapes lies inside JSON's strings, where the escapes mean the same.
     let escaped = |json: &str| printable(&unexpanded(json)).replace('\'', "\\u0027");
@@ -42,7 +42,7 @@ fn unexpanded(text: &str) -> String {
     text.replace("${", "$${")
 }
 
-/// A line for each row, behind `indent`, with the cells aligned.
+/// Formats a line for each row, behind `indent`, with the cells aligned.
 pub fn table(indent: &str, rows: &[Vec<String>]) -> String {
     let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
     let width = |index: usize| {
@@ -57,7 +57,7 @@ pub fn table(indent: &str, rows: &[Vec<String>]) -> String {
     rows.iter().map(line).collect()
 }
 
-/// The start of a text, on one line.
+/// Returns the start of a text, on one line.
 pub fn shortened(text: &str, max_characters: usize) -> String {
     let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
     match line.char_indices().nth(max_characters) {

@@ -1,4 +1,4 @@
-//! Questions about the types of a schema.
+//! Inspects the types of a schema.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,8 @@ use super::path::Segment;
 use crate::schema::model::{Field, Kind, Logical, Schema, Type, TypeId};
 use crate::schema::{Format, json};
 
-/// What a value of `ty` is or holds, through unions, arrays and maps: records and scalars, but not null.
+/// Returns the types that a value of `ty` is or holds, through unions, arrays and maps: records and scalars, but not
+/// null.
 pub fn elements(schema: &Schema, ty: TypeId) -> Vec<TypeId> {
     match &schema[ty].kind {
         Kind::Null => Vec::new(),
@@ -18,14 +19,14 @@ pub fn elements(schema: &Schema, ty: TypeId) -> Vec<TypeId> {
     }
 }
 
-/// The records among the [`elements`].
+/// Returns the records among the [`elements`].
 pub fn records(schema: &Schema, ty: TypeId) -> Vec<TypeId> {
     let mut found = elements(schema, ty);
     found.retain(|element| matches!(schema[*element].kind, Kind::Record(_)));
     found
 }
 
-/// The fields of a record, and the stand-in for its undeclared keys if those have tags.
+/// Returns the fields of a record, and the stand-in for its undeclared keys if those have tags.
 pub fn fields(record: &Type) -> Vec<(Segment, &Field)> {
     let Kind::Record(declared) = &record.kind else { return Vec::new() };
     let segment = |field: &Field| match field.detail.get::<DataKeys>() {
@@ -36,7 +37,7 @@ pub fn fields(record: &Type) -> Vec<(Segment, &Field)> {
     declared.iter().map(|field| (segment(field), field)).chain(undeclared).collect()
 }
 
-/// Whether a value of `outer` can hold one of `inner`, at any depth.
+/// Returns true if a value of `outer` can hold one of `inner`, at any depth.
 pub fn contains(schema: &Schema, outer: TypeId, inner: TypeId) -> bool {
     let mut seen = HashSet::new();
     let mut pending = schema[outer].children();
@@ -51,12 +52,12 @@ pub fn contains(schema: &Schema, outer: TypeId, inner: TypeId) -> bool {
     false
 }
 
-/// Whether it is one of Protobuf's own types, such as `Duration` or `Struct`.
+/// Returns true for Protobuf's own types, such as `Duration` or `Struct`.
 pub fn is_well_known(ty: &Type) -> bool {
     ty.namespace == "google.protobuf"
 }
 
-/// The type in words, as in "array of string".
+/// Describes a type in words, as in "array of string".
 pub fn describe(schema: &Schema, id: TypeId) -> String {
     let ty = &schema[id];
     match (&ty.kind, ty.logical) {

@@ -1,25 +1,21 @@
 //! `weir preview`.
 
-mod show;
+mod output;
 
-use std::time::SystemTime;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 
-use self::show::Entry;
-use super::asked::Asked;
+use self::output::Entry;
+use super::common::{DryRunCatalog, Options, dry_run, print};
 use super::sample::{Sampled, Sampler};
-use super::{Options, print};
 use crate::codec::framing::KEY_SCHEMA_HEADER;
 use crate::config::Config;
 use crate::document::problem::ConfigError;
 use crate::document::suggest;
 use crate::glob::Glob;
-use crate::kms;
 use crate::metrics::Metrics;
-use crate::pipeline::trace::{OwnedRecord, Trace, Tracer};
-use crate::pipeline::{Pipelines, RequestContext};
+use crate::pipeline::Pipelines;
+use crate::pipeline::trace::{OwnedRecord, Tracer};
 use crate::registry::Registry;
 use crate::schema::{Lookup, SchemaRef};
 use crate::testing::decode;
@@ -51,45 +47,47 @@ pub struct Preview {
 
 impl Preview {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let (mut config, metrics) = (options.load()?, Metrics::default());
+        let mut config = options.load()?;
+        let metrics = Metrics::default();
         let tracer = self.tracer(&mut config, &metrics)?;
         let registry = config.registry.as_ref().map(|registry| Registry::new(registry, &metrics)).transpose()?;
-        let (mut asked, mut entries) = (Asked::default(), Vec::new());
+        let mut catalog = DryRunCatalog::default();
+        let mut entries = Vec::new();
         let pipeline = config.pipelines.iter().find(|pipeline| pipeline.name == self.pipeline);
         let naming = pipeline.map(|pipeline| &pipeline.input.naming).filter(|naming| !naming.needs_record());
-        let lookup = |named, header: &str| {
+        let lookup = |schema, header: &str| {
             let subject = match header {
                 KEY_SCHEMA_HEADER => Some(format!("{}-key", self.topic)),
                 _ => naming.map(|naming| naming.subject(&self.topic, "")),
             };
-            Lookup::Schema(named, subject.map(Into::into))
+            Lookup::Schema(schema, subject.map(Into::into))
         };
         let Self { limit, from_beginning, partition, .. } = self;
         let sampler = Sampler { topic: &self.topic, limit, from_beginning, partition };
         for sampled in sampler.sample(&config).await? {
-            let trace = dry_run(&tracer, &sampled, &mut asked, registry.as_ref(), &metrics).await?;
+            let trace = dry_run(&tracer, &sampled, &mut catalog, registry.as_ref(), &metrics).await?;
             let Sampled { partition, offset, record } = sampled;
-            let before = rows(&[record], &lookup, &mut asked, registry.as_ref()).await?;
-            let after = rows(&trace.passed, &lookup, &mut asked, registry.as_ref()).await?;
+            let before = decode_rows(&[record], &lookup, &mut catalog, registry.as_ref()).await?;
+            let after = decode_rows(&trace.passed, &lookup, &mut catalog, registry.as_ref()).await?;
             entries.push(Entry {
                 partition,
                 offset,
                 before,
                 after,
                 stop: trace.stop,
-                to: trace.aside.map(|(to, _)| to),
+                side_output_topic: trace.aside.map(|(topic, _)| topic),
             });
         }
         if entries.is_empty() {
             eprintln!("note: {} holds no committed records", self.topic);
             return Ok(());
         }
-        print(if self.json { show::lines(entries) } else { show::table(&entries) })
+        print(if self.json { output::json_lines(entries) } else { output::table(&entries) })
     }
 
-    /// The pipeline as it would be if it had this topic and were enforced.
+    /// Returns a tracer for the pipeline as it would be if it had this topic and were enforced.
     fn tracer(&self, config: &mut Config, metrics: &Metrics) -> Result<Tracer, ConfigError> {
-        let (name, topic) = (&self.pipeline, &self.topic);
+        let Self { pipeline: name, topic, .. } = self;
         let refuse = |message, remedy: &str| ConfigError::about("weir preview", message, remedy);
         let Some(index) = config.pipelines.iter().position(|pipeline| pipeline.name == *name) else {
             let names = config.pipelines.iter().map(|pipeline| pipeline.name.as_str());
@@ -101,8 +99,9 @@ impl Preview {
         }
         config.pipelines[index].topics.push(Glob::name(topic));
         let all = Pipelines::new(config, metrics)?;
-        let tracer = (all.iter().nth(index))
-            .map(|pipeline| Tracer::new(&all, pipeline, topic, self.principal.as_deref(), &config.limits));
+        let pipeline = all.iter().nth(index);
+        let tracer =
+            pipeline.map(|pipeline| Tracer::new(&all, pipeline, topic, self.principal.as_deref(), &config.limits));
         tracer.filter(Tracer::applies).ok_or_else(|| {
             let client = self.principal.as_deref().unwrap_or("an unknown principal");
             refuse(format!("pipeline `{name}` does not apply to {client}"), "name one that it is for with --principal")
@@ -110,44 +109,16 @@ impl Preview {
     }
 }
 
-/// Runs one record through a pipeline, and looks up the schemas and keys that it needs on the way.
-pub(super) async fn dry_run(
-    tracer: &Tracer,
-    sampled: &Sampled,
-    asked: &mut Asked,
-    registry: Option<&Registry>,
-    metrics: &Metrics,
-) -> Result<Trace> {
-    loop {
-        let now = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as i64;
-        let origin = RequestContext { catalog: asked, client_id: b"", now };
-        match tracer.trace(&sampled.record, (sampled.partition, sampled.offset), origin, |_| false) {
-            Ok(trace) => return Ok(trace),
-            Err(question) if question.is_for_keys() => get_key(question, metrics).await?,
-            Err(question) => asked.learn(question, registry).await?,
-        }
-    }
-}
-
-/// Each try waits a short while, and none once the key service is known to be down.
-async fn get_key(question: Lookup, metrics: &Metrics) -> Result<()> {
-    for _ in 0..5 {
-        if kms::settle(std::slice::from_ref(&question), metrics, false).await {
-            return Ok(());
-        }
-    }
-    bail!(question.unanswered())
-}
-
-async fn rows(
+/// Looks up the records' schemas, and decodes the records to rows of JSON.
+async fn decode_rows(
     records: &[OwnedRecord],
     lookup: &impl Fn(SchemaRef, &str) -> Lookup,
-    asked: &mut Asked,
+    catalog: &mut DryRunCatalog,
     registry: Option<&Registry>,
 ) -> Result<Vec<Json>> {
-    for (named, header) in records.iter().flat_map(decode::schemas) {
-        asked.learn(lookup(named, header), registry).await?;
+    for (schema, header) in records.iter().flat_map(decode::schemas) {
+        catalog.resolve(lookup(schema, header), registry).await?;
     }
-    let find = |named, header: &str| asked.found(&lookup(named, header));
+    let find = |schema, header: &str| catalog.found(&lookup(schema, header));
     Ok(records.iter().flat_map(|record| decode::rows(record, &find)).collect())
 }

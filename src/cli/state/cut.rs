@@ -27,12 +27,14 @@ pub struct Cut {
 
 impl Cut {
     pub fn run(&self, session: &Session) -> Result<()> {
-        let (name, names) = (&self.topology, &session.names);
+        let name = &self.topology;
+        let names = &session.names;
         if self.list {
             return list(session);
         }
         let manifest = session.manifest()?;
-        let (slots, survey) = (manifest.slots, session.survey()?);
+        let slots = manifest.slots;
+        let survey = session.survey()?;
         let is_running = names.roles(slots).iter().any(|role| survey.owner(role).is_some());
         ensure!(is_running, "no member holds a slot of topology {name}, and only a running topology can be cut");
         session.topics.ensure(record::TOPIC, record::PARTITIONS, &[("cleanup.policy", "compact")])?;
@@ -40,15 +42,17 @@ impl Cut {
         ensure!(partitions as usize > slots, "the topic {} needs one partition more than there are slots", names.cuts);
 
         let lease = &mut session.take_lease(names, "cut")?;
-        let (mut cuts, mut index) = (Cuts::read(session, &names.prefix)?, Index::default());
+        let mut cuts = Cuts::read(session, &names.prefix)?;
+        let mut index = Index::default();
         index.catch_up(&session.log, &names.cuts)?;
-        let epoch = cuts.by_epoch.keys().chain(index.begun.keys()).max().map_or(1, |last| last.saturating_add(1));
+        let last_epoch = cuts.by_epoch.keys().chain(index.begun.keys()).max();
+        let epoch = last_epoch.map_or(1, |last| last.saturating_add(1));
         let ends = (0..=slots as i32).map(|partition| Ok(session.log.offsets(&names.cuts, partition)?.end));
         let begun = Begun { epoch, state_id: manifest.id, from: ends.collect::<Result<_>>()? };
         Entry::Begun(begun).send(lease.producer(), &names.cuts)?;
         let triggered_at = now();
         lease.rename(&cut::request(epoch))?;
-        let waited = self.await_slots(session, lease, &mut index, (epoch, slots));
+        let waited = self.await_slots(session, lease, &mut index, epoch, slots);
         // Lets go of the slots that still hold their sources.
         lease.rename("cut")?;
 
@@ -83,7 +87,8 @@ impl Cut {
         session: &Session,
         lease: &mut CommandLease,
         index: &mut Index,
-        (epoch, slots): (i64, usize),
+        epoch: i64,
+        slots: usize,
     ) -> Result<()> {
         let deadline = Instant::now() + Duration::from_secs(self.timeout.into());
         loop {
@@ -96,45 +101,57 @@ impl Cut {
             if Instant::now() >= deadline {
                 return read;
             }
-            session.tend(lease, || format!("cut {epoch}: {done} of {slots} slots have stored their snapshots"))?;
+            session
+                .keep_alive(lease, || format!("cut {epoch}: {done} of {slots} slots have stored their snapshots"))?;
             std::thread::sleep(Duration::from_millis(100));
         }
     }
 }
 
+/// Returns the input offsets at a cut, by topic and partition.
 fn offsets(index: &Index, epoch: i64) -> Vec<(String, Vec<(i32, i64)>)> {
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
     for (topic, partition, offset) in index.stored_at(epoch).flat_map(|stored| &stored.offsets) {
         by_topic.entry(topic.clone()).or_default().push((*partition, *offset));
     }
-    by_topic.values_mut().for_each(|offsets| offsets.sort_unstable());
+    for offsets in by_topic.values_mut() {
+        offsets.sort_unstable();
+    }
     by_topic.into_iter().collect()
 }
 
-/// The input partitions that belong to some of the slots.
-fn partitions_of(session: &Session, some: &[usize], slots: usize) -> Result<Vec<(String, i32)>> {
+/// Returns the input partitions that belong to the `wanted` slots.
+fn partitions_of(session: &Session, wanted: &[usize], slots: usize) -> Result<Vec<(String, i32)>> {
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut found = Vec::new();
-    for topic in session.topology.source_topics().filter(|_| !some.is_empty()) {
-        let all = 0..session.topics.partitions(topic)?.unwrap_or(0);
-        found.extend(
-            all.filter(|index| some.contains(&(*index as usize % slots))).map(|index| (topic.to_owned(), index)),
-        );
+    for topic in session.topology.source_topics() {
+        for partition in 0..session.topics.partitions(topic)?.unwrap_or(0) {
+            if wanted.contains(&(partition as usize % slots)) {
+                found.push((topic.to_owned(), partition));
+            }
+        }
     }
     Ok(found)
 }
 
-/// The records go first, so that no complete cut is ever without its snapshots.
+/// Deletes the cuts beyond those that are retained. Their records go first, so that no complete cut is ever without its
+/// snapshots.
 fn prune(session: &Session, lease: &mut CommandLease, cuts: &mut Cuts, index: &Index) -> Result<()> {
     let surplus = cuts.surplus(session.topology.retained_cuts);
     cuts.write(lease, surplus.iter().map(|epoch| (*epoch, None)))?;
     cuts.by_epoch.retain(|epoch, _| !surplus.contains(epoch));
-    surplus.iter().for_each(|epoch| println!("Pruned cut {epoch}."));
+    for epoch in &surplus {
+        println!("Pruned cut {epoch}.");
+    }
     let oldest_needed = cuts.complete().find_map(|epoch| index.begun.get(&epoch)).or(index.begun.values().last());
-    let is_first = |begun: &&Begun| index.begun.keys().next() == Some(&begun.epoch);
+    let Some(oldest_needed) = oldest_needed else { return Ok(()) };
+    if index.begun.keys().next() == Some(&oldest_needed.epoch) {
+        return Ok(());
+    }
     // The index goes last, so that the next cut finishes what this one leaves undone.
-    for (partition, offset) in
-        oldest_needed.filter(|begun| !is_first(begun)).iter().flat_map(|begun| begun.from.iter().enumerate().rev())
-    {
+    for (partition, offset) in oldest_needed.from.iter().enumerate().rev() {
         session.topics.delete_before(&session.names.cuts, partition as i32, *offset)?;
         lease.renew_if_due()?;
     }

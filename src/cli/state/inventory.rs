@@ -1,4 +1,4 @@
-//! What a topology has left in Kafka, the registry and `data_dir`, and how much of that weir may delete.
+//! Finds what a topology has left in Kafka, the registry and `data_dir`, and how much of that weir may delete.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,20 +14,22 @@ use crate::registry::Registry;
 use crate::topology::Names;
 use crate::topology::history::{History, MadeSchema, MadeTopic};
 
+/// How much of a topology a command deletes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// Of the version that the config has.
+    /// The state of the version that the config has.
     State,
+    /// The state of every version, and the output topics and subjects.
     All,
 }
 
-/// What there is of one version's state.
+/// The parts of one version's state that exist.
 pub struct Version {
     pub names: Names,
-    /// `None` if there is no manifest topic.
+    /// The history, or `None` if there is no manifest topic.
     pub history: Option<History>,
     pub roles: Vec<String>,
-    /// All but the manifest.
+    /// The state's topics, except for the manifest.
     pub topics: Vec<String>,
     pub cuts: Cuts,
     pub leases: Entries,
@@ -45,7 +47,7 @@ pub struct Inventory {
 }
 
 impl Version {
-    /// Fails while a slot's lease is live.
+    /// Finds a version's state. It fails while a slot's lease is live.
     fn find(session: &Session, names: Names, survey: &Survey) -> Result<Self> {
         let history = session.history(&names)?;
         let slots = match history.as_ref().and_then(|history| history.manifest.as_ref()) {
@@ -55,7 +57,8 @@ impl Version {
         let roles = names.roles(slots);
         let live = roles.iter().filter_map(|role| Some((role, survey.owner(role)?)));
         if let Some((role, owner)) = live.max_by_key(|(_, owner)| owner.deadline) {
-            let (member, until) = (owner.member, shown_time(owner.deadline));
+            let member = owner.member;
+            let until = shown_time(owner.deadline);
             bail!(
                 "the lease of {role} is live: {member} holds it until {until}; stop the topology on every member first"
             );
@@ -66,9 +69,12 @@ impl Version {
             if is_input {
                 bail!("{topic} belongs to the state, but a topology of this config reads it; remove that source first");
             }
-            topics.extend(session.topics.partitions(topic)?.map(|_| topic.clone()));
+            if session.topics.partitions(topic)?.is_some() {
+                topics.push(topic.clone());
+            }
         }
-        let (cuts, has_snapshots) = (Cuts::read(session, &names.prefix)?, names.snapshots(session.config).exists());
+        let cuts = Cuts::read(session, &names.prefix)?;
+        let has_snapshots = names.snapshots(session.config).exists();
         Ok(Self { leases: survey.entries(&roles), names, history, roles, topics, cuts, has_snapshots })
     }
 
@@ -82,7 +88,8 @@ impl Version {
 
 impl Inventory {
     pub fn take(session: &Session, scope: Scope) -> Result<Self> {
-        let (survey, mut inventory) = (session.survey()?, Self::default());
+        let survey = session.survey()?;
+        let mut inventory = Self::default();
         let mut versions = vec![Names::of(session.topology)];
         if scope == Scope::All {
             let all = session.topics.names()?.into_iter().filter(|topic| *topic != session.names.manifest);
@@ -102,13 +109,19 @@ impl Inventory {
             let inputs =
                 histories().flat_map(|history| &history.manifest).flat_map(|manifest| manifest.partitions.keys());
             in_use.extend(inputs.map(|topic| (topic.clone(), "a version of this topology reads it".to_owned())));
-            inventory.sort_topics(session, &topics, &in_use)?;
-            inventory.sort_subjects(session, &schemas, &in_use)?;
+            inventory.classify_topics(session, &topics, &in_use)?;
+            inventory.classify_subjects(session, &schemas, &in_use)?;
         }
         Ok(inventory)
     }
 
-    fn sort_topics(&mut self, session: &Session, made: &[MadeTopic], in_use: &BTreeMap<String, String>) -> Result<()> {
+    /// Adds each output topic to those that are deleted or to those that are kept.
+    fn classify_topics(
+        &mut self,
+        session: &Session,
+        made: &[MadeTopic],
+        in_use: &BTreeMap<String, String>,
+    ) -> Result<()> {
         let named = made.iter().map(|made| made.name.as_str()).chain(session.topology.output_topics());
         for topic in named.collect::<BTreeSet<_>>() {
             if session.topics.partitions(topic)?.is_none() {
@@ -117,7 +130,7 @@ impl Inventory {
             let why = match in_use.get(topic) {
                 Some(why) => why,
                 None if made.iter().all(|made| made.name != topic) => "weir has no note of having created it",
-                None if is_made_anew(session, topic, made)? => "it has been made anew since weir created it",
+                None if is_recreated(session, topic, made)? => "it has been made anew since weir created it",
                 None => {
                     self.outputs.push(topic.to_owned());
                     continue;
@@ -128,7 +141,8 @@ impl Inventory {
         Ok(())
     }
 
-    fn sort_subjects(
+    /// Adds each subject to those that are deleted or to those that are kept.
+    fn classify_subjects(
         &mut self,
         session: &Session,
         made: &[MadeSchema],
@@ -164,14 +178,14 @@ impl Inventory {
     }
 }
 
-fn is_made_anew(session: &Session, topic: &str, made: &[MadeTopic]) -> Result<bool> {
+fn is_recreated(session: &Session, topic: &str, made: &[MadeTopic]) -> Result<bool> {
     let ids = made.iter().filter(|made| made.name == topic).map(|made| made.id.as_ref());
     let Some(ids) = ids.collect::<Option<Vec<_>>>() else { return Ok(false) };
     let found = tokio::runtime::Handle::current().block_on(kafka::topic_id(&session.config.kafka, topic))?;
     Ok(found.is_some_and(|found| !ids.contains(&&found)))
 }
 
-/// Each topic that is an input, or that others write, with the reason in words.
+/// Returns each topic that is an input, or that others write, with the reason in words.
 fn topics_in_use(config: &Config, own: &TopologyConfig) -> BTreeMap<String, String> {
     let mut in_use = BTreeMap::new();
     for pipeline in &config.pipelines {

@@ -10,7 +10,7 @@ mod session;
 use clap::{Args, Subcommand};
 use tokio_util::sync::CancellationToken;
 
-use super::{Options, StopSignals};
+use super::common::{Options, StopSignals};
 use inventory::Scope;
 use session::Session;
 
@@ -37,7 +37,9 @@ pub struct Removal {
 
 impl Command {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
-        let (config, mut signals, interrupt) = (options.load()?, StopSignals::listen()?, CancellationToken::new());
+        let config = options.load()?;
+        let mut signals = StopSignals::listen()?;
+        let interrupt = CancellationToken::new();
         let interrupted = interrupt.clone();
         let mut work = tokio::task::spawn_blocking(move || {
             let session = |topology: &str| Session::new(&config, topology, interrupted.clone());

@@ -11,10 +11,14 @@ use crate::document::problem::ConfigError;
 use crate::lease::CommandLease;
 use crate::topology::history::Note;
 
-/// With the version that it belongs to, by its place in the inventory.
-struct Deletion<'i>(usize, Thing<'i>);
+/// One thing to delete.
+struct Deletion<'i> {
+    /// The index in the inventory of the version that it belongs to.
+    version: usize,
+    resource: Resource<'i>,
+}
 
-enum Thing<'i> {
+enum Resource<'i> {
     Cuts,
     Topic(&'i str),
     Subject(&'i str),
@@ -25,7 +29,8 @@ enum Thing<'i> {
 }
 
 pub fn run(session: &Session, scope: Scope, is_confirmed: bool) -> Result<()> {
-    let (name, command) = (&session.topology.name, if scope == Scope::All { "clean" } else { "reset" });
+    let name = &session.topology.name;
+    let command = if scope == Scope::All { "clean" } else { "reset" };
     let listed = Inventory::take(session, scope)?;
     let lines = describe_all(session, &listed, scope);
     if lines.is_empty() {
@@ -33,8 +38,12 @@ pub fn run(session: &Session, scope: Scope, is_confirmed: bool) -> Result<()> {
     } else {
         println!("`weir {command} {name}` deletes:");
     }
-    lines.iter().for_each(|line| println!("  {line}"));
-    listed.kept.iter().for_each(|kept| println!("It keeps the {kept}"));
+    for line in &lines {
+        println!("  {line}");
+    }
+    for kept in &listed.kept {
+        println!("It keeps the {kept}");
+    }
     if lines.is_empty() {
         return Ok(());
     }
@@ -55,28 +64,46 @@ pub fn run(session: &Session, scope: Scope, is_confirmed: bool) -> Result<()> {
     Ok(())
 }
 
-fn deletions(inventory: &Inventory, scope: Scope) -> Vec<Deletion<'_>> {
-    let (mut all, versions) = (Vec::new(), || inventory.versions.iter().enumerate());
-    for (index, version) in versions().filter(|(_, version)| version.has_state()) {
-        let cuts = (!version.cuts.by_epoch.is_empty()).then_some(Thing::Cuts);
-        let things =
-            cuts.into_iter().chain(version.topics.iter().map(|topic| Thing::Topic(topic))).chain([Thing::Group]);
-        let things = things.chain((version.leases.count() > 0).then_some(Thing::Leases));
-        all.extend(things.chain(version.has_snapshots.then_some(Thing::Snapshots)).map(|thing| Deletion(index, thing)));
+/// Lists the deletions in the order in which they are done.
+fn deletions<'i>(inventory: &'i Inventory, scope: Scope) -> Vec<Deletion<'i>> {
+    let mut deletions = Vec::new();
+    let mut add = |version, resource: Resource<'i>| deletions.push(Deletion { version, resource });
+    for (index, version) in inventory.versions.iter().enumerate() {
+        if !version.has_state() {
+            continue;
+        }
+        if !version.cuts.by_epoch.is_empty() {
+            add(index, Resource::Cuts);
+        }
+        for topic in &version.topics {
+            add(index, Resource::Topic(topic));
+        }
+        add(index, Resource::Group);
+        if version.leases.count() > 0 {
+            add(index, Resource::Leases);
+        }
+        if version.has_snapshots {
+            add(index, Resource::Snapshots);
+        }
     }
-    all.extend(inventory.outputs.iter().map(|topic| Deletion(0, Thing::Topic(topic))));
-    all.extend(inventory.subjects.iter().map(|subject| Deletion(0, Thing::Subject(subject))));
-    for (index, version) in versions().filter(|(_, version)| version.history.is_some()) {
-        all.push(Deletion(
-            index,
-            if scope == Scope::All { Thing::Topic(&version.names.manifest) } else { Thing::Manifest },
-        ));
+    for topic in &inventory.outputs {
+        add(0, Resource::Topic(topic));
     }
-    all
+    for subject in &inventory.subjects {
+        add(0, Resource::Subject(subject));
+    }
+    for (index, version) in inventory.versions.iter().enumerate() {
+        if version.history.is_some() {
+            let manifest =
+                if scope == Scope::All { Resource::Topic(&version.names.manifest) } else { Resource::Manifest };
+            add(index, manifest);
+        }
+    }
+    deletions
 }
 
 fn describe_all(session: &Session, inventory: &Inventory, scope: Scope) -> Vec<String> {
-    let describe = |Deletion(version, thing): &Deletion| thing.describe(session, &inventory.versions[*version]);
+    let describe = |deletion: &Deletion| deletion.resource.describe(session, &inventory.versions[deletion.version]);
     deletions(inventory, scope).iter().map(describe).collect()
 }
 
@@ -88,16 +115,19 @@ fn delete_all(session: &Session, inventory: &Inventory, scope: Scope, leases: &m
         session.fence_slots(lease, &version.roles)?;
     }
     let all = deletions(inventory, scope);
-    for (done, Deletion(index, thing)) in all.iter().enumerate() {
-        let (version, what) = (&inventory.versions[*index], thing.describe(session, &inventory.versions[*index]));
-        leases.iter_mut().try_for_each(|lease| session.tend(lease, || format!("deleting the {what}")))?;
-        thing.delete(session, inventory, version, &mut leases[*index])?;
+    for (done, deletion) in all.iter().enumerate() {
+        let version = &inventory.versions[deletion.version];
+        let what = deletion.resource.describe(session, version);
+        for lease in &mut *leases {
+            session.keep_alive(lease, || format!("deleting the {what}"))?;
+        }
+        deletion.resource.delete(session, inventory, version, &mut leases[deletion.version])?;
         eprintln!("deleted the {what} ({} of {})", done + 1, all.len());
     }
     Ok(())
 }
 
-impl Thing<'_> {
+impl Resource<'_> {
     fn describe(&self, session: &Session, Version { names, cuts, .. }: &Version) -> String {
         match self {
             Self::Cuts => format!("cuts {:?} of {}", Vec::from_iter(cuts.by_epoch.keys()), names.prefix),

@@ -23,7 +23,9 @@ pub struct Restore {
 
 impl Restore {
     pub fn run(&self, session: &Session) -> Result<()> {
-        let (name, names, epoch) = (&self.topology, &session.names, self.epoch);
+        let name = &self.topology;
+        let names = &session.names;
+        let epoch = self.epoch;
         session.manifest()?;
         let lease = &mut session.take_lease(names, "restore")?;
         // Read again, as no other command can change it now.
@@ -40,7 +42,7 @@ impl Restore {
         // Nothing is changed unless all of the cut is there.
         for slot in 0..manifest.slots {
             index.load(&session.log, &names.cuts, (epoch, slot), |done, all| {
-                session.tend(lease, || format!("slot {slot}: checked {done} of {all} bytes of its snapshot"))
+                session.keep_alive(lease, || format!("slot {slot}: checked {done} of {all} bytes of its snapshot"))
             })?;
         }
 
@@ -54,7 +56,8 @@ impl Restore {
     }
 
     fn find(&self, session: &Session) -> Result<Cut> {
-        let (mut cuts, epoch) = (Cuts::read(session, &session.names.prefix)?, self.epoch);
+        let mut cuts = Cuts::read(session, &session.names.prefix)?;
+        let epoch = self.epoch;
         let others = match Vec::from_iter(cuts.complete().map(|epoch| epoch.to_string())) {
             none if none.is_empty() => "it has no complete cut".to_owned(),
             epochs => format!("the complete cuts are {}", epochs.join(", ")),
@@ -67,22 +70,22 @@ impl Restore {
     }
 
     fn rewind(&self, session: &Session, lease: &mut CommandLease, index: &Index, slots: usize) -> Result<()> {
-        let (names, log) = (&session.names, &session.log);
+        let Session { names, log, .. } = session;
         session.fence_slots(lease, &names.roles(slots))?;
         let has_shuffle = session.topics.partitions(&names.shuffle)?.is_some();
         for slot in 0..slots {
             let rows = index.load(log, &names.cuts, (self.epoch, slot), |done, all| {
-                session.tend(lease, || format!("slot {slot}: read {done} of {all} bytes of its snapshot"))
+                session.keep_alive(lease, || format!("slot {slot}: read {done} of {all} bytes of its snapshot"))
             })?;
             let mut read = 0_u64;
             let mut rewind = Rewind::plan(log, (names, has_shuffle), slot as i32, rows, || {
                 read += 1;
-                session.tend(lease, || format!("slot {slot}: read {read} records of its changelog"))
+                session.keep_alive(lease, || format!("slot {slot}: read {read} records of its changelog"))
             })?;
             let changes = rewind.remaining();
             while rewind.remaining() > 0 {
                 let done = changes - rewind.remaining();
-                session.tend(lease, || format!("slot {slot}: wrote {done} of {changes} changes"))?;
+                session.keep_alive(lease, || format!("slot {slot}: wrote {done} of {changes} changes"))?;
                 rewind.write_some(names, lease.producer())?;
             }
             eprintln!("restored slot {slot} ({} of {slots}), with {changes} changes", slot + 1);
@@ -91,7 +94,8 @@ impl Restore {
     }
 }
 
-/// A partition that no longer reaches back to the cut would stall, with the present state lost.
+/// Checks that the input still has the cut's offsets. A partition that no longer reaches back to the cut would stall,
+/// with the present state lost.
 fn check_input(session: &Session, cut: &Cut) -> Result<()> {
     let is_read = |topic: &str| session.topology.source_topics().any(|source| source == topic);
     for (topic, offsets) in cut.offsets.iter().filter(|(topic, _)| is_read(topic)) {

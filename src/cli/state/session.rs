@@ -1,4 +1,4 @@
-//! What the commands on a topology's state have in common.
+//! The clients and the steps that the commands on a topology's state have in common.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -22,12 +22,12 @@ const FENCED_AT_ONCE: usize = 16;
 pub struct Session<'c> {
     pub config: &'c Config,
     pub topology: &'c TopologyConfig,
-    /// Of the version that the config has.
+    /// The names of the version that the config has.
     pub names: Names,
     pub topics: Admin,
     pub log: Log,
     interrupt: CancellationToken,
-    shown_at: Cell<Instant>,
+    progress_shown_at: Cell<Instant>,
 }
 
 impl<'c> Session<'c> {
@@ -37,7 +37,8 @@ impl<'c> Session<'c> {
             let remedy = nearest.unwrap_or("name the config that has it with --config".to_owned());
             bail!(ConfigError::about("weir", format!("the config has no topology named `{name}`"), &remedy));
         };
-        let (topics, log) = (Admin::new(config)?, Log::new(config, &topology.prefix)?);
+        let topics = Admin::new(config)?;
+        let log = Log::new(config, &topology.prefix)?;
         Ok(Self {
             config,
             topology,
@@ -45,22 +46,23 @@ impl<'c> Session<'c> {
             topics,
             log,
             interrupt,
-            shown_at: Instant::now().into(),
+            progress_shown_at: Instant::now().into(),
         })
     }
 
-    /// `None` if there is no manifest topic.
+    /// Reads a version's history. Returns `None` if there is no manifest topic.
     pub fn history(&self, names: &Names) -> Result<Option<History>> {
         self.topics.partitions(&names.manifest)?.map(|_| History::read(&self.log, &names.manifest)).transpose()
     }
 
-    /// Of state that is there and is not being deleted.
+    /// Reads the manifest. It fails unless the state exists and is not being deleted.
     pub fn manifest(&self) -> Result<Manifest> {
         let history = self.history(&self.names)?.unwrap_or_default();
         if let Some(why) = history.unfinished().filter(|_| history.is_removing) {
             bail!(why);
         }
-        let (name, prefix) = (&self.topology.name, &self.names.prefix);
+        let name = &self.topology.name;
+        let prefix = &self.names.prefix;
         history.manifest.with_context(|| format!("topology {name} has no state: {prefix} has not run on this cluster"))
     }
 
@@ -68,9 +70,11 @@ impl<'c> Session<'c> {
         Survey::take(self.config, &self.topics)
     }
 
-    /// Waits for the lease of a command that was killed to run out, but not for a command that is alive.
+    /// Takes the command lease. It waits for the lease of a command that was killed to run out, but not for a command
+    /// that is still running.
     pub fn take_lease(&self, names: &Names, command: &str) -> Result<CommandLease> {
-        let (role, mut first_seen) = (names.command_role(), None);
+        let role = names.command_role();
+        let mut first_seen = None;
         while let Some(other) = self.survey()?.owner(&role) {
             let name = &other.member;
             if first_seen.is_none() {
@@ -88,7 +92,7 @@ impl<'c> Session<'c> {
         CommandLease::take(self.config, &self.topics, role, command)
     }
 
-    /// Only while the lease is still this command's.
+    /// Appends a note to the history, but only while the lease is still this command's.
     pub fn note(&self, lease: &mut CommandLease, names: &Names, note: Note) -> Result<()> {
         lease.renew()?;
         history::append(self.config, &names.manifest, &note)
@@ -97,16 +101,19 @@ impl<'c> Session<'c> {
     /// Ends every slot's open transaction, and has brokers refuse whoever owns one.
     pub fn fence_slots(&self, lease: &mut CommandLease, roles: &[String]) -> Result<()> {
         let config = self.config;
-        for (done, some) in roles.chunks(FENCED_AT_ONCE).enumerate() {
-            self.tend(lease, || format!("fenced {} of {} slots", done * FENCED_AT_ONCE, roles.len()))?;
+        for (done, chunk) in roles.chunks(FENCED_AT_ONCE).enumerate() {
+            self.keep_alive(lease, || format!("fenced {} of {} slots", done * FENCED_AT_ONCE, roles.len()))?;
             std::thread::scope(|scope| {
                 let fence = |role| {
                     TransactionalProducer::fencing(config, role)
                         .map(drop)
                         .with_context(|| format!("cannot fence {role}"))
                 };
-                let threads: Vec<_> = some.iter().map(|role| scope.spawn(move || fence(role))).collect();
-                threads.into_iter().try_for_each(|thread| thread.join().ok().context("cannot fence a slot")?)
+                let threads: Vec<_> = chunk.iter().map(|role| scope.spawn(move || fence(role))).collect();
+                for thread in threads {
+                    thread.join().ok().context("cannot fence a slot")??;
+                }
+                anyhow::Ok(())
             })?;
         }
         Ok(())
@@ -116,12 +123,12 @@ impl<'c> Session<'c> {
         self.interrupt.is_cancelled()
     }
 
-    /// For long work to call often: keeps the lease, shows progress now and then, and fails after a signal.
-    pub fn tend(&self, lease: &mut CommandLease, progress: impl FnOnce() -> String) -> Result<()> {
+    /// Renews the lease, shows progress now and then, and fails after a signal. Long work must call it often.
+    pub fn keep_alive(&self, lease: &mut CommandLease, progress: impl FnOnce() -> String) -> Result<()> {
         ensure!(!self.is_interrupted(), INTERRUPTED);
-        if self.shown_at.get().elapsed() >= PROGRESS_INTERVAL {
+        if self.progress_shown_at.get().elapsed() >= PROGRESS_INTERVAL {
             eprintln!("{}", progress());
-            self.shown_at.set(Instant::now());
+            self.progress_shown_at.set(Instant::now());
         }
         Ok(lease.renew_if_due()?)
     }

@@ -7,12 +7,15 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tracing::warn;
 
-use super::POLL;
 use super::writers::Writers;
 use crate::config::{Config, Sources, hiding};
 use crate::document::problem::ConfigError;
 
-/// How long files that were written in place must stay as they are, if they look cut short. Their writer may
+/// The time between two polls. Files are polled because not every file system sends a notification when a ConfigMap
+/// swaps its symlinks.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How long files that were written in place must stay unchanged, if they look truncated. Their writer may
 /// open them again to append the rest.
 pub const QUIET_TIME: Duration = Duration::from_secs(10);
 
@@ -21,39 +24,41 @@ pub struct Gate {
     writers: Writers,
     /// The files as they were when the config in force was read.
     in_force: Stamps,
-    /// What the last reload found. `None` before the first.
+    /// The sources that the last reload tried, if it failed.
     tried: Option<Seen>,
-    /// The files at the last look, and since when they have been so.
+    /// The files at the last poll, and the time since when they have not changed.
     last: Option<(Stamps, Instant)>,
     /// The last reason to wait that was logged.
-    logged: Option<Wait>,
+    logged: Option<WaitReason>,
 }
 
+/// The result of a poll that has loaded the config.
 pub struct Loaded {
     pub config: Result<Config, ConfigError>,
-    /// The config in force, if a file that it names has changed.
+    /// The config in force, parsed again, if a file that it names has changed.
     pub renewed: Option<Config>,
 }
 
+/// A reason not to load the config yet.
 #[derive(Debug, PartialEq, thiserror::Error)]
-enum Wait {
+enum WaitReason {
     #[error("{0} is open for writing, so the config is not loaded until it is closed")]
     Open(PathBuf),
     #[error("{0} was written in place and may not be whole, so it is loaded once it has stood for {QUIET_TIME:?}")]
-    CutShort(PathBuf),
+    Truncated(PathBuf),
 }
 
-/// The files as the config on disk names them, and as the one in force does.
+/// The sources of the config on disk and of the config in force, as one poll read them.
 #[derive(PartialEq)]
 struct Seen {
     on_disk: Option<Sources>,
     in_force: Sources,
 }
 
-/// Tells one state of a regular file from another.
+/// The metadata that tells one state of a regular file from another.
 #[derive(Clone, PartialEq)]
 struct Stamp {
-    /// With no symlinks.
+    /// The path with its symlinks resolved.
     path: PathBuf,
     inode: u64,
     length: u64,
@@ -108,7 +113,7 @@ impl Gate {
             Some(tried) => *tried == seen,
             None => seen.on_disk.as_ref() == Some(&in_force.sources) && seen.in_force == in_force.sources,
         };
-        if !is_requested && (is_known || quiet < POLL) {
+        if !is_requested && (is_known || quiet < POLL_INTERVAL) {
             return None;
         }
         let config = load();
@@ -116,13 +121,13 @@ impl Gate {
         if !self.is_whole(&stamps, seen.on_disk.as_ref()) {
             return None;
         }
-        let loses = config.as_ref().is_ok_and(|config| looks_cut_short(config, in_force));
-        // Whoever asks for a reload says that the files are done.
+        let is_smaller = config.as_ref().is_ok_and(|config| looks_truncated(config, in_force));
+        // Whoever requests a reload says that the files are done.
         if !is_requested
             && quiet < QUIET_TIME
-            && let Some(file) = self.cut_short(&stamps, loses)
+            && let Some(file) = self.find_truncated(&stamps, is_smaller)
         {
-            self.log(Wait::CutShort(file));
+            self.log(WaitReason::Truncated(file));
             return None;
         }
         self.tried = Some(seen);
@@ -158,30 +163,35 @@ impl Gate {
         stamps.iter().filter(|(file, stamp)| self.in_force.get(*file) != Some(stamp)).collect()
     }
 
-    /// Whether a load that came after `on_disk` and `stamps` has read just those files, with no writer at work.
+    /// Returns true if a load that came after `on_disk` and `stamps` has read just those files, with no writer at work.
     fn is_whole(&mut self, stamps: &Stamps, on_disk: Option<&Sources>) -> bool {
         let changed: Vec<_> = self.changed(stamps).into_iter().map(|(_, stamp)| stamp.path.as_path()).collect();
         if let Some(file) = self.writers.open_among(&changed) {
-            self.log(Wait::Open(file.to_owned()));
+            self.log(WaitReason::Open(file.to_owned()));
             return false;
         }
-        // Last, as a writer may have finished between the load and the look for it.
+        // This comes last, as a writer may have finished between the load and the search for writers.
         self.read().as_ref() == on_disk && stamps.iter().all(|(file, stamp)| Stamp::of(file).as_ref() == Some(stamp))
     }
 
-    /// A file that was written in place and may lack its end. `loses` says that of the config as a whole.
-    fn cut_short(&mut self, stamps: &Stamps, loses: bool) -> Option<PathBuf> {
+    /// Returns a file that was written in place and may lack its end. `is_smaller` is true if the config as a whole
+    /// looks truncated.
+    fn find_truncated(&mut self, stamps: &Stamps, is_smaller: bool) -> Option<PathBuf> {
         for (file, stamp) in self.changed(stamps) {
             let Some(before) = self.in_force.get(file).filter(|before| before.path == stamp.path) else { continue };
             let has_shrunk = *file != self.path && stamp.length < before.length;
-            if (loses || has_shrunk) && self.writers.was_written(&stamp.path).unwrap_or(stamp.inode == before.inode) {
+            if !is_smaller && !has_shrunk {
+                continue;
+            }
+            let is_written_in_place = self.writers.was_written(&stamp.path).unwrap_or(stamp.inode == before.inode);
+            if is_written_in_place {
                 return Some(file.clone());
             }
         }
         None
     }
 
-    fn log(&mut self, wait: Wait) {
+    fn log(&mut self, wait: WaitReason) {
         if self.logged.as_ref() != Some(&wait) {
             warn!("{wait}");
             self.logged = Some(wait);
@@ -189,8 +199,8 @@ impl Gate {
     }
 }
 
-/// Whether `new` could be the start of a longer file: it lacks something that the config in force has.
-fn looks_cut_short(new: &Config, in_force: &Config) -> bool {
+/// Returns true if `new` could be the start of a longer file: it lacks something that the config in force has.
+fn looks_truncated(new: &Config, in_force: &Config) -> bool {
     let old_text = in_force.sources.text.0.trim_end();
     let new_text = new.sources.text.0.trim_end();
     let is_prefix = new_text.len() < old_text.len() && old_text.starts_with(new_text);

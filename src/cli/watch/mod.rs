@@ -7,46 +7,43 @@ mod writers;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::info;
 
-use super::Options;
 use crate::Server;
+use crate::cli::common::Options;
 use crate::config::Config;
 use crate::document::problem::ConfigError;
-use gate::{Gate, Loaded};
-
-/// Files are read again and again, since no notification follows a ConfigMap's swap of symlinks on every file system.
-const POLL: Duration = Duration::from_millis(500);
+use gate::{Gate, Loaded, POLL_INTERVAL};
 
 pub struct Watch<'a> {
     options: &'a Options,
-    /// Leaves the half of a config that this process runs.
+    /// Narrows a config to the half that this process runs.
     narrow: &'a dyn Fn(Config) -> Config,
     hangups: Signal,
-    /// A pipe can be read only once.
-    polls: bool,
+    /// Whether the config is polled. Only a regular file is, as a pipe can be read only once.
+    is_polled: bool,
     gate: Gate,
 }
 
 impl<'a> Watch<'a> {
     pub fn new(options: &'a Options, narrow: &'a dyn Fn(Config) -> Config) -> std::io::Result<Self> {
         let hangups = signal(SignalKind::hangup())?;
-        Ok(Self { options, narrow, hangups, polls: options.path().is_file(), gate: Gate::new(options.path()) })
+        Ok(Self { options, narrow, hangups, is_polled: options.path().is_file(), gate: Gate::new(options.path()) })
     }
 
-    /// The config to start with, once nothing writes to its files.
+    /// Loads the config to start with, once nothing writes to its files.
     pub async fn first_config(&mut self) -> Result<Config, ConfigError> {
         let load = || self.options.load().map(self.narrow);
-        if !self.polls {
+        if !self.is_polled {
             return load();
         }
         loop {
             match self.gate.start(load) {
                 Some(loaded) => return loaded,
-                None => tokio::time::sleep(POLL).await,
+                None => tokio::time::sleep(POLL_INTERVAL).await,
             }
         }
     }
@@ -57,10 +54,10 @@ impl<'a> Watch<'a> {
         loop {
             let is_requested = tokio::select! {
                 _ = self.hangups.recv() => true,
-                () = tokio::time::sleep(POLL), if self.polls || is_waiting => false,
+                () = tokio::time::sleep(POLL_INTERVAL), if self.is_polled || is_waiting => false,
             };
             is_waiting |= is_requested;
-            if !self.polls && !self.options.path().is_file() {
+            if !self.is_polled && !self.options.path().is_file() {
                 info!("there is no config file to reload");
                 is_waiting = false;
                 continue;

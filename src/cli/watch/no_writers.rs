@@ -11,6 +11,7 @@ impl Writers {
 
     pub fn follow(&mut self, _file: &Path) {}
 
+    /// Returns `None`, as no file is known to be open.
     pub fn open_among<'a>(&mut self, _files: &[&'a Path]) -> Option<&'a Path> {
         None
     }

@@ -1,4 +1,4 @@
-//! Which files are open for writing, as Linux tells it.
+//! Finds out from Linux which files are open for writing.
 //!
 //! inotify sees every process of the machine, but only from the time that it follows a file. `/proc` also shows
 //! what was opened before, but only for the processes that weir may inspect.
@@ -24,12 +24,12 @@ const EVENTS: WatchFlags = (WatchFlags::MODIFY.union(WatchFlags::CLOSE_WRITE))
 type Entry = (i32, OsString);
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
-    /// Written to, and not closed since.
+pub(super) enum State {
+    /// The file was written to, and has not been closed since.
     Open,
-    /// Written to under this name, and closed.
+    /// The file was written to under this name, and closed.
     Written,
-    /// Renamed into place, and not written to since.
+    /// The file was renamed into place, and has not been written to since.
     Renamed,
 }
 
@@ -53,20 +53,21 @@ impl Writers {
         self.states_of(file);
     }
 
-    /// One of the files that some process has open for writing.
+    /// Returns one of the files that some process has open for writing.
     pub fn open_among<'a>(&mut self, files: &[&'a Path]) -> Option<&'a Path> {
         let noted = files.iter().copied().find(|file| self.states_of(file).contains(&Some(State::Open)));
         noted.or_else(|| open_in_proc(files))
     }
 
-    /// Whether a file was written under its name, and not renamed into place. `None` if that is not known.
+    /// Returns whether a file was written under its name and not renamed into place, or `None` if that is not known.
     pub fn was_written(&mut self, file: &Path) -> Option<bool> {
         let [in_folder, _] = self.states_of(file);
         in_folder.map(|state| state != State::Renamed)
     }
 
-    /// What the watch on its folder has seen, and its own. Only its own sees a file that is mounted alone.
-    fn states_of(&mut self, file: &Path) -> [Option<State>; 2] {
+    /// Returns a file's state as the watch on its folder has seen it, and as its own watch has. Only its own watch sees
+    /// a file that is mounted alone.
+    pub(super) fn states_of(&mut self, file: &Path) -> [Option<State>; 2] {
         self.read_events();
         let state = |watched: &Path, name: &OsStr| {
             // Adding a watch again gives its number.
@@ -128,30 +129,4 @@ fn open_in_proc<'a>(files: &[&'a Path]) -> Option<&'a Path> {
         }
     }
     None
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::Write;
-
-    use super::*;
-
-    #[test]
-    fn inotify_alone_sees_a_writer_in_a_new_file_and_across_a_rename() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("proxy.toml");
-        std::fs::write(&path, "first").unwrap();
-        let mut writers = Writers::new();
-        writers.follow(&path);
-        let mut is_open = || writers.states_of(&path).contains(&Some(State::Open));
-        for name in ["proxy.toml", "other"] {
-            std::fs::remove_file(&path).unwrap();
-            let mut file = std::fs::File::create(folder.path().join(name)).unwrap();
-            file.write_all(b"half").unwrap();
-            std::fs::rename(folder.path().join(name), &path).unwrap();
-            assert!(is_open(), "{name}");
-            drop(file);
-            assert!(!is_open(), "{name}");
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! The job on `apache-avro` values.
+//! The Avro baseline, which works on `apache-avro` values.
 
 use anyhow::{Result, bail};
 use apache_avro::types::Value;

@@ -1,4 +1,4 @@
-//! The job on `serde_json` values.
+//! The JSON baseline, which works on `serde_json` values.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use super::{Baseline, mask_card};
 use crate::schema::Format;
 use crate::testing::orders;
 
-const FRAME: [u8; 5] = [0, 0, 0, 0, 1];
+const SCHEMA_PREFIX: [u8; 5] = [0, 0, 0, 0, 1];
 
 struct Values {
     schema: String,
@@ -36,11 +36,11 @@ pub fn baseline() -> Result<Box<dyn Baseline>> {
     Ok(Box::new(Values { schema: object("Order", properties).to_string() }))
 }
 
-fn framed(order: &Value) -> Result<Vec<u8>> {
-    let mut framed = Vec::with_capacity(640);
-    framed.extend(FRAME);
-    serde_json::to_writer(&mut framed, order)?;
-    Ok(framed)
+fn prefixed(order: &Value) -> Result<Vec<u8>> {
+    let mut prefixed = Vec::with_capacity(640);
+    prefixed.extend(SCHEMA_PREFIX);
+    serde_json::to_writer(&mut prefixed, order)?;
+    Ok(prefixed)
 }
 
 impl Baseline for Values {
@@ -53,17 +53,18 @@ impl Baseline for Values {
     }
 
     fn order(&self, id: u64) -> Result<Vec<u8>> {
-        framed(&orders::order(id).try_into()?)
+        prefixed(&orders::order(id).try_into()?)
     }
 
     fn run(&self, value: &[u8]) -> Result<Option<Vec<u8>>> {
-        let mut order: Value = serde_json::from_slice(value.strip_prefix(&FRAME).context("an order has a frame")?)?;
+        let json = value.strip_prefix(&SCHEMA_PREFIX).context("an order has a schema prefix")?;
+        let mut order: Value = serde_json::from_slice(json)?;
         if !order["amount"].as_f64().is_some_and(|amount| amount > 100.0) {
             return Ok(None);
         }
         if let Some(Value::String(card)) = order.get_mut("card") {
             mask_card(card);
         }
-        framed(&order).map(Some)
+        prefixed(&order).map(Some)
     }
 }

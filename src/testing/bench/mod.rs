@@ -1,4 +1,4 @@
-//! What the benchmarks time, from record batch to record batch.
+//! The work that the benchmarks time, from record batch to record batch.
 
 mod avro;
 mod json;
@@ -27,7 +27,7 @@ registry.url = "http://localhost:8081"
 keys.cards.secrets = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8="
 "#;
 
-const ROOM: Budget = Budget { allowance: 1 << 26, batch_limit: 1 << 26 };
+const BUDGET: Budget = Budget { allowance: 1 << 26, batch_limit: 1 << 26 };
 
 /// Keeps the orders over 100 and masks their cards, in plain Rust on a library's tree of values.
 trait Baseline {
@@ -35,10 +35,10 @@ trait Baseline {
 
     fn schema(&self) -> (Format, &str);
 
-    /// `orders::order(id)`, framed with schema id 1.
+    /// Encodes `orders::order(id)` behind the prefix of schema id 1.
     fn order(&self, id: u64) -> Result<Vec<u8>>;
 
-    /// What becomes of one framed value. It must be byte for byte what weir makes of it.
+    /// Filters and masks one value. The result must be byte for byte what weir makes of it.
     fn run(&self, value: &[u8]) -> Result<Option<Vec<u8>>>;
 }
 
@@ -74,22 +74,24 @@ impl Rig {
     }
 
     pub fn run(&self, batch: &Bytes) -> Result<Option<Bytes>> {
-        let job = BatchInput::new(Batch::split_off(&mut batch.clone())?, 0, Mode::Produce);
-        let origin = RequestContext { catalog: &self.schema, client_id: b"", now: 0 };
-        let rewritten = self.chain.rewrite(&[job], origin, ROOM).rewritten.pop().context("the batch did not fit")??;
+        let input = BatchInput::new(Batch::split_off(&mut batch.clone())?, 0, Mode::Produce);
+        let request = RequestContext { catalog: &self.schema, client_id: b"", now: 0 };
+        let rewritten =
+            self.chain.rewrite(&[input], request, BUDGET).rewritten.pop().context("the batch did not fit")??;
         ensure!(rewritten.blocked.is_empty(), "{}", rewritten.blocked[0].obstacle);
         self.chain.count(&rewritten.tally);
         Ok(rewritten.batch.map(|batch| batch.bytes))
     }
 }
 
-/// The values in batches of an idempotent producer.
+/// Puts the values into batches of an idempotent producer.
 pub fn batches(values: &[Vec<u8>], batch_size: usize, codec: &str) -> Result<Vec<Bytes>> {
     let records: Vec<_> = values.iter().map(|value| Record { value: Some(value), ..Record::default() }).collect();
     batches_of(&records, batch_size, codec)
 }
 
-/// The same, each value with a UUID for a key, a W3C trace context and the name of a service.
+/// Puts the values into uncompressed batches, each value with a UUID for a key, a W3C trace context and the name of a
+/// service.
 pub fn traced_batches(values: &[Vec<u8>], batch_size: usize) -> Result<Vec<Bytes>> {
     let mut rng = fastrand::Rng::with_seed(0);
     let traced = |value: &Vec<u8>| {
@@ -149,12 +151,16 @@ impl Orders {
         Rig::new(format, schema, &[steps])
     }
 
-    /// The baseline's job, with weir's batch codec.
+    /// Runs the baseline on a batch, with weir's batch codec.
     pub fn through_values(&self, batch: &Bytes) -> Result<Option<Bytes>> {
         let batch = Batch::split_off(&mut batch.clone())?;
-        let (payload, mut at, mut kept) = (batch.records(ROOM.batch_limit)?, 0, Vec::new());
-        while let Some(record) = Record::read(&payload, &mut at) {
-            kept.extend(self.0.run(record.value.unwrap_or_default())?.map(|value| (record, value)));
+        let payload = batch.records(BUDGET.batch_limit)?;
+        let mut position = 0;
+        let mut kept = Vec::new();
+        while let Some(record) = Record::read(&payload, &mut position) {
+            if let Some(value) = self.0.run(record.value.unwrap_or_default())? {
+                kept.push((record, value));
+            }
         }
         if kept.is_empty() {
             return Ok(None);

@@ -1,4 +1,4 @@
-//! The job on `prost-reflect`'s `DynamicMessage`.
+//! The Protobuf baseline, which works on `prost-reflect`'s `DynamicMessage`.
 
 use anyhow::{Context, Result, bail};
 use apache_avro::types::Value as Avro;
@@ -12,8 +12,8 @@ use crate::testing::orders;
 
 const SCHEMA: &str = include_str!("order.proto");
 
-/// Schema 1, and its first message.
-const FRAME: [u8; 6] = [0, 0, 0, 0, 1, 0];
+/// The prefix of schema 1 and its first message.
+const SCHEMA_PREFIX: [u8; 6] = [0, 0, 0, 0, 1, 0];
 
 struct Dynamic {
     amount: FieldDescriptor,
@@ -39,26 +39,26 @@ impl Baseline for Dynamic {
 
     fn order(&self, id: u64) -> Result<Vec<u8>> {
         let order = converted(orders::order(id), &Kind::Message(self.card.parent_message().clone()))?;
-        framed(order.as_message().context("an order is a message")?)
+        prefixed(order.as_message().context("an order is a message")?)
     }
 
     fn run(&self, value: &[u8]) -> Result<Option<Vec<u8>>> {
-        let mut order = DynamicMessage::decode(self.card.parent_message().clone(), &value[FRAME.len()..])?;
+        let mut order = DynamicMessage::decode(self.card.parent_message().clone(), &value[SCHEMA_PREFIX.len()..])?;
         if !order.get_field(&self.amount).as_f64().is_some_and(|amount| amount > 100.0) {
             return Ok(None);
         }
         if let Value::String(card) = order.get_field_mut(&self.card) {
             mask_card(card);
         }
-        framed(&order).map(Some)
+        prefixed(&order).map(Some)
     }
 }
 
-fn framed(order: &DynamicMessage) -> Result<Vec<u8>> {
-    let mut framed = Vec::with_capacity(320);
-    framed.extend(FRAME);
-    order.encode(&mut framed)?;
-    Ok(framed)
+fn prefixed(order: &DynamicMessage) -> Result<Vec<u8>> {
+    let mut prefixed = Vec::with_capacity(320);
+    prefixed.extend(SCHEMA_PREFIX);
+    order.encode(&mut prefixed)?;
+    Ok(prefixed)
 }
 
 fn converted(value: Avro, kind: &Kind) -> Result<Value> {

@@ -7,7 +7,7 @@ use super::Rig;
 use crate::schema::Format;
 use crate::wire::varint;
 
-/// Fields `f0`, `f1` and so on: a long, a string and a double, in turn.
+/// A record with the fields `f0`, `f1` and so on: a long, a string and a double, in turn.
 #[derive(Clone, Copy)]
 pub struct Wide {
     format: Format,
@@ -26,7 +26,7 @@ impl Wide {
         Ok(Self { format, fields, text_size })
     }
 
-    /// With a pipeline for each list of steps.
+    /// Returns a rig with a pipeline for each list of steps.
     pub fn rig(self, pipelines: &[&str]) -> Result<Rig> {
         let typed = |types: [&'static str; 3]| (0..self.fields).map(move |index| (index, types[index % 3]));
         let schema = match self.format {
@@ -49,10 +49,13 @@ impl Wide {
         Rig::new(self.format, &schema, pipelines)
     }
 
-    /// Framed with schema id 1. Its numbers are positive.
+    /// Makes up a value behind the prefix of schema id 1. Its numbers are positive.
     pub fn value(self, id: u64) -> Vec<u8> {
-        let (mut value, mut object) = (vec![0, 0, 0, 0, 1], Map::new());
-        value.extend((self.format == Format::Protobuf).then_some(0));
+        let mut value = vec![0, 0, 0, 0, 1];
+        if self.format == Format::Protobuf {
+            value.push(0);
+        }
+        let mut object = Map::new();
         for index in 0..self.fields {
             let drawn = xxhash_rust::xxh3::xxh3_64_with_seed(&id.to_be_bytes(), index as u64);
             let number = (drawn % 1_000_000 + 1) as i64;

@@ -9,10 +9,10 @@ use prost_reflect::prost_types::{DescriptorProto, FileDescriptorProto};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 use protox::{Compiler, Error};
 
-/// What Confluent calls the file.
+/// The name that Confluent gives the file.
 const ROOT: &str = "default";
 
-/// Texts by their import path.
+/// The text of each file, by its import path.
 struct Files(BTreeMap<String, String>);
 
 impl FileResolver for Files {
@@ -38,7 +38,9 @@ pub fn serialized(text: &str, mut imports: BTreeMap<String, String>) -> Option<S
         }
         Err(_) => return None,
     };
-    file.message_type.iter_mut().for_each(|message| put_map_entries_last(message, text));
+    for message in &mut file.message_type {
+        put_map_entries_last(message, text);
+    }
     Some(BASE64_STANDARD.encode(file.encode_to_vec()))
 }
 
@@ -46,11 +48,14 @@ fn decoded(text: &str) -> Option<FileDescriptorProto> {
     FileDescriptorProto::decode(&*BASE64_STANDARD.decode(text).ok()?).ok()
 }
 
-/// Message indexes count only the messages that the text writes out.
+/// Moves the generated map entry messages to the end, as message indexes count only the messages that the text writes
+/// out.
 fn put_map_entries_last(message: &mut DescriptorProto, text: &str) {
     message.nested_type.sort_by_cached_key(|nested| {
         let is_entry = nested.options.as_ref().is_some_and(|options| options.map_entry());
         is_entry && !text.contains(&format!("message {} ", nested.name()))
     });
-    message.nested_type.iter_mut().for_each(|nested| put_map_entries_last(nested, text));
+    for nested in &mut message.nested_type {
+        put_map_entries_last(nested, text);
+    }
 }

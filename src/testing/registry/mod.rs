@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::admin;
-use store::{Answer, DEFAULT_CONTEXT, Name, Store};
+use store::{ApiResult, DEFAULT_CONTEXT, Name, Store};
 
 const MAX_BODY: usize = 4 << 20;
 
@@ -32,7 +32,8 @@ impl MemoryRegistry {
     /// Starts on a free loopback port, on the current Tokio runtime.
     pub async fn start() -> std::io::Result<Self> {
         let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-        let (address, store) = (socket.local_addr()?, Arc::<Mutex<Store>>::default());
+        let address = socket.local_addr()?;
+        let store = Arc::<Mutex<Store>>::default();
         let served = store.clone();
         let serving = tokio::spawn(admin::serve_http(socket, move |request| {
             let store = served.clone();
@@ -50,22 +51,23 @@ impl MemoryRegistry {
         Ok(Self { address, store, _serving: AbortOnDropHandle::new(serving) })
     }
 
-    /// What to give weir and serializers as the registry's URL.
+    /// Returns the URL to give to weir and to serializers.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
+    /// Returns the text of a schema in the default context.
     pub(crate) fn text(&self, id: u32) -> Option<String> {
         Some(self.store.lock().by_id(".", &id.to_string(), false).ok()?["schema"].as_str()?.to_owned())
     }
 
-    /// Registers an Avro schema under a subject, and gives its id. `:.staging:orders` is in a context.
+    /// Registers an Avro schema under a subject, and returns its id. `:.staging:orders` is in a context.
     pub fn register(&self, subject: &str, schema: &str) -> u32 {
         self.store.lock().register(&Name::new(subject, DEFAULT_CONTEXT), json!({ "schema": schema })) as u32
     }
 }
 
-async fn respond(store: &Mutex<Store>, request: Request<Incoming>) -> Answer {
+async fn respond(store: &Mutex<Store>, request: Request<Incoming>) -> ApiResult {
     let decode = |part: &str| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned();
     let (head, body) = request.into_parts();
     let body = Limited::new(body, MAX_BODY).collect().await.map_err(|_| (42209, "Schema too large"))?.to_bytes();
@@ -115,8 +117,8 @@ async fn respond(store: &Mutex<Store>, request: Request<Incoming>) -> Answer {
     }
 }
 
-/// The members that make two schemas the same, in one order and without those that have their default.
-fn schema(posted: Value) -> Answer {
+/// Returns the members that make two schemas the same, in one order and without those that have their default.
+fn schema(posted: Value) -> ApiResult {
     let is_default = |value: &Value| value.is_null() || *value == "AVRO" || *value == json!([]);
     let members = store::MEMBERS.map(|key| (key, &posted[key]));
     let schema: Value =

@@ -1,4 +1,4 @@
-//! What the registry in memory holds, and its answers as Confluent's API words them.
+//! The contents of the registry in memory, and its responses as Confluent's API words them.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -21,15 +21,15 @@ const INHERITED: [[&str; 3]; 2] =
     [["ruleSet", "defaultRuleSet", "overrideRuleSet"], ["metadata", "defaultMetadata", "overrideMetadata"]];
 
 /// An error code and its message.
-type Complaint = (u32, &'static str);
-pub type Answer = Result<Value, Complaint>;
+type ApiError = (u32, &'static str);
+pub type ApiResult = Result<Value, ApiError>;
 
-pub const INVALID_SCHEMA: Complaint = (42201, "Invalid schema");
-const NO_SUBJECT: Complaint = (40401, "Subject not found");
-const NO_VERSION: Complaint = (40402, "Version not found");
-const NO_SCHEMA: Complaint = (40403, "Schema not found");
+pub const INVALID_SCHEMA: ApiError = (42201, "Invalid schema");
+const NO_SUBJECT: ApiError = (40401, "Subject not found");
+const NO_VERSION: ApiError = (40402, "Version not found");
+const NO_SCHEMA: ApiError = (40403, "Schema not found");
 
-/// With an empty subject, it names a context's settings.
+/// A subject in a context. An empty subject names the context's settings.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name {
     pub context: String,
@@ -37,14 +37,14 @@ pub struct Name {
 }
 
 impl Name {
-    /// `context` applies unless the subject names its own.
+    /// Parses a subject. `context` applies unless the subject names its own.
     pub fn new(subject: &str, context: &str) -> Self {
         let qualified = subject.strip_prefix(':').filter(|rest| rest.starts_with('.'));
         let (context, subject) = qualified.and_then(|rest| rest.split_once(':')).unwrap_or((context, subject));
         Self { context: context.to_owned(), subject: subject.to_owned() }
     }
 
-    fn spelled(&self) -> String {
+    fn qualified(&self) -> String {
         if self.context == DEFAULT_CONTEXT {
             self.subject.clone()
         } else {
@@ -55,7 +55,7 @@ impl Name {
 
 #[derive(Default)]
 pub struct Store {
-    /// By context. A schema's id is its index plus one.
+    /// The schemas of each context. A schema's id is its index plus one.
     schemas: BTreeMap<String, Vec<Value>>,
     /// The ids of each subject's versions.
     subjects: BTreeMap<Name, Vec<usize>>,
@@ -78,7 +78,7 @@ impl Store {
         id
     }
 
-    /// A posted schema, with the rules and metadata that it gets from the subject's last version and settings.
+    /// Returns a posted schema with the rules and metadata that it gets from the subject's last version and settings.
     pub fn inheriting(&self, name: &Name, mut schema: Value) -> Value {
         let previous = self.version(name, "latest", false).unwrap_or_default();
         let settings = self.contract(name, true).cloned().unwrap_or_default();
@@ -92,66 +92,68 @@ impl Store {
         schema
     }
 
-    pub fn check_references(&self, schema: &Value, context: &str) -> Result<(), Complaint> {
+    pub fn check_references(&self, schema: &Value, context: &str) -> Result<(), ApiError> {
         self.referenced(schema, context).map(drop)
     }
 
     pub fn subjects(&self) -> Value {
-        self.subjects.keys().map(Name::spelled).collect()
+        self.subjects.keys().map(Name::qualified).collect()
     }
 
-    pub fn version_numbers(&self, name: &Name) -> Answer {
+    pub fn version_numbers(&self, name: &Name) -> ApiResult {
         Ok((1..=self.versions(name)?.len()).collect())
     }
 
-    pub fn look_up(&self, name: &Name, schema: &Value) -> Answer {
+    pub fn look_up(&self, name: &Name, schema: &Value) -> ApiResult {
         // What a request leaves out may have been inherited.
         let is_same = |known: &Value| {
             let is_inherited =
                 |member: &str| INHERITED.iter().any(|[own, ..]| *own == member) && schema.get(member).is_none();
             MEMBERS.into_iter().all(|member| known[member] == schema[member] || is_inherited(member))
         };
-        let place = self.versions(name)?.iter().rposition(|id| self.schema(&name.context, *id).is_ok_and(is_same));
-        self.version(name, &(place.ok_or(NO_SCHEMA)? + 1).to_string(), false)
+        let index = self.versions(name)?.iter().rposition(|id| self.schema(&name.context, *id).is_ok_and(is_same));
+        self.version(name, &(index.ok_or(NO_SCHEMA)? + 1).to_string(), false)
     }
 
-    pub fn version(&self, name: &Name, version: &str, serialized: bool) -> Answer {
+    pub fn version(&self, name: &Name, version: &str, serialized: bool) -> ApiResult {
         let (version, id) = self.find_version(name, version)?;
-        let mut answer = self.describe(&name.context, id, serialized)?;
-        (answer["subject"], answer["version"], answer["id"]) = (name.spelled().into(), version.into(), id.into());
-        Ok(answer)
+        let mut response = self.describe(&name.context, id, serialized)?;
+        response["subject"] = name.qualified().into();
+        response["version"] = version.into();
+        response["id"] = id.into();
+        Ok(response)
     }
 
-    pub fn by_id(&self, context: &str, id: &str, serialized: bool) -> Answer {
+    pub fn by_id(&self, context: &str, id: &str, serialized: bool) -> ApiResult {
         self.describe(context, id.parse().map_err(|_| NO_SCHEMA)?, serialized)
     }
 
-    /// An id, as the readers of a subject find it.
-    pub fn by_id_under(&self, name: &Name, id: &str, serialized: bool) -> Answer {
+    /// Returns the schema that the readers of a subject find under an id.
+    pub fn by_id_under(&self, name: &Name, id: &str, serialized: bool) -> ApiResult {
         let Some(holder) = self.holder(name, id) else { return self.by_id(&name.context, id, serialized) };
-        let mut answer = self.by_id(&holder.context, id, serialized)?;
-        answer["subject"] = holder.spelled().into();
-        Ok(answer)
+        let mut response = self.by_id(&holder.context, id, serialized)?;
+        response["subject"] = holder.qualified().into();
+        Ok(response)
     }
 
-    /// The subject if it has the id. One of the default context also stands for its namesakes in others.
+    /// Returns the subject if it has the id. A subject of the default context also stands for its namesakes in others.
     fn holder(&self, name: &Name, id: &str) -> Option<&Name> {
         let id = id.parse().ok()?;
         let is_meant = |other: &Name| other == name || name.context == DEFAULT_CONTEXT && other.subject == name.subject;
         self.subjects.iter().find(|(other, ids)| is_meant(other) && ids.contains(&id)).map(|(holder, _)| holder)
     }
 
-    pub fn uses(&self, name: &Name, id: &str) -> Answer {
+    pub fn uses(&self, name: &Name, id: &str) -> ApiResult {
         let context = self.holder(name, id).unwrap_or(name).context.as_str();
         let id = id.parse().map_err(|_| NO_SCHEMA)?;
         self.schema(context, id)?;
         let uses = self.subjects.iter().filter(|(name, _)| name.context == context).filter_map(|(name, versions)| {
-            Some(json!({ "subject": name.spelled(), "version": versions.iter().position(|known| *known == id)? + 1 }))
+            Some(json!({ "subject": name.qualified(), "version": versions.iter().position(|known| *known == id)? + 1 }))
         });
         Ok(uses.collect())
     }
 
-    pub fn by_guid(&self, guid: &str, serialized: bool) -> Answer {
+    pub fn by_guid(&self, guid: &str, serialized: bool) -> ApiResult {
         let (context, id) = self.holders(guid).next().ok_or(NO_SCHEMA)?;
         self.describe(context, id, serialized)
     }
@@ -160,7 +162,7 @@ impl Store {
         self.holders(guid).map(|(context, id)| json!({ "context": context, "id": id })).collect()
     }
 
-    pub fn settings(&self, name: &Name, inherits: bool) -> Answer {
+    pub fn settings(&self, name: &Name, inherits: bool) -> ApiResult {
         let inherited = || {
             let level = [&name.context, DEFAULT_CONTEXT]
                 .into_iter()
@@ -179,7 +181,7 @@ impl Store {
         self.contracts.get(name).or(inherited.into_iter().flatten().find(|_| inherits))
     }
 
-    pub fn configure(&mut self, name: Name, settings: &Value) -> Answer {
+    pub fn configure(&mut self, name: Name, settings: &Value) -> ApiResult {
         let keys = INHERITED.into_iter().flat_map(|[_, default, overriding]| [default, overriding]);
         let contract: Map<_, _> = keys.filter_map(|key| Some((key.to_owned(), settings.get(key)?.clone()))).collect();
         if !contract.is_empty() {
@@ -193,18 +195,18 @@ impl Store {
         Ok(json!({ "compatibility": level }))
     }
 
-    fn versions(&self, name: &Name) -> Result<&Vec<usize>, Complaint> {
+    fn versions(&self, name: &Name) -> Result<&Vec<usize>, ApiError> {
         self.subjects.get(name).ok_or(NO_SUBJECT)
     }
 
-    /// Its number and its id.
-    fn find_version(&self, name: &Name, version: &str) -> Result<(usize, usize), Complaint> {
+    /// Returns a version's number and its schema id.
+    fn find_version(&self, name: &Name, version: &str) -> Result<(usize, usize), ApiError> {
         let ids = self.versions(name)?;
         let number = if matches!(version, "latest" | "-1") { ids.len() } else { version.parse().unwrap_or(0) };
         Ok((number, *ids.get(number.wrapping_sub(1)).ok_or(NO_VERSION)?))
     }
 
-    fn schema(&self, context: &str, id: usize) -> Result<&Value, Complaint> {
+    fn schema(&self, context: &str, id: usize) -> Result<&Value, ApiError> {
         self.schemas.get(context).and_then(|schemas| schemas.get(id.wrapping_sub(1))).ok_or(NO_SCHEMA)
     }
 
@@ -214,20 +216,21 @@ impl Store {
         })
     }
 
-    fn describe(&self, context: &str, id: usize, serialized: bool) -> Answer {
+    fn describe(&self, context: &str, id: usize, serialized: bool) -> ApiResult {
         let schema = self.schema(context, id)?;
-        let mut answer = schema.clone();
-        answer["guid"] = guid(schema).into();
+        let mut response = schema.clone();
+        response["guid"] = guid(schema).into();
         if serialized && schema["schemaType"] == "PROTOBUF" {
             let imports = self.referenced(schema, context)?;
-            answer["schema"] = descriptor::serialized(text(schema), imports).ok_or(INVALID_SCHEMA)?.into();
+            response["schema"] = descriptor::serialized(text(schema), imports).ok_or(INVALID_SCHEMA)?.into();
         }
-        Ok(answer)
+        Ok(response)
     }
 
-    /// The texts that a schema refers to, directly or not, by the name of the reference.
-    fn referenced(&self, schema: &Value, context: &str) -> Result<BTreeMap<String, String>, Complaint> {
-        let (mut texts, mut pending) = (BTreeMap::new(), vec![(schema, context.to_owned())]);
+    /// Returns the texts that a schema refers to, directly or not, by the name of the reference.
+    fn referenced(&self, schema: &Value, context: &str) -> Result<BTreeMap<String, String>, ApiError> {
+        let mut texts = BTreeMap::new();
+        let mut pending = vec![(schema, context.to_owned())];
         while let Some((schema, context)) = pending.pop() {
             let references: Option<Vec<Reference>> =
                 serde_json::from_value(schema["references"].clone()).map_err(|_| INVALID_SCHEMA)?;
@@ -245,7 +248,7 @@ impl Store {
     }
 }
 
-/// `later` wins, member by member and rule by rule.
+/// Merges two values. `later` wins, member by member and rule by rule.
 fn merge(earlier: Value, later: Value) -> Value {
     match (earlier, later) {
         (Value::Object(mut merged), Value::Object(later)) => {
@@ -268,7 +271,7 @@ fn text(schema: &Value) -> &str {
     schema["schema"].as_str().unwrap_or_default()
 }
 
-/// A hash of the content, as Confluent's is, though not the same one.
+/// Returns a schema's GUID. It is a hash of the content, as Confluent's is, though not the same one.
 fn guid(schema: &Value) -> String {
     SchemaRef::Guid(xxhash_rust::xxh3::xxh3_128(schema.to_string().as_bytes()).to_be_bytes()).to_string()
 }

@@ -3,7 +3,7 @@ use serde_json::json;
 use super::*;
 
 #[test]
-fn keys_are_learnt_and_values_are_not() {
+fn keys_are_inferred_and_values_stay_out() {
     let draft = draft_of_sample(&[
         json!({ "id": 987654, "user": { "name": "Quentin", "tier": "gold" }, "items": [{ "sku": "K-9" }], "note": null }),
         json!({ "id": 987655, "user": { "name": "Quentin", "tier": "gold" }, "items": [], "clientIp": "10.1.2.3" }),
@@ -73,8 +73,8 @@ fn a_value_may_be_a_list() {
 #[test]
 fn plain_json_under_a_subject_gets_its_tags_and_its_undeclared_keys() {
     let schema = json!({ "properties": { "note": { "type": "string", "confluent:tags": ["PII"] } } }).to_string();
-    let sample = crate::cli::init::json_keys::learn(&[json!({ "note": "a", "email": "b" })]);
-    let survey = Survey { unframed: Some(sample), ..empty_survey() };
+    let sample = crate::cli::init::json_keys::infer_schema(&[json!({ "note": "a", "email": "b" })]);
+    let survey = Survey { plain_json: Some(sample), ..empty_survey() };
     let draft = draft_with_subject(survey, registered(Format::Json, &schema, &[]));
     assert!(draft.text.contains(r#"input = { format = ["registry", "json"], subject = "orders-value" }"#));
     assert_eq!(draft.summary, "masks email, the tag PII");

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::draft::{Draft, Names};
+use super::draft::{Draft, TakenNames};
 use super::survey::Survey;
 use crate::config::{Overrides, cases};
 use crate::metrics::Metrics;
@@ -41,7 +41,7 @@ fn empty_survey() -> Survey {
     Survey { topic: TOPIC.to_owned(), ..Survey::default() }
 }
 
-/// For an empty topic whose subject has this schema.
+/// Makes the draft for an empty topic whose subject has this schema.
 fn draft_of(format: Format, text: &str) -> Draft {
     draft_with_subject(empty_survey(), registered(format, text, &[]))
 }
@@ -51,19 +51,21 @@ fn draft_with_subject(mut survey: Survey, latest: Arc<Registered>) -> Draft {
     checked_draft(&survey, Latest(Some(latest)))
 }
 
-/// For a topic of plain JSON with no subject.
+/// Makes the draft for a topic of plain JSON with no subject.
 fn draft_of_sample(values: &[Value]) -> Draft {
-    checked_draft(&Survey { unframed: Some(super::json_keys::learn(values)), ..empty_survey() }, Latest(None))
+    checked_draft(&Survey { plain_json: Some(super::json_keys::infer_schema(values)), ..empty_survey() }, Latest(None))
 }
 
 /// Writes the draft out, and asserts that its tests pass and that its steps fit the latest schema.
 fn checked_draft(survey: &Survey, registry: Latest) -> Draft {
     let overrides = Overrides { schema_registry_url: Some("http://registry".to_owned()), ..Overrides::default() };
-    let draft = Draft::new(survey, &mut Names::default(), &overrides).unwrap();
+    let draft = Draft::new(survey, &mut TakenNames::default(), &overrides).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("proxy.toml");
     let mut files = super::Files::beside(&path).unwrap();
-    draft.schema_files.iter().for_each(|(name, text)| files.add(name, text.clone()));
+    for (name, text) in &draft.schema_files {
+        files.add(name, text.clone());
+    }
     files.write(draft.text.clone()).unwrap();
 
     let config = cases::load_offline(&path).unwrap_or_else(|error| panic!("{error}\n{}", draft.text));
@@ -77,7 +79,7 @@ fn checked_draft(survey: &Survey, registry: Latest) -> Draft {
     draft
 }
 
-/// What the draft's pipeline makes of a row that it has not seen.
+/// Returns what the draft's pipeline makes of a row that it has not seen.
 fn output(draft: &Draft, schema: Option<testing::Schema>, row: Value) -> Value {
     let mut driver = Driver::pipeline(&draft.config, &draft.pipeline).unwrap();
     if let Some(schema) = schema {
@@ -91,13 +93,13 @@ fn output(draft: &Draft, schema: Option<testing::Schema>, row: Value) -> Value {
     output
 }
 
-/// The rows of the draft's first test: its input, and what it expects.
+/// Returns the rows of the draft's first test: its input, and what it expects.
 fn test_rows(draft: &Draft) -> [Value; 2] {
     let config: toml::Table = draft.text.parse().unwrap();
     ["input", "expect"].map(|key| serde_json::from_str(config["test"][0][key].as_str().unwrap()).unwrap())
 }
 
-/// The paths in the draft's comment.
+/// Returns the paths in the draft's comment.
 fn listed(draft: &Draft) -> Vec<&str> {
     draft.text.lines().filter_map(|line| line.strip_prefix("#   ")?.split("  ").next()).collect()
 }

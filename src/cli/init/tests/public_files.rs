@@ -9,7 +9,7 @@ fn files(folder: &Path) -> Vec<PathBuf> {
     entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
 
-/// The file's own schema, or those of its cases if it is one of the JSON Schema test suite's.
+/// Returns the file's own schema, or those of its cases if it is one of the JSON Schema test suite's.
 fn schemas(path: &Path, protos: &[(String, String)]) -> Vec<Arc<Registered>> {
     let text = std::fs::read_to_string(path).unwrap_or_default();
     match path.extension().and_then(|extension| extension.to_str()) {

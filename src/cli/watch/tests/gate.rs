@@ -2,10 +2,10 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use super::gate::QUIET_TIME;
-use super::*;
-use crate::config::Overrides;
+use crate::cli::watch::gate::{Gate, Loaded, POLL_INTERVAL, QUIET_TIME};
+use crate::config::{Config, Overrides};
 
 const HEAD: &str = "registry.url = 'http://r'\n";
 const PIPELINE: &str = "[[pipeline]]\nname = 'p'\non = 'fetch'\ntopics = ['t']\n";
@@ -42,7 +42,7 @@ impl Rig {
         fs::write(self.path(name), text).unwrap();
     }
 
-    /// Leaves the file open.
+    /// Writes the start of a file, and leaves it open.
     fn begin(&self, name: &str, text: &str) -> File {
         let mut file = File::create(self.path(name)).unwrap();
         file.write_all(text.as_bytes()).unwrap();
@@ -56,7 +56,7 @@ impl Rig {
         self.gate.poll(self.now, is_requested, &self.in_force, load, reread)
     }
 
-    /// Looks now and after `time`. Returns whether a config was put in force.
+    /// Polls now and after `time`. Returns true if a config was put in force.
     fn reloads_within(&mut self, time: Duration, is_requested: bool) -> bool {
         let loaded = self.poll(is_requested).or_else(|| {
             self.now += time;
@@ -81,7 +81,7 @@ fn a_file_that_is_open_for_writing_is_never_loaded() {
         assert!(!rig.reloads_within(HOUR, true), "{name}");
         file.write_all(rest.as_bytes()).unwrap();
         drop(file);
-        assert!(rig.reloads_within(POLL, false), "{name}");
+        assert!(rig.reloads_within(POLL_INTERVAL, false), "{name}");
         assert_eq!(rig.in_force.pipelines.len(), 1);
         assert!(!rig.reloads_within(HOUR, false), "{name}");
     }
@@ -102,7 +102,7 @@ fn a_start_waits_for_a_writer_that_came_before_it() {
 }
 
 #[test]
-fn what_looks_cut_short_waits_for_the_quiet_time() {
+fn a_file_that_looks_truncated_waits_for_the_quiet_time() {
     let edited = format!("# Edited\n{HEAD}");
     for (name, half) in [("proxy.toml", HEAD), ("proxy.toml", &edited), ("key", "first")] {
         for is_replaced in [false, true] {
@@ -111,8 +111,8 @@ fn what_looks_cut_short_waits_for_the_quiet_time() {
                 fs::remove_file(rig.path(name)).unwrap();
             }
             rig.write(name, half);
-            assert!(!rig.reloads_within(QUIET_TIME - POLL, false), "{half}");
-            assert!(rig.reloads_within(POLL, false), "{half}");
+            assert!(!rig.reloads_within(QUIET_TIME - POLL_INTERVAL, false), "{half}");
+            assert!(rig.reloads_within(POLL_INTERVAL, false), "{half}");
         }
     }
 }
@@ -133,7 +133,7 @@ fn a_file_is_loaded_soon_after_its_last_part() {
     let mut file = File::options().append(true).open(rig.path("proxy.toml")).unwrap();
     file.write_all([PIPELINE, MASK].concat().as_bytes()).unwrap();
     drop(file);
-    assert!(rig.reloads_within(POLL, false));
+    assert!(rig.reloads_within(POLL_INTERVAL, false));
 }
 
 #[test]
@@ -141,13 +141,13 @@ fn a_rename_or_a_swap_of_symlinks_is_prompt_whatever_it_brings() {
     let mut rig = Rig::new();
     rig.write("new", HEAD);
     fs::rename(rig.path("new"), rig.path("proxy.toml")).unwrap();
-    assert!(rig.reloads_within(POLL, false));
+    assert!(rig.reloads_within(POLL_INTERVAL, false));
 
     for (target, text) in [("one", whole()), ("two", HEAD.to_owned())] {
         rig.write(target, &text);
         symlink(target, rig.path("link")).unwrap();
         fs::rename(rig.path("link"), rig.path("proxy.toml")).unwrap();
-        assert!(rig.reloads_within(POLL, false), "{target}");
+        assert!(rig.reloads_within(POLL_INTERVAL, false), "{target}");
     }
     assert!(rig.in_force.pipelines.is_empty());
 }

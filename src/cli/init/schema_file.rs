@@ -18,7 +18,7 @@ use crate::testing;
 /// How many levels of records are first kept of a schema that is too large for a test's row.
 const MAX_LEVELS: usize = 8;
 
-pub struct TestSchema {
+pub struct SchemaFile {
     pub text: String,
     pub extension: &'static str,
     /// The full name of the rows' message, for Protobuf.
@@ -29,7 +29,7 @@ pub struct TestSchema {
     pub omitted: Vec<String>,
 }
 
-impl TestSchema {
+impl SchemaFile {
     pub fn of(schema: &Schema) -> Result<Self> {
         let mut model = schema.clone();
         let omitted = if schema.format == Format::Json { Vec::new() } else { make_finite(&mut model) };
@@ -52,8 +52,8 @@ impl TestSchema {
     }
 }
 
-/// A row of Avro or Protobuf cannot be of a type that contains itself or is vast. This removes the fields that make it
-/// so, and gives their names.
+/// Removes the fields that make a type contain itself or be vast, as a row of Avro or Protobuf cannot be of such a
+/// type. Returns their names.
 fn make_finite(schema: &mut Schema) -> Vec<String> {
     if whole_arrow_type(schema, schema.root).is_ok() {
         return Vec::new();
@@ -74,7 +74,7 @@ fn make_finite(schema: &mut Schema) -> Vec<String> {
     omitted
 }
 
-/// For each record, the least number of records around it.
+/// Returns the least number of records around each record.
 fn levels(schema: &Schema) -> HashMap<TypeId, usize> {
     let mut levels = HashMap::new();
     let mut records = types::records(schema, schema.root);
@@ -90,7 +90,7 @@ fn levels(schema: &Schema) -> HashMap<TypeId, usize> {
     levels
 }
 
-/// Removes each field for which `is_cut` holds of its record and a record in it, and gives their names.
+/// Removes each field for which `is_cut` holds of its record and a record in it, and returns their names.
 fn remove_fields(schema: &mut Schema, is_cut: impl Fn(TypeId, TypeId) -> bool) -> Vec<String> {
     let mut removed = Vec::new();
     for record in schema.reachable() {

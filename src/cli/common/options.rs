@@ -44,9 +44,12 @@ pub struct Options {
 impl Options {
     pub fn overrides(&self) -> Result<Overrides, ConfigError> {
         let variables = std::env::vars_os().filter_map(|(name, value)| {
-            let key =
-                name.to_str()?.strip_prefix(PROPERTY_PREFIX).filter(|key| *key != "CONFIG" && !is_service_link(key))?;
-            Some(Ok((key.to_lowercase().replace('_', "."), value.into_string().ok()?)))
+            let key = name.to_str()?.strip_prefix(PROPERTY_PREFIX)?;
+            if key == "CONFIG" || is_service_link(key) {
+                return None;
+            }
+            let property = key.to_lowercase().replace('_', ".");
+            Some(Ok((property, value.into_string().ok()?)))
         });
         let flags = self.kafka_config.iter().map(|setting| match setting.split_once('=') {
             Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
@@ -70,6 +73,7 @@ impl Options {
         self.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
     }
 
+    /// Loads the config file, or uses the flags alone if they name the brokers and there is no file.
     pub fn load(&self) -> Result<Config, ConfigError> {
         // A missing file must not quietly become a proxy that masks nothing.
         if self.config.is_some() || self.bootstrap_servers.is_none() || self.path().symlink_metadata().is_ok() {
@@ -79,7 +83,7 @@ impl Options {
         self.without_file()
     }
 
-    /// The config that the flags and variables give by themselves.
+    /// Returns the config that the flags and variables give by themselves.
     pub fn without_file(&self) -> Result<Config, ConfigError> {
         checked(Config::parse("", self.path(), &self.overrides()?)?)
     }
@@ -101,7 +105,7 @@ fn checked(config: Config) -> Result<Config, ConfigError> {
     Err(ConfigError::about("kafka.properties", format!("librdkafka refuses `{refused}`"), "check each name and value"))
 }
 
-/// Kubernetes sets such variables in every pod for a Service whose name begins with `weir-kafka`.
+/// Returns true for the variables that Kubernetes sets in every pod for a Service whose name begins with `weir-kafka`.
 fn is_service_link(name: &str) -> bool {
     name.split('_').any(|word| word == "PORT") || name.ends_with("SERVICE_HOST")
 }

@@ -1,0 +1,12 @@
+//! The flags and helpers that the commands share.
+
+mod dry_run;
+pub mod logging;
+mod options;
+mod output;
+mod signals;
+
+pub use dry_run::{DryRunCatalog, REGISTRY_UNAVAILABLE, dry_run};
+pub use options::Options;
+pub use output::{config_json_schema, print};
+pub use signals::StopSignals;
