@@ -1,4 +1,4 @@
-//! Arrow IPC streams.
+//! Reads and writes Arrow IPC streams.
 //!
 //! Arrow's reader trusts the sizes in a stream, so they are checked here first.
 
@@ -16,19 +16,19 @@ use arrow::util::display::FormatOptions;
 
 use super::CodecError;
 
-/// What each message of a stream starts with.
+/// The marker that each message of a stream starts with.
 pub const CONTINUATION: [u8; 4] = [0xff; 4];
 
-/// A cast that fails where Arrow's default makes a null.
+/// The options for a cast that fails where Arrow's default makes a null.
 pub const EXACT: CastOptions = CastOptions { safe: false, format_options: FormatOptions::new() };
 
-/// The least that the format allows. Arrow's default of 64 doubles the size of short streams.
+/// The least alignment that the format allows. Arrow's default of 64 doubles the size of short streams.
 const ALIGNMENT: usize = 8;
 
-/// The widest value, which a null or a dictionary's key can become.
+/// The size of the widest value, which a null or a dictionary's key can become.
 const VALUE_COST: usize = 32;
 
-/// Enough for the schema of several thousand columns.
+/// The limit on a message's metadata, which is enough for the schema of several thousand columns.
 const MAX_METADATA: usize = 1 << 20;
 
 const MALFORMED: CodecError = CodecError::Undecodable(std::borrow::Cow::Borrowed("it is malformed or cut off"));
@@ -40,12 +40,14 @@ pub fn write(table: &RecordBatch, compression: Option<CompressionType>) -> Resul
     writer.into_inner()
 }
 
-/// All the rows of a stream, if they take no more than `room` once decompressed and unpacked.
-pub fn read(stream: &[u8], room: usize) -> Result<RecordBatch, CodecError> {
-    check_sizes(stream, room)?;
+/// Reads all the rows of a stream, if they take no more than `budget` bytes once decompressed and unpacked.
+pub fn read(stream: &[u8], budget: usize) -> Result<RecordBatch, CodecError> {
+    check_sizes(stream, budget)?;
     let decode = || {
         let reader = StreamReader::try_new(stream, None).map_err(|_| MALFORMED)?;
-        let (schema, mut batches, mut left) = (reader.schema(), Vec::new(), room);
+        let schema = reader.schema();
+        let mut batches = Vec::new();
+        let mut left = budget;
         for batch in reader {
             let batch = batch.map_err(|_| MALFORMED)?;
             batch.columns().iter().try_for_each(|column| spend_unpacked(column, &mut left))?;
@@ -57,8 +59,8 @@ pub fn read(stream: &[u8], room: usize) -> Result<RecordBatch, CodecError> {
     catch_unwind(decode).unwrap_or(Err(MALFORMED))
 }
 
-fn spend(room: &mut usize, bytes: impl TryInto<usize>) -> Result<(), CodecError> {
-    *room = room.checked_sub(bytes.try_into().map_err(|_| MALFORMED)?).ok_or(CodecError::OutOfMemory)?;
+fn spend(budget: &mut usize, bytes: impl TryInto<usize>) -> Result<(), CodecError> {
+    *budget = budget.checked_sub(bytes.try_into().map_err(|_| MALFORMED)?).ok_or(CodecError::OutOfMemory)?;
     Ok(())
 }
 
@@ -66,10 +68,10 @@ fn take<'a>(bytes: &mut &'a [u8], length: impl TryInto<usize>) -> Result<&'a [u8
     bytes.split_off(..length.try_into().map_err(|_| MALFORMED)?).ok_or(MALFORMED)
 }
 
-fn check_sizes(mut stream: &[u8], mut room: usize) -> Result<(), CodecError> {
+fn check_sizes(mut stream: &[u8], mut budget: usize) -> Result<(), CodecError> {
     while !stream.is_empty() {
-        let (start, rest) = stream.split_first_chunk::<8>().ok_or(MALFORMED)?;
-        let ([0xff, 0xff, 0xff, 0xff, length @ ..], mut rest) = (*start, rest) else { return Err(MALFORMED) };
+        let (start, mut rest) = stream.split_first_chunk::<8>().ok_or(MALFORMED)?;
+        let [0xff, 0xff, 0xff, 0xff, length @ ..] = *start else { return Err(MALFORMED) };
         if length == [0; 4] {
             // Readers stop at the end marker, so what follows it could carry anything past a mask.
             return if rest.is_empty() { Ok(()) } else { Err(CodecError::Undecodable("bytes follow its end".into())) };
@@ -84,28 +86,27 @@ fn check_sizes(mut stream: &[u8], mut room: usize) -> Result<(), CodecError> {
         let body = take(&mut rest, message.bodyLength())?;
         let dictionary = message.header_as_dictionary_batch().and_then(|dictionary| dictionary.data());
         if let Some(batch) = message.header_as_record_batch().or(dictionary) {
-            check_batch(batch, body, &mut room)?;
+            check_batch(batch, body, &mut budget)?;
         }
         stream = rest;
     }
     Ok(())
 }
 
-fn check_batch(batch: arrow::ipc::RecordBatch, body: &[u8], room: &mut usize) -> Result<(), CodecError> {
-    spend(room, batch.length())?;
-    batch.nodes().into_iter().flatten().try_for_each(|node| spend(room, node.length()))?;
-    batch.variadicBufferCounts().into_iter().flatten().try_for_each(|count| spend(room, count.saturating_mul(32)))?;
+fn check_batch(batch: arrow::ipc::RecordBatch, body: &[u8], budget: &mut usize) -> Result<(), CodecError> {
+    spend(budget, batch.length())?;
+    batch.nodes().into_iter().flatten().try_for_each(|node| spend(budget, node.length()))?;
+    batch.variadicBufferCounts().into_iter().flatten().try_for_each(|count| spend(budget, count.saturating_mul(32)))?;
     for buffer in batch.buffers().into_iter().flatten() {
         let mut rest = body;
         take(&mut rest, buffer.offset())?;
         let bytes = take(&mut rest, buffer.length())?;
-        spend(room, bytes.len())?;
-        let (Some(compression), Some((size, packed))) = (batch.compression(), bytes.split_first_chunk()) else {
-            continue;
-        };
+        spend(budget, bytes.len())?;
+        let Some(compression) = batch.compression() else { continue };
+        let Some((size, packed)) = bytes.split_first_chunk() else { continue };
         // A size of -1 marks a buffer that was left as it is.
         let size @ 0.. = i64::from_le_bytes(*size) else { continue };
-        spend(room, size)?;
+        spend(budget, size)?;
         // Arrow inflates LZ4 to its end, whatever size was stated.
         if compression.codec() == CompressionType::LZ4_FRAME {
             let mut inflated = lz4_flex::frame::FrameDecoder::new(packed).take(size as u64 + 1);
@@ -117,40 +118,43 @@ fn check_batch(batch: arrow::ipc::RecordBatch, body: &[u8], room: &mut usize) ->
     Ok(())
 }
 
-/// Whether its size is known without unpacking it.
+/// Returns whether the size of a dictionary with such values is known without unpacking it.
 fn is_plain(values: &DataType) -> bool {
     use DataType::{Binary, BinaryView, Boolean, LargeBinary, Null};
     values.is_primitive() || values.is_string() || matches!(values, Null | Boolean | Binary | LargeBinary | BinaryView)
 }
 
-/// Dictionaries and views can name one long value many times.
-fn spend_unpacked(array: &dyn Array, room: &mut usize) -> Result<(), CodecError> {
+/// Charges the budget for an array's unpacked size. Dictionaries and views can name one long value many times.
+fn spend_unpacked(array: &dyn Array, budget: &mut usize) -> Result<(), CodecError> {
     match array.data_type() {
-        DataType::Utf8View => array.as_string_view().lengths().try_for_each(|length| spend(room, length)),
-        DataType::BinaryView => array.as_binary_view().lengths().try_for_each(|length| spend(room, length)),
+        DataType::Utf8View => array.as_string_view().lengths().try_for_each(|length| spend(budget, length)),
+        DataType::BinaryView => array.as_binary_view().lengths().try_for_each(|length| spend(budget, length)),
         DataType::Dictionary(_, values) if !is_plain(values) => {
             Err(CodecError::Undecodable("it has a dictionary of nested, run-end encoded or fixed-size values".into()))
         }
         DataType::Dictionary(..) => {
             let dictionary = array.as_any_dictionary();
             // Each batch can keep a dictionary of its own.
-            spend(room, dictionary.values().to_data().get_slice_memory_size().map_err(|_| MALFORMED)?)?;
-            spend_unpacked(dictionary.values(), room)?;
+            spend(budget, dictionary.values().to_data().get_slice_memory_size().map_err(|_| MALFORMED)?)?;
+            spend_unpacked(dictionary.values(), budget)?;
             if dictionary.values().is_empty() {
-                return spend(room, array.len().saturating_mul(VALUE_COST));
+                return spend(budget, array.len().saturating_mul(VALUE_COST));
             }
             let values = arrow::compute::cast(dictionary.values(), &DataType::LargeBinary).ok();
             let length = |key| values.as_ref().map_or(VALUE_COST, |values| values.as_binary::<i64>().value(key).len());
-            dictionary.normalized_keys().into_iter().try_for_each(|key| spend(room, length(key)))
+            dictionary.normalized_keys().into_iter().try_for_each(|key| spend(budget, length(key)))
         }
         _ => {
-            let children = array.to_data().child_data().to_vec().into_iter().map(arrow::array::make_array);
-            children.into_iter().try_for_each(|child| spend_unpacked(&child, room))
+            let data = array.to_data();
+            for child in data.child_data() {
+                spend_unpacked(&arrow::array::make_array(child.clone()), budget)?;
+            }
+            Ok(())
         }
     }
 }
 
-/// Whether two types differ at most in how they store their leaves.
+/// Returns whether two types differ at most in how they store their leaves.
 pub fn has_same_fields(one: &DataType, other: &DataType) -> bool {
     use DataType::{FixedSizeList, LargeList, List, Map, Struct};
     match (one, other) {
@@ -167,7 +171,7 @@ pub fn has_same_fields(one: &DataType, other: &DataType) -> bool {
     }
 }
 
-/// What the Arrow fuzzer runs, and the tests on what it has found.
+/// Returns the entry point of the Arrow fuzzer, and of the tests on the inputs that it has found.
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(input: &[u8]) {
     if let Ok(table) = read(input, 1 << 20)

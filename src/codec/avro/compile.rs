@@ -5,59 +5,58 @@
 use std::collections::HashMap;
 
 use super::scan::{Label, LabelId, Op, Program, Purpose, RoutineId};
-use super::stride::{Leaf, Stride};
+use super::skip::{Leaf, SkipRun};
 use crate::schema::model::{Kind, Schema, TypeId};
 use crate::schema::selection::{FieldSelector, Selection, Selector, State, open_in};
 
 const MAX_ROUTINES: usize = 100_000;
 
-/// A record of at most this many operations is copied into its parent's routine.
+/// The most operations that a record may have to be copied into its parent's routine.
 const MAX_INLINED: usize = 64;
 
-impl Program {
-    /// With `check_text`, every string must be UTF-8, and not only those that are read.
-    pub fn compile(
-        schema: &Schema,
-        probes: &mut [FieldSelector],
-        check_text: bool,
-        max_nesting: usize,
-    ) -> Result<Self, String> {
-        let count = probes.len();
-        let mut selection = Selection { schema, probes };
-        selection.survey(MAX_ROUTINES)?;
-        let (whole, state) = selection.start();
-        let mut compiler = Compiler {
-            selection,
-            check_text,
-            routines: vec![Vec::new()],
-            labels: Vec::new(),
-            searches: vec![false; count],
-            known: HashMap::new(),
-            queue: Vec::new(),
-        };
-        let mut ops = Vec::new();
-        let sites = compiler.labelled(&whole, "", |_| Purpose::Selected(Vec::new()));
-        around(&sites, schema.root, &mut ops, |ops| compiler.contents(schema.root, "", state, ops));
-        compiler.routines[0] = ops;
-        // A queue, as a chain of named types can be longer than the stack is deep.
-        while let Some((id, Routine { ty, name, is_map_entry, state })) = compiler.queue.pop() {
-            if compiler.routines.len() > MAX_ROUTINES {
-                return Err(format!("the schema unfolds into over {MAX_ROUTINES} parts"));
-            }
-            let mut ops = if is_map_entry { vec![compiler.text()] } else { Vec::new() };
-            compiler.contents(ty, name, state, &mut ops);
-            compiler.routines[id as usize] = ops;
+/// Compiles the program for a schema. If `check_text` is set, every string must be UTF-8, and not only those that are read.
+pub fn compile(
+    schema: &Schema,
+    probes: &mut [FieldSelector],
+    check_text: bool,
+    max_nesting: usize,
+) -> Result<Program, String> {
+    let count = probes.len();
+    let mut selection = Selection { schema, probes };
+    selection.survey(MAX_ROUTINES)?;
+    let (whole, state) = selection.start();
+    let mut compiler = Compiler {
+        selection,
+        check_text,
+        routines: vec![Vec::new()],
+        labels: Vec::new(),
+        searches: vec![false; count],
+        known: HashMap::new(),
+        queue: Vec::new(),
+    };
+    let mut ops = Vec::new();
+    let spans = compiler.labelled(&whole, "", |_| Purpose::Selected(Vec::new()));
+    around(&spans, schema.root, &mut ops, |ops| compiler.contents(schema.root, "", state, ops));
+    compiler.routines[0] = ops;
+    // A queue, as a chain of named types can be longer than the stack is deep.
+    while let Some((id, Routine { ty, name, is_map_entry, state })) = compiler.queue.pop() {
+        if compiler.routines.len() > MAX_ROUTINES {
+            return Err(format!("the schema unfolds into over {MAX_ROUTINES} parts"));
         }
-        let routines = inline_flat_items(inline_flat_records(compiler.routines).into_iter().map(join_leaves).collect());
-        Ok(Self { routines, labels: compiler.labels, searches: compiler.searches, max_nesting })
+        let mut ops = if is_map_entry { vec![compiler.text()] } else { Vec::new() };
+        compiler.contents(ty, name, state, &mut ops);
+        compiler.routines[id as usize] = ops;
     }
+    let routines = inline_flat_records(compiler.routines);
+    let routines = inline_flat_items(routines.into_iter().map(join_leaves).collect());
+    Ok(Program { routines, labels: compiler.labels, searches: compiler.searches, max_nesting })
 }
 
-/// What a routine is made for.
+/// The key that identifies a routine.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Routine<'a> {
     ty: TypeId,
-    /// The field that holds the value, where a site may need its name.
+    /// The field that holds the value, where a span may need its name.
     name: &'a str,
     is_map_entry: bool,
     state: State,
@@ -89,7 +88,7 @@ impl<'a> Compiler<'a> {
         Op::Leaf(if self.check_text { Leaf::Text } else { Leaf::Bytes })
     }
 
-    /// Each of the probes, with a new label.
+    /// Pairs each of the probes with a new label.
     fn labelled(
         &mut self,
         probes: &[usize],
@@ -105,7 +104,7 @@ impl<'a> Compiler<'a> {
         probes.iter().map(label).collect()
     }
 
-    /// The operations of a routine.
+    /// Appends the operations of a routine.
     fn contents(&mut self, ty: TypeId, name: &'a str, state: State, ops: &mut Vec<Op>) {
         let schema = self.selection.schema;
         let Kind::Record(fields) = &schema[ty].kind else { return self.value(ty, name, state, ops) };
@@ -114,14 +113,14 @@ impl<'a> Compiler<'a> {
             for (probe, _) in &below {
                 let waypoints = self.selection.waypoints(*probe, field, &state);
                 if !waypoints.is_empty() {
-                    let site = self.labelled(&[*probe], &field.name, |_| Purpose::Waypoint(waypoints.clone()));
-                    around(&site, field.ty, ops, |_| {});
+                    let span = self.labelled(&[*probe], &field.name, |_| Purpose::Waypoint(waypoints.clone()));
+                    around(&span, field.ty, ops, |_| {});
                 }
             }
-            let sites = self.labelled(&selecting, &field.name, |(selection, probe)| {
+            let spans = self.labelled(&selecting, &field.name, |(selection, probe)| {
                 Purpose::Selected(selection.counters(probe, field, &state))
             });
-            around(&sites, field.ty, ops, |ops| self.value(field.ty, &field.name, below, ops));
+            around(&spans, field.ty, ops, |ops| self.value(field.ty, &field.name, below, ops));
         }
         for probe in self.selection.gains(&state) {
             if let Selector::Added { path, output } = &self.selection.probes[probe].selector
@@ -136,8 +135,8 @@ impl<'a> Compiler<'a> {
         let schema = self.selection.schema;
         let selecting = self.selection.fieldless(ty, &mut state);
         if !selecting.is_empty() {
-            let sites = self.labelled(&selecting, name, |_| Purpose::Selected(vec![0]));
-            return around(&sites, ty, ops, |ops| self.value(ty, name, state, ops));
+            let spans = self.labelled(&selecting, name, |_| Purpose::Selected(vec![0]));
+            return around(&spans, ty, ops, |ops| self.value(ty, name, state, ops));
         }
         if let Some(index) = state.iter().position(|(probe, _)| self.starts_search(*probe, ty, &state)) {
             return self.search(state[index].0, ty, name, state, ops);
@@ -182,7 +181,7 @@ impl<'a> Compiler<'a> {
         ops.push(op);
     }
 
-    /// Whether what a probe selects in a value of `ty` depends on names that only a datum shows.
+    /// Returns whether what a probe selects in a value of `ty` depends on names that only a datum shows.
     fn starts_search(&self, probe: usize, ty: TypeId, state: &State) -> bool {
         let matcher = self.selection.matcher(probe);
         let schema = matcher.schema;
@@ -197,26 +196,27 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    /// For a union of null and a string that is not declared as JSON, the index of the null.
+    /// Returns the index of the null branch, if `ty` is a union of null and a string that is not declared as JSON.
     fn optional_text(&self, ty: TypeId) -> Option<u8> {
         let schema = self.selection.schema;
-        let (Kind::Union(branches), null) = (&schema[ty].kind, schema.null_branch(ty)?) else { return None };
+        let Kind::Union(branches) = &schema[ty].kind else { return None };
+        let null = schema.null_branch(ty)?;
         let other = &schema[*branches.get(1 - null.min(1))?];
         (branches.len() == 2 && other.is_text() && !other.is_json_text).then_some(null as u8)
     }
 
-    /// Makes a value a site for one probe to search, and scans it for the others.
+    /// Gives one probe a span to search at a value, and scans the value for the other probes.
     fn search(&mut self, probe: usize, ty: TypeId, name: &'a str, mut state: State, ops: &mut Vec<Op>) {
         let own = &self.selection.schema[ty];
         let open = open_in(&state, probe);
         state.retain(|(other, _)| *other != probe);
-        let site = self.labelled(&[probe], name, |_| Purpose::Searched(open.clone()));
+        let span = self.labelled(&[probe], name, |_| Purpose::Searched(open.clone()));
         let is_inverse = self.selection.probes[probe].selector.is_inverse();
         if is_inverse || own.is_json_text || matches!(own.kind, Kind::Map(_)) {
-            return around(&site, ty, ops, |ops| self.value(ty, name, state, ops));
+            return around(&span, ty, ops, |ops| self.value(ty, name, state, ops));
         }
         // `**` reaches every string, and few hold JSON.
-        ops.push(Op::Text { probe: probe as u32, ty, label: site[0].1, null: self.optional_text(ty) });
+        ops.push(Op::Text { probe: probe as u32, ty, label: span[0].1, null: self.optional_text(ty) });
         self.value(ty, name, state, ops);
     }
 
@@ -226,11 +226,11 @@ impl<'a> Compiler<'a> {
     }
 }
 
-/// Makes what `inside` scans a site of type `ty` for each of the probes.
+/// Encloses the operations that `inside` appends in a span of type `ty` for each of the probes.
 fn around(probes: &[(usize, LabelId)], ty: TypeId, ops: &mut Vec<Op>, inside: impl FnOnce(&mut Vec<Op>)) {
-    ops.extend(probes.iter().map(|(probe, label)| Op::Site(*probe as u32, Some((ty, *label)))));
+    ops.extend(probes.iter().map(|(probe, label)| Op::ValueSpan(*probe as u32, Some((ty, *label)))));
     inside(ops);
-    ops.extend(probes.iter().map(|(probe, _)| Op::Site(*probe as u32, None)));
+    ops.extend(probes.iter().map(|(probe, _)| Op::ValueSpan(*probe as u32, None)));
 }
 
 /// Saves a call for each small nested record that has no record of its own inside.
@@ -246,7 +246,7 @@ fn inline_flat_records(routines: Vec<Vec<Op>>) -> Vec<Vec<Op>> {
 fn join_leaves(ops: Vec<Op>) -> Vec<Op> {
     let leaf = |op: &Op| if let Op::Leaf(leaf) = op { Some(*leaf) } else { None };
     let join = |run: &[Op]| {
-        if leaf(&run[0]).is_some() { Op::Leaves(Stride::of(run.iter().filter_map(leaf))) } else { run[0].clone() }
+        if leaf(&run[0]).is_some() { Op::Leaves(SkipRun::of(run.iter().filter_map(leaf))) } else { run[0].clone() }
     };
     ops.chunk_by(|one, next| leaf(one).and(leaf(next)).is_some()).map(join).collect()
 }

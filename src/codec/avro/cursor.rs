@@ -1,6 +1,6 @@
 //! Reads Avro's primitives.
 
-use super::{Decoded, Undecodable};
+use super::error::{AvroError, Decoded};
 use crate::wire::varint;
 
 #[derive(Clone, Copy)]
@@ -17,15 +17,15 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     pub fn long(&mut self) -> Decoded<i64> {
-        varint::read(self.bytes, &mut self.at).ok_or(Undecodable::Truncated)
+        varint::read(self.bytes, &mut self.at).ok_or(AvroError::Truncated)
     }
 
     #[inline(always)]
     pub fn int(&mut self) -> Decoded<i32> {
-        self.long()?.try_into().map_err(|_| Undecodable::OutOfRange)
+        self.long()?.try_into().map_err(|_| AvroError::OutOfRange)
     }
 
-    /// Steps over a long without working out its value, where it ends within eight bytes.
+    /// Skips a long. It does not work out the value if that ends within eight bytes.
     #[inline(always)]
     pub fn skip_long(&mut self) -> Decoded<()> {
         if let Some(word) = self.bytes.get(self.at..).and_then(<[u8]>::first_chunk) {
@@ -38,23 +38,23 @@ impl<'a> Cursor<'a> {
         self.long().map(drop)
     }
 
-    /// An enum's symbol or a union's branch, and its index.
+    /// Reads the index of an enum's symbol or a union's branch, and returns it with the choice that it names.
     #[inline(always)]
     pub fn pick<'c, T>(&mut self, choices: &'c [T]) -> Decoded<(usize, &'c T)> {
         let index = self.long()? as usize;
-        Ok((index, choices.get(index).ok_or(Undecodable::OutOfRange)?))
+        Ok((index, choices.get(index).ok_or(AvroError::OutOfRange)?))
     }
 
     #[inline(always)]
     pub fn take(&mut self, length: usize) -> Decoded<&'a [u8]> {
-        let taken = self.bytes.get(self.at..).and_then(|rest| rest.get(..length)).ok_or(Undecodable::Truncated)?;
+        let taken = self.bytes.get(self.at..).and_then(|rest| rest.get(..length)).ok_or(AvroError::Truncated)?;
         self.at += length;
         Ok(taken)
     }
 
     #[inline(always)]
     pub fn fixed<const N: usize>(&mut self) -> Decoded<[u8; N]> {
-        self.take(N)?.first_chunk().copied().ok_or(Undecodable::Truncated)
+        self.take(N)?.first_chunk().copied().ok_or(AvroError::Truncated)
     }
 
     #[inline(always)]
@@ -66,10 +66,10 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     pub fn text(&mut self) -> Decoded<&'a str> {
-        str::from_utf8(self.bytes()?).map_err(|_| Undecodable::NotUtf8)
+        str::from_utf8(self.bytes()?).map_err(|_| AvroError::NotUtf8)
     }
 
-    /// What has been read from `start` on.
+    /// Returns the bytes that have been read from `start` on.
     #[inline]
     pub fn since(&self, start: usize) -> &'a [u8] {
         &self.bytes[start..self.at]
@@ -79,7 +79,7 @@ impl<'a> Cursor<'a> {
         self.take(self.bytes.len().saturating_sub(self.at))
     }
 
-    /// The item count of the next block of an array or map (0 ends it), and its size if it has one.
+    /// Reads the header of a block of an array or map: its item count (0 marks the end), and its size if it has one.
     #[inline(always)]
     pub fn block(&mut self) -> Decoded<(u64, Option<i64>)> {
         let count = self.long()?;

@@ -1,40 +1,39 @@
-//! A field's default, for records whose schema lacks the field.
+//! Builds a column from a field's default, for records whose schema lacks the field.
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use serde_json::Value;
 
-use super::column::ColumnBuilder;
-use super::scan::Site;
+use super::column;
+use super::error::spend;
+use super::scan::ValueSpan;
+use crate::codec::common::builder::ColumnBuilder;
 use crate::schema::model::{Kind, Schema, TypeId};
 use crate::wire::varint;
 
-/// Defaults of a record's fields can refer to each other without end.
+/// The deepest that a default may nest. Defaults of a record's fields can refer to each other without end.
 const MAX_DEPTH: usize = 16;
 
 /// The most that a default may come to, in bytes and in steps.
-const ROOM: usize = 1 << 20;
+const BUDGET: usize = 1 << 20;
 
-/// An array of one row that holds `default`, or null where it is missing or invalid for `ty`.
+/// Returns an array of one row that holds `default`, or null where it is missing or invalid for `ty`.
 pub fn default_column(schema: &Schema, ty: TypeId, data_type: &DataType, default: Option<&Value>) -> Option<ArrayRef> {
-    let (mut builder, mut datum) = (ColumnBuilder::new(data_type, 1), Vec::new());
-    match default.and_then(|default| write(schema, ty, default, MAX_DEPTH, &mut ROOM.clone(), &mut datum)) {
-        Some(()) => builder
-            .append(
-                schema,
-                &datum,
-                &Site { row: 0, start: 0, end: datum.len() as u32, ty, label: 0 },
-                &mut ROOM.clone(),
-            )
-            .ok()?,
+    let mut builder = ColumnBuilder::new(data_type, 1);
+    let mut datum = Vec::new();
+    match default.and_then(|default| write(schema, ty, default, MAX_DEPTH, &mut BUDGET.clone(), &mut datum)) {
+        Some(()) => {
+            let span = ValueSpan { row: 0, start: 0, end: datum.len() as u32, ty, label: 0 };
+            column::append(&mut builder, schema, &datum, &span, &mut BUDGET.clone()).ok()?;
+        }
         None => builder.append_null(),
     }
     builder.finish().ok()
 }
 
-fn write(schema: &Schema, ty: TypeId, json: &Value, depth: usize, room: &mut usize, out: &mut Vec<u8>) -> Option<()> {
+fn write(schema: &Schema, ty: TypeId, json: &Value, depth: usize, budget: &mut usize, out: &mut Vec<u8>) -> Option<()> {
     let depth = depth.checked_sub(1)?;
-    super::spend(room, 1 + json.as_str().map_or(0, str::len)).ok()?;
+    spend(budget, 1 + json.as_str().map_or(0, str::len)).ok()?;
     match &schema[ty].kind {
         Kind::Null => json.as_null()?,
         Kind::Boolean => out.push(json.as_bool()?.into()),
@@ -43,7 +42,7 @@ fn write(schema: &Schema, ty: TypeId, json: &Value, depth: usize, room: &mut usi
         Kind::Float => out.extend((json.as_f64()? as f32).to_le_bytes()),
         Kind::Double => out.extend(json.as_f64()?.to_le_bytes()),
         Kind::String => varint::write_prefixed(out, json.as_str()?.as_bytes()),
-        // Bytes are spelt as the code points 0 to 255.
+        // Bytes are written as the code points 0 to 255.
         kind @ (Kind::Bytes | Kind::BareBytes | Kind::Fixed(_)) => {
             let bytes: Vec<u8> = json.as_str()?.chars().map(|point| point.try_into().ok()).collect::<Option<_>>()?;
             super::encode::bytes(kind, &bytes, out).ok()?;
@@ -52,7 +51,7 @@ fn write(schema: &Schema, ty: TypeId, json: &Value, depth: usize, room: &mut usi
         Kind::Array(item) => {
             for json in json.as_array()? {
                 varint::write(out, 1);
-                write(schema, *item, json, depth, room, out)?;
+                write(schema, *item, json, depth, budget, out)?;
             }
             out.push(0);
         }
@@ -60,7 +59,7 @@ fn write(schema: &Schema, ty: TypeId, json: &Value, depth: usize, room: &mut usi
             for (key, json) in json.as_object()? {
                 varint::write(out, 1);
                 varint::write_prefixed(out, key.as_bytes());
-                write(schema, *value, json, depth, room, out)?;
+                write(schema, *value, json, depth, budget, out)?;
             }
             out.push(0);
         }
@@ -69,13 +68,13 @@ fn write(schema: &Schema, ty: TypeId, json: &Value, depth: usize, room: &mut usi
             branches.iter().enumerate().find_map(|(index, branch)| {
                 out.truncate(start);
                 varint::write(out, index as i64);
-                write(schema, *branch, json, depth, room, out)
+                write(schema, *branch, json, depth, budget, out)
             })?;
         }
         Kind::Record(fields) => {
             let members = json.as_object()?;
             for field in fields {
-                write(schema, field.ty, members.get(&field.name).or(field.default.as_ref())?, depth, room, out)?;
+                write(schema, field.ty, members.get(&field.name).or(field.default.as_ref())?, depth, budget, out)?;
             }
         }
     }

@@ -8,6 +8,7 @@ use arrow::datatypes::{
     TimestampMillisecondType, UInt64Type, i256,
 };
 
+use crate::codec::common::encoder::{is_null, is_uuid};
 use crate::codec::{EncodeError, RowEncoder};
 use crate::schema::model::{Kind, Logical, Schema, TypeId};
 use crate::wire::varint;
@@ -92,7 +93,7 @@ pub fn encode(
     Ok(())
 }
 
-/// What [`encode`] does, for the types that a topology's keys, times and arguments mostly have.
+/// Returns a faster [`encode`] for the types that a topology's keys, times and arguments mostly have.
 pub fn optional_scalars<'a>(schema: &Schema, array: &'a dyn Array) -> Option<RowEncoder<'a>> {
     fn optional<'a, A: ArrayAccessor + 'a>(array: A, write: impl Fn(&mut Vec<u8>, A::Item) + 'a) -> RowEncoder<'a> {
         Box::new(move |row, out| {
@@ -124,10 +125,6 @@ pub fn optional_scalars<'a>(schema: &Schema, array: &'a dyn Array) -> Option<Row
     })
 }
 
-fn is_null(array: &dyn Array, row: usize) -> bool {
-    array.data_type().is_null() || array.is_null(row)
-}
-
 fn integer(array: &dyn Array, row: usize) -> Result<i64, EncodeError> {
     fn widen(value: impl Into<i64>) -> i64 {
         value.into()
@@ -139,12 +136,6 @@ fn integer(array: &dyn Array, row: usize) -> Result<i64, EncodeError> {
         DataType::UInt64 => array.as_primitive::<UInt64Type>().value(row).cast_signed(),
         _ => return Err(WRONG_TYPE)
     ))
-}
-
-fn is_uuid(text: &str) -> bool {
-    let is_right =
-        |(at, byte): (usize, u8)| if matches!(at, 8 | 13 | 18 | 23) { byte == b'-' } else { byte.is_ascii_hexdigit() };
-    text.len() == 36 && text.bytes().enumerate().all(is_right)
 }
 
 pub(super) fn bytes(kind: &Kind, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), EncodeError> {
@@ -181,33 +172,4 @@ fn block(
     }
     out.push(0);
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray, TimestampMillisecondArray};
-
-    use super::*;
-
-    #[test]
-    fn optional_scalars_are_written_as_any_value_is() {
-        let arrays: [ArrayRef; 5] = [
-            Arc::new(BooleanArray::from(vec![None, Some(true), None, Some(false)])),
-            Arc::new(Int64Array::from(vec![Some(1), Some(i64::MIN), None, Some(64)])),
-            Arc::new(TimestampMillisecondArray::from(vec![Some(1), None, Some(-1), Some(1 << 41)]).with_timezone_utc()),
-            Arc::new(Float64Array::from(vec![None, Some(f64::NAN), None, Some(-0.0)])),
-            Arc::new(StringArray::from(vec![None, Some(""), None, Some("Zürich")])),
-        ];
-        for array in arrays.map(|array| array.slice(1, 3)) {
-            let schema = Schema::of_column("column", array.data_type()).unwrap();
-            let (mut quick, mut general) = (Vec::new(), Vec::new());
-            for row in 0..array.len() {
-                optional_scalars(&schema, &array).unwrap()(row, &mut quick).unwrap();
-                encode(&schema, schema.root, &array, row, &mut general).unwrap();
-            }
-            assert_eq!(quick, general, "{}", array.data_type());
-        }
-    }
 }

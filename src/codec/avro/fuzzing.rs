@@ -1,13 +1,18 @@
-//! What the Avro fuzzer runs, and the tests on what it has found. Nothing here may panic.
+//! The entry point of the Avro fuzzer, and of the tests on the inputs that it has found. Nothing here may panic.
 
 use std::sync::{Arc, LazyLock};
 
-use super::column::ColumnBuilder;
+use super::compile::compile;
 use super::encode::encode;
-use super::scan::{Program, Sites};
+use super::error::AvroError;
+use super::interleaved::scan_all;
+use super::scan::{Program, ValueSpans};
+use super::scanner;
 use super::splice::Edits;
-use super::{Undecodable, default_column, scanner};
-use crate::codec::{Redact, Redacted, RowErrors, ScanOptions};
+use super::{column, default_column};
+use crate::codec::common::builder::ColumnBuilder;
+use crate::codec::common::fuzzing::{BUDGET, Crosses};
+use crate::codec::{RowErrors, ScanOptions};
 use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::avro::parse;
@@ -15,29 +20,10 @@ use crate::schema::model::Schema;
 use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Annotations, Reference, Referenced};
 
-pub const ROOM: usize = 1 << 22;
-
 const EVERY_TYPE: &str = include_str!("every_type.avsc");
 
-pub struct Crosses;
-
-impl Redact for Crosses {
-    fn text(&self, text: &str, out: &mut Vec<u8>) -> Redacted {
-        out.extend(text.chars().flat_map(|_| *b"xx"));
-        Ok(())
-    }
-
-    fn bytes(&self, _: &[u8], _: &mut Vec<u8>) -> Redacted {
-        Ok(())
-    }
-
-    fn may_zero(&self) -> Redacted {
-        Ok(())
-    }
-}
-
-/// An input that starts as JSON does is a schema, a NUL and a datum. In any other, the first byte
-/// picks a field of `every_type.avsc` and the rest is a value of it.
+/// Runs one input. An input that starts as JSON does is a schema, a NUL and a datum. In any other, the first byte picks
+/// a field of `every_type.avsc` and the rest is a value of it.
 pub fn avro(input: &[u8]) {
     static FIELDS: LazyLock<Vec<Schema>> = LazyLock::new(|| {
         let whole: serde_json::Value = serde_json::from_str(EVERY_TYPE).expect("the file is JSON");
@@ -62,15 +48,17 @@ pub fn avro(input: &[u8]) {
     }
 }
 
-pub fn assert_abreast_is_one_by_one(program: &Program, datums: &[&[u8]]) {
+pub fn assert_interleaved_is_one_by_one(program: &Program, datums: &[&[u8]]) {
     let rows = Vec::from_iter(1..datums.len() as u32);
-    let [mut abreast, mut alone] = [(); 2].map(|()| (program.sites(0, ROOM), Vec::new()));
-    program.scan_all(datums, &rows, &mut abreast.0, |row, error| abreast.1.push((row, error)));
+    let [mut interleaved, mut alone] = [(); 2].map(|()| (program.spans(0, BUDGET), Vec::new()));
+    scan_all(program, datums, &rows, &mut interleaved.0, |row, error| interleaved.1.push((row, error)));
     for row in rows {
-        alone.1.extend(program.scan(row, datums[row as usize], &mut alone.0).err().map(|error| (row, error)));
+        if let Err(error) = program.scan(row, datums[row as usize], &mut alone.0) {
+            alone.1.push((row, error));
+        }
     }
-    let found = |(sites, errors): (Sites, _)| (sites.by_probe, sites.sized_blocks, sites.room, errors);
-    assert_eq!(found(abreast), found(alone));
+    let found = |(spans, errors): (ValueSpans, _)| (spans.by_probe, spans.sized_blocks, spans.budget, errors);
+    assert_eq!(found(interleaved), found(alone));
 }
 
 /// Reads every column, writes each back, and masks in three ways. What comes out must scan again.
@@ -85,58 +73,59 @@ fn exercise(schema: &Schema, datum: &[u8]) {
         Selector::Any { paths: vec![pattern("**.name")], tags: vec!["PII".to_owned()], optional: true },
     ];
     let mut probes = selectors.map(FieldSelector::new);
-    let Ok(program) = Program::compile(schema, &mut probes, false, 100) else { return };
+    let Ok(program) = compile(schema, &mut probes, false, 100) else { return };
     for field in schema.fields(&schema.root) {
         if let Ok(data_type) = arrow_type(schema, field.ty) {
             default_column(schema, field.ty, &data_type, field.default.as_ref());
         }
     }
-    assert_abreast_is_one_by_one(&program, &[datum; 5]);
-    let mut sites = program.sites(1, ROOM);
-    if program.scan(0, datum, &mut sites).is_err() {
-        return assert!((0..probes.len()).all(|probe| sites.of(probe).is_empty()));
+    assert_interleaved_is_one_by_one(&program, &[datum; 5]);
+    let mut spans = program.spans(1, BUDGET);
+    if program.scan(0, datum, &mut spans).is_err() {
+        return assert!((0..probes.len()).all(|probe| spans.of(probe).is_empty()));
     }
     for probe in &probes[2..] {
         hide(schema, &probe.selector, datum, &program);
     }
     for probe in 0..2 {
-        let (mut edits, mut room) = (Edits::default(), ROOM);
-        for site in sites.of(probe) {
-            site.is_null(schema, datum);
-            if let Ok(data_type) = arrow_type(schema, site.ty) {
+        let mut edits = Edits::default();
+        let mut budget = BUDGET;
+        for span in spans.of(probe) {
+            span.is_null(schema, datum);
+            if let Ok(data_type) = arrow_type(schema, span.ty) {
                 let mut builder = ColumnBuilder::new(&data_type, 1);
-                let is_sound = match builder.append(schema, datum, site, &mut room) {
-                    Err(Undecodable::OutOfMemory) => return,
+                let is_valid = match column::append(&mut builder, schema, datum, span, &mut budget) {
+                    Err(AvroError::OutOfMemory) => return,
                     read => read.is_ok(),
                 };
                 let column = builder.finish().expect("a value that has passed the scanner builds");
                 assert_eq!((column.len(), column.data_type()), (1, &data_type));
-                if is_sound {
-                    edits.replace(datum, site, |out| encode(schema, site.ty, &column, 0, out)).ok();
+                if is_valid {
+                    edits.replace(datum, span, |out| encode(schema, span.ty, &column, 0, out)).ok();
                 }
             }
         }
-        edits.order(&sites);
+        edits.order(&spans);
         let mut edited = Vec::new();
         if edits.splice(0, datum, &mut edited) {
-            assert_eq!(program.scan(0, &edited, &mut program.sites(1, ROOM)), Ok(()));
+            assert_eq!(program.scan(0, &edited, &mut program.spans(1, BUDGET)), Ok(()));
         }
     }
 }
 
 /// Lists and masks what a selector finds in a datum that has passed `program`.
 fn hide(schema: &Schema, selector: &Selector, datum: &[u8], program: &Program) {
-    let how = ScanOptions { validates: false, max_nesting: 100 };
-    let Ok(scanner) = scanner(&Arc::new(schema.clone()), &mut [FieldSelector::new(selector.clone())], how) else {
+    let options = ScanOptions { validates: false, max_nesting: 100 };
+    let Ok(scanner) = scanner(&Arc::new(schema.clone()), &mut [FieldSelector::new(selector.clone())], options) else {
         return;
     };
     let datums = [datum];
     let mut errors = RowErrors::new();
-    let mut scan = scanner.scan(&datums, &[0], ROOM, &mut errors);
+    let mut scan = scanner.scan(&datums, &[0], BUDGET, &mut errors);
     scan.leaves(0, &[0], &mut |_| {});
     scan.mask(0, &[0], Some(&Crosses), &mut errors);
     let mut masked = Vec::new();
     if errors.is_empty() && scan.splice(0, &mut masked) {
-        assert_eq!(program.scan(0, &masked, &mut program.sites(1, ROOM)), Ok(()));
+        assert_eq!(program.scan(0, &masked, &mut program.spans(1, BUDGET)), Ok(()));
     }
 }

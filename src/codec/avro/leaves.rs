@@ -1,8 +1,8 @@
 //! Lists the scalars inside a value.
 
-use super::Decoded;
-use super::column::{decimal, items_with_bytes, raw_bytes};
 use super::cursor::Cursor;
+use super::error::Decoded;
+use super::value::{decimal, items_with_bytes, raw_bytes};
 use crate::codec::{Leaf, Scalar};
 use crate::schema::model::{Kind, Logical, Schema, TypeId};
 

@@ -1,15 +1,15 @@
 //! Writes the masked form of a value, straight from its bytes.
 
-use super::column::{items_with_bytes, raw_bytes, skip};
 use super::cursor::Cursor;
-use super::scan::Site;
-use super::{Decoded, Undecodable};
+use super::error::{AvroError, Decoded};
+use super::scan::ValueSpan;
+use super::value::{items_with_bytes, raw_bytes, skip};
 use crate::codec::Redact;
 use crate::schema::SchemaRef;
 use crate::schema::model::{Kind, Logical, Schema, TypeId};
 use crate::wire::varint;
 
-/// Appends null as a value of `ty`, if the type has one.
+/// Appends null as a value of `ty`. Returns false if the type has no null.
 pub fn null_value(schema: &Schema, ty: TypeId, out: &mut Vec<u8>) -> bool {
     let branch = schema.null_branch(ty);
     if let (Some(branch), Kind::Union(_)) = (branch, &schema[ty].kind) {
@@ -18,48 +18,48 @@ pub fn null_value(schema: &Schema, ty: TypeId, out: &mut Vec<u8>) -> bool {
     branch.is_some()
 }
 
-/// Appends the value at `site` with every leaf in it masked. Nulls, union branches, the lengths of
-/// arrays and the keys of maps stay. `out` may grow to about `room` bytes.
+/// Appends the value at `span` with every leaf in it masked. Nulls, union branches, the lengths of
+/// arrays and the keys of maps stay. `out` may grow to about `budget` bytes.
 #[inline]
 pub fn redact(
     schema: &Schema,
     value: &[u8],
-    site: &Site,
-    how: &dyn Redact,
-    room: usize,
+    span: &ValueSpan,
+    redactor: &dyn Redact,
+    budget: usize,
     out: &mut Vec<u8>,
 ) -> Decoded<()> {
-    let mut cursor = Cursor::new(value, site.start as usize);
-    if let (Kind::String, Logical::None) = (&schema[site.ty].kind, schema[site.ty].logical) {
+    let mut cursor = Cursor::new(value, span.start as usize);
+    if let (Kind::String, Logical::None) = (&schema[span.ty].kind, schema[span.ty].logical) {
         let text = cursor.bytes()?;
-        prefixed(out, |out| Ok(how.unchecked_text(text, out).ok_or(Undecodable::NotUtf8)??))?;
-        return if out.len() > room { Err(Undecodable::OutOfMemory) } else { Ok(()) };
+        prefixed(out, |out| Ok(redactor.unchecked_text(text, out).ok_or(AvroError::NotUtf8)??))?;
+        return if out.len() > budget { Err(AvroError::OutOfMemory) } else { Ok(()) };
     }
-    redact_value(schema, site.ty, &mut cursor, how, room, out)
+    redact_value(schema, span.ty, &mut cursor, redactor, budget, out)
 }
 
-/// The same for the value at the cursor.
+/// Appends the value at the cursor, masked as [`redact`] masks it.
 pub fn redact_value(
     schema: &Schema,
     ty: TypeId,
     cursor: &mut Cursor,
-    how: &dyn Redact,
-    room: usize,
+    redactor: &dyn Redact,
+    budget: usize,
     out: &mut Vec<u8>,
 ) -> Decoded<()> {
     let kind = &schema[ty].kind;
     if !schema[ty].is_text_or_bytes() && !schema[ty].is_container() && !schema[ty].is_empty {
-        how.may_zero()?;
+        redactor.may_zero()?;
     }
     match (kind, schema[ty].logical) {
         _ if schema[ty].is_empty => {}
-        // A GUID is spelt as a UUID is.
+        // A GUID is formatted as a UUID is.
         (Kind::String, Logical::Uuid) => {
-            varint::write_prefixed(out, SchemaRef::Guid(how.uuid(cursor.text()?)).to_string().as_bytes())
+            varint::write_prefixed(out, SchemaRef::Guid(redactor.uuid(cursor.text()?)).to_string().as_bytes())
         }
         (Kind::String, _) => {
             let text = cursor.text()?;
-            prefixed(out, |out| Ok(how.text(text, out)?))?;
+            prefixed(out, |out| Ok(redactor.text(text, out)?))?;
         }
         (Kind::Bytes | Kind::BareBytes, logical) => {
             let bytes = raw_bytes(kind, cursor)?;
@@ -68,8 +68,8 @@ pub fn redact_value(
                     Logical::Decimal { .. } => out.push(0),
                     // One zero byte behind its length, then scale 0.
                     Logical::BigDecimal => out.extend([2, 0, 0]),
-                    _ if let Some(zero) = how.zero(schema[ty].zero) => out.extend(zero),
-                    _ => how.bytes(bytes, out)?,
+                    _ if let Some(zero) = redactor.zero(schema[ty].zero) => out.extend(zero),
+                    _ => redactor.bytes(bytes, out)?,
                 }
                 Ok(())
             };
@@ -78,10 +78,10 @@ pub fn redact_value(
         (Kind::Union(branches), _) => {
             let (index, branch) = cursor.pick(branches)?;
             varint::write(out, index as i64);
-            redact_value(schema, *branch, cursor, how, room, out)?;
+            redact_value(schema, *branch, cursor, redactor, budget, out)?;
         }
         (Kind::Record(fields), _) => {
-            fields.iter().try_for_each(|field| redact_value(schema, field.ty, cursor, how, room, out))?
+            fields.iter().try_for_each(|field| redact_value(schema, field.ty, cursor, redactor, budget, out))?
         }
         (Kind::Array(item) | Kind::Map(item), _) => {
             while let (count @ 1.., _) = cursor.block()? {
@@ -90,7 +90,7 @@ pub fn redact_value(
                     if matches!(kind, Kind::Map(_)) {
                         varint::write_prefixed(out, cursor.bytes()?);
                     }
-                    redact_value(schema, *item, cursor, how, room, out)?;
+                    redact_value(schema, *item, cursor, redactor, budget, out)?;
                 }
             }
             out.push(0);
@@ -105,7 +105,7 @@ pub fn redact_value(
             out.push(0);
         }
     }
-    if out.len() > room { Err(Undecodable::OutOfMemory) } else { Ok(()) }
+    if out.len() > budget { Err(AvroError::OutOfMemory) } else { Ok(()) }
 }
 
 /// Appends what `write` writes, behind its length.

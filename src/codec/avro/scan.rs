@@ -1,17 +1,18 @@
-//! The scanner: checks a datum's structure, and notes where the probed values lie.
+//! Runs a scanner program, which checks a datum's structure and notes the spans of the probed values.
 
 use super::cursor::Cursor;
-use super::stride::{self, Leaf, Stride};
-use super::{Decoded, Undecodable, spend};
+use super::error::{AvroError, Decoded, spend};
+use super::skip::{self, Leaf, SkipRun};
+use super::value::is_null;
 use crate::codec::json::may_be_json;
 use crate::schema::matcher::Open;
-use crate::schema::model::TypeId;
+use crate::schema::model::{Schema, TypeId};
 
-/// Items that take no bytes are not bounded by the datum's length.
+/// The most items that take no bytes that a datum may have. Its length does not bound them.
 const MAX_EMPTY_ITEMS: u64 = 65_536;
 
-/// A site, and the edit that it may get.
-pub(super) const SITE_COST: usize = 48;
+/// The bytes that a span takes, with the edit that it may get.
+pub(super) const SPAN_COST: usize = 48;
 
 pub(super) type RoutineId = u32;
 
@@ -19,11 +20,11 @@ pub(super) type LabelId = u32;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Op {
-    /// Only while compiling. Runs of them become strides.
+    /// Exists only while compiling. Consecutive leaves become `Leaves`.
     Leaf(Leaf),
-    Leaves(Box<[Stride]>),
-    /// Blocks of items that are only leaves, without a call for each.
-    LeafBlocks(Box<[Stride]>),
+    Leaves(Box<[SkipRun]>),
+    /// Blocks of items that are only leaves, which are skipped without a call for each.
+    LeafBlocks(Box<[SkipRun]>),
     Union(Box<[RoutineId]>),
     Blocks {
         item: RoutineId,
@@ -32,10 +33,10 @@ pub(super) enum Op {
     /// Blocks of items that take no bytes.
     EmptyBlocks,
     Call(RoutineId),
-    /// Opens a site for this probe at a value of this type, or with no type closes it.
-    Site(u32, Option<(TypeId, LabelId)>),
-    /// Makes a site of the next value if it starts as JSON does. It is a string, or with the index
-    /// of a null branch a union of a string and null.
+    /// Opens a span for this probe at a value of this type, or closes it if there is no type.
+    ValueSpan(u32, Option<(TypeId, LabelId)>),
+    /// Notes a span for the next value if it starts as JSON does. The value is a string, or, if `null` has the index of
+    /// a null branch, a union of a string and null.
     Text {
         probe: u32,
         ty: TypeId,
@@ -44,7 +45,7 @@ pub(super) enum Op {
     },
 }
 
-/// Why a probe has a site.
+/// The reason why a probe has a span.
 #[derive(Debug)]
 pub(super) struct Label {
     /// The field that holds the value.
@@ -58,18 +59,24 @@ pub(super) enum Purpose {
     Selected(Vec<usize>),
     /// Paths go on into the value from these positions.
     Searched(Open),
-    /// Paths that await evidence pass the value that starts here. The site takes no bytes.
+    /// Paths that await evidence pass the value that starts here. The span takes no bytes.
     Waypoint(Open),
 }
 
-/// Where one probed value lies in a datum.
+/// The byte range of one probed value in a datum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Site {
+pub struct ValueSpan {
     pub row: u32,
     pub start: u32,
     pub end: u32,
     pub ty: TypeId,
     pub(super) label: LabelId,
+}
+
+impl ValueSpan {
+    pub fn is_null(&self, schema: &Schema, datum: &[u8]) -> bool {
+        is_null(schema, self.ty, Cursor::new(datum, self.start as usize))
+    }
 }
 
 /// The header of a block that states its size in bytes, which an edit inside it makes wrong.
@@ -81,15 +88,15 @@ pub(super) struct SizedBlock {
     pub count: u64,
 }
 
-/// What a scan found, in the order of the rows.
-pub struct Sites {
-    pub(super) by_probe: Vec<Vec<Site>>,
+/// The spans that a scan has found, in the order of the rows.
+pub struct ValueSpans {
+    pub(super) by_probe: Vec<Vec<ValueSpan>>,
     pub(super) sized_blocks: Vec<SizedBlock>,
-    pub(super) room: usize,
+    pub(super) budget: usize,
 }
 
-impl Sites {
-    pub fn of(&self, probe: usize) -> &[Site] {
+impl ValueSpans {
+    pub fn of(&self, probe: usize) -> &[ValueSpan] {
         &self.by_probe[probe]
     }
 }
@@ -99,36 +106,36 @@ impl Sites {
 pub struct Program {
     pub(super) routines: Vec<Vec<Op>>,
     pub(super) labels: Vec<Label>,
-    /// For each probe, whether it has sites that are not simply selected.
+    /// For each probe, whether it has spans that are not simply selected.
     pub(super) searches: Vec<bool>,
     pub(super) max_nesting: usize,
 }
 
 impl Program {
-    /// For about `rows` datums, whose sites may take `room` bytes.
-    pub fn sites(&self, rows: usize, room: usize) -> Sites {
-        Sites {
+    /// Returns empty spans with capacity for about `rows` datums. They may take `budget` bytes.
+    pub fn spans(&self, rows: usize, budget: usize) -> ValueSpans {
+        ValueSpans {
             by_probe: self.searches.iter().map(|_| Vec::with_capacity(rows)).collect(),
             sized_blocks: Vec::new(),
-            room,
+            budget,
         }
     }
 
-    /// Walks a datum. One that fails leaves no sites behind.
+    /// Walks a datum. One that fails leaves no spans behind.
     #[inline]
-    pub fn scan(&self, row: u32, value: &[u8], sites: &mut Sites) -> Decoded<()> {
-        let mut walk = Walk { routines: &self.routines, bytes: value, row, empty_items: 0, sites };
+    pub fn scan(&self, row: u32, value: &[u8], spans: &mut ValueSpans) -> Decoded<()> {
+        let mut walk = Walk { routines: &self.routines, bytes: value, row, empty_items: 0, spans };
         let result = match walk.run(0, 0, self.max_nesting) {
             Ok(end) if end == value.len() => return Ok(()),
             // Readers ignore what follows a datum, so it could carry anything past a mask.
-            Ok(end) if end < value.len() => Err(Undecodable::TrailingBytes),
-            Ok(_) => Err(Undecodable::Truncated),
+            Ok(end) if end < value.len() => Err(AvroError::TrailingBytes),
+            Ok(_) => Err(AvroError::Truncated),
             Err(error) => Err(error),
         };
-        for found in &mut sites.by_probe {
-            found.truncate(found.partition_point(|site| site.row < row));
+        for found in &mut spans.by_probe {
+            found.truncate(found.partition_point(|span| span.row < row));
         }
-        sites.sized_blocks.truncate(sites.sized_blocks.partition_point(|block| block.row < row));
+        spans.sized_blocks.truncate(spans.sized_blocks.partition_point(|block| block.row < row));
         result
     }
 }
@@ -138,7 +145,7 @@ pub(super) struct Walk<'a> {
     pub bytes: &'a [u8],
     pub row: u32,
     pub empty_items: u64,
-    pub sites: &'a mut Sites,
+    pub spans: &'a mut ValueSpans,
 }
 
 impl Walk<'_> {
@@ -156,30 +163,31 @@ impl Walk<'_> {
         let bytes = self.bytes;
         // Few enough cases to need no jump table.
         match op {
-            Op::Leaves(strides) => stride::skip(strides, bytes, at),
-            Op::LeafBlocks(item) if depth > 0 => self.blocks(false, at, |_, at| stride::skip(item, bytes, at)),
-            Op::Site(probe, ty) => self.mark(*probe, *ty, at).map(|()| at),
+            Op::Leaves(runs) => skip::skip(runs, bytes, at),
+            Op::LeafBlocks(item) if depth > 0 => self.blocks(false, at, |_, at| skip::skip(item, bytes, at)),
+            Op::ValueSpan(probe, ty) => self.mark(*probe, *ty, at).map(|()| at),
             nested => self.descend(nested, at, depth),
         }
     }
 
     #[inline(always)]
     fn mark(&mut self, probe: u32, opened: Option<(TypeId, LabelId)>, at: usize) -> Decoded<()> {
-        let sites = &mut self.sites.by_probe[probe as usize];
-        match (opened, sites.last_mut()) {
+        let spans = &mut self.spans.by_probe[probe as usize];
+        match (opened, spans.last_mut()) {
             (Some((ty, label)), _) => {
-                spend(&mut self.sites.room, SITE_COST)?;
-                sites.push(Site { row: self.row, start: at as u32, end: 0, ty, label });
+                spend(&mut self.spans.budget, SPAN_COST)?;
+                spans.push(ValueSpan { row: self.row, start: at as u32, end: 0, ty, label });
             }
-            // A probe never looks inside its own site, so the last one is the open one.
-            (None, open) => open.into_iter().for_each(|site| site.end = at as u32),
+            // A probe never looks inside its own span, so the last one is the open one.
+            (None, Some(open)) => open.end = at as u32,
+            (None, None) => {}
         }
         Ok(())
     }
 
     #[inline(never)]
     fn descend(&mut self, op: &Op, at: usize, depth: usize) -> Decoded<usize> {
-        let inner = depth.checked_sub(1).ok_or(Undecodable::TooDeep);
+        let inner = depth.checked_sub(1).ok_or(AvroError::TooDeep);
         match op {
             Op::Call(routine) => self.run(*routine, at, inner?),
             Op::Union(branches) => {
@@ -201,7 +209,7 @@ impl Walk<'_> {
                 Ok(at)
             }
             // Blocks of leaves, at the greatest depth.
-            _ => Err(Undecodable::TooDeep),
+            _ => Err(AvroError::TooDeep),
         }
     }
 
@@ -213,26 +221,27 @@ impl Walk<'_> {
         item: impl Fn(&mut Self, usize) -> Decoded<usize>,
     ) -> Decoded<usize> {
         loop {
-            let (header, mut cursor) = (at, Cursor::new(self.bytes, at));
+            let header = at;
+            let mut cursor = Cursor::new(self.bytes, at);
             let (count, size) = cursor.block()?;
             at = cursor.at;
             if count == 0 {
                 return Ok(at);
             }
             if probed && size.is_some() {
-                spend(&mut self.sites.room, SITE_COST)?;
-                self.sites.sized_blocks.push(SizedBlock { row: self.row, start: header as u32, end: at as u32, count });
+                spend(&mut self.spans.budget, SPAN_COST)?;
+                self.spans.sized_blocks.push(SizedBlock { row: self.row, start: header as u32, end: at as u32, count });
             }
             for _ in 0..count {
                 // Each item takes at least a byte, so a false count soon runs out of datum.
                 if at >= self.bytes.len() {
-                    return Err(Undecodable::Truncated);
+                    return Err(AvroError::Truncated);
                 }
                 at = item(self, at)?;
             }
             // Java trusts the size when it skips and ignores it when it reads: the two must agree.
             if size.is_some_and(|size| size != (at - cursor.at) as i64) {
-                return Err(Undecodable::BlockSize);
+                return Err(AvroError::BlockSize);
             }
         }
     }
@@ -243,13 +252,13 @@ impl Walk<'_> {
             match cursor.block()? {
                 (0, _) => return Ok(cursor.at),
                 (count, None | Some(0)) => self.count_empty(count)?,
-                _ => return Err(Undecodable::BlockSize),
+                _ => return Err(AvroError::BlockSize),
             }
         }
     }
 
     fn count_empty(&mut self, count: u64) -> Decoded<()> {
         self.empty_items = self.empty_items.saturating_add(count);
-        if self.empty_items > MAX_EMPTY_ITEMS { Err(Undecodable::TooManyEmptyItems) } else { Ok(()) }
+        if self.empty_items > MAX_EMPTY_ITEMS { Err(AvroError::TooManyEmptyItems) } else { Ok(()) }
     }
 }

@@ -2,12 +2,12 @@
 //!
 //! The scanner has checked the value's structure and bounded its depth.
 
-use super::column::{is_null, skip};
 use super::cursor::Cursor;
+use super::error::{AvroError, Decoded};
 use super::leaves::Leaves;
 use super::redact::{null_value, redact_value};
-use super::scan::{Label, Purpose, Site};
-use super::{Decoded, Undecodable};
+use super::scan::{Label, Purpose, ValueSpan};
+use super::value::{is_null, skip};
 use crate::codec::search::{Outcome, Searcher, Task, Text, Visitor};
 use crate::codec::{CodecError, Redact, Redacted};
 use crate::schema::matcher::{Matcher, Position, Transition, Verdict};
@@ -20,16 +20,16 @@ pub struct Rewriter<'r, 'a> {
 }
 
 impl Rewriter<'_, '_> {
-    /// Appends what takes the place of a site.
-    pub fn site(&mut self, datum: &[u8], site: &Site, label: &Label, out: &mut Vec<u8>) -> Result<(), CodecError> {
+    /// Appends the replacement for a span.
+    pub fn span(&mut self, datum: &[u8], span: &ValueSpan, label: &Label, out: &mut Vec<u8>) -> Result<(), CodecError> {
         let schema = self.searcher.matcher.schema;
-        let mut cursor = Cursor::new(datum, site.start as usize);
+        let mut cursor = Cursor::new(datum, span.start as usize);
         match (&label.purpose, self.task) {
             (Purpose::Selected(_), Task::Remove) => {}
-            (Purpose::Selected(counters), _) => self.hide(site.ty, &label.name, counters, &mut cursor, out)?,
-            (Purpose::Searched(open), _) => self.rewrite(site.ty, &label.name, open, &mut cursor, out)?,
+            (Purpose::Selected(counters), _) => self.hide(span.ty, &label.name, counters, &mut cursor, out)?,
+            (Purpose::Searched(open), _) => self.rewrite(span.ty, &label.name, open, &mut cursor, out)?,
             (Purpose::Waypoint(open), _) => {
-                self.searcher.note_waypoints(open, || is_vacant(schema, site.ty, &mut cursor))
+                self.searcher.note_waypoints(open, || is_vacant(schema, span.ty, &mut cursor))
             }
         }
         if out.len() > self.searcher.budget { Err(CodecError::OutOfMemory) } else { Ok(()) }
@@ -57,7 +57,7 @@ impl Rewriter<'_, '_> {
         Ok(())
     }
 
-    /// Enters a value that must stay in its place, or hides it whole there.
+    /// Enters a value that cannot be removed, or hides it whole where it is.
     fn item(
         &mut self,
         ty: TypeId,
@@ -72,7 +72,7 @@ impl Rewriter<'_, '_> {
         Ok(())
     }
 
-    /// Like [`Self::enter`], for the value of a field or a key.
+    /// Does what [`Self::enter`] does, for the value of a field or a key.
     fn follow(
         &mut self,
         transition: &Transition,
@@ -90,7 +90,7 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    /// With [`Outcome::Whole`], it leaves the cursor and `out` as they were.
+    /// Searches inside a value and appends it. If it returns [`Outcome::Whole`], the cursor and `out` are as they were.
     fn enter(
         &mut self,
         ty: TypeId,
@@ -144,7 +144,7 @@ impl Rewriter<'_, '_> {
         if out.len() > self.searcher.budget { Err(CodecError::OutOfMemory) } else { Ok(outcome) }
     }
 
-    /// An entry that is removed appends nothing.
+    /// Searches one entry of a map and appends it, or appends nothing if the entry is removed.
     fn entry(
         &mut self,
         ty: TypeId,
@@ -184,7 +184,7 @@ impl Rewriter<'_, '_> {
     ) -> Decoded<()> {
         let schema = self.searcher.matcher.schema;
         match self.task {
-            Task::Mask(how) => redact_value(schema, ty, cursor, how, self.searcher.budget, out),
+            Task::Mask(redactor) => redact_value(schema, ty, cursor, redactor, self.searcher.budget, out),
             Task::Null | Task::Remove => blank(schema, ty, cursor, out),
             Task::Visit => {
                 if !is_null(schema, ty, *cursor) {
@@ -237,7 +237,7 @@ fn blocks(
     }
 }
 
-/// Empties a value that cannot be removed, as its schema still has it.
+/// The mask that empties a value that cannot be removed, as its schema still has it.
 struct Blank;
 
 impl Redact for Blank {
@@ -319,9 +319,9 @@ fn strip(
     }
 }
 
-/// Whether a value is null, an empty map, or an array of nothing but such values.
+/// Returns whether a value is null, an empty map, or an array of nothing but such values.
 fn is_vacant(schema: &Schema, ty: TypeId, cursor: &mut Cursor) -> bool {
-    let mut check = || -> Result<bool, Undecodable> {
+    let mut check = || -> Result<bool, AvroError> {
         Ok(match &schema[ty].kind {
             Kind::Null => true,
             Kind::Union(branches) => is_vacant(schema, *cursor.pick(branches)?.1, cursor),

@@ -1,6 +1,6 @@
 //! Copies a datum with new values in place of some of its ranges.
 
-use super::scan::{Site, Sites};
+use super::scan::{ValueSpan, ValueSpans};
 use crate::wire::varint;
 
 struct Edit {
@@ -10,7 +10,7 @@ struct Edit {
     replacement: std::ops::Range<usize>,
 }
 
-/// New values for the sites of many rows. Sites of one row must not overlap.
+/// The new values for the spans of many rows. The spans of one row must not overlap.
 #[derive(Default)]
 pub struct Edits {
     edits: Vec<Edit>,
@@ -24,21 +24,21 @@ impl Edits {
         self.replacements.reserve(edits * 32);
     }
 
-    /// Replaces a site of `value` with what `write` writes. The same bytes again are no edit.
+    /// Replaces a span of `value` with what `write` writes. The same bytes again are no edit.
     #[inline]
     pub fn replace<E>(
         &mut self,
         value: &[u8],
-        site: &Site,
+        span: &ValueSpan,
         write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
     ) -> Result<(), E> {
         let from = self.replacements.len();
         let written = write(&mut self.replacements);
-        if written.is_ok() && self.replacements[from..] != value[site.start as usize..site.end as usize] {
+        if written.is_ok() && self.replacements[from..] != value[span.start as usize..span.end as usize] {
             self.edits.push(Edit {
-                row: site.row,
-                start: site.start,
-                end: site.end,
+                row: span.row,
+                start: span.start,
+                end: span.end,
                 replacement: from..self.replacements.len(),
             });
         } else {
@@ -47,11 +47,11 @@ impl Edits {
         written
     }
 
-    /// Ends the collecting. In rows that changed, blocks that state their size lose it.
-    pub fn order(&mut self, sites: &Sites) {
+    /// Sorts the edits, once all have been added. In rows that changed, blocks that state their size lose it.
+    pub fn order(&mut self, spans: &ValueSpans) {
         self.sort();
         let edited = self.edits.len();
-        for block in &sites.sized_blocks {
+        for block in &spans.sized_blocks {
             let edits = &self.edits[..edited];
             let before =
                 edits[..edits.partition_point(|edit| (edit.row, edit.start) <= (block.row, block.start))].last();
@@ -79,7 +79,7 @@ impl Edits {
         }
     }
 
-    /// Appends the edited `value` of a row, and says whether it has edits. Rows must ascend.
+    /// Appends the edited `value` of a row, and returns whether it has edits. Rows must ascend.
     #[inline]
     pub fn splice(&mut self, row: u32, value: &[u8], out: &mut Vec<u8>) -> bool {
         let mut copied = None;
@@ -91,6 +91,8 @@ impl Edits {
             }
             self.applied += 1;
         }
-        copied.map(|copied| out.extend_from_slice(&value[copied..])).is_some()
+        let Some(copied) = copied else { return false };
+        out.extend_from_slice(&value[copied..]);
+        true
     }
 }

@@ -1,28 +1,29 @@
-//! JSON text inside a string, as MongoDB's change events and `jsonb` columns have it.
+//! Searches JSON text inside a string, as MongoDB's change events and `jsonb` columns have it.
 //!
-//! The codec of any format hands over the text and the paths that are still open at the string.
-//! The text is then scanned and edited as a datum with no schema is.
+//! The codec of any format hands over the text and the paths that are still open at the string. The text is then
+//! scanned and edited as a datum with no schema is.
 
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
-use super::evidence::{Evidence, is_vacant};
 use super::hide::{Hider, Hiding};
 use super::leaves::Leaves;
-use super::machine::Machine;
+use super::matching::automaton::Automaton;
+use super::matching::evidence::{Evidence, is_vacant};
+use super::matching::finding::Finding;
 use super::scan::Walk;
-use super::site::{Located, Met, Site};
-use super::sniff::may_be_json;
+use super::span::{DatumSpans, ValueSpan};
 use super::splice::Edits;
-use super::syntax::first_token;
-use super::{Checked, Problem, spend};
+use super::text::error::{Checked, JsonError, spend};
+use super::text::sniff::may_be_json;
+use super::text::syntax::first_token;
 use crate::codec::{CodecError, Leaf, Redact};
 use crate::path::Pattern;
 use crate::schema::model::Schema;
 use crate::schema::selection::{FieldSelector, Positions, Selector};
 
-/// What Debezium writes in place of a large value that the database did not send.
+/// The text that Debezium writes in place of a large value that the database did not send.
 const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 static FREE_FORM: LazyLock<Arc<Schema>> = LazyLock::new(|| Arc::new(Schema::free_form()));
@@ -30,27 +31,27 @@ static FREE_FORM: LazyLock<Arc<Schema>> = LazyLock::new(|| Arc::new(Schema::free
 /// Searches the strings of one probe, which masks or removes.
 pub struct Embedded {
     selector: Selector,
-    /// A search borrows one, so that what it learns serves the next.
-    machines: Mutex<Vec<Machine>>,
+    /// The idle automata. A search borrows one, so that what it learns serves the next.
+    automata: Mutex<Vec<Automaton>>,
 }
 
-/// What is known of a string before its text is read.
+/// The context of a string, which is known before its text is read.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
-    /// How far the probe's paths have matched on the way to the string.
+    /// The positions that the probe's paths have reached at the string.
     pub positions: &'a Positions,
     /// Whether the schema says that it holds JSON.
     pub is_declared: bool,
-    /// How many levels the text may have. The string is one.
+    /// The number of levels that the text may have. The string counts as one.
     pub max_nesting: usize,
     /// The bytes that the search may take.
-    pub room: usize,
+    pub budget: usize,
 }
 
 /// The JSON text of a string, with what one probe has found in it.
 pub struct JsonText {
     text: String,
-    sites: Vec<Site>,
+    spans: Vec<ValueSpan>,
     inner: Vec<JsonText>,
     pub(super) evidence: Vec<Evidence>,
     is_vacant: bool,
@@ -61,31 +62,31 @@ pub struct JsonText {
 
 impl Embedded {
     pub fn new(selector: &Selector) -> Self {
-        Self { selector: selector.clone(), machines: Mutex::default() }
+        Self { selector: selector.clone(), automata: Mutex::default() }
     }
 
-    /// `None` for a plain value. An inverse probe must then hide the string whole.
+    /// Searches a string's text. Returns `None` for a plain value, which an inverse probe must then hide whole.
     pub fn search(&self, text: &[u8], scope: Scope) -> Result<Option<JsonText>, CodecError> {
         if !scope.is_declared && !may_be_json(text) {
             return Ok(None);
         }
         let text = match str::from_utf8(text) {
             Ok(text) => text,
-            Err(_) if scope.is_declared => return Err(Problem::BrokenText.into()),
+            Err(_) if scope.is_declared => return Err(JsonError::BrokenText.into()),
             // Readers mend such bytes, and then see the JSON around them.
             Err(_) if self.search(String::from_utf8_lossy(text).as_bytes(), scope)?.is_some() => {
-                return Err(Problem::NotUtf8.into());
+                return Err(JsonError::NotUtf8.into());
             }
             Err(_) => return Ok(None),
         };
         let paths = self.selector.paths();
-        let idle = self.machines.lock().pop();
-        let mut machine = idle.unwrap_or_else(|| {
+        let idle = self.automata.lock().pop();
+        let mut automaton = idle.unwrap_or_else(|| {
             let tracked = (0..paths.len()).map(|path| (0, path)).collect();
-            Machine::new(FREE_FORM.clone(), vec![FieldSelector::new(self.selector.clone())], tracked)
+            Automaton::new(FREE_FORM.clone(), vec![FieldSelector::new(self.selector.clone())], tracked)
         });
-        let searched = machine.start().and_then(|_| JsonText::search(&mut machine, 0, text, scope));
-        self.machines.lock().push(machine);
+        let searched = automaton.start().and_then(|_| JsonText::search(&mut automaton, 0, text, scope));
+        self.automata.lock().push(automaton);
         let mut found = searched?;
         if let Some(found) = found.as_mut().filter(|found| found.is_vacant) {
             for (path, _) in scope.positions.iter().filter(|position| is_named(paths, position)) {
@@ -96,55 +97,64 @@ impl Embedded {
     }
 }
 
-/// Whether a path names a string literally, where others may reach it by a wildcard.
+/// Returns whether a path names a string literally, where others may reach it by a wildcard.
 fn is_named(paths: &[Pattern], (path, matched): &(usize, usize)) -> bool {
     paths.get(*path).is_some_and(|path| path.is_named_at(*matched))
 }
 
 impl JsonText {
-    /// Searches a string's text for one of the machine's probes. `None` for a plain value.
-    pub(super) fn search(machine: &mut Machine, probe: usize, text: &str, scope: Scope) -> Checked<Option<Self>> {
-        let selector = machine.selector(probe);
+    /// Searches a string's text for one of the automaton's probes. Returns `None` for a plain value.
+    pub(super) fn search(automaton: &mut Automaton, probe: usize, text: &str, scope: Scope) -> Checked<Option<Self>> {
+        let selector = automaton.selector(probe);
         let is_inverse = selector.is_inverse();
         let is_expected = scope.is_declared || scope.positions.iter().any(|at| is_named(selector.paths(), at));
         if is_placeholder(text) && is_expected && !is_inverse {
-            let evidence = vec![Evidence::default(); machine.tracked.len()];
-            let (text, sites, inner) = Default::default();
-            return Ok(Some(Self { text, sites, inner, evidence, is_vacant: true, is_inverse, size: 0 }));
+            let evidence = vec![Evidence::default(); automaton.tracked.len()];
+            return Ok(Some(Self {
+                text: String::new(),
+                spans: Vec::new(),
+                inner: Vec::new(),
+                evidence,
+                is_vacant: true,
+                is_inverse,
+                size: 0,
+            }));
         }
         if is_placeholder(text) || !scope.is_declared && !may_be_json(text.as_bytes()) {
             return Ok(None);
         }
-        let depth = scope.max_nesting.checked_sub(1).ok_or(Problem::TooDeep)?;
-        let entry = machine.entry(probe, scope.positions)?;
-        let mut walk = Walk::new(machine, 0, scope.room);
+        let depth = scope.max_nesting.checked_sub(1).ok_or(JsonError::TooDeep)?;
+        let entry = automaton.entry(probe, scope.positions)?;
+        let mut walk = Walk::new(automaton, 0, scope.budget);
         let is_vacant = match walk.document(entry, 0, text, depth) {
             Ok(value) => is_vacant(value.as_bytes()),
-            Err(Problem::Syntax | Problem::TrailingBytes) if scope.is_declared => return Err(Problem::BrokenText),
-            Err(Problem::Syntax | Problem::TrailingBytes) => return Ok(None),
-            Err(problem) => return Err(problem),
+            Err(JsonError::Syntax | JsonError::TrailingBytes) if scope.is_declared => {
+                return Err(JsonError::BrokenText);
+            }
+            Err(JsonError::Syntax | JsonError::TrailingBytes) => return Ok(None),
+            Err(error) => return Err(error),
         };
-        let sites = walk.sites.swap_remove(probe);
+        let spans = walk.spans.swap_remove(probe);
         let root = first_token(text.as_bytes()).1;
         let is_scalar =
-            sites.first().is_some_and(|site| matches!(site.met, Met::Scalar(_)) && site.start as usize == root);
+            spans.first().is_some_and(|span| matches!(span.finding, Finding::Scalar(_)) && span.start as usize == root);
         // Text that only happens to be JSON would give its keys away for nothing.
         let is_wanted = is_expected || walk.evidence.iter().any(|evidence| evidence.is_found);
         if is_inverse && (is_scalar || !is_wanted) {
             return Ok(None);
         }
-        spend(&mut walk.room, size_of::<Self>() + text.len())?;
-        let size = scope.room - walk.room;
+        spend(&mut walk.budget, size_of::<Self>() + text.len())?;
+        let size = scope.budget - walk.budget;
         let text = text.to_owned();
-        Ok(Some(Self { text, sites, inner: walk.texts, evidence: walk.evidence, is_vacant, is_inverse, size }))
+        Ok(Some(Self { text, spans, inner: walk.texts, evidence: walk.evidence, is_vacant, is_inverse, size }))
     }
 
-    /// Whether it stands for no value, as a null does.
+    /// Returns whether the text stands for no value, as a null does.
     pub fn is_vacant(&self) -> bool {
         self.is_vacant
     }
 
-    /// The indexes of the paths that count as found in it.
+    /// Returns the indexes of the paths that count as found in it.
     pub fn found(&self) -> impl Iterator<Item = usize> {
         (0..self.evidence.len()).filter(|path| self.evidence[*path].is_satisfied())
     }
@@ -159,21 +169,22 @@ impl JsonText {
         Leaves::new(&FREE_FORM, visit).of(row, name, self.located());
     }
 
-    /// Appends the text with what was found masked, or with no `how` made null. False if that changes nothing.
-    pub fn mask(&self, how: Option<&dyn Redact>, room: usize, out: &mut Vec<u8>) -> Result<bool, CodecError> {
-        self.hide(how.map_or(Hiding::Null, Hiding::Mask), room, out)
+    /// Appends the text with what was found masked, or made null if there is no `redactor`. Returns false if that
+    /// changes nothing.
+    pub fn mask(&self, redactor: Option<&dyn Redact>, budget: usize, out: &mut Vec<u8>) -> Result<bool, CodecError> {
+        self.hide(redactor.map_or(Hiding::Null, Hiding::Mask), budget, out)
     }
 
-    /// Appends the text without what was found. False if that changes nothing.
+    /// Appends the text without what was found. Returns false if that changes nothing.
     pub fn remove(&self, out: &mut Vec<u8>) -> Result<bool, CodecError> {
         self.hide(if self.is_inverse { Hiding::Select } else { Hiding::Drop }, usize::MAX, out)
     }
 
-    fn hide(&self, hiding: Hiding, room: usize, out: &mut Vec<u8>) -> Result<bool, CodecError> {
-        self.edit(out, |edits| Hider::new(&FREE_FORM, hiding, room).hide(self.located(), edits))
+    fn hide(&self, hiding: Hiding, budget: usize, out: &mut Vec<u8>) -> Result<bool, CodecError> {
+        self.edit(out, |edits| Hider::new(&FREE_FORM, hiding, budget).hide(self.located(), edits))
     }
 
-    /// Appends the text as `edit` leaves it. False if that makes no edit.
+    /// Appends the text as `edit` leaves it. Returns false if that makes no edit.
     pub(super) fn edit(
         &self,
         out: &mut Vec<u8>,
@@ -184,12 +195,12 @@ impl JsonText {
         Ok(edits.splice(0, self.text.as_bytes(), out))
     }
 
-    pub(super) fn located(&self) -> Located<'_> {
-        Located { datum: &self.text, sites: &self.sites, texts: &self.inner }
+    pub(super) fn located(&self) -> DatumSpans<'_> {
+        DatumSpans { datum: &self.text, spans: &self.spans, texts: &self.inner }
     }
 }
 
-/// Whether a text has nothing to hide, though it is not JSON: it is blank, unsent, or masked already.
+/// Returns whether a text has nothing to hide, though it is not JSON: it is blank, unsent, or masked already.
 fn is_placeholder(text: &str) -> bool {
     text == UNAVAILABLE || text.bytes().all(|byte| byte == b'*' || byte.is_ascii_whitespace())
 }

@@ -1,11 +1,11 @@
-//! What the JSON fuzzer runs, and the tests on what it has found. Nothing here may panic.
+//! The entry point of the JSON fuzzer, and of the tests on the inputs that it has found. Nothing here may panic.
 
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::Array;
 
 use super::{encoder, scanner, strict};
-use crate::codec::avro::fuzzing::{Crosses, ROOM};
+use crate::codec::common::fuzzing::{BUDGET, Crosses};
 use crate::codec::{RowErrors, ScanOptions, Scanner};
 use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
@@ -15,8 +15,8 @@ use crate::schema::{Annotations, Format, avro, derive, json as json_schema};
 
 pub const EVERY_KEYWORD: &str = include_str!("every_keyword.json");
 
-/// An input that starts with a brace is a JSON Schema, a NUL and a datum. In any other, the first
-/// byte picks no schema, `every_keyword.json` or Avro's `every_type.avsc`, and the rest is a datum.
+/// Runs one input. An input that starts with a brace is a JSON Schema, a NUL and a datum. In any other, the first byte
+/// picks no schema, `every_keyword.json` or Avro's `every_type.avsc`, and the rest is a datum.
 pub fn json(input: &[u8]) {
     static BUILT_IN: LazyLock<[Exercise; 3]> = LazyLock::new(|| {
         let annotations = Annotations::default();
@@ -35,7 +35,9 @@ pub fn json(input: &[u8]) {
             {
                 json_schema::incompatibilities(&adopted.schema, &schema);
             }
-            Exercise::new(&schema).into_iter().for_each(|exercise| exercise.run(datum.get(1..).unwrap_or_default()));
+            if let Some(exercise) = Exercise::new(&schema) {
+                exercise.run(datum.get(1..).unwrap_or_default());
+            }
         }
         [pick, datum @ ..] => BUILT_IN[*pick as usize % BUILT_IN.len()].run(datum),
         [] => {}
@@ -69,17 +71,19 @@ impl Exercise {
         ];
         let columns = schema.fields(&schema.root).map(|field| Pattern::literal(std::slice::from_ref(&field.name)));
         selectors.extend(columns.take(32).map(Selector::Column));
-        let how = ScanOptions { validates: false, max_nesting: 100 };
-        let validator = scanner(&schema, &mut [], ScanOptions { validates: true, ..how }).ok();
+        let options = ScanOptions { validates: false, max_nesting: 100 };
+        let validator = scanner(&schema, &mut [], ScanOptions { validates: true, ..options }).ok();
         let scanner =
-            scanner(&schema, &mut selectors.iter().cloned().map(FieldSelector::new).collect::<Vec<_>>(), how).ok()?;
+            scanner(&schema, &mut selectors.iter().cloned().map(FieldSelector::new).collect::<Vec<_>>(), options)
+                .ok()?;
         Some(Self { schema, selectors, scanner, validator })
     }
 
     /// Reads every column and writes it back, masks and removes. What comes out must be JSON.
     fn run(&self, datum: &[u8]) {
-        let (datums, mut errors) = ([datum], RowErrors::new());
-        self.scanner.scan(&datums, &[0], ROOM, &mut errors);
+        let datums = [datum];
+        let mut errors = RowErrors::new();
+        self.scanner.scan(&datums, &[0], BUDGET, &mut errors);
         if !errors.is_empty() {
             // serde_json has its own limit on depth, so only shallow datums can be held against it.
             let is_shallow = datum.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() <= 100;
@@ -88,11 +92,14 @@ impl Exercise {
             );
         }
         assert_is_json(datum);
-        self.validator.iter().for_each(|validator| drop(validator.scan(&datums, &[0], ROOM, &mut errors)));
+        if let Some(validator) = &self.validator {
+            drop(validator.scan(&datums, &[0], BUDGET, &mut errors));
+        }
         for (probe, selector) in self.selectors.iter().enumerate() {
-            for way in 0..if selector.is_inverse() || !selector.tags().is_empty() { 3 } else { 1 } {
-                let (mut errors, mut out) = (RowErrors::new(), Vec::new());
-                let mut scan = self.scanner.scan(&datums, &[0], ROOM, &mut errors);
+            for mode in 0..if selector.is_inverse() || !selector.tags().is_empty() { 3 } else { 1 } {
+                let mut errors = RowErrors::new();
+                let mut out = Vec::new();
+                let mut scan = self.scanner.scan(&datums, &[0], BUDGET, &mut errors);
                 match selector {
                     Selector::Whole | Selector::Column(_) => {
                         let path = selector.paths().first().map(Pattern::names).unwrap_or_default();
@@ -112,8 +119,8 @@ impl Exercise {
                         let Some(mixed) = scan.free_form(probe, &[0], &mut errors) else { continue };
                         scan.write(probe, &[0], &mixed.arrays[mixed.picks[0] as usize], &mut errors);
                     }
-                    _ if way == 2 => scan.remove(probe, &[0], &mut errors),
-                    _ => scan.mask(probe, &[0], (way == 0).then_some(&Crosses), &mut errors),
+                    _ if mode == 2 => scan.remove(probe, &[0], &mut errors),
+                    _ => scan.mask(probe, &[0], (mode == 0).then_some(&Crosses), &mut errors),
                 }
                 out.clear();
                 if errors.is_empty() && scan.splice(0, &mut out) {

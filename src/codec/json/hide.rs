@@ -1,55 +1,56 @@
-//! Turns the sites of a probe that masks or removes into edits.
+//! Turns the spans of a probe that masks or removes into edits.
 
 use std::io::Write;
 
-use super::redact::Redaction;
-use super::scalar::Scratch;
-use super::site::{Located, Met, Site};
+use super::matching::finding::Finding;
+use super::span::{DatumSpans, ValueSpan};
 use super::splice::Edits;
-use super::syntax::first_token;
-use super::wrapper::around;
+use super::text::syntax::{first_token, token};
+use super::value::redact::Redaction;
+use super::value::scalar::Scratch;
+use super::value::wrapper::names_branch;
 use crate::codec::{CodecError, EncodeError, Redact};
 use crate::schema::json::omits_null;
-use crate::schema::model::{Schema, TypeId};
+use crate::schema::model::{Schema, Type, TypeId};
 
 pub const WRONG_SHAPE: EncodeError = "a value on the way to it is not of the type that the schema declares";
 
-/// What becomes of the values that a probe has found.
+/// The action to take on the values that a probe has found.
 #[derive(Clone, Copy)]
 pub enum Hiding<'a> {
     Mask(&'a dyn Redact),
     Null,
-    /// They are removed, as the paths name them.
+    /// The values are removed, as the paths name them.
     Drop,
-    /// They are removed, as the paths name others.
+    /// The values are removed, as the paths name others.
     Select,
 }
 
 pub struct Hider<'a> {
     schema: &'a Schema,
     hiding: Hiding<'a>,
-    /// About what the new values may take.
-    room: usize,
+    /// The bytes that the new values may take, roughly.
+    budget: usize,
     scratch: Scratch,
 }
 
 impl<'a> Hider<'a> {
-    pub fn new(schema: &'a Schema, hiding: Hiding<'a>, room: usize) -> Self {
-        Self { schema, hiding, room, scratch: Scratch::default() }
+    pub fn new(schema: &'a Schema, hiding: Hiding<'a>, budget: usize) -> Self {
+        Self { schema, hiding, budget, scratch: Scratch::default() }
     }
 
-    pub fn hide(&mut self, located: Located, edits: &mut Edits) -> Result<(), CodecError> {
-        for site in located.sites {
-            match site.met {
-                Met::Value(ty) | Met::Scalar(ty) => self.hide_value(located.datum, site, ty, edits)?,
-                Met::Text(index) => {
+    pub fn hide(&mut self, located: DatumSpans, edits: &mut Edits) -> Result<(), CodecError> {
+        for span in located.spans {
+            match span.finding {
+                Finding::Value(ty) | Finding::Scalar(ty) => self.hide_value(located.datum, span, ty, edits)?,
+                Finding::Text(index) => {
                     let text = located.text(index);
-                    edits.replace_text(located.datum, site, text, |edits| self.hide(text.located(), edits))?;
-                    if edits.size() > self.room {
+                    edits.replace_text(located.datum, span, text, |edits| self.hide(text.located(), edits))?;
+                    if edits.size() > self.budget {
                         return Err(CodecError::OutOfMemory);
                     }
                 }
-                Met::Broken(problem) => return Err(problem.into()),
+                Finding::Broken(error) => return Err(error.into()),
                 _ => {}
             }
         }
@@ -60,34 +61,42 @@ impl<'a> Hider<'a> {
     fn hide_value(
         &mut self,
         datum: &str,
-        site: &Site,
+        span: &ValueSpan,
         ty: Option<TypeId>,
         edits: &mut Edits,
     ) -> Result<(), CodecError> {
         let schema = self.schema;
-        let is_scalar = matches!(site.met, Met::Scalar(_));
+        let is_scalar = matches!(span.finding, Finding::Scalar(_));
         match self.hiding {
-            Hiding::Mask(how) => {
-                let mut redaction = Redaction { schema, how, room: self.room, scratch: &mut self.scratch };
-                edits.replace(datum, site, |out| redaction.value(ty, site.text(datum), out))?;
+            Hiding::Mask(redactor) => {
+                let mut redaction = Redaction { schema, redactor, budget: self.budget, scratch: &mut self.scratch };
+                edits.replace(datum, span, |out| redaction.value(ty, span.text(datum), out))?;
             }
-            Hiding::Null if site.text(datum) == "null" => {}
-            Hiding::Null if site.member < site.start && ty.is_some_and(|ty| omits_null(&schema[ty])) => {
-                edits.remove(site)
+            Hiding::Null if span.text(datum) == "null" => {}
+            Hiding::Null if span.member < span.start && ty.is_some_and(|ty| omits_null(&schema[ty])) => {
+                edits.remove(span)
             }
             Hiding::Null => {
                 // A null has no wrapper.
-                let wrapper = ty.filter(|_| is_scalar).and_then(|ty| around(&schema[ty], datum, site));
-                let site = wrapper.as_ref().unwrap_or(site);
-                edits.replace(datum, site, |out| out.write_all(b"null")).map_err(|_| CodecError::OutOfMemory)?;
+                let wrapper = ty.filter(|_| is_scalar).and_then(|ty| wrapper_around(&schema[ty], datum, span));
+                let span = wrapper.as_ref().unwrap_or(span);
+                edits.replace(datum, span, |out| out.write_all(b"null")).map_err(|_| CodecError::OutOfMemory)?;
             }
-            _ if site.start as usize == first_token(datum.as_bytes()).1 => {
+            _ if span.start as usize == first_token(datum.as_bytes()).1 => {
                 return Err(CodecError::EncodeError("the value is not an object, so it has no fields to remove"));
             }
             // It may hold what is to go, but also much that is to stay.
             Hiding::Drop if is_scalar => return Err(CodecError::EncodeError(WRONG_SHAPE)),
-            Hiding::Drop | Hiding::Select => edits.remove(site),
+            Hiding::Drop | Hiding::Select => edits.remove(span),
         }
         Ok(())
     }
+}
+
+/// Returns the span of the wrapper around a value of the type `branch`, if it stands in one.
+fn wrapper_around(branch: &Type, datum: &str, span: &ValueSpan) -> Option<ValueSpan> {
+    let start = datum[..span.member as usize].trim_ascii_end().strip_suffix('{')?.len() as u32;
+    let (next, end) = token(datum.as_bytes(), span.end as usize);
+    let is_wrapper = next == b'}' && names_branch(span.key(datum, &mut String::new())?, branch);
+    is_wrapper.then_some(ValueSpan { member: start, start, end: end as u32 + 1, ..*span })
 }

@@ -1,9 +1,10 @@
 //! Lists the scalars that a probe would hide.
 
-use super::scalar::{self, Scratch};
-use super::site::{Located, Met};
-use super::syntax::{byte, items, members, unquote};
-use super::typed::{branch_value, field_named};
+use super::matching::finding::Finding;
+use super::span::DatumSpans;
+use super::text::syntax::{byte, items, members, unquote};
+use super::value::scalar::{self, Scratch};
+use super::value::typed::{branch_value, field_named};
 use crate::codec::{Leaf, Scalar};
 use crate::schema::model::{BARE_VALUE, Kind, Logical, Schema, Type, TypeId};
 
@@ -19,14 +20,14 @@ impl<'a> Leaves<'a> {
     }
 
     /// Visits the leaves of one datum. `outer` is the name for those that no key holds.
-    pub fn of(&mut self, row: u32, outer: &str, located: Located) {
+    pub fn of(&mut self, row: u32, outer: &str, located: DatumSpans) {
         let outer = if outer.is_empty() && self.schema.is_bare { BARE_VALUE } else { outer };
         let mut key = String::new();
-        for site in located.sites {
-            let name = site.key(located.datum, &mut key).unwrap_or(outer);
-            match site.met {
-                Met::Value(ty) | Met::Scalar(ty) => self.value(row, name, ty, site.text(located.datum)),
-                Met::Text(index) => self.of(row, name, located.text(index).located()),
+        for span in located.spans {
+            let name = span.key(located.datum, &mut key).unwrap_or(outer);
+            match span.finding {
+                Finding::Value(ty) | Finding::Scalar(ty) => self.value(row, name, ty, span.text(located.datum)),
+                Finding::Text(index) => self.of(row, name, located.text(index).located()),
                 _ => {}
             }
         }
@@ -45,16 +46,24 @@ impl<'a> Leaves<'a> {
         };
         match byte(json.as_bytes(), 0) {
             b'n' => {}
-            b'{' => members(json).for_each(|(key, value)| self.value(row, &key, inner(&key), value)),
-            b'[' => items(json).for_each(|item| self.value(row, name, inner(""), item)),
+            b'{' => {
+                for (key, value) in members(json) {
+                    self.value(row, &key, inner(&key), value);
+                }
+            }
+            b'[' => {
+                for item in items(json) {
+                    self.value(row, name, inner(""), item);
+                }
+            }
             first => {
-                // A key or a header may spell it as this text does, or as its type would.
-                let spelt = if first == b'"' {
+                // A key or a header may hold the value as this text does, or as its type would write it.
+                let as_written = if first == b'"' {
                     Scalar::Text(unquote(json, &mut self.scratch.text).as_bytes())
                 } else {
                     untyped(json)
                 };
-                (self.visit)(Leaf { row, name, value: spelt });
+                (self.visit)(Leaf { row, name, value: as_written });
                 if let Some(value) = ty.and_then(|ty| typed(ty, json, &mut self.scratch)) {
                     (self.visit)(Leaf { row, name, value });
                 }
@@ -63,7 +72,7 @@ impl<'a> Leaves<'a> {
     }
 }
 
-/// A boolean or a number, by its spelling.
+/// Parses a boolean or a number that has no declared type.
 fn untyped(json: &str) -> Scalar<'_> {
     (json.parse().map(Scalar::Boolean).ok())
         .or_else(|| json.parse().map(Scalar::Integer).ok())
@@ -71,7 +80,7 @@ fn untyped(json: &str) -> Scalar<'_> {
         .unwrap_or(Scalar::Text(json.as_bytes()))
 }
 
-/// What a scalar stands for, where its type makes that something else than it spells.
+/// Returns what a scalar stands for, where its type makes that differ from its text.
 fn typed<'a>(ty: &Type, json: &'a str, scratch: &'a mut Scratch) -> Option<Scalar<'a>> {
     if matches!(ty.kind, Kind::String | Kind::Enum(_)) {
         return None;

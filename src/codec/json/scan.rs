@@ -1,53 +1,57 @@
-//! The scanner: checks a datum, and notes where the probed values lie.
+//! Walks a datum, to check it and to note the spans of the probed values.
 
 use super::embedded::{JsonText, Scope};
-use super::evidence::{Evidence, is_vacant};
-use super::machine::{IGNORE, Machine, NodeId, OPAQUE, StepId};
-use super::site::{Met, Site};
-use super::sniff::may_hold_json;
-use super::syntax::{Head, Next, byte, expect, finish, first_token, head, open, proceed, skip, token, unquote};
-use super::{Checked, Problem, spend};
+use super::matching::automaton::{Automaton, IGNORE, NodeId, OPAQUE, StepId};
+use super::matching::evidence::{Evidence, is_vacant};
+use super::matching::finding::Finding;
+use super::span::ValueSpan;
+use super::text::error::{Checked, JsonError, spend};
+use super::text::sniff::may_hold_json;
+use super::text::syntax::{Head, Next, byte, expect, finish, first_token, head, open, proceed, skip, token, unquote};
 
-/// A site, and the edit that it may get.
-const SITE_COST: usize = 80;
+/// The bytes that a span takes, with the edit that it may get.
+const SPAN_COST: usize = 80;
 
-/// Walks datums, and gathers the sites of each probe in the order of the rows.
+/// Walks datums, and gathers the spans of each probe in the order of the rows.
 pub struct Walk<'a, 'm> {
-    machine: &'m mut Machine,
-    pub sites: Vec<Vec<Site>>,
+    automaton: &'m mut Automaton,
+    pub spans: Vec<Vec<ValueSpan>>,
     pub texts: Vec<JsonText>,
-    /// Of the machine's tracked paths, in the datum at hand.
+    /// The evidence for the automaton's tracked paths, in the current datum.
     pub evidence: Vec<Evidence>,
-    pub room: usize,
+    pub budget: usize,
     text: &'a str,
     row: u32,
     unescaped: String,
 }
 
 impl<'a, 'm> Walk<'a, 'm> {
-    pub fn new(machine: &'m mut Machine, rows: usize, room: usize) -> Self {
-        let sites = (0..machine.probe_count()).map(|_| Vec::with_capacity(rows)).collect();
-        let evidence = vec![Evidence::default(); machine.tracked.len()];
-        Self { machine, sites, texts: Vec::new(), evidence, room, text: "", row: 0, unescaped: String::new() }
+    pub fn new(automaton: &'m mut Automaton, rows: usize, budget: usize) -> Self {
+        let spans = (0..automaton.probe_count()).map(|_| Vec::with_capacity(rows)).collect();
+        let evidence = vec![Evidence::default(); automaton.tracked.len()];
+        Self { automaton, spans, texts: Vec::new(), evidence, budget, text: "", row: 0, unescaped: String::new() }
     }
 
-    /// Gives the datum's value, without the white space around it.
+    /// Walks a datum, and returns its value without the white space around it.
     #[inline]
     pub fn datum(&mut self, row: u32, datum: &'a str, max_nesting: usize) -> Checked<&'a str> {
-        let root = self.machine.start()?;
+        let root = self.automaton.start()?;
         let value = self.document(root, row, datum, max_nesting)?;
         for index in 0..self.evidence.len() {
             let evidence = std::mem::take(&mut self.evidence[index]);
             if evidence.is_entered && !evidence.is_satisfied() {
-                let (probe, path) = self.machine.tracked[index];
+                let (probe, path) = self.automaton.tracked[index];
                 let origin = Some(path as u32);
-                self.note(probe, Site { row, member: 0, start: 0, end: 0, met: Met::Nothing, origin, is_flat: false })?;
+                self.note(
+                    probe,
+                    ValueSpan { row, member: 0, start: 0, end: 0, finding: Finding::NoMatch, origin, is_flat: false },
+                )?;
             }
         }
         Ok(value)
     }
 
-    /// Walks a whole text, and gives its value.
+    /// Walks a whole text, and returns its value.
     #[inline]
     pub fn document(&mut self, step: StepId, row: u32, text: &'a str, max_nesting: usize) -> Checked<&'a str> {
         self.text = text;
@@ -58,16 +62,18 @@ impl<'a, 'm> Walk<'a, 'm> {
         Ok(&text[start..end])
     }
 
-    /// Forgets the last datum, which has turned out flawed.
+    /// Forgets the last datum, which has turned out to have an error.
     #[cold]
     pub fn retract(&mut self, row: u32) {
         self.evidence.fill(Evidence::default());
-        self.sites.iter_mut().for_each(|sites| sites.truncate(sites.partition_point(|site| site.row < row)));
+        for spans in self.spans.iter_mut() {
+            spans.truncate(spans.partition_point(|span| span.row < row));
+        }
     }
 
-    fn note(&mut self, probe: usize, site: Site) -> Checked<()> {
-        spend(&mut self.room, SITE_COST)?;
-        self.sites[probe].push(site);
+    fn note(&mut self, probe: usize, span: ValueSpan) -> Checked<()> {
+        spend(&mut self.budget, SPAN_COST)?;
+        self.spans[probe].push(span);
         Ok(())
     }
 
@@ -75,100 +81,108 @@ impl<'a, 'm> Walk<'a, 'm> {
         let bytes = self.text.as_bytes();
         let first = byte(bytes, start);
         if first == b'{' {
-            step = self.machine.steps[step as usize].for_object.unwrap_or(step);
+            step = self.automaton.steps[step as usize].for_object.unwrap_or(step);
         }
-        let node = self.machine.steps[step as usize].node;
-        let is_flat = self.machine.steps[step as usize].is_flat;
+        let node = self.automaton.steps[step as usize].node;
+        let is_flat = self.automaton.steps[step as usize].is_flat;
         let end = match first {
             b'{' if node != OPAQUE => self.object(node, start, depth)?,
             b'[' if node != OPAQUE => self.array(node, start, depth)?,
             first => skip(bytes, first, start, depth)?,
         };
-        let site = Site {
+        let span = ValueSpan {
             row: self.row,
             member: member as u32,
             start: start as u32,
             end: end as u32,
-            met: Met::Nothing,
+            finding: Finding::NoMatch,
             origin: None,
             is_flat,
         };
         if node != OPAQUE {
-            self.leave(step, site, depth)?;
+            self.leave(step, span, depth)?;
         }
-        let step = &self.machine.steps[step as usize];
+        let step = &self.automaton.steps[step as usize];
         for capture in &step.captures {
-            spend(&mut self.room, SITE_COST)?;
-            self.sites[capture.probe].push(Site { met: capture.met, origin: capture.origin, ..site });
+            spend(&mut self.budget, SPAN_COST)?;
+            self.spans[capture.probe].push(ValueSpan { finding: capture.finding, origin: capture.origin, ..span });
         }
-        step.found.iter().for_each(|path| self.evidence[*path].is_found = true);
+        for path in step.found.iter() {
+            self.evidence[*path].is_found = true;
+        }
         Ok(end)
     }
 
     /// Notes what the probes that pass through a value have made of it.
     #[inline(always)]
-    fn leave(&mut self, step: StepId, site: Site, depth: usize) -> Checked<()> {
+    fn leave(&mut self, step: StepId, span: ValueSpan, depth: usize) -> Checked<()> {
         let bytes = self.text.as_bytes();
-        let first = byte(bytes, site.start as usize);
-        let id = self.machine.steps[step as usize].node;
+        let first = byte(bytes, span.start as usize);
+        let id = self.automaton.steps[step as usize].node;
         let is_searched = first == b'"'
-            && (may_hold_json(bytes, site.start as usize) || self.machine.nodes[id as usize].is_json_text);
-        let is_vacant_text = is_searched && self.search(id, site, depth)?;
-        let node = &self.machine.nodes[id as usize];
-        let waypoints = &self.machine.steps[step as usize].waypoints;
+            && (may_hold_json(bytes, span.start as usize) || self.automaton.nodes[id as usize].is_json_text);
+        let is_vacant_text = is_searched && self.search(id, span, depth)?;
+        let node = &self.automaton.nodes[id as usize];
+        let waypoints = &self.automaton.steps[step as usize].waypoints;
         if !(waypoints.is_empty() && node.entering.is_empty()) {
-            let is_vacant = is_vacant_text || is_vacant(&bytes[site.range()]);
-            waypoints.iter().for_each(|waypoint| self.evidence[waypoint.path].pass(waypoint, is_vacant));
-            node.entering.iter().for_each(|path| self.evidence[*path].is_entered |= !is_vacant);
+            let is_vacant = is_vacant_text || is_vacant(&bytes[span.range()]);
+            for waypoint in waypoints.iter() {
+                self.evidence[waypoint.path].pass(waypoint, is_vacant);
+            }
+            for path in node.entering.iter() {
+                self.evidence[*path].is_entered |= !is_vacant;
+            }
         }
         if !matches!(first, b'{' | b'[' | b'n') {
             for probe in &node.scalar_takers {
-                if !(is_searched && has_site_in(&self.sites[*probe], &site)) {
-                    spend(&mut self.room, SITE_COST)?;
-                    let origin = self.machine.selector(*probe).is_inverse().then_some(0);
-                    self.sites[*probe].push(Site { met: Met::Scalar(node.declared), origin, ..site });
+                if !(is_searched && has_span_in(&self.spans[*probe], &span)) {
+                    spend(&mut self.budget, SPAN_COST)?;
+                    let origin = self.automaton.selector(*probe).is_inverse().then_some(0);
+                    self.spans[*probe].push(ValueSpan { finding: Finding::Scalar(node.declared), origin, ..span });
                 }
             }
         }
         for (probe, behind) in &node.columns {
-            let sites = &mut self.sites[*probe];
-            if has_site_in(sites, &site) {
+            let spans = &mut self.spans[*probe];
+            if has_span_in(spans, &span) {
                 continue;
             }
-            let met = match first {
-                b'{' => Met::Vacancy(*behind),
-                b'n' => Met::DeadEnd(*behind),
-                b'[' if node.allows_array => Met::DeadEnd(*behind),
-                b'[' => Met::WrongShape,
-                _ if node.allows_scalar => Met::DeadEnd(*behind),
-                _ => Met::WrongShape,
+            let finding = match first {
+                b'{' => Finding::AbsentKey(*behind),
+                b'n' => Finding::DeadEnd(*behind),
+                b'[' if node.allows_array => Finding::DeadEnd(*behind),
+                b'[' => Finding::WrongShape,
+                _ if node.allows_scalar => Finding::DeadEnd(*behind),
+                _ => Finding::WrongShape,
             };
-            spend(&mut self.room, SITE_COST)?;
-            sites.push(Site { met, ..site });
+            spend(&mut self.budget, SPAN_COST)?;
+            spans.push(ValueSpan { finding, ..span });
         }
         Ok(())
     }
 
-    /// Lets each probe look for JSON text in a string. True if that text stands for no value.
+    /// Lets each probe look for JSON text in a string. Returns true if that text stands for no value.
     #[inline(never)]
-    fn search(&mut self, node: NodeId, site: Site, depth: usize) -> Checked<bool> {
+    fn search(&mut self, node: NodeId, span: ValueSpan, depth: usize) -> Checked<bool> {
         let mut unescaped = std::mem::take(&mut self.unescaped);
-        let text = unquote(site.text(self.text), &mut unescaped);
+        let text = unquote(span.text(self.text), &mut unescaped);
         let mut is_vacant = false;
-        for searcher in 0..self.machine.nodes[node as usize].searchers.len() {
-            let node = &self.machine.nodes[node as usize];
-            let place = node.place.clone();
-            let (probe, positions) = &place.state[node.searchers[searcher]];
-            let is_covered = place.covered.contains(probe);
-            let scope = Scope { positions, is_declared: node.is_json_text, max_nesting: depth, room: self.room };
-            match JsonText::search(self.machine, *probe, text, scope) {
+        for searcher in 0..self.automaton.nodes[node as usize].searchers.len() {
+            let node = &self.automaton.nodes[node as usize];
+            let location = node.location.clone();
+            let (probe, positions) = &location.state[node.searchers[searcher]];
+            let is_covered = location.covered.contains(probe);
+            let scope = Scope { positions, is_declared: node.is_json_text, max_nesting: depth, budget: self.budget };
+            match JsonText::search(self.automaton, *probe, text, scope) {
                 Ok(Some(found)) => {
                     is_vacant |= found.is_vacant();
-                    self.adopt(*probe, site, found, is_covered)?;
+                    self.add_text(*probe, span, found, is_covered)?;
                 }
-                Err(Problem::OutOfMemory) => return Err(Problem::OutOfMemory),
+                Err(JsonError::OutOfMemory) => return Err(JsonError::OutOfMemory),
                 // The record is bad only if it gets as far as the probe's step.
-                Err(problem) if !is_covered => self.note(*probe, Site { met: Met::Broken(problem), ..site })?,
+                Err(error) if !is_covered => {
+                    self.note(*probe, ValueSpan { finding: Finding::Broken(error), ..span })?
+                }
                 Ok(None) | Err(_) => {}
             }
         }
@@ -176,17 +190,19 @@ impl<'a, 'm> Walk<'a, 'm> {
         Ok(is_vacant)
     }
 
-    fn adopt(&mut self, probe: usize, site: Site, found: JsonText, is_covered: bool) -> Checked<()> {
-        self.evidence.iter_mut().zip(&found.evidence).for_each(|(own, inner)| own.merge(inner));
+    fn add_text(&mut self, probe: usize, span: ValueSpan, found: JsonText, is_covered: bool) -> Checked<()> {
+        for (own, inner) in self.evidence.iter_mut().zip(&found.evidence) {
+            own.merge(inner);
+        }
         if is_covered {
             let mut origins = Vec::new();
             found.matches(&mut |origin| origins.push(Some(origin as u32)));
             return origins
                 .into_iter()
-                .try_for_each(|origin| self.note(probe, Site { met: Met::Covered, origin, ..site }));
+                .try_for_each(|origin| self.note(probe, ValueSpan { finding: Finding::Covered, origin, ..span }));
         }
-        spend(&mut self.room, found.size)?;
-        self.note(probe, Site { met: Met::Text(self.texts.len() as u32), ..site })?;
+        spend(&mut self.budget, found.size)?;
+        self.note(probe, ValueSpan { finding: Finding::Text(self.texts.len() as u32), ..span })?;
         self.texts.push(found);
         Ok(())
     }
@@ -194,16 +210,17 @@ impl<'a, 'm> Walk<'a, 'm> {
     #[inline(never)]
     fn object(&mut self, node: NodeId, at: usize, depth: usize) -> Checked<usize> {
         let bytes = self.text.as_bytes();
-        let (depth, mut next) = (depth.checked_sub(1).ok_or(Problem::TooDeep)?, open(bytes, at, b'}'));
+        let depth = depth.checked_sub(1).ok_or(JsonError::TooDeep)?;
+        let mut next = open(bytes, at, b'}');
         loop {
             let key = match next {
                 Next::Member(at) => expect(bytes, at, b'"')?,
                 Next::End(end) => return Ok(end),
             };
             let Head { after_key, has_escapes, first, start } = head(bytes, key)?;
-            let step = match self.machine.member(node, &bytes[key..after_key - 1]) {
+            let step = match self.automaton.member(node, &bytes[key..after_key - 1]) {
                 Some(step) if !has_escapes => step,
-                _ => self.machine.learn(node, unquote(&self.text[key - 1..after_key], &mut self.unescaped))?,
+                _ => self.automaton.learn(node, unquote(&self.text[key - 1..after_key], &mut self.unescaped))?,
             };
             let end = if step == IGNORE {
                 skip(bytes, first, start, depth)?
@@ -216,8 +233,10 @@ impl<'a, 'm> Walk<'a, 'm> {
 
     #[inline(never)]
     fn array(&mut self, node: NodeId, at: usize, depth: usize) -> Checked<usize> {
-        let (bytes, step) = (self.text.as_bytes(), self.machine.item(node)?);
-        let (depth, mut next) = (depth.checked_sub(1).ok_or(Problem::TooDeep)?, open(bytes, at, b']'));
+        let bytes = self.text.as_bytes();
+        let step = self.automaton.item(node)?;
+        let depth = depth.checked_sub(1).ok_or(JsonError::TooDeep)?;
+        let mut next = open(bytes, at, b']');
         loop {
             let start = match next {
                 Next::Member(at) => token(bytes, at).1,
@@ -228,9 +247,9 @@ impl<'a, 'm> Walk<'a, 'm> {
     }
 }
 
-/// Whether a probe has met something at or inside the value that the walk has just left.
+/// Returns whether a probe has met something at or inside the value that the walk has just left.
 #[inline(always)]
-fn has_site_in(sites: &[Site], value: &Site) -> bool {
-    let mut inside = sites.iter().rev().take_while(|site| site.row == value.row && site.start >= value.start);
-    inside.any(|site| site.met != Met::Part)
+fn has_span_in(spans: &[ValueSpan], value: &ValueSpan) -> bool {
+    let mut inside = spans.iter().rev().take_while(|span| span.row == value.row && span.start >= value.start);
+    inside.any(|span| span.finding != Finding::Part)
 }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::embedded::JsonText;
-use super::natural::quote;
-use super::site::Site;
-use super::syntax::token;
+use super::span::ValueSpan;
+use super::text::syntax::token;
+use super::value::encode_untyped::quote;
 use crate::codec::CodecError;
 
 enum Change {
@@ -22,17 +22,17 @@ struct Edit {
     change: Change,
 }
 
-/// Edits for the sites of many rows.
+/// The edits for the spans of many rows.
 #[derive(Default)]
 pub struct Edits {
     edits: Vec<Edit>,
     written: Vec<u8>,
-    /// How many edits are behind, once splicing has begun.
+    /// The number of edits that have been applied, once splicing has begun.
     applied: Option<usize>,
 }
 
 impl Edits {
-    /// The bytes that new values take so far.
+    /// Returns the bytes that new values take so far.
     pub fn size(&self) -> usize {
         self.written.len()
     }
@@ -49,23 +49,23 @@ impl Edits {
     pub fn replace<E>(
         &mut self,
         datum: &str,
-        site: &Site,
+        span: &ValueSpan,
         write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
     ) -> Result<(), E> {
         let range = self.write(write)?;
-        if self.written[range.clone()] == datum.as_bytes()[site.range()] {
+        if self.written[range.clone()] == datum.as_bytes()[span.range()] {
             self.written.truncate(range.start);
         } else {
-            self.edits.push(Edit { row: site.row, start: site.start, end: site.end, change: Change::Replace(range) });
+            self.edits.push(Edit { row: span.row, start: span.start, end: span.end, change: Change::Replace(range) });
         }
         Ok(())
     }
 
-    /// Replaces a string with its JSON text as `edit` leaves that. With no edit it keeps its bytes.
+    /// Replaces a string with its JSON text as `edit` leaves that. A string with no edit keeps its bytes.
     pub fn replace_text(
         &mut self,
         datum: &str,
-        site: &Site,
+        span: &ValueSpan,
         text: &JsonText,
         edit: impl FnOnce(&mut Self) -> Result<(), CodecError>,
     ) -> Result<(), CodecError> {
@@ -73,7 +73,7 @@ impl Edits {
         if !text.edit(&mut edited, edit)? {
             return Ok(());
         }
-        self.replace(datum, site, |out| {
+        self.replace(datum, span, |out| {
             quote(&String::from_utf8_lossy(&edited), out);
             Ok(())
         })
@@ -83,7 +83,7 @@ impl Edits {
     pub fn append<E>(
         &mut self,
         datum: &str,
-        object: &Site,
+        object: &ValueSpan,
         write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
     ) -> Result<(), E> {
         let change = Change::Append(self.write(write)?);
@@ -93,28 +93,32 @@ impl Edits {
     }
 
     /// Removes a value from its object or array.
-    pub fn remove(&mut self, site: &Site) {
-        self.edits.push(Edit { row: site.row, start: site.member, end: site.end, change: Change::Remove });
+    pub fn remove(&mut self, span: &ValueSpan) {
+        self.edits.push(Edit { row: span.row, start: span.member, end: span.end, change: Change::Remove });
     }
 
-    /// Appends the edited datum of a row, and says whether it has edits. Rows must ascend.
+    /// Appends the edited datum of a row, and returns whether it has edits. Rows must ascend.
     #[inline]
     pub fn splice(&mut self, row: u32, datum: &[u8], out: &mut Vec<u8>) -> bool {
         let applied = self.applied.get_or_insert_with(|| {
             self.edits.sort_by_key(|edit| (edit.row, edit.start));
             0
         });
-        let (mut copied, mut is_edited) = (0, false);
+        let mut copied = 0;
+        let mut is_edited = false;
         while let Some(edit) = self.edits.get(*applied).filter(|edit| edit.row <= row) {
             *applied += 1;
             // An edit inside a value that is gone has nothing left to change.
             let Some(before) = datum.get(copied..edit.start as usize).filter(|_| edit.row == row) else { continue };
             out.extend_from_slice(before);
-            (copied, is_edited) = (edit.end as usize, true);
+            copied = edit.end as usize;
+            is_edited = true;
             match &edit.change {
                 Change::Replace(range) => out.extend_from_slice(&self.written[range.clone()]),
                 Change::Append(range) => {
-                    out.extend((!out.trim_ascii_end().ends_with(b"{")).then_some(b','));
+                    if !out.trim_ascii_end().ends_with(b"{") {
+                        out.push(b',');
+                    }
                     out.extend_from_slice(&self.written[range.clone()]);
                 }
                 // The comma before it goes with it, or else the one after it.

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use arrow::array::Array;
 
-use super::encode::encode;
 use super::hide::WRONG_SHAPE;
-use super::natural::{self, Written, is_null, natural};
-use super::scalar::Scratch;
-use super::site::{Located, Met, Site};
+use super::matching::finding::Finding;
+use super::span::{DatumSpans, ValueSpan};
 use super::splice::Edits;
-use super::syntax::{items, members};
-use super::typed::{Defaults, branch_for};
-use super::wrapper::{unwrap, wrap};
-use super::{Checked, Problem};
+use super::text::error::{Checked, JsonError};
+use super::text::syntax::{items, members};
+use super::value::encode::encode;
+use super::value::encode_untyped::{self, Written, encode_untyped};
+use super::value::scalar::Scratch;
+use super::value::typed::{Defaults, branch_for};
+use super::value::wrapper::{unwrap, wrap};
+use crate::codec::common::encoder::is_null;
 use crate::codec::{CodecError, EncodeError};
 use crate::path::Pattern;
 use crate::schema::json::omits_null;
@@ -25,22 +27,22 @@ const IN_ARRAY: EncodeError = "the record has it in the items of an array, which
 /// A value to write: an array, and an index into it.
 type NewValue<'a> = (&'a dyn Array, usize);
 
-/// What reading and writing need to know of a probe for one column.
+/// The column of one probe, with what reading and writing need to know of it.
 #[derive(Default)]
 pub struct Target {
     path: Vec<String>,
-    /// The type to write it as. With none, values are written as they are.
+    /// The type to write the column as. If there is none, values are written as they are.
     typed: Option<(Arc<Schema>, TypeId)>,
     /// The type to read it as, under a key that the schema does not declare.
     declared: Option<TypeId>,
-    /// For each part of its path, what it reads as where that key is absent.
+    /// The value and type that the column reads as where a key is absent, for each part of its path.
     fallbacks: Vec<Option<(String, TypeId)>>,
     /// Whether null is written by leaving its key out.
     omits_null: bool,
     has_no_null: bool,
 }
 
-/// For a column with dots in a name, the selector that finds it under nested keys too.
+/// Returns the selector that finds a column under nested keys too, if one of its names has dots.
 pub fn nested_form(selector: &Selector) -> Option<Selector> {
     let (Selector::Column(path) | Selector::FreeForm(path)) = selector else { return None };
     let names: Vec<_> = path.text.split('.').map(str::to_owned).collect();
@@ -67,93 +69,104 @@ impl Target {
         }
     }
 
-    /// The column's text and type in one datum. `nested` is what the probe of its [`nested_form`] has found.
+    /// Returns the column's text and type in one datum. `nested` is what the probe of its [`nested_form`] has found.
     #[inline]
-    pub fn read<'a>(&'a self, located: Located<'a>, nested: Option<Located<'a>>) -> Checked<(&'a str, Option<TypeId>)> {
-        match (located.sites, nested) {
-            ([site @ Site { met: Met::Value(ty @ Some(_)), .. }], _) => Ok((site.text(located.datum), *ty)),
+    pub fn read<'a>(
+        &'a self,
+        located: DatumSpans<'a>,
+        nested: Option<DatumSpans<'a>>,
+    ) -> Checked<(&'a str, Option<TypeId>)> {
+        match (located.spans, nested) {
+            ([span @ ValueSpan { finding: Finding::Value(ty @ Some(_)), .. }], _) => {
+                Ok((span.text(located.datum), *ty))
+            }
             _ => self.read_any_form(located, nested),
         }
     }
 
-    /// The form that the path spells comes first, and of repeated keys the last.
+    /// Reads the column from any of its forms. The form in which the path is written comes first, and of repeated keys
+    /// the last.
     fn read_any_form<'a>(
         &'a self,
-        located: Located<'a>,
-        nested: Option<Located<'a>>,
+        located: DatumSpans<'a>,
+        nested: Option<DatumSpans<'a>>,
     ) -> Checked<(&'a str, Option<TypeId>)> {
-        let is_value = |site: &&Site| matches!(site.met, Met::Value(_) | Met::Text(_));
-        let last = |is_flat: bool| located.sites.iter().rfind(|site| site.is_flat == is_flat && site.met != Met::Part);
-        let (spelt, other) = if nested.is_some() { (last(true), last(false)) } else { (last(false), last(true)) };
-        let site = (spelt.filter(is_value))
-            .or_else(|| located.sites.iter().rfind(|site| site.is_flat && is_value(site)))
-            .or_else(|| nested?.sites.iter().rfind(is_value))
-            .or(spelt)
+        let is_value = |span: &&ValueSpan| matches!(span.finding, Finding::Value(_) | Finding::Text(_));
+        let last =
+            |is_flat: bool| located.spans.iter().rfind(|span| span.is_flat == is_flat && span.finding != Finding::Part);
+        let (as_written, other) = if nested.is_some() { (last(true), last(false)) } else { (last(false), last(true)) };
+        let span = (as_written.filter(is_value))
+            .or_else(|| located.spans.iter().rfind(|span| span.is_flat && is_value(span)))
+            .or_else(|| nested?.spans.iter().rfind(is_value))
+            .or(as_written)
             .or(other);
-        let Some(site) = site else { return Ok(("null", None)) };
-        match site.met {
-            Met::Value(ty) => Ok((site.text(located.datum), ty.or(self.declared))),
-            // A value that is a string has no columns, whatever its text spells.
-            Met::Text(_) if !site.has_key() => Ok(("null", None)),
-            Met::Text(index) => self.read_any_form(located.text(index).located(), None),
-            Met::Vacancy(behind) if let Some(Some((text, ty))) = self.fallbacks.get(behind as usize) => {
+        let Some(span) = span else { return Ok(("null", None)) };
+        match span.finding {
+            Finding::Value(ty) => Ok((span.text(located.datum), ty.or(self.declared))),
+            // A value that is a string has no columns, whatever its text holds.
+            Finding::Text(_) if !span.has_key() => Ok(("null", None)),
+            Finding::Text(index) => self.read_any_form(located.text(index).located(), None),
+            Finding::AbsentKey(behind) if let Some(Some((text, ty))) = self.fallbacks.get(behind as usize) => {
                 Ok((text, Some(*ty)))
             }
-            Met::WrongShape => Err(Problem::WrongType),
-            Met::Broken(problem) => Err(problem),
+            Finding::WrongShape => Err(JsonError::WrongType),
+            Finding::Broken(error) => Err(error),
             _ => Ok(("null", None)),
         }
     }
 
-    /// Sets the column in every form that one datum has. `edits` may grow to about `room` bytes.
+    /// Sets the column in every form that one datum has. `edits` may grow to about `budget` bytes.
     pub fn write(
         &self,
-        located: Located,
-        nested: Option<Located>,
+        located: DatumSpans,
+        nested: Option<DatumSpans>,
         value: NewValue,
-        room: usize,
+        budget: usize,
         edits: &mut Edits,
     ) -> Result<(), CodecError> {
         let datum = located.datum;
-        let nested = nested.map_or(&[][..], |nested| nested.sites);
-        let is_value = |site: &&Site| matches!(site.met, Met::Value(_));
-        let values = || located.sites.iter().chain(nested).filter(is_value);
-        let has_other_form = located.sites.iter().filter(|site| site.is_flat).chain(nested).any(|site| is_value(&site));
+        let nested = nested.map_or(&[][..], |nested| nested.spans);
+        let is_value = |span: &&ValueSpan| matches!(span.finding, Finding::Value(_));
+        let values = || located.spans.iter().chain(nested).filter(is_value);
+        let has_other_form = located.spans.iter().filter(|span| span.is_flat).chain(nested).any(|span| is_value(&span));
         // Beside the text under `log`, the key `log.level` is a column of its own.
-        let has_parts = located.sites.iter().any(|site| site.met == Met::Part)
-            && values().all(|site| site.text(datum).starts_with(['{', '[', 'n']));
+        let has_parts = located.spans.iter().any(|span| span.finding == Finding::Part)
+            && values().all(|span| span.text(datum).starts_with(['{', '[', 'n']));
         let is_null = is_null(value.0, value.1);
         let is_added = !(has_other_form || is_null && (self.omits_null || self.has_no_null));
-        // A flat key is a site of both probes. Its second edit has nothing left to change.
-        let others = nested.iter().filter(|site| matches!(site.met, Met::Value(_) | Met::Text(_) | Met::Broken(_)));
-        for site in located.sites.iter().chain(others) {
-            match site.met {
-                Met::Value(_) if is_null && self.omits_null => edits.remove(site),
-                Met::Value(_) => edits
-                    .replace(datum, site, |out| self.replace(site.text(datum), value, out))
+        // A flat key is a span of both probes. Its second edit has nothing left to change.
+        let others = nested
+            .iter()
+            .filter(|span| matches!(span.finding, Finding::Value(_) | Finding::Text(_) | Finding::Broken(_)));
+        for span in located.spans.iter().chain(others) {
+            match span.finding {
+                Finding::Value(_) if is_null && self.omits_null => edits.remove(span),
+                Finding::Value(_) => edits
+                    .replace(datum, span, |out| self.replace(span.text(datum), value, out))
                     .map_err(CodecError::EncodeError)?,
-                Met::Part if has_parts => edits.remove(site),
-                Met::Vacancy(behind) if behind as usize + 1 == self.path.len() && is_added => {
+                Finding::Part if has_parts => edits.remove(span),
+                Finding::AbsentKey(behind) if behind as usize + 1 == self.path.len() && is_added => {
                     let member = |out: &mut Vec<u8>| {
-                        natural::key(&self.path[behind as usize], out);
+                        encode_untyped::key(&self.path[behind as usize], out);
                         self.encode(value, out)
                     };
-                    edits.append(datum, site, member).map_err(CodecError::EncodeError)?
+                    edits.append(datum, span, member).map_err(CodecError::EncodeError)?
                 }
-                Met::Text(index) => {
+                Finding::Text(index) => {
                     let text = located.text(index);
-                    edits
-                        .replace_text(datum, site, text, |edits| self.write(text.located(), None, value, room, edits))?
+                    edits.replace_text(datum, span, text, |edits| {
+                        self.write(text.located(), None, value, budget, edits)
+                    })?
                 }
                 // The old value may be in there.
-                Met::WrongShape => return Err(CodecError::EncodeError(WRONG_SHAPE)),
-                Met::DeadEnd(behind) if self.is_in_items(site.text(datum), behind) => {
+                Finding::WrongShape => return Err(CodecError::EncodeError(WRONG_SHAPE)),
+                Finding::DeadEnd(behind) if self.is_in_items(span.text(datum), behind) => {
                     return Err(CodecError::EncodeError(IN_ARRAY));
                 }
-                Met::Broken(problem) => return Err(problem.into()),
+                Finding::Broken(error) => return Err(error.into()),
                 _ => {}
             }
-            if edits.size() > room {
+            if edits.size() > budget {
                 return Err(CodecError::OutOfMemory);
             }
         }
@@ -163,7 +176,7 @@ impl Target {
     fn encode(&self, (values, index): NewValue, out: &mut Vec<u8>) -> Written {
         match &self.typed {
             Some((schema, ty)) => encode(schema, *ty, values, index, out),
-            None => natural(values, index, out),
+            None => encode_untyped(values, index, out),
         }
     }
 
@@ -182,7 +195,7 @@ impl Target {
         Ok(())
     }
 
-    /// Whether a value is an array with an object in it that has the path's next key.
+    /// Returns whether a value is an array with an object in it that has the path's next key.
     fn is_in_items(&self, json: &str, behind: u32) -> bool {
         let Some(name) = self.path.get(behind as usize) else { return false };
         let is_next =

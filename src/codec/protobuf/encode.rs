@@ -10,8 +10,8 @@ use arrow::datatypes::{
 };
 use smallvec::SmallVec;
 
-use super::read::NANOS_PER_SECOND;
 use super::wire::{prefixed, write_tag};
+use crate::codec::common::time::{NANOS_PER_SECOND, ticks_per_second};
 use crate::codec::{EncodeError, Encoder};
 use crate::schema::model::Schema;
 use crate::schema::protobuf::Origin;
@@ -26,14 +26,22 @@ const OUT_OF_RANGE: EncodeError = "it is out of the range of its Protobuf type";
 type Written = Result<(), EncodeError>;
 
 pub fn encoder(schema: &Arc<Schema>) -> Result<Box<dyn Encoder>, String> {
-    struct Whole(Arc<Declarations>, usize);
-    impl Encoder for Whole {
-        fn encode(&self, values: &dyn Array, row: usize, out: &mut Vec<u8>) -> Written {
-            if values.is_null(row) { Err(NULL) } else { record(&self.0, &self.0.messages[self.1], values, row, out) }
-        }
-    }
     let origin = Origin::of(schema)?;
-    Ok(Box::new(Whole(origin.declarations.clone(), origin.root)))
+    Ok(Box::new(ProtobufEncoder { declarations: origin.declarations.clone(), root: origin.root }))
+}
+
+struct ProtobufEncoder {
+    declarations: Arc<Declarations>,
+    root: usize,
+}
+
+impl Encoder for ProtobufEncoder {
+    fn encode(&self, values: &dyn Array, row: usize, out: &mut Vec<u8>) -> Written {
+        if values.is_null(row) {
+            return Err(NULL);
+        }
+        record(&self.declarations, &self.declarations.messages[self.root], values, row, out)
+    }
 }
 
 /// Appends the occurrences that make a member read as `array[row]`.
@@ -47,7 +55,8 @@ pub fn write_member(all: &Declarations, member: &Member, array: &dyn Array, row:
         Label::Repeated | Label::Map if array.is_null(row) => Err(NULL),
         Label::Repeated => {
             let list = array.as_list_opt::<i32>().ok_or(WRONG_TYPE)?;
-            let (mut items, values) = (range(list.value_offsets()), list.values());
+            let mut items = range(list.value_offsets());
+            let values = list.values();
             if !member.is_packed || items.is_empty() {
                 return items.try_for_each(|item| occurrence(all, member, values, item, out));
             }
@@ -55,7 +64,8 @@ pub fn write_member(all: &Declarations, member: &Member, array: &dyn Array, row:
             prefixed(out, |out| items.try_for_each(|item| payload(all, member, values, item, out)))
         }
         Label::Map => {
-            let (map, entry) = (array.as_map_opt().ok_or(WRONG_TYPE)?, &all.messages[member.target].members);
+            let map = array.as_map_opt().ok_or(WRONG_TYPE)?;
+            let entry = &all.messages[member.target].members;
             let keys = map.keys().as_string_opt::<i32>().ok_or(WRONG_TYPE)?;
             range(map.value_offsets()).try_for_each(|item| {
                 write_tag(member.number, Wire::Delimited, out);
@@ -108,19 +118,17 @@ fn payload(all: &Declarations, member: &Member, array: &dyn Array, row: usize, o
         (_, DataType::Null) => return Err("a record that contains itself cannot be written whole"),
         _ if array.is_null(row) => return Err(NULL),
         _ if member.role == Role::Timestamp => {
-            let tick = super::nanos_per_tick(array.data_type()).ok_or(WRONG_TYPE)?;
-            let ticks = match array.data_type() {
-                DataType::Timestamp(TimeUnit::Second, _) => array.as_primitive::<TimestampSecondType>().value(row),
-                DataType::Timestamp(TimeUnit::Millisecond, _) => {
-                    array.as_primitive::<TimestampMillisecondType>().value(row)
-                }
-                DataType::Timestamp(TimeUnit::Microsecond, _) => {
-                    array.as_primitive::<TimestampMicrosecondType>().value(row)
-                }
-                _ => array.as_primitive_opt::<TimestampNanosecondType>().ok_or(WRONG_TYPE)?.value(row),
+            let DataType::Timestamp(unit, _) = array.data_type() else { return Err(WRONG_TYPE) };
+            let ticks = match unit {
+                TimeUnit::Second => array.as_primitive::<TimestampSecondType>().value(row),
+                TimeUnit::Millisecond => array.as_primitive::<TimestampMillisecondType>().value(row),
+                TimeUnit::Microsecond => array.as_primitive::<TimestampMicrosecondType>().value(row),
+                TimeUnit::Nanosecond => array.as_primitive::<TimestampNanosecondType>().value(row),
             };
-            let per_second = NANOS_PER_SECOND / tick;
-            let parts = [(1, ticks.div_euclid(per_second)), (2, ticks.rem_euclid(per_second) * tick)];
+            let per_second = ticks_per_second(*unit);
+            let seconds = ticks.div_euclid(per_second);
+            let nanos = ticks.rem_euclid(per_second) * (NANOS_PER_SECOND / per_second);
+            let parts = [(1, seconds), (2, nanos)];
             for (number, part) in parts.into_iter().filter(|(_, part)| *part != 0) {
                 write_tag(number, Wire::Varint, out);
                 write_integer(FieldType::Int64, part.into(), out);
@@ -130,7 +138,8 @@ fn payload(all: &Declarations, member: &Member, array: &dyn Array, row: usize, o
         (FieldType::String, DataType::Utf8) => out.extend_from_slice(array.as_string::<i32>().value(row).as_bytes()),
         (FieldType::Bytes, DataType::Binary) => out.extend_from_slice(array.as_binary::<i32>().value(row)),
         (FieldType::Enum, DataType::Utf8) => {
-            let (declared, symbol) = (&all.enums[member.target], array.as_string::<i32>().value(row));
+            let declared = &all.enums[member.target];
+            let symbol = array.as_string::<i32>().value(row);
             let number = declared.number(symbol).or_else(|| symbol.parse().ok().filter(|_| !declared.is_closed));
             integer(number.ok_or("it is not one of the enum's symbols")?.into(), out)?;
         }

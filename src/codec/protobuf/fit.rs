@@ -1,18 +1,18 @@
-//! Tells from a datum's bytes whether it can be of some message.
+//! Tells from a datum's bytes whether it can be an encoding of a given message.
 
+use super::error::{Decoded, ProtobufError};
 use super::wire::{self, Span};
-use super::{Decoded, Fault};
 use crate::schema::model::Schema;
 use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Member, Message};
 use crate::schema::protobuf::scalar::{self, Wire};
 
-/// From best to worst.
+/// The degree to which a datum fits a message, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Fit {
     /// The message declares every field of the datum.
     Exact,
-    /// It declares only some. The producer may have a newer class than it registered.
+    /// The message declares only some fields. The producer may have a newer class than it registered.
     Partial,
     /// No serializer writes this datum for the message.
     Impossible,
@@ -22,13 +22,13 @@ pub fn fit(schema: &Schema, datum: &[u8], max_nesting: usize) -> Fit {
     let Ok(Origin { declarations, root, .. }) = Origin::of(schema) else { return Fit::Partial };
     match message_fit(declarations, &declarations.messages[*root], datum, max_nesting as u32 + 1) {
         Ok(fit) => fit,
-        Err(Fault::TooDeep) => Fit::Partial,
+        Err(ProtobufError::TooDeep) => Fit::Partial,
         Err(_) => Fit::Impossible,
     }
 }
 
 fn message_fit(declarations: &Declarations, message: &Message, bytes: &[u8], depth: u32) -> Decoded<Fit> {
-    let depth = depth.checked_sub(1).ok_or(Fault::TooDeep)?;
+    let depth = depth.checked_sub(1).ok_or(ProtobufError::TooDeep)?;
     let checks_text = declarations.units[message.name.unit].is_proto3;
     let mut worst = Fit::Exact;
     let mut at = 0;

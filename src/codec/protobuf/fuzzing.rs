@@ -1,11 +1,11 @@
-//! What the Protobuf fuzzer runs, and the tests on what it has found. Nothing here may panic.
+//! The entry point of the Protobuf fuzzer, and of the tests on the inputs that it has found. Nothing here may panic.
 
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::ArrayRef;
 
 use super::{encoder, scanner};
-use crate::codec::avro::fuzzing::{Crosses, ROOM};
+use crate::codec::common::fuzzing::{BUDGET, Crosses};
 use crate::codec::{RowErrors, Scan, ScanOptions};
 use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
@@ -16,7 +16,7 @@ use crate::schema::{Annotations, Format, derive};
 
 pub const EVERY_TYPE: &str = include_str!("every_type.proto");
 
-/// An input that starts with `s` is a schema's text, a NUL and a datum. Behind a `d` is a file
+/// Runs one input. An input that starts with `s` is a schema's text, a NUL and a datum. Behind a `d` is a file
 /// descriptor. Behind any other byte is a datum of `every_type.proto`.
 pub fn protobuf(input: &[u8]) {
     use base64::Engine;
@@ -48,7 +48,7 @@ fn any(path: &str) -> Selector {
     Selector::Any { paths: vec![pattern(path)], tags: vec!["PII".to_owned()], optional: true }
 }
 
-/// The datum after one probe's `work`, unless it has a flaw.
+/// Returns the datum after one probe's `work`, unless it has an error.
 fn edited(
     schema: &Arc<Schema>,
     selector: Selector,
@@ -58,23 +58,27 @@ fn edited(
 ) -> Option<Vec<u8>> {
     let scanner =
         scanner(schema, &mut [FieldSelector::new(selector)], ScanOptions { validates, max_nesting: 100 }).ok()?;
-    let (datums, mut errors, mut out) = ([datum], RowErrors::new(), Vec::new());
-    let mut scan = scanner.scan(&datums, &[0], ROOM, &mut errors);
+    let datums = [datum];
+    let mut errors = RowErrors::new();
+    let mut out = Vec::new();
+    let mut scan = scanner.scan(&datums, &[0], BUDGET, &mut errors);
     scan.is_present(0, 0);
     work(&mut *scan, &mut errors);
     errors.is_empty().then(|| if scan.splice(0, &mut out) { out } else { datum.to_vec() })
 }
 
 fn read_whole(schema: &Arc<Schema>, datum: &[u8]) -> Option<ArrayRef> {
-    let (data_type, mut whole) = (arrow_type(schema, schema.root).ok()?, None);
+    let data_type = arrow_type(schema, schema.root).ok()?;
+    let mut whole = None;
     edited(schema, Selector::Whole, false, datum, |scan, errors| whole = scan.column(0, &data_type, &[0], errors))?;
-    Some(whole.expect("a value with no flaw builds"))
+    Some(whole.expect("a value with no error builds"))
 }
 
 /// Reads and writes back columns, masks and removes. What was valid must stay so.
 fn exercise(schema: &Arc<Schema>, datum: &[u8]) {
     let is_valid = |datum: &[u8]| edited(schema, Selector::Whole, true, datum, |_, _| {}).is_some();
-    let (was_valid, whole) = (is_valid(datum), read_whole(schema, datum));
+    let was_valid = is_valid(datum);
+    let whole = read_whole(schema, datum);
     for field in schema.fields(&schema.root).take(16) {
         let Ok(data_type) = arrow_type(schema, field.ty) else { continue };
         let column = Selector::Column(Pattern::literal(std::slice::from_ref(&field.name)));

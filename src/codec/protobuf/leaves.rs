@@ -1,22 +1,22 @@
-//! Lists what a route selects, and the scalars inside it, without editing anything.
+//! Lists what a field table selects, and the scalars inside it, without editing anything.
 //!
-//! Every copy of a field counts, since a step hides them all. A fault ends the visit of its row, and
+//! Every copy of a field counts, since a step hides them all. An error ends the visit of its row, and
 //! the step that edits the row reports it.
 
 use std::borrow::Cow;
 use std::io::Write;
 
-use super::found::{is_listed, is_read};
-use super::read::NANOS_PER_SECOND;
-use super::route::{Route, Step};
+use super::error::{Decoded, ProtobufError};
+use super::field_table::{FieldTable, Step};
+use super::occurrences::{is_listed, is_read};
 use super::wire::{self, Span, take_packed};
-use super::{Decoded, Fault};
+use crate::codec::common::time::NANOS_PER_SECOND;
 use crate::codec::{Leaf, Scalar};
 use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, FieldType, Member, Message, Role};
 use crate::schema::protobuf::scalar::{self, Wire, read_number};
 
-/// The longest integer, in decimal.
+/// The length of the longest integer, in decimal.
 pub const MAX_DIGITS: usize = 20;
 
 /// One occurrence of a field that a probe selects.
@@ -27,28 +27,28 @@ pub struct Selected<'a> {
     pub payload: &'a [u8],
     /// The paths and tags that name it.
     pub counters: &'a [usize],
-    /// How many more messages may open, its own included.
+    /// The number of messages that may still open, its own included.
     pub depth: u32,
 }
 
-/// Calls `visit` for each field of a message that a route with no search takes.
+/// Calls `visit` for each field of a message that a field table with no search takes.
 #[inline]
 pub fn each_selected(
     declarations: &Declarations,
-    route: &Route,
+    table: &FieldTable,
     node: usize,
     bytes: &[u8],
     depth: u32,
     visit: &mut impl FnMut(Selected),
 ) -> Decoded<()> {
-    let node = &route.nodes[node];
+    let node = &table.nodes[node];
     let message = &declarations.messages[node.message];
     each_field(declarations, message, bytes, depth, |index, span| {
         let member = &message.members[index];
         let payload = span.payload(bytes);
         match node.steps[index] {
             Step::Skip | Step::Keep | Step::Search(_) => {}
-            Step::Enter(inner) => each_selected(declarations, route, inner, payload, depth - 1, visit)?,
+            Step::Enter(inner) => each_selected(declarations, table, inner, payload, depth - 1, visit)?,
             Step::Take(_) => {
                 let counters = &node.counters[index];
                 visit(Selected { member, name: &member.name, wire: span.wire, payload, counters, depth: depth - 1 });
@@ -67,7 +67,7 @@ pub fn each_field(
     depth: u32,
     mut visit: impl FnMut(usize, Span) -> Decoded<()>,
 ) -> Decoded<()> {
-    let depth = depth.checked_sub(1).ok_or(Fault::TooDeep)?;
+    let depth = depth.checked_sub(1).ok_or(ProtobufError::TooDeep)?;
     let mut at = 0;
     while at < bytes.len() {
         let span = wire::field(bytes, at, depth)?;
@@ -81,7 +81,7 @@ pub fn each_field(
     Ok(())
 }
 
-/// A map's key as a path names it.
+/// Returns a map's key as a path names it.
 pub fn key_text<'a>(key: &Member, payload: &'a [u8], digits: &'a mut [u8; MAX_DIGITS]) -> Cow<'a, str> {
     let text = match key.ty {
         FieldType::String => payload,
@@ -165,7 +165,7 @@ impl Leaves<'_> {
         })
     }
 
-    /// The payloads that the two members of a message read as.
+    /// Returns the payloads that the two members of a message read as.
     fn last_payloads<'b>(&self, message: &Message, bytes: &'b [u8], depth: u32) -> Decoded<[&'b [u8]; 2]> {
         let mut payloads = [&[][..]; 2];
         each_field(&self.origin.declarations, message, bytes, depth, |index, span| {

@@ -1,12 +1,13 @@
-//! The scanner: checks the outermost fields of each datum, and notes each probe's window.
+//! Checks the outermost fields of each datum, and notes each probe's window.
 
 use std::sync::Arc;
 
-use super::found::{Found, ROOT};
-use super::route::{MAX_PARTS, Route};
-use super::scanned::Scanned;
+use super::error::{Decoded, ProtobufError};
+use super::field_table::{FieldTable, MAX_PARTS};
+use super::occurrences::{Occurrences, ROOT};
+use super::scanner::ProtobufScan;
 use super::validate::{check_encoding, check_required};
-use super::{Decoded, Fault, wire};
+use super::wire;
 use crate::codec::search::Search;
 use crate::codec::{CodecError, RowErrors, Scan, ScanOptions, Scanner};
 use crate::schema::model::Schema;
@@ -14,10 +15,10 @@ use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, Label, Member};
 use crate::schema::selection::{FieldSelector, Selection, Selector};
 
-/// Field numbers share a list of watchers modulo this.
+/// The number of watcher lists. Field numbers share a list modulo this.
 const BUCKETS: usize = 64;
 
-pub struct Compiled {
+pub struct ProtobufScanner {
     pub declarations: Arc<Declarations>,
     pub origin: Origin,
     pub root: usize,
@@ -30,7 +31,7 @@ pub struct Compiled {
 }
 
 pub struct Plan {
-    pub route: Route,
+    pub table: FieldTable,
     pub reads_whole: bool,
     /// Whether its window is all of the datum.
     sees_all: bool,
@@ -51,7 +52,8 @@ impl Target {
     }
 
     fn added(output: &Schema, path: &[String]) -> Option<Self> {
-        let (origin, levels) = (Origin::of(output).ok()?, output.resolve(path));
+        let origin = Origin::of(output).ok()?;
+        let levels = output.resolve(path);
         let (field, parents) = levels.split_last().filter(|_| levels.len() == path.len())?;
         let record = output.value_branches(parents.last().map_or(&output.root, |parent| &parent[0].ty)).next()?;
         let (message, _) = origin.records.iter().find(|(_, own)| **own == record)?;
@@ -63,36 +65,42 @@ impl Target {
 pub fn scanner(
     schema: &Arc<Schema>,
     probes: &mut [FieldSelector],
-    how: ScanOptions,
+    options: ScanOptions,
 ) -> Result<Box<dyn Scanner>, String> {
-    let (origin, mut selection) = (Origin::of(schema)?, Selection { schema, probes });
-    let (declarations, (whole, state)) = (origin.declarations.clone(), selection.start());
+    let origin = Origin::of(schema)?;
+    let mut selection = Selection { schema, probes };
+    let declarations = origin.declarations.clone();
+    let (whole, state) = selection.start();
     selection.survey(MAX_PARTS)?;
-    let (mut plans, mut watchers) = (Vec::new(), [const { Vec::new() }; BUCKETS]);
+    let mut plans = Vec::new();
+    let mut watchers = [const { Vec::new() }; BUCKETS];
     for probe in 0..selection.probes.len() {
-        let route = Route::compile(&mut selection, origin, probe, &state)?;
-        let target = match (&selection.probes[probe].selector, route.path.last()) {
+        let table = FieldTable::compile(&mut selection, origin, probe, &state)?;
+        let target = match (&selection.probes[probe].selector, table.path.last()) {
             (Selector::Added { path, output }, _) => {
                 let target = Target::added(output, &path.names());
                 Some(target.ok_or_else(|| format!("the output's schema lacks `{}`", path.text))?)
             }
             (_, last) => last.map(|&(message, member)| Target { declarations: declarations.clone(), message, member }),
         };
-        let (root, reads_whole) = (&route.nodes[0], whole.contains(&probe));
-        let sees_all = reads_whole || root.drops_unknown || route.root_search.is_some();
+        let root = &table.nodes[0];
+        let reads_whole = whole.contains(&probe);
+        let sees_all = reads_whole || root.drops_unknown || table.root_search.is_some();
         let watched = root.watched.iter().map(|index| &declarations.messages[origin.root].members[*index]);
         for member in watched.chain(target.iter().filter(|_| root.gains).map(Target::member)).filter(|_| !sees_all) {
             watchers[member.number as usize % BUCKETS].push((member.number, probe));
         }
         let own = &selection.probes[probe];
-        let searches = !route.searches.is_empty() || own.awaited().next().is_some();
-        let search = searches.then(|| Search::new(schema, own, how.max_nesting));
-        plans.push(Plan { route, reads_whole, sees_all, target, search });
+        let searches = !table.searches.is_empty() || own.awaited().next().is_some();
+        let search = searches.then(|| Search::new(schema, own, options.max_nesting));
+        plans.push(Plan { table, reads_whole, sees_all, target, search });
     }
     let mut members = origin.records.keys().flat_map(|message| &declarations.messages[*message].members);
     let has_required = members.any(|member| member.label == Label::Required);
-    let (root, validates, depth) = (origin.root, how.validates, how.max_nesting as u32 + 1);
-    Ok(Box::new(Compiled {
+    let root = origin.root;
+    let validates = options.validates;
+    let depth = options.max_nesting as u32 + 1;
+    Ok(Box::new(ProtobufScanner {
         declarations,
         origin: origin.clone(),
         root,
@@ -104,7 +112,7 @@ pub fn scanner(
     }))
 }
 
-/// A run of whole outermost fields. With none, it is at the end of the datum, where a new field goes.
+/// A run of whole outermost fields. An empty one is at the end of the datum, where a new field goes.
 #[derive(Clone, Copy)]
 struct Window {
     start: u32,
@@ -113,10 +121,11 @@ struct Window {
 
 const NOT_SCANNED: Window = Window { start: u32::MAX, end: 0 };
 
-impl Compiled {
+impl ProtobufScanner {
     #[inline]
     fn find_windows(&self, datum: &[u8], windows: &mut [Window]) -> Decoded<()> {
-        let (end, mut at) = (u32::try_from(datum.len()).map_err(|_| Fault::OutOfMemory)?, 0);
+        let end = u32::try_from(datum.len()).map_err(|_| ProtobufError::OutOfMemory)?;
+        let mut at = 0;
         for (window, plan) in windows.iter_mut().zip(&self.probes) {
             *window = Window { start: if plan.sees_all { 0 } else { end }, end };
         }
@@ -131,77 +140,81 @@ impl Compiled {
         Ok(())
     }
 
-    fn validate<'a>(&self, datum: &'a [u8], found: &mut Found<'a>) -> Decoded<()> {
+    fn validate<'a>(&self, datum: &'a [u8], occurrences: &mut Occurrences<'a>) -> Decoded<()> {
         let root = &self.declarations.messages[self.root];
         check_encoding(&self.declarations, root, datum, self.depth)?;
         if self.has_required {
-            found.open(datum, 0, datum.len() as u32);
-            check_required(found, root, ROOT, self.depth)?;
+            occurrences.open(datum, 0, datum.len() as u32);
+            check_required(occurrences, root, ROOT, self.depth)?;
         }
         Ok(())
     }
 }
 
-impl Scanner for Compiled {
+impl Scanner for ProtobufScanner {
     fn scan<'a>(
         &'a self,
         datums: &'a [&'a [u8]],
         rows: &[u32],
-        room: usize,
+        budget: usize,
         errors: &mut RowErrors,
     ) -> Box<dyn Scan + 'a> {
         // Arrow's offsets have 32 bits.
-        let (count, room) = (self.probes.len(), room.min(i32::MAX as usize));
+        let count = self.probes.len();
+        let budget = budget.min(i32::MAX as usize);
         let first_row = rows.first().map_or(0, |row| *row as usize);
         let cells = rows.last().map_or(0, |last| *last as usize + 1 - first_row).saturating_mul(count);
-        let (mut windows, mut found) = (Vec::new(), Found::new(&self.declarations, room));
-        if cells > room / size_of::<Window>() {
+        let mut windows = Vec::new();
+        let mut occurrences = Occurrences::new(&self.declarations, budget);
+        if cells > budget / size_of::<Window>() {
             errors.extend(rows.iter().map(|row| (*row, CodecError::OutOfMemory)));
         } else {
             windows.resize(cells, NOT_SCANNED);
             for row in rows {
-                let (datum, windows) =
-                    (datums[*row as usize], &mut windows[(*row as usize - first_row) * count..][..count]);
+                let datum = datums[*row as usize];
+                let windows = &mut windows[(*row as usize - first_row) * count..][..count];
                 let mut checked = self.find_windows(datum, windows);
                 if self.validates {
-                    checked = checked.and_then(|()| self.validate(datum, &mut found));
+                    checked = checked.and_then(|()| self.validate(datum, &mut occurrences));
                 }
-                if let Err(fault) = checked {
+                if let Err(error) = checked {
                     windows.fill(NOT_SCANNED);
-                    errors.push((*row, fault.into()));
+                    errors.push((*row, error.into()));
                 }
             }
         }
-        Box::new(Scanned::new(self, Rows { datums, windows, first_row, probes: count }, room))
+        Box::new(ProtobufScan::new(self, Rows { datums, windows, first_row, probes: count }, budget))
     }
 }
 
 pub struct Rows<'a> {
     pub datums: &'a [&'a [u8]],
-    /// For each row from the first, one for each probe.
+    /// The window of each probe, for each row from the first.
     windows: Vec<Window>,
     first_row: usize,
     probes: usize,
 }
 
 impl<'a> Rows<'a> {
-    /// `None` if the row did not pass the scan.
+    /// Returns a probe's window on a row, or `None` if the row did not pass the scan.
     #[inline]
     fn window(&self, probe: usize, row: u32) -> Option<Window> {
         let index = (row as usize).checked_sub(self.first_row)? * self.probes + probe;
         self.windows.get(index).copied().filter(|window| window.start <= window.end)
     }
 
-    /// The fields in a probe's window on a row.
+    /// Returns the fields in a probe's window on a row.
     #[inline]
     pub fn fields(&self, probe: usize, row: u32) -> &'a [u8] {
         let fields = |window: Window| &self.datums[row as usize][window.start as usize..window.end as usize];
         self.window(probe, row).map(fields).unwrap_or_default()
     }
 
-    /// Opens a probe's window on a row, unless the row did not pass the scan.
+    /// Opens a probe's window on a row. Returns false if the row did not pass the scan.
     #[inline]
-    pub fn open(&self, probe: usize, row: u32, found: &mut Found<'a>) -> bool {
-        self.window(probe, row).map(|window| found.open(self.datums[row as usize], window.start, window.end)).is_some()
+    pub fn open(&self, probe: usize, row: u32, occurrences: &mut Occurrences<'a>) -> bool {
+        let Some(window) = self.window(probe, row) else { return false };
+        occurrences.open(self.datums[row as usize], window.start, window.end);
+        true
     }
 }

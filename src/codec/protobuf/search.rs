@@ -1,13 +1,13 @@
-//! Follows paths where no route can be compiled: into the keys of maps and of a `Struct`, into the
+//! Follows paths where no field table can be compiled: into the keys of maps and of a `Struct`, into the
 //! payload of an `Any`, and into JSON text.
 
 use smallvec::smallvec;
 
 use super::edit::{Action, Editor, Level};
-use super::found::{Places, ROOT, Run, values_in};
+use super::error::{Decoded, ProtobufError};
 use super::leaves::{Leaves, MAX_DIGITS, Selected, each_field, key_text};
+use super::occurrences::{ROOT, Run, StackRange, values_in};
 use super::wire::{prefixed, write_tag};
-use super::{Decoded, Fault};
 use crate::codec::CodecError;
 use crate::codec::search::{Outcome, Searcher, Task, Text, Visitor};
 use crate::schema::matcher::{Open, Position, Transition, Verdict};
@@ -23,16 +23,16 @@ const NULL_VALUE: &[u8] = b"\x08\x00";
 /// A value that paths go on into.
 #[derive(Clone, Copy)]
 pub struct Target<'t> {
-    /// Without the lists and nulls around it.
+    /// The value's type, without the lists and nulls around it.
     pub ty: TypeId,
-    /// Its field or key.
+    /// The value's field or key.
     pub name: &'t str,
     pub open: &'t [Position],
     /// Whether it lies in the payload of an `Any`.
     pub is_packed: bool,
 }
 
-/// `ty` without the lists and nulls around it.
+/// Returns `ty` without the lists and nulls around it.
 pub fn element(schema: &Schema, mut ty: TypeId) -> TypeId {
     loop {
         ty = match &schema[ty].kind {
@@ -43,14 +43,14 @@ pub fn element(schema: &Schema, mut ty: TypeId) -> TypeId {
     }
 }
 
-pub struct Follower<'f, 'a, 'e, 's> {
+pub struct Rewriter<'f, 'a, 'e, 's> {
     pub editor: &'f mut Editor<'a, 'e>,
     pub searcher: &'f mut Searcher<'s>,
     pub origin: &'a Origin,
     pub action: Action<'f>,
 }
 
-impl<'a> Follower<'_, 'a, '_, '_> {
+impl<'a> Rewriter<'_, 'a, '_, '_> {
     /// Follows paths into a datum whose own message is a `Struct`, or another type of that kind.
     pub fn root(&mut self, target: Target, depth: u32) -> Result<(), CodecError> {
         let message = &self.origin.declarations.messages[self.origin.root];
@@ -84,7 +84,7 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         &mut self,
         level: &Level,
         member: &'a Member,
-        pieces: Places,
+        pieces: StackRange,
         target: Target,
     ) -> Result<Outcome, CodecError> {
         if member.ty == FieldType::String {
@@ -101,33 +101,33 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         })
     }
 
-    /// Runs `inside` on the message that `pieces` make up, and has their lengths follow its edits.
+    /// Runs `inside` on the message that `pieces` make up, and makes their lengths follow its edits.
     fn nested(
         &mut self,
         level: &Level,
-        pieces: Places,
+        pieces: StackRange,
         inside: impl FnOnce(&mut Self, u32) -> Result<Outcome, CodecError>,
     ) -> Result<Outcome, CodecError> {
-        let height = self.editor.found.stack.len();
+        let height = self.editor.occurrences.stack.len();
         let enclosure = self.editor.enclose(level, pieces)?;
         let outcome = inside(self, level.depth - 1)?;
         if outcome == Outcome::Whole || self.editor.edits.count() == enclosure.end {
             self.editor.edits.truncate(enclosure.start);
         }
-        self.editor.found.stack.truncate(height);
+        self.editor.occurrences.stack.truncate(height);
         Ok(outcome)
     }
 
-    fn gather(&mut self, message: &Message, pieces: Places, depth: u32) -> Decoded<Level> {
-        let end = self.editor.found.stack[pieces.end - 1].span.payload_end;
-        let gathered = self.editor.found.gather(message, pieces, depth, |_| true)?;
+    fn gather(&mut self, message: &Message, pieces: StackRange, depth: u32) -> Decoded<Level> {
+        let end = self.editor.occurrences.stack[pieces.end - 1].span.payload_end;
+        let gathered = self.editor.occurrences.gather(message, pieces, depth, |_| true)?;
         Ok(Level { gathered, end, depth })
     }
 
     fn record(
         &mut self,
         message: &'a Message,
-        pieces: Places,
+        pieces: StackRange,
         depth: u32,
         target: Target,
     ) -> Result<Outcome, CodecError> {
@@ -136,12 +136,12 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         let mut rest = level.gathered.clone();
         let mut type_url = &[][..];
         for (index, (member, field)) in message.members.iter().zip(matcher.schema.fields(&target.ty)).enumerate() {
-            let run = self.editor.found.take(&mut rest, index);
+            let run = self.editor.occurrences.take(&mut rest, index);
             if field.role == FieldRole::Transparent && run.live.is_empty() && run.dead.is_empty() {
                 continue;
             }
             if field.role == FieldRole::TypeUrl {
-                type_url = self.editor.found.last_payload(member, &run.live).unwrap_or_default();
+                type_url = self.editor.occurrences.last_payload(member, &run.live).unwrap_or_default();
             }
             let transition = matcher.field(target.open, field);
             self.note(&transition, member, &run, depth);
@@ -177,16 +177,24 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         self.finish(&level, rest)
     }
 
-    fn entry(&mut self, entry: &'a Message, pieces: Places, depth: u32, target: Target) -> Result<Outcome, CodecError> {
+    fn entry(
+        &mut self,
+        entry: &'a Message,
+        pieces: StackRange,
+        depth: u32,
+        target: Target,
+    ) -> Result<Outcome, CodecError> {
         let matcher = self.searcher.matcher;
         let Kind::Map(ty) = matcher.schema[target.ty].kind else { return Ok(self.searcher.plain()) };
         let level = self.gather(entry, pieces, depth)?;
         let mut rest = level.gathered.clone();
-        let keys = self.editor.found.take(&mut rest, 0);
-        let run = self.editor.found.take(&mut rest, 1);
-        let (key, value) = (&entry.members[0], &entry.members[1]);
+        let keys = self.editor.occurrences.take(&mut rest, 0);
+        let run = self.editor.occurrences.take(&mut rest, 1);
+        let key = &entry.members[0];
+        let value = &entry.members[1];
         let mut digits = [0; MAX_DIGITS];
-        let name = key_text(key, self.editor.found.last_payload(key, &keys.live).unwrap_or_default(), &mut digits);
+        let name =
+            key_text(key, self.editor.occurrences.last_payload(key, &keys.live).unwrap_or_default(), &mut digits);
         let transition = matcher.key(target.open, &name, ty);
         self.note(&transition, value, &run, depth);
         self.editor.delete(&level, run.dead)?;
@@ -218,18 +226,18 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         self.finish(&level, rest)
     }
 
-    /// A message that stands for its one member, or a timestamp that is kept.
+    /// Searches a message that stands for its one member, or a timestamp that is kept.
     fn wrapper(
         &mut self,
         message: &'a Message,
-        pieces: Places,
+        pieces: StackRange,
         depth: u32,
         target: Target,
     ) -> Result<Outcome, CodecError> {
         let level = self.gather(message, pieces, depth)?;
         let mut rest = level.gathered.clone();
         for (index, member) in message.members.iter().enumerate() {
-            let run = self.editor.found.take(&mut rest, index);
+            let run = self.editor.occurrences.take(&mut rest, index);
             if !member.is_message() && !self.searcher.matcher.has_paths(target.open) {
                 self.spare(&level, member, run, target)?;
             } else if member.is_repeated() || member.is_message() {
@@ -259,7 +267,7 @@ impl<'a> Follower<'_, 'a, '_, '_> {
             return Ok(self.editor.delete(level, run.dead)?);
         }
         let last = self.only_last(level, run)?;
-        let is_empty = last.clone().all(|index| self.editor.found.payload(index).is_empty());
+        let is_empty = last.clone().all(|index| self.editor.occurrences.payload(index).is_empty());
         let Some((message, ty)) = self.origin.payload(url) else {
             if is_empty {
                 return Ok(());
@@ -267,7 +275,7 @@ impl<'a> Follower<'_, 'a, '_, '_> {
             let paths = self.searcher.matcher.selector.paths();
             let is_named = target.open.iter().any(|(path, matched)| paths[*path].is_literal_to(*matched));
             if is_named || !self.searcher.is_inverse() {
-                return Err(Fault::UnknownPayload.into());
+                return Err(ProtobufError::UnknownPayload.into());
             }
             // What a wildcard might have spared is hidden with the rest.
             return self.hide(level, member, last, target.name, &[]);
@@ -284,14 +292,20 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         Ok(())
     }
 
-    fn text(&mut self, level: &Level, member: &Member, copies: Places, target: Target) -> Result<Outcome, CodecError> {
+    fn text(
+        &mut self,
+        level: &Level,
+        member: &Member,
+        copies: StackRange,
+        target: Target,
+    ) -> Result<Outcome, CodecError> {
         let task = match self.action {
-            Action::Mask { how, .. } => Task::Mask(how),
+            Action::Mask { redactor, .. } => Task::Mask(redactor),
             Action::Null => Task::Null,
             Action::Remove => Task::Remove,
             Action::Visit | Action::Write(..) => Task::Visit,
         };
-        let text = self.editor.found.payload(copies.end - 1);
+        let text = self.editor.occurrences.payload(copies.end - 1);
         match self.searcher.text(task, target.ty, target.name, target.open, text)? {
             Text::Whole => return Ok(Outcome::Whole),
             Text::Same => self.editor.delete(level, copies.start..copies.end - 1)?,
@@ -303,16 +317,16 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         Ok(Outcome::Done)
     }
 
-    /// Deletes all copies of a scalar but the one that readers go by, and gives that.
-    fn only_last(&mut self, level: &Level, Run { live, dead }: Run) -> Decoded<Places> {
+    /// Deletes all copies of a scalar but the one that readers use, and returns that one.
+    fn only_last(&mut self, level: &Level, Run { live, dead }: Run) -> Decoded<StackRange> {
         let last = live.end.saturating_sub(1).max(live.start);
         self.editor.delete(level, dead)?;
         self.editor.delete(level, live.start..last)?;
         Ok(last..live.end)
     }
 
-    /// Leaves a member, but for what `select` removes at any depth, and for displaced copies, which
-    /// would count again if another member of their oneof went.
+    /// Keeps a member, except for what `select` removes at any depth, and for displaced copies, which would count again
+    /// if another member of their oneof went.
     fn spare(&mut self, level: &Level, member: &'a Member, run: Run, target: Target) -> Result<(), CodecError> {
         if matches!(self.searcher.matcher.selector, Selector::Unselected(_)) && member.is_message() {
             let open: Open = smallvec![KEPT];
@@ -328,7 +342,7 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         &mut self,
         level: &Level,
         member: &'a Member,
-        live: Places,
+        live: StackRange,
         name: &str,
         counters: &[usize],
     ) -> Result<(), CodecError> {
@@ -358,14 +372,14 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         &mut self,
         level: &Level,
         member: &Member,
-        live: Places,
+        live: StackRange,
         name: &str,
         counters: &[usize],
     ) -> Decoded<()> {
         let declarations = &*self.origin.declarations;
         for index in live {
-            let wire = self.editor.found.stack[index].span.wire;
-            let payload = self.editor.found.payload(index);
+            let wire = self.editor.occurrences.stack[index].span.wire;
+            let payload = self.editor.occurrences.payload(index);
             let is_null = declarations.is_json_null(member) || self.is_json_value(member) && payload == NULL_VALUE;
             if !is_null {
                 self.searcher.count(counters);
@@ -378,14 +392,14 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         Ok(())
     }
 
-    /// An earlier step may have taken a field from a message's declaration and left it in a payload,
-    /// where no path could name it any more.
-    fn delete_reserved(&mut self, level: &Level, message: &Message, undeclared: Places) -> Decoded<()> {
+    /// Deletes the fields with reserved numbers. An earlier step may have taken a field from a message's declaration
+    /// and left it in a payload, where no path could name it any more.
+    fn delete_reserved(&mut self, level: &Level, message: &Message, undeclared: StackRange) -> Decoded<()> {
         if self.searcher.is_inverse() {
             return Ok(());
         }
         for index in undeclared {
-            let number = self.editor.found.stack[index].span.number;
+            let number = self.editor.occurrences.stack[index].span.number;
             if message.reserved.iter().any(|range| range.contains(&number)) {
                 self.editor.delete(level, index..index + 1)?;
             }
@@ -393,7 +407,7 @@ impl<'a> Follower<'_, 'a, '_, '_> {
         Ok(())
     }
 
-    fn finish(&mut self, level: &Level, undeclared: Places) -> Result<Outcome, CodecError> {
+    fn finish(&mut self, level: &Level, undeclared: StackRange) -> Result<Outcome, CodecError> {
         if self.searcher.is_inverse() {
             self.editor.delete(level, undeclared)?;
         }
@@ -409,14 +423,8 @@ impl<'a> Follower<'_, 'a, '_, '_> {
     }
 }
 
-impl Editor<'_, '_> {
-    /// Whether a member is absent, or has nothing but nulls and empty values.
-    pub fn is_vacant(&self, member: &Member, run: &Run, depth: u32) -> bool {
-        run.live.clone().all(|index| is_vacant(self.found.declarations, member, self.found.payload(index), depth))
-    }
-}
-
-fn is_vacant(declarations: &Declarations, member: &Member, payload: &[u8], depth: u32) -> bool {
+/// Returns whether an occurrence holds nothing but nulls and empty values.
+pub fn is_vacant(declarations: &Declarations, member: &Member, payload: &[u8], depth: u32) -> bool {
     if !member.is_message() {
         return payload.is_empty() || declarations.is_json_null(member);
     }
@@ -442,9 +450,9 @@ fn write_empty(
     budget: usize,
     out: &mut Vec<u8>,
 ) -> Decoded<()> {
-    let depth = depth.checked_sub(1).ok_or(Fault::TooDeep)?;
+    let depth = depth.checked_sub(1).ok_or(ProtobufError::TooDeep)?;
     if out.len() > budget {
-        return Err(Fault::OutOfMemory);
+        return Err(ProtobufError::OutOfMemory);
     }
     let write_payload = |out: &mut Vec<u8>| {
         if !member.is_message() {

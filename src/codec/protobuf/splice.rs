@@ -2,27 +2,27 @@
 
 use std::ops::Range;
 
+use super::error::{Decoded, ProtobufError};
 use super::wire::{Span, set_length};
-use super::{Decoded, Fault};
 
 struct Edit {
     row: u32,
     start: u32,
-    /// Less for a field that lies deeper. It tells apart the messages that end at the same byte.
+    /// The depth is less for a field that lies deeper. It tells apart the messages that end at the same byte.
     depth: u32,
     end: u32,
     change: Change,
 }
 
 enum Change {
-    /// Whole fields make way for these replacement bytes.
+    /// Whole fields are replaced by this range of the replacement bytes.
     Fields(Range<u32>),
-    /// It starts at the length of a message that may have edits inside.
+    /// The edit starts at the length of a message that may have edits inside.
     Length { payload_start: u32 },
 }
 
 impl Edit {
-    /// Whether an edit that is ordered behind this one lies inside it.
+    /// Returns whether an edit that is ordered behind this one lies inside it.
     #[inline]
     fn holds(&self, other: &Self) -> bool {
         other.row == self.row && (other.start, other.depth) < (self.end, self.depth)
@@ -33,14 +33,14 @@ impl Edit {
 pub struct Edits {
     edits: Vec<Edit>,
     replacements: Vec<u8>,
-    room: usize,
-    /// How many edits are done with, once splicing has begun.
+    budget: usize,
+    /// The number of edits that have been applied, once splicing has begun.
     passed: Option<usize>,
 }
 
 impl Edits {
-    pub fn new(room: usize) -> Self {
-        Self { edits: Vec::new(), replacements: Vec::new(), room, passed: None }
+    pub fn new(budget: usize) -> Self {
+        Self { edits: Vec::new(), replacements: Vec::new(), budget, passed: None }
     }
 
     #[inline]
@@ -82,14 +82,14 @@ impl Edits {
 
     #[inline]
     fn push(&mut self, edit: Edit) -> Decoded<()> {
-        if self.replacements.len() + self.edits.len() * size_of::<Edit>() > self.room {
-            return Err(Fault::OutOfMemory);
+        if self.replacements.len() + self.edits.len() * size_of::<Edit>() > self.budget {
+            return Err(ProtobufError::OutOfMemory);
         }
         self.edits.push(edit);
         Ok(())
     }
 
-    /// Appends the edited datum of a row, and says whether it has edits. Rows must ascend.
+    /// Appends the edited datum of a row, and returns whether it has edits. Rows must ascend.
     #[inline]
     pub fn splice(&mut self, row: u32, datum: &[u8], out: &mut Vec<u8>) -> bool {
         let passed = self.passed.unwrap_or_else(|| {

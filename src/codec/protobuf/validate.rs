@@ -1,13 +1,15 @@
 //! Checks all of a datum, for `validate`.
 
-use super::found::{Found, Places, is_read, values_in};
-use super::{Decoded, Fault, wire};
+use super::error::{Decoded, ProtobufError};
+use super::occurrences::{Occurrences, StackRange, is_read, values_in};
+use super::wire;
 use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Message};
 use crate::schema::protobuf::scalar::{self, Wire};
 
-/// Parsers fail on a malformed occurrence even if a later one replaces it, so each is checked.
+/// Checks the encoding of every occurrence. Parsers fail on a malformed one even if a later one replaces it.
 pub fn check_encoding(declarations: &Declarations, message: &Message, bytes: &[u8], depth: u32) -> Decoded<()> {
-    let (depth, mut at) = (depth.checked_sub(1).ok_or(Fault::TooDeep)?, 0);
+    let depth = depth.checked_sub(1).ok_or(ProtobufError::TooDeep)?;
+    let mut at = 0;
     while at < bytes.len() {
         let span = wire::field(bytes, at, depth)?;
         at = span.end as usize;
@@ -17,7 +19,7 @@ pub fn check_encoding(declarations: &Declarations, message: &Message, bytes: &[u
         if member.is_message() {
             check_encoding(declarations, &declarations.messages[member.target], payload, depth)?;
         } else if member.ty == FieldType::String {
-            str::from_utf8(payload).map_err(|_| Fault::NotUtf8)?;
+            str::from_utf8(payload).map_err(|_| ProtobufError::NotUtf8)?;
         } else if span.wire == Wire::Delimited && member.ty != FieldType::Bytes {
             while !payload.is_empty() {
                 wire::take_packed(&mut payload, scalar::wire(member.ty))?;
@@ -27,21 +29,21 @@ pub fn check_encoding(declarations: &Declarations, message: &Message, bytes: &[u
     Ok(())
 }
 
-/// A required field may be in any piece of its message.
-pub fn check_required(found: &mut Found, message: &Message, pieces: Places, depth: u32) -> Decoded<()> {
-    let declarations = found.declarations;
-    let mut rest = found.gather(message, pieces, depth, |index| index.is_some())?;
+/// Checks that no required field is missing. A required field may be in any piece of its message.
+pub fn check_required(occurrences: &mut Occurrences, message: &Message, pieces: StackRange, depth: u32) -> Decoded<()> {
+    let declarations = occurrences.declarations;
+    let mut rest = occurrences.gather(message, pieces, depth, |index| index.is_some())?;
     let first = rest.start;
     for (index, member) in message.members.iter().enumerate() {
-        let live = found.take(&mut rest, index).live;
+        let live = occurrences.take(&mut rest, index).live;
         if live.is_empty() && member.label == Label::Required {
-            return Err(Fault::Required);
+            return Err(ProtobufError::Required);
         } else if member.is_message() {
             for pieces in values_in(member, live) {
-                check_required(found, &declarations.messages[member.target], pieces, depth - 1)?;
+                check_required(occurrences, &declarations.messages[member.target], pieces, depth - 1)?;
             }
         }
     }
-    found.stack.truncate(first);
+    occurrences.stack.truncate(first);
     Ok(())
 }

@@ -1,23 +1,23 @@
-//! Tags, lengths and the extent of a field.
+//! Reads and writes tags, lengths and the extent of a field.
 //!
 //! A `depth` is how many more messages may open.
 
 use std::ops::Range;
 
-use super::{Decoded, Fault};
+use super::error::{Decoded, ProtobufError};
 use crate::schema::protobuf::scalar::Wire;
 use crate::wire::varint;
 
-/// Where one field lies in its datum.
+/// The byte range of one field in its datum.
 #[derive(Debug, Clone, Copy)]
 pub struct Span {
     pub number: u32,
     pub wire: Wire,
     pub start: u32,
     pub tag_end: u32,
-    /// Behind the length, if there is one.
+    /// The offset behind the length, if there is one.
     pub payload_start: u32,
-    /// Before the end tag, if there is one.
+    /// The offset before the end tag, if there is one.
     pub payload_end: u32,
     pub end: u32,
 }
@@ -29,12 +29,13 @@ impl Span {
     }
 }
 
-/// The field at `start`. `bytes` is a datum up to the end of the message that the field is in.
+/// Returns the field at `start`. `bytes` is a datum up to the end of the message that the field is in.
 #[inline(always)]
 pub fn field(bytes: &[u8], start: usize, depth: u32) -> Decoded<Span> {
     let mut at = start;
     let tag = tag(bytes, &mut at)?;
-    let (number, tag_end) = (tag >> 3, at);
+    let number = tag >> 3;
+    let tag_end = at;
     let span = |wire, payload_start: usize, payload_end: usize, end: usize| Span {
         number,
         wire,
@@ -46,7 +47,7 @@ pub fn field(bytes: &[u8], start: usize, depth: u32) -> Decoded<Span> {
     };
     // Tests in the order of how common the types are: a jump table is predicted worse.
     let (wire, length) = if tag & 7 == Wire::Delimited as u32 {
-        (Wire::Delimited, varint::read_unsigned(bytes, &mut at).ok_or(Fault::Truncated)?)
+        (Wire::Delimited, varint::read_unsigned(bytes, &mut at).ok_or(ProtobufError::Truncated)?)
     } else if tag & 7 == Wire::Varint as u32 {
         let end = varint_end(bytes, at)?;
         return Ok(span(Wire::Varint, at, end, end));
@@ -57,7 +58,7 @@ pub fn field(bytes: &[u8], start: usize, depth: u32) -> Decoded<Span> {
         return Ok(span(Wire::Group, at, payload_end, end));
     };
     if length > (bytes.len() - at) as u64 {
-        return Err(Fault::Truncated);
+        return Err(ProtobufError::Truncated);
     }
     let end = at + length as usize;
     Ok(span(wire, at, end, end))
@@ -70,9 +71,9 @@ fn tag(bytes: &[u8], at: &mut usize) -> Decoded<u32> {
         *at += 1;
         return Ok((*short).into());
     }
-    let tag = varint::read_unsigned(bytes, at).ok_or(Fault::Truncated)?;
+    let tag = varint::read_unsigned(bytes, at).ok_or(ProtobufError::Truncated)?;
     // Readers disagree on what a longer tag means.
-    u32::try_from(tag).ok().filter(|tag| *tag >= 8 && *at - start <= 5).ok_or(Fault::Tag)
+    u32::try_from(tag).ok().filter(|tag| *tag >= 8 && *at - start <= 5).ok_or(ProtobufError::Tag)
 }
 
 #[inline(always)]
@@ -83,16 +84,16 @@ fn varint_end(bytes: &[u8], mut at: usize) -> Decoded<usize> {
             return Ok(at + last_bytes.trailing_zeros() as usize / 8 + 1);
         }
     }
-    varint::read_unsigned(bytes, &mut at).map(|_| at).ok_or(Fault::Truncated)
+    varint::read_unsigned(bytes, &mut at).map(|_| at).ok_or(ProtobufError::Truncated)
 }
 
-/// Where the end tag of a group starts and ends.
+/// Returns where the end tag of a group starts and ends.
 #[cold]
 fn group_end(bytes: &[u8], mut at: usize, opening: u32, depth: u32) -> Decoded<(usize, usize)> {
     if opening & 7 != Wire::Group as u32 {
-        return Err(if opening & 7 == Wire::GroupEnd as u32 { Fault::Group } else { Fault::Tag });
+        return Err(if opening & 7 == Wire::GroupEnd as u32 { ProtobufError::Group } else { ProtobufError::Tag });
     }
-    let depth = depth.checked_sub(1).ok_or(Fault::TooDeep)?;
+    let depth = depth.checked_sub(1).ok_or(ProtobufError::TooDeep)?;
     loop {
         let mut end = at;
         if tag(bytes, &mut end)? == opening + 1 {
@@ -110,7 +111,7 @@ pub fn take_packed<'a>(payload: &mut &'a [u8], wire: Wire) -> Decoded<&'a [u8]> 
         Wire::Four => 4,
         _ => varint_end(payload, 0)?,
     };
-    payload.split_off(..length).ok_or(Fault::Truncated)
+    payload.split_off(..length).ok_or(ProtobufError::Truncated)
 }
 
 #[inline]

@@ -1,4 +1,4 @@
-//! Seeded schemas and documents, and a tree that keeps repeated keys, for holding the codec against `serde_json`.
+//! Seeded schemas and documents, and a tree that keeps repeated keys, for comparing the codec with `serde_json`.
 
 use fastrand::Rng;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -87,7 +87,7 @@ impl Shape {
         json!({ "$ref": format!("#/definitions/{name}") })
     }
 
-    /// A valid document with odd spacing and escapes, and with repeated and undeclared keys.
+    /// Returns a valid document with odd spacing and escapes, and with repeated and undeclared keys.
     pub fn document(&self, rng: &mut Rng) -> String {
         let pick = |rng: &mut Rng, texts: &[&str]| texts[rng.usize(..texts.len())].to_owned();
         let value = match self {
@@ -137,11 +137,11 @@ fn enclose(brackets: &str, members: Vec<String>, rng: &mut Rng) -> String {
 }
 
 fn string(text: &str, rng: &mut Rng) -> String {
-    let spell = |character: char| match rng.u8(0..8) {
+    let escape = |character: char| match rng.u8(0..8) {
         0 => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect(),
         _ => Some(json!(character).to_string()).map(|quoted| quoted[1..quoted.len() - 1].to_owned()).unwrap(),
     };
-    format!("\"{}\"", text.chars().map(spell).collect::<String>())
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -161,12 +161,16 @@ impl Tree {
     pub fn visit(&mut self, path: &[String], visit: &impl Fn(&[String], &mut Vec<(String, Tree)>)) {
         match self {
             Self::Leaf(_) => {}
-            Self::Array(items) => items.iter_mut().for_each(|item| item.visit(path, visit)),
+            Self::Array(items) => {
+                for item in items.iter_mut() {
+                    item.visit(path, visit);
+                }
+            }
             Self::Object(members) => {
                 visit(path, members);
-                members
-                    .iter_mut()
-                    .for_each(|(key, value)| value.visit(&[path, std::slice::from_ref(key)].concat(), visit));
+                for (key, value) in members.iter_mut() {
+                    value.visit(&[path, std::slice::from_ref(key)].concat(), visit);
+                }
             }
         }
     }
@@ -174,10 +178,16 @@ impl Tree {
     /// Masks, as `Crosses` does, each leaf whose path is wanted.
     pub fn mask(&mut self, path: &[String], is_wanted: &impl Fn(&[String]) -> bool) {
         match self {
-            Self::Array(items) => items.iter_mut().for_each(|item| item.mask(path, is_wanted)),
-            Self::Object(members) => members
-                .iter_mut()
-                .for_each(|(key, value)| value.mask(&[path, std::slice::from_ref(key)].concat(), is_wanted)),
+            Self::Array(items) => {
+                for item in items.iter_mut() {
+                    item.mask(path, is_wanted);
+                }
+            }
+            Self::Object(members) => {
+                for (key, value) in members.iter_mut() {
+                    value.mask(&[path, std::slice::from_ref(key)].concat(), is_wanted);
+                }
+            }
             Self::Leaf(_) if !is_wanted(path) => {}
             Self::Leaf(leaf) => match leaf {
                 Value::String(text) => *text = "xx".repeat(text.chars().count()),

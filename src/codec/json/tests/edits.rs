@@ -60,7 +60,8 @@ fn an_unexpected_shape_does_not_slip_past() {
         removed(&orders(), any("customer.email"), r#"{"customer":"a"}"#),
         Err(CodecError::EncodeError(_))
     ));
-    let (email, value) = (Selector::Column(pattern("customer.email")), StringArray::from(vec!["b"]));
+    let email = Selector::Column(pattern("customer.email"));
+    let value = StringArray::from(vec!["b"]);
     assert!(matches!(
         written(&orders(), email, r#"{"customer":[{"email":"a"}]}"#, &value),
         Err(CodecError::EncodeError(_))
@@ -81,7 +82,7 @@ fn undeclared_keys_are_hidden_unless_kept_whole() {
 }
 
 #[test]
-fn a_selection_takes_scalars_out_of_the_way_of_its_paths() {
+fn a_selection_removes_scalars_that_block_its_paths() {
     let select = |datum| removed(&schemaless(), Selector::Unselected(patterns(&["a.b"])), datum);
     assert_gives(select(r#"{"a":[1, {"b":2,"c":3}, "d", null],"a":"e"}"#), r#"{"a":[{"b":2}, null]}"#);
     assert!(matches!(select(r#" "secret" "#), Err(CodecError::EncodeError(_))));
@@ -142,7 +143,7 @@ fn a_key_is_added_only_where_its_object_is() {
 
 #[test]
 fn free_form_json_read_whole_is_its_text() {
-    assert_eq!(column(&orders(), "meta", r#"{"meta":{ "a":1.0 }}"#).map(spelt).unwrap(), r#""{ \"a\":1.0 }""#);
+    assert_eq!(column(&orders(), "meta", r#"{"meta":{ "a":1.0 }}"#).map(json_of).unwrap(), r#""{ \"a\":1.0 }""#);
     let write = |text| written(&orders(), Selector::Column(pattern("meta")), "{}", &StringArray::from(vec![text]));
     assert_gives(write("{ }"), r#"{"meta":{ }}"#);
     assert_eq!(write(r#"1,"id":2"#), Err(CodecError::EncodeError("it is not JSON")));
@@ -166,23 +167,26 @@ fn ever_new_keys_are_all_judged() {
     let scanner = scanner(&schemaless(), &mut [FieldSelector::new(any("*5"))], LENIENT).unwrap();
     let object =
         |value: fn(u32) -> u32| (0..5000).map(|key| (format!("k{key}"), value(key))).collect::<Value>().to_string();
-    let (datum, expected) = (object(|_| 1), object(|key| u32::from(key % 10 != 5)));
-    let (datums, mut out) = ([datum.as_bytes(); 2], Vec::new());
-    let mut scan = scanner.scan(&datums, &[0, 1], ROOM, &mut Vec::new());
+    let datum = object(|_| 1);
+    let expected = object(|key| u32::from(key % 10 != 5));
+    let datums = [datum.as_bytes(); 2];
+    let mut out = Vec::new();
+    let mut scan = scanner.scan(&datums, &[0, 1], BUDGET, &mut Vec::new());
     scan.mask(0, &[0, 1], Some(&Crosses), &mut Vec::new());
     assert!(scan.splice(0, &mut out) && scan.splice(1, &mut out));
     assert_eq!(out, expected.repeat(2).as_bytes());
 }
 
 #[test]
-fn room_bounds_sites_masks_and_columns() {
+fn the_budget_bounds_spans_masks_and_columns() {
     let schema =
         native(&json!({ "properties": { "a": { "type": "array", "items": { "type": "integer" } }, "b": {} } }));
     let datum = json!({ "a": vec![0; 500], "b": "b".repeat(600) }).to_string();
     let mut probes =
         [Selector::Column(pattern("a")), any("b"), Selector::Except(patterns(&["a", "b.c.d"]))].map(FieldSelector::new);
-    let (scanner, datums, mut errors) =
-        (scanner(&schema, &mut probes, LENIENT).unwrap(), [datum.as_bytes()], RowErrors::new());
+    let scanner = scanner(&schema, &mut probes, LENIENT).unwrap();
+    let datums = [datum.as_bytes()];
+    let mut errors = RowErrors::new();
     scanner.scan(&datums, &[0], 100, &mut errors);
     let mut scan = scanner.scan(&datums, &[0], 1000, &mut errors);
     assert!(

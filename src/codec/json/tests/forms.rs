@@ -19,7 +19,7 @@ fn set(schema: &Arc<Schema>, selector: Selector, datum: &str) -> Result<String, 
     written(schema, selector, datum, &StringArray::from(vec!["new"]))
 }
 
-/// A datum whose key `after` holds this text.
+/// Returns a datum whose key `after` holds this text.
 fn after(text: &str) -> String {
     json!({ "after": text }).to_string()
 }
@@ -79,7 +79,8 @@ fn text_that_cannot_be_searched_is_bad() {
 fn an_inverse_step_keeps_only_what_it_names_in_text() {
     let datum = after(r#"{"no":3,"email":"a"}"#);
     for path in ["after.no", "**.no"] {
-        let (except, select) = (Selector::Except(patterns(&[path])), Selector::Unselected(patterns(&[path])));
+        let except = Selector::Except(patterns(&[path]));
+        let select = Selector::Unselected(patterns(&[path]));
         assert_eq!(masked(&schemaless(), except.clone(), &datum), Ok(after(r#"{"no":3,"email":"xx"}"#)));
         assert_eq!(removed(&schemaless(), select.clone(), &datum), Ok(after(r#"{"no":3}"#)));
         assert_eq!(masked(&schemaless(), except, &after("{a")), Ok(after("xxxx")));
@@ -91,10 +92,10 @@ fn an_inverse_step_keeps_only_what_it_names_in_text() {
 #[test]
 fn other_codecs_search_text_with_the_paths_that_are_open() {
     let embedded = Embedded::new(&required(&["after.email", "**.phone"]));
-    let scope = Scope { positions: &[(0, 1), (1, 0)].into(), is_declared: false, max_nesting: 3, room: ROOM };
+    let scope = Scope { positions: &[(0, 1), (1, 0)].into(), is_declared: false, max_nesting: 3, budget: BUDGET };
     let text = embedded.search(br#"{"a":{"phone":1}}"#, scope).unwrap().unwrap();
     let mut out = Vec::new();
-    assert_eq!(text.mask(Some(&Crosses), ROOM, &mut out), Ok(true));
+    assert_eq!(text.mask(Some(&Crosses), BUDGET, &mut out), Ok(true));
     assert_eq!(out, br#"{"a":{"phone":0}}"#);
     assert_eq!(Vec::from_iter(text.found()), [1]);
     assert_eq!(Vec::from_iter(embedded.search(b"[]", scope).unwrap().unwrap().found()), [0]);
@@ -122,7 +123,7 @@ fn a_key_with_dots_is_its_nested_form() {
 }
 
 #[test]
-fn a_key_with_dots_has_the_tags_of_the_field_that_it_spells() {
+fn a_key_with_dots_has_the_tags_of_the_field_that_it_names() {
     let text = json!({ "type": "string" });
     let personal = json!({ "type": "string", "confluent:tags": ["PII"] });
     let nested = native(&json!({ "properties": { "client": { "properties": { "ip": personal, "os": text } } } }));
@@ -142,7 +143,7 @@ fn a_key_with_dots_has_the_tags_of_the_field_that_it_spells() {
 
 #[test]
 fn a_column_is_read_and_written_in_any_form() {
-    let read = |path, datum: &str| spelt(free_form(&schemaless(), path, datum).unwrap());
+    let read = |path, datum: &str| json_of(free_form(&schemaless(), path, datum).unwrap());
     assert_eq!(read("a.b", r#"{"a.b":1,"a":{}}"#), "1");
     assert_eq!(read("a.b", r#"{"a":{"b":2},"a.b":1}"#), "2");
     assert_eq!(read("a", r#"{"a.b":1}"#), "null");
@@ -188,7 +189,7 @@ fn paths_reach_through_the_wrappers_of_avro_unions() {
     for path in ["**.shop", "**.Buyer", "**.array"] {
         assert_gives(masked(&sales(), any(path), &datum), &datum);
     }
-    assert_eq!(spelt(column(&sales(), "buyer.visits", &datum).unwrap()), "3");
+    assert_eq!(json_of(column(&sales(), "buyer.visits", &datum).unwrap()), "3");
     let output =
         set(&sales(), Selector::Column(pattern("buyer.email")), r#"{"buyer":{"Buyer":{"email":{"string":"a"}}}}"#);
     assert_gives(output, r#"{"buyer":{"Buyer":{"email":{"string":"new"}}}}"#);

@@ -1,9 +1,9 @@
 mod arbitrary;
 mod edits;
 mod forms;
+mod generated_forms;
 mod properties;
 mod public;
-mod respelt;
 mod values;
 
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef};
 use serde_json::Value;
 
-use super::natural::natural;
 use super::{encoder, scanner};
-use crate::codec::avro::fuzzing::{Crosses, ROOM};
+use crate::codec::common::fuzzing::{BUDGET, Crosses};
+use crate::codec::json::value::encode_untyped::encode_untyped;
 use crate::codec::{CodecError, RowErrors, Scan, ScanOptions};
 use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
@@ -28,7 +28,7 @@ fn native(schema: &Value) -> Arc<Schema> {
     Arc::new(json::parse(&schema.to_string(), &Annotations::default()).unwrap_or_else(|why| panic!("{why}: {schema}")))
 }
 
-/// An Avro record of these fields, spelt as JSON.
+/// Returns the schema of an Avro record of these fields, for values in JSON.
 fn foreign(fields: Value) -> Arc<Schema> {
     let text = serde_json::json!({ "type": "record", "name": "Row", "fields": fields }).to_string();
     avro::parse(&text, &Annotations::default()).unwrap().with_format(Format::Json)
@@ -54,7 +54,7 @@ fn tagged(tag: &str) -> Selector {
     Selector::Any { paths: Vec::new(), tags: vec![tag.to_owned()], optional: false }
 }
 
-/// Scans one datum and acts on it, unless it is flawed.
+/// Scans one datum and acts on it, unless it has an error.
 fn with_scan<T>(
     schema: &Arc<Schema>,
     selectors: Vec<Selector>,
@@ -63,8 +63,9 @@ fn with_scan<T>(
 ) -> Result<T, CodecError> {
     let scanner =
         scanner(schema, &mut selectors.into_iter().map(FieldSelector::new).collect::<Vec<_>>(), LENIENT).unwrap();
-    let (datums, mut errors) = ([datum.as_bytes()], RowErrors::new());
-    let mut scan = scanner.scan(&datums, &[0], ROOM, &mut errors);
+    let datums = [datum.as_bytes()];
+    let mut errors = RowErrors::new();
+    let mut scan = scanner.scan(&datums, &[0], BUDGET, &mut errors);
     let outcome = errors.is_empty().then(|| act(&mut *scan, &mut errors));
     errors.pop().map_or_else(|| Ok(outcome.unwrap()), |(_, error)| Err(error))
 }
@@ -94,7 +95,7 @@ fn written(schema: &Arc<Schema>, selector: Selector, datum: &str, value: &dyn Ar
     edited(schema, vec![selector], datum, |scan, errors| scan.write(0, &[0], value, errors))
 }
 
-/// The column at a path, or with an empty one the whole value.
+/// Returns the column at a path, or with an empty one the whole value.
 fn column(schema: &Arc<Schema>, path: &str, datum: &str) -> Result<ArrayRef, CodecError> {
     let (selector, ty) = match path {
         "" => (Selector::Whole, schema.root),
@@ -112,9 +113,9 @@ fn free_form(schema: &Arc<Schema>, path: &str, datum: &str) -> Result<ArrayRef, 
     })
 }
 
-fn spelt(array: ArrayRef) -> String {
+fn json_of(array: ArrayRef) -> String {
     let mut out = Vec::new();
-    natural(&array, 0, &mut out).unwrap();
+    encode_untyped(&array, 0, &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 
@@ -123,9 +124,9 @@ fn encoded(schema: &Arc<Schema>, value: &dyn Array) -> Result<String, &'static s
     encoder(schema).unwrap().encode(value, 0, &mut out).map(|()| String::from_utf8(out).unwrap())
 }
 
-fn verdict(schema: &Arc<Schema>, how: ScanOptions, datum: impl AsRef<[u8]>) -> Result<(), String> {
+fn verdict(schema: &Arc<Schema>, options: ScanOptions, datum: impl AsRef<[u8]>) -> Result<(), String> {
     let mut errors = RowErrors::new();
-    scanner(schema, &mut [], how)?.scan(&[datum.as_ref()], &[0], ROOM, &mut errors);
+    scanner(schema, &mut [], options)?.scan(&[datum.as_ref()], &[0], BUDGET, &mut errors);
     errors.pop().map_or(Ok(()), |(_, error)| Err(error.to_string()))
 }
 
@@ -134,7 +135,7 @@ fn assert_gives(outcome: Result<String, CodecError>, expected: &str) {
     assert_eq!(outcome.as_deref(), Ok(expected));
 }
 
-/// By a validator that has seen nothing but the text.
+/// Checks a datum with a validator that has seen nothing but the schema's text.
 #[track_caller]
 fn assert_satisfies(schema_text: &str, datum: &str) {
     let validator = jsonschema::validator_for(&serde_json::from_str(schema_text).unwrap()).unwrap();

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::arbitrary::{NAMES, Shape, Tree, UNDECLARED};
 use super::*;
-use crate::codec::avro::arbitrary as avro_arbitrary;
+use crate::codec::avro::tests::arbitrary as avro_arbitrary;
 use crate::codec::json::fuzzing;
 use crate::schema::arrow_type::whole_arrow_type;
 use crate::schema::derive;
@@ -24,7 +24,8 @@ fn cases(count: u64) -> impl Iterator<Item = Case> {
     (0..count).map(|seed| {
         let mut rng = Rng::with_seed(seed);
         let shape = Shape::record(&mut rng, 2);
-        let (text, documents) = (shape.schema(&mut rng), (0..4).map(|_| shape.document(&mut rng)).collect());
+        let text = shape.schema(&mut rng);
+        let documents = (0..4).map(|_| shape.document(&mut rng)).collect();
         Case { rng, schema: native(&text), text, documents }
     })
 }
@@ -35,7 +36,8 @@ impl Case {
     }
 
     fn path(&mut self) -> String {
-        let (one, other) = (self.name(), self.name());
+        let one = self.name();
+        let other = self.name();
         let paths =
             [one.to_owned(), format!("{one}.{other}"), format!("*.{one}"), format!("**.{one}"), "**.*a*".to_owned()];
         self.rng.choice(paths).unwrap()
@@ -50,8 +52,9 @@ impl Case {
     ) -> Vec<String> {
         let scanner = scanner(schema, &mut [FieldSelector::new(selector)], LENIENT).unwrap();
         let datums: Vec<_> = self.documents.iter().map(String::as_bytes).collect();
-        let (rows, mut errors) = (Vec::from_iter(0..datums.len() as u32), RowErrors::new());
-        let mut scan = scanner.scan(&datums, &rows, ROOM, &mut errors);
+        let rows = Vec::from_iter(0..datums.len() as u32);
+        let mut errors = RowErrors::new();
+        let mut scan = scanner.scan(&datums, &rows, BUDGET, &mut errors);
         edit(&mut *scan, &rows, &mut errors);
         assert_eq!(errors, [], "{}", self.text);
         let splice = |row: &u32| {
@@ -75,7 +78,7 @@ impl Case {
     }
 }
 
-/// Whether a pattern names the keys, or some that lead to them.
+/// Returns whether a pattern names the keys, or some that lead to them.
 fn names(pattern: &str, keys: &[String]) -> bool {
     fn matches(parts: &[&str], keys: &[String]) -> bool {
         match (parts, keys) {
@@ -90,7 +93,7 @@ fn names(pattern: &str, keys: &[String]) -> bool {
     matches(&pattern.split('.').collect::<Vec<_>>(), keys)
 }
 
-/// Without what reading and writing may change: spellings of numbers, null members and undeclared keys.
+/// Returns a value without what reading and writing may change: the forms of numbers, null members and undeclared keys.
 fn plain(value: Value) -> Value {
     match value {
         Value::Number(number) => json!(number.as_f64()),
@@ -104,7 +107,8 @@ fn plain(value: Value) -> Value {
 }
 
 fn damaged(document: &str, rng: &mut Rng) -> Vec<u8> {
-    let (mut bytes, at) = (document.as_bytes().to_vec(), rng.usize(..document.len()));
+    let mut bytes = document.as_bytes().to_vec();
+    let at = rng.usize(..document.len());
     let byte = rng.choice(*b"\"\\{}[],:-+.eE0 1untd8\x00\x1f\x7f\x0c\xc3\xff").unwrap();
     match rng.u8(0..4) {
         0 => bytes[at] = byte,
@@ -126,7 +130,7 @@ fn takes_and_refuses_what_serde_json_does() {
             for scanner in scanners.iter().filter(|_| !expected.as_ref().is_err_and(|why| why.contains("out of range")))
             {
                 let mut errors = RowErrors::new();
-                scanner.scan(&[&datum], &[0], ROOM, &mut errors);
+                scanner.scan(&[&datum], &[0], BUDGET, &mut errors);
                 assert_eq!(errors.is_empty(), expected.is_ok(), "{}", String::from_utf8_lossy(&datum));
             }
         }
@@ -150,7 +154,8 @@ fn what_is_read_whole_is_written_back_and_is_valid() {
 #[test]
 fn a_path_reads_what_serde_json_finds_there() {
     for mut case in cases(300) {
-        let (one, other) = (case.name(), case.name());
+        let one = case.name();
+        let other = case.name();
         let path = format!("{one}.{other}");
         for document in &case.documents {
             let expected = serde_json::from_str::<Value>(document).unwrap()[one][other].clone();
@@ -168,7 +173,7 @@ fn a_path_reads_what_serde_json_finds_there() {
             // Items of mixed types read as their text.
             for read in reads.into_iter().filter(|_| !expected.to_string().contains('[')) {
                 assert_eq!(
-                    plain(serde_json::from_str(&spelt(read.unwrap())).unwrap()),
+                    plain(serde_json::from_str(&json_of(read.unwrap())).unwrap()),
                     plain(expected.clone()),
                     "{document}"
                 );
@@ -228,15 +233,21 @@ fn a_selection_leaves_no_undeclared_key() {
 
 #[test]
 fn a_write_sets_every_occurrence_or_adds_the_key() {
-    let (value, values) = (Tree::Leaf(json!("a\"\n")), StringArray::from(vec!["a\"\n"; 4]));
+    let value = Tree::Leaf(json!("a\"\n"));
+    let values = StringArray::from(vec!["a\"\n"; 4]);
     let set = |tree: &mut Tree, name: &str| {
         let Tree::Object(members) = tree else { return };
-        members.iter_mut().filter(|(key, _)| key == name).for_each(|member| member.1 = value.clone());
-        members.extend(members.iter().all(|(key, _)| key != name).then(|| (name.to_owned(), value.clone())));
+        for member in members.iter_mut().filter(|(key, _)| key == name) {
+            member.1 = value.clone();
+        }
+        if members.iter().all(|(key, _)| key != name) {
+            members.push((name.to_owned(), value.clone()));
+        }
     };
     let write = |scan: &mut dyn Scan, rows: &[u32], errors: &mut RowErrors| scan.write(0, rows, &values, errors);
     for mut case in cases(100) {
-        let (one, other) = (case.name(), case.name());
+        let one = case.name();
+        let other = case.name();
         let selector = Selector::FreeForm(pattern(&format!("{one}.{other}")));
         // No column lies in the items of an array.
         let is_refused = |document: &String| written(&schemaless(), selector.clone(), document, &values).is_err();
@@ -248,7 +259,9 @@ fn a_write_sets_every_occurrence_or_adds_the_key() {
         let outputs = case.edited(&schemaless(), selector, write);
         case.assert_edits(other, &outputs, |tree| {
             let Tree::Object(members) = tree else { return };
-            members.iter_mut().filter(|(key, _)| key == one).for_each(|(_, inner)| set(inner, other));
+            for (_, inner) in members.iter_mut().filter(|(key, _)| key == one) {
+                set(inner, other);
+            }
         });
         let derived = derive::with(&case.schema, &[(&[UNDECLARED.to_owned()], Some(DataType::Utf8))]).unwrap();
         let adopted = Format::Json.adopt(derived).unwrap();
@@ -270,7 +283,7 @@ fn avro_values_go_to_json_and_back() {
         let reader = crate::codec::scanner(&schema, &mut [FieldSelector::new(Selector::Whole)], LENIENT).unwrap();
         for datum in (0..3).map(|_| avro_arbitrary::datum(&schema, &mut rng)) {
             let value = reader
-                .scan(&[&datum], &[0], ROOM, &mut Vec::new())
+                .scan(&[&datum], &[0], BUDGET, &mut Vec::new())
                 .column(0, &data_type, &[0], &mut Vec::new())
                 .unwrap();
             // Random numbers make times that no calendar has.
@@ -279,7 +292,7 @@ fn avro_values_go_to_json_and_back() {
             assert_eq!(verdict(&schema.with_format(Format::Json), STRICT, &text), Ok(()), "{text}");
             let back = column(&adopted.schema, "", &text).unwrap();
             assert_eq!(encoded(&adopted.schema, &back).as_ref(), Ok(&text));
-            // Two records of a union may be spelt alike.
+            // Two records of a union may be written alike.
             assert!(back.to_data() == value.to_data() || adopted.source.text.contains("anyOf"), "{text}");
             let hidden = masked(&adopted.schema, Selector::Except(Vec::new()), &text).unwrap();
             assert_satisfies(&adopted.source.text, &hidden);

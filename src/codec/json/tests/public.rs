@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::arbitrary::Tree;
 use super::*;
-use crate::codec::json::syntax::{items, members};
+use crate::codec::json::text::syntax::{items, members};
 use crate::schema::model::{Kind, TypeId};
 use crate::schema::{Reference, Referenced, derive};
 
@@ -25,7 +25,7 @@ fn files(folder: &str) -> Vec<PathBuf> {
     files
 }
 
-/// As it is spelt, since a tree would round big numbers.
+/// Returns a member as it is written, since a tree would round big numbers.
 fn member<'a>(object: &'a str, wanted: &str) -> &'a str {
     members(object).find(|(key, _)| key == wanted).unwrap().1
 }
@@ -39,7 +39,8 @@ fn assert_masks_only(schema: &Arc<Schema>, datum: &str) {
     });
     for path in paths.into_inner().into_iter().filter(|_| !schema.is_bare) {
         let selector = Selector::Any { paths: vec![Pattern::literal(&path)], tags: Vec::new(), optional: true };
-        let (mut expected, mut output) = (Tree::parse(datum), Tree::parse(&masked(schema, selector, datum).unwrap()));
+        let mut expected = Tree::parse(datum);
+        let mut output = Tree::parse(&masked(schema, selector, datum).unwrap());
         expected.mask(&[], &|keys| keys.starts_with(&path));
         if expected != output {
             // An enum becomes its first symbol, so there the two are only held to the same keys.
@@ -56,13 +57,15 @@ fn assert_masks_only(schema: &Arc<Schema>, datum: &str) {
 
 #[test]
 fn the_json_schema_suite_gives_its_verdicts() {
-    let (mut count, mut wrong) = (0, Vec::new());
+    let mut count = 0;
+    let mut wrong = Vec::new();
     for file in files("json-schema-test-suite") {
         for group in items(std::fs::read_to_string(&file).unwrap().trim()) {
             let schema = Arc::new(json::parse(member(group, "schema"), &Annotations::default()).unwrap());
             let adopted = Format::Json.adopt((*schema).clone()).unwrap();
             for test in items(member(group, "tests")) {
-                let (datum, is_valid) = (member(test, "data"), member(test, "valid") == "true");
+                let datum = member(test, "data");
+                let is_valid = member(test, "valid") == "true";
                 if verdict(&schema, STRICT, datum).is_ok() != is_valid {
                     wrong.push(format!("{}: {}", member(group, "description"), member(test, "description")));
                 }
@@ -98,8 +101,8 @@ fn sample(schema: &Schema, ty: TypeId) -> Value {
 fn public_schemas_mask_one_field_and_derive() {
     for files in ["apicurio", "confluent-kafka-python"].map(files) {
         let referenced = |file: &PathBuf| {
-            let (name, text) =
-                (file.file_name().unwrap().to_str().unwrap().to_owned(), std::fs::read_to_string(file).unwrap());
+            let name = file.file_name().unwrap().to_str().unwrap().to_owned();
+            let text = std::fs::read_to_string(file).unwrap();
             Referenced { reference: Reference { subject: name.clone(), name, version: 1 }, text }
         };
         let annotations = Annotations { references: files.iter().map(referenced).collect(), tags: Vec::new() };

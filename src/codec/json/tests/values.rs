@@ -1,4 +1,4 @@
-//! Reading, spelling and validating values.
+//! Reading, writing and validating values.
 
 use arrow::array::{AsArray, Date32Array, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Date32Type};
@@ -7,15 +7,19 @@ use serde_json::json;
 
 use super::*;
 
-/// How a value of an Avro type is written after it has been read.
-fn respelt(ty: &Value, value: &str) -> Option<String> {
-    column(&foreign(json!([{ "name": "a", "type": ty }])), "a", &format!(r#"{{"a":{value}}}"#)).ok().map(spelt)
+/// Returns how a value of an Avro type is written after it has been read.
+fn rewritten(ty: &Value, value: &str) -> Option<String> {
+    column(&foreign(json!([{ "name": "a", "type": ty }])), "a", &format!(r#"{{"a":{value}}}"#)).ok().map(json_of)
 }
 
 #[track_caller]
 fn assert_reads(ty: Value, taken: &[(&str, &str)], refused: &[&str]) {
-    taken.iter().for_each(|(value, expected)| assert_eq!(respelt(&ty, value).as_deref(), Some(*expected), "{value}"));
-    refused.iter().for_each(|value| assert_eq!(respelt(&ty, value), None, "{value}"));
+    for (value, expected) in taken.iter() {
+        assert_eq!(rewritten(&ty, value).as_deref(), Some(*expected), "{value}");
+    }
+    for value in refused.iter() {
+        assert_eq!(rewritten(&ty, value), None, "{value}");
+    }
 }
 
 #[test]
@@ -62,7 +66,7 @@ fn times_are_text_or_counts_of_their_unit() {
         &[r#""24:00:00""#, r#""01:00:00.""#],
     );
     assert_reads(logical("int", "date"), &[("-1", r#""1969-12-31""#)], &[r#""2024-13-01""#, r#""2024-01-00""#]);
-    assert!(natural(&TimestampMicrosecondArray::from(vec![i64::MAX]), 0, &mut Vec::new()).is_err());
+    assert!(encode_untyped(&TimestampMicrosecondArray::from(vec![i64::MAX]), 0, &mut Vec::new()).is_err());
 }
 
 #[test]
@@ -71,7 +75,7 @@ fn the_calendar_is_arrows() {
     for days in (-719_528..=2_932_896).step_by(3571).chain(10_950..11_030) {
         let date = Date32Array::from(vec![days]);
         let text = format!("\"{}\"", array_value_to_string(&date, 0).unwrap());
-        assert_eq!(spelt(Arc::new(date)), text);
+        assert_eq!(json_of(Arc::new(date)), text);
         assert_eq!(
             column(&schema, "a", &format!(r#"{{"a":{text}}}"#)).unwrap().as_primitive::<Date32Type>().value(0),
             days
@@ -84,10 +88,10 @@ fn a_union_takes_the_nearest_branch() {
     let record = |name: &str, field: &str| json!({ "type": "record", "name": name, "fields": [{ "name": field, "type": "int" }] });
     let union = json!(["double", "long", "bytes", "string", record("A", "a"), record("B", "b")]);
     for (value, branch) in [("1", "long"), ("1.5", "double"), ("\"AQID\"", "string"), (r#"{"b":1}"#, "B")] {
-        let read: Value = serde_json::from_str(&respelt(&union, value).unwrap()).unwrap();
+        let read: Value = serde_json::from_str(&rewritten(&union, value).unwrap()).unwrap();
         assert_eq!(read[branch].to_string(), value);
     }
-    assert_eq!(respelt(&union, "true"), None);
+    assert_eq!(rewritten(&union, "true"), None);
 }
 
 #[test]
@@ -106,10 +110,10 @@ fn an_absent_key_reads_as_its_default_and_the_last_key_wins() {
         (r#"{"old":{"n":3,"n":4}}"#, "4"),
     ];
     for (datum, expected) in datums {
-        assert_eq!(column(&schema, "inner.n", datum).map(spelt).unwrap(), expected);
+        assert_eq!(column(&schema, "inner.n", datum).map(json_of).unwrap(), expected);
     }
     assert_eq!(
-        column(&schema, "", "{}").map(spelt).unwrap(),
+        column(&schema, "", "{}").map(json_of).unwrap(),
         r#"{"inner":{"n":2},"blob":"/w==","price":-0.01,"invalid":null}"#
     );
     assert!(column(&schema, "inner.n", r#"{"inner":[]}"#).is_err());
@@ -137,14 +141,15 @@ fn free_form_values_have_the_types_of_their_own_rows() {
         ("[1,\"a\",[ ]]", list(DataType::Utf8), r#"["1","\"a\"","[ ]"]"#),
     ];
     let datums: Vec<_> = expected.iter().map(|(value, ..)| format!(r#"{{"a":{value}}}"#)).collect();
-    let (datums, rows) = (Vec::from_iter(datums.iter().map(String::as_bytes)), Vec::from_iter(0..8));
+    let datums = Vec::from_iter(datums.iter().map(String::as_bytes));
+    let rows = Vec::from_iter(0..8);
     let scanner = scanner(&schemaless(), &mut [FieldSelector::new(Selector::FreeForm(pattern("a")))], LENIENT).unwrap();
-    let mixed = scanner.scan(&datums, &rows, ROOM, &mut Vec::new()).free_form(0, &rows, &mut Vec::new()).unwrap();
+    let mixed = scanner.scan(&datums, &rows, BUDGET, &mut Vec::new()).free_form(0, &rows, &mut Vec::new()).unwrap();
     for (pick, (_, data_type, text)) in mixed.picks.iter().zip(expected) {
         let array = mixed.arrays[*pick as usize].clone();
-        assert_eq!((array.data_type().clone(), spelt(array)), (data_type, text.to_owned()));
+        assert_eq!((array.data_type().clone(), json_of(array)), (data_type, text.to_owned()));
     }
-    let read = |value: &str| free_form(&schemaless(), "a", &format!(r#"{{"a":{value}}}"#)).map(spelt);
+    let read = |value: &str| free_form(&schemaless(), "a", &format!(r#"{{"a":{value}}}"#)).map(json_of);
     assert_eq!(read(r#"[{"b":"","b":1},{"c":{}}]"#).unwrap(), r#"[{"b":1,"c":null},{"b":null,"c":{}}]"#);
     assert!(read(&"9".repeat(39)).is_err() && read(&["[".repeat(40), "]".repeat(40)].concat()).is_err());
 }
@@ -153,7 +158,9 @@ fn free_form_values_have_the_types_of_their_own_rows() {
 fn only_json_passes() {
     let refused =
         ["", "{} {}", "01", "1.", "nan", "[1,]", r#"{"a":1,}"#, r#""\ud800""#, r#""\x""#, "\"\t\"", "1\u{feff}", "nul"];
-    refused.iter().for_each(|datum| assert!(verdict(&schemaless(), LENIENT, datum).is_err(), "{datum}"));
+    for datum in refused.iter() {
+        assert!(verdict(&schemaless(), LENIENT, datum).is_err(), "{datum}");
+    }
     assert_eq!(verdict(&schemaless(), LENIENT, b"\"\xff\""), Err("it is not UTF-8".to_owned()));
     assert_eq!(verdict(&schemaless(), STRICT, "1e999"), Ok(()));
 }
@@ -167,12 +174,14 @@ fn the_deepest_value_that_is_allowed_fits_the_stack() {
     let mut probes = [any("**.b"), any("a")].map(FieldSelector::new);
     let scanner = scanner(&schemaless(), &mut probes, ScanOptions { max_nesting: 500, ..LENIENT }).unwrap();
     let mut errors = RowErrors::new();
-    scanner.scan(&[nested(500).as_bytes()], &[0], ROOM, &mut errors).mask(1, &[0], Some(&Crosses), &mut errors);
+    scanner.scan(&[nested(500).as_bytes()], &[0], BUDGET, &mut errors).mask(1, &[0], Some(&Crosses), &mut errors);
     assert_eq!(errors, []);
     for links in [1, 3, 29] {
         let innermost = json!({ "type": "object", "properties": { "a": { "$ref": "#" } } });
         let schema = native(&(0..links).fold(innermost, |inner, _| json!({ "anyOf": [inner, false] })));
-        (1..=100).step_by(5).for_each(|depth| assert!(verdict(&schema, STRICT, nested(depth)).is_err()));
+        for depth in (1..=100).step_by(5) {
+            assert!(verdict(&schema, STRICT, nested(depth)).is_err());
+        }
     }
 }
 

@@ -21,7 +21,7 @@ const OTHERS: [&str; 9] = [
 ];
 const MESSAGES: usize = 4;
 
-/// Its first message is the root. Fields whose names end in `_pii` have the tag PII.
+/// Generates a schema whose first message is the root. Fields whose names end in `_pii` have the tag PII.
 pub fn schema(rng: &mut Rng) -> String {
     let is_proto3 = rng.bool();
     let mut text = format!("syntax = \"proto{}\"; package p.q;\n", 2 + u8::from(is_proto3));
@@ -72,13 +72,14 @@ fn fields(rng: &mut Rng, is_proto3: bool, first_inner: usize, count: &mut u32) -
     text
 }
 
-/// Fields come in any order and any number of times, among unknown ones.
+/// Generates a datum whose fields come in any order and any number of times, among unknown ones.
 pub fn datum(message: &MessageDescriptor, rng: &mut Rng) -> Vec<u8> {
     nested_datum(message, rng, 6)
 }
 
 fn nested_datum(message: &MessageDescriptor, rng: &mut Rng, depth: usize) -> Vec<u8> {
-    let (fields, mut out): (Vec<_>, _) = (message.fields().collect(), Vec::new());
+    let fields: Vec<_> = message.fields().collect();
+    let mut out = Vec::new();
     for _ in 0..rng.usize(..2 * fields.len().min(4).min(depth) + 1) {
         match rng.choice(&fields).filter(|_| rng.u8(..8) > 0) {
             Some(field) => occurrence(field, rng, depth, &mut out),
@@ -131,7 +132,7 @@ fn payload(field: &FieldDescriptor, rng: &mut Rng, depth: usize) -> Vec<u8> {
     }
 }
 
-/// Now and then with padding.
+/// Writes a varint, now and then with padding.
 fn varint(value: u64, rng: &mut Rng) -> Vec<u8> {
     let mut bytes = Vec::new();
     encode_varint(value, &mut bytes);

@@ -1,4 +1,4 @@
-//! Holds the codec against `prost-reflect`, which shares no code with it.
+//! Compares the codec with `prost-reflect`, which shares no code with it.
 
 mod arbitrary;
 mod oracle;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 
 use super::scanner;
-use crate::codec::avro::fuzzing::{Crosses, ROOM};
+use crate::codec::common::fuzzing::{BUDGET, Crosses};
 use crate::codec::{CodecError, RowErrors, Scan, ScanOptions};
 use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
@@ -36,18 +36,20 @@ fn column(path: &str) -> Selector {
     Selector::Column(pattern(path))
 }
 
-/// What becomes of a datum. It is row 1, between two that must not matter.
+/// Returns the result of working on a datum. It is row 1, between two that must not matter.
 fn run(
     schema: &Arc<Schema>,
     selectors: &[Selector],
-    how: ScanOptions,
+    options: ScanOptions,
     datum: &[u8],
     work: impl FnOnce(&mut dyn Scan, &mut RowErrors),
 ) -> Outcome<Vec<u8>> {
     let mut probes: Vec<_> = selectors.iter().cloned().map(FieldSelector::new).collect();
-    let (scanner, datums) = (scanner(schema, &mut probes, how).unwrap(), [&[0xff][..], datum, datum]);
-    let (mut errors, mut out) = (RowErrors::new(), Vec::new());
-    let mut scan = scanner.scan(&datums, &[0, 1, 2], ROOM, &mut errors);
+    let scanner = scanner(schema, &mut probes, options).unwrap();
+    let datums = [&[0xff][..], datum, datum];
+    let mut errors = RowErrors::new();
+    let mut out = Vec::new();
+    let mut scan = scanner.scan(&datums, &[0, 1, 2], BUDGET, &mut errors);
     work(&mut *scan, &mut errors);
     if let Some((_, error)) = errors.into_iter().find(|(row, _)| *row == 1) {
         return Err(error);
@@ -57,13 +59,14 @@ fn run(
     Ok(if is_edited { out } else { datum.to_vec() })
 }
 
-/// A column, or with the empty path all of the datum.
+/// Returns a column, or with the empty path all of the datum.
 fn read(schema: &Arc<Schema>, path: &str, datum: &[u8]) -> Outcome<ArrayRef> {
     let (selector, ty) = match path {
         "" => (Selector::Whole, schema.root),
         _ => (column(path), schema.resolve(&pattern(path).names()).pop().unwrap()[0].ty),
     };
-    let (data_type, mut values) = (arrow_type(schema, ty).unwrap(), None);
+    let data_type = arrow_type(schema, ty).unwrap();
+    let mut values = None;
     run(schema, &[selector], LENIENT, datum, |scan, errors| {
         values = scan.column(0, &data_type, &[0, 1], errors).map(|values| values.slice(1, 1));
         assert!(
@@ -78,7 +81,9 @@ fn read(schema: &Arc<Schema>, path: &str, datum: &[u8]) -> Outcome<ArrayRef> {
 fn write(schema: &Arc<Schema>, columns: &[(Selector, ArrayRef)], datum: &[u8]) -> Outcome<Vec<u8>> {
     let selectors: Vec<_> = columns.iter().map(|(selector, _)| selector.clone()).collect();
     run(schema, &selectors, LENIENT, datum, |scan, errors| {
-        columns.iter().enumerate().for_each(|(probe, (_, values))| scan.write(probe, &[1], values, errors));
+        for (probe, (_, values)) in columns.iter().enumerate() {
+            scan.write(probe, &[1], values, errors);
+        }
     })
 }
 

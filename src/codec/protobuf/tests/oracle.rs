@@ -1,4 +1,4 @@
-//! What reads and edits should come to, worked out on `DynamicMessage`.
+//! The expected results of reads and edits, worked out on `DynamicMessage`.
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
@@ -7,11 +7,13 @@ use prost_reflect::prost::Message;
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage, Value};
 use serde_json::{Value as Json, json};
 
+use crate::codec::common::time::{NANOS_PER_SECOND, ticks_per_second};
+
 pub fn decode(message: &MessageDescriptor, datum: &[u8]) -> DynamicMessage {
     DynamicMessage::decode(message.clone(), datum).unwrap()
 }
 
-/// Without the zeros that need not be written.
+/// Returns a message without the zeros that need not be written.
 pub fn normal(message: &DynamicMessage) -> DynamicMessage {
     decode(&message.descriptor(), &message.encode_to_vec())
 }
@@ -20,7 +22,7 @@ fn is_wrapper(message: &MessageDescriptor) -> bool {
     message.parent_file().name().ends_with("wrappers.proto") || message.name().starts_with("WeirWrapper")
 }
 
-/// The message whose fields a path goes on with.
+/// Returns the message whose fields a path goes on with.
 pub fn record_in(field: &FieldDescriptor) -> Option<MessageDescriptor> {
     let message = field.kind().as_message()?.clone();
     match message.name() {
@@ -30,7 +32,7 @@ pub fn record_in(field: &FieldDescriptor) -> Option<MessageDescriptor> {
     }
 }
 
-/// A message as steps see it, with every scalar as text.
+/// Returns a message as steps see it, with every scalar as text.
 pub fn view(message: &DynamicMessage) -> Json {
     let member = |field: FieldDescriptor| {
         let has_default = field.field_descriptor_proto().default_value.is_some() && field.containing_oneof().is_none();
@@ -72,7 +74,7 @@ fn view_value(value: &Value, kind: &Kind) -> Json {
     }
 }
 
-/// The same view of an Arrow value.
+/// Returns an Arrow value in the form that [`view`] gives a message.
 pub fn view_arrow(array: &dyn Array, row: usize) -> Json {
     match array.data_type() {
         data_type if data_type.is_null() || array.is_null(row) => Json::Null,
@@ -89,9 +91,9 @@ pub fn view_arrow(array: &dyn Array, row: usize) -> Json {
             let key = |entry| entries.column(0).as_string::<i32>().value(entry);
             (0..entries.len()).map(|entry| (key(entry), view_arrow(entries.column(1), entry))).collect()
         }
-        DataType::Timestamp(..) => {
+        DataType::Timestamp(unit, _) => {
             let ticks = arrow::compute::cast(array, &DataType::Int64).unwrap().as_primitive::<Int64Type>().value(row);
-            let tick = crate::codec::protobuf::nanos_per_tick(array.data_type()).unwrap();
+            let tick = NANOS_PER_SECOND / ticks_per_second(*unit);
             json!((i128::from(ticks) * i128::from(tick)).to_string())
         }
         DataType::Float32 => json!(array.as_primitive::<Float32Type>().value(row).to_string()),
@@ -108,7 +110,7 @@ pub enum Verdict {
 }
 
 pub struct Edit<'a> {
-    /// By a field's dotted path.
+    /// Returns the verdict on a field, by its dotted path.
     pub verdict: &'a dyn Fn(&str) -> Verdict,
     pub masks: bool,
     pub drops_unknown: bool,
@@ -149,8 +151,16 @@ fn drop_unknown(message: &mut DynamicMessage) {
 fn each_message(value: &mut Value, visit: &mut dyn FnMut(&mut DynamicMessage)) {
     match value {
         Value::Message(message) => visit(message),
-        Value::List(items) => items.iter_mut().for_each(|item| each_message(item, visit)),
-        Value::Map(entries) => entries.values_mut().for_each(|value| each_message(value, visit)),
+        Value::List(items) => {
+            for item in items.iter_mut() {
+                each_message(item, visit);
+            }
+        }
+        Value::Map(entries) => {
+            for value in entries.values_mut() {
+                each_message(value, visit);
+            }
+        }
         _ => {}
     }
 }
@@ -163,17 +173,25 @@ fn mask_field(value: &mut Value, field: &FieldDescriptor) {
     }
 }
 
-/// As `Crosses` does.
+/// Masks a field as `Crosses` does.
 fn mask(value: &mut Value, kind: &Kind) {
     match value {
         Value::Message(message) => {
             drop_unknown(message);
-            message.fields_mut().for_each(|(field, value)| mask_field(value, &field));
+            for (field, value) in message.fields_mut() {
+                mask_field(value, &field);
+            }
         }
-        Value::List(items) => items.iter_mut().for_each(|item| mask(item, kind)),
+        Value::List(items) => {
+            for item in items.iter_mut() {
+                mask(item, kind);
+            }
+        }
         Value::Map(entries) => {
             let kind = kind.as_message().unwrap().map_entry_value_field().kind();
-            entries.values_mut().for_each(|value| mask(value, &kind));
+            for value in entries.values_mut() {
+                mask(value, &kind);
+            }
         }
         Value::String(text) => *text = "xx".repeat(text.chars().count()),
         _ => *value = Value::default_value(kind),

@@ -21,7 +21,7 @@ struct Case {
     rng: Rng,
 }
 
-/// WEIR_TEST_SCHEMAS asks for a longer run.
+/// Returns the environment variable WEIR_TEST_SCHEMAS makes the run longer.
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("WEIR_TEST_SCHEMAS").map_or(40, |count| count.parse().unwrap())
 }
@@ -30,7 +30,8 @@ fn for_all(rounds: usize, check: impl Fn(&mut Case, &[u8])) {
     for seed in seeds() {
         let mut rng = Rng::with_seed(seed);
         let text = arbitrary::schema(&mut rng);
-        let (schema, root) = (first_message(&text), compiled(&text, &[]).get_message_by_name("p.q.M0").unwrap());
+        let schema = first_message(&text);
+        let root = compiled(&text, &[]).get_message_by_name("p.q.M0").unwrap();
         let mut case = Case { text, schema, root, rng };
         for _ in 0..rounds {
             let datum = arbitrary::datum(&case.root, &mut case.rng);
@@ -41,9 +42,10 @@ fn for_all(rounds: usize, check: impl Fn(&mut Case, &[u8])) {
 }
 
 impl Case {
-    /// A dotted path, and the fields along it.
+    /// Returns a dotted path, and the fields along it.
     fn path(&mut self, through_lists: bool) -> (String, Vec<FieldDescriptor>) {
-        let (mut message, mut fields) = (Some(self.root.clone()), Vec::new());
+        let mut message = Some(self.root.clone());
+        let mut fields = Vec::new();
         while let Some(field) = message.and_then(|message| self.rng.choice(message.fields())) {
             message = record_in(&field)
                 .filter(|_| (through_lists || !field.is_list() && !field.is_map()) && self.rng.u8(..4) > 0);
@@ -65,7 +67,7 @@ fn pointer(path: &str) -> String {
     path.split_terminator('.').flat_map(|name| ["/", name]).collect()
 }
 
-/// `named` for the path and all inside it, and `other` for what is off its way.
+/// Returns `named` for the path and all inside it, and `other` for what is off the path.
 fn along(path: &str, here: &str, named: Verdict, other: Verdict) -> Verdict {
     let starts = |long: &str, short: &str| format!("{long}.").starts_with(&format!("{short}."));
     if starts(here, path) {
@@ -84,7 +86,8 @@ fn oracle_of(adopted: &Adopted) -> MessageDescriptor {
 #[test]
 fn reads_and_encodes_as_the_oracle_does() {
     for_all(10, |case, datum| {
-        let (expected, whole) = (case.view(datum), read(&case.schema, "", datum).unwrap());
+        let expected = case.view(datum);
+        let whole = read(&case.schema, "", datum).unwrap();
         assert_eq!(validate(&case.schema, datum), Ok(()));
         assert_eq!(view_arrow(&whole, 0), expected);
         let (path, _) = case.path(false);
@@ -132,8 +135,10 @@ fn a_full_mask_leaves_no_copy_of_any_text() {
 fn writes_change_their_columns_alone() {
     for_all(10, |case, datum| {
         let other = arbitrary::datum(&case.root, &mut case.rng);
-        let (mut expected, source) = (case.view(datum), case.view(&other));
-        let (mut columns, mut written) = (Vec::new(), Vec::<String>::new());
+        let mut expected = case.view(datum);
+        let source = case.view(&other);
+        let mut columns = Vec::new();
+        let mut written = Vec::<String>::new();
         for _ in 0..3 {
             let (path, fields) = case.path(false);
             let Some(value) = source.pointer(&pointer(&path)) else { continue };
@@ -145,7 +150,9 @@ fn writes_change_their_columns_alone() {
                 continue;
             }
             if let Some(Json::Object(parent)) = expected.pointer_mut(&pointer(parent)) {
-                rivals.iter().filter(|_| !value.is_null()).for_each(|rival| parent[rival.name()] = Json::Null);
+                for rival in rivals.iter().filter(|_| !value.is_null()) {
+                    parent[rival.name()] = Json::Null;
+                }
                 parent[name] = value.clone();
             }
             written.push(reach.to_owned());
@@ -158,7 +165,7 @@ fn writes_change_their_columns_alone() {
     });
 }
 
-/// Whether `part` is `whole` without some fields.
+/// Returns whether `part` is `whole` without some fields.
 fn is_part_of(part: &Json, whole: &Json) -> bool {
     match (part, whole) {
         (Json::Object(part), Json::Object(whole)) => {
@@ -213,26 +220,29 @@ fn added_fields_are_all_that_changes() {
 }
 
 #[test]
-fn avro_values_survive_the_way_through_protobuf() {
+fn avro_values_survive_a_round_trip_through_protobuf() {
     let mut converted = 0;
     for seed in 0..3 * seeds().end {
         let mut rng = Rng::with_seed(seed);
-        let text = avro::arbitrary::schema(&mut rng);
+        let text = avro::tests::arbitrary::schema(&mut rng);
         let from = Arc::new(crate::schema::avro::parse(&text, &Annotations::default()).unwrap());
         let adopted = match Format::Protobuf.adopt((*from).clone()) {
             Err(why) if why.contains("cannot tell") => continue,
             adopted => adopted.unwrap_or_else(|why| panic!("{why}: {text}")),
         };
         assert_eq!(adopted.source, Format::Protobuf.adopt((*from).clone()).unwrap().source);
-        let (oracle, context) = (oracle_of(&adopted), format!("{text}\n{}", adopted.source.text));
+        let oracle = oracle_of(&adopted);
+        let context = format!("{text}\n{}", adopted.source.text);
         let conform = match SchemaAdapter::new(&from, &adopted.schema) {
             Err(why) if why.contains("contains itself") => continue,
             conform => conform.unwrap_or_else(|why| panic!("{why}: {context}")),
         };
-        let (datum, mut errors, mut encoded) = (avro::arbitrary::datum(&from, &mut rng), RowErrors::new(), Vec::new());
-        let (scanner, datums) =
-            (codec::scanner(&from, &mut [FieldSelector::new(Selector::Whole)], LENIENT).unwrap(), [&datum[..]]);
-        let whole = scanner.scan(&datums, &[0], ROOM, &mut errors).column(
+        let datum = avro::tests::arbitrary::datum(&from, &mut rng);
+        let mut errors = RowErrors::new();
+        let mut encoded = Vec::new();
+        let scanner = codec::scanner(&from, &mut [FieldSelector::new(Selector::Whole)], LENIENT).unwrap();
+        let datums = [&datum[..]];
+        let whole = scanner.scan(&datums, &[0], BUDGET, &mut errors).column(
             0,
             &arrow_type(&from, from.root).unwrap(),
             &[0],

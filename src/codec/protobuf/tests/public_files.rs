@@ -24,7 +24,7 @@ fn protos(folder: &Path) -> Vec<PathBuf> {
     paths.filter(|path| path.extension().is_some_and(|extension| extension == "proto")).collect()
 }
 
-/// The files that `path` imports from a folder above it, each after those that it needs.
+/// Returns the files that `path` imports from a folder above it, each after those that it needs.
 fn imports(path: &Path) -> Vec<(String, String)> {
     let mut found = Vec::new();
     for line in std::fs::read_to_string(path).unwrap().lines().filter(|line| line.starts_with("import ")) {
@@ -38,7 +38,8 @@ fn imports(path: &Path) -> Vec<(String, String)> {
 }
 
 fn load(path: &Path) -> (File, Vec<MessageDescriptor>) {
-    let (text, imports) = (std::fs::read_to_string(path).unwrap(), imports(path));
+    let text = std::fs::read_to_string(path).unwrap();
+    let imports = imports(path);
     let imports: Vec<_> = imports.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect();
     let file = File::parse(&text, &annotations(&imports)).unwrap_or_else(|why| panic!("{path:?}: {why}"));
     let pool = compiled(&text, &imports);
@@ -59,13 +60,15 @@ fn check(schema: &Arc<Schema>, oracle: &MessageDescriptor, datum: &[u8], most_fi
 }
 
 #[test]
-fn public_schemas_parse_mask_and_are_adopted() {
+fn public_schemas_parse_mask_and_convert() {
     let Some(folder) = std::env::var_os("WEIR_PUBLIC_FILES") else { return };
-    let (mut files, mut messages, mut rng) = (0, 0, Rng::with_seed(1));
+    let mut files = 0;
+    let mut messages = 0;
+    let mut rng = Rng::with_seed(1);
     for path in protos(folder.as_ref()) {
         if path.to_string_lossy().contains("edition") {
-            let refusal = File::parse(&std::fs::read_to_string(path).unwrap(), &Annotations::default()).unwrap_err();
-            assert!(refusal.contains("editions"), "{refusal}");
+            let cause = File::parse(&std::fs::read_to_string(path).unwrap(), &Annotations::default()).unwrap_err();
+            assert!(cause.contains("editions"), "{cause}");
             continue;
         }
         let (file, oracles) = load(&path);

@@ -36,7 +36,8 @@ fn why<T: std::fmt::Debug>(outcome: Outcome<T>) -> String {
 #[test]
 fn no_old_copy_of_a_field_stays() {
     // `a` twice, once more as a number and as a group, and an unknown field in between.
-    let (schema, datum) = (proto3("string a = 1;"), b"\x0a\x03old\x08\x07\x78\x81\x00\x0a\x01n\x0b\x0a\x01g\x0c");
+    let schema = proto3("string a = 1;");
+    let datum = b"\x0a\x03old\x08\x07\x78\x81\x00\x0a\x01n\x0b\x0a\x01g\x0c";
     assert_eq!(seen(&schema, "a", datum), "n");
     assert_eq!(mask(&schema, any("a"), datum).unwrap(), b"\x78\x81\x00\x0a\x02xx");
     assert_eq!(write(&schema, &[text("a", Some("w"))], datum).unwrap(), b"\x78\x81\x00\x0a\x01w");
@@ -46,7 +47,8 @@ fn no_old_copy_of_a_field_stays() {
 
 #[test]
 fn the_pieces_of_a_message_merge_and_stay_where_they_are() {
-    let (schema, datum) = (proto3("P p = 1; int32 n = 2;"), b"\x0a\x03\x0a\x01a\x10\x01\x0a\x83\x00\x12\x01b");
+    let schema = proto3("P p = 1; int32 n = 2;");
+    let datum = b"\x0a\x03\x0a\x01a\x10\x01\x0a\x83\x00\x12\x01b";
     assert_eq!(seen(&schema, "p", datum), json!({ "a": "a", "b": "b" }));
     assert_eq!(mask(&schema, any("p.a"), datum).unwrap(), b"\x0a\x04\x0a\x02xx\x10\x01\x0a\x83\x00\x12\x01b");
     assert_eq!(write(&schema, &[text("p.b", Some("b"))], datum).unwrap(), datum);
@@ -116,7 +118,8 @@ fn a_digest_replaces_an_implicit_empty_string_too() {
             Ok(())
         }
     }
-    let (schema, all) = (proto3("string a = 1; optional string b = 2; P p = 3;"), [Selector::Except(Vec::new())]);
+    let schema = proto3("string a = 1; optional string b = 2; P p = 3;");
+    let all = [Selector::Except(Vec::new())];
     let masked = run(&schema, &all, LENIENT, b"\x1a\x00", |scan, errors| scan.mask(0, &[1], Some(&Digest), errors));
     assert_eq!(seen(&schema, "", &masked.unwrap()), json!({ "a": "#", "b": null, "p": { "a": "#", "b": "#" } }));
 }
@@ -181,7 +184,7 @@ fn only_validation_looks_inside_what_no_probe_enters() {
 #[test]
 fn nesting_is_bounded() {
     let schema = proto2("optional M inner = 1; optional string a = 2; repeated P p = 3;");
-    let how = |validates| ScanOptions { validates, max_nesting: 500 };
+    let options = |validates| ScanOptions { validates, max_nesting: 500 };
     for (depth, fits) in [(500, true), (501, false)] {
         let wrap = |inner: Vec<u8>, _| {
             let mut outer = vec![0x0a];
@@ -189,23 +192,26 @@ fn nesting_is_bounded() {
             [outer, inner].concat()
         };
         let datum = (0..depth).fold(b"\x12\x01a".to_vec(), wrap);
-        let masked =
-            run(&schema, &[any("**.a")], how(false), &datum, |scan, errors| scan.mask(0, &[1], Some(&Crosses), errors));
+        let masked = run(&schema, &[any("**.a")], options(false), &datum, |scan, errors| {
+            scan.mask(0, &[1], Some(&Crosses), errors)
+        });
         assert_eq!(masked.ok(), fits.then(|| (0..depth).fold(b"\x12\x02xx".to_vec(), wrap)));
-        assert_eq!(run(&schema, &[], how(true), &datum, |_, _| {}).is_ok(), fits);
+        assert_eq!(run(&schema, &[], options(true), &datum, |_, _| {}).is_ok(), fits);
         let groups = [vec![0x7b; depth], vec![0x7c; depth]].concat();
-        assert_eq!(run(&schema, &[], how(false), &groups, |_, _| {}).is_ok(), fits);
+        assert_eq!(run(&schema, &[], options(false), &groups, |_, _| {}).is_ok(), fits);
     }
 }
 
 #[test]
-fn room_is_respected() {
-    let many = b"\x0a\x00".repeat(ROOM / 16);
+fn the_budget_is_respected() {
+    let many = b"\x0a\x00".repeat(BUDGET / 16);
     let schema = proto3("repeated P p = 1;");
     assert_eq!(read(&schema, "p", &many).unwrap_err(), CodecError::OutOfMemory);
     assert_eq!(mask(&schema, any("p"), &many).unwrap_err(), CodecError::OutOfMemory);
-    let schema =
-        proto2(&format!("repeated group G = 1 {{ optional string a = 1 [default = '{}']; }}", "a".repeat(ROOM / 100)));
+    let schema = proto2(&format!(
+        "repeated group G = 1 {{ optional string a = 1 [default = '{}']; }}",
+        "a".repeat(BUDGET / 100)
+    ));
     assert_eq!(read(&schema, "g", &b"\x0b\x0c".repeat(200)).unwrap_err(), CodecError::OutOfMemory);
 }
 

@@ -25,7 +25,7 @@ enum Form {
 impl Form {
     const ALL: [Self; 5] = [Self::Struct, Self::Value, Self::Map, Self::Any, Self::Text];
 
-    /// A message that has the tree in its field `doc`.
+    /// Returns a message that has the tree in its field `doc`.
     fn source(self) -> String {
         let ty = match self {
             Self::Struct => "google.protobuf.Struct",
@@ -126,7 +126,7 @@ fn edited(tree: &Json, path: &[&str], picks: fn(&[&str]) -> bool, edit: &dyn Fn(
     }
 }
 
-/// As `Crosses` does, but for the values of the key `spared`.
+/// Masks as `Crosses` does, except for the values of the key `spared`.
 fn crossed(tree: &Json, spared: &str) -> Json {
     let member = |(key, value): (&String, &Json)| {
         (key.clone(), if key == spared { value.clone() } else { crossed(value, spared) })

@@ -1,0 +1,63 @@
+//! Reads or skips one value of a datum that has passed the scanner.
+
+use arrow::datatypes::{Decimal256Type, DecimalType, i256};
+
+use super::cursor::Cursor;
+use super::error::{AvroError, Decoded};
+use crate::schema::model::{Kind, Logical, Schema, TypeId};
+
+pub(super) fn raw_bytes<'a>(kind: &Kind, cursor: &mut Cursor<'a>) -> Decoded<&'a [u8]> {
+    match kind {
+        Kind::Fixed(size) => cursor.take(*size),
+        Kind::BareBytes => cursor.rest(),
+        _ => cursor.bytes(),
+    }
+}
+
+/// Returns the unscaled value of a big-endian two's complement decimal.
+pub(super) fn decimal(bytes: &[u8], logical: Logical) -> Decoded<i256> {
+    let sign = if bytes.first().is_some_and(|first| *first >= 0x80) { 0xff } else { 0 };
+    let (excess, digits) = bytes.split_at(bytes.len().saturating_sub(32));
+    let mut wide = [sign; 32];
+    wide[32 - digits.len()..].copy_from_slice(digits);
+    let value = i256::from_be_bytes(wide);
+    let fits = excess.iter().all(|byte| *byte == sign)
+        && value.is_negative() == (sign != 0)
+        && matches!(logical, Logical::Decimal { precision, .. } if Decimal256Type::is_valid_decimal_precision(value, precision));
+    if fits { Ok(value) } else { Err(AvroError::DecimalPrecision) }
+}
+
+/// Returns how many of a block's items need visiting, which is none in an array of items that take no bytes.
+pub(super) fn items_with_bytes(schema: &Schema, kind: &Kind, count: u64) -> u64 {
+    if matches!(kind, Kind::Array(item) if schema[*item].is_empty) { 0 } else { count }
+}
+
+/// Skips a value that has passed the scanner, which has bounded its depth.
+pub(super) fn skip(schema: &Schema, ty: TypeId, cursor: &mut Cursor) -> Decoded<()> {
+    match &schema[ty].kind {
+        _ if schema[ty].is_empty => Ok(()),
+        Kind::Null => Ok(()),
+        Kind::Boolean => cursor.take(1).map(drop),
+        Kind::Int | Kind::Long | Kind::Enum(_) => cursor.skip_long(),
+        Kind::Float => cursor.take(4).map(drop),
+        Kind::Double => cursor.take(8).map(drop),
+        kind @ (Kind::Bytes | Kind::BareBytes | Kind::String | Kind::Fixed(_)) => raw_bytes(kind, cursor).map(drop),
+        Kind::Union(branches) => skip(schema, *cursor.pick(branches)?.1, cursor),
+        Kind::Record(fields) => fields.iter().try_for_each(|field| skip(schema, field.ty, cursor)),
+        kind @ (Kind::Array(item) | Kind::Map(item)) => {
+            while let (count @ 1.., _) = cursor.block()? {
+                for _ in 0..items_with_bytes(schema, kind, count) {
+                    if matches!(kind, Kind::Map(_)) {
+                        cursor.bytes()?;
+                    }
+                    skip(schema, *item, cursor)?;
+                }
+            }
+            Ok(())
+        }
+    }
+}
+
+pub(super) fn is_null(schema: &Schema, ty: TypeId, mut cursor: Cursor) -> bool {
+    schema.null_branch(ty).is_some_and(|null| schema[ty].is_empty || cursor.long() == Ok(null as i64))
+}

@@ -1,0 +1,328 @@
+//! Compiles the selector's rules into tables, so that a scan pays one lookup for a key, or none.
+//!
+//! Free-form JSON can have any number of keys, so the tables are filled as datums need them, and are thrown away when
+//! they have grown too large.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::bind::PathId;
+use super::evidence::Waypoint;
+use super::finding::Finding;
+use super::keys::Keys;
+use super::location::{Location, Transition};
+use super::selector::SelectorRules;
+use super::unfold::is_original;
+use crate::codec::json::text::error::{Checked, JsonError};
+use crate::schema::model::{Schema, TypeId};
+use crate::schema::selection::{FieldSelector, Positions, Selection, Selector};
+
+pub type StepId = u32;
+pub type NodeId = u32;
+
+/// The step to a value that is only checked.
+pub const IGNORE: StepId = 0;
+/// The node of a value with nothing to find inside.
+pub const OPAQUE: NodeId = 0;
+
+const MAX_LEARNED_KEYS: usize = 4096;
+const MAX_LEARNED_LENGTH: usize = 128;
+/// The most nodes. The automaton is cleared at half of this, so only a single datum can reach it.
+const MAX_NODES: usize = 50_000;
+
+/// The actions to take on the value behind a key, or on an item.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Step {
+    pub node: NodeId,
+    pub captures: Box<[Capture]>,
+    /// The indexes of the tracked paths that the step satisfies.
+    pub found: Box<[usize]>,
+    pub waypoints: Box<[Waypoint]>,
+    pub is_flat: bool,
+    /// The step to take instead if the value is an object, which shows the key to be a wrapper's.
+    pub for_object: Option<StepId>,
+}
+
+/// A span that a step notes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Capture {
+    pub probe: usize,
+    pub finding: Finding,
+    pub origin: Option<u32>,
+}
+
+/// The actions to take inside a value.
+#[derive(Default)]
+pub struct Node {
+    pub location: Arc<Location>,
+    keys: Option<Keys>,
+    item: Option<StepId>,
+    /// The probes that take a scalar here.
+    pub scalar_takers: Box<[usize]>,
+    /// The probes that look for JSON text in a string here, as indexes into the location's state.
+    pub searchers: Box<[usize]>,
+    pub declared: Option<TypeId>,
+    /// The probes for one column that pass here, and how many parts of their paths lie behind.
+    pub columns: Box<[(usize, u32)]>,
+    /// The indexes of the tracked paths that must find a key if there is a value here.
+    pub entering: Box<[usize]>,
+    pub is_json_text: bool,
+    pub allows_scalar: bool,
+    pub allows_array: bool,
+}
+
+pub struct Automaton {
+    schema: Arc<Schema>,
+    probes: Vec<FieldSelector>,
+    /// The paths that a walk gathers evidence of, in ascending order.
+    pub tracked: Vec<PathId>,
+    pub steps: Vec<Step>,
+    pub nodes: Vec<Node>,
+    root: Option<StepId>,
+    /// For each probe, the steps to the value of a JSON text.
+    entries: Vec<HashMap<Positions, StepId>>,
+    step_ids: HashMap<Step, StepId>,
+    node_ids: HashMap<Arc<Location>, NodeId>,
+    learned_keys: usize,
+}
+
+impl Automaton {
+    pub fn new(schema: Arc<Schema>, probes: Vec<FieldSelector>, tracked: Vec<PathId>) -> Self {
+        Self {
+            schema,
+            entries: vec![HashMap::new(); probes.len()],
+            probes,
+            tracked,
+            steps: vec![Step::default()],
+            nodes: vec![Node::default()],
+            root: None,
+            step_ids: [(Step::default(), IGNORE)].into(),
+            node_ids: HashMap::new(),
+            learned_keys: 0,
+        }
+    }
+
+    fn rules(&mut self) -> SelectorRules<'_> {
+        SelectorRules(Selection { schema: &self.schema, probes: &mut self.probes })
+    }
+
+    pub fn probe_count(&self) -> usize {
+        self.probes.len()
+    }
+
+    pub fn selector(&self, probe: usize) -> &Selector {
+        &self.probes[probe].selector
+    }
+
+    /// Returns the step to a datum's value. Ids from earlier datums are void.
+    #[inline]
+    pub fn start(&mut self) -> Checked<StepId> {
+        match self.root {
+            Some(root) if self.learned_keys < MAX_LEARNED_KEYS && self.nodes.len() < MAX_NODES / 2 => Ok(root),
+            _ => self.restart(),
+        }
+    }
+
+    #[cold]
+    fn restart(&mut self) -> Checked<StepId> {
+        *self = Self::new(self.schema.clone(), std::mem::take(&mut self.probes), std::mem::take(&mut self.tracked));
+        let transition = self.rules().root();
+        let root = self.step(&Location::default(), transition)?;
+        Ok(*self.root.insert(root))
+    }
+
+    /// Returns the step to the value of a JSON text, for a probe whose paths have matched this far.
+    pub fn entry(&mut self, probe: usize, positions: &Positions) -> Checked<StepId> {
+        if let Some(step) = self.entries[probe].get(positions) {
+            return Ok(*step);
+        }
+        let string = Location { state: vec![(probe, positions.clone())], ..Location::default() };
+        let mut transition = Transition::default();
+        transition.carry(string.state.clone());
+        let step = self.step(&string, transition)?;
+        self.entries[probe].insert(positions.clone(), step);
+        Ok(step)
+    }
+
+    /// Returns the step for a key, or `None` if the key has yet to be learned.
+    #[inline(always)]
+    pub fn member(&self, node: NodeId, key: &[u8]) -> Option<StepId> {
+        self.nodes[node as usize].keys.as_ref()?.get(key)
+    }
+
+    #[cold]
+    pub fn learn(&mut self, node: NodeId, key: &str) -> Checked<StepId> {
+        let location = self.nodes[node as usize].location.clone();
+        if self.nodes[node as usize].keys.is_none() {
+            self.nodes[node as usize].keys = Some(self.keys(&location)?);
+        }
+        if let Some(step) = self.member(node, key.as_bytes()) {
+            return Ok(step);
+        }
+        let step = self.step_for_key(&location, key)?;
+        if self.learned_keys < MAX_LEARNED_KEYS && key.len() <= MAX_LEARNED_LENGTH {
+            self.learned_keys += 1;
+            if let Some(keys) = &mut self.nodes[node as usize].keys {
+                keys.insert(key, step);
+            }
+        }
+        Ok(step)
+    }
+
+    fn keys(&mut self, location: &Location) -> Checked<Keys> {
+        let (notable, has_globs) = self.rules().notable_keys(location);
+        let unremarkable = "_".repeat(notable.iter().map(String::len).max().unwrap_or(0) + 1);
+        let other = if has_globs { None } else { Some(self.step_for_key(location, &unremarkable)?) };
+        let mut keys = Keys::new(other);
+        // A wildcard matches the first part of any key with dots.
+        if self.rules().has_wildcard(location) {
+            keys.watch_all_dots();
+        }
+        for key in &notable {
+            let step = self.step_for_key(location, key)?;
+            if Some(step) != other {
+                keys.insert(key, step);
+                keys.watch_dots_after(key);
+            }
+        }
+        Ok(keys)
+    }
+
+    fn step_for_key(&mut self, location: &Location, key: &str) -> Checked<StepId> {
+        let transition = self.rules().member(location, key, false);
+        let mut step = self.compile(location, transition)?;
+        if self.rules().is_wrapper_key(location, key) {
+            let transition = self.rules().member(location, key, true);
+            let for_object = self.compile(location, transition)?;
+            if for_object != step {
+                step.for_object = Some(self.intern(for_object));
+            }
+        }
+        Ok(self.intern(step))
+    }
+
+    #[inline]
+    pub fn item(&mut self, node: NodeId) -> Checked<StepId> {
+        self.nodes[node as usize].item.map_or_else(|| self.learn_item(node), Ok)
+    }
+
+    #[cold]
+    fn learn_item(&mut self, node: NodeId) -> Checked<StepId> {
+        let location = self.nodes[node as usize].location.clone();
+        let transition = self.rules().item(&location);
+        let step = self.step(&location, transition)?;
+        Ok(*self.nodes[node as usize].item.insert(step))
+    }
+
+    fn step(&mut self, from: &Location, transition: Transition) -> Checked<StepId> {
+        let step = self.compile(from, transition)?;
+        Ok(self.intern(step))
+    }
+
+    fn intern(&mut self, step: Step) -> StepId {
+        *self.step_ids.entry(step).or_insert_with_key(|step| {
+            self.steps.push(step.clone());
+            self.steps.len() as StepId - 1
+        })
+    }
+
+    fn compile(&mut self, from: &Location, mut transition: Transition) -> Checked<Step> {
+        let location = self.rules().destination(from, &mut transition);
+        let mut found: Vec<_> =
+            transition.found.iter().filter_map(|path| self.tracked.binary_search(path).ok()).collect();
+        let mut waypoints = Vec::new();
+        for (probe, waypoint) in self.waypoints(from, &location) {
+            // All that the path can name is hidden with the value.
+            if waypoint.is_literal && location.covered.contains(&probe) {
+                found.push(waypoint.path);
+            }
+            waypoints.push(waypoint);
+        }
+        let captures = self.captures(from, &transition);
+        Ok(Step {
+            is_flat: (from.is_flat || transition.is_flat) && !(captures.is_empty() && location.state.is_empty()),
+            node: if location.state.is_empty() { OPAQUE } else { self.node(location)? },
+            captures,
+            found: found.into(),
+            waypoints: waypoints.into(),
+            for_object: None,
+        })
+    }
+
+    /// Returns one span to hide or read for each probe, and one to count for each further path or tag.
+    fn captures(&self, from: &Location, transition: &Transition) -> Box<[Capture]> {
+        let mut captures = Vec::new();
+        for (&probe, ty) in &transition.captures {
+            let ty = ty.filter(|ty| is_original(&self.schema, *ty));
+            let mut origins = transition.found.range((probe, 0)..(probe + 1, 0)).map(|(_, origin)| *origin as u32);
+            if self.selector(probe).is_inverse() {
+                captures.push(Capture { probe, finding: Finding::Value(ty), origin: Some(0) });
+                continue;
+            }
+            if !from.covered.contains(&probe) {
+                captures.push(Capture { probe, finding: Finding::Value(ty), origin: origins.next() });
+            }
+            captures.extend(origins.map(|origin| Capture { probe, finding: Finding::Covered, origin: Some(origin) }));
+        }
+        captures.extend(transition.parts.iter().map(|&probe| Capture { probe, finding: Finding::Part, origin: None }));
+        captures.into()
+    }
+
+    /// Returns the tracked paths that name the key between two locations literally, each with its probe.
+    fn waypoints(&self, from: &Location, to: &Location) -> Vec<(usize, Waypoint)> {
+        let mut waypoints = Vec::new();
+        for (probe, positions) in to.state.iter().filter(|(probe, _)| !self.selector(*probe).is_inverse()) {
+            let before = from.state.iter().find(|(other, _)| other == probe).map(|(_, positions)| positions);
+            for (index, matched) in positions.iter().filter(|at| before.is_none_or(|before| !before.contains(at))) {
+                let Ok(path) = self.tracked.binary_search(&(*probe, *index)) else { continue };
+                let pattern = &self.selector(*probe).paths()[*index];
+                if pattern.is_named_at(*matched) {
+                    let is_literal = pattern.is_literal_to(*matched);
+                    waypoints.push((*probe, Waypoint { path, depth: *matched as u32, is_literal }));
+                }
+            }
+        }
+        waypoints
+    }
+
+    fn node(&mut self, location: Location) -> Checked<NodeId> {
+        if let Some(id) = self.node_ids.get(&location) {
+            return Ok(*id);
+        }
+        if self.nodes.len() >= MAX_NODES {
+            return Err(JsonError::TooIntricate);
+        }
+        let location = Arc::new(location);
+        let id = self.nodes.len() as NodeId;
+        let rules = SelectorRules(Selection { schema: &self.schema, probes: &mut self.probes });
+        let positions = || {
+            location.state.iter().flat_map(|(probe, positions)| positions.iter().map(|position| (*probe, *position)))
+        };
+        let entering = positions().filter(|(probe, position)| rules.enters(&location, *probe, *position));
+        let takers =
+            location.state.iter().filter(|(probe, positions)| rules.takes_scalar(&location, *probe, positions));
+        let searches =
+            |index: &usize| rules.searches_text(&location, location.state[*index].0, &location.state[*index].1);
+        let node = Node {
+            scalar_takers: takers.map(|(probe, _)| *probe).collect(),
+            searchers: (0..location.state.len()).filter(searches).collect(),
+            declared: location.types.first().copied().filter(|ty| is_original(rules.0.schema, *ty)),
+            columns: positions()
+                .filter(|(probe, _)| rules.selector(*probe).is_column())
+                .map(|(probe, (_, behind))| (probe, behind as u32))
+                .collect(),
+            entering: entering
+                .filter_map(|(probe, (path, _))| self.tracked.binary_search(&(probe, path)).ok())
+                .collect(),
+            is_json_text: rules.is_json_text(&location),
+            allows_scalar: rules.allows_scalar(&location),
+            allows_array: rules.allows_array(&location),
+            location: location.clone(),
+            keys: None,
+            item: None,
+        };
+        self.nodes.push(node);
+        self.node_ids.insert(location, id);
+        Ok(id)
+    }
+}

@@ -1,0 +1,283 @@
+//! Implements the traits that all formats share for JSON.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::{Array, ArrayRef, StringBuilder, StructArray};
+use arrow::datatypes::DataType;
+
+use super::embedded::JsonText;
+use super::hide::{Hider, Hiding};
+use super::leaves::Leaves;
+use super::matching::automaton::Automaton;
+use super::matching::bind::{PathId, bind};
+use super::matching::finding::Finding;
+use super::matching::unfold::unfold;
+use super::scan::Walk;
+use super::span::{DatumSpans, ValueSpan};
+use super::splice::Edits;
+use super::target::{Target, nested_form};
+use super::text::error::JsonError;
+use super::text::syntax::{strict, unquote};
+use super::value::column::Reader;
+use super::value::free_form::DynamicColumnBuilder;
+use super::value::scalar::Scratch;
+use super::value::typed::{Defaults, check_whole};
+use crate::codec::common::builder::ColumnBuilder;
+use crate::codec::{CodecError, DynamicColumn, Leaf, Redact, RowErrors, Scan, ScanOptions, Scanner};
+use crate::schema::json::Document;
+use crate::schema::model::{Schema, TypeId};
+use crate::schema::selection::{FieldSelector, Selector};
+
+struct JsonScanner {
+    schema: Arc<Schema>,
+    /// The schema that automata are built from.
+    unfolded: Arc<Schema>,
+    /// The caller's probes, and then those for the nested forms of its columns.
+    probes: Vec<FieldSelector>,
+    targets: Vec<Target>,
+    /// For each of the caller's probes, the one for the nested form of a name with dots.
+    nested: Vec<Option<usize>>,
+    tracked: Vec<PathId>,
+    defaults: Defaults,
+    options: ScanOptions,
+    /// The idle automata. A scan borrows one, so that what it learns needs no lock and serves the next.
+    automata: Mutex<Vec<Automaton>>,
+}
+
+pub fn scanner(
+    schema: &Arc<Schema>,
+    probes: &mut [FieldSelector],
+    mut options: ScanOptions,
+) -> Result<Box<dyn Scanner>, String> {
+    let tracked = bind(schema, probes)?;
+    if let Some(document) = schema.detail.get::<Document>().filter(|_| options.validates) {
+        document.validator()?;
+        options.max_nesting = options.max_nesting.min(document.max_nesting());
+    }
+    let mut all = probes.to_vec();
+    let mut add = |selector| {
+        all.push(FieldSelector::new(selector));
+        all.len() - 1
+    };
+    let nested = probes.iter().map(|probe| nested_form(&probe.selector).map(&mut add)).collect();
+    Ok(Box::new(JsonScanner {
+        schema: schema.clone(),
+        unfolded: unfold(schema),
+        probes: all,
+        targets: probes.iter().map(|probe| Target::new(schema, &probe.selector)).collect(),
+        nested,
+        tracked,
+        defaults: Defaults::new(schema),
+        options,
+        automata: Mutex::default(),
+    }))
+}
+
+impl JsonScanner {
+    fn validate(&self, value: &str, scratch: &mut Scratch) -> Result<(), CodecError> {
+        let checked = match self.schema.detail.get::<Document>() {
+            // The validator's parser takes no NaN or infinity.
+            Some(document) => document.check(value).or_else(|_| document.check(&strict(value))),
+            None => check_whole(&self.schema, value, scratch),
+        };
+        checked.map_err(|reason| CodecError::Undecodable(reason.into()))
+    }
+}
+
+impl Scanner for JsonScanner {
+    fn scan<'a>(
+        &'a self,
+        datums: &'a [&'a [u8]],
+        rows: &[u32],
+        budget: usize,
+        errors: &mut RowErrors,
+    ) -> Box<dyn Scan + 'a> {
+        let automata = || self.automata.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = automata().pop();
+        let mut automaton =
+            idle.unwrap_or_else(|| Automaton::new(self.unfolded.clone(), self.probes.clone(), self.tracked.clone()));
+        let mut walk = Walk::new(&mut automaton, rows.len(), budget);
+        let mut scratch = Scratch::default();
+        let mut checked_datums = vec![""; datums.len()];
+        for row in rows {
+            let walked = str::from_utf8(datums[*row as usize]).map_err(|_| JsonError::NotUtf8).and_then(|datum| {
+                checked_datums[*row as usize] = datum;
+                walk.datum(*row, datum, self.options.max_nesting)
+            });
+            let checked = match walked {
+                Ok(value) if self.options.validates => self.validate(value, &mut scratch),
+                Ok(_) => continue,
+                Err(error) => Err(error.into()),
+            };
+            if let Err(error) = checked {
+                walk.retract(*row);
+                errors.push((*row, error));
+            }
+        }
+        let found = Found { datums: checked_datums, spans: walk.spans, texts: walk.texts };
+        automata().push(automaton);
+        Box::new(JsonScan { scanner: self, found, edits: Edits::default(), budget })
+    }
+}
+
+struct JsonScan<'a> {
+    scanner: &'a JsonScanner,
+    found: Found<'a>,
+    edits: Edits,
+    budget: usize,
+}
+
+/// The results of a walk.
+struct Found<'a> {
+    /// The text of each datum. It is empty for the rows that were not scanned.
+    datums: Vec<&'a str>,
+    spans: Vec<Vec<ValueSpan>>,
+    texts: Vec<JsonText>,
+}
+
+impl Found<'_> {
+    /// Pairs each of the rows with what a probe has found in it.
+    #[inline]
+    fn by_row<'s>(&'s self, probe: usize, rows: &[u32]) -> impl Iterator<Item = (u32, DatumSpans<'s>)> {
+        let spans = &self.spans[probe];
+        let mut rest = &spans[spans.partition_point(|span| Some(&span.row) < rows.first())..];
+        rows.iter().map(move |row| {
+            rest = &rest[rest.iter().take_while(|span| span.row < *row).count()..];
+            let spans = rest.split_off(..rest.iter().take_while(|span| span.row == *row).count()).unwrap_or_default();
+            (*row, DatumSpans { datum: self.datums[*row as usize], spans, texts: &self.texts })
+        })
+    }
+
+    fn in_row(&self, probe: Option<usize>, row: u32) -> Option<DatumSpans<'_>> {
+        self.by_row(probe?, &[row]).next().map(|(_, located)| located)
+    }
+}
+
+/// Notes a row's error, if it has one. Returns `None` once the budget has run out.
+#[inline]
+fn note(errors: &mut RowErrors, row: u32, outcome: Result<(), impl Into<CodecError>>) -> Option<()> {
+    let Err(error) = outcome.map_err(Into::into) else { return Some(()) };
+    let fits = error != CodecError::OutOfMemory;
+    errors.push((row, error));
+    fits.then_some(())
+}
+
+impl JsonScan<'_> {
+    /// Returns the text that a column reads in one row, and its type.
+    #[inline]
+    fn value<'s>(
+        &'s self,
+        probe: usize,
+        row: u32,
+        located: DatumSpans<'s>,
+    ) -> Result<(&'s str, Option<TypeId>), JsonError> {
+        self.scanner.targets[probe].read(located, self.found.in_row(self.scanner.nested[probe], row))
+    }
+
+    fn hide(&mut self, probe: usize, rows: &[u32], hiding: Hiding, errors: &mut RowErrors) {
+        let paths = self.scanner.probes[probe].selector.paths();
+        let mut hider = Hider::new(&self.scanner.schema, hiding, self.budget);
+        for (row, located) in self.found.by_row(probe, rows) {
+            let missing =
+                located.spans.iter().find(|span| span.finding == Finding::NoMatch).and_then(|span| span.origin);
+            let outcome = hider.hide(located, &mut self.edits).and_then(|()| match missing {
+                Some(path) => Err(CodecError::Missing(paths[path as usize].text.clone())),
+                None => Ok(()),
+            });
+            if note(errors, row, outcome).is_none() {
+                return;
+            }
+        }
+    }
+}
+
+impl Scan for JsonScan<'_> {
+    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef> {
+        let JsonScanner { schema, defaults, probes, .. } = self.scanner;
+        let wrapper = match (data_type, &probes[probe].selector) {
+            (DataType::Struct(fields), Selector::Whole) if schema.is_bare => Some(fields),
+            _ => None,
+        };
+        let mut builder = ColumnBuilder::new(wrapper.map_or(data_type, |fields| fields[0].data_type()), rows.len());
+        let mut reader = Reader::new(defaults, self.budget);
+        for (row, located) in self.found.by_row(probe, rows) {
+            let value = self.value(probe, row, located);
+            let (text, ty) = value.unwrap_or(("null", None));
+            note(errors, row, reader.append(schema, ty, text, &mut builder).and(value.map(drop)))?;
+        }
+        let values = builder.finish().ok()?;
+        let Some(fields) = wrapper else { return Some(values) };
+        Some(Arc::new(StructArray::try_new(fields.clone(), vec![values], None).ok()?))
+    }
+
+    fn free_form(&self, probe: usize, rows: &[u32], errors: &mut RowErrors) -> Option<DynamicColumn> {
+        let mut builder = DynamicColumnBuilder::new(rows.len(), self.budget);
+        for (row, located) in self.found.by_row(probe, rows) {
+            let value = self.value(probe, row, located);
+            note(errors, row, builder.append(value.map_or("null", |(text, _)| text)).and(value.map(drop)))?;
+        }
+        builder.finish()
+    }
+
+    fn digits(&self, probe: usize, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef> {
+        let mut texts = StringBuilder::new();
+        let mut scratch = String::new();
+        for (row, located) in self.found.by_row(probe, rows) {
+            let value = self.value(probe, row, located);
+            match value.map_or("null", |(text, _)| text) {
+                "null" => texts.append_null(),
+                quoted if quoted.starts_with('"') => texts.append_value(unquote(quoted, &mut scratch)),
+                text => texts.append_value(text),
+            }
+            note(errors, row, value.map(drop))?;
+        }
+        Some(Arc::new(texts.finish()))
+    }
+
+    fn is_absent(&self, probe: usize, row: u32) -> bool {
+        let found = [Some(probe), self.scanner.nested[probe]].into_iter().filter_map(|at| self.found.in_row(at, row));
+        !found.into_iter().any(|located| located.has_value_or_null())
+    }
+
+    fn is_present(&self, probe: usize, row: u32) -> bool {
+        let located = self.found.in_row(Some(probe), row);
+        located.is_some_and(|located| self.value(probe, row, located).is_ok_and(|(text, _)| text != "null"))
+    }
+
+    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors) {
+        let target = &self.scanner.targets[probe];
+        for (index, (row, located)) in self.found.by_row(probe, rows).enumerate() {
+            let nested = self.found.in_row(self.scanner.nested[probe], row);
+            let outcome = target.write(located, nested, (values, index), self.budget, &mut self.edits);
+            if note(errors, row, outcome).is_none() {
+                return;
+            }
+        }
+    }
+
+    fn mask(&mut self, probe: usize, rows: &[u32], redactor: Option<&dyn Redact>, errors: &mut RowErrors) {
+        self.hide(probe, rows, redactor.map_or(Hiding::Null, Hiding::Mask), errors);
+    }
+
+    fn remove(&mut self, probe: usize, rows: &[u32], errors: &mut RowErrors) {
+        let is_inverse = self.scanner.probes[probe].selector.is_inverse();
+        self.hide(probe, rows, if is_inverse { Hiding::Select } else { Hiding::Drop }, errors);
+    }
+
+    fn leaves(&self, probe: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>)) {
+        let mut leaves = Leaves::new(&self.scanner.schema, visit);
+        for (row, located) in self.found.by_row(probe, rows) {
+            leaves.of(row, "", located);
+        }
+    }
+
+    fn count_found(&self, probe: usize, rows: &[u32], counts: &mut [u64]) {
+        for (_, located) in self.found.by_row(probe, rows) {
+            located.matches(&mut |origin| counts[origin] += 1);
+        }
+    }
+
+    fn splice(&mut self, row: u32, out: &mut Vec<u8>) -> bool {
+        self.edits.splice(row, self.found.datums[row as usize].as_bytes(), out)
+    }
+}

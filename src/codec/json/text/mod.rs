@@ -1,0 +1,5 @@
+//! JSON's grammar, which needs no schema, and the errors of the codec.
+
+pub mod error;
+pub mod sniff;
+pub mod syntax;

@@ -1,0 +1,152 @@
+//! Writes one Arrow value as the JSON of a declared type.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
+
+use super::encode_untyped::{Written, enclosed, encode_untyped, item_range, key, map};
+use super::scalar::allows_text;
+use super::typed::holds_other_keys;
+use crate::codec::common::encoder::is_null;
+use crate::codec::json::text::syntax;
+use crate::codec::{EncodeError, Encoder};
+use crate::schema::json::omits_null;
+use crate::schema::model::{Field, Kind, Logical, Schema, StoredJson, TypeId};
+
+const WRONG_TYPE: EncodeError = "its type is not the column's";
+
+/// The deepest nesting of text that is written as it is. It keeps the check within any thread's stack.
+const MAX_NESTING: usize = 500;
+
+/// The detail of a schema whose JSON is for people. Records never get NaN or infinity, which strict parsers refuse.
+pub struct SpellsNonFinite;
+
+struct JsonEncoder(Arc<Schema>);
+
+pub fn encoder(schema: &Arc<Schema>) -> Result<Box<dyn Encoder>, String> {
+    Ok(Box::new(JsonEncoder(schema.clone())))
+}
+
+impl Encoder for JsonEncoder {
+    fn encode(&self, values: &dyn Array, row: usize, out: &mut Vec<u8>) -> Written {
+        let values = match values.as_struct_opt().map(|wrapper| wrapper.columns()) {
+            Some([value]) if self.0.is_bare => value,
+            _ => values,
+        };
+        encode(&self.0, self.0.value_type(), values, row, out)
+    }
+}
+
+/// Appends `array[row]` as a value of `ty`. The array has the type that `arrow_type` gives for it,
+/// but a number can be of any type, and text can be bytes.
+pub fn encode(schema: &Schema, ty: TypeId, array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Written {
+    if is_null(array, row) {
+        if array.data_type().is_null()
+            && schema.value_branches(&ty).any(|branch| matches!(schema[branch].kind, Kind::Record(_)))
+        {
+            return Err("a record that contains itself cannot be written whole");
+        }
+        let is_nullable = schema.null_branch(ty).is_some() || schema.is_free_form(ty);
+        return if is_nullable {
+            encode_untyped(array, row, out)
+        } else {
+            Err("it is null, and the column is not nullable")
+        };
+    }
+    match (&schema[ty].kind, array.data_type()) {
+        (Kind::Union(_), _) => {
+            let mut branches = schema.value_branches(&ty);
+            if let (Some(only), None) = (branches.next(), branches.next()) {
+                return encode(schema, only, array, row, out);
+            }
+            let members = array.as_struct_opt().ok_or(WRONG_TYPE)?.columns();
+            let mut set = schema.value_branches(&ty).zip(members).filter(|(_, member)| !is_null(member, row));
+            match (set.next(), set.next()) {
+                (Some((branch, member)), None) => encode(schema, branch, member, row, out),
+                _ => Err("exactly one branch of a union must be set"),
+            }
+        }
+        (Kind::Record(fields), DataType::Struct(members)) if fields.len() == members.len() => {
+            let is_left_out = |field: &Field, member: &dyn Array| {
+                if holds_other_keys(field) {
+                    member.is_null(row) || member.as_map_opt().is_some_and(|map| map.value_length(row) == 0)
+                } else {
+                    omits_null(&schema[field.ty]) && member.is_null(row)
+                }
+            };
+            let members = fields.iter().zip(array.as_struct().columns());
+            let members = members.filter(|(field, member)| !is_left_out(field, member));
+            enclosed(*b"{}", members, out, |(field, member), out| {
+                if !holds_other_keys(field) {
+                    key(&field.name, out);
+                    return encode(schema, field.ty, member, row, out);
+                }
+                // The map's entries stand among the object's own.
+                let opening = out.len();
+                encode(schema, field.ty, member, row, out)?;
+                out.remove(opening);
+                out.pop();
+                Ok(())
+            })
+        }
+        (Kind::Array(item), DataType::List(_)) => {
+            let list = array.as_list::<i32>();
+            enclosed(*b"[]", item_range(list.value_offsets(), row), out, |index, out| {
+                encode(schema, *item, list.values(), index, out)
+            })
+        }
+        (Kind::Map(value), DataType::Map(..)) => {
+            map(array, row, out, |values, entry, out| encode(schema, *value, values, entry, out))
+        }
+        (kind @ (Kind::String | Kind::Enum(_)), DataType::Utf8) => {
+            let text = array.as_string::<i32>().value(row);
+            match kind {
+                _ if schema[ty].logical == Logical::Json => match syntax::check(text, MAX_NESTING) {
+                    Ok(()) => {
+                        out.extend_from_slice(text.as_bytes());
+                        Ok(())
+                    }
+                    // A step behind a join sees stored JSON as text, and may have written other text there.
+                    Err(_) if schema[ty].detail.get::<StoredJson>().is_some() => encode_untyped(array, row, out),
+                    Err(_) => Err("it is not JSON"),
+                },
+                _ if allows_text(&schema[ty], text) => encode_untyped(array, row, out),
+                Kind::String => Err("it is not a UUID"),
+                _ => Err("it is not one of the enum's symbols"),
+            }
+        }
+        (Kind::Fixed(size), DataType::Binary) if *size != array.as_binary::<i32>().value(row).len() => {
+            Err("its length is not the column's fixed size")
+        }
+        (Kind::Float | Kind::Double, _) if let Some(word) = non_finite(schema, array, row) => {
+            out.extend_from_slice(word.as_bytes());
+            Ok(())
+        }
+        (Kind::Boolean, DataType::Boolean)
+        | (Kind::Float | Kind::Double, DataType::Float32 | DataType::Float64)
+        | (Kind::Bytes | Kind::BareBytes | Kind::Fixed(_) | Kind::String, DataType::Binary) => {
+            encode_untyped(array, row, out)
+        }
+        (Kind::Double, given) if given.is_numeric() => encode_untyped(array, row, out),
+        (Kind::Int | Kind::Long, given) if given.is_integer() || given.is_temporal() => encode_untyped(array, row, out),
+        (_, given) if given.is_decimal() && matches!(schema[ty].logical, Logical::Decimal { .. }) => {
+            encode_untyped(array, row, out)
+        }
+        _ => Err(WRONG_TYPE),
+    }
+}
+
+/// Returns the word for a float that is not finite, if the schema allows one.
+fn non_finite(schema: &Schema, array: &dyn Array, row: usize) -> Option<&'static str> {
+    schema.detail.get::<SpellsNonFinite>()?;
+    let number = match array.as_primitive_opt::<Float32Type>() {
+        Some(floats) => floats.value(row).into(),
+        None => array.as_primitive_opt::<Float64Type>()?.value(row),
+    };
+    match number {
+        f64::INFINITY => Some("Infinity"),
+        f64::NEG_INFINITY => Some("-Infinity"),
+        _ => number.is_nan().then_some("NaN"),
+    }
+}
