@@ -2,7 +2,7 @@
 
 #[path = "../../src/codec/mod.rs"]
 pub mod codec;
-#[path = "../../src/path.rs"]
+#[path = "../../src/path/mod.rs"]
 pub mod path;
 #[path = "../../src/schema/mod.rs"]
 pub mod schema;
