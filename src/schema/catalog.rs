@@ -1,4 +1,4 @@
-//! What pipelines ask of a schema registry.
+//! The lookups that pipelines make in a schema registry.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -27,9 +27,9 @@ impl std::fmt::Display for SchemaRef {
 /// A schema as the registry holds it.
 #[derive(Debug)]
 pub struct Registered {
-    /// Tells this schema from every other in the process, for caches of what is derived from it.
+    /// A number that tells this schema from every other in the process, for caches of what is derived from it.
     pub serial: u64,
-    /// `None` only for a schema that was asked for by its GUID.
+    /// The schema's id, which is `None` only for a schema that was looked up by its GUID.
     pub id: Option<u32>,
     /// The schema, or why weir cannot read records of it.
     pub parsed: Result<Parsed, String>,
@@ -39,7 +39,7 @@ pub struct Registered {
 }
 
 impl Registered {
-    /// A schema of the configured context that has no rules.
+    /// Creates a schema of the configured context that has no rules.
     pub fn new(id: Option<u32>, parsed: Result<Parsed, String>) -> Arc<Self> {
         Self::held(id, parsed, None, Encryption::default())
     }
@@ -54,12 +54,12 @@ impl Registered {
         Arc::new(Self { serial: SERIALS.fetch_add(1, Ordering::Relaxed), id, parsed, context, encryption })
     }
 
-    /// Whether both are one schema of the registry, which a cache may have parsed twice.
+    /// Returns whether both are one schema of the registry, which a cache may have parsed twice.
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.id.is_some() && self.id == other.id && self.context == other.context
     }
 
-    /// The subject of that name in this schema's context.
+    /// Returns the subject of that name in this schema's context.
     pub fn subject(&self, name: Arc<str>) -> Arc<str> {
         match &self.context {
             Some(context) => format!("{context}{name}").into(),
@@ -68,22 +68,23 @@ impl Registered {
     }
 }
 
-/// A question for the registry, or for a key service.
+/// A lookup in the registry, or in a key service.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Lookup {
     /// A schema, as the readers of a subject find it. With linked contexts, one id means several.
     Schema(SchemaRef, Option<Arc<str>>),
-    /// The latest version of a subject. An old reply serves until a new one has come.
+    /// The latest version of a subject. An old result serves until a new one has come.
     Latest(Arc<str>),
-    /// The same, for its tags. An old reply could lack one, so it does not serve.
+    /// The latest version of a subject, for its tags. An old result could lack one, so it does not serve.
     Tags(Arc<str>),
     /// The schema, if it is registered under the subject.
     Under(SchemaRef, Arc<str>),
     /// The version of the subject that has this text.
     Version(Arc<Source>, Arc<str>),
-    /// The same, registered first if need be. A subject of weir's own gets compatibility NONE.
+    /// The version of the subject that has this text, registered first if need be. A subject of weir's own gets
+    /// compatibility NONE.
     Register { source: Arc<Source>, subject: Arc<str>, is_own: bool },
-    /// A keyring's data key: this one unwrapped, or else a new one. The answer goes to the keyring, and to no catalog.
+    /// A keyring's data key: this one unwrapped, or else a new one. The result goes to the keyring, and to no catalog.
     DataKey { keyring: u64, wrapped: Option<Arc<[u8]>> },
 }
 
@@ -92,7 +93,7 @@ impl Lookup {
         matches!(self, Self::DataKey { .. })
     }
 
-    /// Why a record waits for it.
+    /// Returns the reason to give for a record that waits for this lookup.
     pub fn unanswered(&self) -> &'static str {
         if self.is_for_keys() { "the key service has not answered" } else { "the schema registry has not answered" }
     }
@@ -101,17 +102,17 @@ impl Lookup {
 #[derive(Debug, Clone)]
 pub enum LookupResult {
     Found(Arc<Registered>),
-    /// The registry said that there is no such thing. An outage is no reply at all.
+    /// The registry said that there is no such thing. An outage gives no result at all.
     Unknown,
     /// The registry will not register the schema, and says why.
     Refused(Arc<str>),
 }
 
-/// The registry's replies so far. It never waits.
+/// The results of the lookups so far. It never waits.
 pub trait Catalog: Sync {
-    fn reply(&self, question: &Lookup) -> Option<LookupResult>;
+    fn reply(&self, lookup: &Lookup) -> Option<LookupResult>;
 
-    /// False if the config sets no registry, so that no reply will ever come.
+    /// Returns false if the config sets no registry, so that no result will ever come.
     fn is_configured(&self) -> bool {
         true
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 
-use super::from_arrow::nullable_type;
 use super::json::other_keys;
+use super::model::from_arrow::nullable_type;
 use super::model::{Field, Kind, Logical, Schema, Type, TypeId};
 use super::selection::{FieldSelector, KEPT, Selection, Selector, State};
 use crate::path::{Part, Pattern};
@@ -14,15 +14,17 @@ use crate::path::{Part, Pattern};
 const MAX_COPIES: usize = 100_000;
 const MAX_DEPTH: usize = 128;
 
-/// `schema` without the fields that the probe selects.
-pub fn without(schema: &Schema, probe: &mut FieldSelector) -> Result<Schema, String> {
-    reshape(schema, schema.clone(), std::slice::from_mut(probe), &[])
+/// Returns `schema` without the fields that `selector` selects.
+pub fn without(schema: &Schema, selector: &mut FieldSelector) -> Result<Schema, String> {
+    reshape(schema, schema.clone(), std::slice::from_mut(selector), &[])
 }
 
-/// `schema` with a nullable field at each path, behind those that are there. A field with no
-/// type is free-form JSON.
+/// Returns `schema` with a nullable field at each path, behind those that are there. A field with no type is free-form
+/// JSON.
 pub fn with(schema: &Schema, columns: &[(&[String], Option<DataType>)]) -> Result<Schema, String> {
-    let (mut derived, mut fields, mut probes) = (schema.clone(), Vec::new(), Vec::new());
+    let mut derived = schema.clone();
+    let mut fields = Vec::new();
+    let mut selectors = Vec::new();
     let unknown_output = Arc::new(Schema::free_form());
     for (path, data_type) in columns {
         let name = &path[path.len() - 1];
@@ -31,20 +33,25 @@ pub fn with(schema: &Schema, columns: &[(&[String], Option<DataType>)]) -> Resul
             None => derived.add(Type::free_form()),
         };
         fields.push(Field { default: Some(serde_json::Value::Null), ..Field::new(name, ty) });
-        probes
-            .push(FieldSelector::new(Selector::Added { path: Pattern::literal(path), output: unknown_output.clone() }));
+        let added = Selector::Added { path: Pattern::literal(path), output: unknown_output.clone() };
+        selectors.push(FieldSelector::new(added));
     }
-    reshape(schema, derived, &mut probes, &fields)
+    reshape(schema, derived, &mut selectors, &fields)
 }
 
-/// A type changes only where the step's paths lead to it, so each pair of a type and a state gets
-/// a copy. `gained` has a field for each probe that adds one.
-fn reshape(schema: &Schema, derived: Schema, probes: &mut [FieldSelector], gained: &[Field]) -> Result<Schema, String> {
+/// Removes and adds the fields that `selectors` name. A type changes only where the step's paths lead to it, so each
+/// pair of a type and a state gets a copy. `gained` has a field for each selector that adds one.
+fn reshape(
+    schema: &Schema,
+    derived: Schema,
+    selectors: &mut [FieldSelector],
+    gained: &[Field],
+) -> Result<Schema, String> {
     if schema.is_bare {
         return Err("the value is not a record, so it has no fields to add or remove".to_owned());
     }
-    let mut selection = Selection { schema, probes };
-    let state = selection.start().1;
+    let mut selection = Selection { schema, probes: selectors };
+    let (_, state) = selection.start();
     let origins = (0..derived.types.len() as TypeId).collect();
     let mut copier = Copier { selection, derived, origins, copies: HashMap::new(), records: Vec::new() };
     copier.derived.root = copier.copy(schema.root, state);
@@ -59,7 +66,7 @@ fn reshape(schema: &Schema, derived: Schema, probes: &mut [FieldSelector], gaine
                 fields.push(Field { ty: copier.copy(field.ty, below), ..field.clone() });
             }
         }
-        fields.extend(copier.selection.gains(&state).into_iter().map(|probe| gained[probe].clone()));
+        fields.extend(copier.selection.gains(&state).into_iter().map(|selector_index| gained[selector_index].clone()));
         if copier.changes_other_keys(copy, &state) {
             other_keys::loosen(&mut copier.derived, copy);
             copier.origins.push(copier.derived.types.len() as TypeId - 1);
@@ -72,7 +79,7 @@ fn reshape(schema: &Schema, derived: Schema, probes: &mut [FieldSelector], gaine
 struct Copier<'a> {
     selection: Selection<'a>,
     derived: Schema,
-    /// For each type, the one that it is a copy of, or itself.
+    /// The original of each type, which is the type itself unless it is a copy.
     origins: Vec<TypeId>,
     copies: HashMap<(TypeId, State), TypeId>,
     /// Copies of records that have yet to get their fields.
@@ -80,17 +87,18 @@ struct Copier<'a> {
 }
 
 impl Copier<'_> {
-    /// Whether a path can remove something from inside the values of a record's undeclared keys.
+    /// Returns whether a path can remove something from inside the values of a record's undeclared keys.
     fn changes_other_keys(&self, record: TypeId, state: &State) -> bool {
-        let (schema, record) = (self.selection.schema, self.origins[record as usize]);
+        let schema = self.selection.schema;
+        let record = self.origins[record as usize];
         let enters = |parts: &[Part]| match parts {
             [Part::Name(name), _, ..] => schema.fields(&record).all(|field| field.name != *name),
             _ => parts.len() > 1,
         };
         let removals = self.selection.items(state.clone());
         other_keys::type_of(&schema[record]).is_some_and(|value| schema.holds_fields(value))
-            && removals.iter().any(|(probe, positions)| {
-                let paths = self.selection.probes[*probe].selector.paths();
+            && removals.iter().any(|(selector_index, positions)| {
+                let paths = self.selection.probes[*selector_index].selector.paths();
                 positions.iter().any(|(path, matched)| paths.get(*path).is_some_and(|it| enters(&it.parts[*matched..])))
             })
     }
@@ -125,10 +133,10 @@ impl Copier<'_> {
     }
 }
 
-/// Copies that came out alike are one type again, so that Debezium's `before` and `after` stay
-/// one record. Those that did not change are their originals.
+/// Merges the copies that came out alike into one type, so that Debezium's `before` and `after` stay one record. Those
+/// that did not change become their originals.
 fn merge_equal(mut schema: Schema, origins: &[TypeId]) -> Result<Schema, String> {
-    /// For each type, the first with the same key.
+    /// Returns, for each type, the first with the same key.
     fn firsts<K: std::hash::Hash + Eq>(count: usize, key: impl Fn(TypeId) -> K) -> Vec<TypeId> {
         let mut seen = HashMap::new();
         (0..count as TypeId).map(|ty| *seen.entry(key(ty)).or_insert(ty)).collect()
@@ -151,8 +159,16 @@ fn merge_equal(mut schema: Schema, origins: &[TypeId]) -> Result<Schema, String>
     for ty in &mut schema.types {
         match &mut ty.kind {
             Kind::Array(inner) | Kind::Map(inner) => redirect(inner),
-            Kind::Union(branches) => branches.iter_mut().for_each(redirect),
-            Kind::Record(fields) => fields.iter_mut().for_each(|field| redirect(&mut field.ty)),
+            Kind::Union(branches) => {
+                for branch in branches {
+                    redirect(branch);
+                }
+            }
+            Kind::Record(fields) => {
+                for field in fields {
+                    redirect(&mut field.ty);
+                }
+            }
             _ => {}
         }
     }

@@ -5,7 +5,7 @@ use super::versions::leaves;
 
 #[derive(Debug, Clone, Default)]
 pub struct Encryption {
-    /// An `ENCRYPT_PAYLOAD` rule covers all that follows the schema's id.
+    /// Whether an `ENCRYPT_PAYLOAD` rule covers all that follows the schema prefix.
     pub of_payload: bool,
     /// The tags of each `ENCRYPT` rule. A rule with none covers every field.
     pub of_tags: Vec<Vec<String>>,
@@ -16,7 +16,8 @@ impl Encryption {
         !self.of_payload && self.of_tags.is_empty()
     }
 
-    /// Whether readers will decrypt a field. A rule reaches through unions, arrays and maps, but not into records.
+    /// Returns whether readers will decrypt a field. A rule reaches through unions, arrays and maps, but not into
+    /// records.
     pub fn covers(&self, schema: &Schema, field: &Field) -> bool {
         let selects = |tags: &Vec<String>| tags.is_empty() || tags.iter().any(|tag| field.has_tag(tag));
         let is_text_or_bytes = |ty| matches!(schema[ty].kind, Kind::String | Kind::Bytes | Kind::BareBytes);

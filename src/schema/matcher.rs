@@ -1,4 +1,4 @@
-//! What one selector makes of a field or of a map's key.
+//! Matches one selector against a field or a map's key.
 //!
 //! A walk over the schema applies these rules once. Where only a datum can tell which names there
 //! are, a codec applies them to each record.
@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use smallvec::{SmallVec, smallvec};
 
 use super::Format;
-use super::model::{Field, FieldRole, Kind, Logical, Schema, Type, TypeId};
+use super::model::{Field, FieldRole, Kind, Schema, Type, TypeId};
 use super::selection::{KEPT, Selector};
 use crate::path::{Part, Pattern};
 
@@ -32,8 +32,9 @@ pub enum Verdict {
 #[derive(Debug, Default)]
 pub struct Transition {
     pub verdict: Verdict,
-    /// The indexes of the paths that end at the value, and behind those of the tags that it has.
+    /// The indexes of the paths that end at the value, and of the tags that it has. Tags are counted after the paths.
     pub ended: SmallVec<[usize; 4]>,
+    /// The positions of the paths that go on into the value.
     pub onward: Open,
     /// Those of `onward` that got here by a name, and not by a wildcard.
     pub waypoints: Open,
@@ -60,14 +61,14 @@ impl Transition {
     }
 }
 
-/// For each type, the positions from which a path names a declared field inside it.
+/// The positions from which a path names a declared field inside a type, by type.
 pub type DeclaredCache = [OnceLock<BTreeSet<Position>>];
 
 #[derive(Clone, Copy)]
 pub struct Matcher<'a> {
     pub schema: &'a Schema,
     pub selector: &'a Selector,
-    /// May be empty.
+    /// The cache for [`Self::declares`], which may be empty.
     pub cache: &'a DeclaredCache,
 }
 
@@ -76,11 +77,12 @@ impl<'a> Matcher<'a> {
         Self { schema, selector, cache: &[] }
     }
 
-    /// Only Protobuf's own encoding spells out the structure of a `Struct` or an `Any`.
+    /// Returns a field's role. Only Protobuf's own encoding has the structure of a `Struct` or an `Any`.
     pub fn role(&self, field: &Field) -> FieldRole {
         if self.schema.format == Format::Protobuf { field.role } else { FieldRole::Column }
     }
 
+    /// Returns the transition at a declared field.
     pub fn field(&self, open: &[Position], field: &Field) -> Transition {
         let role = self.role(field);
         // An alias may name a field for a step that hides it, where more is safe.
@@ -116,7 +118,7 @@ impl<'a> Matcher<'a> {
         self.decide(transition, is_kept, has_fields)
     }
 
-    /// The transition at a key of a map whose values are of type `value`.
+    /// Returns the transition at a key of a map whose values are of type `value`.
     pub fn key(&self, open: &[Position], key: &str, value: TypeId) -> Transition {
         let mut transition = Transition::default();
         for (position, path) in self.paths(open) {
@@ -134,8 +136,8 @@ impl<'a> Matcher<'a> {
         self.decide(transition, open.contains(&KEPT), has_fields)
     }
 
-    /// The positions that decide which fields the schema keeps in a map's values: a field goes only
-    /// if it goes under every key. `None` if none goes.
+    /// Returns the positions that decide which fields the schema keeps in a map's values: a field is removed only if it
+    /// is removed under every key. Returns `None` if none is removed.
     pub fn values(&self, open: &[Position], value: TypeId) -> Option<Open> {
         if !self.schema.holds_fields(value) {
             return None;
@@ -159,20 +161,20 @@ impl<'a> Matcher<'a> {
         (goes_on && !is_spared).then_some(transition.onward)
     }
 
-    /// Whether what is selected in a map depends on its keys.
+    /// Returns whether what is selected in a map depends on its keys.
     pub fn reads_keys(&self, open: &[Position], value: TypeId) -> bool {
         self.paths(open).any(|(position, _)| self.names_keys(position, value))
     }
 
-    /// Whether some path is open, where a walk may also go on for tags or for undeclared fields alone.
+    /// Returns whether some path is open. A walk may also go on for tags or for undeclared fields alone.
     pub fn has_paths(&self, open: &[Position]) -> bool {
         !self.selector.is_column() && self.paths(open).next().is_some()
     }
 
-    /// Whether the rest of a path names a declared field inside a value of `ty`.
+    /// Returns whether the rest of a path names a declared field inside a value of `ty`.
     pub fn declares(&self, ty: TypeId, position: Position) -> bool {
         let paths = self.selector.paths();
-        let declares = |(index, matched): &Position| self.schema.declares(ty, &paths[*index], *matched);
+        let declares = |(index, matched): &Position| names_declared_field(self.schema, ty, &paths[*index], *matched);
         let Some(cached) = self.cache.get(ty as usize) else { return declares(&position) };
         let all =
             paths.iter().enumerate().flat_map(|(index, path)| (0..path.parts.len()).map(move |part| (index, part)));
@@ -201,7 +203,7 @@ impl<'a> Matcher<'a> {
         transition
     }
 
-    /// Whether paths go on into a field that declares no fields, to look for keys or JSON text.
+    /// Returns whether paths go on into a field that declares no fields, to look for keys or JSON text.
     fn searches_field(&self, field: &Field, transition: &Transition) -> bool {
         let schema = self.schema;
         let has_keys = |ty: &Type| matches!(ty.kind, Kind::Map(_)) || ty.is_json_text;
@@ -223,8 +225,8 @@ impl<'a> Matcher<'a> {
             }
     }
 
-    /// A wildcard means keys and payloads, and not the fields that a `Struct` or an `Any` keeps
-    /// them in. `*`, `**` and `*_value` do reach a scalar, which has no other name.
+    /// Returns whether a path names a field of a `Struct` or an `Any` itself. A wildcard means keys and payloads, and
+    /// not the fields that hold them. `*`, `**` and `*_value` do reach a scalar, which has no other name.
     fn names_structure(&self, path: &Pattern, matched: usize, reached: usize, field: &Field) -> bool {
         if reached > matched && path.is_named_at(reached) {
             return true;
@@ -238,7 +240,7 @@ impl<'a> Matcher<'a> {
             && path.parts.last().is_some_and(means_scalars)
     }
 
-    /// Whether a path goes on into a map's values with no part for the key.
+    /// Returns whether a path goes on into a map's values with no part for the key.
     fn skips_keys(&self, position: Position, value: TypeId) -> bool {
         let part = &self.selector.paths()[position.0].parts[position.1];
         if let Some(fields) = self.structure(value) {
@@ -248,12 +250,13 @@ impl<'a> Matcher<'a> {
             && (!self.selector.is_inverse() || matches!(part, Part::AnyDepth) || self.declares(value, position))
     }
 
-    /// A path that spares one field of a map's records must not spare a whole record whose key has that name.
+    /// Returns whether a path's next part can name a key. A path that spares one field of a map's records must not
+    /// spare a whole record whose key has that name.
     fn names_keys(&self, position: Position, value: TypeId) -> bool {
         !self.selector.is_inverse() || !self.skips_keys(position, value)
     }
 
-    /// The fields of a `Struct`, a `Value`, a `ListValue` or an `Any`.
+    /// Returns the fields of `ty` if it is a `Struct`, a `Value`, a `ListValue` or an `Any`.
     pub fn structure(&self, ty: TypeId) -> Option<&'a [Field]> {
         match &self.schema[ty].kind {
             Kind::Record(fields) if self.role(fields.first()?) != FieldRole::Column => Some(fields),
@@ -266,46 +269,24 @@ fn is_star(part: &Part) -> bool {
     matches!(part, Part::Glob(glob) if glob.glob().glob() == "*")
 }
 
-impl Schema {
-    /// Whether a value can be or hold a record or free-form JSON, with no record between.
-    pub fn holds_fields(&self, ty: TypeId) -> bool {
-        self.holds(ty, &|ty| matches!(ty.kind, Kind::Record(_)) || ty.logical == Logical::Json)
-    }
-
-    /// Whether a value can be or hold a map or a string, in which only a datum shows the names.
-    pub fn holds_undeclared(&self, ty: TypeId) -> bool {
-        self.holds(ty, &|ty| matches!(ty.kind, Kind::Map(_)) || ty.is_text())
-    }
-
-    /// Whether a value can be or hold a wanted type, with no record between.
-    pub fn holds(&self, ty: TypeId, is_wanted: &impl Fn(&Type) -> bool) -> bool {
-        is_wanted(&self[ty])
-            || match &self[ty].kind {
-                Kind::Array(inner) | Kind::Map(inner) => self.holds(*inner, is_wanted),
-                Kind::Union(branches) => branches.iter().any(|branch| self.holds(*branch, is_wanted)),
-                _ => false,
-            }
-    }
-
-    /// Whether the rest of a path, behind `matched` parts, names a declared field inside a value of `ty`.
-    fn declares(&self, ty: TypeId, path: &Pattern, matched: usize) -> bool {
-        let mut seen = BTreeSet::new();
-        let mut queue = vec![(ty, matched)];
-        while let Some((ty, matched)) = queue.pop() {
-            if matched == path.parts.len() {
-                return true;
-            }
-            if !seen.insert((ty, matched)) {
-                continue;
-            }
-            let Kind::Record(fields) = &self[ty].kind else {
-                queue.extend(self[ty].children().into_iter().map(|child| (child, matched)));
-                continue;
-            };
-            for field in fields {
-                path.advance(matched, &field.name, &field.aliases, &mut |reached| queue.push((field.ty, reached)));
-            }
+/// Returns whether the rest of a path, behind `matched` parts, names a declared field inside a value of `ty`.
+fn names_declared_field(schema: &Schema, ty: TypeId, path: &Pattern, matched: usize) -> bool {
+    let mut seen = BTreeSet::new();
+    let mut queue = vec![(ty, matched)];
+    while let Some((ty, matched)) = queue.pop() {
+        if matched == path.parts.len() {
+            return true;
         }
-        false
+        if !seen.insert((ty, matched)) {
+            continue;
+        }
+        let Kind::Record(fields) = &schema[ty].kind else {
+            queue.extend(schema[ty].children().into_iter().map(|child| (child, matched)));
+            continue;
+        };
+        for field in fields {
+            path.advance(matched, &field.name, &field.aliases, &mut |reached| queue.push((field.ty, reached)));
+        }
     }
+    false
 }

@@ -1,8 +1,8 @@
 //! Which fields of a schema a step means, whatever the format.
 //!
-//! A walk down the schema carries a [`State`]: how far each probe's paths have matched. There are
-//! only so many states, so a walk that visits each pair of a type and a state once always ends,
-//! also for a probe that matches at any depth of a recursive type.
+//! A walk down the schema carries a [`State`]: how far each selector's paths have matched. There are only so many
+//! states, so a walk that visits each pair of a type and a state once always ends, also for a selector that matches at
+//! any depth of a recursive type.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -12,16 +12,16 @@ use super::matcher::{Matcher, Open, Position, Transition, Verdict};
 use super::model::{Field, FieldRole, Kind, Logical, Schema, Type, TypeId};
 use crate::path::{Part, Pattern};
 
-/// Which values a probe wants.
+/// Which values a step wants.
 #[derive(Debug, Clone)]
 pub enum Selector {
     /// The whole value, as the root's type.
     Whole,
     /// One column: through records and unions only, so at most one value in a datum.
     Column(Pattern),
-    /// The same, for a path that ends at or inside free-form JSON, and so has no type of its own.
+    /// One column whose path ends at or inside free-form JSON, and so has no type of its own.
     FreeForm(Pattern),
-    /// The place for a field that the schema lacks, and that `output` has.
+    /// The position for a field that the schema lacks, and that `output` has.
     Added { path: Pattern, output: Arc<Schema> },
     /// Whatever these paths or tags name, through arrays and maps too. Unless it is `optional`,
     /// each path into free-form JSON must find something.
@@ -35,10 +35,10 @@ pub enum Selector {
 /// Pairs of a path's index and the number of its parts that have matched.
 pub type Positions = BTreeSet<(usize, usize)>;
 
-/// The position of an `Unselected` probe inside a field that is kept whole.
+/// The position of an `Unselected` selector inside a field that is kept whole.
 pub const KEPT: (usize, usize) = (usize::MAX, 0);
 
-/// The probes that may still select something below, by their index.
+/// The selectors that may still select something below, each as its selector index and its positions.
 pub type State = Vec<(usize, Positions)>;
 
 impl Selector {
@@ -54,19 +54,20 @@ impl Selector {
         if let Self::Any { tags, .. } = self { tags } else { &[] }
     }
 
-    /// Whether it is for one column, which is read or written.
+    /// Returns whether it is for one column, which is read or written.
     pub fn is_column(&self) -> bool {
         matches!(self, Self::Column(_) | Self::FreeForm(_) | Self::Added { .. })
     }
 
-    /// Whether it selects what its paths do not name.
+    /// Returns whether it selects what its paths do not name.
     pub fn is_inverse(&self) -> bool {
         matches!(self, Self::Except(_) | Self::Unselected(_))
     }
 
-    /// On passing a field: the indexes of the paths that end at it, and the positions of those that go on.
+    /// Passes a field. Returns the indexes of the paths that end at it, and the positions of those that go on.
     pub fn advance(&self, positions: &Positions, name: &str, aliases: &[String]) -> (Vec<usize>, Positions) {
-        let (mut ended, mut next) = (Vec::new(), Positions::new());
+        let mut ended = Vec::new();
+        let mut next = Positions::new();
         for (index, matched) in positions {
             let Some(path) = self.paths().get(*index) else { continue };
             let mut note = |reached| {
@@ -88,9 +89,9 @@ pub struct FieldSelector {
     pub selector: Selector,
     /// The name and type of each field that it selects.
     pub selected: BTreeSet<(String, TypeId)>,
-    /// The probes whose values may be, hold or lie inside this one's.
+    /// The indexes of the selectors whose values may be, hold or lie inside this one's.
     pub overlaps: BTreeSet<usize>,
-    /// Why it cannot mean what its author meant.
+    /// The reason why it cannot mean what its author meant, if there is one.
     pub refusal: Option<String>,
     /// The paths and tags that matched a declared field.
     matched: BTreeSet<String>,
@@ -110,13 +111,13 @@ impl FieldSelector {
         }
     }
 
-    /// The paths and tags that can match nothing in any datum.
+    /// Returns the paths and tags that can match nothing in any datum.
     pub fn unmatched(&self) -> impl Iterator<Item = &str> {
         let names = self.selector.paths().iter().map(|path| &path.text).chain(self.selector.tags());
         names.filter(|name| !self.matched.contains(*name) && !self.searching.contains(*name)).map(String::as_str)
     }
 
-    /// The indexes of the paths that each datum must show to be right, since the schema cannot.
+    /// Returns the indexes of the paths that each datum must show to be right, since the schema cannot.
     pub fn awaited(&self) -> impl Iterator<Item = usize> {
         let paths = match &self.selector {
             Selector::Any { paths, optional: false, .. } => &paths[..],
@@ -125,7 +126,7 @@ impl FieldSelector {
         (0..paths.len()).filter(|path| !self.matched.contains(&paths[*path].text))
     }
 
-    /// `index` counts the paths, and then the tags.
+    /// Notes that a path or a tag has matched. `index` counts the paths, and then the tags.
     fn note_matched(&mut self, index: usize) {
         let mut names = self.selector.paths().iter().map(|path| &path.text).chain(self.selector.tags());
         self.matched.extend(names.nth(index).cloned());
@@ -137,30 +138,30 @@ impl FieldSelector {
     }
 }
 
-/// One probe's positions in a state.
-pub fn open_in(state: &State, probe: usize) -> Open {
-    state.iter().filter(|(index, _)| *index == probe).flat_map(|(_, positions)| positions).copied().collect()
+/// Returns one selector's positions in a state.
+pub fn open_in(state: &State, selector_index: usize) -> Open {
+    state.iter().filter(|(index, _)| *index == selector_index).flat_map(|(_, positions)| positions).copied().collect()
 }
 
-/// The rules of a walk. They note in the probes what they find.
+/// A walk down a schema, which notes in the selectors what it finds.
 pub struct Selection<'a> {
     pub schema: &'a Schema,
     pub probes: &'a mut [FieldSelector],
 }
 
 impl Selection<'_> {
-    pub fn matcher(&self, probe: usize) -> Matcher<'_> {
-        Matcher::new(self.schema, &self.probes[probe].selector)
+    pub fn matcher(&self, selector_index: usize) -> Matcher<'_> {
+        Matcher::new(self.schema, &self.probes[selector_index].selector)
     }
 
-    /// The probes that select the whole value, and the state at the root.
+    /// Returns the indexes of the selectors that select the whole value, and the state at the root.
     pub fn start(&mut self) -> (Vec<usize>, State) {
         let mut selecting = Vec::new();
         let mut state = State::new();
-        for (index, probe) in self.probes.iter().enumerate() {
-            match probe.selector {
+        for (index, FieldSelector { selector, .. }) in self.probes.iter().enumerate() {
+            match selector {
                 Selector::Whole => selecting.push(index),
-                _ => state.push((index, (0..probe.selector.paths().len()).map(|path| (path, 0)).collect())),
+                _ => state.push((index, (0..selector.paths().len()).map(|path| (path, 0)).collect())),
             }
         }
         self.note_searches(self.schema.root, &state);
@@ -168,7 +169,7 @@ impl Selection<'_> {
         (selecting, state)
     }
 
-    /// Walks all of the schema with all the probes at once, for the notes alone.
+    /// Walks all of the schema with all the selectors at once, only to make the notes.
     pub fn survey(&mut self, max_parts: usize) -> Result<(), String> {
         let schema = self.schema;
         let mut queue = vec![(schema.root, self.start().1)];
@@ -194,7 +195,7 @@ impl Selection<'_> {
         Ok(())
     }
 
-    /// The probes that select a field of a record, and the state inside the field.
+    /// Returns the indexes of the selectors that select a field of a record, and the state inside the field.
     pub fn field(&mut self, field: &Field, state: &State) -> (Vec<usize>, State) {
         let mut selecting = Vec::new();
         let mut below = State::new();
@@ -223,29 +224,30 @@ impl Selection<'_> {
         (selecting, below)
     }
 
-    /// Which of a probe's counts a field adds to that the probe selects in this state: the indexes of
-    /// the paths, and behind those of the tags, that name the field or something inside it.
-    pub fn counters(&self, probe: usize, field: &Field, state: &State) -> Vec<usize> {
-        let matcher = self.matcher(probe);
+    /// Returns the counters that a selected field adds to: the indexes of the selector's paths, and behind those of its
+    /// tags, that name the field or something inside it.
+    pub fn counters(&self, selector_index: usize, field: &Field, state: &State) -> Vec<usize> {
+        let matcher = self.matcher(selector_index);
         if matcher.selector.is_inverse() {
             return vec![0];
         }
-        let Transition { ended, onward, .. } = matcher.field(&open_in(state, probe), field);
+        let Transition { ended, onward, .. } = matcher.field(&open_in(state, selector_index), field);
         let inside = onward.into_iter().filter(|position| matcher.declares(field.ty, *position)).map(|(path, _)| path);
-        let counters: BTreeSet<_> = ended.into_iter().chain(inside).chain(self.tags_inside(probe, field)).collect();
+        let counters: BTreeSet<_> =
+            ended.into_iter().chain(inside).chain(self.tags_inside(selector_index, field)).collect();
         counters.into_iter().collect()
     }
 
-    /// The positions at which paths that await evidence pass a field by its name.
-    pub fn waypoints(&self, probe: usize, field: &Field, state: &State) -> Open {
-        let mut transition = self.matcher(probe).field(&open_in(state, probe), field);
-        transition.waypoints.retain(|(path, _)| self.probes[probe].awaited().any(|awaited| awaited == *path));
+    /// Returns the positions at which the paths of [`FieldSelector::awaited`] pass a field by its name.
+    pub fn waypoints(&self, selector_index: usize, field: &Field, state: &State) -> Open {
+        let mut transition = self.matcher(selector_index).field(&open_in(state, selector_index), field);
+        transition.waypoints.retain(|(path, _)| self.probes[selector_index].awaited().any(|awaited| awaited == *path));
         transition.waypoints
     }
 
-    /// To be called for each branch, item or map value. Where `ty` has no name inside for a probe's
-    /// paths to match, as the long in [Card, long] has none, it takes the probe from the state. It
-    /// gives the probes that select the value for that reason.
+    /// Removes from the state each selector whose paths have no name to match inside `ty`, as in the long of [Card,
+    /// long]. Returns the indexes of those that select the value for that reason. It must be called for each branch,
+    /// item or map value.
     pub fn fieldless(&mut self, ty: TypeId, state: &mut State) -> Vec<usize> {
         if self.schema.holds_fields(ty) || matches!(self.schema[ty].kind, Kind::Null) {
             return Vec::new();
@@ -267,7 +269,7 @@ impl Selection<'_> {
         selecting
     }
 
-    /// The state that decides which fields the schema keeps in the values of a map.
+    /// Returns the state that decides which fields the schema keeps in the values of a map.
     pub fn values(&self, value: TypeId, state: State) -> State {
         let state = self.items(state);
         let inside = |(index, _): &(usize, Positions)| {
@@ -277,7 +279,7 @@ impl Selection<'_> {
         state.iter().filter_map(inside).collect()
     }
 
-    /// Takes inverse probes from the state at a `Struct` or an `Any`, whose fields stay in any schema.
+    /// Removes inverse selectors from the state at a `Struct` or an `Any`, whose fields stay in any schema.
     pub fn keep_structure(&self, ty: TypeId, state: &mut State) {
         state.retain(|(index, _)| {
             let matcher = self.matcher(*index);
@@ -285,7 +287,7 @@ impl Selection<'_> {
         });
     }
 
-    /// The state for the items of an array, which no column reaches.
+    /// Returns the state for the items of an array, which no column reaches.
     pub fn items(&self, mut state: State) -> State {
         state.retain(|(index, _)| {
             matches!(self.probes[*index].selector, Selector::Any { .. } | Selector::Except(_) | Selector::Unselected(_))
@@ -293,7 +295,7 @@ impl Selection<'_> {
         state
     }
 
-    /// The probes that add a field to a record that is reached in this state.
+    /// Returns the indexes of the selectors that add a field to a record that is reached in this state.
     pub fn gains(&self, state: &State) -> Vec<usize> {
         let ends_here = |(index, positions): &&(usize, Positions)| match &self.probes[*index].selector {
             Selector::Added { path, .. } => positions.contains(&(0, path.parts.len() - 1)),
@@ -310,14 +312,14 @@ impl Selection<'_> {
         self.note_inside(index, field, &transition.onward);
     }
 
-    /// Notes the other paths of an inverse probe that lead into a field which one of them spares whole.
+    /// Notes the other paths of an inverse selector that lead into a field which one of them spares whole.
     fn note_covered(&mut self, index: usize, field: &Field, open: &[Position]) {
         let positions = open.iter().copied().collect();
         let onward: Open = self.probes[index].selector.advance(&positions, &field.name, &[]).1.into_iter().collect();
         self.note_inside(index, field, &onward);
     }
 
-    /// A path into a value that another path takes whole has matched, unless it may as well be misspelt.
+    /// Notes the paths into a value that another path takes whole. Each has matched, unless it may as well be a typo.
     fn note_inside(&mut self, index: usize, field: &Field, onward: &[Position]) {
         for position in onward {
             let matcher = self.matcher(index);
@@ -352,13 +354,13 @@ impl Selection<'_> {
         }
     }
 
-    /// `select` cannot remove a value that is only one branch of its column.
+    /// Notes an error if `select` would have to remove a value that is only one branch of its column.
     fn refuse_plain(&mut self, index: usize, name: &str, open: &[Position]) {
-        let probe = &mut self.probes[index];
-        if let (Selector::Unselected(paths), Some((path, _))) = (&probe.selector, open.first())
+        let FieldSelector { selector, refusal, .. } = &mut self.probes[index];
+        if let (Selector::Unselected(paths), Some((path, _))) = (&*selector, open.first())
             && let Some(Pattern { text, .. }) = paths.get(*path)
         {
-            probe.refusal = Some(format!("`{text}` passes a value that may also be a plain {name}; select that whole"));
+            *refusal = Some(format!("`{text}` passes a value that may also be a plain {name}; select that whole"));
         }
     }
 
@@ -395,15 +397,15 @@ impl Selection<'_> {
         }
     }
 
-    /// The probe's tags that some field inside this one has, as indexes behind those of its paths.
-    fn tags_inside(&self, probe: usize, field: &Field) -> Vec<usize> {
+    /// Returns the selector's tags that some field inside this one has, as indexes behind those of its paths.
+    fn tags_inside(&self, selector_index: usize, field: &Field) -> Vec<usize> {
         let schema = self.schema;
-        let selector = &self.probes[probe].selector;
+        let selector = &self.probes[selector_index].selector;
         if selector.tags().is_empty() {
             return Vec::new();
         }
         let mut types = schema.reachable_from(&[field.ty]);
-        let is_payload = |field: &Field| self.matcher(probe).role(field) == FieldRole::Payload;
+        let is_payload = |field: &Field| self.matcher(selector_index).role(field) == FieldRole::Payload;
         if is_payload(field) || types.iter().any(|ty| schema.fields(ty).any(is_payload)) {
             types.extend(schema.reachable_from(&schema.payloads));
         }

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::model::{Field, Kind, Logical, Schema, Type, TypeId};
+use super::model::{Field, Kind, Logical, Schema, Type, TypeId, mark_as_derived};
 use super::{Format, identifier, json};
 
-/// Two recursive schemas can pair their types in very many ways.
+/// The most pairs of types to visit. Two recursive schemas can make very many.
 const MAX_PAIRS: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
@@ -17,7 +17,7 @@ pub enum VersionError {
     NoFields,
 }
 
-/// A type of one schema, and the types that stand in its place in the other.
+/// A type of one schema, and the types that stand for it in the other.
 type Pair = (TypeId, Vec<TypeId>);
 
 /// Finds the parts of `own` in `other`.
@@ -34,7 +34,7 @@ pub struct FieldPair<'a> {
 }
 
 impl<'a> Versions<'a> {
-    /// Every field that a value of `own` can hold, once for each way in which `other` matches it.
+    /// Returns every field that a value of `own` can hold, once for each match that `other` has for it.
     pub fn field_pairs(self) -> Result<Vec<FieldPair<'a>>, VersionError> {
         let mut pairs = Vec::new();
         let mut seen = HashSet::new();
@@ -66,7 +66,8 @@ impl<'a> Versions<'a> {
         self.own[ty].children().into_iter().map(|child| (child, others.to_vec())).collect()
     }
 
-    /// The records that `others` are or hold, and that stand for `record`: its namesakes, or else all of them.
+    /// Returns the records that `others` are or hold, and that stand for `record`: those of its name, or else all of
+    /// them.
     fn records(self, record: TypeId, others: &[TypeId]) -> Vec<TypeId> {
         let mut records: Vec<_> = others.iter().flat_map(|other| leaves(self.other, *other)).collect();
         records.retain(|other| matches!(self.other[*other].kind, Kind::Record(_)));
@@ -80,7 +81,7 @@ impl<'a> Versions<'a> {
         records
     }
 
-    /// The fields of `others` that stand for a field of `record`: by number, else by name or alias.
+    /// Returns the fields of `others` that stand for a field of `record`: by number, else by name or alias.
     fn counterparts(self, record: TypeId, field: &Field, others: &[TypeId]) -> Vec<&'a Field> {
         let mut found = Vec::new();
         for other in others {
@@ -110,7 +111,7 @@ impl<'a> Versions<'a> {
     }
 }
 
-/// The types that `ty` is or holds through unions, arrays and maps.
+/// Returns the types that `ty` is or holds through unions, arrays and maps.
 pub fn leaves(schema: &Schema, ty: TypeId) -> Vec<TypeId> {
     let mut leaves = Vec::new();
     let mut queue = vec![ty];
@@ -127,7 +128,7 @@ fn declared_fields(record: &Type) -> &[Field] {
     if let Kind::Record(fields) = &record.kind { fields } else { &[] }
 }
 
-/// A record's fields, and the stand-in for the JSON keys that it does not declare.
+/// Returns a record's fields, and the stand-in for the JSON keys that it does not declare.
 pub fn all_fields(record: &Type) -> impl Iterator<Item = &Field> {
     declared_fields(record).iter().chain(json::undeclared(record))
 }
@@ -139,7 +140,8 @@ fn types_of(fields: &[&Field]) -> Vec<TypeId> {
     types
 }
 
-/// `writer`, with those of the `wanted` tags that `latest` gives its fields. It is the same `Arc` if none is new.
+/// Returns `writer` with those of the `wanted` tags that `latest` gives its fields. It is the same `Arc` if none is
+/// new.
 pub fn with_tags_of(writer: &Arc<Schema>, latest: &Schema, wanted: &[String]) -> Result<Arc<Schema>, VersionError> {
     let mut tagger = Tagger {
         versions: Versions { own: writer, other: latest },
@@ -171,23 +173,11 @@ pub fn with_tags_of(writer: &Arc<Schema>, latest: &Schema, wanted: &[String]) ->
     Ok(Arc::new(tagged))
 }
 
-/// Marks these types and all that hold them, so that no derived schema takes them from their old text.
-pub fn mark_as_derived(types: &mut [Type], mut queue: Vec<TypeId>) {
-    let mut holders = vec![Vec::new(); types.len()];
-    for (holder, ty) in (0..).zip(&*types) {
-        ty.children().into_iter().for_each(|child| holders[child as usize].push(holder));
-    }
-    while let Some(ty) = queue.pop() {
-        types[ty as usize].is_derived = true;
-        queue.append(&mut holders[ty as usize]);
-    }
-}
-
 struct Tagger<'a> {
     versions: Versions<'a>,
     wanted: &'a [String],
     tagged: Schema,
-    /// For each pair of records, the record of `tagged` that takes the tags.
+    /// The record of `tagged` that takes the tags, for each pair of records.
     targets: HashMap<Pair, TypeId>,
     pending: Vec<(Pair, TypeId)>,
     /// The records that have gained a tag.
@@ -195,7 +185,7 @@ struct Tagger<'a> {
 }
 
 impl Tagger<'_> {
-    /// The type of `tagged` that stands for `ty` where the latest version has `others`.
+    /// Returns the type of `tagged` that stands for `ty` where the latest version has `others`.
     fn target(&mut self, ty: TypeId, others: Vec<TypeId>) -> TypeId {
         let original = &self.versions.own[ty];
         let kind = match &original.kind {
@@ -260,7 +250,8 @@ impl Tagger<'_> {
         }
     }
 
-    /// A JSON object may hold keys that only a later version declares. Returns whether any is tagged.
+    /// Adds a field for each tagged key that only a later version declares, since a JSON object may hold it already.
+    /// Returns whether there is any.
     fn declare_tagged_keys(&mut self, fields: &mut Vec<Field>, others: &[TypeId]) -> bool {
         let latest = self.versions.other;
         let declared = fields.len();
@@ -276,7 +267,7 @@ impl Tagger<'_> {
         fields.len() > declared
     }
 
-    /// Returns whether the keys that `target` does not declare have gained a tag.
+    /// Tags the keys that `target` does not declare. Returns whether they have gained a tag.
     fn tag_undeclared_keys(&mut self, target: TypeId, others: &[TypeId]) -> bool {
         let latest = self.versions.other;
         let stand_ins: Vec<_> = others.iter().filter_map(|other| json::undeclared(&latest[*other])).collect();
@@ -297,8 +288,8 @@ impl Tagger<'_> {
         self.tagged.add(Type::new("union", Kind::Union(vec![null, value]), Logical::None))
     }
 
-    /// The wanted tags of some fields of the latest version. A value that `is_opaque` has no fields
-    /// that could take the tags inside it, so it takes them itself.
+    /// Returns the wanted tags of some fields of the latest version. A value that `is_opaque` has no fields that could
+    /// take the tags inside it, so it takes them itself.
     fn tags_of(&self, fields: &[&Field], is_opaque: bool) -> Vec<Arc<str>> {
         let mut tags: Vec<_> = fields.iter().flat_map(|field| self.wanted_tags(field)).collect();
         if is_opaque {
@@ -328,7 +319,7 @@ impl Tagger<'_> {
     }
 }
 
-/// Whether a value of `ty` can be or hold a JSON object whose keys the schema does not name.
+/// Returns whether a value of `ty` can be or hold a JSON object whose keys the schema does not name.
 fn may_be_object(schema: &Schema, ty: TypeId) -> bool {
     match &schema[ty].kind {
         Kind::Map(_) => true,
@@ -338,7 +329,7 @@ fn may_be_object(schema: &Schema, ty: TypeId) -> bool {
     }
 }
 
-/// Returns whether any of the tags is new to the field.
+/// Adds tags to a field. Returns whether any of them is new.
 fn add_tags(field: &mut Field, tags: Vec<Arc<str>>) -> bool {
     let known = field.tags.len();
     field.tags.extend(tags);

@@ -1,4 +1,4 @@
-//! Whether one Avro schema can read what another wrote, by the specification's rules of resolution.
+//! Checks whether one Avro schema can read what another wrote, by the specification's rules of resolution.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::mem::discriminant;
@@ -8,20 +8,21 @@ use serde_json::Value;
 use super::Attributes;
 use crate::schema::model::{Field, Kind, Logical, Schema, Type, TypeId};
 
-const MAX_PROBLEMS: usize = 100;
+const MAX_ERRORS: usize = 100;
 
-/// Named types can nest as deep as a schema is long, and each level would copy the path.
+/// The longest path in a message. Named types can nest as deep as a schema is long, and each level would copy the path.
 const MAX_PATH: usize = 512;
 
-/// Why `reader` cannot read all that `writer` can write. A pair of types is judged once, where it first occurs.
+/// Returns the reasons why `reader` cannot read all that `writer` can write. A pair of types is compared once, where it
+/// first occurs.
 pub fn incompatibilities(reader: &Schema, writer: &Schema) -> Vec<String> {
-    let (seen, pending, problems) = Default::default();
-    let mut resolution = Resolution { reader, writer, seen, pending, problems };
+    let mut resolution =
+        Resolution { reader, writer, seen: HashSet::new(), pending: VecDeque::new(), errors: Vec::new() };
     resolution.resolve(reader.value_type(), writer.value_type(), "");
     while let Some((read, written, path)) = resolution.pending.pop_front() {
         resolution.compare(read, written, &path);
     }
-    resolution.problems
+    resolution.errors
 }
 
 struct Resolution<'a> {
@@ -30,27 +31,28 @@ struct Resolution<'a> {
     seen: HashSet<(TypeId, TypeId)>,
     /// Types that match, and whose insides are yet to be compared.
     pending: VecDeque<(TypeId, TypeId, String)>,
-    problems: Vec<String>,
+    errors: Vec<String>,
 }
 
 impl Resolution<'_> {
-    fn report(&mut self, path: &str, problem: String) {
-        if self.problems.len() < MAX_PROBLEMS {
-            self.problems.push(if path.is_empty() { problem } else { format!("`{path}`: {problem}") });
+    fn report(&mut self, path: &str, error: String) {
+        if self.errors.len() < MAX_ERRORS {
+            self.errors.push(if path.is_empty() { error } else { format!("`{path}`: {error}") });
         }
     }
 
     /// Finds the reader's match for each branch that the writer may take.
     fn resolve(&mut self, read: TypeId, written: TypeId, path: &str) {
-        let (reader, writer) = (self.reader, self.writer);
+        let reader = self.reader;
+        let writer = self.writer;
         for &written in writer.branches(&written) {
-            let ranked = |branch: &TypeId| Some((fit(&reader[*branch], &writer[written])?, *branch));
-            match reader.branches(&read).iter().filter_map(ranked).min_by_key(|(fit, _)| *fit) {
+            let ranked = |branch: &TypeId| Some((match_of(&reader[*branch], &writer[written])?, *branch));
+            match reader.branches(&read).iter().filter_map(ranked).min_by_key(|(rank, _)| *rank) {
                 Some((_, branch)) if self.seen.insert((branch, written)) => {
                     self.pending.push_back((branch, written, path.to_owned()));
                 }
                 Some(_) => {}
-                None if self.problems.len() < MAX_PROBLEMS => {
+                None if self.errors.len() < MAX_ERRORS => {
                     let wanted: Vec<_> =
                         reader.branches(&read).iter().map(|branch| describe(&reader[*branch])).collect();
                     let wanted = if wanted.is_empty() { "an empty union".to_owned() } else { wanted.join(" or ") };
@@ -62,8 +64,10 @@ impl Resolution<'_> {
     }
 
     fn compare(&mut self, read: TypeId, written: TypeId, path: &str) {
-        let (reader, writer) = (self.reader, self.writer);
-        let (read, written) = (&reader[read], &writer[written]);
+        let reader = self.reader;
+        let writer = self.writer;
+        let read = &reader[read];
+        let written = &writer[written];
         let is_decimal = |ty: &Type| matches!(ty.logical, Logical::Decimal { .. });
         let decimals_differ = is_decimal(read) && is_decimal(written) && read.logical != written.logical;
         let sizes_differ = matches!((&read.kind, &written.kind), (Kind::Fixed(a), Kind::Fixed(b)) if a != b);
@@ -101,28 +105,28 @@ impl Resolution<'_> {
 
 /// How well two types match, the best first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
+enum Match {
     Same,
     Renamed,
     Promoted,
 }
 
-fn fit(read: &Type, written: &Type) -> Option<Fit> {
+fn match_of(read: &Type, written: &Type) -> Option<Match> {
     use Kind::{BareBytes, Bytes, Double, Float, Int, Long, String};
     match (&written.kind, &read.kind) {
-        (Int, Long | Float | Double) | (Long, Float | Double) | (Float, Double) => Some(Fit::Promoted),
+        (Int, Long | Float | Double) | (Long, Float | Double) | (Float, Double) => Some(Match::Promoted),
         (String, Bytes | BareBytes) | (Bytes | BareBytes, String) | (Bytes, BareBytes) | (BareBytes, Bytes) => {
-            Some(Fit::Promoted)
+            Some(Match::Promoted)
         }
         (written, read) if discriminant(written) != discriminant(read) => None,
         _ if !read.is_named() || (&read.namespace, &read.name) == (&written.namespace, &written.name) => {
-            Some(Fit::Same)
+            Some(Match::Same)
         }
-        _ => (read.name == written.name || has_alias_for(read, written)).then_some(Fit::Renamed),
+        _ => (read.name == written.name || has_alias_for(read, written)).then_some(Match::Renamed),
     }
 }
 
-/// An alias with no dot is in the namespace of the type that has it.
+/// Returns whether `read` has an alias for `written`. An alias with no dot is in the namespace of the type that has it.
 fn has_alias_for(read: &Type, written: &Type) -> bool {
     let aliases = attribute(read, "aliases").and_then(Value::as_array).into_iter().flatten();
     let mut names =
@@ -150,6 +154,3 @@ fn describe(ty: &Type) -> String {
 fn extend(path: &str, step: &str) -> String {
     if path.len() < MAX_PATH { format!("{path}{step}") } else { format!("{}…", path.trim_end_matches('…')) }
 }
-
-#[cfg(test)]
-mod tests;

@@ -10,20 +10,20 @@ use serde_json::{Map, Value};
 
 use super::Attributes;
 use crate::schema::model::{
-    CONNECT_DECIMAL, DEBEZIUM_JSON, Detail, Field, Kind, Logical, Schema, Type, TypeId, UNSCALED_ZERO, Unit,
-    VARIABLE_SCALE_DECIMAL,
+    Annotations, CONNECT_DECIMAL, DEBEZIUM_JSON, Detail, Field, Format, Kind, Logical, Schema, TagRules, Type, TypeId,
+    UNSCALED_ZERO, Unit, VARIABLE_SCALE_DECIMAL,
 };
-use crate::schema::{Annotations, Format, TagRules};
 
-/// Arrow's widest decimal. Columns of wider ones read as bytes.
+/// The precision of Arrow's widest decimal. Columns of wider ones read as bytes.
 const MAX_PRECISION: u64 = 76;
 
-/// Namespaces are repeated for all that they cover, so a short schema could fill memory.
+/// The longest full name of a type. Namespaces are repeated for all that they cover, so a short schema could fill
+/// memory.
 const MAX_NAME: usize = 1024;
 
-type Parsed<T> = Result<T, String>;
+type ParseResult<T> = Result<T, String>;
 
-pub fn parse(text: &str, annotations: &Annotations) -> Parsed<Schema> {
+pub fn parse(text: &str, annotations: &Annotations) -> ParseResult<Schema> {
     let mut parser = Parser { types: Vec::new(), named: HashMap::new(), tags: TagRules::new(annotations)? };
     for reference in &annotations.references {
         parser.text(&reference.text)?;
@@ -43,25 +43,26 @@ struct Parser {
 }
 
 impl Parser {
-    fn text(&mut self, text: &str) -> Parsed<TypeId> {
+    fn text(&mut self, text: &str) -> ParseResult<TypeId> {
         let json = serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
         self.parse(&json, "")
     }
 
     fn add(&mut self, name: &str, kind: Kind, object: &Map<String, Value>) -> TypeId {
-        let (logical, detail) = (logical(&kind, object), attributes(object));
+        let logical = logical(&kind, object);
+        let detail = attributes(object);
         let is_json_text = matches!(kind, Kind::String) && declares_json(object);
         let zero = (matches!(kind, Kind::Bytes) && declares_decimal(object)).then_some(UNSCALED_ZERO);
         self.types.push(Type { doc: doc(object), is_json_text, zero, detail, ..Type::new(name, kind, logical) });
         self.types.len() as TypeId - 1
     }
 
-    fn parse(&mut self, json: &Value, namespace: &str) -> Parsed<TypeId> {
+    fn parse(&mut self, json: &Value, namespace: &str) -> ParseResult<TypeId> {
         match json {
             Value::String(name) => self.by_name(name, namespace, &Map::new()),
             Value::Array(branches) => {
                 let branches: Vec<_> =
-                    branches.iter().map(|branch| self.parse(branch, namespace)).collect::<Parsed<_>>()?;
+                    branches.iter().map(|branch| self.parse(branch, namespace)).collect::<ParseResult<_>>()?;
                 if branches.iter().any(|branch| matches!(self.types[*branch as usize].kind, Kind::Union(_))) {
                     return Err("a union holds a union".to_owned());
                 }
@@ -83,7 +84,7 @@ impl Parser {
         }
     }
 
-    fn by_name(&mut self, name: &str, namespace: &str, object: &Map<String, Value>) -> Parsed<TypeId> {
+    fn by_name(&mut self, name: &str, namespace: &str, object: &Map<String, Value>) -> ParseResult<TypeId> {
         let kind = match name {
             "null" => Kind::Null,
             "boolean" => Kind::Boolean,
@@ -101,7 +102,7 @@ impl Parser {
         Ok(self.add(name, kind, object))
     }
 
-    fn define(&mut self, kind: &str, object: &Map<String, Value>, enclosing: &str) -> Parsed<TypeId> {
+    fn define(&mut self, kind: &str, object: &Map<String, Value>, enclosing: &str) -> ParseResult<TypeId> {
         let namespace = object.get("namespace").and_then(Value::as_str).unwrap_or(enclosing);
         let name = full_name(text_member(object, "name")?, namespace);
         if name.len() > MAX_NAME {
@@ -123,8 +124,10 @@ impl Parser {
         if is_record {
             let fields = member(object, "fields")?.as_array().ok_or("`fields` must be a list")?;
             let record_tags = tags(object);
-            let fields: Vec<_> =
-                fields.iter().map(|field| self.field(field, &name, namespace, &record_tags)).collect::<Parsed<_>>()?;
+            let fields: Vec<_> = fields
+                .iter()
+                .map(|field| self.field(field, &name, namespace, &record_tags))
+                .collect::<ParseResult<_>>()?;
             if short_name == VARIABLE_SCALE_DECIMAL {
                 for field in &fields {
                     let value = &mut self.types[field.ty as usize];
@@ -137,7 +140,7 @@ impl Parser {
         Ok(id)
     }
 
-    fn field(&mut self, json: &Value, record: &str, namespace: &str, record_tags: &[Arc<str>]) -> Parsed<Field> {
+    fn field(&mut self, json: &Value, record: &str, namespace: &str, record_tags: &[Arc<str>]) -> ParseResult<Field> {
         let object = json.as_object().ok_or("a field must be an object")?;
         let name = text_member(object, "name")?;
         let tags = self.tags.complete(&format!("{record}.{name}"), [&tags(object)[..], record_tags].concat())?;
@@ -172,7 +175,7 @@ fn declares_decimal(object: &Map<String, Value>) -> bool {
     says("connect.name", CONNECT_DECIMAL) || says("logicalType", "decimal")
 }
 
-/// An unknown or invalid logical type falls back to the type under it.
+/// Returns the logical type that `object` declares. An unknown or invalid one falls back to the type under it.
 fn logical(kind: &Kind, object: &Map<String, Value>) -> Logical {
     match (object.get("logicalType").and_then(Value::as_str).unwrap_or_default(), kind) {
         ("decimal", Kind::Bytes | Kind::Fixed(1..)) => {
@@ -206,11 +209,11 @@ fn full_name(name: &str, namespace: &str) -> String {
     }
 }
 
-fn member<'a>(object: &'a Map<String, Value>, key: &str) -> Parsed<&'a Value> {
+fn member<'a>(object: &'a Map<String, Value>, key: &str) -> ParseResult<&'a Value> {
     object.get(key).ok_or_else(|| format!("`{key}` is missing"))
 }
 
-fn text_member<'a>(object: &'a Map<String, Value>, key: &str) -> Parsed<&'a str> {
+fn text_member<'a>(object: &'a Map<String, Value>, key: &str) -> ParseResult<&'a str> {
     member(object, key)?.as_str().ok_or_else(|| format!("`{key}` must be a string"))
 }
 

@@ -5,10 +5,9 @@ use std::collections::HashSet;
 use serde_json::{Map, Value, json};
 
 use super::Attributes;
-use crate::schema::model::{Field, Kind, Logical, Schema, Type, TypeId, Unit};
-use crate::schema::{identifier, is_identifier};
+use crate::schema::model::{Field, Kind, Logical, Schema, Type, TypeId, Unit, identifier, is_identifier};
 
-/// The text must nest less than the 128 levels that JSON parsers take.
+/// The deepest nesting of types. The text must nest less than the 128 levels that JSON parsers take.
 const MAX_DEPTH: usize = 40;
 
 pub fn render(schema: &Schema) -> Result<String, String> {
@@ -26,10 +25,10 @@ impl Renderer<'_> {
         let ty = &self.schema[id];
         let attributes = ty.detail.get::<Attributes>();
         // A name from Avro stays even if it is invalid, since the registry has taken it before.
-        let spelt = |name: &str| if attributes.is_some() { name.to_owned() } else { identifier(name) };
+        let valid_name = |name: &str| if attributes.is_some() { name.to_owned() } else { identifier(name) };
         let (name, namespace) = match ty.namespace.as_str() {
-            "" => (spelt(&ty.name), String::new()),
-            namespace => (spelt(&ty.name), namespace.split('.').map(spelt).collect::<Vec<_>>().join(".")),
+            "" => (valid_name(&ty.name), String::new()),
+            namespace => (valid_name(&ty.name), namespace.split('.').map(valid_name).collect::<Vec<_>>().join(".")),
         };
         let kind = kind_name(ty);
         let mut object = Map::from_iter([("type".to_owned(), kind.into())]);
@@ -38,8 +37,12 @@ impl Renderer<'_> {
                 return Ok(if namespace.is_empty() { name } else { format!("{namespace}.{name}") }.into());
             }
             object.insert("name".to_owned(), name.into());
-            object.extend((namespace != enclosing).then(|| ("namespace".to_owned(), namespace.as_str().into())));
-            object.extend(ty.doc.clone().map(|doc| ("doc".to_owned(), doc.into())));
+            if namespace != enclosing {
+                object.insert("namespace".to_owned(), namespace.as_str().into());
+            }
+            if let Some(doc) = &ty.doc {
+                object.insert("doc".to_owned(), doc.as_str().into());
+            }
         }
         let inside = match &ty.kind {
             Kind::Union(branches) => return branches.iter().map(|branch| self.ty(*branch, enclosing, depth)).collect(),
@@ -50,7 +53,9 @@ impl Renderer<'_> {
             Kind::Map(value) => Some(("values", self.ty(*value, enclosing, depth)?)),
             _ => None,
         };
-        object.extend(inside.map(|(key, value)| (key.to_owned(), value)));
+        if let Some((key, value)) = inside {
+            object.insert(key.to_owned(), value);
+        }
         object.extend(attributes.map_or_else(|| logical(ty.logical), |Attributes(attributes)| attributes.clone()));
         Ok(if object.len() == 1 { kind.into() } else { object.into() })
     }
@@ -65,10 +70,13 @@ impl Renderer<'_> {
             }
             let ty = self.ty(field.ty, namespace, depth)?;
             let mut object = Map::from_iter([("name".to_owned(), name.into()), ("type".to_owned(), ty)]);
-            object.extend(field.doc.clone().map(|doc| ("doc".to_owned(), doc.into())));
-            match attributes {
-                Some(Attributes(attributes)) => object.extend(attributes.clone()),
-                None => object.extend(self.foreign_default(field).map(|default| ("default".to_owned(), default))),
+            if let Some(doc) = &field.doc {
+                object.insert("doc".to_owned(), doc.as_str().into());
+            }
+            if let Some(Attributes(attributes)) = attributes {
+                object.extend(attributes.clone());
+            } else if let Some(default) = self.foreign_default(field) {
+                object.insert("default".to_owned(), default);
             }
             if !field.tags.is_empty() {
                 object.insert("confluent:tags".to_owned(), field.tags.iter().map(|tag| json!(**tag)).collect());
@@ -78,7 +86,8 @@ impl Renderer<'_> {
         fields.iter().map(render).collect()
     }
 
-    /// Older readers want a union's default to be of its first branch.
+    /// Returns the default of a field that does not come from Avro. Older readers want a union's default to be of its
+    /// first branch.
     fn foreign_default(&self, field: &Field) -> Option<Value> {
         let first = &self.schema[*self.schema.branches(&field.ty).first()?];
         let default = field.default.clone().unwrap_or_default();

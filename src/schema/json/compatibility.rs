@@ -18,7 +18,8 @@ const MAX_DEPTH: usize = 64;
 const MAX_ALTERNATIVES: usize = 1024;
 const MAX_MESSAGES: usize = 50;
 
-/// The kinds that a bound is about, its keyword, its exclusive form, and 1 for an upper bound or -1 for a lower.
+/// The bounds, each as the kinds that it is about, its keyword, its exclusive form, and 1 for an upper bound or -1 for
+/// a lower.
 const BOUNDS: [(Kinds, &str, &str, f64); 8] = [
     (NUMBER, "minimum", "exclusiveMinimum", -1.0),
     (NUMBER, "maximum", "exclusiveMaximum", 1.0),
@@ -32,12 +33,13 @@ const BOUNDS: [(Kinds, &str, &str, f64); 8] = [
 
 type Messages = Result<Vec<String>, String>;
 
-/// Why `reader` cannot read what `writer` wrote.
+/// Returns the reasons why `reader` cannot read what `writer` wrote.
 pub fn incompatibilities(reader: &Schema, writer: &Schema) -> Vec<String> {
     let compare = || {
-        let (reader, writer) = (graph_of(reader)?, graph_of(writer)?);
+        let reader = graph_of(reader)?;
+        let writer = graph_of(writer)?;
         let mut comparison =
-            Comparison { reader: &reader, writer: &writer, effort: Effort::new(), known: HashMap::new() };
+            Comparison { reader: &reader, writer: &writer, budget: StepBudget::new(), known: HashMap::new() };
         comparison.values(vec![ROOT], vec![ROOT], "$", 0)
     };
     compare().unwrap_or_else(|reason| vec![format!("the schemas cannot be compared: {reason}")])
@@ -50,7 +52,7 @@ fn graph_of(schema: &Schema) -> Result<Arc<Graph>, String> {
     }
 }
 
-/// One way to satisfy a schema: by satisfying the keywords of all these nodes.
+/// One alternative of a schema, which a value satisfies by satisfying the keywords of all these nodes.
 struct Alternative<'g> {
     graph: &'g Graph,
     nodes: Vec<&'g Node>,
@@ -59,13 +61,13 @@ struct Alternative<'g> {
 struct Comparison<'g> {
     reader: &'g Graph,
     writer: &'g Graph,
-    effort: Effort,
-    /// A pair that is being compared is taken to agree, which ends recursion.
+    budget: StepBudget,
+    /// The messages for each pair so far. A pair that is being compared is taken to agree, which ends recursion.
     known: HashMap<(Vec<NodeId>, Vec<NodeId>), Vec<String>>,
 }
 
 impl<'g> Comparison<'g> {
-    /// Each side is a list of subschemas that all apply. An empty one allows anything.
+    /// Compares two values. Each side is a list of subschemas that all apply, and an empty one allows anything.
     fn values(&mut self, reader: Vec<NodeId>, writer: Vec<NodeId>, path: &str, depth: usize) -> Messages {
         if reader.is_empty() {
             return Ok(Vec::new());
@@ -78,7 +80,8 @@ impl<'g> Comparison<'g> {
             return Ok(messages.clone());
         }
         self.known.insert(pair.clone(), Vec::new());
-        let (readers, mut messages) = (self.alternatives(self.reader, &pair.0)?, Vec::new());
+        let readers = self.alternatives(self.reader, &pair.0)?;
+        let mut messages = Vec::new();
         for writer in self.alternatives(self.writer, &pair.1)? {
             for (name, kinds) in KIND_NAMES {
                 let kind = if kinds == NUMBER { FRACTION } else { kinds };
@@ -86,12 +89,12 @@ impl<'g> Comparison<'g> {
                     continue;
                 }
                 let candidates = readers.iter().filter(|reader| reader.kinds() & kind != 0);
-                let verdicts: Vec<_> =
+                let results: Vec<_> =
                     candidates.map(|reader| self.kind(reader, &writer, kind, path, depth)).collect::<Result<_, _>>()?;
-                let nearest = verdicts.into_iter().min_by_key(Vec::len);
-                for message in
-                    nearest.unwrap_or_else(|| vec![format!("`{path}` may be of type {name}, which the reader refuses")])
-                {
+                let nearest = results.into_iter().min_by_key(Vec::len);
+                let nearest = nearest
+                    .unwrap_or_else(|| vec![format!("`{path}` may be of type {name}, which the reader refuses")]);
+                for message in nearest {
                     if messages.len() < MAX_MESSAGES && !messages.contains(&message) {
                         messages.push(message);
                     }
@@ -119,7 +122,7 @@ impl<'g> Comparison<'g> {
                 }),
             }
         }
-        let rule = Rule::all(nodes.iter().copied().map(Rule::Node)).expand(graph, &mut self.effort)?;
+        let rule = Rule::all(nodes.iter().copied().map(Rule::Node)).expand(graph, &mut self.budget)?;
         let unfolded = unfold(&rule).ok_or_else(|| format!("a value has over {MAX_ALTERNATIVES} alternatives"))?;
         Ok(unfolded
             .iter()
@@ -128,7 +131,7 @@ impl<'g> Comparison<'g> {
     }
 
     fn kind(&mut self, reader: &Alternative, writer: &Alternative, kind: Kinds, path: &str, depth: usize) -> Messages {
-        self.effort.spend(1 + reader.nodes.len() + writer.nodes.len())?;
+        self.budget.spend(1 + reader.nodes.len() + writer.nodes.len())?;
         let mut messages = Vec::new();
         for allowed in reader.nodes.iter().filter_map(|node| node.values()).filter(|_| kind != NULL) {
             let is_within =
@@ -180,10 +183,12 @@ impl<'g> Comparison<'g> {
         }
         let names = distinct(reader.properties().chain(writer.properties()));
         for name in names.iter().copied().map(Some).chain([None]) {
-            self.effort.spend(1 + names.len() / 16)?;
-            let (read, written, path) =
-                (reader.member(name), writer.member(name), format!("{path}.{}", name.unwrap_or("*")));
-            let (is_refused, is_open) = (read.iter().any(|id| reader.graph[*id].is_never), written.is_empty());
+            self.budget.spend(1 + names.len() / 16)?;
+            let read = reader.member(name);
+            let written = writer.member(name);
+            let path = format!("{path}.{}", name.unwrap_or("*"));
+            let is_refused = read.iter().any(|id| reader.graph[*id].is_never);
+            let is_open = written.is_empty();
             let inside = self.values(read, written, &path, depth)?;
             match name {
                 _ if inside.is_empty() => {}
@@ -219,7 +224,7 @@ impl Alternative<'_> {
         self.nodes.iter().filter_map(move |node| node.keywords.get(keyword))
     }
 
-    /// The tightest bound, and whether it is allowed itself. A lesser pair is a tighter bound.
+    /// Returns the tightest bound, and whether it is allowed itself. A lesser pair is a tighter bound.
     fn bound(&self, keyword: &'static str, exclusive: &'static str, sign: f64) -> (f64, bool) {
         let loosest = if sign < 0.0 && exclusive.is_empty() { 0.0 } else { f64::INFINITY };
         let stated = |keyword, is_allowed| {
@@ -241,7 +246,7 @@ impl Alternative<'_> {
         self.nodes.iter().flat_map(|node| node.named("patternProperties"))
     }
 
-    /// The subschemas for a key, or for one that no property or pattern names.
+    /// Returns the subschemas for a key, or for one that no property or pattern names.
     fn member(&self, key: Option<&str>) -> Vec<NodeId> {
         let of_node = |node: &&Node| {
             let declared = node.named("properties").filter(|(name, _)| Some(*name) == key);

@@ -1,4 +1,4 @@
-//! Defaults as they are spelt in JSON records. A model spells them as Avro does.
+//! Defaults as they are written in JSON records. A model holds them as Avro writes them.
 
 use arrow::datatypes::{Decimal256Type, DecimalType, i256};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -6,29 +6,31 @@ use serde_json::Value;
 
 use crate::schema::model::{Kind, Logical, Schema, TypeId};
 
-/// Each branch of a union is tried, at each level of a default.
+/// The most steps for one default. Each branch of a union is tried, at each level of a default.
 const MAX_STEPS: usize = 100_000;
 
-/// `None` for a default that is no value of its type, as registries hold many. A decimal becomes
-/// a string, to stay exact, and times stay integers.
+/// Returns a default as a JSON record writes it, or `None` if it is no value of its type, as registries hold many such.
+/// A decimal becomes a string, to stay exact, and times stay integers.
 pub fn spelt_default(schema: &Schema, ty: TypeId, default: &Value) -> Option<Value> {
-    spell(schema, ty, default, &mut MAX_STEPS.clone())
+    convert(schema, ty, default, &mut MAX_STEPS.clone())
 }
 
-fn spell(schema: &Schema, ty: TypeId, default: &Value, steps: &mut usize) -> Option<Value> {
+fn convert(schema: &Schema, ty: TypeId, default: &Value, steps: &mut usize) -> Option<Value> {
     *steps = steps.checked_sub(1)?;
     let fits = match (&schema[ty].kind, default) {
         _ if schema[ty].logical == Logical::Json => true,
-        (Kind::Union(branches), _) => return branches.iter().find_map(|branch| spell(schema, *branch, default, steps)),
+        (Kind::Union(branches), _) => {
+            return branches.iter().find_map(|branch| convert(schema, *branch, default, steps));
+        }
         (Kind::Array(item), Value::Array(items)) => {
-            return items.iter().map(|each| spell(schema, *item, each, steps)).collect();
+            return items.iter().map(|each| convert(schema, *item, each, steps)).collect();
         }
         (Kind::Map(inner), Value::Object(members)) => {
-            return members.iter().map(|(key, each)| Some((key, spell(schema, *inner, each, steps)?))).collect();
+            return members.iter().map(|(key, each)| Some((key, convert(schema, *inner, each, steps)?))).collect();
         }
         (Kind::Record(fields), Value::Object(members)) => {
             let given = fields.iter().filter_map(|field| Some((field, members.get(&field.name)?)));
-            return given.map(|(field, each)| Some((&field.name, spell(schema, field.ty, each, steps)?))).collect();
+            return given.map(|(field, each)| Some((&field.name, convert(schema, field.ty, each, steps)?))).collect();
         }
         (Kind::Bytes | Kind::BareBytes | Kind::Fixed(_), Value::String(points)) => {
             let bytes: Vec<u8> = points.chars().map(|point| point.try_into().ok()).collect::<Option<_>>()?;

@@ -7,17 +7,18 @@ use serde_json::Value;
 
 use super::graph::Graph;
 
-/// Only patterns with look-around or back-references backtrack. The others take linear time.
+/// The backtracking limit. Only patterns with look-around or back-references backtrack. The others take linear time.
 const MAX_BACKTRACKING: usize = 100_000;
 const MAX_PATTERN_SIZE: usize = 4 << 20;
 
 /// How many subschemas the validator may be inside at once, so that it fits a thread's stack.
-const MAX_FRAMES: usize = 512;
+const MAX_STACK_DEPTH: usize = 512;
 
 /// The detail of a schema that has JSON Schema text.
 pub struct Document {
     pub(super) graph: Arc<Graph>,
-    /// Built on first use: registries hold schemas that break the meta-schema, and most pipelines never validate.
+    /// The validator is built on first use: registries hold schemas that break the meta-schema, and most pipelines
+    /// never validate.
     validator: OnceLock<Result<Validator, String>>,
 }
 
@@ -38,12 +39,12 @@ impl Document {
         self.validator.get_or_init(build).as_ref().map_err(String::clone)
     }
 
-    /// The deepest value that `check` may be given.
+    /// Returns the deepest nesting of a value that `check` may be given.
     pub fn max_nesting(&self) -> usize {
-        MAX_FRAMES / self.graph.longest_chain.max(1)
+        MAX_STACK_DEPTH / self.graph.longest_chain.max(1)
     }
 
-    /// The error names a keyword and its place in the schema, and nothing of the value.
+    /// Validates a value. The error names a keyword and its location in the schema, and nothing of the value.
     pub fn check(&self, json: &str) -> Result<(), String> {
         let validator = self.validator()?;
         let value: Value = serde_json::from_str(json)
@@ -61,7 +62,7 @@ fn patterns() -> PatternOptions<jsonschema::FancyRegex> {
     PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKING).size_limit(MAX_PATTERN_SIZE)
 }
 
-/// Whether a key matches a pattern of `patternProperties`. An invalid pattern may mean any key.
+/// Returns a test of whether a key matches a pattern of `patternProperties`. An invalid pattern may mean any key.
 pub(super) fn key_matcher(pattern: &str) -> impl Fn(&str) -> bool + use<> {
     let options = jsonschema::options().offline().with_pattern_options(patterns());
     let validator = options.build(&serde_json::json!({ "pattern": pattern })).ok();

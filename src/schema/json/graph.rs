@@ -1,11 +1,11 @@
-//! A JSON Schema with its references resolved, in one spelling: that of drafts 7 and 2019-09.
+//! A JSON Schema with its references resolved, in one form: that of drafts 7 and 2019-09.
 
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
 use super::Keywords;
-use crate::schema::identifier;
+use crate::schema::model::identifier;
 
 pub type NodeId = u32;
 
@@ -19,7 +19,7 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// Whether any part needs draft 2019-09.
     pub is_modern: bool,
-    /// Up to draft 7 `format` is a constraint, and after that a remark.
+    /// Whether `format` is a constraint, as it is up to draft 7. After that it is a remark.
     pub checks_formats: bool,
     pub longest_chain: usize,
 }
@@ -31,7 +31,7 @@ pub struct Node {
     pub edges: Vec<Edge>,
     /// Whether it is the schema `false`.
     pub is_never: bool,
-    /// What a `$ref` calls it.
+    /// The name by which a `$ref` calls it.
     pub name: Option<String>,
 }
 
@@ -50,7 +50,7 @@ pub enum Slot {
 }
 
 impl Edge {
-    /// Whether the subschema is about the same value, and not about a part of it.
+    /// Returns whether the subschema is about the same value, and not about a part of it.
     pub fn is_in_place(&self) -> bool {
         matches!(self.keyword, "$ref" | "allOf" | "anyOf" | "oneOf") || self.is_conditional()
     }
@@ -82,7 +82,7 @@ impl Node {
         self.keywords.get(keyword).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
     }
 
-    /// What `const` or `enum` allows.
+    /// Returns the values that `const` or `enum` allows.
     pub fn values(&self) -> Option<&[Value]> {
         let listed = || self.keywords.get("enum")?.as_array().map(Vec::as_slice);
         self.keywords.get("const").map(std::slice::from_ref).or_else(listed)
@@ -111,7 +111,8 @@ impl Graph {
 
     fn chain(&self, node: NodeId, allowed: usize, lengths: &mut [usize]) -> Option<usize> {
         if lengths[node as usize] == 0 {
-            let (allowed, mut longest) = (allowed.checked_sub(1)?, 0);
+            let allowed = allowed.checked_sub(1)?;
+            let mut longest = 0;
             for edge in self[node].edges.iter().filter(|edge| edge.is_in_place()) {
                 longest = longest.max(self.chain(edge.to, allowed, lengths)?);
             }
@@ -120,7 +121,7 @@ impl Graph {
         Some(lengths[node as usize]).filter(|length| *length <= allowed)
     }
 
-    /// The whole schema, with no reference to anything outside it.
+    /// Returns the whole schema, with no reference to anything outside it.
     pub fn to_json(&self) -> Value {
         let mut bundle = Bundle { pointers: [(ROOT, "#".to_owned())].into(), ..Bundle::default() };
         let root = bundle.copy(self, ROOT);
@@ -139,9 +140,9 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// A name for a definition that no other has, and that needs no escaping.
-    pub fn reserve(&mut self, wish: &str) -> String {
-        let mut name = identifier(wish);
+    /// Reserves a name for a definition that no other has, and that needs no escaping.
+    pub fn reserve(&mut self, wanted: &str) -> String {
+        let mut name = identifier(wanted);
         while !self.taken.insert(name.clone()) {
             name = format!("{name}_{}", self.taken.len());
         }
@@ -161,11 +162,11 @@ impl Bundle {
         for Edge { keyword, slot, to } in &node.edges {
             let inner = if *keyword == "$ref" { self.pointer(graph, *to).into() } else { self.copy(graph, *to) };
             match (slot, &mut copy[keyword]) {
-                (Slot::Only, place) => *place = inner,
+                (Slot::Only, target) => *target = inner,
                 (Slot::Listed, Value::Array(list)) => list.push(inner),
-                (Slot::Listed, place) => *place = json!([inner]),
+                (Slot::Listed, target) => *target = json!([inner]),
                 (Slot::Named(name), Value::Object(members)) => drop(members.insert(name.clone(), inner)),
-                (Slot::Named(name), place) => *place = json!({ name: inner }),
+                (Slot::Named(name), target) => *target = json!({ name: inner }),
             }
         }
         copy
@@ -180,18 +181,23 @@ impl Bundle {
         self.pointers[&target].clone()
     }
 
-    /// `graph` is the one that has been copied from, if any.
+    /// Returns `root` with `$schema` and the definitions. `graph` is the one that has been copied from, if any.
     pub fn finish(mut self, graph: Option<&Graph>, root: Value) -> Value {
         while let Some((graph, (name, target))) = graph.zip(self.pending.pop()) {
             let copy = self.copy(graph, target);
             self.define(name, copy);
         }
         let Value::Object(root) = root else { return root };
-        let draft = match graph.is_some_and(|graph| graph.is_modern) {
-            true => "https://json-schema.org/draft/2019-09/schema",
-            false => "http://json-schema.org/draft-07/schema#",
+        let draft = if graph.is_some_and(|graph| graph.is_modern) {
+            "https://json-schema.org/draft/2019-09/schema"
+        } else {
+            "http://json-schema.org/draft-07/schema#"
         };
-        let definitions = (!self.definitions.is_empty()).then(|| ("definitions".to_owned(), self.definitions.into()));
-        [("$schema".to_owned(), draft.into())].into_iter().chain(root).chain(definitions).collect::<Keywords>().into()
+        let mut keywords = Keywords::from_iter([("$schema".to_owned(), draft.into())]);
+        keywords.extend(root);
+        if !self.definitions.is_empty() {
+            keywords.insert("definitions".to_owned(), self.definitions.into());
+        }
+        keywords.into()
     }
 }

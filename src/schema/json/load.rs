@@ -10,10 +10,10 @@ use serde_json::Value;
 use super::graph::{Edge, Graph, Node, NodeId, Slot};
 use super::{Keywords, TAGS};
 
-/// A relative `$id` repeats its base, so a short schema could fill memory.
+/// The longest URI. A relative `$id` repeats its base, so a short schema could fill memory.
 const MAX_URI: usize = 2048;
 
-/// Drafts go by their number, and later by their year.
+/// A draft of JSON Schema. Drafts go by their number, and later by their year.
 type Draft = u16;
 
 /// The keywords that hold subschemas, each with the draft that brought it.
@@ -102,14 +102,18 @@ impl<'a> Loader<'a> {
     /// Notes the URIs and anchors in `json`.
     fn index(&mut self, json: &'a Value, outer: &Scope<'a>) -> Result<(), String> {
         let Value::Object(object) = json else {
-            return json.as_array().into_iter().flatten().try_for_each(|item| self.index(item, outer));
+            for item in json.as_array().into_iter().flatten() {
+                self.index(item, outer)?;
+            }
+            return Ok(());
         };
         let text = |keyword: &str| object.get(keyword).and_then(Value::as_str);
         let mut scope = Scope { draft: text("$schema").map_or(outer.draft, draft_of), ..outer.clone() };
         let id = text("$id").or(text("id").filter(|_| scope.draft == 4)).unwrap_or_default();
         let (uri, fragment) = id.split_once('#').unwrap_or((id, ""));
         if !uri.is_empty() {
-            (scope.resource, scope.base) = (json, join(&outer.base, uri)?);
+            scope.resource = json;
+            scope.base = join(&outer.base, uri)?;
             self.by_uri.entry(scope.base.clone()).or_insert(json);
         }
         for anchor in [Some(fragment), text("$anchor"), text("$dynamicAnchor")].into_iter().flatten() {
@@ -119,7 +123,9 @@ impl<'a> Loader<'a> {
             match value {
                 _ if matches!(keyword.as_str(), "enum" | "const" | "default" | "examples") => {}
                 Value::Object(named) if holds_names(keyword) => {
-                    named.values().try_for_each(|inner| self.index(inner, &scope))?
+                    for inner in named.values() {
+                        self.index(inner, &scope)?;
+                    }
                 }
                 _ => self.index(value, &scope)?,
             }
@@ -140,7 +146,8 @@ impl<'a> Loader<'a> {
     }
 
     fn node(&mut self, object: &'a Keywords, scope: &Scope<'a>) -> Result<Node, String> {
-        let (mut node, mut tags) = (Node::default(), Vec::new());
+        let mut node = Node::default();
+        let mut tags = Vec::new();
         let is_only_a_reference = scope.draft <= 7 && object.contains_key("$ref");
         let has_prefix = scope.draft >= 2020 && object.contains_key("prefixItems");
         for (keyword, value) in object {
@@ -167,14 +174,18 @@ impl<'a> Loader<'a> {
         if !tags.is_empty() {
             node.keywords.insert(TAGS.to_owned(), tags.into());
         }
-        respell_exclusive_bounds(&mut node.keywords);
+        normalize_exclusive_bounds(&mut node.keywords);
         Ok(node)
     }
 
     fn link(&mut self, node: &mut Node, keyword: &'static str, value: &'a Value, scope: &Scope<'a>) {
         let mut link = |slot, json| node.edges.push(Edge { keyword, slot, to: self.id(json, scope) });
         match value {
-            Value::Array(list) => list.iter().for_each(|json| link(Slot::Listed, json)),
+            Value::Array(list) => {
+                for json in list {
+                    link(Slot::Listed, json);
+                }
+            }
             Value::Object(named) if holds_names(keyword) => {
                 for (name, json) in named {
                     if keyword == "dependencies" && json.is_array() {
@@ -206,7 +217,7 @@ impl<'a> Loader<'a> {
             }
         };
         let mut found = find(resource).ok_or_else(|| format!("`$ref` names `{target}`, which does not exist"))?;
-        // A dynamic reference means the outermost schema with its anchor. Only the root is known to be on the way.
+        // A dynamic reference means the outermost schema with its anchor. Only the root is known to be on the path.
         let anchor = format!("{}Anchor", keyword.trim_end_matches("Ref"));
         if keyword != "$ref"
             && let Some(outermost) = find(self.sources[0].0)
@@ -223,7 +234,7 @@ impl<'a> Loader<'a> {
     }
 }
 
-/// As Confluent reads `$schema`.
+/// Returns the draft that a `$schema` names, as Confluent reads it.
 fn draft_of(uri: &str) -> Draft {
     match uri.trim_end_matches('#').split_once("json-schema.org/").map(|(_, path)| path) {
         Some("schema" | "draft-04/schema") => 4,
@@ -234,7 +245,8 @@ fn draft_of(uri: &str) -> Draft {
     }
 }
 
-/// A reference's name need not be a valid URI. One that is not stands for itself.
+/// Resolves `relative` against `base`. A reference's name need not be a valid URI, and one that is not stands for
+/// itself.
 fn join(base: &str, relative: &str) -> Result<Rc<str>, String> {
     let joined =
         jsonschema::uri::from_str(base).and_then(|base| jsonschema::uri::resolve_against(&base.borrow(), relative));
@@ -253,8 +265,8 @@ fn percent_decoded(text: &str) -> String {
     String::from_utf8_lossy(&decoded).into_owned()
 }
 
-/// Draft 4 has a flag beside the bound.
-fn respell_exclusive_bounds(keywords: &mut Keywords) {
+/// Rewrites draft 4's exclusive bounds, which are a flag beside the bound, as later drafts have them.
+fn normalize_exclusive_bounds(keywords: &mut Keywords) {
     for (exclusive, inclusive) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
         if let Some(is_exclusive) = keywords.get(exclusive).and_then(Value::as_bool) {
             keywords.shift_remove(exclusive);
@@ -271,7 +283,9 @@ fn listed_tags(value: &Value, tags: &mut Vec<Value>) {
 }
 
 fn tags_within(json: &Value, tags: &mut Vec<Value>) {
-    json.as_array().into_iter().flatten().for_each(|item| tags_within(item, tags));
+    for item in json.as_array().into_iter().flatten() {
+        tags_within(item, tags);
+    }
     for (key, value) in json.as_object().into_iter().flatten() {
         if key == TAGS { listed_tags(value, tags) } else { tags_within(value, tags) }
     }

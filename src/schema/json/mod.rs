@@ -28,9 +28,7 @@ pub use document::Document;
 use graph::{Graph, NodeId};
 pub use parse::parse;
 
-use super::model::{Detail, Field, Schema, Type, TypeId};
-use super::versions::mark_as_derived;
-use super::{Adopted, Format, Source};
+use crate::schema::model::{Adopted, Detail, Field, Format, Schema, Source, Type, TypeId, mark_as_derived};
 
 type Keywords = Map<String, Value>;
 
@@ -53,7 +51,7 @@ struct Object {
     /// The subschemas that every value of it satisfies.
     certain: Vec<NodeId>,
     title: Option<String>,
-    /// Stands for the keys that it does not declare, if they have tags.
+    /// A stand-in for the keys that it does not declare, if they have tags.
     undeclared: Option<Field>,
     /// The type of the keys that it does not declare, if they have one.
     other_keys: Option<TypeId>,
@@ -68,7 +66,7 @@ struct Object {
 /// The detail of a number, string, array or map.
 struct Constraints {
     keywords: Keywords,
-    /// As for an [`Object`].
+    /// Whether the text has no `type`, and so allows values of the other types too.
     is_implied: bool,
 }
 
@@ -78,24 +76,24 @@ struct Omissible;
 /// The detail of a free-form value whose schema allows only some keys.
 struct Closed;
 
-/// Whether a free-form value of this type may not gain a key.
+/// Returns whether a free-form value of this type may not gain a key.
 pub fn is_closed(schema: &Schema, ty: TypeId) -> bool {
     schema.branches(&ty).iter().any(|branch| schema[*branch].detail.get::<Closed>().is_some())
 }
 
-/// `schema` without the patterns, formats and bounds of the types whose values a step has replaced.
-/// With `reaches_other_keys`, those of undeclared keys go too.
+/// Returns `schema` without the patterns, formats and bounds of the types whose values a step has replaced. If
+/// `reaches_other_keys` is set, those of undeclared keys go too.
 pub fn unconstrained(schema: &Schema, mut written: Vec<TypeId>, reaches_other_keys: bool) -> Schema {
     let mut model = schema.clone();
-    for (record, ty) in (0..).zip(&schema.types).filter(|_| reaches_other_keys) {
-        if let Some(object @ Object { other_keys: Some(values), .. }) = ty.detail.get() {
+    for (record, ty) in (0..).zip(&schema.types) {
+        if reaches_other_keys && let Some(object @ Object { other_keys: Some(values), .. }) = ty.detail.get() {
             model.types[record as usize].detail = Detail::new(Object { is_loosened: true, ..object.clone() });
             written.extend(schema.reachable_from(&[*values]).into_iter().chain([record]));
         }
     }
     for ty in &written {
         let Some(Constraints { keywords, is_implied }) = schema[*ty].detail.get() else { continue };
-        // These say what the text spells, which a mask keeps.
+        // These say what the text encodes, which a mask keeps.
         let kept = keywords.iter().filter(|(keyword, _)| keyword.starts_with("content"));
         let keywords = kept.map(|(keyword, value)| (keyword.clone(), value.clone())).collect();
         model.types[*ty as usize].detail = Detail::new(Constraints { keywords, is_implied: *is_implied });
@@ -104,12 +102,12 @@ pub fn unconstrained(schema: &Schema, mut written: Vec<TypeId>, reaches_other_ke
     model
 }
 
-/// Whether null, as a value of this type, is written by leaving its key out.
+/// Returns whether null, as a value of this type, is written by leaving its key out.
 pub fn omits_null(ty: &Type) -> bool {
     ty.detail.get::<Omissible>().is_some()
 }
 
-/// A stand-in for the keys that a record does not declare, if its schema gives them tags.
+/// Returns a stand-in for the keys that a record does not declare, if its schema gives them tags.
 pub fn undeclared(record: &Type) -> Option<&Field> {
     record.detail.get::<Object>()?.undeclared.as_ref()
 }
@@ -120,8 +118,9 @@ pub fn set_undeclared(record: &mut Type, stand_in: Field) {
     }
 }
 
-/// The text holds all that it refers to. The model stays, since JSON Schema has no logical types.
-pub(super) fn adopt(model: &Schema) -> Result<Adopted, String> {
+/// Renders `model` as a JSON Schema that holds all that it refers to. The model is kept rather than parsed again, since
+/// JSON Schema has no logical types.
+pub(super) fn render_and_parse(model: &Schema) -> Result<Adopted, String> {
     let json = render::render(model)?;
     let document = Document::new(Arc::new(load::load(&json, &[])?));
     let schema = Arc::new(Schema { format: Format::Json, detail: Detail::new(document), ..model.clone() });

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use super::{Object, omits_null, undeclared};
-use crate::schema::model::{Detail, Field, Kind, Logical, Schema, Type, TypeId};
-use crate::schema::versions::mark_as_derived;
+use crate::schema::model::{Detail, Field, Kind, Logical, Schema, Type, TypeId, mark_as_derived};
 
-/// The field that holds them in a format which has no such keys.
+/// The name of the field that holds the other keys in a format which has no such keys.
 const FIELD: &str = "additionalProperties";
 
 /// Types that are alike only below this depth count as different.
@@ -15,7 +14,7 @@ const MAX_DEPTH: usize = 8;
 /// The detail of the field whose map is the other keys of its own object.
 pub struct OtherKeys;
 
-/// The type of a record's other keys, if its schema gives them one.
+/// Returns the type of a record's other keys, if its schema gives them one.
 pub fn type_of(record: &Type) -> Option<TypeId> {
     record.detail.get::<Object>()?.other_keys
 }
@@ -28,13 +27,14 @@ pub fn loosen(schema: &mut Schema, record: TypeId) {
     }
 }
 
-/// `schema` with a place for all such keys, for a conversion. With `makes_maps`, an object whose values
-/// all have one type is a map. Any other gets a field with a map of its other keys.
+/// Returns `schema` with all such keys declared, for a conversion. If `makes_maps` is set, an object whose values all
+/// have one type becomes a map. Any other gets a field with a map of its other keys.
 pub fn declared(schema: &Arc<Schema>, makes_maps: bool) -> Arc<Schema> {
     if schema.types.iter().all(|ty| type_of(ty).is_none()) {
         return schema.clone();
     }
-    let (mut model, mut changed) = ((**schema).clone(), Vec::new());
+    let mut model = (**schema).clone();
+    let mut changed = Vec::new();
     for record in 0..schema.types.len() as TypeId {
         let (Kind::Record(fields), Some(mut value)) = (&schema[record].kind, type_of(&schema[record])) else {
             continue;
@@ -55,7 +55,8 @@ pub fn declared(schema: &Arc<Schema>, makes_maps: bool) -> Arc<Schema> {
             while fields.iter().any(|field| field.name == name) {
                 name.push('_');
             }
-            let (default, detail) = (Some(serde_json::Value::Null), Detail::new(OtherKeys));
+            let default = Some(serde_json::Value::Null);
+            let detail = Detail::new(OtherKeys);
             let others = Field { default, tags, detail, ..Field::new(&name, ty) };
             model.types[record as usize].kind = Kind::Record(fields.iter().cloned().chain([others]).collect());
         }
@@ -65,7 +66,7 @@ pub fn declared(schema: &Arc<Schema>, makes_maps: bool) -> Arc<Schema> {
     Arc::new(model)
 }
 
-/// Whether nothing of a declared field is lost as an entry of a map with values of type `value`.
+/// Returns whether nothing of a declared field is lost as an entry of a map with values of type `value`.
 fn is_like(schema: &Schema, field: &Field, value: TypeId) -> bool {
     let may_be_null = schema.null_branch(field.ty).is_some() && !omits_null(&schema[field.ty]);
     field.tags.is_empty()
@@ -80,7 +81,8 @@ fn are_same(
     others: impl IntoIterator<Item = TypeId>,
     depth: usize,
 ) -> bool {
-    let (ones, others) = (Vec::from_iter(ones), Vec::from_iter(others));
+    let ones = Vec::from_iter(ones);
+    let others = Vec::from_iter(others);
     ones.len() == others.len() && ones.into_iter().zip(others).all(|(one, other)| is_same(schema, one, other, depth))
 }
 
@@ -88,7 +90,8 @@ fn is_same(schema: &Schema, one: TypeId, other: TypeId, depth: usize) -> bool {
     if one == other || depth == 0 {
         return one == other;
     }
-    let (one, other) = (&schema[one], &schema[other]);
+    let one = &schema[one];
+    let other = &schema[other];
     let is_alike = match (&one.kind, &other.kind) {
         (Kind::Enum(ones), Kind::Enum(others)) => ones == others,
         (Kind::Record(ones), Kind::Record(others)) => {

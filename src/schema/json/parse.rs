@@ -12,41 +12,43 @@ use super::graph::{Graph, NodeId, ROOT, Slot};
 use super::load::load;
 use super::notes::{declares_json, gather, is_named, is_note, own_nodes, type_name};
 use super::rule::*;
-use super::tags::{Route, Tagger, Tags};
+use super::tags::{PropertyPath, Tagger, Tags};
 use super::{Closed, Constraints, Document, Object, Omissible, Property};
 use crate::schema::model::{
-    BARE_VALUE, CONNECT_DECIMAL, Detail, Field, Kind, Logical, Schema, Type, TypeId, VARIABLE_SCALE_DECIMAL,
+    Annotations, BARE_VALUE, CONNECT_DECIMAL, Detail, Field, Format, Kind, Logical, Schema, Type, TypeId,
+    VARIABLE_SCALE_DECIMAL,
 };
-use crate::schema::{Annotations, Format};
 
-/// Arrays and maps that nest deeper with no record between them may well contain themselves.
+/// The deepest nesting of arrays and maps with no record between them. Those that nest deeper may well contain
+/// themselves.
 const MAX_COLLECTIONS: usize = 6;
 
-/// What a type costs in steps, which bounds their number.
-const TYPE_EFFORT: usize = 10;
+/// The steps that one type costs, which bounds the number of types.
+const TYPE_STEPS: usize = 10;
 
-const OF_NUMBERS: &[&str] =
+const NUMBER_KEYWORDS: &[&str] =
     &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "enum", "const"];
-const OF_STRINGS: &[&str] = &["minLength", "maxLength", "pattern", "format", "contentEncoding", "contentMediaType"];
-const OF_ARRAYS: &[&str] = &["minItems", "maxItems", "uniqueItems"];
-const OF_MAPS: &[&str] = &["maxProperties"];
+const STRING_KEYWORDS: &[&str] =
+    &["minLength", "maxLength", "pattern", "format", "contentEncoding", "contentMediaType"];
+const ARRAY_KEYWORDS: &[&str] = &["minItems", "maxItems", "uniqueItems"];
+const MAP_KEYWORDS: &[&str] = &["maxProperties"];
 
-/// One zero byte, as Connect's converter spells an unscaled value.
+/// One zero byte, as Connect's converter writes an unscaled value.
 const ZERO_IN_BASE64: &[u8] = b"AA==";
 
-type Parsed<T> = Result<T, String>;
+type ParseResult<T> = Result<T, String>;
 
-pub fn parse(text: &str, annotations: &Annotations) -> Parsed<Schema> {
+pub fn parse(text: &str, annotations: &Annotations) -> ParseResult<Schema> {
     let json = |text| serde_json::from_str::<Value>(text).map_err(|error| format!("it is not JSON: {error}"));
     let references = annotations.references.iter().map(|each| Ok((each.reference.name.as_str(), json(&each.text)?)));
-    let graph = Arc::new(load(&json(text)?, &references.collect::<Parsed<Vec<_>>>()?)?);
+    let graph = Arc::new(load(&json(text)?, &references.collect::<ParseResult<Vec<_>>>()?)?);
     if graph.nodes.iter().any(|node| declared_kinds(node).is_none()) {
         return Err("`type` must name one or more of JSON's types".to_owned());
     }
     let parser = Parser {
         graph: &graph,
         tagger: Tagger::new(&graph, annotations)?,
-        effort: Effort::new(),
+        budget: StepBudget::new(),
         types: Vec::new(),
         records: HashMap::new(),
         enums: HashMap::new(),
@@ -55,24 +57,31 @@ pub fn parse(text: &str, annotations: &Annotations) -> Parsed<Schema> {
     Ok(Schema { detail: Detail::new(Document::new(graph.clone())), ..parser.schema()? })
 }
 
-/// What tells one record from another: the rule for its keys, the required ones, the way to it,
-/// and whether its type is only implied.
-type RecordKey<'g> = (Option<Rule>, Vec<&'g str>, BTreeSet<(usize, usize)>, bool);
+/// What tells one record from another.
+#[derive(PartialEq, Eq, Hash)]
+struct RecordKey<'g> {
+    key_rule: Option<Rule>,
+    required: Vec<&'g str>,
+    /// How far the registry's tag rules have matched on the path to the record.
+    progress: BTreeSet<(usize, usize)>,
+    /// Whether the text has no `type`.
+    is_implied: bool,
+}
 
 struct Parser<'g> {
     graph: &'g Arc<Graph>,
     tagger: Tagger<'g>,
-    effort: Effort,
+    budget: StepBudget,
     types: Vec<Type>,
     records: HashMap<RecordKey<'g>, TypeId>,
     enums: HashMap<(String, Vec<&'g str>), TypeId>,
     /// Records that have yet to get their fields. A chain of them can be longer than the stack is deep.
-    pending: VecDeque<(TypeId, Rule, Route)>,
+    pending: VecDeque<(TypeId, Rule, PropertyPath)>,
 }
 
 /// The types that a value may have.
-struct Typed<'g> {
-    /// All but null.
+struct ValueTypes<'g> {
+    /// The branches other than null.
     branches: Vec<TypeId>,
     is_nullable: bool,
     is_free_form: bool,
@@ -81,9 +90,10 @@ struct Typed<'g> {
 }
 
 impl<'g> Parser<'g> {
-    fn schema(mut self) -> Parsed<Schema> {
-        let (rule, route) = (Rule::Node(ROOT).expand(self.graph, &mut self.effort)?, self.tagger.root());
-        let mut typed = self.value(&rule, "Value", &route, MAX_COLLECTIONS)?;
+    fn schema(mut self) -> ParseResult<Schema> {
+        let rule = Rule::Node(ROOT).expand(self.graph, &mut self.budget)?;
+        let path = self.tagger.root();
+        let mut typed = self.value(&rule, "Value", &path, MAX_COLLECTIONS)?;
         let record = typed.branches.iter().copied().find(|ty| matches!(self.types[*ty as usize].kind, Kind::Record(_)));
         if record.is_some() && typed.branches.len() > 1 && !typed.tags.is_empty() {
             return Err(
@@ -93,10 +103,10 @@ impl<'g> Parser<'g> {
         typed.is_nullable &= record.is_none() && !typed.is_free_form;
         let root = self.union(&typed, true)?;
         let no_tags = Tags::new();
-        while let Some((id, rule, route)) = self.pending.pop_front() {
-            self.fill(id, &rule, &route, if Some(id) == record { &typed.tags } else { &no_tags })?;
+        while let Some((id, rule, path)) = self.pending.pop_front() {
+            self.fill(id, &rule, &path, if Some(id) == record { &typed.tags } else { &no_tags })?;
         }
-        let tags = self.tagger.complete(&route, &typed.tags)?;
+        let tags = self.tagger.complete(&path, &typed.tags)?;
         if record.is_some() || tags.is_empty() {
             return Ok(Schema::new(Format::Json, self.types, root));
         }
@@ -106,13 +116,13 @@ impl<'g> Parser<'g> {
         Ok(Schema { is_bare: true, ..Schema::new(Format::Json, self.types, wrapper) })
     }
 
-    fn add(&mut self, ty: Type) -> Parsed<TypeId> {
-        self.effort.spend(TYPE_EFFORT)?;
+    fn add(&mut self, ty: Type) -> ParseResult<TypeId> {
+        self.budget.spend(TYPE_STEPS)?;
         self.types.push(ty);
         Ok(self.types.len() as TypeId - 1)
     }
 
-    fn union(&mut self, typed: &Typed, is_required: bool) -> Parsed<TypeId> {
+    fn union(&mut self, typed: &ValueTypes, is_required: bool) -> ParseResult<TypeId> {
         let mut branches = typed.branches.clone();
         if typed.is_nullable || !is_required {
             branches.insert(0, self.add(Type::new("null", Kind::Null, Logical::None))?);
@@ -124,24 +134,25 @@ impl<'g> Parser<'g> {
         self.add(Type { detail, ..Type::new("union", Kind::Union(branches), Logical::None) })
     }
 
-    fn value(&mut self, rule: &Rule, name: &str, route: &Route, depth: usize) -> Parsed<Typed<'g>> {
-        let (graph, nodes) = (&**self.graph, rule.nodes());
-        self.effort.spend(nodes.iter().map(|id| 1 + graph[*id].values().map_or(0, <[_]>::len)).sum())?;
+    fn value(&mut self, rule: &Rule, name: &str, path: &PropertyPath, depth: usize) -> ParseResult<ValueTypes<'g>> {
+        let graph = &**self.graph;
+        let nodes = rule.nodes();
+        self.budget.spend(nodes.iter().map(|id| 1 + graph[*id].values().map_or(0, <[_]>::len)).sum())?;
         let kinds = self.kinds(rule)?;
         let beside_parts = nodes.iter().flat_map(|id| &graph[*id].edges).filter(|edge| {
             matches!(edge.keyword, "contains" | "additionalItems" | "unevaluatedItems" | "propertyNames")
         });
-        let mut tags = self.tagger.within(beside_parts.map(|edge| edge.to).collect(), &mut self.effort)?;
+        let mut tags = self.tagger.within(beside_parts.map(|edge| edge.to).collect(), &mut self.budget)?;
         tags.extend(self.tagger.on(&nodes));
         let is_nullable = kinds & NULL != 0;
-        if let Some(branches) = self.branches(rule, kinds, name, route, depth, &mut tags)? {
-            return Ok(Typed { branches, is_nullable, is_free_form: false, tags });
+        if let Some(branches) = self.branches(rule, kinds, name, path, depth, &mut tags)? {
+            return Ok(ValueTypes { branches, is_nullable, is_free_form: false, tags });
         }
         let mut edges = nodes.iter().flat_map(|id| &graph[*id].edges);
         let is_closed = edges.any(|edge| edge.keyword.ends_with("Properties") && own_kinds(&graph[edge.to]) == 0);
         let detail = if is_closed { Detail::new(Closed) } else { Detail::default() };
-        let tags = self.tagger.within(nodes, &mut self.effort)?;
-        Ok(Typed {
+        let tags = self.tagger.within(nodes, &mut self.budget)?;
+        Ok(ValueTypes {
             branches: vec![self.add(Type { detail, ..Type::free_form() })?],
             is_nullable,
             is_free_form: true,
@@ -149,8 +160,9 @@ impl<'g> Parser<'g> {
         })
     }
 
-    /// Many schemas leave `type` out where `properties` or `items` show what is meant.
-    fn kinds(&mut self, rule: &Rule) -> Parsed<Kinds> {
+    /// Returns the kinds that a rule allows. Many schemas leave `type` out where `properties` or `items` show what is
+    /// meant.
+    fn kinds(&mut self, rule: &Rule) -> ParseResult<Kinds> {
         let graph = &**self.graph;
         let has = |id: NodeId, keyword| graph[id].under(keyword).next().is_some();
         let implied = |id| match own_kinds(&graph[id]) {
@@ -162,49 +174,50 @@ impl<'g> Parser<'g> {
             return Ok(kinds);
         }
         let properties = rule.nodes().into_iter().flat_map(|id| graph[id].under("properties")).map(|edge| edge.to);
-        let has_tagged_keys = !self.tagger.within(properties.collect(), &mut self.effort)?.is_empty();
+        let has_tagged_keys = !self.tagger.within(properties.collect(), &mut self.budget)?.is_empty();
         Ok(if has_tagged_keys { OBJECT | NULL } else { ANY_KIND })
     }
 
-    /// `None` for a value that must be free-form.
+    /// Returns the type of each of `kinds` but null, or `None` for a value that must be free-form.
     fn branches(
         &mut self,
         rule: &Rule,
         kinds: Kinds,
         name: &str,
-        route: &Route,
+        path: &PropertyPath,
         depth: usize,
         tags: &mut Tags<'g>,
-    ) -> Parsed<Option<Vec<TypeId>>> {
+    ) -> ParseResult<Option<Vec<TypeId>>> {
         if kinds == 0 || kinds == ANY_KIND {
             return Ok(None);
         }
-        let (graph, mut branches): (&'g Graph, _) = (self.graph, Vec::new());
+        let graph: &'g Graph = self.graph;
+        let mut branches = Vec::new();
         let has = |keyword| rule.nodes().iter().any(|id| graph[*id].under(keyword).next().is_some());
         let is_tuple = rule.nodes().iter().any(|id| graph[*id].under("items").any(|edge| edge.slot == Slot::Listed));
         for wanted in [BOOLEAN, NUMBER, STRING, ARRAY, OBJECT].into_iter().filter(|wanted| kinds & wanted != 0) {
             let (kind_name, kind, keywords) = match wanted {
                 BOOLEAN => ("boolean", Kind::Boolean, &[][..]),
-                NUMBER if kinds & FRACTION == 0 => ("long", Kind::Long, OF_NUMBERS),
-                NUMBER => ("double", Kind::Double, OF_NUMBERS),
+                NUMBER if kinds & FRACTION == 0 => ("long", Kind::Long, NUMBER_KEYWORDS),
+                NUMBER => ("double", Kind::Double, NUMBER_KEYWORDS),
                 STRING if let Some(symbols) = rule.symbols(graph).filter(|symbols| !symbols.is_empty()) => {
                     branches.push(self.enumeration(rule, symbols, name)?);
                     continue;
                 }
-                STRING => ("string", Kind::String, OF_STRINGS),
-                ARRAY if !is_tuple && let Some(item) = self.inner(rule, "items", name, route, depth, tags)? => {
-                    ("array", Kind::Array(item), OF_ARRAYS)
+                STRING => ("string", Kind::String, STRING_KEYWORDS),
+                ARRAY if !is_tuple && let Some(item) = self.inner(rule, "items", name, path, depth, tags)? => {
+                    ("array", Kind::Array(item), ARRAY_KEYWORDS)
                 }
                 OBJECT if has("properties") => {
-                    branches.push(self.record(rule, name, route)?);
+                    branches.push(self.record(rule, name, path)?);
                     continue;
                 }
                 OBJECT
                     if !has("patternProperties")
                         && !has("unevaluatedProperties")
-                        && let Some(value) = self.inner(rule, "additionalProperties", name, route, depth, tags)? =>
+                        && let Some(value) = self.inner(rule, "additionalProperties", name, path, depth, tags)? =>
                 {
-                    ("map", Kind::Map(value), OF_MAPS)
+                    ("map", Kind::Map(value), MAP_KEYWORDS)
                 }
                 _ => return Ok(None),
             };
@@ -221,24 +234,24 @@ impl<'g> Parser<'g> {
         Ok(Some(branches))
     }
 
-    /// The type of an array's items or a map's values, if they have one.
+    /// Returns the type of an array's items or a map's values, if they have one.
     fn inner(
         &mut self,
         rule: &Rule,
         keyword: &'static str,
         name: &str,
-        route: &Route,
+        path: &PropertyPath,
         depth: usize,
         tags: &mut Tags<'g>,
-    ) -> Parsed<Option<TypeId>> {
+    ) -> ParseResult<Option<TypeId>> {
         let Some(inner) = rule.part(&|id| self.graph[id].only(keyword)).filter(|_| depth > 0) else { return Ok(None) };
-        let inner = inner.expand(self.graph, &mut self.effort)?;
-        let typed = self.value(&inner, name, route, depth - 1)?;
+        let inner = inner.expand(self.graph, &mut self.budget)?;
+        let typed = self.value(&inner, name, path, depth - 1)?;
         tags.extend(&typed.tags);
         if typed.is_free_form { Ok(None) } else { self.union(&typed, true).map(Some) }
     }
 
-    fn enumeration(&mut self, rule: &Rule, symbols: Vec<&'g str>, property: &str) -> Parsed<TypeId> {
+    fn enumeration(&mut self, rule: &Rule, symbols: Vec<&'g str>, property: &str) -> ParseResult<TypeId> {
         let key = (type_name(self.graph, &rule.certain(self.graph, STRING), property), symbols);
         if !self.enums.contains_key(&key) {
             let symbols = key.1.iter().map(|symbol| (*symbol).to_owned()).collect();
@@ -248,57 +261,68 @@ impl<'g> Parser<'g> {
         Ok(self.enums[&key])
     }
 
-    fn record(&mut self, rule: &Rule, property: &str, route: &Route) -> Parsed<TypeId> {
+    fn record(&mut self, rule: &Rule, property: &str, path: &PropertyPath) -> ParseResult<TypeId> {
         let graph: &'g Graph = self.graph;
-        let about_keys = rule.part(&|id| graph[id].edges.iter().any(|edge| !edge.is_in_place()).then_some(id));
-        let key = (about_keys, rule.required(graph), route.progress.clone(), rule.kinds(graph) == ANY_KIND);
-        self.effort.spend(key.1.len())?;
+        let key = RecordKey {
+            key_rule: rule.part(&|id| graph[id].edges.iter().any(|edge| !edge.is_in_place()).then_some(id)),
+            required: rule.required(graph),
+            progress: path.progress.clone(),
+            is_implied: rule.kinds(graph) == ANY_KIND,
+        };
+        self.budget.spend(key.required.len())?;
         if let Some(id) = self.records.get(&key) {
             return Ok(*id);
         }
         let name = type_name(graph, &rule.certain(graph, OBJECT), property);
         let id = self.add(Type::new(&name, Kind::Record(Vec::new()), Logical::None))?;
         self.records.insert(key, id);
-        self.pending.push_back((id, rule.clone(), route.clone()));
+        self.pending.push_back((id, rule.clone(), path.clone()));
         Ok(id)
     }
 
-    /// The type of the keys that an object allows beside its declared ones, if it says anything of their values.
-    fn other_keys(&mut self, rule: &Rule, name: &str, route: &Route) -> Parsed<Option<TypeId>> {
+    /// Returns the type of the keys that an object allows beside its declared ones, if it says anything of their
+    /// values.
+    fn other_keys(&mut self, rule: &Rule, name: &str, path: &PropertyPath) -> ParseResult<Option<TypeId>> {
         let graph: &'g Graph = self.graph;
         if rule.nodes().iter().any(|id| graph[*id].under("patternProperties").next().is_some()) {
             return self.add(Type::free_form()).map(Some);
         }
         let Some(others) = rule.part(&|id| graph[id].only("additionalProperties")) else { return Ok(None) };
-        let others = others.expand(graph, &mut self.effort)?;
+        let others = others.expand(graph, &mut self.budget)?;
         if matches!(self.kinds(&others)?, 0 | ANY_KIND) {
             return Ok(None);
         }
-        let typed = self.value(&others, &format!("{name}Value"), route, MAX_COLLECTIONS)?;
+        let typed = self.value(&others, &format!("{name}Value"), path, MAX_COLLECTIONS)?;
         self.union(&typed, true).map(Some)
     }
 
     /// Gives a record its fields. Each gets the `inherited` tags.
-    fn fill(&mut self, id: TypeId, rule: &Rule, route: &Route, inherited: &Tags<'g>) -> Parsed<()> {
-        let (graph, nodes): (&'g Graph, _) = (self.graph, rule.nodes());
+    fn fill(&mut self, id: TypeId, rule: &Rule, path: &PropertyPath, inherited: &Tags<'g>) -> ParseResult<()> {
+        let graph: &'g Graph = self.graph;
+        let nodes = rule.nodes();
         let properties =
             || nodes.iter().flat_map(|id| graph[*id].named("properties").map(move |(name, to)| ((*id, name), to)));
-        let (declared, required): (HashMap<_, _>, _) = (properties().collect(), rule.required(graph));
+        let declared: HashMap<_, _> = properties().collect();
+        let required = rule.required(graph);
         let names = distinct(properties().map(|((_, name), _)| name).chain(required.iter().copied()));
-        let (required, blankets) =
-            (HashSet::<&str>::from_iter(required), self.tagger.blankets(&nodes, &mut self.effort)?);
-        let (mut fields, mut has_registry_tags) = (Vec::new(), false);
+        let required = HashSet::<&str>::from_iter(required);
+        let key_tags = self.tagger.key_tags(&nodes, &mut self.budget)?;
+        let mut fields = Vec::new();
+        let mut has_registry_tags = false;
         for name in names {
-            self.effort.spend(nodes.len() + blankets.len())?;
+            self.budget.spend(nodes.len() + key_tags.len())?;
             let stated = rule.part(&|id| declared.get(&(id, name)).copied()).unwrap_or(Rule::All(Vec::new()));
-            let (rule, route) = (stated.expand(graph, &mut self.effort)?, self.tagger.step(route, name)?);
-            let mut typed = self.value(&rule, name, &route, MAX_COLLECTIONS)?;
-            let covering = blankets.iter().filter(|blanket| (blanket.covers)(name));
-            typed.tags.extend(covering.flat_map(|blanket| &blanket.tags).chain(inherited));
-            let (tags, is_required) = (self.tagger.complete(&route, &typed.tags)?, required.contains(name));
+            let rule = stated.expand(graph, &mut self.budget)?;
+            let path = self.tagger.step(path, name)?;
+            let mut typed = self.value(&rule, name, &path, MAX_COLLECTIONS)?;
+            let covering = key_tags.iter().filter(|tagged| (tagged.covers)(name));
+            typed.tags.extend(covering.flat_map(|tagged| &tagged.tags).chain(inherited));
+            let tags = self.tagger.complete(&path, &typed.tags)?;
+            let is_required = required.contains(name);
             has_registry_tags |= tags.len() > typed.tags.len();
             let mut notes = gather(graph, &rule.certain(graph, ANY_KIND & !NULL), is_note);
-            let (default, description) = (notes.shift_remove("default"), notes.shift_remove("description"));
+            let default = notes.shift_remove("default");
+            let description = notes.shift_remove("description");
             let node = if let Rule::Node(node) = stated { Some(node) } else { None };
             fields.push(Field {
                 default,
@@ -308,12 +332,16 @@ impl<'g> Parser<'g> {
                 ..Field::new(name, self.union(&typed, is_required)?)
             });
         }
-        let tags: Tags = blankets.iter().flat_map(|blanket| &blanket.tags).chain(inherited).copied().collect();
+        let tags: Tags = key_tags.iter().flat_map(|tagged| &tagged.tags).chain(inherited).copied().collect();
         let undeclared = if tags.is_empty() {
             None
         } else {
-            let anything =
-                Typed { branches: vec![self.add(Type::free_form())?], is_nullable: true, is_free_form: true, tags };
+            let anything = ValueTypes {
+                branches: vec![self.add(Type::free_form())?],
+                is_nullable: true,
+                is_free_form: true,
+                tags,
+            };
             let tags = anything.tags.iter().map(|tag| Arc::from(*tag)).collect();
             Some(Field { tags, ..Field::new("*", self.union(&anything, true)?) })
         };
@@ -324,10 +352,12 @@ impl<'g> Parser<'g> {
                 value.zero = value.is_text().then_some(ZERO_IN_BASE64);
             }
         }
-        let other_keys = self.other_keys(rule, &self.types[id as usize].name.clone(), route)?;
+        let other_keys = self.other_keys(rule, &self.types[id as usize].name.clone(), path)?;
         let said = |keyword| own_nodes(graph, &certain).find_map(|node| node.text(keyword)).map(str::to_owned);
-        let (title, doc) = (said("title"), said("description"));
-        let (is_implied, graph) = (rule.kinds(graph) == ANY_KIND, self.graph.clone());
+        let title = said("title");
+        let doc = said("description");
+        let is_implied = rule.kinds(graph) == ANY_KIND;
+        let graph = self.graph.clone();
         let detail = Detail::new(Object {
             graph,
             certain,
@@ -339,7 +369,9 @@ impl<'g> Parser<'g> {
             is_implied,
         });
         let record = &mut self.types[id as usize];
-        (record.kind, record.doc, record.detail) = (Kind::Record(fields), doc, detail);
+        record.kind = Kind::Record(fields);
+        record.doc = doc;
+        record.detail = detail;
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use super::notes::{gather, is_note};
 use super::{Constraints, Document, Keywords, Object, Property, TAGS, omits_null, spelt_default};
 use crate::schema::model::{Field, Kind, Logical, Schema, Type, TypeId};
 
-/// Records below this depth go to `definitions`, since JSON parsers take only 128 levels.
+/// The depth below which records go to `definitions`, since JSON parsers take only 128 levels.
 const MAX_INLINED: usize = 12;
 const MAX_DEPTH: usize = 48;
 
@@ -22,7 +22,9 @@ pub fn render(schema: &Schema) -> Result<Value, String> {
     }
     let mut parents = vec![Vec::new(); schema.types.len()];
     for ty in schema.reachable() {
-        schema[ty].children().into_iter().for_each(|child| parents[child as usize].push(ty));
+        for child in schema[ty].children() {
+            parents[child as usize].push(ty);
+        }
     }
     let is_changed = changed(schema, &parents);
     if let Some(document) = schema.detail.get::<Document>().filter(|_| !is_changed[schema.root as usize]) {
@@ -34,7 +36,9 @@ pub fn render(schema: &Schema) -> Result<Value, String> {
         Renderer { schema, parents, is_changed, graph: None, bundle: Bundle::default(), pointers, pending: Vec::new() };
     let mut json = renderer.describe(root, 0)?;
     if schema.is_bare {
-        schema.fields(&schema.root).for_each(|value| add_tags(&mut json, value));
+        for value in schema.fields(&schema.root) {
+            add_tags(&mut json, value);
+        }
     }
     while let Some((name, record)) = renderer.pending.pop() {
         let definition = renderer.describe(record, 0)?;
@@ -43,7 +47,8 @@ pub fn render(schema: &Schema) -> Result<Value, String> {
     Ok(renderer.bundle.finish(renderer.graph, json))
 }
 
-/// For each type, whether its old text may be wrong. A step can change free-form JSON without a trace in the model.
+/// Returns, for each type, whether its old text may be wrong. A step can change free-form JSON without a trace in the
+/// model.
 fn changed(schema: &Schema, parents: &[Vec<TypeId>]) -> Vec<bool> {
     let mut queue = Vec::from_iter(0..schema.types.len() as TypeId);
     queue.retain(|ty| {
@@ -73,7 +78,7 @@ struct Renderer<'a> {
 }
 
 impl<'a> Renderer<'a> {
-    /// A description, or a reference to one.
+    /// Returns a type's description, or a reference to one.
     fn ty(&mut self, id: TypeId, depth: usize) -> Result<Value, String> {
         // A union or an array may be shared as well, and with it the record inside.
         let is_shared = self.parents[id as usize].len() > 1 && !self.schema[id].children().is_empty();
@@ -128,9 +133,11 @@ impl<'a> Renderer<'a> {
             }
         };
         if let Some(Constraints { keywords, .. }) = ty.detail.get() {
-            let still_hold =
-                keywords.iter().filter(|(keyword, _)| *keyword != "uniqueItems" || !self.is_changed[id as usize]);
-            still_hold.for_each(|(keyword, value)| json[keyword] = value.clone());
+            for (keyword, value) in keywords {
+                if keyword != "uniqueItems" || !self.is_changed[id as usize] {
+                    json[keyword] = value.clone();
+                }
+            }
         }
         if let Some(keywords) = json.as_object_mut().filter(|_| is_implied(ty)) {
             keywords.shift_remove("type");
@@ -140,12 +147,14 @@ impl<'a> Renderer<'a> {
 
     fn record(&mut self, id: TypeId, fields: &'a [Field], depth: usize) -> Result<Value, String> {
         let schema = self.schema;
-        let (ty, mut json) = (&schema[id], json!({}));
+        let ty = &schema[id];
+        let mut json = json!({});
         let object = ty.detail.get::<Object>();
-        for (keyword, text) in
-            [("title", object.map_or(Some(&ty.name), |object| object.title.as_ref())), ("description", ty.doc.as_ref())]
-        {
-            text.into_iter().for_each(|text| json[keyword] = json!(text));
+        if let Some(title) = object.map_or(Some(&ty.name), |object| object.title.as_ref()) {
+            json["title"] = json!(title);
+        }
+        if let Some(doc) = &ty.doc {
+            json["description"] = json!(doc);
         }
         json["type"] = "object".into();
         let properties = fields.iter().map(|field| Ok((field.name.clone(), self.property(field, depth)?)));
@@ -163,12 +172,14 @@ impl<'a> Renderer<'a> {
             Some(object) => {
                 self.keep_key_rules(object, fields, &mut json);
                 match object.other_keys.filter(|_| object.is_loosened) {
-                    // So spelt, they still count as declared.
+                    // Written like this, they still count as declared.
                     Some(values) if schema.is_free_form(values) => json["patternProperties"] = json!({ "": {} }),
                     Some(values) => json["additionalProperties"] = self.ty(values, depth)?,
                     None => {}
                 }
-                object.undeclared.iter().for_each(|others| add_tags(&mut json["additionalProperties"], others));
+                if let Some(others) = &object.undeclared {
+                    add_tags(&mut json["additionalProperties"], others);
+                }
             }
             // Only a closed object can gain a property and stay compatible.
             None => json["additionalProperties"] = false.into(),
@@ -185,7 +196,9 @@ impl<'a> Renderer<'a> {
             "maxProperties" => !has_gained,
             _ => is_note(keyword),
         };
-        gather(graph, &object.certain, is_kept).into_iter().for_each(|(keyword, value)| json[keyword] = value);
+        for (keyword, value) in gather(graph, &object.certain, is_kept) {
+            json[keyword] = value;
+        }
         let mut nodes = object.certain.iter().map(|id| &graph[*id]);
         let is_field = |name: &str| fields.iter().any(|field| field.name == name);
         for keyword in ["dependencies", "dependentRequired"].into_iter().filter(|_| !has_gained) {
@@ -222,12 +235,18 @@ impl<'a> Renderer<'a> {
             }
             _ => {
                 let mut json = self.ty(field.ty, depth)?;
-                // Examples may show the very fields that are gone.
-                let notes =
-                    property.iter().flat_map(|property| &property.notes).filter(|(keyword, _)| *keyword != "examples");
-                notes.for_each(|(keyword, value)| json[keyword] = value.clone());
-                field.doc.iter().for_each(|doc| json["description"] = json!(doc));
-                self.default(field).into_iter().for_each(|default| json["default"] = default);
+                for (keyword, value) in property.iter().flat_map(|property| &property.notes) {
+                    // Examples may show the very fields that were removed.
+                    if keyword != "examples" {
+                        json[keyword] = value.clone();
+                    }
+                }
+                if let Some(doc) = &field.doc {
+                    json["description"] = json!(doc);
+                }
+                if let Some(default) = self.default(field) {
+                    json["default"] = default;
+                }
                 json
             }
         };
@@ -235,7 +254,7 @@ impl<'a> Renderer<'a> {
         Ok(json)
     }
 
-    /// The default of a logical type is left out, since it is not spelt as the values are.
+    /// Returns a field's default. That of a logical type is left out, since it is not written as the values are.
     fn default(&self, field: &Field) -> Option<Value> {
         let default = spelt_default(self.schema, field.ty, field.default.as_ref()?)?;
         let is_plain =

@@ -29,11 +29,11 @@ pub const KIND_NAMES: [(&str, Kinds); 7] = [
     ("object", OBJECT),
 ];
 
-/// Recursion through both `allOf` and `anyOf` can nest rules without end.
+/// The deepest nesting of rules. Recursion through both `allOf` and `anyOf` can nest them without end.
 const MAX_DEPTH: usize = 8;
 
-/// What expanding one rule costs in steps, as it allocates and hashes.
-const EXPANSION_EFFORT: usize = 8;
+/// The steps that expanding one rule costs, as it allocates and hashes.
+const EXPANSION_STEPS: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Rule {
@@ -45,9 +45,9 @@ pub enum Rule {
 }
 
 /// The steps that are left. References let a short schema unfold into a vast one.
-pub struct Effort(usize);
+pub struct StepBudget(usize);
 
-impl Effort {
+impl StepBudget {
     pub fn new() -> Self {
         Self(2_000_000)
     }
@@ -99,30 +99,31 @@ impl Rule {
         }
     }
 
-    /// The same rule with what its nodes apply in place, so that each node counts only for its own keywords.
-    pub fn expand(&self, graph: &Graph, effort: &mut Effort) -> Result<Self, String> {
-        effort.spend(EXPANSION_EFFORT)?;
+    /// Returns the rule with what its nodes apply in place, so that each node counts only for its own keywords.
+    pub fn expand(&self, graph: &Graph, budget: &mut StepBudget) -> Result<Self, String> {
+        budget.spend(EXPANSION_STEPS)?;
         let mut each =
-            |rules: &[Self]| rules.iter().map(|rule| rule.expand(graph, effort)).collect::<Result<Vec<_>, _>>();
+            |rules: &[Self]| rules.iter().map(|rule| rule.expand(graph, budget)).collect::<Result<Vec<_>, _>>();
         Ok(match self {
             Self::All(rules) => Self::all(each(rules)?),
             Self::Any(rules) => Self::any(each(rules)?),
-            Self::Maybe(id) => Self::Node(*id).expand(graph, effort)?.loosened(),
+            Self::Maybe(id) => Self::Node(*id).expand(graph, budget)?.loosened(),
             Self::Node(id) => {
-                let (node, mut parts) = (&graph[*id], Vec::new());
+                let node = &graph[*id];
+                let mut parts = Vec::new();
                 let under = |keyword| node.under(keyword).map(|edge| Self::Node(edge.to)).collect::<Vec<_>>();
                 parts.extend(under("$ref").into_iter().chain(under("allOf")));
                 parts.extend([under("anyOf"), under("oneOf")].into_iter().filter(|any| !any.is_empty()).map(Self::Any));
                 parts.extend(node.edges.iter().filter(|edge| edge.is_conditional()).map(|edge| Self::Maybe(edge.to)));
                 let expanded = Self::all([self.clone()].into_iter().chain(each(&parts)?));
-                effort.spend(node.edges.len())?;
+                budget.spend(node.edges.len())?;
                 expanded
             }
         })
     }
 
-    /// The rule for a part of the value, given the subschema that each node has for it. A branch
-    /// that says nothing of the part is taken not to have it.
+    /// Returns the rule for a part of the value, given the subschema that each node has for it. A branch that says
+    /// nothing of the part is taken not to have it.
     pub fn part(&self, pick: &impl Fn(NodeId) -> Option<NodeId>) -> Option<Self> {
         let each = |rules: &[Self]| {
             Some(rules.iter().filter_map(|rule| rule.part(pick)).collect::<Vec<_>>()).filter(|parts| !parts.is_empty())
@@ -149,7 +150,7 @@ impl Rule {
         }
     }
 
-    /// The nodes that every value of these kinds satisfies, the outermost first.
+    /// Returns the nodes that every value of these kinds satisfies, the outermost first.
     pub fn certain(&self, graph: &Graph, kinds: Kinds) -> Vec<NodeId> {
         match self {
             Self::Node(id) => vec![*id],
@@ -162,7 +163,7 @@ impl Rule {
         }
     }
 
-    /// The keys that every object has.
+    /// Returns the keys that every object has.
     pub fn required<'g>(&self, graph: &'g Graph) -> Vec<&'g str> {
         match self {
             Self::Node(id) => graph[*id].texts("required").collect(),
@@ -174,7 +175,7 @@ impl Rule {
         }
     }
 
-    /// The strings that are allowed, if they are listed.
+    /// Returns the strings that are allowed, if they are listed.
     pub fn symbols<'g>(&self, graph: &'g Graph) -> Option<Vec<&'g str>> {
         match self {
             Self::Node(id) => Some(distinct(graph[*id].values()?.iter().filter_map(Value::as_str))),
@@ -205,7 +206,7 @@ fn common<'g>(lists: impl Iterator<Item = Vec<&'g str>>) -> Option<Vec<&'g str>>
     })
 }
 
-/// What `type` allows, or `None` if it names something that is no type.
+/// Returns the kinds that `type` allows, or `None` if it names something that is no type.
 pub fn declared_kinds(node: &Node) -> Option<Kinds> {
     let named = |name: &Value| KIND_NAMES.iter().find(|(known, _)| name == known).map(|(_, kinds)| *kinds);
     match node.keywords.get("type") {

@@ -6,22 +6,22 @@ use std::sync::Arc;
 use super::TAGS;
 use super::document::key_matcher;
 use super::graph::{Graph, NodeId};
-use super::rule::Effort;
+use super::rule::StepBudget;
 use crate::path::Pattern;
-use crate::schema::{Annotations, TagRules};
+use crate::schema::model::{Annotations, TagRules};
 
 pub type Tags<'g> = BTreeSet<&'g str>;
 
-/// Each path repeats its parent's, so a short schema could fill memory.
+/// The longest path to a property. Each path repeats its parent's, so a short schema could fill memory.
 const MAX_PATH: usize = 4096;
 
-/// The way to a value.
+/// The path to a value.
 #[derive(Clone)]
-pub struct Route {
-    /// As `$.a.b`.
-    path: String,
-    /// How far each of the registry's rules has matched. A definition that two routes reach is one
-    /// record only if they agree in this, so that a rule for one does not tag the other.
+pub struct PropertyPath {
+    /// The path as text, such as `$.a.b`.
+    text: String,
+    /// How far each of the registry's rules has matched. A definition that two paths reach is one record only if they
+    /// agree in this, so that a rule for one does not tag the other.
     pub progress: BTreeSet<(usize, usize)>,
 }
 
@@ -33,7 +33,7 @@ pub struct Tagger<'g> {
 }
 
 /// The tags that one subschema gives to keys without naming them.
-pub struct Blanket<'g> {
+pub struct KeyTags<'g> {
     pub tags: Tags<'g>,
     pub covers: Box<dyn Fn(&str) -> bool + 'g>,
 }
@@ -53,17 +53,17 @@ impl<'g> Tagger<'g> {
         })
     }
 
-    pub fn root(&self) -> Route {
+    pub fn root(&self) -> PropertyPath {
         let start = (0..self.patterns.len()).map(|pattern| (pattern, 0)).collect();
-        Route { path: "$".to_owned(), progress: self.advance(&start, "$") }
+        PropertyPath { text: "$".to_owned(), progress: self.advance(&start, "$") }
     }
 
-    pub fn step(&self, route: &Route, name: &str) -> Result<Route, String> {
-        if route.path.len() > MAX_PATH {
+    pub fn step(&self, path: &PropertyPath, name: &str) -> Result<PropertyPath, String> {
+        if path.text.len() > MAX_PATH {
             return Err(format!("the path to a property is longer than {MAX_PATH} bytes"));
         }
-        let progress = name.split('.').fold(route.progress.clone(), |progress, part| self.advance(&progress, part));
-        Ok(Route { path: format!("{}.{name}", route.path), progress })
+        let progress = name.split('.').fold(path.progress.clone(), |progress, part| self.advance(&progress, part));
+        Ok(PropertyPath { text: format!("{}.{name}", path.text), progress })
     }
 
     fn advance(&self, progress: &BTreeSet<(usize, usize)>, name: &str) -> BTreeSet<(usize, usize)> {
@@ -74,20 +74,21 @@ impl<'g> Tagger<'g> {
         next
     }
 
-    /// `inline`, and the tags of the rules that match the route.
-    pub fn complete(&self, route: &Route, inline: &Tags) -> Result<Vec<Arc<str>>, String> {
-        self.rules.complete(&route.path, inline.iter().map(|tag| Arc::from(*tag)).collect())
+    /// Returns `inline` and the tags of the rules that match the path.
+    pub fn complete(&self, path: &PropertyPath, inline: &Tags) -> Result<Vec<Arc<str>>, String> {
+        self.rules.complete(&path.text, inline.iter().map(|tag| Arc::from(*tag)).collect())
     }
 
     pub fn on(&self, nodes: &[NodeId]) -> Tags<'g> {
         nodes.iter().flat_map(|id| self.graph[*id].texts(TAGS)).collect()
     }
 
-    /// The tags at any depth, for a value whose parts the model cannot name.
-    pub fn within(&self, mut queue: Vec<NodeId>, effort: &mut Effort) -> Result<Tags<'g>, String> {
-        let (mut seen, mut tags) = (HashSet::new(), Tags::new());
+    /// Returns the tags at any depth, for a value whose parts the model cannot name.
+    pub fn within(&self, mut queue: Vec<NodeId>, budget: &mut StepBudget) -> Result<Tags<'g>, String> {
+        let mut seen = HashSet::new();
+        let mut tags = Tags::new();
         while let Some(id) = queue.pop().filter(|_| self.has_inline_tags) {
-            effort.spend(1)?;
+            budget.spend(1)?;
             if seen.insert(id) {
                 tags.extend(self.graph[id].texts(TAGS));
                 queue.extend(self.graph[id].edges.iter().map(|edge| edge.to));
@@ -96,23 +97,23 @@ impl<'g> Tagger<'g> {
         Ok(tags)
     }
 
-    pub fn blankets(&self, nodes: &[NodeId], effort: &mut Effort) -> Result<Vec<Blanket<'g>>, String> {
-        let mut blankets = Vec::new();
+    pub fn key_tags(&self, nodes: &[NodeId], budget: &mut StepBudget) -> Result<Vec<KeyTags<'g>>, String> {
+        let mut key_tags = Vec::new();
         for node in nodes.iter().map(|id| &self.graph[*id]) {
             let others = ["additionalProperties", "unevaluatedProperties"].map(|keyword| node.only(keyword));
-            let tags = self.within(others.into_iter().flatten().collect(), effort)?;
+            let tags = self.within(others.into_iter().flatten().collect(), budget)?;
             if !tags.is_empty() {
                 let declared: HashSet<_> = node.named("properties").map(|(name, _)| name).collect();
-                blankets.push(Blanket { tags, covers: Box::new(move |key| !declared.contains(key)) });
+                key_tags.push(KeyTags { tags, covers: Box::new(move |key| !declared.contains(key)) });
             }
             for (pattern, inner) in node.named("patternProperties") {
-                let tags = self.within(vec![inner], effort)?;
+                let tags = self.within(vec![inner], budget)?;
                 if !tags.is_empty() {
-                    effort.spend(1000)?;
-                    blankets.push(Blanket { tags, covers: Box::new(key_matcher(pattern)) });
+                    budget.spend(1000)?;
+                    key_tags.push(KeyTags { tags, covers: Box::new(key_matcher(pattern)) });
                 }
             }
         }
-        Ok(blankets)
+        Ok(key_tags)
     }
 }

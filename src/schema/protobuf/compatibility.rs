@@ -1,4 +1,4 @@
-//! Whether one schema reads what another wrote, by the rules of Confluent's registry.
+//! Checks whether one schema reads what another wrote, by the rules of Confluent's registry.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -7,11 +7,11 @@ use super::model::Origin;
 use super::scalar::{is_packable, keyword};
 use crate::schema::model::Schema;
 
-/// Why `reader` cannot read what `writer` wrote.
+/// Returns the reasons why `reader` cannot read what `writer` wrote.
 pub fn incompatibilities(reader: &Schema, writer: &Schema) -> Vec<String> {
     let (reader, writer) = match (Origin::of(reader), Origin::of(writer)) {
         (Ok(reader), Ok(writer)) => (reader, writer),
-        (Err(why), _) | (_, Err(why)) => return vec![why],
+        (Err(reason), _) | (_, Err(reason)) => return vec![reason],
     };
     let queue = [(String::new(), reader.root, writer.root)].into();
     let mut comparison = Comparison { new: &reader.declarations, old: &writer.declarations, queue, found: Vec::new() };
@@ -25,7 +25,7 @@ pub fn incompatibilities(reader: &Schema, writer: &Schema) -> Vec<String> {
     comparison.found
 }
 
-/// `new` is the reader's, and `old` the writer's.
+/// A comparison of the reader's declarations, `new`, with the writer's, `old`.
 struct Comparison<'a> {
     new: &'a Declarations,
     old: &'a Declarations,
@@ -37,7 +37,8 @@ struct Comparison<'a> {
 impl Comparison<'_> {
     fn files(&mut self, new_root: usize, old_root: usize) {
         let old_unit = &self.old.units[self.old.messages[old_root].name.unit];
-        let (new, old) = (&self.new.units[self.new.messages[new_root].name.unit].package, &old_unit.package);
+        let new = &self.new.units[self.new.messages[new_root].name.unit].package;
+        let old = &old_unit.package;
         if new != old {
             return self.found.push(format!("the package is `{new}` for the reader and `{old}` for the writer"));
         }
@@ -78,7 +79,8 @@ impl Comparison<'_> {
     }
 
     fn members(&mut self, path: String, new: &Member, old: &Member) {
-        let (new_type, old_type) = (type_name(self.new, new), type_name(self.old, old));
+        let new_type = type_name(self.new, new);
+        let old_type = type_name(self.old, old);
         if family(new.ty) != family(old.ty) || new.is_message() && new_type != old_type {
             self.found.push(format!("`{path}` is {new_type} for the reader and {old_type} for the writer"));
         } else if is_packable(new.ty) && new.is_repeated() != old.is_repeated() {
@@ -90,7 +92,7 @@ impl Comparison<'_> {
     }
 }
 
-/// One type stands for all that read each other's values.
+/// Returns the one type that stands for all that read each other's values.
 fn family(ty: FieldType) -> FieldType {
     use FieldType::*;
     match ty {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 pub use prost_reflect::prost_types::field_descriptor_proto::Type as FieldType;
 
 use super::scalar::Constant;
-use crate::schema::Annotations;
+use crate::schema::model::Annotations;
 
 pub const MAX_NUMBER: u32 = (1 << 29) - 1;
 
-/// How the messages are named that weir puts around a value where Protobuf has no room for it,
-/// such as a list in a list.
+/// The start of the names of the messages that weir puts around a value which Protobuf cannot hold directly, such as a
+/// list in a list.
 pub const WRAPPER_PREFIX: &str = "WeirWrapper";
 
 pub struct Declarations {
@@ -23,7 +23,7 @@ pub struct Declarations {
 }
 
 impl Declarations {
-    /// Whether a member is the null of a `google.protobuf.Value`.
+    /// Returns whether a member is the null of a `google.protobuf.Value`.
     pub fn is_json_null(&self, member: &Member) -> bool {
         member.ty == FieldType::Enum && self.enums[member.target].name.full == "google.protobuf.NullValue"
     }
@@ -47,7 +47,7 @@ pub struct Name {
 }
 
 impl Name {
-    /// The package or message that it is declared in, and its short name.
+    /// Returns the package or message that it is declared in, and its short name.
     pub fn split(&self) -> (&str, &str) {
         self.full.rsplit_once('.').unwrap_or(("", &self.full))
     }
@@ -85,27 +85,27 @@ pub struct Message {
 }
 
 impl Message {
-    /// Whether it is a `Struct`, or one of the messages that those are made of.
+    /// Returns whether it is a `Struct`, or one of the messages that those are made of.
     pub fn is_json_like(&self) -> bool {
         matches!(self.name.full.strip_prefix("google.protobuf."), Some("Struct" | "Value" | "ListValue"))
     }
 
-    /// Whether it is `google.protobuf.Any`. Its members are then the type's URL and the payload.
+    /// Returns whether it is `google.protobuf.Any`. Its members are then the type's URL and the payload.
     pub fn is_any(&self) -> bool {
         let is = |member: &Member, ty| member.ty == ty && member.label == Label::Implicit;
         self.name.full == "google.protobuf.Any"
             && matches!(&self.members[..], [url, value] if is(url, FieldType::String) && is(value, FieldType::Bytes))
     }
 
-    /// The index of the member with this number.
+    /// Returns the index of the member with this number.
     #[inline]
     pub fn find(&self, number: u32) -> Option<usize> {
         // Most messages count up from one.
-        let place = match self.numbers.get((number as usize).wrapping_sub(1)) {
+        let position = match self.numbers.get((number as usize).wrapping_sub(1)) {
             Some((own, _)) if *own == number => number as usize - 1,
             _ => self.numbers.binary_search_by_key(&number, |(own, _)| *own).ok()?,
         };
-        Some(self.numbers[place].1 as usize)
+        Some(self.numbers[position].1 as usize)
     }
 }
 
@@ -125,7 +125,7 @@ pub struct Member {
     pub default: Option<Constant>,
     /// The payload that a scalar reads as when it is absent, unless that is null.
     pub absent: Option<Vec<u8>>,
-    /// How it spells zero, if it is the value of a decimal.
+    /// How it writes zero, if it is the value of a decimal.
     pub zero: Option<&'static [u8]>,
     pub note: Note,
 }
@@ -144,7 +144,7 @@ impl Member {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Label {
-    /// Absent means zero.
+    /// A field that reads as zero when it is absent.
     Implicit,
     Optional,
     Required,
@@ -156,18 +156,18 @@ pub enum Label {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Role {
     Record,
-    /// Its members are a map's key and value, in that order.
+    /// A map's entry, whose members are the key and the value, in that order.
     Entry,
-    /// It stands for its only member.
+    /// A message that stands for its only member.
     Wrapper,
-    /// Its members are seconds and nanoseconds, in that order.
+    /// A timestamp, whose members are seconds and nanoseconds, in that order.
     Timestamp,
 }
 
 pub struct Enumeration {
     pub name: Name,
     pub comment: Option<String>,
-    /// At least one.
+    /// The symbols and their numbers. There is at least one.
     pub values: Vec<(String, i32)>,
     /// Each number, ascending, with the index of its first value.
     pub numbers: Vec<(i32, u32)>,
@@ -178,8 +178,8 @@ pub struct Enumeration {
 impl Enumeration {
     #[inline]
     pub fn symbol(&self, number: i32) -> Option<&str> {
-        let place = self.numbers.binary_search_by_key(&number, |(own, _)| *own).ok()?;
-        Some(&self.values[self.numbers[place].1 as usize].0)
+        let position = self.numbers.binary_search_by_key(&number, |(own, _)| *own).ok()?;
+        Some(&self.values[self.numbers[position].1 as usize].0)
     }
 
     pub fn number(&self, symbol: &str) -> Option<i32> {

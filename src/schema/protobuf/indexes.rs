@@ -6,12 +6,12 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::File;
+use super::declared::Declarations;
 
 /// Which message of a file a record is.
 pub type Indexes = SmallVec<[u32; 4]>;
 
-/// Each candidate is held against each record.
+/// The most messages that one list of indexes may name, since each candidate is checked against each record.
 const MAX_CANDIDATES: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
@@ -22,39 +22,40 @@ pub enum IndexError {
     TooMany(Indexes),
 }
 
-impl File {
-    /// The messages that some serializer writes these indexes for, each as [`File::message`] takes it.
-    pub fn candidates(&self, indexes: &[u32]) -> Result<SmallVec<[Indexes; 1]>, IndexError> {
-        let mut candidates: SmallVec<[(Indexes, &[usize]); 2]> = smallvec![(Indexes::new(), self.outermost())];
-        for index in indexes {
-            for (parent, blocks) in std::mem::take(&mut candidates) {
-                for position in self.positions(blocks, *index as usize) {
-                    let mut path = parent.clone();
-                    path.push(position as u32);
-                    candidates.push((path, &self.declarations.messages[blocks[position]].nested));
-                }
-            }
-            if candidates.len() > MAX_CANDIDATES {
-                return Err(IndexError::TooMany(indexes.into()));
+/// Returns the messages that some serializer writes these indexes for. The first index counts `outermost`.
+pub fn candidates(
+    declarations: &Declarations,
+    outermost: &[usize],
+    indexes: &[u32],
+) -> Result<SmallVec<[Indexes; 1]>, IndexError> {
+    let mut candidates: SmallVec<[(Indexes, &[usize]); 2]> = smallvec![(Indexes::new(), outermost)];
+    for index in indexes {
+        for (parent, blocks) in std::mem::take(&mut candidates) {
+            for position in positions(declarations, blocks, *index as usize) {
+                let mut path = parent.clone();
+                path.push(position as u32);
+                candidates.push((path, &declarations.messages[blocks[position]].nested));
             }
         }
-        if candidates.is_empty() {
-            return Err(IndexError::NoMessage(indexes.into()));
+        if candidates.len() > MAX_CANDIDATES {
+            return Err(IndexError::TooMany(indexes.into()));
         }
-        Ok(candidates.into_iter().map(|(path, _)| path).collect())
     }
+    if candidates.is_empty() {
+        return Err(IndexError::NoMessage(indexes.into()));
+    }
+    Ok(candidates.into_iter().map(|(path, _)| path).collect())
+}
 
-    /// The positions among `blocks` that one index can mean. No record is a map's entry.
-    fn positions(&self, blocks: &[usize], index: usize) -> SmallVec<[usize; 2]> {
-        let message = |position: &usize| &self.declarations.messages[blocks[*position]];
-        let real = (0..blocks.len()).filter(|position| !message(position).is_entry);
-        let is_meant = |position: &usize| (*position..=position + message(position).implied_before).contains(&index);
-        let mut positions: SmallVec<_> =
-            real.clone().take_while(|position| *position <= index).filter(is_meant).collect();
-        // Every reader counts an entry that is written out. So only an index that names one shows a writer that did not.
-        if positions.is_empty() {
-            positions.extend(real.clone().nth(index));
-        }
-        positions
+/// Returns the positions among `blocks` that one index can mean. No record is a map's entry.
+fn positions(declarations: &Declarations, blocks: &[usize], index: usize) -> SmallVec<[usize; 2]> {
+    let message = |position: &usize| &declarations.messages[blocks[*position]];
+    let real = (0..blocks.len()).filter(|position| !message(position).is_entry);
+    let is_meant = |position: &usize| (*position..=position + message(position).implied_before).contains(&index);
+    let mut positions: SmallVec<_> = real.clone().take_while(|position| *position <= index).filter(is_meant).collect();
+    // Every reader counts an entry that is written out. So only an index that names one shows a writer that did not.
+    if positions.is_empty() {
+        positions.extend(real.clone().nth(index));
     }
+    positions
 }

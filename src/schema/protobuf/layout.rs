@@ -4,15 +4,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::declared::{Declarations, FieldType, Member, Message, Name, WRAPPER_PREFIX, qualified};
 use super::model::{DeclaredAt, Origin};
-use crate::schema::model::{Field, Kind, Schema, TypeId};
-use crate::schema::{identifier, is_identifier};
+use crate::schema::model::{Field, Kind, Schema, TypeId, identifier, is_identifier};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
     /// A message that is only the scope of others.
     Empty,
     Type(TypeId),
-    /// It is written where its field is.
+    /// A group, which is written where its field is.
     Group(TypeId),
 }
 
@@ -27,7 +26,7 @@ pub struct Layout<'a> {
     pub declarations: Option<&'a Declarations>,
     pub package: String,
     pub is_proto3: bool,
-    /// By their dotted paths within the package. The file itself has the empty path.
+    /// The blocks by their dotted paths within the package. The file itself has the empty path.
     pub blocks: HashMap<String, Block>,
     pub imports: BTreeSet<String>,
     /// The full name of each type that is declared or imported.
@@ -52,21 +51,30 @@ impl<'a> Layout<'a> {
             None => schema[root].namespace.split_terminator('.').map(identifier).collect::<Vec<_>>().join("."),
         };
         let blocks = [(String::new(), Block { content: Content::Empty, children: Vec::new() })].into();
-        let (imports, names, taken) = Default::default();
-        let mut layout =
-            Self { schema, declarations, package, is_proto3: true, blocks, imports, names, root, home, taken };
-        // The writer's own types keep their places, so they choose first.
+        let mut layout = Self {
+            schema,
+            declarations,
+            package,
+            is_proto3: true,
+            blocks,
+            imports: BTreeSet::new(),
+            names: HashMap::new(),
+            root,
+            home,
+            taken: HashMap::new(),
+        };
+        // The writer's own types keep their paths, so they choose first.
         let (own, others): (Vec<_>, Vec<_>) = layout
             .local_types()
             .into_iter()
             .partition(|ty| layout.name_of(*ty).is_some_and(|name| Some(name.unit) == home));
         for ty in own {
             let path = schema[ty].full_name()[layout.package.len()..].trim_start_matches('.').to_owned();
-            layout.place(&path, Content::Type(ty))?;
+            layout.declare(&path, Content::Type(ty))?;
         }
         for ty in others {
             let path = layout.new_path(ty);
-            layout.place(&path, Content::Type(ty))?;
+            layout.declare(&path, Content::Type(ty))?;
         }
         Ok(layout)
     }
@@ -75,13 +83,13 @@ impl<'a> Layout<'a> {
         self.names[&self.root].clone()
     }
 
-    /// The message that a record was made from.
+    /// Returns the message that a record was made from.
     pub fn message_of(&self, ty: TypeId) -> Option<&'a Message> {
         let DeclaredAt(index) = self.schema[ty].detail.get()?;
         self.declarations?.messages.get(*index).filter(|_| matches!(self.schema[ty].kind, Kind::Record(_)))
     }
 
-    /// The member that a field of `record` was made from.
+    /// Returns the member that a field of `record` was made from.
     pub fn member_of(&self, record: TypeId, field: &Field) -> Option<&'a Member> {
         let message = self.message_of(record)?;
         Some(&message.members[message.find(field.number?)?])
@@ -96,10 +104,11 @@ impl<'a> Layout<'a> {
         self.member_of(record, field).is_some_and(|member| member.ty == FieldType::Group)
     }
 
-    /// The types to declare, groups apart. It notes those that are imported instead.
+    /// Returns the types to declare, other than groups, and notes those that are imported instead.
     fn local_types(&mut self) -> Vec<TypeId> {
         let schema = self.schema;
-        let (mut local, mut imported) = (Vec::new(), Vec::new());
+        let mut local = Vec::new();
+        let mut imported = Vec::new();
         let payloads = self.declarations.map(|_| schema.unreached_payloads()).unwrap_or_default();
         let mut queue: Vec<_> = payloads.into_iter().rev().chain([self.root]).map(|ty| (ty, false)).collect();
         let mut seen = HashSet::new();
@@ -125,13 +134,15 @@ impl<'a> Layout<'a> {
                 }
                 _ => false,
             };
-            local.extend(is_declared.then_some(ty));
+            if is_declared {
+                local.push(ty);
+            }
             if let Kind::Record(fields) = &schema[ty].kind {
-                let inside = |field: &Field| match self.is_group(ty, field) {
-                    true => (innermost(schema, field.ty), true),
-                    false => (field.ty, false),
-                };
-                queue.extend(fields.iter().rev().map(inside));
+                for field in fields.iter().rev() {
+                    let is_group = self.is_group(ty, field);
+                    let inside = if is_group { innermost(schema, field.ty) } else { field.ty };
+                    queue.push((inside, is_group));
+                }
             } else {
                 queue.extend(schema[ty].children().into_iter().rev().map(|child| (child, false)));
             }
@@ -140,9 +151,10 @@ impl<'a> Layout<'a> {
         local
     }
 
-    /// An imported file may share the package.
+    /// Marks the names that imported files declare as taken, since such a file may share the package.
     fn take_imported_names(&mut self, mut queue: Vec<usize>) {
-        let (Some(declarations), mut units) = (self.declarations, HashSet::new()) else { return };
+        let Some(declarations) = self.declarations else { return };
+        let mut units = HashSet::new();
         while let Some(unit) = queue.pop() {
             if units.insert(unit) {
                 queue.extend(&declarations.units[unit].imports);
@@ -158,9 +170,10 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// `wanted`, with a number if the package has that name already.
+    /// Takes the name `wanted`, with a number behind it if the package has that name already.
     pub fn unused_name(&mut self, wanted: &str) -> String {
-        let (mut name, mut number) = (wanted.to_owned(), self.taken.get(wanted).copied().unwrap_or(1));
+        let mut name = wanted.to_owned();
+        let mut number = self.taken.get(wanted).copied().unwrap_or(1);
         while self.taken.contains_key(&name) {
             number += 1;
             name = format!("{wanted}_{number}");
@@ -194,9 +207,10 @@ impl<'a> Layout<'a> {
         self.blocks.entry(path.to_owned()).or_insert(Block { content: Content::Empty, children: Vec::new() })
     }
 
-    fn place(&mut self, path: &str, content: Content) -> Result<(), String> {
+    fn declare(&mut self, path: &str, content: Content) -> Result<(), String> {
         let (Content::Type(ty) | Content::Group(ty)) = content else { return Ok(()) };
-        let (schema, full_name) = (self.schema, qualified(&self.package, path));
+        let schema = self.schema;
+        let full_name = qualified(&self.package, path);
         let block = self.block(path);
         block.content = match block.content {
             Content::Empty => content,
@@ -221,26 +235,26 @@ impl<'a> Layout<'a> {
                     name.filter(|(scope, name)| *scope == message.name.full && name.to_lowercase() == field.name);
                 let (_, name) =
                     name.ok_or_else(|| format!("text cannot declare the group `{full_name}.{}`", field.name))?;
-                self.place(&qualified(path, name), Content::Group(group))?;
+                self.declare(&qualified(path, name), Content::Group(group))?;
             }
         }
         Ok(())
     }
 }
 
-/// `ty` without its null: its only other branch, or itself if it has several.
+/// Returns `ty` without its null: its only other branch, or itself if it has several.
 pub fn value_of(schema: &Schema, ty: TypeId) -> Option<TypeId> {
     let mut branches = schema.value_branches(&ty);
     branches.next().map(|first| if branches.next().is_some() { ty } else { first })
 }
 
-/// What is inside all the lists, maps and nulls of a field that comes from Protobuf.
+/// Returns the type inside all the lists, maps and nulls of a field that comes from Protobuf.
 pub fn innermost(schema: &Schema, ty: TypeId) -> TypeId {
     let inside = |ty: &TypeId| schema[*ty].children().pop().filter(|_| !schema[*ty].is_named());
     std::iter::successors(Some(ty), inside).last().unwrap_or(ty)
 }
 
-/// Compilers refuse symbols that differ only in case and underscores.
+/// Returns whether the symbols can make an enum. Compilers refuse symbols that differ only in case and underscores.
 fn can_be_enum(name: &str, symbols: &[String]) -> bool {
     let mut seen = HashSet::new();
     let fits = |symbol: &String| {

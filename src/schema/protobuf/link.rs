@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use prost_reflect::prost_types::field_descriptor_proto::Label as Written;
+use prost_reflect::prost_types::field_descriptor_proto::Label as DeclaredLabel;
 use prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, MessageOptions};
 
 use super::declared::{
@@ -14,10 +14,9 @@ use super::declared::{
 use super::load::Loaded;
 use super::scalar::{Constant, is_packable};
 use super::{notes, roles};
-use crate::schema::model::{UNSCALED_ZERO, VARIABLE_SCALE_DECIMAL};
-use crate::schema::{Annotations, is_identifier};
+use crate::schema::model::{Annotations, UNSCALED_ZERO, VARIABLE_SCALE_DECIMAL, is_identifier};
 
-/// Scopes are repeated for all that they cover, so a short schema could fill memory.
+/// The longest full name of a type. Scopes are repeated for all that they cover, so a short schema could fill memory.
 const MAX_NAME: usize = 1024;
 
 // The fields of `descriptor.proto` that the paths of comments go through.
@@ -32,19 +31,23 @@ struct Linker<'a> {
     declarations: Declarations,
     /// The kind, index and unit of each type.
     types: HashMap<String, (FieldType, usize, usize)>,
-    /// For each message, its descriptor and its path in its file.
+    /// The descriptor of each message, and its path in its file.
     sources: Vec<(&'a DescriptorProto, Vec<i32>)>,
     comments: Vec<HashMap<&'a [i32], String>>,
 }
 
 pub fn link(files: Vec<Loaded>, annotations: &Annotations) -> Result<Declarations, String> {
-    let (units, messages, enums) = Default::default();
-    let declarations = Declarations { units, messages, enums, annotations: annotations.clone() };
+    let declarations =
+        Declarations { units: Vec::new(), messages: Vec::new(), enums: Vec::new(), annotations: annotations.clone() };
     let comments = files.iter().map(|file| notes::comments(&file.descriptor)).collect();
     let mut linker = Linker { files: &files, declarations, types: HashMap::new(), sources: Vec::new(), comments };
-    (0..files.len()).try_for_each(|unit| linker.declare_file(unit))?;
+    for unit in 0..files.len() {
+        linker.declare_file(unit)?;
+    }
     let visible: Vec<_> = (0..files.len()).map(|unit| linker.visible_from(unit)).collect();
-    (0..linker.sources.len()).try_for_each(|message| linker.add_members(message, &visible))?;
+    for message in 0..linker.sources.len() {
+        linker.add_members(message, &visible)?;
+    }
     roles::assign(&mut linker.declarations);
     Ok(linker.declarations)
 }
@@ -54,7 +57,9 @@ impl<'a> Linker<'a> {
         let Loaded { path, descriptor, imports, .. } = &self.files[unit];
         let package = descriptor.package();
         if !package.is_empty() {
-            package.split('.').try_for_each(|part| checked(part).map(drop))?;
+            for part in package.split('.') {
+                checked(part)?;
+            }
         }
         let public = descriptor.public_dependency.iter().filter_map(|index| imports.get(*index as usize));
         self.declarations.units.push(Unit {
@@ -70,8 +75,10 @@ impl<'a> Linker<'a> {
             let message = self.declare_message(unit, package, source, vec![FILE_MESSAGES, index])?;
             self.declarations.units[unit].messages.push(message);
         }
-        let mut enums = descriptor.enum_type.iter().zip(0..);
-        enums.try_for_each(|(source, index)| self.declare_enum(unit, package, source, &[FILE_ENUMS, index]))
+        for (source, index) in descriptor.enum_type.iter().zip(0..) {
+            self.declare_enum(unit, package, source, &[FILE_ENUMS, index])?;
+        }
+        Ok(())
     }
 
     fn name(&mut self, unit: usize, scope: &str, name: &str, kind: FieldType, index: usize) -> Result<Name, String> {
@@ -104,7 +111,7 @@ impl<'a> Linker<'a> {
         let note = notes::note(options, notes::MESSAGE_META, self.comment(unit, &path));
         self.declarations.messages.push(Message {
             name,
-            note: note.map_err(|why| format!("message `{scope}`: {why}"))?,
+            note: note.map_err(|reason| format!("message `{scope}`: {reason}"))?,
             members: Vec::new(),
             numbers: Vec::new(),
             oneofs: source.oneof_decl.iter().map(|oneof| checked(oneof.name())).collect::<Result<_, _>>()?,
@@ -119,8 +126,9 @@ impl<'a> Linker<'a> {
         let groups = source.field.iter().filter(|field| field.r#type() == FieldType::Group);
         let groups: HashSet<_> = groups.map(FieldDescriptorProto::type_name).collect();
         let mut implied = 0;
-        for (inner, place) in source.nested_type.iter().zip(0..) {
-            let nested = self.declare_message(unit, &scope, inner, [&path[..], &[NESTED_MESSAGES, place]].concat())?;
+        for (inner, position) in source.nested_type.iter().zip(0..) {
+            let nested =
+                self.declare_message(unit, &scope, inner, [&path[..], &[NESTED_MESSAGES, position]].concat())?;
             // Java counts the `message` blocks of a text. In one that is written out, `map_entry` is still unparsed.
             let is_implied = inner.options.iter().any(MessageOptions::map_entry) || groups.contains(inner.name());
             if self.files[unit].is_text && is_implied {
@@ -130,8 +138,8 @@ impl<'a> Linker<'a> {
                 self.declarations.messages[index].nested.push(nested);
             }
         }
-        for (inner, place) in source.enum_type.iter().zip(0..) {
-            self.declare_enum(unit, &scope, inner, &[&path[..], &[NESTED_ENUMS, place]].concat())?;
+        for (inner, position) in source.enum_type.iter().zip(0..) {
+            self.declare_enum(unit, &scope, inner, &[&path[..], &[NESTED_ENUMS, position]].concat())?;
         }
         Ok(index)
     }
@@ -151,8 +159,8 @@ impl<'a> Linker<'a> {
             return Err(format!("enum `{}` needs a first value, which in proto3 is 0", name.full));
         }
         let mut symbols = HashSet::new();
-        if let Some((twin, _)) = values.iter().find(|(symbol, _)| !symbols.insert(symbol)) {
-            return Err(format!("enum `{}` has `{twin}` twice", name.full));
+        if let Some((duplicate, _)) = values.iter().find(|(symbol, _)| !symbols.insert(symbol)) {
+            return Err(format!("enum `{}` has `{duplicate}` twice", name.full));
         }
         let mut numbers: Vec<_> = values.iter().map(|(_, number)| *number).zip(0..).collect();
         numbers.sort_unstable();
@@ -162,10 +170,11 @@ impl<'a> Linker<'a> {
         Ok(())
     }
 
-    /// For each file, whether `unit` may name its types.
+    /// Returns, for each file, whether `unit` may name its types.
     fn visible_from(&self, unit: usize) -> Vec<bool> {
         let units = &self.declarations.units;
-        let (mut visible, mut queue) = (vec![false; units.len()], units[unit].imports.clone());
+        let mut visible = vec![false; units.len()];
+        let mut queue = units[unit].imports.clone();
         visible[unit] = true;
         while let Some(import) = queue.pop() {
             if !std::mem::replace(&mut visible[import], true) {
@@ -176,17 +185,21 @@ impl<'a> Linker<'a> {
     }
 
     fn add_members(&mut self, index: usize, visible: &[Vec<bool>]) -> Result<(), String> {
-        let ((source, path), message) = (&self.sources[index], &self.declarations.messages[index]);
+        let (source, path) = &self.sources[index];
+        let message = &self.declarations.messages[index];
         let Name { unit, full } = &message.name;
-        let member = |(field, place): (&FieldDescriptorProto, i32)| {
-            let comment = self.comment(*unit, &[&path[..], &[FIELDS, place]].concat());
+        let member = |(field, position): (&FieldDescriptorProto, i32)| {
+            let comment = self.comment(*unit, &[&path[..], &[FIELDS, position]].concat());
             let member = self.member(message, field, comment, &visible[*unit]);
-            member.map_err(|why| format!("field `{full}.{}`: {why}", field.name()))
+            member.map_err(|reason| format!("field `{full}.{}`: {reason}", field.name()))
         };
         let members: Vec<_> = source.field.iter().zip(0..).map(member).collect::<Result<_, _>>()?;
-        let (mut names, mut taken) = (HashSet::new(), HashSet::new());
-        if let Some(twin) = members.iter().find(|member| !names.insert(&member.name) || !taken.insert(member.number)) {
-            return Err(format!("field `{full}.{}` shares its name or number with another", twin.name));
+        let mut names = HashSet::new();
+        let mut taken = HashSet::new();
+        if let Some(duplicate) =
+            members.iter().find(|member| !names.insert(&member.name) || !taken.insert(member.number))
+        {
+            return Err(format!("field `{full}.{}` shares its name or number with another", duplicate.name));
         }
         let message = &mut self.declarations.messages[index];
         message.numbers = members.iter().map(|member| member.number).zip(0..).collect();
@@ -210,8 +223,8 @@ impl<'a> Linker<'a> {
         let oneof = field.oneof_index.filter(|_| !field.proto3_optional()).map(|index| index as usize);
         let has_presence = !is_proto3 || field.proto3_optional() || oneof.is_some();
         let label = match field.label() {
-            Written::Repeated => Label::Repeated,
-            Written::Required => Label::Required,
+            DeclaredLabel::Repeated => Label::Repeated,
+            DeclaredLabel::Required => Label::Required,
             _ if has_presence || matches!(ty, FieldType::Message | FieldType::Group) => Label::Optional,
             _ => Label::Implicit,
         };
@@ -242,14 +255,15 @@ impl<'a> Linker<'a> {
         })
     }
 
-    /// Looks from the innermost scope outwards.
+    /// Resolves a field's type, from the innermost scope outwards.
     fn resolve(
         &self,
         scope: &str,
         field: &FieldDescriptorProto,
         visible: &[bool],
     ) -> Result<(FieldType, usize), String> {
-        let (written, name) = (field.r#type(), field.type_name());
+        let written = field.r#type();
+        let name = field.type_name();
         if name.is_empty() && !matches!(written, FieldType::Message | FieldType::Group | FieldType::Enum) {
             return Ok((written, 0));
         }
@@ -268,7 +282,8 @@ fn is_entry(options: &MessageOptions) -> bool {
     notes::flag(&options.uninterpreted_option, "map_entry").unwrap_or(options.map_entry())
 }
 
-/// A descriptor can hold any text as a name, and names are written back into `.proto` text.
+/// Returns `name` if it is an identifier. A descriptor can hold any text as a name, and names are written back into
+/// `.proto` text.
 fn checked(name: &str) -> Result<String, String> {
     if is_identifier(name) { Ok(name.to_owned()) } else { Err(format!("`{name}` is not a valid name")) }
 }
@@ -277,7 +292,7 @@ fn numbers(start: i32, end: i32) -> Option<Range<u32>> {
     Some(start.max(1) as u32..(end.max(0) as u32).min(MAX_NUMBER + 1)).filter(|range| !range.is_empty())
 }
 
-/// How the value of a message that is a decimal spells zero.
+/// Returns how the value of a message that is a decimal writes zero.
 fn decimal_zero(message: &str, ty: FieldType) -> Option<&'static [u8]> {
     let is_debeziums = message.rsplit('.').next() == Some(VARIABLE_SCALE_DECIMAL);
     match ty {

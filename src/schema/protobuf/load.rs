@@ -8,33 +8,35 @@ use prost_reflect::prost_types::FileDescriptorProto;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
 use super::{builtin, notes};
-use crate::schema::{Annotations, Referenced};
+use crate::schema::model::{Annotations, Referenced};
 
-/// Each file may see every other, so linking takes the square of this.
+/// The most files in one schema. Each may see every other, so linking takes the square of this.
 const MAX_FILES: usize = 1000;
 
 const EDITIONS: &str = "it uses Protobuf editions, and weir reads only proto2 and proto3";
 
 pub struct Loaded {
-    /// What it is imported as. The name in a descriptor is of no use: registries call them all `default`.
+    /// The path that it is imported by. The name in a descriptor is of no use: registries call them all `default`.
     pub path: String,
     pub descriptor: FileDescriptorProto,
     pub is_text: bool,
     pub is_builtin: bool,
-    /// For each of the descriptor's dependencies, which file it is.
+    /// The index of the file for each of the descriptor's dependencies.
     pub imports: Vec<usize>,
 }
 
-/// The file itself comes first.
+/// Parses a file and its imports. The file itself comes first in the result.
 pub fn load(text: &str, annotations: &Annotations) -> Result<Vec<Loaded>, String> {
-    let (mut files, mut by_path, mut next) = (vec![parse("", text)?], HashMap::new(), 0);
+    let mut files = vec![parse("", text)?];
+    let mut by_path = HashMap::new();
+    let mut next = 0;
     while let Some(file) = files.get(next) {
         for path in file.descriptor.dependency.clone() {
             let index = *by_path.entry(path.clone()).or_insert(files.len());
             if index == MAX_FILES {
                 return Err(format!("it imports over {MAX_FILES} files"));
             } else if index == files.len() {
-                files.push(import(&path, annotations).map_err(|why| format!("import `{path}`: {why}"))?);
+                files.push(import(&path, annotations).map_err(|reason| format!("import `{path}`: {reason}"))?);
             }
             files[next].imports.push(index);
         }
@@ -65,7 +67,7 @@ fn parse(path: &str, text: &str) -> Result<Loaded, String> {
     Ok(Loaded { path: path.to_owned(), descriptor, is_text: binary.is_none(), is_builtin: false, imports: Vec::new() })
 }
 
-/// protox bounds how deep messages nest, and leaves the values of options unparsed.
+/// Parses `.proto` text. protox bounds how deep messages nest, and leaves the values of options unparsed.
 pub fn from_text(text: &str) -> Result<FileDescriptorProto, String> {
     let names_edition = |(at, word): (usize, &str)| {
         let value = text[at + word.len()..].trim_start().strip_prefix('=');

@@ -1,12 +1,12 @@
 //! Protobuf schemas.
 //!
-//! `load` parses a file and its imports, `link` resolves them into `declared`, which the codec
-//! works from, and `model` describes one message for the steps. `layout`, `spelling` and `render`
-//! go back to text.
+//! `load` parses a file and its imports, `link` resolves them into `declared`, which the codec works from, and `model`
+//! describes one message for the steps. `layout`, `field_type` and `render` go back to text.
 
 mod builtin;
 mod compatibility;
 pub mod declared;
+mod field_type;
 mod indexes;
 mod layout;
 mod link;
@@ -16,20 +16,21 @@ mod notes;
 mod render;
 mod roles;
 pub mod scalar;
-mod spelling;
 
 #[cfg(test)]
 pub mod tests;
 
 use std::sync::{Arc, OnceLock};
 
+use smallvec::SmallVec;
+
 pub use compatibility::incompatibilities;
 use declared::Declarations;
+use indexes::IndexError;
 pub use indexes::Indexes;
 pub use model::Origin;
 
-use super::model::Schema;
-use super::{Adopted, Annotations, Format, Source, TagRules};
+use crate::schema::model::{Adopted, Annotations, Format, Schema, Source, TagRules};
 
 /// A `.proto` file with its imports.
 pub struct File {
@@ -37,7 +38,7 @@ pub struct File {
     tags: TagRules,
     /// Whether a registry seems to have dropped the options that held its tags.
     pub has_lost_options: bool,
-    /// For each message, made when a record first names it.
+    /// The model of each message, made when a record first names it.
     models: Vec<OnceLock<Result<Arc<Schema>, String>>>,
 }
 
@@ -48,18 +49,25 @@ impl std::fmt::Debug for File {
 }
 
 impl File {
-    /// From its text, or from the base64 of its descriptor.
+    /// Parses a file from its text, or from the base64 of its descriptor.
     pub fn parse(text: &str, annotations: &Annotations) -> Result<Self, String> {
         let declarations = Arc::new(link::link(load::load(text, annotations)?, annotations)?);
         let models = declarations.messages.iter().map(|_| OnceLock::new()).collect();
         let references = annotations.references.iter().map(|referenced| referenced.text.as_str());
-        let has_lost_options = annotations.tags.is_empty() && references.chain([text]).any(notes::imports_meta_in_vain);
+        let has_lost_options =
+            annotations.tags.is_empty() && references.chain([text]).any(notes::imports_meta_without_options);
         Ok(Self { declarations, tags: TagRules::new(annotations)?, has_lost_options, models })
     }
 
-    /// The message at these indexes, which count the `message` blocks of the text.
+    /// Returns the messages that some serializer writes these indexes for, each as [`Self::message`] takes it.
+    pub fn candidates(&self, indexes: &[u32]) -> Result<SmallVec<[Indexes; 1]>, IndexError> {
+        indexes::candidates(&self.declarations, self.outermost(), indexes)
+    }
+
+    /// Returns the message at these indexes, which count the `message` blocks of the text.
     pub fn message(&self, indexes: &[u32]) -> Result<Arc<Schema>, String> {
-        let (mut choices, mut chosen) = (self.outermost(), None);
+        let mut choices = self.outermost();
+        let mut chosen = None;
         for index in indexes {
             chosen = choices.get(*index as usize).copied();
             choices = chosen.map_or(&[], |message| &self.declarations.messages[message].nested);
@@ -69,7 +77,8 @@ impl File {
     }
 
     pub fn indexes_of(&self, full_name: &str) -> Option<Vec<u32>> {
-        let (mut choices, mut indexes) = (self.outermost(), Vec::new());
+        let mut choices = self.outermost();
+        let mut indexes = Vec::new();
         loop {
             let mut messages = choices.iter().map(|message| &self.declarations.messages[*message]).zip(0..);
             let (message, index) = messages.find(|(message, _)| {
@@ -83,7 +92,7 @@ impl File {
         }
     }
 
-    /// The messages that a first index counts. A file with nothing but one public import stands for that file.
+    /// Returns the messages that a first index counts. A file with nothing but one public import stands for that file.
     fn outermost(&self) -> &[usize] {
         let units = &self.declarations.units;
         let wrapped = std::iter::successors(Some(&units[0]), |unit| match unit.public_imports[..] {
@@ -94,7 +103,8 @@ impl File {
     }
 }
 
-pub(super) fn adopt(model: &Schema) -> Result<Adopted, String> {
+/// Renders `model` as `.proto` text and parses that.
+pub(super) fn render_and_parse(model: &Schema) -> Result<Adopted, String> {
     let layout = layout::Layout::of(model)?;
     let root = layout.root_name();
     let (text, imports) = render::render(layout)?;

@@ -9,10 +9,9 @@ use super::builtin;
 use super::declared::{Declarations, FieldType, Label, Member, Message, Name, Role, WRAPPER_PREFIX};
 use super::scalar::Constant;
 use crate::schema::model::{
-    DEBEZIUM_JSON, Detail, Field, FieldRole, JsonName, Kind, Logical, Schema, Type, TypeId, Unit,
+    DEBEZIUM_JSON, Detail, Field, FieldRole, Format, JsonName, Kind, Logical, Schema, TagRules, Type, TypeId, Unit,
+    mark_as_derived,
 };
-use crate::schema::versions::mark_as_derived;
-use crate::schema::{Format, TagRules};
 
 /// The detail of a schema: what it was made from.
 #[derive(Clone)]
@@ -30,7 +29,7 @@ impl Origin {
         schema.detail.get().ok_or_else(|| "the schema does not come from Protobuf".to_owned())
     }
 
-    /// The message that the `type_url` of an `Any` names, and its record.
+    /// Returns the message that the `type_url` of an `Any` names, and its record.
     pub fn payload(&self, type_url: &[u8]) -> Option<(&Message, TypeId)> {
         let name = type_url.rsplit(|byte| *byte == b'/').next()?;
         let message = *self.payloads.get(str::from_utf8(name).ok()?)?;
@@ -41,9 +40,15 @@ impl Origin {
 /// The detail of a record or enum: the index of its declaration.
 pub struct DeclaredAt(pub usize);
 
+/// Builds the model of the message `root`.
 pub fn of(declarations: &Arc<Declarations>, root: usize, tags: &TagRules) -> Result<Schema, String> {
-    let (types, records, enums, unfilled) = Default::default();
-    let mut builder = Builder { declarations, types, records, enums, unfilled };
+    let mut builder = Builder {
+        declarations,
+        types: Vec::new(),
+        records: HashMap::new(),
+        enums: HashMap::new(),
+        unfilled: Vec::new(),
+    };
     let root_type = builder.record(root);
     let mut tagged_outside = Vec::new();
     let mut packable = Vec::new();
@@ -72,7 +77,9 @@ pub fn of(declarations: &Arc<Declarations>, root: usize, tags: &TagRules) -> Res
         let has_more_tags = |(field, member): (&Field, &Member)| {
             field.tags.iter().any(|tag| !member.note.tags.contains(tag) && !message.note.tags.contains(tag))
         };
-        tagged_outside.extend(fields.iter().zip(&message.members).any(has_more_tags).then_some(record));
+        if fields.iter().zip(&message.members).any(has_more_tags) {
+            tagged_outside.push(record);
+        }
         builder.types[record as usize].kind = Kind::Record(fields);
     }
     // An import would lose the tags that only the registry has.
@@ -84,7 +91,7 @@ pub fn of(declarations: &Arc<Declarations>, root: usize, tags: &TagRules) -> Res
     Ok(Schema { payloads, detail: Detail::new(origin), ..Schema::new(Format::Protobuf, builder.types, root_type) })
 }
 
-/// The messages that an `Any` may hold: all that stand by themselves, but for those that describe schemas.
+/// Returns the messages that an `Any` may hold: all that stand by themselves, but for those that describe schemas.
 fn packable_messages(declarations: &Declarations) -> Vec<usize> {
     let members = declarations.messages.iter().flat_map(|message| &message.members);
     let implied = members.filter(|member| member.role == Role::Entry || member.ty == FieldType::Group);
@@ -141,7 +148,9 @@ impl Builder<'_> {
 
     fn add_named(&mut self, name: &Name, index: usize, kind: Kind, doc: Option<&String>) -> TypeId {
         let (namespace, name) = name.split();
-        let (namespace, doc, detail) = (namespace.to_owned(), doc.cloned(), Detail::new(DeclaredAt(index)));
+        let namespace = namespace.to_owned();
+        let doc = doc.cloned();
+        let detail = Detail::new(DeclaredAt(index));
         self.types.push(Type { namespace, doc, detail, ..Type::new(name, kind, Logical::None) });
         self.types.len() as TypeId - 1
     }
@@ -182,7 +191,7 @@ impl Builder<'_> {
         }
     }
 
-    /// The type of one occurrence.
+    /// Returns the type of one occurrence of a member.
     fn value(&mut self, member: &Member) -> TypeId {
         use FieldType::*;
         let messages = &self.declarations.messages;

@@ -16,7 +16,7 @@ use super::{builtin, load};
 pub const FIELD_META: &str = "confluent.field_meta";
 pub const MESSAGE_META: &str = "confluent.message_meta";
 
-/// `descriptor.proto`, extended by `confluent/meta.proto`.
+/// Returns a message of `descriptor.proto`, as extended by `confluent/meta.proto`.
 fn known_message(name: &str) -> MessageDescriptor {
     static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
         let meta = builtin::text(builtin::META).and_then(|text| load::from_text(&text).ok());
@@ -27,7 +27,7 @@ fn known_message(name: &str) -> MessageDescriptor {
     POOL.get_message_by_name(name).expect("the message is built in")
 }
 
-/// A file's leading comments, by the path of what they stand before.
+/// Returns a file's leading comments, by the path of what they stand before.
 pub fn comments(file: &FileDescriptorProto) -> HashMap<&[i32], String> {
     let tidy = |comment: &str| {
         let lines: Vec<_> = comment.lines().map(|line| line.strip_prefix(' ').unwrap_or(line)).collect();
@@ -37,14 +37,14 @@ pub fn comments(file: &FileDescriptorProto) -> HashMap<&[i32], String> {
     locations.filter_map(|location| Some((&location.path[..], tidy(location.leading_comments.as_ref()?)))).collect()
 }
 
-/// Whether a text imports Confluent's options and sets none. Karapace turns a descriptor into such a text.
-pub fn imports_meta_in_vain(text: &str) -> bool {
+/// Returns whether a text imports Confluent's options and sets none. Karapace turns a descriptor into such a text.
+pub fn imports_meta_without_options(text: &str) -> bool {
     let options = ["file", "message", "field", "enum", "enum_value"];
     let is_import = |line: &str| line.trim_start().starts_with("import") && line.contains(builtin::META);
     text.split([';', '\n']).any(is_import) && !options.iter().any(|owner| text.contains(&format!("{owner}_meta")))
 }
 
-/// A boolean option as text spells it.
+/// Reads a boolean option of a file that was parsed from text.
 pub fn flag(options: &[UninterpretedOption], name: &str) -> Option<bool> {
     let is_it = |parts: &[NamePart]| matches!(parts, [only] if !only.is_extension && only.name_part == name);
     options.iter().rfind(|option| is_it(&option.name))?.identifier_value().parse().ok()
@@ -89,7 +89,7 @@ fn add_meta(meta: &DynamicMessage, note: &mut Note) {
     }
 }
 
-/// Decoding a descriptor loses its extension options. This puts Confluent's back, as text would have them.
+/// Puts Confluent's options back as text would have them, since decoding a descriptor loses its extension options.
 pub fn restore_options(bytes: &[u8], file: &mut FileDescriptorProto) -> Result<(), DecodeError> {
     let whole = DynamicMessage::decode(known_message("google.protobuf.FileDescriptorProto"), bytes)?;
     restore_messages(parts(&whole, "message_type"), &mut file.message_type);
@@ -106,7 +106,7 @@ fn restore_messages(wholes: Vec<&DynamicMessage>, messages: &mut [DescriptorProt
     }
 }
 
-/// The messages in a field.
+/// Returns the messages in a field.
 fn parts<'a>(whole: &'a DynamicMessage, name: &str) -> Vec<&'a DynamicMessage> {
     let values = whole.fields().filter(|(field, _)| field.name() == name);
     let values = values.flat_map(|(_, value)| value.as_list().unwrap_or(std::slice::from_ref(value)));

@@ -6,49 +6,51 @@ use std::sync::Arc;
 
 use super::builtin;
 use super::declared::{FieldType, Member, Message, Note, qualified};
+use super::field_type::TypeFormatter;
 use super::layout::{Content, Layout, innermost, value_of};
 use super::model::DeclaredAt;
 use super::notes::{FIELD_META, MESSAGE_META};
 use super::scalar::quoted;
-use super::spelling::Speller;
-use crate::schema::identifier;
-use crate::schema::model::{Field, Kind, TypeId};
+use crate::schema::model::{Field, Kind, TypeId, identifier};
 
-/// Added fields are numbered from here, so that they keep their numbers while the writer's message grows.
+/// The first number for added fields. It is high, so that they keep their numbers while the writer's message grows.
 const FIRST_ADDED: u32 = 1000;
 
-/// Protobuf keeps these numbers for itself.
+/// The field numbers that Protobuf keeps for itself.
 const FORBIDDEN: Range<u32> = 19_000..20_000;
 
 type Lines = Vec<String>;
 
-/// The text, and the paths that it imports.
+/// Returns the text, and the paths that it imports.
 pub fn render(layout: Layout) -> Result<(String, BTreeSet<String>), String> {
-    let mut renderer = Renderer { speller: Speller::new(layout) };
+    let mut renderer = Renderer { types: TypeFormatter::new(layout) };
     let mut body = renderer.children("")?;
-    let Speller { layout, wrappers, .. } = renderer.speller;
+    let TypeFormatter { layout, wrappers, .. } = renderer.types;
     body.extend(wrappers.into_iter().flat_map(|(name, field)| braced(format!("message {name}"), vec![field])));
     let mut lines = vec![format!("syntax = \"proto{}\";", if layout.is_proto3 { 3 } else { 2 })];
-    lines.extend((!layout.package.is_empty()).then(|| format!("package {};", layout.package)));
+    if !layout.package.is_empty() {
+        lines.push(format!("package {};", layout.package));
+    }
     lines.extend(layout.imports.iter().map(|path| format!("import {};", quoted(path.as_bytes()))));
     lines.push(String::new());
     Ok((lines.into_iter().chain(body).map(|line| line + "\n").collect(), layout.imports))
 }
 
 struct Renderer<'a> {
-    speller: Speller<'a>,
+    types: TypeFormatter<'a>,
 }
 
 impl Renderer<'_> {
     fn children(&mut self, parent: &str) -> Result<Lines, String> {
-        let (schema, mut lines) = (self.speller.layout.schema, Lines::new());
-        for path in self.speller.layout.blocks[parent].children.clone() {
+        let schema = self.types.layout.schema;
+        let mut lines = Lines::new();
+        for path in self.types.layout.blocks[parent].children.clone() {
             let name = path.rsplit('.').next().unwrap_or_default();
-            match self.speller.layout.blocks[&path].content {
+            match self.types.layout.blocks[&path].content {
                 Content::Empty => lines.extend(braced(format!("message {name}"), self.children(&path)?)),
                 Content::Group(_) => {}
                 Content::Type(ty) => {
-                    let note = self.speller.layout.message_of(ty).map(|message| &message.note);
+                    let note = self.types.layout.message_of(ty).map(|message| &message.note);
                     lines.extend(comment(note.map_or(&schema[ty].doc, |note| &note.comment)));
                     lines.extend(match &schema[ty].kind {
                         Kind::Enum(symbols) => braced(format!("enum {name}"), self.values(ty, symbols)),
@@ -62,22 +64,27 @@ impl Renderer<'_> {
     }
 
     fn values(&self, ty: TypeId, symbols: &[String]) -> Lines {
-        let Layout { schema, declarations, .. } = self.speller.layout;
+        let Layout { schema, declarations, .. } = self.types.layout;
         let line = |symbol: &String, number: i32| format!("{symbol} = {number};");
         let declared = schema[ty].detail.get().zip(declarations).map(|(DeclaredAt(index), all)| &all.enums[*index]);
         let Some(declared) = declared else {
             return symbols.iter().zip(0..).map(|(symbol, number)| line(symbol, number)).collect();
         };
-        let aliases = (declared.numbers.len() < declared.values.len()).then(|| "option allow_alias = true;".to_owned());
-        aliases.into_iter().chain(declared.values.iter().map(|(symbol, number)| line(symbol, *number))).collect()
+        let mut lines = Lines::new();
+        if declared.numbers.len() < declared.values.len() {
+            lines.push("option allow_alias = true;".to_owned());
+        }
+        lines.extend(declared.values.iter().map(|(symbol, number)| line(symbol, *number)));
+        lines
     }
 
     fn union(&mut self, ty: TypeId) -> Result<Lines, String> {
-        let (schema, mut lines) = (self.speller.layout.schema, Lines::new());
+        let schema = self.types.layout.schema;
+        let mut lines = Lines::new();
         let names: Vec<_> = schema.value_branches(&ty).map(|branch| identifier(&schema[branch].name)).collect();
         check_distinct(&names)?;
         for ((branch, name), number) in schema.value_branches(&ty).zip(&names).zip(1..) {
-            lines.push(format!("{} {name} = {number};", self.speller.foreign_value(value_of(schema, branch))?));
+            lines.push(format!("{} {name} = {number};", self.types.foreign_value(value_of(schema, branch))?));
         }
         let mut oneof = "branch".to_owned();
         while names.contains(&oneof) {
@@ -87,30 +94,33 @@ impl Renderer<'_> {
     }
 
     fn message(&mut self, path: &str, ty: TypeId) -> Result<Lines, String> {
-        let (schema, declared) = (self.speller.layout.schema, self.speller.layout.message_of(ty));
-        let fields: Vec<_> =
-            schema.fields(&ty).map(|field| (field, self.speller.layout.member_of(ty, field))).collect();
+        let schema = self.types.layout.schema;
+        let declared = self.types.layout.message_of(ty);
+        let fields: Vec<_> = schema.fields(&ty).map(|field| (field, self.types.layout.member_of(ty, field))).collect();
         let names: Vec<_> = fields.iter().map(|(field, _)| identifier(&field.name)).collect();
         if fields.iter().any(|(_, member)| member.is_none()) {
             check_distinct(&names)?;
         }
         let mut lines = Lines::new();
-        if let Some(Message { note, .. }) = declared {
-            lines.extend(self.meta(MESSAGE_META, Some(note), &note.tags).map(|option| format!("option {option};")));
+        if let Some(Message { note, .. }) = declared
+            && let Some(option) = self.meta(MESSAGE_META, Some(note), &note.tags)
+        {
+            lines.push(format!("option {option};"));
         }
         // Before the fields, as readers disagree on whether the entry of a map counts among the messages.
         lines.extend(self.children(path)?);
-        let (mut numbers, mut oneofs) = (free_numbers(declared), HashSet::new());
+        let mut numbers = free_numbers(declared);
+        let mut oneofs = HashSet::new();
         for ((field, member), name) in fields.iter().zip(&names) {
             match (member, member.and_then(|member| member.oneof).zip(declared)) {
-                (None, _) if self.speller.layout.declarations.is_some() && *name != field.name => {
+                (None, _) if self.types.layout.declarations.is_some() && *name != field.name => {
                     return Err(format!("`{}` is not a valid name in Protobuf", field.name));
                 }
                 (None, _) => {
                     let number = numbers.next().ok_or_else(|| format!("there is no field number left for `{name}`"))?;
                     lines.extend(comment(&field.doc));
                     let options = listed(self.meta(FIELD_META, None, &field.tags));
-                    lines.push(format!("{} {name} = {number}{options};", self.speller.foreign_field(field.ty)?));
+                    lines.push(format!("{} {name} = {number}{options};", self.types.foreign_field(field.ty)?));
                 }
                 (Some(member), None) => lines.extend(self.member(path, field, member)?),
                 (_, Some((oneof, declared))) if oneofs.insert(oneof) => {
@@ -133,14 +143,13 @@ impl Renderer<'_> {
     }
 
     fn member(&mut self, path: &str, field: &Field, member: &Member) -> Result<Lines, String> {
-        let (leaf, mut lines) = (innermost(self.speller.layout.schema, field.ty), comment(&member.note.comment));
-        let label = if member.oneof.is_some() { "" } else { self.speller.label(member.label, member.is_message()) };
-        let options = listed(self.speller.options(member).into_iter().chain(self.meta(
-            FIELD_META,
-            Some(&member.note),
-            &field.tags,
-        )));
-        match self.speller.layout.message_of(leaf).filter(|_| member.ty == FieldType::Group) {
+        let leaf = innermost(self.types.layout.schema, field.ty);
+        let mut lines = comment(&member.note.comment);
+        let label = if member.oneof.is_some() { "" } else { self.types.label(member.label, member.is_message()) };
+        let own_options = self.types.options(member);
+        let meta = self.meta(FIELD_META, Some(&member.note), &field.tags);
+        let options = listed(own_options.into_iter().chain(meta));
+        match self.types.layout.message_of(leaf).filter(|_| member.ty == FieldType::Group) {
             Some(group) => {
                 let name = group.name.split().1;
                 let head = format!("{label}group {name} = {}{options}", member.number);
@@ -148,7 +157,7 @@ impl Renderer<'_> {
             }
             None => lines.push(format!(
                 "{label}{} {} = {}{options};",
-                self.speller.declared(member, leaf),
+                self.types.declared(member, leaf),
                 member.name,
                 member.number
             )),
@@ -157,17 +166,20 @@ impl Renderer<'_> {
     }
 
     fn reservations(&self, declared: &Message, kept: &HashSet<u32>, names: &[String]) -> Lines {
-        let spelt = |range: &Range<u32>| match range.len() {
+        let format_range = |range: &Range<u32>| match range.len() {
             1 => range.start.to_string(),
             _ => format!("{} to {}", range.start, range.end - 1),
         };
         let removed = declared.members.iter().filter(|member| !kept.contains(&member.number));
-        let numbers = declared.reserved.iter().map(spelt).chain(removed.map(|member| member.number.to_string()));
+        let numbers = declared.reserved.iter().map(format_range).chain(removed.map(|member| member.number.to_string()));
         let unused = declared.reserved_names.iter().filter(|name| !names.contains(name));
         let lists: [(_, Vec<_>); 3] = [
             ("reserved", numbers.collect()),
             ("reserved", unused.map(|name| quoted(name.as_bytes())).collect()),
-            ("extensions", declared.extensions.iter().filter(|_| !self.speller.layout.is_proto3).map(spelt).collect()),
+            (
+                "extensions",
+                declared.extensions.iter().filter(|_| !self.types.layout.is_proto3).map(format_range).collect(),
+            ),
         ];
         let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
         lists.map(|(keyword, list)| format!("{keyword} {};", list.join(", "))).collect()
@@ -186,12 +198,12 @@ impl Renderer<'_> {
             list("tags", tags.iter().map(|tag| text(tag)).collect()),
         ];
         let parts = parts.into_iter().flatten().reduce(|parts, part| parts + ", " + &part)?;
-        self.speller.layout.imports.insert(builtin::META.to_owned());
+        self.types.layout.imports.insert(builtin::META.to_owned());
         Some(format!("({extension}) = {{ {parts} }}"))
     }
 }
 
-/// The numbers for fields that have none.
+/// Returns the numbers to give to fields that have none.
 fn free_numbers(declared: Option<&Message>) -> Box<dyn Iterator<Item = u32> + '_> {
     let Some(declared) = declared else { return Box::new((1..FORBIDDEN.start).chain(FORBIDDEN.end..)) };
     let is_free = |number: &u32| {
@@ -201,15 +213,16 @@ fn free_numbers(declared: Option<&Message>) -> Box<dyn Iterator<Item = u32> + '_
     Box::new((FIRST_ADDED..FORBIDDEN.start).chain((1..FIRST_ADDED).rev()).filter(is_free))
 }
 
-/// Compilers refuse two fields that have the same name in camel case.
+/// Fails if two fields have the same name in camel case, which compilers refuse.
 fn check_distinct(names: &[String]) -> Result<(), String> {
     let camel_case = |name: &str| {
-        let capital = |(before, letter): (char, char)| if before == '_' { letter.to_ascii_uppercase() } else { letter };
+        let capital =
+            |(before, character): (char, char)| if before == '_' { character.to_ascii_uppercase() } else { character };
         " ".chars()
             .chain(name.chars())
             .zip(name.chars())
             .map(capital)
-            .filter(|letter| *letter != '_')
+            .filter(|character| *character != '_')
             .collect::<String>()
     };
     let mut seen = HashSet::new();

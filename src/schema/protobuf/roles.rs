@@ -3,7 +3,7 @@
 use super::declared::{Declarations, FieldType, Label, Member, Message, Role, WRAPPER_PREFIX};
 use super::scalar::Constant;
 
-/// Wrappers inside wrappers must come to an end, as every cycle of types has to pass through a record.
+/// The deepest nesting of wrappers. It must come to an end, as every cycle of types has to pass through a record.
 const MAX_WRAPPERS: usize = 128;
 
 const GOOGLE_WRAPPERS: [&str; 9] = ["Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes"];

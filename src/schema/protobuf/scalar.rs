@@ -32,12 +32,12 @@ pub fn is_packable(ty: FieldType) -> bool {
     !matches!(wire(ty), Wire::Delimited | Wire::Group)
 }
 
-/// As a `.proto` file spells it.
+/// Returns the type's keyword in a `.proto` file.
 pub fn keyword(ty: FieldType) -> String {
     ty.as_str_name().trim_start_matches("TYPE_").to_ascii_lowercase()
 }
 
-/// The number in a whole payload. Floats and unsigned 64-bit integers give their bits.
+/// Reads the number in a whole payload. Floats and unsigned 64-bit integers give their bits.
 #[inline(always)]
 pub fn read_number(ty: FieldType, payload: &[u8]) -> i64 {
     let raw = match wire(ty) {
@@ -45,7 +45,8 @@ pub fn read_number(ty: FieldType, payload: &[u8]) -> i64 {
         Wire::Four => payload.first_chunk().map(|bytes| u32::from_le_bytes(*bytes).into()),
         _ => varint::read_unsigned(payload, &mut 0),
     };
-    let (raw, unzigzag) = (raw.unwrap_or(0), |raw: u64| (raw >> 1) as i64 ^ -((raw & 1) as i64));
+    let raw = raw.unwrap_or(0);
+    let unzigzag = |raw: u64| (raw >> 1) as i64 ^ -((raw & 1) as i64);
     match ty {
         FieldType::Int32 | FieldType::Sfixed32 | FieldType::Enum => (raw as i32).into(),
         FieldType::Uint32 => (raw as u32).into(),
@@ -56,7 +57,7 @@ pub fn read_number(ty: FieldType, payload: &[u8]) -> i64 {
     }
 }
 
-/// Appends the payload of an integer, boolean or enum. `None` if the type has no such value.
+/// Appends the payload of an integer, boolean or enum. Returns `None` if the type has no such value.
 #[inline]
 pub fn write_integer(ty: FieldType, value: i128, out: &mut Vec<u8>) -> Option<()> {
     match ty {
@@ -77,15 +78,17 @@ pub fn write_integer(ty: FieldType, value: i128, out: &mut Vec<u8>) -> Option<()
 
 /// A default, declared or implied.
 pub struct Constant {
+    /// The value as it is encoded in a record.
     pub payload: Vec<u8>,
-    /// As Avro spells defaults.
+    /// The value as Avro writes defaults.
     pub json: Value,
-    /// As a `.proto` file spells it.
+    /// The value as a `.proto` file writes it.
     pub literal: String,
 }
 
 impl Constant {
-    /// From the text that a descriptor holds. With no text, it is the type's zero or the enum's first value.
+    /// Parses the text that a descriptor holds. If there is none, the constant is the type's zero or the enum's first
+    /// value.
     pub fn parse(ty: FieldType, enumeration: Option<&Enumeration>, text: Option<&str>) -> Option<Self> {
         let mut payload = Vec::new();
         let (json, literal) = match ty {
@@ -126,7 +129,7 @@ impl Constant {
     }
 }
 
-/// A string literal.
+/// Returns `bytes` as a string literal.
 pub fn quoted(bytes: &[u8]) -> String {
     let octal = |bytes: &[u8]| bytes.iter().map(|byte| format!("\\{byte:03o}")).collect::<String>();
     let mut literal = String::from('"');
@@ -143,7 +146,7 @@ pub fn quoted(bytes: &[u8]) -> String {
     literal + "\""
 }
 
-/// Descriptors hold the default of a `bytes` field with C's escapes.
+/// Resolves C's escapes, with which descriptors hold the default of a `bytes` field.
 fn unescaped(mut text: &[u8]) -> Option<Vec<u8>> {
     fn digits(text: &mut &[u8], radix: u32, most: usize) -> Option<u8> {
         let count = text.iter().take(most).take_while(|digit| char::from(**digit).is_digit(radix)).count();
@@ -155,7 +158,9 @@ fn unescaped(mut text: &[u8]) -> Option<Vec<u8>> {
             b'\\' if text.first()?.is_ascii_digit() => digits(&mut text, 8, 3)?,
             b'\\' => match text.split_off_first()? {
                 b'x' | b'X' => digits(&mut text, 16, 2)?,
-                letter => b"abtnvfr".iter().position(|own| own == letter).map_or(*letter, |place| 7 + place as u8),
+                character => {
+                    b"abtnvfr".iter().position(|own| own == character).map_or(*character, |position| 7 + position as u8)
+                }
             },
             _ => *byte,
         });

@@ -4,36 +4,41 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 
-use super::model::{Kind, Logical, Schema, TypeId, Unit};
+use super::{Kind, Logical, Schema, TypeId, Unit};
 
-/// Named types can be reused so that a short schema unfolds into a vast tree.
+/// The most types that one column may unfold into. Named types can be reused so that a short schema unfolds into a vast
+/// tree.
 const MAX_NODES: usize = 10_000;
 const MAX_DEPTH: usize = 32;
 
+/// Returns the Arrow type of a column.
+///
 /// - An enum is its symbol, and a fixed is bytes.
 /// - A union of null and one type is that type. Any other is a struct with a field per branch.
 /// - Arrow types cannot contain themselves, so a record that comes again inside itself is null.
 pub fn arrow_type(schema: &Schema, ty: TypeId) -> Result<DataType, String> {
-    Unfolding::new(schema).unfold(ty)
+    TypeConverter::new(schema).unfold(ty)
 }
 
-/// The same, for a value that must lose nothing.
+/// Returns the Arrow type of a value that must lose nothing. Unlike [`arrow_type`], it fails on a record that contains
+/// itself.
 pub fn whole_arrow_type(schema: &Schema, ty: TypeId) -> Result<DataType, String> {
-    Unfolding { is_whole: true, ..Unfolding::new(schema) }.unfold(ty)
+    TypeConverter { is_whole: true, ..TypeConverter::new(schema) }.unfold(ty)
 }
 
-/// The same, with metadata on its fields for what Arrow's types do not tell. `Schema::of_arrow` reads that back.
+/// Returns [`whole_arrow_type`] with metadata on its fields for what Arrow's types do not tell. [`Schema::of_arrow`]
+/// reads that back.
 pub fn annotated_arrow_type(schema: &Schema, ty: TypeId) -> Result<DataType, String> {
-    Unfolding { is_whole: true, annotates: true, ..Unfolding::new(schema) }.unfold(ty)
+    TypeConverter { is_whole: true, annotates: true, ..TypeConverter::new(schema) }.unfold(ty)
 }
 
-/// Marks a field whose text is free-form JSON.
+/// The metadata key that marks a field whose text is free-form JSON.
 pub const JSON_KEY: &str = "weir.json";
 
-/// Gives a field's number in Protobuf.
+/// The metadata key for a field's number in Protobuf.
 pub const NUMBER_KEY: &str = "weir.number";
 
-struct Unfolding<'a> {
+struct TypeConverter<'a> {
     schema: &'a Schema,
     enclosing: Vec<TypeId>,
     nodes: usize,
@@ -41,7 +46,7 @@ struct Unfolding<'a> {
     annotates: bool,
 }
 
-impl<'a> Unfolding<'a> {
+impl<'a> TypeConverter<'a> {
     fn new(schema: &'a Schema) -> Self {
         Self { schema, enclosing: Vec::new(), nodes: 0, is_whole: false, annotates: false }
     }
@@ -66,8 +71,8 @@ impl<'a> Unfolding<'a> {
             return Err(format!("it has over {MAX_NODES} parts or {MAX_DEPTH} levels; name a field inside it instead"));
         }
         if matches!(self.schema[id].kind, Kind::Record(_)) && self.enclosing.contains(&id) {
-            let refusal = format!("`{}` contains itself; drop the field that holds it", self.schema[id].name);
-            return if self.is_whole { Err(refusal) } else { Ok(DataType::Null) };
+            let error = format!("`{}` contains itself; drop the field that holds it", self.schema[id].name);
+            return if self.is_whole { Err(error) } else { Ok(DataType::Null) };
         }
         self.enclosing.push(id);
         let unfolded = self.shape(id);

@@ -1,34 +1,17 @@
 //! The types of columns that start out as Arrow arrays: the results of expressions, and Arrow input.
 
-use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 
 use super::arrow_type::{JSON_KEY, NUMBER_KEY};
-use super::model::{Detail, Field, Kind, Logical, Schema, StoredJson, StoredNumber, Type, TypeId, Unit};
-use super::{Format, identifier};
-
-impl Schema {
-    /// A record of these columns, for a format to adopt.
-    pub fn of_arrow(name: &str, fields: &Fields) -> Result<Self, String> {
-        let mut schema = Self { format: Format::Json, types: Vec::new(), ..Self::free_form() };
-        schema.root = value_type(&mut schema, name, &DataType::Struct(fields.clone()))?;
-        Ok(schema)
-    }
-
-    /// For encoding one nullable column as Avro.
-    pub fn of_column(name: &str, data_type: &DataType) -> Result<Self, String> {
-        let mut schema = Self { format: Format::Avro, types: Vec::new(), ..Self::free_form() };
-        schema.root = nullable_type(&mut schema, name, data_type)?;
-        Ok(schema)
-    }
-}
+use super::{Detail, Field, Kind, Logical, Schema, StoredJson, StoredNumber, Type, TypeId, Unit, identifier};
 
 /// Adds the union of null and the type that holds `data_type`, for the column `name`.
-pub(super) fn nullable_type(schema: &mut Schema, name: &str, data_type: &DataType) -> Result<TypeId, String> {
+pub fn nullable_type(schema: &mut Schema, name: &str, data_type: &DataType) -> Result<TypeId, String> {
     let branches = vec![add(schema, "null", Kind::Null, Logical::None), value_type(schema, name, data_type)?];
     Ok(add(schema, "union", Kind::Union(branches), Logical::None))
 }
 
-/// The same for a field, with what `annotated_arrow_type` has noted on it.
+/// Adds the nullable type of a field, with what `annotated_arrow_type` has noted on it.
 fn field_type(schema: &mut Schema, name: &str, field: &FieldRef) -> Result<TypeId, String> {
     let nullable = nullable_type(schema, name, field.data_type())?;
     if field.metadata().contains_key(JSON_KEY) && field.data_type().is_string() {
@@ -42,7 +25,7 @@ fn add(schema: &mut Schema, name: &str, kind: Kind, logical: Logical) -> TypeId 
     schema.add(Type { is_derived: true, ..Type::new(name, kind, logical) })
 }
 
-fn value_type(schema: &mut Schema, column: &str, data_type: &DataType) -> Result<TypeId, String> {
+pub(super) fn value_type(schema: &mut Schema, column: &str, data_type: &DataType) -> Result<TypeId, String> {
     use DataType as Arrow;
     let (name, kind, logical) = match data_type {
         Arrow::Boolean => ("boolean", Kind::Boolean, Logical::None),

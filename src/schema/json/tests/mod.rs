@@ -3,9 +3,9 @@ use serde_json::{Value, json};
 
 use super::{Document, incompatibilities};
 use crate::path::Pattern;
-use crate::schema::model::{Kind, Logical, Schema, TypeId};
+use crate::schema::model::{Annotations, Format, Kind, Logical, Reference, Referenced, Schema, TypeId};
 use crate::schema::selection::{FieldSelector, Selector};
-use crate::schema::{Annotations, Format, Reference, Referenced, avro, derive};
+use crate::schema::{avro, derive};
 
 fn parse_with(schema: &Value, references: &[(&str, Value)], tags: &[(&str, &str)]) -> Result<Schema, String> {
     let referenced = |(name, text): &(&str, Value)| Referenced {
@@ -20,7 +20,7 @@ fn parse(schema: &Value) -> Schema {
     parse_with(schema, &[], &[]).unwrap()
 }
 
-/// A type in short. Tags follow a `#`, and a record inside itself is only its name.
+/// Describes a type in short. Tags follow a `#`, and a record inside itself is only its name.
 fn outline(schema: &Schema, id: TypeId, enclosing: &[TypeId]) -> String {
     let inner = |ty: &TypeId| outline(schema, *ty, &[enclosing, &[id]].concat());
     match &schema[id].kind {
@@ -62,7 +62,8 @@ fn adopted(model: Schema) -> Value {
 
 #[test]
 fn types_are_modelled_or_free_form() {
-    let (text, whole) = (json!({ "type": "string" }), json!({ "type": "integer" }));
+    let text = json!({ "type": "string" });
+    let whole = json!({ "type": "integer" });
     assert_model(json!({ "type": ["integer", "number", "null"] }), "null|double");
     assert_model(json!({ "allOf": [{ "type": "number" }, whole] }), "long");
     assert_model(json!({ "oneOf": [{ "const": "a" }, { "enum": ["b", 1] }] }), "long|(a b)");
@@ -99,7 +100,7 @@ fn object_branches_are_one_record() {
 fn no_tag_is_lost() {
     let secret = json!({ "type": "string", "confluent:tags": ["PII"] });
     let holder = json!({ "properties": { "b": secret } });
-    let hiding_places = [
+    let subschemas = [
         json!({ "oneOf": [{ "type": "null" }, secret] }),
         json!({ "$ref": "#/definitions/secret" }),
         json!({ "$ref": "#/definitions/plain", "confluent:tags": ["PII"] }),
@@ -114,11 +115,11 @@ fn no_tag_is_lost() {
         json!({ "allOf": [{ "properties": { "b": {} } }, { "additionalProperties": secret }] }),
         json!({ "properties": { "b": {} }, "dependencies": { "b": holder } }),
     ];
-    for place in hiding_places {
-        let schema = parse(&json!({ "properties": { "a": place }, "definitions": { "secret": secret, "plain": {} } }));
+    for target in subschemas {
+        let schema = parse(&json!({ "properties": { "a": target }, "definitions": { "secret": secret, "plain": {} } }));
         let again = parse(&adopted(derive::with(&schema, &[(&["new".to_owned()], None)]).unwrap()));
         for schema in [schema, again] {
-            assert!(outline(&schema, schema.root, &[]).contains("#PII"), "{place}");
+            assert!(outline(&schema, schema.root, &[]).contains("#PII"), "{target}");
         }
     }
     assert_model(json!({ "properties": { "a": {} }, "confluent:tags": ["PII"] }), "Value{a#PII:null|json}");
@@ -153,13 +154,13 @@ fn references_resolve_among_themselves_and_nowhere_else() {
         .unwrap();
         assert!(accepts(&schema, "4") && !accepts(&schema, "5"));
     }
-    let refusal = |schema| parse_with(&schema, &[], &[]).unwrap_err();
+    let error = |schema| parse_with(&schema, &[], &[]).unwrap_err();
     assert_eq!(
-        refusal(json!({ "$ref": "other.json#/a" })),
+        error(json!({ "$ref": "other.json#/a" })),
         "`$ref` names `other.json`, which is not among the schema's references"
     );
-    assert_eq!(refusal(json!({ "$ref": "#/a" })), "`$ref` names `#/a`, which does not exist");
-    assert!(refusal(json!({ "anyOf": [{ "$ref": "#" }] })).contains("circle"));
+    assert_eq!(error(json!({ "$ref": "#/a" })), "`$ref` names `#/a`, which does not exist");
+    assert!(error(json!({ "anyOf": [{ "$ref": "#" }] })).contains("circle"));
 }
 
 #[test]
@@ -169,10 +170,10 @@ fn each_draft_keeps_its_meaning() {
             &json!({ "$schema": uri, "properties": { "a": { "$ref": "#/$defs/any", "type": "null" }, "b": { "format": "date" }, "c": { "const": 1 } }, "$defs": { "any": {} } }),
         )
     };
-    let verdicts = |uri| [r#"{"a":1}"#, r#"{"b":"x"}"#, r#"{"c":2}"#].map(|value| accepts(&with_draft(uri), value));
-    assert!(verdicts("http://json-schema.org/schema#")[2]);
-    assert_eq!(verdicts("unknown"), [true, false, false]);
-    assert_eq!(verdicts("https://json-schema.org/draft/2019-09/schema"), [false, true, false]);
+    let results = |uri| [r#"{"a":1}"#, r#"{"b":"x"}"#, r#"{"c":2}"#].map(|value| accepts(&with_draft(uri), value));
+    assert!(results("http://json-schema.org/schema#")[2]);
+    assert_eq!(results("unknown"), [true, false, false]);
+    assert_eq!(results("https://json-schema.org/draft/2019-09/schema"), [false, true, false]);
 }
 
 #[test]
@@ -217,7 +218,7 @@ fn a_derived_schema_keeps_what_still_holds() {
 }
 
 #[test]
-fn a_foreign_schema_is_described_as_it_is_spelt() {
+fn a_foreign_schema_is_described_as_its_values_are_written() {
     let text = json!({ "type": "record", "name": "Link", "fields": [
         { "name": "at", "type": { "type": "long", "logicalType": "timestamp-millis" }, "doc": "When" },
         { "name": "next", "type": ["null", "Link"], "default": null },
@@ -237,10 +238,13 @@ fn a_foreign_schema_is_described_as_it_is_spelt() {
 fn compatibility_follows_confluents_rules() {
     let object = |properties: Value, required: &[&str], is_open: bool| {
         let mut object = json!({ "type": "object", "properties": properties, "required": required });
-        object.as_object_mut().unwrap().extend((!is_open).then(|| ("additionalProperties".to_owned(), json!(false))));
+        if !is_open {
+            object["additionalProperties"] = json!(false);
+        }
         object
     };
-    let (one, none) = (json!({ "a": { "type": "string" } }), json!({}));
+    let one = json!({ "a": { "type": "string" } });
+    let none = json!({});
     let number = |bound: &str, limit: u8| json!({ "type": "number", bound: limit });
     let recursive =
         |kind: &str| json!({ "properties": { "n": { "type": kind }, "next": { "items": { "$ref": "#" } } } });

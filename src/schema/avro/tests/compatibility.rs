@@ -2,10 +2,10 @@ use apache_avro::schema_compatibility::{Compatibility, SchemaCompatibility};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::schema::Annotations;
 use crate::schema::avro::{incompatibilities, parse};
+use crate::schema::model::Annotations;
 
-fn problems(reader: &Value, writer: &Value) -> Vec<String> {
+fn errors(reader: &Value, writer: &Value) -> Vec<String> {
     let [reader, writer] = [reader, writer].map(|json| parse(&json.to_string(), &Annotations::default()).unwrap());
     incompatibilities(&reader, &writer)
 }
@@ -15,7 +15,7 @@ fn record(name: &str, fields: Value) -> Value {
 }
 
 #[test]
-fn problems_name_their_path() {
+fn errors_name_their_path() {
     let order = |item: Value, status: Value| {
         let items = json!({ "type": "array", "items": record("Item", item) });
         let status = json!({ "type": "enum", "name": "Status", "symbols": status });
@@ -29,7 +29,7 @@ fn problems_name_their_path() {
         "`items[].n`: long cannot be read as null or int",
         "`items[].sku`: the writer lacks this field, and the reader has no default",
     ];
-    assert_eq!(problems(&reader, &writer), expected);
+    assert_eq!(errors(&reader, &writer), expected);
 }
 
 #[test]
@@ -54,18 +54,18 @@ fn names_aliases_defaults_and_decimals_follow_the_specification() {
         (decimal(2), decimal(3), false),
         (json!(["null", "bytes"]), json!("bytes"), true),
     ] {
-        assert_eq!(problems(&reader, &writer).is_empty(), can_read, "{reader} reading {writer}");
+        assert_eq!(errors(&reader, &writer).is_empty(), can_read, "{reader} reading {writer}");
     }
 }
 
 #[test]
-fn recursion_ends_and_still_finds_the_problem() {
+fn recursion_ends_and_still_finds_the_error() {
     let list = |ty| record("L", json!([{ "name": "next", "type": ["null", "L"] }, { "name": "x", "type": ty }]));
-    assert!(problems(&list("long"), &list("int")).is_empty());
-    assert_eq!(problems(&list("int"), &list("long")), ["`x`: long cannot be read as int"]);
+    assert!(errors(&list("long"), &list("int")).is_empty());
+    assert_eq!(errors(&list("int"), &list("long")), ["`x`: long cannot be read as int"]);
 }
 
-/// Two of these with the same `shape` make schemas that differ only where `drift` says so.
+/// Generates schemas. Two with the same `shape` differ only where `drift` says so.
 struct Generator {
     drift: Rng,
 }
@@ -78,10 +78,13 @@ impl Generator {
     fn ty(&mut self, shape: u64, depth: u8) -> Value {
         let mut rng = Rng::with_seed(shape);
         let plain = self.plain(rng.u64(..), depth);
-        match (rng.u8(..4) == 0) != self.drifts() {
-            true if plain != "boolean" && self.drifts() => json!(["null", "boolean", plain]),
-            true => json!(["null", plain]),
-            false => plain,
+        let is_union = (rng.u8(..4) == 0) != self.drifts();
+        if !is_union {
+            plain
+        } else if plain != "boolean" && self.drifts() {
+            json!(["null", "boolean", plain])
+        } else {
+            json!(["null", plain])
         }
     }
 
@@ -113,21 +116,23 @@ impl Generator {
             field["default"] = Value::Null;
         }
         if self.drifts() {
-            (field["aliases"], field["name"]) = (json!([field["name"]]), format!("g{index}").into());
+            field["aliases"] = json!([field["name"]]);
+            field["name"] = format!("g{index}").into();
         }
         (!self.drifts()).then_some(field)
     }
 }
 
 #[test]
-fn verdicts_agree_with_apache_avro() {
-    let (mut generator, mut readable) = (Generator { drift: Rng::with_seed(5) }, 0);
+fn results_agree_with_apache_avro() {
+    let mut generator = Generator { drift: Rng::with_seed(5) };
+    let mut readable = 0;
     for shape in 0..3000 {
         let [reader, writer] = [(); 2].map(|()| generator.ty(shape, 3));
         let [theirs_read, theirs_written] =
             [&reader, &writer].map(|json| apache_avro::Schema::parse(json.clone()).unwrap());
         let theirs = SchemaCompatibility::can_read(&theirs_written, &theirs_read);
-        let ours = problems(&reader, &writer);
+        let ours = errors(&reader, &writer);
         assert_eq!(
             ours.is_empty(),
             matches!(theirs, Ok(Compatibility::Full)),
@@ -135,5 +140,5 @@ fn verdicts_agree_with_apache_avro() {
         );
         readable += usize::from(ours.is_empty());
     }
-    assert!((600..2400).contains(&readable), "{readable} of the pairs are readable, so one verdict is hardly tested");
+    assert!((600..2400).contains(&readable), "{readable} of the pairs are readable, so one result is hardly tested");
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use super::Format;
+use super::{Format, Schema};
 
-/// Tags are repeated for all that they cover, so a short schema could fill memory.
+/// The most tags on one field. Tags are repeated for all that they cover, so a short schema could fill memory.
 const MAX_TAGS: usize = 64;
 
 /// A schema as it is sent to a registry.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Source {
-    /// Of the text, which is too long to hash for every batch.
+    /// The digest of the text, which is too long to hash for every batch.
     digest: u64,
     pub format: Format,
     pub text: String,
@@ -75,7 +75,7 @@ impl TagRules {
         annotations.tags.iter().map(rule).collect::<Result<_, _>>().map(Self)
     }
 
-    /// A field's `inline` tags, and those of the rules that match its dotted path.
+    /// Returns a field's `inline` tags, and those of the rules that match its dotted path.
     pub fn complete(&self, path: &str, mut inline: Vec<Arc<str>>) -> Result<Vec<Arc<str>>, String> {
         let as_file = path.replace('.', "/");
         for (_, added) in self.0.iter().filter(|(pattern, _)| pattern.is_match(&as_file)) {
@@ -85,4 +85,13 @@ impl TagRules {
         inline.dedup();
         if inline.len() > MAX_TAGS { Err(format!("field `{path}` has over {MAX_TAGS} tags")) } else { Ok(inline) }
     }
+}
+
+/// A schema that weir has made, ready to be written with and to be registered.
+#[derive(Debug, Clone)]
+pub struct Adopted {
+    pub schema: Arc<Schema>,
+    pub source: Arc<Source>,
+    /// The message indexes of the root in the source, for Protobuf.
+    pub indexes: Vec<u32>,
 }

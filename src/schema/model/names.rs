@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::model::{Schema, TypeId};
+use super::{Schema, TypeId};
 
-/// `name` with an underscore for each character that an identifier cannot have.
+/// Returns `name` with an underscore for each character that an identifier cannot have.
 pub fn identifier(name: &str) -> String {
     let start = if name.chars().next().is_none_or(|first| first.is_ascii_digit()) { "_" } else { "" };
     start.chars().chain(name.chars().map(|each| if each.is_ascii_alphanumeric() { each } else { '_' })).collect()
@@ -14,9 +14,9 @@ pub fn is_identifier(name: &str) -> bool {
     identifier(name) == name
 }
 
-/// A step can change a named type in one place and not in another. The root keeps its name, then
-/// the types that did not change; the others get a number. Types that only an `Any` holds choose last.
-pub(super) fn make_unique(schema: &mut Schema) {
+/// Gives each named type a name of its own, since a step can change one use of a type and not another. The root keeps
+/// its name, then the types that did not change; the others get a number. Types that only an `Any` holds choose last.
+pub fn make_unique(schema: &mut Schema) {
     let reachable: HashSet<_> = schema.reachable().into_iter().collect();
     let mut named = schema.reachable();
     let packed = schema.reachable_from(&schema.unreached_payloads());
@@ -27,10 +27,12 @@ pub(super) fn make_unique(schema: &mut Schema) {
     let mut taken = HashSet::new();
     for ty in named {
         let ty = &mut schema.types[ty as usize];
-        let (name, mut number) = (ty.name.clone(), 1);
+        let name = ty.name.clone();
+        let mut number = 1;
         while !taken.insert((ty.namespace.clone(), identifier(&ty.name))) {
             number += 1;
-            (ty.name, ty.is_derived) = (format!("{name}_{number}"), true);
+            ty.name = format!("{name}_{number}");
+            ty.is_derived = true;
         }
     }
 }

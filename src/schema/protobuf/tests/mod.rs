@@ -6,10 +6,11 @@ use serde_json::json;
 use super::*;
 use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
+use crate::schema::model::{Reference, Referenced};
 use crate::schema::selection::{FieldSelector, Selector};
-use crate::schema::{Reference, Referenced, avro, derive};
+use crate::schema::{avro, derive};
 
-/// References by import path and text.
+/// Returns annotations with these references, each given as its import path and its text.
 pub fn annotations(imports: &[(&str, &str)]) -> Annotations {
     let referenced = |(name, text): &(&str, &str)| Referenced {
         reference: Reference { name: name.to_string(), subject: format!("subject of {name}"), version: 3 },
@@ -22,7 +23,7 @@ pub fn first_message(text: &str) -> Arc<Schema> {
     parse(text, &[]).message(&[0]).unwrap()
 }
 
-/// The file as `root.proto`, checked and linked by `prost-reflect`.
+/// Returns the file as `root.proto`, checked and linked by `prost-reflect`.
 pub fn compiled(text: &str, imports: &[(&str, &str)]) -> DescriptorPool {
     let mut pool = DescriptorPool::global();
     let is_imported = |path: &&str| text.contains(&format!("import \"{path}\""));
@@ -38,10 +39,10 @@ pub fn compiled(text: &str, imports: &[(&str, &str)]) -> DescriptorPool {
 }
 
 fn parse(text: &str, imports: &[(&str, &str)]) -> File {
-    File::parse(text, &annotations(imports)).unwrap_or_else(|why| panic!("{why} in {text}"))
+    File::parse(text, &annotations(imports)).unwrap_or_else(|reason| panic!("{reason} in {text}"))
 }
 
-fn refusal(text: &str) -> String {
+fn parse_error(text: &str) -> String {
     File::parse(text, &Annotations::default()).unwrap_err()
 }
 
@@ -84,7 +85,7 @@ fn indexes_count_the_message_blocks_of_the_text() {
 }
 
 #[test]
-fn tags_are_found_in_every_spelling_and_in_descriptors() {
+fn tags_are_found_in_every_syntax_and_in_descriptors() {
     let text = r#"syntax = "proto3"; package p; import "confluent/meta.proto"; import "other.proto";
         message M {
           option (confluent.message_meta).tags = "ALL";
@@ -154,24 +155,24 @@ fn fields_have_their_defaults() {
 
 #[test]
 fn what_cannot_be_read_is_refused_with_a_reason() {
-    assert!(refusal("// New\nedition = \"2023\"; message M {}").contains("editions"));
-    assert!(refusal(&base64(b"\x62\x08editions")).contains("editions"));
-    assert!(refusal(&base64(b"\xff")).contains("descriptor"));
-    assert!(refusal("import 'Cargo.toml';").contains("no such reference"));
-    assert!(refusal("message M {\n int32 }").contains(":2:"));
-    assert!(refusal("message M { optional N n = 1; }").contains("`N` is not declared"));
-    assert!(refusal("message M { optional int32 a = 1; optional int32 b = 1; }").contains("`M.b`"));
+    assert!(parse_error("// New\nedition = \"2023\"; message M {}").contains("editions"));
+    assert!(parse_error(&base64(b"\x62\x08editions")).contains("editions"));
+    assert!(parse_error(&base64(b"\xff")).contains("descriptor"));
+    assert!(parse_error("import 'Cargo.toml';").contains("no such reference"));
+    assert!(parse_error("message M {\n int32 }").contains(":2:"));
+    assert!(parse_error("message M { optional N n = 1; }").contains("`N` is not declared"));
+    assert!(parse_error("message M { optional int32 a = 1; optional int32 b = 1; }").contains("`M.b`"));
 }
 
 #[test]
 fn depth_and_cycles_do_no_harm() {
     let deep = 20_000;
-    refusal(&"message M {".repeat(deep));
-    refusal(&format!("message M {{ {}", "optional group G = 1 { oneof o { group H = 2 { extend M {".repeat(deep)));
+    parse_error(&"message M {".repeat(deep));
+    parse_error(&format!("message M {{ {}", "optional group G = 1 { oneof o { group H = 2 { extend M {".repeat(deep)));
     let nested = format!("{}{}", "{ a ".repeat(deep), "}".repeat(deep));
     first_message(&format!("option (unknown) = {nested}; message M {{}}"));
-    refusal(&format!("message M {{ option (confluent.message_meta) = {{ rules {nested} }}; }}"));
-    refusal(&format!("message M {{ option (confluent.message_meta) = {{ tags: {} }}; }}", "[".repeat(deep)));
+    parse_error(&format!("message M {{ option (confluent.message_meta) = {{ rules {nested} }}; }}"));
+    parse_error(&format!("message M {{ option (confluent.message_meta) = {{ tags: {} }}; }}", "[".repeat(deep)));
     let chain: String = (0..2000)
         .map(|link| format!("message WeirWrapper{link} {{ repeated WeirWrapper{} value = 1; }}", (link + 1) % 2000))
         .collect();
@@ -299,7 +300,8 @@ fn compatibility_goes_by_numbers_and_wire_types() {
         };
         incompatibilities(&schema(reader), &schema(writer)).join("; ")
     };
-    let (int, two) = ("optional int32 a = 1;", "optional int32 a = 1; optional int32 b = 2;");
+    let int = "optional int32 a = 1;";
+    let two = "optional int32 a = 1; optional int32 b = 2;";
     let oneof = "oneof o { int32 a = 1; int32 b = 2; }";
     for (reader, writer) in [(int, two), (two, int), ("optional bool renamed = 1;", int), (oneof, int), (two, oneof)] {
         assert_eq!(judge(reader, writer), "");

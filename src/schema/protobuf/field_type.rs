@@ -1,21 +1,21 @@
-//! How `.proto` text spells the type of a field, and the wrappers and imports that this takes.
+//! Writes the type of a field as `.proto` text, with the wrappers and imports that this takes.
 
 use super::declared::{FieldType, Label, Member, Role, WRAPPER_PREFIX, qualified};
 use super::layout::{Layout, value_of};
 use super::scalar::{Constant, is_packable, keyword};
 use crate::schema::model::{Kind, Logical, TypeId};
 
-/// No column nests deeper.
+/// The deepest nesting of arrays and maps. No column nests deeper.
 const MAX_DEPTH: usize = 32;
 
-pub struct Speller<'a> {
+pub struct TypeFormatter<'a> {
     pub layout: Layout<'a>,
     /// The name and only field of each wrapper.
     pub wrappers: Vec<(String, String)>,
     depth: usize,
 }
 
-impl<'a> Speller<'a> {
+impl<'a> TypeFormatter<'a> {
     pub fn new(layout: Layout<'a>) -> Self {
         Self { layout, wrappers: Vec::new(), depth: 0 }
     }
@@ -30,7 +30,7 @@ impl<'a> Speller<'a> {
         }
     }
 
-    /// The options that keep a member's meaning, also if it moves from proto3 into a proto2 file.
+    /// Returns the options that keep a member's meaning, also if it moves from proto3 into a proto2 file.
     pub fn options(&self, member: &Member) -> Option<String> {
         let is_proto3 = self.layout.is_proto3;
         let default = |constant: &Constant| format!("default = {}", constant.literal);
@@ -47,7 +47,7 @@ impl<'a> Speller<'a> {
         }
     }
 
-    /// The type of a member from Protobuf, with no label. `leaf` is what it comes down to in the model.
+    /// Returns the type of a member from Protobuf, with no label. `leaf` is what it comes down to in the model.
     pub fn declared(&mut self, member: &Member, leaf: TypeId) -> String {
         let is_named = member.is_message() || member.ty == FieldType::Enum;
         let Some(declarations) = self.layout.declarations.filter(|_| is_named) else { return keyword(member.ty) };
@@ -70,25 +70,26 @@ impl<'a> Speller<'a> {
         }
     }
 
-    /// The label and type of a field that a step or another format has made.
+    /// Returns the label and type of a field that a step or another format has made.
     pub fn foreign_field(&mut self, ty: TypeId) -> Result<String, String> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             return Err(format!("its arrays and maps nest over {MAX_DEPTH} levels deep"));
         }
-        let (schema, is_nullable) = (self.layout.schema, self.is_nullable(ty));
+        let schema = self.layout.schema;
+        let is_nullable = self.is_nullable(ty);
         let value = value_of(schema, ty);
-        let spelt = match value.map(|value| &schema[value].kind) {
+        let text = match value.map(|value| &schema[value].kind) {
             Some(Kind::Array(item)) if !is_nullable => format!("repeated {}", self.foreign_item(*item)?),
             Some(Kind::Map(item)) if !is_nullable => format!("map<string, {}>", self.foreign_item(*item)?),
             kind => {
-                let spelt = self.foreign_value(value)?;
-                let is_message = spelt.starts_with('.') && !matches!(kind, Some(Kind::Enum(_)));
-                self.label(if is_nullable { Label::Optional } else { Label::Implicit }, is_message).to_owned() + &spelt
+                let text = self.foreign_value(value)?;
+                let is_message = text.starts_with('.') && !matches!(kind, Some(Kind::Enum(_)));
+                self.label(if is_nullable { Label::Optional } else { Label::Implicit }, is_message).to_owned() + &text
             }
         };
         self.depth -= 1;
-        Ok(spelt)
+        Ok(text)
     }
 
     fn is_nullable(&self, ty: TypeId) -> bool {
@@ -100,7 +101,8 @@ impl<'a> Speller<'a> {
         if self.is_nullable(ty) { self.wrapped(ty) } else { self.foreign_value(value_of(self.layout.schema, ty)) }
     }
 
-    /// The type of a value that is not null. What Protobuf has no type for is exact as text.
+    /// Returns the type of a value that is not null. A value that Protobuf has no type for becomes text, which is
+    /// exact.
     pub fn foreign_value(&mut self, ty: Option<TypeId>) -> Result<String, String> {
         let Some(id) = ty else { return Ok("string".to_owned()) };
         let ty = &self.layout.schema[id];
@@ -126,7 +128,7 @@ impl<'a> Speller<'a> {
         Ok(keyword.to_owned())
     }
 
-    /// Absolute, so that no name in between can hide it.
+    /// Returns a declared type's name. It is absolute, so that no name in between can hide it.
     fn named(&self, ty: TypeId) -> Option<String> {
         self.layout.names.get(&ty).map(|name| format!(".{name}"))
     }
@@ -137,10 +139,10 @@ impl<'a> Speller<'a> {
 
     fn wrapper(&mut self, label_and_type: &str) -> String {
         let field = format!("{label_and_type} value = 1;");
-        let place = self.wrappers.iter().position(|(_, own)| *own == field).unwrap_or_else(|| {
+        let position = self.wrappers.iter().position(|(_, own)| *own == field).unwrap_or_else(|| {
             self.wrappers.push((self.layout.unused_name(WRAPPER_PREFIX), field));
             self.wrappers.len() - 1
         });
-        format!(".{}", qualified(&self.layout.package, &self.wrappers[place].0))
+        format!(".{}", qualified(&self.layout.package, &self.wrappers[position].0))
     }
 }

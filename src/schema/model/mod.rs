@@ -1,13 +1,24 @@
 //! A schema of any format as a graph of types, so that a record can contain itself.
 //!
-//! The kinds are Avro's, as they cover the others. Every cycle passes through a record.
+//! The kinds are Avro's, as they cover the others. Every cycle passes through a record. This folder also has all else
+//! that the formats share, and knows none of them.
+
+pub mod arrow_type;
+mod format;
+pub(super) mod from_arrow;
+pub(super) mod names;
+mod source;
 
 use std::any::Any;
 use std::collections::HashSet;
 use std::ops::Index;
 use std::sync::Arc;
 
-use super::Format;
+use arrow::datatypes::{DataType, Fields};
+
+pub use format::Format;
+pub use names::{identifier, is_identifier};
+pub use source::{Adopted, Annotations, Reference, Referenced, Source, TagRules};
 
 pub type TypeId = u32;
 
@@ -47,7 +58,7 @@ impl Detail {
         Self(Some(Arc::new(detail)))
     }
 
-    /// `None` for a part that another format, or a step, has made.
+    /// Returns the detail if it is a `T`. It is not for a part that another format, or a step, has made.
     pub fn get<T: Any>(&self) -> Option<&T> {
         self.0.as_ref()?.downcast_ref()
     }
@@ -67,7 +78,7 @@ pub struct Type {
     pub is_derived: bool,
     /// Whether it is a string that the schema declares to hold JSON text. It is read and written as any string is.
     pub is_json_text: bool,
-    /// For bytes or text that spell a decimal which is no `Logical::Decimal`: how they spell zero.
+    /// How zero is written, for bytes or text that hold a decimal which is no `Logical::Decimal`.
     pub zero: Option<&'static [u8]>,
     pub detail: Detail,
 }
@@ -75,28 +86,26 @@ pub struct Type {
 impl Type {
     pub fn new(name: &str, kind: Kind, logical: Logical) -> Self {
         let is_empty = matches!(kind, Kind::Null | Kind::Fixed(0));
-        let (name, namespace) = (name.to_owned(), String::new());
-        let detail = Detail::default();
         Self {
             kind,
             logical,
-            name,
-            namespace,
+            name: name.to_owned(),
+            namespace: String::new(),
             doc: None,
             is_empty,
             is_derived: false,
             is_json_text: false,
             zero: None,
-            detail,
+            detail: Detail::default(),
         }
     }
 
-    /// Any JSON value.
+    /// Returns the type of any JSON value.
     pub fn free_form() -> Self {
         Self::new("json", Kind::String, Logical::Json)
     }
 
-    /// Whether it is free-form JSON, or text that a topology has stored such JSON as.
+    /// Returns whether it is free-form JSON, or text that a topology has stored such JSON as.
     pub fn holds_any_json(&self) -> bool {
         self.logical == Logical::Json || self.detail.get::<StoredJson>().is_some()
     }
@@ -109,12 +118,12 @@ impl Type {
         matches!(self.kind, Kind::Record(_) | Kind::Enum(_) | Kind::Fixed(_))
     }
 
-    /// Whether any text or any bytes are a valid value of it.
+    /// Returns whether any text or any bytes are a valid value of it.
     pub fn is_text_or_bytes(&self) -> bool {
         matches!((&self.kind, self.logical), (Kind::String | Kind::Bytes | Kind::BareBytes, Logical::None))
     }
 
-    /// Whether it is a string that could hold JSON text.
+    /// Returns whether it is a string that could hold JSON text.
     pub fn is_text(&self) -> bool {
         matches!((&self.kind, self.logical), (Kind::String, Logical::None))
     }
@@ -123,7 +132,7 @@ impl Type {
         matches!(self.kind, Kind::Array(_) | Kind::Map(_) | Kind::Union(_) | Kind::Record(_))
     }
 
-    /// The types right inside it.
+    /// Returns the types right inside it.
     pub fn children(&self) -> Vec<TypeId> {
         match &self.kind {
             Kind::Array(inner) | Kind::Map(inner) => vec![*inner],
@@ -143,7 +152,7 @@ pub enum Kind {
     Float,
     Double,
     Bytes,
-    /// Confluent's serializers write a top-level `bytes` value with no length.
+    /// A top-level `bytes` value, which Confluent's serializers write with no length.
     BareBytes,
     String,
     Fixed(usize),
@@ -217,13 +226,12 @@ pub struct JsonName(pub String);
 
 impl Field {
     pub fn new(name: &str, ty: TypeId) -> Self {
-        let (name, aliases, tags) = (name.to_owned(), Vec::new(), Vec::new());
         Self {
-            name,
-            aliases,
+            name: name.to_owned(),
+            aliases: Vec::new(),
             ty,
             default: None,
-            tags,
+            tags: Vec::new(),
             doc: None,
             number: None,
             role: FieldRole::Column,
@@ -231,7 +239,7 @@ impl Field {
         }
     }
 
-    /// Its number in Protobuf, or the one that it had before a topology stored it.
+    /// Returns its number in Protobuf, or the one that it had before a topology stored it.
     pub fn any_number(&self) -> Option<u32> {
         self.number.or(self.detail.get().map(|StoredNumber(number)| *number))
     }
@@ -251,7 +259,8 @@ impl Index<TypeId> for Schema {
 }
 
 impl Schema {
-    /// A root that is no record, and no union with one, is wrapped in a record so that it has a column name.
+    /// Creates a schema. A root that is no record, and no union with one, is wrapped in a record so that it has a
+    /// column name.
     pub fn new(format: Format, types: Vec<Type>, root: TypeId) -> Self {
         let mut schema = Self { format, types, root, is_bare: false, payloads: Vec::new(), detail: Detail::default() };
         let has_record = schema.branches(&root).iter().any(|branch| matches!(schema[*branch].kind, Kind::Record(_)));
@@ -263,12 +272,26 @@ impl Schema {
         schema
     }
 
-    /// JSON with no schema.
+    /// Returns the schema of JSON that has none.
     pub fn free_form() -> Self {
         Self::new(Format::Json, vec![Type::free_form()], 0)
     }
 
-    /// About the bytes that it takes, or that a scanner for it does.
+    /// Returns a record of these columns, for a format to render.
+    pub fn of_arrow(name: &str, fields: &Fields) -> Result<Self, String> {
+        let mut schema = Self { format: Format::Json, types: Vec::new(), ..Self::free_form() };
+        schema.root = from_arrow::value_type(&mut schema, name, &DataType::Struct(fields.clone()))?;
+        Ok(schema)
+    }
+
+    /// Returns the schema for encoding one nullable column as Avro.
+    pub fn of_column(name: &str, data_type: &DataType) -> Result<Self, String> {
+        let mut schema = Self { format: Format::Avro, types: Vec::new(), ..Self::free_form() };
+        schema.root = from_arrow::nullable_type(&mut schema, name, data_type)?;
+        Ok(schema)
+    }
+
+    /// Estimates the bytes that it takes, or that a scanner for it does.
     pub fn weight(&self) -> usize {
         const PART: usize = 400;
         self.types.iter().map(|ty| 1 + ty.children().len()).sum::<usize>() * PART
@@ -279,50 +302,77 @@ impl Schema {
         self.types.len() as TypeId - 1
     }
 
-    /// The type of a whole value: the root, or what a bare root wraps.
+    /// Returns the type of a whole value: the root, or what a bare root wraps.
     pub fn value_type(&self) -> TypeId {
         if self.is_bare { self[self.root].children()[0] } else { self.root }
     }
 
-    /// Whether a value of `ty` may be any JSON.
+    /// Returns whether a value of `ty` may be any JSON.
     pub fn is_free_form(&self, ty: TypeId) -> bool {
         self.branches(&ty).iter().any(|branch| self[*branch].logical == Logical::Json)
     }
 
-    /// The same types, as another format spells their values.
-    pub fn with_format(&self, format: Format) -> Arc<Self> {
-        let mut spelt = Self { format, ..self.clone() };
-        for ty in spelt.types.iter_mut().filter(|_| format == Format::Json) {
-            let Kind::Record(fields) = &mut ty.kind else { continue };
-            for field in fields {
-                let other_name = field.detail.get().map(|JsonName(name)| name).filter(|name| **name != field.name);
-                field.aliases.extend(other_name.cloned());
-            }
-        }
-        Arc::new(spelt)
+    /// Returns whether a value can be or hold a record or free-form JSON, with no record between.
+    pub fn holds_fields(&self, ty: TypeId) -> bool {
+        self.holds(ty, &|ty| matches!(ty.kind, Kind::Record(_)) || ty.logical == Logical::Json)
     }
 
-    /// The same, with stored JSON as the free-form values that it was.
+    /// Returns whether a value can be or hold a map or a string, in which only a datum shows the names.
+    pub fn holds_undeclared(&self, ty: TypeId) -> bool {
+        self.holds(ty, &|ty| matches!(ty.kind, Kind::Map(_)) || ty.is_text())
+    }
+
+    /// Returns whether a value can be or hold a wanted type, with no record between.
+    pub fn holds(&self, ty: TypeId, is_wanted: &impl Fn(&Type) -> bool) -> bool {
+        is_wanted(&self[ty])
+            || match &self[ty].kind {
+                Kind::Array(inner) | Kind::Map(inner) => self.holds(*inner, is_wanted),
+                Kind::Union(branches) => branches.iter().any(|branch| self.holds(*branch, is_wanted)),
+                _ => false,
+            }
+    }
+
+    /// Returns a schema of the same types, for values that are written in another format.
+    pub fn with_format(&self, format: Format) -> Arc<Self> {
+        let mut schema = Self { format, ..self.clone() };
+        if format == Format::Json {
+            for ty in &mut schema.types {
+                let Kind::Record(fields) = &mut ty.kind else { continue };
+                for field in fields {
+                    if let Some(JsonName(name)) = field.detail.get()
+                        && *name != field.name
+                    {
+                        field.aliases.push(name.clone());
+                    }
+                }
+            }
+        }
+        Arc::new(schema)
+    }
+
+    /// Returns the schema with stored JSON as the free-form values that it was.
     pub fn with_json_restored(self: &Arc<Self>) -> Arc<Self> {
         if !self.types.iter().any(|ty| ty.detail.get::<StoredJson>().is_some()) {
             return self.clone();
         }
         let mut restored = (**self).clone();
-        restored.types.iter_mut().filter(|ty| ty.holds_any_json()).for_each(|ty| ty.logical = Logical::Json);
+        for ty in restored.types.iter_mut().filter(|ty| ty.holds_any_json()) {
+            ty.logical = Logical::Json;
+        }
         Arc::new(restored)
     }
 
-    /// The name that subjects are named after.
+    /// Returns the full name of the root record, which subjects are named after.
     pub fn record_name(&self) -> String {
         self[self.value_branches(&self.root).next().unwrap_or(self.root)].full_name()
     }
 
-    /// The types that a value can hold, the root first.
+    /// Returns the types that a value can hold, the root first.
     pub fn reachable(&self) -> Vec<TypeId> {
         self.reachable_from(&[self.root])
     }
 
-    /// The types that values of the `starts` can hold, and first those themselves.
+    /// Returns the `starts`, and then the types that their values can hold.
     pub fn reachable_from(&self, starts: &[TypeId]) -> Vec<TypeId> {
         let mut found = starts.to_vec();
         let mut seen = vec![false; self.types.len()];
@@ -338,8 +388,8 @@ impl Schema {
         found
     }
 
-    /// The payloads that a schema derived from this one must go on declaring: those that it does not
-    /// reach under the same name, provided that it still has an `Any`.
+    /// Returns the payloads that a schema derived from this one must go on declaring: those that it does not reach
+    /// under the same name, provided that it still has an `Any`.
     pub fn unreached_payloads(&self) -> Vec<TypeId> {
         let reachable = self.reachable();
         if !reachable.iter().any(|ty| self.fields(ty).any(|field| field.role == FieldRole::Payload)) {
@@ -349,7 +399,7 @@ impl Schema {
         self.payloads.iter().copied().filter(|ty| !names.contains(&self[*ty].full_name())).collect()
     }
 
-    /// The branches of a union. Any other type is its own only branch.
+    /// Returns the branches of a union. Any other type is its own only branch.
     pub fn branches<'a>(&'a self, ty: &'a TypeId) -> &'a [TypeId] {
         match &self[*ty].kind {
             Kind::Union(branches) => branches,
@@ -357,7 +407,7 @@ impl Schema {
         }
     }
 
-    /// The branches that are not null.
+    /// Returns the branches that are not null.
     pub fn value_branches<'a>(&'a self, ty: &'a TypeId) -> impl Iterator<Item = TypeId> + 'a {
         self.branches(ty).iter().copied().filter(|branch| !matches!(self[*branch].kind, Kind::Null))
     }
@@ -366,7 +416,7 @@ impl Schema {
         self.branches(&ty).iter().position(|branch| matches!(self[*branch].kind, Kind::Null))
     }
 
-    /// The fields of `ty`, or of the records in it if it is a union.
+    /// Returns the fields of `ty`, or of the records in it if it is a union.
     pub fn fields<'a>(&'a self, ty: &'a TypeId) -> impl Iterator<Item = &'a Field> {
         self.branches(ty).iter().flat_map(|branch| match &self[*branch].kind {
             Kind::Record(fields) => &fields[..],
@@ -374,7 +424,7 @@ impl Schema {
         })
     }
 
-    /// `path` with those of its parts joined that a field's name has with dots between, as `client.ip` has.
+    /// Returns `path` with those parts joined that together are one field's name, as in `client.ip`.
     pub fn as_declared(&self, path: &[String]) -> Vec<String> {
         let known = self.resolve(path).len();
         for start in (0..=known).rev() {
@@ -388,8 +438,8 @@ impl Schema {
         path.to_vec()
     }
 
-    /// The longest start of `path` that names fields through records and unions: for each part,
-    /// the fields that it names (several where the records of a union share the name).
+    /// Resolves the longest start of `path` that names fields through records and unions. Returns, for each part, the
+    /// fields that it names (several where the records of a union share the name).
     pub fn resolve<'a>(&'a self, path: &[String]) -> Vec<Vec<&'a Field>> {
         let mut found: Vec<Vec<&Field>> = Vec::new();
         for part in path {
@@ -409,5 +459,19 @@ impl Schema {
             found.push(fields);
         }
         found
+    }
+}
+
+/// Marks these types and all that hold them, so that no derived schema takes them from their old text.
+pub fn mark_as_derived(types: &mut [Type], mut queue: Vec<TypeId>) {
+    let mut holders = vec![Vec::new(); types.len()];
+    for (holder, ty) in (0..).zip(&*types) {
+        for child in ty.children() {
+            holders[child as usize].push(holder);
+        }
+    }
+    while let Some(ty) = queue.pop() {
+        types[ty as usize].is_derived = true;
+        queue.append(&mut holders[ty as usize]);
     }
 }

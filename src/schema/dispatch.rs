@@ -1,0 +1,66 @@
+//! Parsing and rendering in whichever format a schema has.
+
+use std::sync::Arc;
+
+use super::model::{Schema, names};
+use super::{Adopted, Annotations, Format, avro, json, protobuf};
+
+/// What one text in a registry declares.
+#[derive(Debug, Clone)]
+pub enum Parsed {
+    One(Arc<Schema>),
+    /// The messages of a Protobuf file. A record's schema prefix says which of them it is.
+    Messages(Arc<protobuf::File>),
+}
+
+// These methods are not beside their type, since the formats import the model and it may not import them.
+impl Format {
+    pub fn parse(self, text: &str, annotations: &Annotations) -> Result<Parsed, String> {
+        Ok(match self {
+            Self::Avro => Parsed::One(Arc::new(avro::parse(text, annotations)?)),
+            Self::Protobuf => Parsed::Messages(Arc::new(protobuf::File::parse(text, annotations)?)),
+            Self::Json => Parsed::One(Arc::new(json::parse(text, annotations)?)),
+        })
+    }
+
+    /// Makes a schema of this format from one that a step has derived, or that another format parsed.
+    pub fn adopt(self, mut model: Schema) -> Result<Adopted, String> {
+        names::make_unique(&mut model);
+        match self {
+            Self::Avro => avro::render_and_parse(&model),
+            Self::Protobuf => protobuf::render_and_parse(&model),
+            Self::Json => json::render_and_parse(&model),
+        }
+    }
+}
+
+impl Parsed {
+    /// Estimates the bytes that it takes, given the size of the text that it was parsed from.
+    pub fn weight(&self, text_size: usize) -> usize {
+        match self {
+            // It keeps a tree of its text too.
+            Self::One(schema) if schema.format == Format::Json => schema.weight() + 32 * text_size,
+            Self::One(schema) => schema.weight() + 2 * text_size,
+            // Each message gets its model only when a record names it.
+            Self::Messages(_) => 64 * text_size,
+        }
+    }
+
+    /// Returns the schema of the records whose schema prefix has these message indexes.
+    pub fn at(&self, indexes: &[u32]) -> Result<Arc<Schema>, String> {
+        match self {
+            Self::One(schema) => Ok(schema.clone()),
+            Self::Messages(file) => file.message(indexes),
+        }
+    }
+
+    /// Returns the schema that stands in this version for the record of that full name, and its message indexes. A file
+    /// with no such message offers its first.
+    pub fn counterpart(&self, full_name: &str) -> Result<(Arc<Schema>, Vec<u32>), String> {
+        let indexes = match self {
+            Self::One(_) => Vec::new(),
+            Self::Messages(file) => file.indexes_of(full_name).unwrap_or_else(|| vec![0]),
+        };
+        Ok((self.at(&indexes)?, indexes))
+    }
+}
