@@ -5,9 +5,9 @@ use datafusion_sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, Functio
 use crate::{Expression, SqlError, syntax};
 
 pub struct AggregateCall {
-    /// In lower case.
+    /// The function's name, in lower case.
     pub function: String,
-    /// Null for the rows that do not count. For `count`, it is true for all others.
+    /// The argument, which is null for the rows that do not count. For `count`, it is true for all others.
     pub argument: Expression,
 }
 
@@ -17,7 +17,7 @@ impl AggregateCall {
     }
 
     fn take_apart(sql: &str) -> Result<Self, SqlError> {
-        let refuse = |why: &str| Err(SqlError(why.to_owned()));
+        let refuse = |reason: &str| Err(SqlError(reason.to_owned()));
         let Expr::Function(call) = syntax::parse(sql)?.expr else {
             return refuse("an aggregate must be one call, such as sum(amount)");
         };

@@ -1,4 +1,4 @@
-//! Counts what a function is about to make, before it allocates. A record's few bytes can ask for gigabytes.
+//! Counts what a function is about to make, before it allocates. A record's few bytes can demand gigabytes.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -15,7 +15,7 @@ use datafusion_expr::{
     ScalarUDFImpl, Signature, Volatility,
 };
 
-use crate::compile::EvaluationError;
+use crate::evaluate::EvaluationError;
 use crate::{intervals, kernel};
 
 /// The most that one call may make of one record's small arguments. No topic of weir's takes a larger record.
@@ -25,8 +25,8 @@ pub const MAX_RESULT: usize = 16 << 20;
 const MAX_PATTERN: usize = 2048;
 
 thread_local! {
-    /// What the evaluation on this thread may still make. DataFusion passes no state to a function.
-    /// Outside an evaluation it is `None`, as when constants are folded.
+    /// The bytes that the evaluation on this thread may still make. DataFusion passes no state to a function. Outside
+    /// an evaluation it is `None`, as when constants are folded.
     static REMAINING: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
@@ -39,25 +39,31 @@ pub fn within<T>(budget: &mut usize, evaluate: impl FnOnce() -> T) -> T {
     result
 }
 
-fn refuse(error: EvaluationError) -> DataFusionError {
+fn evaluation_error(error: EvaluationError) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
-/// Gives what would be left.
+/// Fails if `bytes` are over the budget, and otherwise returns what would be left of it.
 fn check(bytes: usize) -> Result<usize> {
-    REMAINING.get().unwrap_or(MAX_RESULT).checked_sub(bytes).ok_or_else(|| refuse(EvaluationError::OverBudget))
+    REMAINING
+        .get()
+        .unwrap_or(MAX_RESULT)
+        .checked_sub(bytes)
+        .ok_or_else(|| evaluation_error(EvaluationError::OverBudget))
 }
 
-/// Has the functions that can make much count it. The expression must be coerced.
+/// Wraps the functions that can make large results, so that those are counted. The expression must be coerced.
 pub fn count_calls(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     expr.transform_up(|mut expr| {
-        for pattern in patterns(&mut expr).into_iter().filter(|pattern| pattern.as_literal().is_none()) {
+        for pattern in pattern_operands(&mut expr).into_iter().filter(|pattern| pattern.as_literal().is_none()) {
             *pattern = kernel::call("short_pattern", vec![pattern.clone()], pattern.get_type(schema)?, short_pattern);
         }
         Ok(match expr {
             Expr::ScalarFunction(call) if let Some(growth) = Growth::of(call.name(), &call.args) => {
                 let signature = Signature::variadic_any(Volatility::Immutable);
-                Transformed::yes(ScalarUDF::from(Counted { inner: call.func, growth, signature }).call(call.args))
+                Transformed::yes(
+                    ScalarUDF::from(BudgetedFunction { inner: call.func, growth, signature }).call(call.args),
+                )
             }
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::StringConcat, right })
                 if left.get_type(schema)? == DataType::Utf8 && right.get_type(schema)? == DataType::Utf8 =>
@@ -73,8 +79,8 @@ pub fn count_calls(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     .data()
 }
 
-/// The operands that are compiled or expanded to many times their size.
-fn patterns(expr: &mut Expr) -> Vec<&mut Expr> {
+/// Returns the operands that are compiled or expanded to many times their size.
+fn pattern_operands(expr: &mut Expr) -> Vec<&mut Expr> {
     match expr {
         Expr::Like(it) | Expr::SimilarTo(it) => vec![&mut it.pattern],
         Expr::BinaryExpr(it) if it.op.to_string().contains('~') => vec![&mut it.right],
@@ -85,28 +91,31 @@ fn patterns(expr: &mut Expr) -> Vec<&mut Expr> {
     }
 }
 
+/// Returns its argument, or fails if a row of it is over `MAX_PATTERN` bytes.
 fn short_pattern(arguments: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-    match (0..arguments[0].len()).any(|row| size(&arguments[0], row..row + 1) > MAX_PATTERN) {
-        true => Err(refuse(EvaluationError::LongPattern)),
-        false => Ok(arguments[0].clone()),
+    let patterns = &arguments[0];
+    if (0..patterns.len()).any(|row| size(patterns, row..row + 1) > MAX_PATTERN) {
+        return Err(evaluation_error(EvaluationError::LongPattern));
     }
+    Ok(patterns.clone())
 }
 
 /// How the size of a function's result follows from its arguments.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Growth {
-    /// It is all its arguments together, or twice that.
+    /// The result is all the arguments together, or twice that.
     Sum,
-    /// The same, with the first between each two of the others.
+    /// The result is all the arguments together, with the first between each two of the others.
     Separated,
-    /// The first argument, as many times as the second says.
+    /// The result is the first argument, as many times as the second says.
     Repeat,
     /// The second argument is a number of characters.
     Pad,
     /// The second argument is a number of items, and the third fills them.
     Resize,
+    /// The arguments are the bounds and the step of a series.
     Series,
-    /// The third argument takes the place of each occurrence of the second in the first.
+    /// The third argument replaces each occurrence of the second in the first.
     Replace,
     /// This argument may come once for each byte or item of the first.
     Interleave(usize),
@@ -131,7 +140,7 @@ impl Growth {
         }
     }
 
-    /// The bytes that each row's result takes, beyond those of its arguments.
+    /// Returns the bytes that each row's result takes, beyond those of its arguments.
     fn estimate(self, arguments: &[ArrayRef], rows: usize) -> Result<Vec<usize>> {
         // A constant has one row.
         let own = |at: usize, row: usize| row.min(arguments[at].len() - 1);
@@ -151,8 +160,10 @@ impl Growth {
                 each(&|row| (bytes(0, row) + 1).saturating_mul((at..3).map(|at| bytes(at, row)).sum()))
             }
             Self::Replace => {
-                let (texts, sought) = (cast(&arguments[0], &DataType::Utf8)?, cast(&arguments[1], &DataType::Utf8)?);
-                let (texts, sought) = (texts.as_string::<i32>(), sought.as_string::<i32>());
+                let texts = cast(&arguments[0], &DataType::Utf8)?;
+                let sought = cast(&arguments[1], &DataType::Utf8)?;
+                let texts = texts.as_string::<i32>();
+                let sought = sought.as_string::<i32>();
                 each(&|row| match bytes(2, row).saturating_sub(bytes(1, row)) {
                     0 => 0,
                     more => texts.value(own(0, row)).matches(sought.value(own(1, row))).count().saturating_mul(more),
@@ -171,20 +182,20 @@ impl Growth {
     }
 }
 
-/// Integers as they are, and times and intervals in nanoseconds.
+/// Returns integers as they are, and times and intervals in nanoseconds.
 fn numbers(array: &ArrayRef) -> Result<Vec<Option<i128>>> {
     if intervals::is_interval(array.data_type()) {
         return Ok(intervals::nanoseconds(array)?.iter().collect());
     }
-    let (integers, scale) = match array.data_type().is_temporal() {
-        true => (cast(array, &DataType::Timestamp(TimeUnit::Microsecond, None))?, 1000),
-        false => (array.clone(), 1),
-    };
+    let is_time = array.data_type().is_temporal();
+    let integers =
+        if is_time { cast(array, &DataType::Timestamp(TimeUnit::Microsecond, None))? } else { array.clone() };
+    let scale = if is_time { 1000 } else { 1 };
     let integers = kernel::strict_cast(&integers, &DataType::Int64)?;
     Ok(integers.as_primitive::<Int64Type>().iter().map(|number| Some(i128::from(number?) * scale)).collect())
 }
 
-/// The bytes that some rows hold.
+/// Returns the bytes that some rows hold.
 fn size(array: &dyn Array, rows: Range<usize>) -> usize {
     let span = |ends: &[i32]| ends[rows.start] as usize..ends[rows.end] as usize;
     let ends = rows.len() * size_of::<i32>();
@@ -201,13 +212,13 @@ fn size(array: &dyn Array, rows: Range<usize>) -> usize {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Counted {
+struct BudgetedFunction {
     inner: Arc<ScalarUDF>,
     growth: Growth,
     signature: Signature,
 }
 
-impl Counted {
+impl BudgetedFunction {
     fn charge(&self, arguments: &[ColumnarValue], rows: usize) -> Result<()> {
         let compact = |argument: &ColumnarValue| match argument {
             ColumnarValue::Array(array) => Ok(array.clone()),
@@ -220,7 +231,7 @@ impl Counted {
         }
         let sizes = self.growth.estimate(&arrays, rows)?;
         if sizes.iter().any(|size| *size > MAX_RESULT) {
-            return Err(refuse(EvaluationError::TooLarge));
+            return Err(evaluation_error(EvaluationError::TooLarge));
         }
         let left = check(sizes.iter().sum())?;
         REMAINING.set(REMAINING.get().and(Some(left)));
@@ -228,7 +239,7 @@ impl Counted {
     }
 }
 
-impl ScalarUDFImpl for Counted {
+impl ScalarUDFImpl for BudgetedFunction {
     fn name(&self) -> &str {
         self.inner.name()
     }

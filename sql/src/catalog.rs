@@ -23,7 +23,8 @@ pub struct Catalog {
 }
 
 pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-    let (mut functions, mut options) = (HashMap::new(), ConfigOptions::default());
+    let mut functions = HashMap::new();
+    let mut options = ConfigOptions::default();
     // With no zone, an instant would be taken for a local time by `AT TIME ZONE`.
     options.execution.time_zone = Some(UTC.parse().expect("UTC is a zone"));
     let nested = datafusion_functions_nested::all_default_nested_functions();

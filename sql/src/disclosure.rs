@@ -1,15 +1,16 @@
 //! How much of each input an expression's result can show, for the check on hiding.
 
 use datafusion_sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Subscript,
+    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Subscript,
 };
 
 use crate::Input;
+use crate::syntax::is_decimal_cast;
 
-/// As many characters of a card number as a receipt shows.
+/// The most characters of a value that disclose nothing: as many as a receipt shows of a card number.
 const MAX_HARMLESS_CHARACTERS: u64 = 4;
 
-/// Functions that give a digest, a length or a verdict.
+/// The functions that give a digest, a length or a boolean.
 const OPAQUE_FUNCTIONS: [&str; 18] = [
     "array_has",
     "array_length",
@@ -31,7 +32,7 @@ const OPAQUE_FUNCTIONS: [&str; 18] = [
     "starts_with",
 ];
 
-/// Functions whose result has all of each argument in it.
+/// The functions whose result has all of each argument in it.
 const COPYING_FUNCTIONS: [&str; 20] = [
     "arrow_cast",
     "btrim",
@@ -62,7 +63,7 @@ pub enum Extent {
     Opaque,
     /// Any other function of it.
     Derived,
-    /// All of it, perhaps in another spelling or among other text.
+    /// All of it, perhaps in another format or among other text.
     Copy,
     /// The result is the operand.
     Identity,
@@ -71,13 +72,13 @@ pub enum Extent {
 /// An input that an expression's result can show.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Disclosure {
-    /// A path here also has the names behind a subscript: `items[1].sku` is `items.sku`.
+    /// The input. A path here also has the names behind a subscript: `items[1].sku` is `items.sku`.
     pub input: Input,
     pub extent: Extent,
 }
 
 /// One of the expressions that enclose the one being visited.
-pub(crate) struct Frame {
+pub(crate) struct EnclosingExpr {
     /// How much of its operands it passes on.
     pub extent: Extent,
     /// The fields and map keys that it picks from its first operand.
@@ -87,14 +88,18 @@ pub(crate) struct Frame {
     pub is_decimal_cast: bool,
 }
 
-impl Frame {
+impl EnclosingExpr {
     pub fn of(expr: &Expr) -> Self {
         let picked = match expr {
             Expr::CompoundFieldAccess { access_chain, .. } => picked_names(access_chain),
             _ => Vec::new(),
         };
-        let is_decimal_cast = matches!(expr, Expr::Cast { data_type: DataType::Decimal(_) | DataType::Numeric(_), .. });
-        Self { extent: extent_of(expr), picked, absorbs_null: absorbs_null(expr), is_decimal_cast }
+        Self {
+            extent: extent_of(expr),
+            picked,
+            absorbs_null: absorbs_null(expr),
+            is_decimal_cast: is_decimal_cast(expr),
+        }
     }
 }
 
@@ -164,7 +169,7 @@ fn is_few(length: &Expr) -> bool {
     matches!(length, Expr::Value(literal) if literal.to_string().parse().is_ok_and(|n: u64| n <= MAX_HARMLESS_CHARACTERS))
 }
 
-/// The names up to the first subscript that is computed. An index into an array is no part of a path.
+/// Returns the names up to the first subscript that is computed. An index into an array is no part of a path.
 fn picked_names(accesses: &[AccessExpr]) -> Vec<String> {
     let literals = accesses.iter().map_while(|access| match access {
         AccessExpr::Dot(Expr::Value(literal))

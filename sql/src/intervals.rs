@@ -12,24 +12,25 @@ use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion_common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion_expr::conditional_expressions::CaseBuilder;
 use datafusion_expr::expr::ScalarFunction;
-use datafusion_expr::{Expr, ExprSchemable, Operator, lit, when};
+use datafusion_expr::{Expr, ExprSchemable, lit, when};
 
 use crate::kernel::{self, strict_cast};
-use crate::numbers::{has_operand, is_list_of};
+use crate::operands::{has_operand, has_type, is_comparison, is_comparison_by, is_list_of};
 
 const NANOS_IN_A_DAY: i128 = 86_400_000_000_000;
 
-/// As PostgreSQL counts.
+/// The days in a month, as PostgreSQL counts.
 const DAYS_IN_A_MONTH: i128 = 30;
 
 pub fn is_interval(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Interval(_) | DataType::Duration(_))
 }
 
-/// It must run before coercion, whose cast of a duration to an interval overflows at 292 years.
+/// Rewrites comparisons of intervals. It must run before coercion, whose cast of a duration to an interval overflows at
+/// 292 years.
 pub fn compare_by_length(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let is_span = |expr: &Expr| expr.get_type(schema).is_ok_and(|ty| is_interval(&ty));
-    let is_list = |expr: &Expr| expr.get_type(schema).is_ok_and(|ty| is_list_of(&ty, is_interval));
+    let is_span = |expr: &Expr| has_type(expr, schema, is_interval);
+    let is_list = |expr: &Expr| has_type(expr, schema, |ty| is_list_of(ty, is_interval));
     let compares = |expr: &Expr| match expr {
         Expr::ScalarFunction(call) => call.name().starts_with("array_") && call.name() != "array_element",
         other => is_comparison(other),
@@ -61,19 +62,7 @@ pub fn compare_by_length(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     .data()
 }
 
-pub fn is_comparison(expr: &Expr) -> bool {
-    match expr {
-        Expr::BinaryExpr(it) => is_comparison_by(it.op),
-        other => matches!(other, Expr::Between(_) | Expr::InList(_)),
-    }
-}
-
-fn is_comparison_by(operator: Operator) -> bool {
-    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
-    matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
-}
-
-/// A duration as an interval of days and the rest. Arrow's cast gives one with no days.
+/// Converts a duration to an interval of days and the rest. Arrow's cast gives one with no days.
 fn in_days(duration: Expr) -> Expr {
     kernel::call("in_days", vec![duration], DataType::Interval(IntervalUnit::MonthDayNano), |arguments, _| {
         let intervals = nanoseconds(&arguments[0])?.try_unary::<_, IntervalMonthDayNanoType, _>(|length| {
@@ -87,7 +76,8 @@ fn in_days(duration: Expr) -> Expr {
 
 /// Rewrites the functions that pick one of their arguments by comparing them.
 fn choose(call: ScalarFunction) -> Result<Transformed<Expr>> {
-    let (lengths, mut chosen) = (Vec::from_iter(call.args.iter().cloned().map(length)), None::<CaseBuilder>);
+    let lengths = Vec::from_iter(call.args.iter().cloned().map(length));
+    let mut chosen = None::<CaseBuilder>;
     match (call.name(), &call.args[..]) {
         ("nullif", [first, _]) => {
             let is_other = lengths[0].clone().eq(lengths[1].clone()).is_not_true();
@@ -113,7 +103,7 @@ fn length(interval: Expr) -> Expr {
     })
 }
 
-/// Of intervals, durations, or text that spells an interval.
+/// Returns the lengths in nanoseconds of intervals, of durations, or of intervals written as text.
 pub fn nanoseconds(intervals: &ArrayRef) -> Result<Decimal128Array> {
     if let DataType::Duration(unit) = intervals.data_type() {
         let scale = match unit {

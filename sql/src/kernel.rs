@@ -9,7 +9,7 @@ use arrow::datatypes::DataType;
 use datafusion_common::{Result, ScalarValue};
 use datafusion_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 
-/// Gives an array of the result's type, from an array for each argument.
+/// A function that computes an array of the result's type from an array for each argument.
 pub type Compute = fn(&[ArrayRef], &DataType) -> Result<ArrayRef>;
 
 #[derive(Debug)]
@@ -28,7 +28,7 @@ pub fn call(name: &'static str, arguments: Vec<Expr>, result: DataType, compute:
     function(name, result, compute).call(arguments)
 }
 
-/// Fails where Arrow's default gives null.
+/// Casts an array, and fails where Arrow's default cast gives null.
 pub fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }

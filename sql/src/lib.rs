@@ -9,18 +9,24 @@ mod catalog;
 mod comparison;
 mod compile;
 mod disclosure;
+mod evaluate;
 mod intervals;
 mod kernel;
 mod numbers;
+mod operands;
 mod parse;
 mod patterns;
 mod syntax;
 mod times;
 
+#[cfg(test)]
+mod tests;
+
 pub use aggregate::AggregateCall;
-pub use compile::{Compiled, EvaluationError, Numbers};
+pub use compile::Numbers;
 pub use datafusion_common::float_semantics::normalize_floats;
 pub use disclosure::{Disclosure, Extent};
+pub use evaluate::{Compiled, EvaluationError};
 pub use numbers::one_nan;
 pub use parse::{Expression, Input, Usage};
 

@@ -6,19 +6,14 @@ use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array};
 use arrow::compute::{cast, try_binary};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
 use arrow::error::ArrowError;
-use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion_common::{DFSchema, Result, ScalarValue};
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit, when};
 
-use crate::intervals::is_comparison;
 use crate::kernel::{self, strict_cast};
+use crate::operands::{has_operand, has_type, is_comparison, is_list_of};
 
-pub fn has_operand(expr: &Expr, test: impl Fn(&Expr) -> bool) -> Result<bool> {
-    let stop_at =
-        |operand: &Expr| Ok(if test(operand) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
-    Ok(expr.apply_children(stop_at)? == TreeNodeRecursion::Stop)
-}
-
+/// Makes the division of integers a division of floats.
 pub fn divide_as_floats(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     expr.transform_up(|expr| match expr {
         Expr::BinaryExpr(binary) if binary.op == Operator::Divide && binary.left.get_type(schema)?.is_integer() => {
@@ -29,32 +24,34 @@ pub fn divide_as_floats(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     .data()
 }
 
-/// Where a float meets a decimal, DataFusion makes a decimal of the float, which fails for large ones.
+/// Casts a decimal to a float where it meets one. DataFusion would make a decimal of the float, which fails for large
+/// ones.
 pub fn keep_floats(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let is = |expr: &Expr, test: fn(&DataType) -> bool| expr.get_type(schema).is_ok_and(|ty| test(&ty));
     expr.transform_up(|expr| {
         let is_operator = match &expr {
             Expr::BinaryExpr(binary) => !binary.op.is_logic_operator(),
             other => matches!(other, Expr::Between(_) | Expr::InList(_)),
         };
-        if !is_operator || !has_operand(&expr, |operand| is(operand, DataType::is_floating))? {
+        if !is_operator || !has_operand(&expr, |operand| has_type(operand, schema, DataType::is_floating))? {
             return Ok(Transformed::no(expr));
         }
-        expr.map_children(|operand| match is(&operand, DataType::is_decimal) {
-            true => operand.cast_to(&DataType::Float64, schema).map(Transformed::yes),
-            false => Ok(Transformed::no(operand)),
+        expr.map_children(|operand| {
+            if has_type(&operand, schema, DataType::is_decimal) {
+                operand.cast_to(&DataType::Float64, schema).map(Transformed::yes)
+            } else {
+                Ok(Transformed::no(operand))
+            }
         })
     })
     .data()
 }
 
-/// For a coerced expression.
+/// Replaces the operations that would round, wrap or order wrongly. The expression must be coerced.
 pub fn replace_inexact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let is = |expr: &Expr, test: fn(&DataType) -> bool| expr.get_type(schema).is_ok_and(|ty| test(&ty));
     expr.transform_up(|expr| {
         Ok(Transformed::yes(match expr {
             // DataFusion's negation wraps, and has no checked form.
-            Expr::Negative(operand) if is(&operand, DataType::is_signed_integer) => {
+            Expr::Negative(operand) if has_type(&operand, schema, DataType::is_signed_integer) => {
                 lit(ScalarValue::new_zero(&operand.get_type(schema)?)?) - *operand
             }
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::BitwiseShiftLeft, right }) => {
@@ -69,22 +66,29 @@ pub fn replace_inexact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
                     shift(arguments, result, shift_right)
                 })
             }
-            Expr::Cast(mut it) if it.field.data_type().is_decimal() && is(&it.expr, DataType::is_floating) => {
+            Expr::Cast(mut it)
+                if it.field.data_type().is_decimal() && has_type(&it.expr, schema, DataType::is_floating) =>
+            {
                 *it.expr = as_digits(*it.expr);
                 Expr::Cast(it)
             }
-            Expr::TryCast(mut it) if it.field.data_type().is_decimal() && is(&it.expr, DataType::is_floating) => {
+            Expr::TryCast(mut it)
+                if it.field.data_type().is_decimal() && has_type(&it.expr, schema, DataType::is_floating) =>
+            {
                 *it.expr = as_digits(*it.expr);
                 Expr::TryCast(it)
             }
             Expr::Cast(mut it)
-                if is_list_of(it.field.data_type(), DataType::is_decimal) && is(&it.expr, is_float_list) =>
+                if is_list_of(it.field.data_type(), DataType::is_decimal)
+                    && has_type(&it.expr, schema, is_float_list) =>
             {
                 *it.expr = datafusion_expr::cast(*it.expr, DataType::new_list(DataType::Utf8, true));
                 Expr::Cast(it)
             }
             // It alone of the comparisons tells -0.0 from 0.0.
-            Expr::ScalarFunction(call) if call.name() == "nullif" && is(&call.args[0], DataType::is_floating) => {
+            Expr::ScalarFunction(call)
+                if call.name() == "nullif" && has_type(&call.args[0], schema, DataType::is_floating) =>
+            {
                 let [value, other] = [0, 1].map(|at| call.args[at].clone());
                 let data_type = value.get_type(schema)?;
                 let is_equal = with_one_nan(data_type.clone(), value.clone()).eq(with_one_nan(data_type, other));
@@ -92,9 +96,12 @@ pub fn replace_inexact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
             }
             comparison if orders_its_operands(&comparison) => {
                 let is_computed = |it: &Expr| !matches!(it, Expr::Column(_)) && it.any_column_refs();
-                let ordered = |it: Expr| match is_computed(&it) && is(&it, DataType::is_floating) {
-                    true => Ok(Transformed::yes(with_one_nan(it.get_type(schema)?, it))),
-                    false => Ok(Transformed::no(it)),
+                let ordered = |it: Expr| {
+                    if is_computed(&it) && has_type(&it, schema, DataType::is_floating) {
+                        Ok(Transformed::yes(with_one_nan(it.get_type(schema)?, it)))
+                    } else {
+                        Ok(Transformed::no(it))
+                    }
                 };
                 comparison.map_children(ordered)?.data
             }
@@ -102,10 +109,6 @@ pub fn replace_inexact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
         }))
     })
     .data()
-}
-
-pub fn is_list_of(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
-    matches!(data_type, DataType::List(item) if test(item.data_type()))
 }
 
 fn is_float_list(data_type: &DataType) -> bool {
@@ -120,7 +123,7 @@ fn with_one_nan(data_type: DataType, float: Expr) -> Expr {
     kernel::call("one_nan", vec![float], data_type, |arguments, _| Ok(one_nan(&arguments[0])))
 }
 
-/// Floats with no sign on a NaN. Arrow orders a negative one, as `0.0 / 0.0` gives, below every number.
+/// Clears the sign of each NaN in an array. Arrow orders a negative one, as `0.0 / 0.0` gives, below every number.
 #[inline]
 pub fn one_nan(values: &ArrayRef) -> ArrayRef {
     match values.data_type() {
@@ -136,7 +139,8 @@ pub fn one_nan(values: &ArrayRef) -> ArrayRef {
     }
 }
 
-/// Arrow would multiply the float by a power of ten, and so show its binary error as digits.
+/// Converts a float to its shortest text, for a cast to a decimal. Arrow would multiply the float by a power of ten,
+/// and so show its binary error as digits.
 fn as_digits(float: Expr) -> Expr {
     kernel::call("shortest_digits", vec![float], DataType::Utf8, |arguments, text| Ok(cast(&arguments[0], text)?))
 }
@@ -147,7 +151,8 @@ fn shift(arguments: &[ArrayRef], result: &DataType, shift: fn(i128, u32) -> Opti
     if result.is_null() {
         return Ok(arguments[0].clone());
     }
-    let (values, bits) = (strict_cast(&arguments[0], &WIDE)?, strict_cast(&arguments[1], &WIDE)?);
+    let values = strict_cast(&arguments[0], &WIDE)?;
+    let bits = strict_cast(&arguments[1], &WIDE)?;
     let shifted: Decimal128Array =
         try_binary(values.as_primitive::<Decimal128Type>(), bits.as_primitive::<Decimal128Type>(), |value, bits| {
             u32::try_from(bits.min(64)).ok().and_then(|bits| shift(value, bits)).ok_or_else(overflow)

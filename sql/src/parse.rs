@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType as ArrowType;
 use datafusion_common::utils::datafusion_strsim::levenshtein;
 use datafusion_expr::Volatility;
 use datafusion_expr::planner::ContextProvider;
@@ -15,9 +16,10 @@ use datafusion_sql::sqlparser::ast::{
 };
 
 use crate::catalog::CATALOG;
-use crate::disclosure::{Disclosure, Extent, Frame};
-use crate::syntax::{self, Syntax};
-use crate::{SqlError, patterns};
+use crate::compile::{self, Numbers};
+use crate::disclosure::{Disclosure, EnclosingExpr, Extent};
+use crate::syntax::{self, Syntax, is_decimal_cast};
+use crate::{Compiled, SqlError, patterns};
 
 /// Something that an expression reads.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,9 +45,9 @@ impl fmt::Display for Input {
 /// How an expression uses one of its inputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Usage {
-    /// It is cast straight to a decimal, so a number is best given as its digits.
+    /// Whether it is cast straight to a decimal, so that a number is best given as its digits.
     pub wants_digits: bool,
-    /// The result can be null because this is.
+    /// Whether the result can be null because this input is.
     pub spreads_null: bool,
 }
 
@@ -53,7 +55,8 @@ pub struct Usage {
 #[derive(Clone)]
 pub struct Expression {
     text: String,
-    /// A trait object, or each crate that holds an expression would compile its own code to drop the tree.
+    /// The syntax tree. It is a trait object, or each crate that holds an expression would compile its own code to drop
+    /// the tree.
     syntax: Arc<dyn Borrow<Expr> + Send + Sync>,
     pub(crate) literals: Vec<String>,
     pub(crate) casts_to_decimal: bool,
@@ -74,7 +77,8 @@ impl fmt::Debug for Expression {
 impl Expression {
     pub fn parse(sql: &str) -> Result<Self, SqlError> {
         syntax::with_deep_stack(|| {
-            let (Syntax { mut expr, depth }, mut finder) = (syntax::parse(sql)?, InputFinder::default());
+            let Syntax { mut expr, depth } = syntax::parse(sql)?;
+            let mut finder = InputFinder::default();
             if let ControlFlow::Break(error) = expr.visit(&mut finder) {
                 return Err(error);
             }
@@ -93,6 +97,12 @@ impl Expression {
         })
     }
 
+    /// Plans the expression. For each of its inputs, `columns` gives a type, and how many of the
+    /// last parts of its path are keys or fields inside that column.
+    pub fn compile(&self, columns: &[(ArrowType, usize)], numbers: Numbers) -> Result<Compiled, SqlError> {
+        compile::compile(self, columns, numbers)
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -101,7 +111,7 @@ impl Expression {
         (*self.syntax).borrow()
     }
 
-    /// The inputs that its result can show more of than a digest, a length or a verdict.
+    /// Returns the inputs that its result can show more of than a digest, a length or a boolean.
     pub fn disclosures(&self) -> &[Disclosure] {
         &self.disclosures
     }
@@ -110,24 +120,24 @@ impl Expression {
         &self.inputs
     }
 
-    /// One for each input.
+    /// Returns the usage of each input.
     pub fn usages(&self) -> &[Usage] {
         &self.usages
     }
 
-    /// True where this is false or null.
+    /// Returns an expression that is true where this one is false or null.
     pub fn is_not_true(&self) -> Self {
         let syntax = syntax::with_deep_stack(|| Arc::new(Expr::IsNotTrue(Box::new(self.syntax().clone()))));
         Self { text: format!("({}) IS NOT TRUE", self.text), syntax, ..self.clone() }
     }
 
-    /// Whether the same record can give another result next time.
+    /// Returns whether the same record can give another result next time.
     pub fn is_volatile(&self) -> bool {
         self.volatile
     }
 }
 
-/// The name of the column that stands for input `index`.
+/// Returns the name of the column that stands for input `index`.
 pub fn column_name(index: usize) -> String {
     format!("input {index}")
 }
@@ -140,7 +150,7 @@ struct InputFinder {
     inputs: Vec<Input>,
     usages: Vec<Usage>,
     disclosures: Vec<Disclosure>,
-    enclosing: Vec<Frame>,
+    enclosing: Vec<EnclosingExpr>,
     volatile: bool,
 }
 
@@ -166,7 +176,7 @@ impl VisitorMut for InputFinder {
                 *expr = (**root).clone();
             }
         }
-        self.enclosing.push(Frame::of(expr));
+        self.enclosing.push(EnclosingExpr::of(expr));
         ControlFlow::Continue(())
     }
 
@@ -176,18 +186,15 @@ impl VisitorMut for InputFinder {
         let picked = self.enclosing.last_mut().map(|parent| std::mem::take(&mut parent.picked)).unwrap_or_default();
         match expr {
             Expr::Value(literal) => self.literals.extend(literal.value.clone().into_string()),
-            Expr::Cast { data_type: DataType::Decimal(_) | DataType::Numeric(_), .. } => self.casts_to_decimal = true,
+            _ if is_decimal_cast(expr) => self.casts_to_decimal = true,
             Expr::Cast { data_type: DataType::Timestamp(Some(9), _), .. } => self.names_nanoseconds = true,
             _ => {}
         }
         if let Some(path) = path_of(expr) {
             let path: Vec<_> = path.into_iter().map(|part| part.value).collect();
             // The fields of `__headers` are `key` and `value`, and not the headers' names.
-            self.disclose(Input::Path(if path == ["__headers"] {
-                path.clone()
-            } else {
-                [&path[..], &picked].concat()
-            }));
+            let disclosed = if path == ["__headers"] { path.clone() } else { [&path[..], &picked].concat() };
+            self.disclose(Input::Path(disclosed));
             *expr = self.column(Input::Path(path));
         } else if let Expr::Function(function) = expr {
             match self.call(function) {
@@ -202,7 +209,7 @@ impl VisitorMut for InputFinder {
 
 impl InputFinder {
     fn disclose(&mut self, input: Input) {
-        let extent = self.enclosing.iter().map(|frame| frame.extent).min().unwrap_or(Extent::Identity);
+        let extent = self.enclosing.iter().map(|outer| outer.extent).min().unwrap_or(Extent::Identity);
         if extent != Extent::Opaque {
             self.disclosures.push(Disclosure { input, extent });
         }
@@ -216,11 +223,11 @@ impl InputFinder {
             self.usages.push(Usage { wants_digits, spreads_null: false });
             self.inputs.len() - 1
         });
-        self.usages[index].spreads_null |= !self.enclosing.iter().any(|frame| frame.absorbs_null);
+        self.usages[index].spreads_null |= !self.enclosing.iter().any(|outer| outer.absorbs_null);
         Expr::Identifier(Ident::with_quote('"', column_name(index)))
     }
 
-    /// Checks a call, and gives what replaces it if weir supplies its value.
+    /// Checks a call, and returns what replaces it if weir supplies its value.
     fn call(&mut self, function: &mut Function) -> Result<Option<Expr>, SqlError> {
         let name = function.name.to_string().to_lowercase();
         if name == "header" {
@@ -254,7 +261,7 @@ impl InputFinder {
     }
 }
 
-/// Turns a call's date patterns into formats. Gives what replaces the call, if one format cannot print a pattern.
+/// Turns a call's date patterns into formats. Returns what replaces the call, if one format cannot print a pattern.
 fn translate_patterns(function: &mut Function, prefers_java: bool, prints: bool) -> Result<Option<Expr>, SqlError> {
     let FunctionArguments::List(list) = &mut function.args else { return Ok(None) };
     let Some((value, formats)) = list.args.split_first_mut() else { return Ok(None) };

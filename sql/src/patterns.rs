@@ -9,10 +9,10 @@ use datafusion_expr::ScalarUDF;
 
 use crate::kernel::{self, strict_cast};
 
-/// What `to_char` takes for a duration.
+/// The formats that `to_char` takes for a duration.
 pub const DURATION_FORMATS: [&str; 2] = ["pretty", "ISO8601"];
 
-/// The function that translates a pattern which a record brings. No user can spell its name without quotes.
+/// The name of the function that translates a pattern which a record brings. No user can write it without quotes.
 pub const TRANSLATE: &str = "date pattern";
 
 /// A `strftime` format, and the SQL that finishes what it prints, with `?` for that.
@@ -22,9 +22,9 @@ pub struct Part {
     pub finish: &'static str,
 }
 
-const AS_IT_IS: &str = "?";
+const UNCHANGED: &str = "?";
 
-/// The longest come first. They match in any case.
+/// PostgreSQL's patterns for numbers, the longest first. They match in any case.
 const POSTGRES_NUMBERS: [(&str, &str); 20] = [
     ("TZH:TZM", "%:z"),
     ("HH24", "%H"),
@@ -48,7 +48,8 @@ const POSTGRES_NUMBERS: [(&str, &str); 20] = [
     ("Q", "%q"),
 ];
 
-/// Each with whether it is padded to nine characters. The case of the pattern is that of the name.
+/// PostgreSQL's patterns for names, each with whether it is padded to nine characters. The case of the pattern is that
+/// of the name.
 const POSTGRES_NAMES: [(&str, &str, bool); 6] = [
     ("MONTH", "%B", true),
     ("MON", "%b", false),
@@ -62,10 +63,11 @@ pub fn takes_pattern(function: &str) -> bool {
     function.starts_with("to_timestamp") || matches!(function, "to_char" | "to_date" | "to_time" | "to_unixtime")
 }
 
-/// `prefers_java` decides a pattern that both dialects could have written. The error quotes no pattern.
+/// Translates a date pattern into `strftime` formats. `prefers_java` decides a pattern that both dialects could have
+/// written. The error quotes no pattern.
 pub fn translate(pattern: &str, prefers_java: bool, prints: bool) -> Result<Vec<Part>, String> {
     if pattern.contains('%') || DURATION_FORMATS.iter().any(|format| format.eq_ignore_ascii_case(pattern)) {
-        return Ok(vec![Part { format: pattern.to_owned(), finish: AS_IT_IS }]);
+        return Ok(vec![Part { format: pattern.to_owned(), finish: UNCHANGED }]);
     }
     let unquoted: String = pattern.split(['\'', '"']).step_by(2).collect();
     let has = |marks: &[&str]| marks.iter().any(|mark| unquoted.contains(mark));
@@ -78,36 +80,37 @@ pub fn translate(pattern: &str, prefers_java: bool, prints: bool) -> Result<Vec<
     if is_java && !is_postgres { java(pattern, prints) } else { postgres(pattern) }
 }
 
-/// For a function that reads, or where the pattern is not known until a record comes.
+/// Joins parts into one format, for a function that reads, or where the pattern is not known until a record comes.
 pub fn one_format(parts: Vec<Part>, prints: bool) -> Result<String, String> {
-    if prints && parts.iter().any(|part| part.finish != AS_IT_IS) {
+    if prints && parts.iter().any(|part| part.finish != UNCHANGED) {
         return Err("a padded or capitalised name needs a pattern in single quotes".to_owned());
     }
     Ok(parts.into_iter().map(|part| part.format).collect())
 }
 
-/// Its arguments are the pattern, `prefers_java` and `prints`.
+/// Returns the function that translates patterns row by row. Its arguments are the pattern, `prefers_java` and
+/// `prints`.
 pub fn translator() -> Arc<ScalarUDF> {
     kernel::function(TRANSLATE, DataType::Utf8, |arguments, _| {
-        let (patterns, flag) =
-            (strict_cast(&arguments[0], &DataType::Utf8)?, |at: usize| arguments[at].as_boolean().value(0));
+        let patterns = strict_cast(&arguments[0], &DataType::Utf8)?;
+        let flag = |at: usize| arguments[at].as_boolean().value(0);
         let format = |pattern| translate(pattern, flag(1), flag(2)).and_then(|parts| one_format(parts, flag(2)));
         let formats: Result<StringArray, _> =
             patterns.as_string::<i32>().iter().map(|pattern| pattern.map(format).transpose()).collect();
-        Ok(Arc::new(formats.map_err(|why| exec_datafusion_err!("{why}"))?) as ArrayRef)
+        Ok(Arc::new(formats.map_err(|reason| exec_datafusion_err!("{reason}"))?) as ArrayRef)
     })
 }
 
 fn push(parts: &mut Vec<Part>, format: &str, finish: &'static str) {
     match parts.last_mut() {
-        Some(last) if last.finish == AS_IT_IS && finish == AS_IT_IS => last.format.push_str(format),
+        Some(last) if last.finish == UNCHANGED && finish == UNCHANGED => last.format.push_str(format),
         _ => parts.push(Part { format: format.to_owned(), finish }),
     }
 }
 
 fn postgres(mut rest: &str) -> Result<Vec<Part>, String> {
     let starts = |text: &str, with: &str| text.get(..with.len()).is_some_and(|start| start.eq_ignore_ascii_case(with));
-    let mut parts = vec![Part { format: String::new(), finish: AS_IT_IS }];
+    let mut parts = vec![Part { format: String::new(), finish: UNCHANGED }];
     while let Some(first) = rest.chars().next() {
         let is_unpadded = starts(rest, "FM");
         let field = &rest[if is_unpadded { 2 } else { 0 }..];
@@ -116,7 +119,7 @@ fn postgres(mut rest: &str) -> Result<Vec<Part>, String> {
             let finish = match (is_upper(0), is_upper(1), *is_padded && !is_unpadded) {
                 (true, true, false) if *format != "%p" => "upper(?)",
                 (true, true, true) => "rpad(upper(?), 9)",
-                (true, _, false) => AS_IT_IS,
+                (true, _, false) => UNCHANGED,
                 (true, false, true) => "rpad(?, 9)",
                 (false, _, false) => "lower(?)",
                 (false, _, true) => "rpad(lower(?), 9)",
@@ -127,16 +130,16 @@ fn postgres(mut rest: &str) -> Result<Vec<Part>, String> {
             && !format.is_empty()
         {
             let is_plain = is_unpadded && format.len() == 2;
-            push(&mut parts, &if is_plain { format.replace('%', "%-") } else { (*format).to_owned() }, AS_IT_IS);
+            push(&mut parts, &if is_plain { format.replace('%', "%-") } else { (*format).to_owned() }, UNCHANGED);
             rest = &field[name.len()..];
         } else if first == '"' {
             let (quoted, after) = rest[1..].split_once('"').ok_or("the date pattern has an open quote")?;
-            push(&mut parts, quoted, AS_IT_IS);
+            push(&mut parts, quoted, UNCHANGED);
             rest = after;
         } else if first.is_ascii_alphabetic() && (!"TZ".contains(first) || starts(rest, "TZ") || starts(rest, "TH")) {
             return Err(unknown_letter(first, "PostgreSQL", "double"));
         } else {
-            push(&mut parts, &rest[..first.len_utf8()], AS_IT_IS);
+            push(&mut parts, &rest[..first.len_utf8()], UNCHANGED);
             rest = &rest[first.len_utf8()..];
         }
     }
@@ -188,7 +191,7 @@ fn java(mut rest: &str, prints: bool) -> Result<Vec<Part>, String> {
         });
         rest = after;
     }
-    Ok(vec![Part { format, finish: AS_IT_IS }])
+    Ok(vec![Part { format, finish: UNCHANGED }])
 }
 
 fn unknown_letter(letter: char, dialect: &str, quotes: &str) -> String {

@@ -18,13 +18,14 @@ const MAX_DEPTH: usize = 256;
 /// The most operations once the planner has copied the operands that it needs more than once.
 const MAX_EXPANDED: usize = 400_000;
 
-/// Each is a level of a type, or of a value.
+/// The most pairs of brackets in a row. Each is a level of a type, or of a value.
 const MAX_BRACKETS_IN_A_ROW: usize = 32;
 
-/// A chain of `AND` or `OR` with more terms than this becomes a balanced tree.
+/// The most terms in a chain of `AND` or `OR`. A longer one becomes a balanced tree.
 const LONGEST_CHAIN: usize = 16;
 
-/// Enough to parse and plan what the limits allow, in an unoptimised build. Only what is used is ever in memory.
+/// A stack that is large enough to parse and plan what the limits allow, in an unoptimised build. Only what is used is
+/// ever in memory.
 const STACK: usize = 256 << 20;
 
 pub struct Syntax {
@@ -37,7 +38,7 @@ pub fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(STACK / 2, STACK, work)
 }
 
-/// It must run with a deep stack.
+/// Parses an expression. It must run inside [`with_deep_stack`].
 pub fn parse(sql: &str) -> Result<Syntax, SqlError> {
     // The parser tells better what is wrong with text that has no tokens.
     let tokens = Tokenizer::new(&GenericDialect, sql).tokenize().unwrap_or_default();
@@ -54,7 +55,8 @@ pub fn parse(sql: &str) -> Result<Syntax, SqlError> {
     if let Some(alias) = parsed.alias {
         return Err(SqlError(format!("unexpected `{alias}` after the expression")));
     }
-    let (mut expr, mut balancer) = (parsed.expr, Balancer::default());
+    let mut expr = parsed.expr;
+    let mut balancer = Balancer::default();
     match expr.visit(&mut balancer) {
         ControlFlow::Break(()) => Err(SqlError(format!("the expression is over {MAX_DEPTH} operations deep"))),
         ControlFlow::Continue(()) if balancer.expanded > MAX_EXPANDED => Err(SqlError(
@@ -67,7 +69,7 @@ pub fn parse(sql: &str) -> Result<Syntax, SqlError> {
 
 #[derive(Default)]
 struct Balancer {
-    /// For each expression around the one being visited, how many copies the planner makes of its operands.
+    /// How many copies the planner makes of the operands of each expression around the one being visited.
     copies: Vec<usize>,
     deepest: usize,
     expanded: usize,
@@ -110,9 +112,16 @@ fn copies_of_operands(expr: &Expr) -> usize {
     }
 }
 
+pub fn is_decimal_cast(expr: &Expr) -> bool {
+    matches!(expr, Expr::Cast { data_type: DataType::Decimal(_) | DataType::Numeric(_), .. })
+}
+
 /// Moves a cast to a decimal to the values that the operand only picks from, so that each keeps its digits.
 fn push_decimal_cast_down(expr: &mut Expr) {
-    let Expr::Cast { expr: operand, data_type: DataType::Decimal(_) | DataType::Numeric(_), .. } = expr else { return };
+    if !is_decimal_cast(expr) {
+        return;
+    }
+    let Expr::Cast { expr: operand, .. } = expr else { return };
     let mut operand = std::mem::replace(&mut **operand, Expr::value(Value::Null));
     let cast = |value: &mut Expr| {
         let mut own = expr.clone();
@@ -124,7 +133,12 @@ fn push_decimal_cast_down(expr: &mut Expr) {
     match &mut operand {
         Expr::Nested(inner) | Expr::UnaryOp { op: UnaryOperator::Minus, expr: inner } => cast(inner),
         Expr::Case { conditions, else_result, .. } => {
-            conditions.iter_mut().map(|when| &mut when.result).chain(else_result.as_deref_mut()).for_each(cast);
+            for when in conditions {
+                cast(&mut when.result);
+            }
+            if let Some(otherwise) = else_result {
+                cast(otherwise);
+            }
         }
         Expr::Function(Function { name, args: FunctionArguments::List(list), .. })
             if name.to_string().eq_ignore_ascii_case("coalesce") =>

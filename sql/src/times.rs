@@ -12,7 +12,7 @@ use arrow::error::ArrowError;
 use chrono::format::{Parsed, StrftimeItems};
 use chrono::{DateTime, Datelike, NaiveDate};
 use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion_common::{DFSchema, DataFusionError, Result, ScalarValue, plan_err};
+use datafusion_common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit, try_cast};
 use datafusion_functions::datetime::expr_fn::date_trunc;
@@ -20,11 +20,12 @@ use datafusion_functions::math::expr_fn::round;
 
 use crate::intervals::is_interval;
 use crate::kernel::{self, strict_cast};
+use crate::operands::has_type;
 use crate::patterns::DURATION_FORMATS;
 
 pub const UTC: &str = "+00:00";
 
-/// In Unix seconds, the years 1700 to 2099. Nanoseconds reach them all, and the rules of time zones end with them.
+/// The years 1700 to 2099, in Unix seconds. Nanoseconds reach them all, and the rules of time zones end with them.
 const KNOWN_YEARS: Range<i64> = -8_520_336_000..4_102_444_800;
 
 fn instant(unit: TimeUnit) -> DataType {
@@ -34,7 +35,7 @@ fn instant(unit: TimeUnit) -> DataType {
 /// Replaces the casts and functions that go through nanoseconds, or that give an instant in another zone.
 pub fn replace_functions(expr: Expr, schema: &DFSchema, keeps_nanoseconds: bool) -> Result<Expr> {
     let finest = if keeps_nanoseconds { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
-    let is_number = |expr: &Expr| expr.get_type(schema).is_ok_and(|ty| ty.is_numeric());
+    let is_number = |expr: &Expr| has_type(expr, schema, DataType::is_numeric);
     expr.transform_up(|expr| {
         Ok(Transformed::yes(match expr {
             Expr::ScalarFunction(call) => replace_call(call, schema, finest)?,
@@ -52,16 +53,20 @@ pub fn replace_functions(expr: Expr, schema: &DFSchema, keeps_nanoseconds: bool)
     .data()
 }
 
-/// Arrow gives a date for a date and an interval, and so loses the interval's hours.
+/// Widens a date to a timestamp where it meets an interval with a time. Arrow would give a date, and so lose the
+/// interval's hours.
 fn keep_time_of_day(BinaryExpr { left, op, right }: BinaryExpr, schema: &DFSchema) -> Result<Expr> {
     let has_time = |operand: &Expr| match operand.as_literal() {
         Some(ScalarValue::IntervalMonthDayNano(Some(interval))) => Ok(interval.nanoseconds != 0),
         _ => operand.get_type(schema).map(|data_type| is_interval(&data_type)),
     };
     let is_timed = has_time(&left)? || has_time(&right)?;
-    let widened = |operand: Expr| match is_timed && operand.get_type(schema)? == DataType::Date32 {
-        true => Ok::<_, DataFusionError>(as_timestamp(operand, &DataType::Date32)),
-        false => Ok(operand),
+    let widened = |operand: Expr| -> Result<Expr> {
+        if is_timed && operand.get_type(schema)? == DataType::Date32 {
+            Ok(as_timestamp(operand, &DataType::Date32))
+        } else {
+            Ok(operand)
+        }
     };
     Ok(binary_expr(widened(*left)?, op, widened(*right)?))
 }
@@ -113,8 +118,8 @@ fn replace_call(mut call: ScalarFunction, schema: &DFSchema, finest: TimeUnit) -
         ("date_bin", [_, time @ DataType::Timestamp(unit, _), ..], _) => {
             call.args[1] = cast(std::mem::take(&mut call.args[1]), DataType::Timestamp(*unit, None));
             if let Some(origin) = call.args.get_mut(2) {
-                let (given, data_type) =
-                    (vec![std::mem::take(origin)], DataType::Timestamp(TimeUnit::Nanosecond, None));
+                let given = vec![std::mem::take(origin)];
+                let data_type = DataType::Timestamp(TimeUnit::Nanosecond, None);
                 *origin = kernel::call("origin", given, data_type, |given, to| strict_cast(&given[0], to));
             }
             cast(Expr::ScalarFunction(call), time.clone())
@@ -128,7 +133,7 @@ fn replace_call(mut call: ScalarFunction, schema: &DFSchema, finest: TimeUnit) -
     })
 }
 
-/// A cast to seconds would round a time before 1970 up.
+/// Converts a time to Unix seconds. A plain cast would round a time before 1970 up.
 fn unix_seconds(time: Expr) -> Expr {
     let second = date_trunc(lit("second"), cast(time, instant(TimeUnit::Microsecond)));
     cast(cast(second, instant(TimeUnit::Second)), DataType::Int64)
@@ -153,7 +158,7 @@ fn from_seconds(seconds: Expr, cast: fn(Expr, DataType) -> Expr, schema: &DFSche
     Ok(cast(cast(microseconds, DataType::Int64), instant(TimeUnit::Microsecond)))
 }
 
-/// How far a time lies from the same moment of a known year that has the same calendar.
+/// Returns how far a time lies from the same moment of a known year that has the same calendar.
 fn shift_to_known_year(time: Expr, schema: &DFSchema) -> Result<Expr> {
     let DataType::Timestamp(unit, _) = time.get_type(schema)? else { return plan_err!("it is no timestamp") };
     Ok(kernel::call("calendar_shift", vec![time], DataType::Duration(unit), |arguments, result| {
@@ -173,7 +178,7 @@ fn seconds_from_twin_year(time: i64) -> Option<i64> {
     Some((own - twin).num_seconds())
 }
 
-/// The text comes first, and then the formats to try.
+/// Parses the texts of the first argument, with the formats of the others tried in turn.
 fn parse_timestamps(arguments: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
     let texts = arguments.iter().map(|array| strict_cast(array, &DataType::Utf8)).collect::<Result<Vec<_>>>()?;
     let parse_row = |(row, text): (usize, Option<&str>)| {
@@ -212,7 +217,7 @@ pub fn holds_nanoseconds(data_type: &DataType) -> bool {
     }
 }
 
-/// The same type with microseconds for nanoseconds.
+/// Returns the type with microseconds for nanoseconds.
 pub fn in_microseconds(data_type: &DataType) -> DataType {
     let field = |field: &FieldRef| Arc::new((**field).clone().with_data_type(in_microseconds(field.data_type())));
     match data_type {
@@ -224,15 +229,15 @@ pub fn in_microseconds(data_type: &DataType) -> DataType {
     }
 }
 
-/// Whether it has text that spells a time beyond the range of nanoseconds.
+/// Returns whether one of the literals is a time beyond the range of nanoseconds.
 pub fn names_far_time(literals: &[String]) -> bool {
     let mut times = literals.iter().filter_map(|text| string_to_datetime(&chrono::Utc, text).ok());
     times.any(|time| time.timestamp_nanos_opt().is_none())
 }
 
-/// Whether it asks for nanoseconds, or shows them as a number.
+/// Returns whether an expression converts to nanoseconds by name, or shows them as a number.
 pub fn counts_nanoseconds(expr: &Expr, schema: &DFSchema) -> Result<bool> {
-    let has_them = |expr: &Expr| expr.get_type(schema).is_ok_and(|ty| holds_nanoseconds(&ty));
+    let has_them = |expr: &Expr| has_type(expr, schema, holds_nanoseconds);
     expr.exists(|expr| {
         Ok(match expr {
             Expr::Cast(it) => it.field.data_type().is_numeric() && has_them(&it.expr),
@@ -248,7 +253,8 @@ pub fn use_microseconds(expr: Expr) -> Result<Expr> {
     expr.transform_up(|expr| Ok(Transformed::yes(with_finest_unit(expr, TimeUnit::Microsecond)))).data()
 }
 
-/// `to_char` prints any unit, but its signature has every instant coerced to nanoseconds.
+/// Undoes the coercion of `to_char`'s argument. It prints any unit, but its signature has every instant coerced to
+/// nanoseconds.
 pub fn print_in_own_unit(expr: Expr) -> Result<Expr> {
     expr.transform_up(|expr| match expr {
         Expr::ScalarFunction(mut call) if call.name() == "to_char" => {
