@@ -25,6 +25,7 @@ mod kafka;
 mod kms;
 mod lease;
 mod limits;
+mod lookup;
 mod metrics;
 mod operator;
 mod path;

@@ -1,4 +1,4 @@
-//! `[limits]`.
+//! The `[limits]` table of the config.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -9,11 +9,11 @@ use crate::document::values::{bytes, duration, within};
 
 const MIB: usize = 1 << 20;
 
-/// Frames and Arrow arrays have 32-bit lengths.
-const LARGEST_PIECE: usize = 1024 * MIB;
+/// The highest limit on a frame or a batch. Frames and Arrow arrays have 32-bit lengths.
+const MAX_BUFFER: usize = 1024 * MIB;
 
-/// What the scanner's recursion can reach on a thread's stack.
-const DEEPEST: usize = 500;
+/// The highest `max_nesting`, which is what the scanner's recursion can reach on a thread's stack.
+const MAX_NESTING: usize = 500;
 
 declare_table! {
     pub mod limits_keys {
@@ -71,10 +71,10 @@ impl Limits {
         let size = |key, most| table.value(key, |item| within(item, bytes(item)?, 1024, most));
         let count = |key, most| table.value(key, |item| within(item, item.count()?, 1, most));
         Self {
-            max_request: size(limits_keys::max_request, LARGEST_PIECE),
-            max_response: size(limits_keys::max_response, LARGEST_PIECE),
-            max_decompressed: size(limits_keys::max_decompressed, LARGEST_PIECE),
-            max_nesting: count(limits_keys::max_nesting, DEEPEST),
+            max_request: size(limits_keys::max_request, MAX_BUFFER),
+            max_response: size(limits_keys::max_response, MAX_BUFFER),
+            max_decompressed: size(limits_keys::max_decompressed, MAX_BUFFER),
+            max_nesting: count(limits_keys::max_nesting, MAX_NESTING),
             max_connections: count(limits_keys::max_connections, 1 << 20),
             max_producers: count(limits_keys::max_producers, 1 << 24),
             request_memory: size(limits_keys::request_memory, usize::MAX / 4),

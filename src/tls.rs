@@ -1,4 +1,4 @@
-//! `tls = { … }`, for connections that weir opens and for its listeners.
+//! The `tls` tables of the config, for connections that weir opens and for its listeners.
 
 use std::sync::Arc;
 
@@ -35,22 +35,22 @@ declare_table! {
     }
 }
 
-/// The files' checked contents, as PEM, which both rustls and librdkafka take.
+/// The TLS settings of a client: the checked contents of its files, as PEM, which both rustls and librdkafka take.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct TlsConfig {
-    /// `None` stands for the system's roots. It is secret since one file may hold a key as well.
+    /// The certificates to trust, or `None` for the system's roots. They are secret, as their file may hold a key too.
     pub roots: Option<Secret>,
     pub identity: Option<TlsIdentity>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct TlsIdentity {
-    /// weir's own certificate first, then those that sign it.
+    /// The chain, with weir's own certificate first and then those that sign it.
     pub chain: Secret,
     pub key: Secret,
 }
 
-/// The process's provider, which is ring's unless an embedding program has chosen another.
+/// Returns the process's provider, which is ring's unless an embedding program has chosen another.
 pub fn crypto_provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build than aws-lc")]
     let ring = rustls::crypto::ring::default_provider();
@@ -75,18 +75,20 @@ impl TlsConfig {
 #[derive(Debug, Clone)]
 pub struct ListenerTls {
     pub identity: TlsIdentity,
-    /// If set, every client must have a certificate that one of these has signed.
+    /// The authorities of client certificates. If set, every client needs a certificate that one of them has signed.
     pub client_roots: Option<Secret>,
 }
 
 impl ListenerTls {
     pub fn read(table: &Table) -> Option<Self> {
         let client_roots = table.get(listener_tls_keys::client_ca_file).and_then(|item| roots(table, item));
-        let (chain, key) = (table.require(listener_tls_keys::cert_file), table.require(listener_tls_keys::key_file));
+        let chain = table.require(listener_tls_keys::cert_file);
+        let key = table.require(listener_tls_keys::key_file);
         Some(Self { identity: identity(table, chain?, key?)?, client_roots })
     }
 }
 
+/// Reads a PEM file of certificates to trust.
 pub fn roots(table: &Table, item: Item) -> Option<Secret> {
     let check = |root: &CertificateDer| RootCertStore::empty().add(root.clone()).is_ok();
     certificates(table, item, |all| all.iter().all(check)).map(|(pem, _)| pem)

@@ -1,4 +1,4 @@
-//! `[[test]]`.
+//! The `[[test]]` tables.
 //!
 //! The files that a test names are read only when it runs, so a config deploys without them.
 
@@ -11,6 +11,7 @@ use toml::de::{DeTable, DeValue};
 use super::{Config, Overrides, PipelineConfig, TopologyConfig, root_keys};
 use crate::document::declare::{Key, declare_table};
 use crate::document::problem::ConfigError;
+use crate::document::values::within;
 use crate::document::{Document, Item, Table, read_file, suggest};
 
 declare_table! {
@@ -47,16 +48,16 @@ declare_table! {
 #[derive(Debug, Clone)]
 pub struct Case {
     pub name: String,
-    /// As in `proxy.toml:12`.
+    /// The test's file and line, as in `proxy.toml:12`.
     pub place: String,
     pub subject: Subject,
-    /// Of the rows that name none.
+    /// The topic of the rows that name none.
     pub topic: Option<String>,
     pub principal: Option<String>,
     pub schema_files: ByTopic<PathBuf>,
-    /// Which message of a `.proto` file the rows are.
+    /// The name of the rows' message in a `.proto` file.
     pub messages: ByTopic<String>,
-    /// What else the registry holds.
+    /// The further schema files that the registry holds, by subject.
     pub subjects: Vec<(String, PathBuf)>,
     pub input: Input,
     pub expect: Vec<String>,
@@ -65,10 +66,10 @@ pub struct Case {
     pub errors: Vec<String>,
 }
 
-/// What is tested.
+/// The pipelines or the topology under test.
 #[derive(Debug, Clone)]
 pub enum Subject {
-    /// Each on the output of the one before.
+    /// Pipelines that each run on the output of the one before.
     Pipelines(Vec<String>),
     Topology(String),
 }
@@ -79,7 +80,7 @@ pub enum Input {
     File(PathBuf),
 }
 
-/// An entry with no topic holds for all.
+/// A setting for each topic. An entry with no topic holds for all.
 #[derive(Debug, Clone)]
 pub struct ByTopic<T>(pub Vec<(Option<String>, T)>);
 
@@ -99,19 +100,20 @@ impl<T> ByTopic<T> {
     }
 }
 
-/// More bad records than any test has rows.
+/// The highest number in `expect_errors`, which is more than any test has rows.
 const MAX_ERRORS: usize = 1_000_000;
 
 /// Loads a config without what connects weir to anything, and with made-up keys, so that its tests need none of
 /// those secrets and files.
 pub fn load_offline(path: &Path) -> Result<Config, ConfigError> {
     let overrides = Overrides { schema_registry_url: Some("http://unused".to_owned()), ..Overrides::default() };
-    Document::read_pruned(&read_file(path)?, path, &root_keys::KEYS, disconnect, |root| {
+    Document::read_pruned(&read_file(path)?, path, &root_keys::KEYS, make_offline, |root| {
         Config::read_unwatched(root, &overrides)
     })
 }
 
-fn disconnect(root: &mut DeTable) {
+/// Removes or replaces every setting that needs a connection, a secret or a file.
+fn make_offline(root: &mut DeTable) {
     let entry = |key: &'static str, text: String| {
         (Spanned::new(0..0, key.into()), Spanned::new(0..0, DeValue::String(text.into())))
     };
@@ -157,16 +159,17 @@ fn read(table: &Table, pipelines: &[&str], topologies: Option<&[&str]>) -> Optio
     let file = |path: String| table.folder().join(path);
     let name = table.require(test_keys::name).and_then(Item::text);
     let subject = match (table.get(test_keys::pipeline), table.get(test_keys::topology)) {
-        (Some(item), None) => item.list(|item| known(item, "pipeline", Some(pipelines))).map(Subject::Pipelines),
-        (None, Some(item)) => known(item, "topology", topologies).map(Subject::Topology),
+        (Some(item), None) => item.list(|item| known_name(item, "pipeline", Some(pipelines))).map(Subject::Pipelines),
+        (None, Some(item)) => known_name(item, "topology", topologies).map(Subject::Topology),
         _ => table.problem("a test must say what it tests".to_owned(), "give it either `pipeline` or `topology`"),
     };
-    let (topic, principal) = (table.get(test_keys::topic).and_then(Item::name), table.get(test_keys::principal));
+    let topic = table.get(test_keys::topic).and_then(Item::name);
+    let principal = table.get(test_keys::principal);
     if let Some(item) = principal.filter(|_| table.has(test_keys::topology)) {
         item.problem::<()>("a topology has no principal".to_owned(), "remove it");
     }
-    let (schema_files, messages) =
-        (ByTopic::read(table, test_keys::schema_file, file), ByTopic::read(table, test_keys::message, |it| it));
+    let schema_files = ByTopic::read(table, test_keys::schema_file, file);
+    let messages = ByTopic::read(table, test_keys::message, |name| name);
     let subjects = table.get(test_keys::subjects).into_iter().flat_map(Item::dotted_entries);
     let subjects = subjects.filter_map(|(subject, item)| Some((subject, file(item.text()?)))).collect();
     let input = match (table.get(test_keys::input), table.get(test_keys::input_file)) {
@@ -175,12 +178,7 @@ fn read(table: &Table, pipelines: &[&str], topologies: Option<&[&str]>) -> Optio
         _ => table.problem("a test needs its rows in one way".to_owned(), "give it either `input` or `input_file`"),
     };
     let expect = table.get(test_keys::expect).into_iter().flat_map(Item::one_or_many).filter_map(row).collect();
-    let errors = table.get(test_keys::expect_errors).and_then(|item| match item.is_integer() {
-        true => {
-            crate::document::values::within(item, item.count()?, 0, MAX_ERRORS).map(|count| vec![String::new(); count])
-        }
-        false => item.one_or_many().into_iter().map(Item::text).collect(),
-    });
+    let errors = table.get(test_keys::expect_errors).and_then(expected_errors);
     if !table.has(test_keys::expect) && !table.has(test_keys::expect_errors) {
         table.problem::<()>("this test expects nothing".to_owned(), "add `expect`, which is [] if no row comes out");
     }
@@ -200,7 +198,17 @@ fn read(table: &Table, pipelines: &[&str], topologies: Option<&[&str]>) -> Optio
     })
 }
 
-fn known(item: Item, kind: &str, names: Option<&[&str]>) -> Option<String> {
+/// Reads `expect_errors` as a part of each error's message. A number stands for that many empty parts.
+fn expected_errors(item: Item) -> Option<Vec<String>> {
+    if item.is_integer() {
+        let count = within(item, item.count()?, 0, MAX_ERRORS)?;
+        return Some(vec![String::new(); count]);
+    }
+    item.one_or_many().into_iter().map(Item::text).collect()
+}
+
+/// Reads the name of a pipeline or topology. It must be among `names`, if those are known.
+fn known_name(item: Item, kind: &str, names: Option<&[&str]>) -> Option<String> {
     match (item.text()?, names) {
         (name, Some(names)) if !names.contains(&name.as_str()) => {
             let remedy =

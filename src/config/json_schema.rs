@@ -14,7 +14,7 @@ pub fn generate() -> Value {
     schema.into()
 }
 
-/// `pointer` is the JSON pointer of the schema that is made, here and below.
+/// Returns the schema of a table. Here and below, `pointer` is the JSON pointer of the schema that is returned.
 fn table(keys: &Keys, pointer: &str) -> Map<String, Value> {
     let mut table = Map::from_iter([("type".to_owned(), "object".into())]);
     let required = keys.own.iter().filter(|key| matches!(key.presence, Presence::Required(_)));

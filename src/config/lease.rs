@@ -1,13 +1,13 @@
-//! `[lease]`.
+//! The `[lease]` table.
 
 use std::time::Duration;
 
 use crate::document::declare::declare_table;
 use crate::document::{Item, Table, values};
 
-/// A renewal is a transaction, which takes a good part of any shorter lease.
-const SHORTEST_LEASE: Duration = Duration::from_secs(1);
-const LONGEST: Duration = Duration::from_secs(3600);
+/// The shortest lease. A renewal is a transaction, which takes a good part of any shorter lease.
+const MIN_LEASE: Duration = Duration::from_secs(1);
+const MAX_DURATION: Duration = Duration::from_secs(3600);
 
 declare_table! {
     pub(super) mod lease_keys {
@@ -50,14 +50,16 @@ impl LeaseConfig {
 
 fn bounded(item: Item) -> Option<Duration> {
     match values::duration(item)? {
-        value if value > LONGEST => item.problem("this is too long to wait for an owner".to_owned(), "use at most 1h"),
+        value if value > MAX_DURATION => {
+            item.problem("this is too long to wait for an owner".to_owned(), "use at most 1h")
+        }
         value => Some(value),
     }
 }
 
 fn lease_duration(item: Item) -> Option<Duration> {
     match bounded(item)? {
-        value if value < SHORTEST_LEASE => {
+        value if value < MIN_LEASE => {
             item.problem(format!("a lease of {value:?} is too short to renew in time"), "use at least 1s")
         }
         value => Some(value),

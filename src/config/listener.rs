@@ -1,4 +1,4 @@
-//! `[[listener]]`.
+//! The `[[listener]]` tables.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
@@ -13,7 +13,8 @@ use crate::tls::{ListenerTls, listener_tls_keys};
 
 const DEFAULT_BROKER_PORTS: u16 = 64;
 
-const LOGS_IN: [(&str, bool); 2] = [("passthrough", false), ("proxy", true)];
+/// The values of `auth`, and whether weir then authenticates on behalf of its clients.
+const AUTH_MODES: [(&str, bool); 2] = [("passthrough", false), ("proxy", true)];
 
 declare_table! {
     pub(super) mod listener_keys {
@@ -32,7 +33,7 @@ declare_table! {
         /// TLS between clients and weir.
         tls: crate::tls::listener_tls_keys::TABLE,
         /// With "passthrough", clients authenticate to the brokers. With "proxy", weir does so on their behalf.
-        auth: Choice(&LOGS_IN) => Default("passthrough"),
+        auth: Choice(&AUTH_MODES) => Default("passthrough"),
         /// Lets anyone who reaches this listener use weir's own credentials, even off loopback and with no certificate.
         allow_anonymous: Boolean => Default(false),
         /// The claim of an OAuth token that names the principal.
@@ -54,14 +55,14 @@ pub struct ListenerConfig {
     pub principal_claim: String,
 }
 
-/// Who may connect, and as whom. A connection ends when this changes.
+/// The rules on who may connect, and as whom. A connection ends when they change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Admission {
     pub tls: bool,
     pub client_certificates: bool,
-    /// `auth = "proxy"`.
+    /// True with `auth = "proxy"`, where weir authenticates to the brokers on behalf of the client.
     pub logs_in: bool,
-    /// Whether whoever connects may act as weir.
+    /// True if whoever can connect may use weir's own credentials.
     pub may_lend: bool,
 }
 
@@ -70,7 +71,7 @@ pub struct Admission {
 pub struct BrokerHosts {
     before_id: String,
     after_id: String,
-    /// If clients reach the listener by another port than its own.
+    /// The port by which clients reach the listener, if that is not its own.
     pub port: Option<u16>,
 }
 
@@ -88,16 +89,19 @@ pub(super) fn read_all(
     root: &Table,
     overrides: &Overrides,
     admin: Option<SocketAddr>,
-    has_login: bool,
+    has_credentials: bool,
 ) -> Vec<ListenerConfig> {
     let mut tables = root.tables(root_keys::listener);
     if tables.is_empty() {
         tables.push(root.empty(root_keys::listener));
     }
-    let mut taken: Vec<_> = admin.map(|admin| (admin, "the admin address".to_owned())).into_iter().collect();
+    let mut taken = Vec::new();
+    if let Some(admin) = admin {
+        taken.push((admin, "the admin address".to_owned()));
+    }
     let mut listeners: Vec<ListenerConfig> = Vec::new();
     for (index, table) in tables.iter().enumerate() {
-        let Some(listener) = read(table, index == 0, overrides, has_login) else { continue };
+        let Some(listener) = read(table, index == 0, overrides, has_credentials) else { continue };
         let name = &listener.name;
         if listeners.iter().any(|other| other.name == *name) {
             table.problem::<()>(format!("two listeners are named `{name}`"), "give each its own name");
@@ -120,10 +124,10 @@ fn clash(one: SocketAddr, other: SocketAddr) -> bool {
     one.port() == other.port() && (one.ip() == other.ip() || one.ip().is_unspecified() || other.ip().is_unspecified())
 }
 
-fn read(table: &Table, is_first: bool, overrides: &Overrides, has_login: bool) -> Option<ListenerConfig> {
+fn read(table: &Table, is_first: bool, overrides: &Overrides, has_credentials: bool) -> Option<ListenerConfig> {
     let tls_table = table.get(listener_keys::tls).and_then(Item::table);
     let tls = tls_table.as_ref().and_then(ListenerTls::read);
-    let logs_in = table.value(listener_keys::auth, |auth| auth.choice(&LOGS_IN));
+    let logs_in = table.value(listener_keys::auth, |auth| auth.choice(&AUTH_MODES));
     let allow_anonymous = table.flag(listener_keys::allow_anonymous);
     let principal_claim = table.value(listener_keys::principal_claim, Item::text);
     let broker_hosts = broker_hosts(table);
@@ -139,7 +143,7 @@ fn read(table: &Table, is_first: bool, overrides: &Overrides, has_login: bool) -
     let may_lend = bind.ip().is_loopback() || client_certificates || allow_anonymous;
     let admission = Admission { tls: tls.is_some(), client_certificates, logs_in, may_lend };
     if let Some(auth) = table.get(listener_keys::auth).filter(|_| logs_in) {
-        check_lending(auth, bind, may_lend, has_login);
+        check_proxy_auth(auth, bind, may_lend, has_credentials);
     }
     let broker_ports = match (range, bind.port()) {
         _ if table.has(listener_keys::broker_hosts) => Vec::new(),
@@ -155,8 +159,9 @@ fn read(table: &Table, is_first: bool, overrides: &Overrides, has_login: bool) -
     Some(ListenerConfig { name, bind, advertised_host, broker_ports, broker_hosts, tls, admission, principal_claim })
 }
 
-fn check_lending(auth: Item, bind: SocketAddr, may_lend: bool, has_login: bool) {
-    if !has_login {
+/// Notes a problem unless weir has credentials, and the listener's clients may use them.
+fn check_proxy_auth(auth: Item, bind: SocketAddr, may_lend: bool, has_credentials: bool) {
+    if !has_credentials {
         auth.problem::<()>(
             "weir has no login to lend".to_owned(),
             "set sasl, or tls with a certificate, under [kafka]",

@@ -8,6 +8,7 @@ pub mod findings;
 mod formats;
 pub mod hiding;
 pub mod json_schema;
+mod kafka;
 mod keys;
 mod lease;
 mod listener;
@@ -18,7 +19,6 @@ mod pipeline;
 mod registry;
 mod sasl;
 mod scope;
-mod services;
 mod sources;
 mod step;
 mod topology;
@@ -35,6 +35,7 @@ pub use cipher::{CipherConfig, CipherWay};
 pub use formats::{
     InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, Register, SchemaFile, SubjectNameStrategy,
 };
+pub use kafka::KafkaConfig;
 pub use lease::LeaseConfig;
 pub use listener::{Admission, ListenerConfig};
 pub use metadata::Metadata;
@@ -46,7 +47,6 @@ pub use pipeline::{Direction, OnError, PipelineConfig};
 pub use registry::{RegistryAuth, RegistryConfig};
 pub use sasl::SaslConfig;
 pub use scope::OwnTopics;
-pub use services::KafkaConfig;
 pub use sources::Sources;
 pub use step::*;
 pub use topology::TopologyConfig;
@@ -66,7 +66,7 @@ declare_table! {
         /// How long a stop may take. Keep it below the 30 s that Kubernetes gives a pod.
         drain_timeout: Scalar => Default("10s"),
         /// The Kafka cluster, and how weir connects to it.
-        kafka: services::kafka_keys::TABLE,
+        kafka: kafka::kafka_keys::TABLE,
         /// The schema registry.
         registry: super::registry::registry_keys::TABLE,
         /// The port for metrics, health checks and `weir status`.
@@ -165,8 +165,8 @@ impl Config {
             admin_keys::bind,
             ("--admin", overrides.admin.as_deref()),
         );
-        let has_login = kafka_section.has(services::kafka_keys::sasl)
-            || kafka.tls.as_ref().is_some_and(|tls| tls.identity.is_some());
+        let has_login =
+            kafka_section.has(kafka::kafka_keys::sasl) || kafka.tls.as_ref().is_some_and(|tls| tls.identity.is_some());
         let listeners = listener::read_all(root, overrides, admin, has_login);
         let has_registry =
             registry_section.has(registry::registry_keys::url) || overrides.schema_registry_url.is_some();

@@ -1,11 +1,11 @@
-//! `[registry]`.
+//! The `[registry]` table.
 
 use std::time::Duration;
 
 use reqwest::Url;
 
 use super::Overrides;
-use super::services::split;
+use super::kafka::split;
 use crate::document::declare::declare_table;
 use crate::document::values::{Secret, duration, url, within};
 use crate::document::{Item, NAME_RULE, Table, is_name};
@@ -43,14 +43,14 @@ declare_table! {
 
 #[derive(Debug, Clone)]
 pub struct RegistryConfig {
-    /// With no user, password or context in them.
+    /// The URLs, with any user, password or context taken out.
     pub urls: Vec<Url>,
     pub context: Option<String>,
     pub auth: RegistryAuth,
     pub logical_cluster: Option<String>,
     pub identity_pool: Option<String>,
     pub tls: TlsConfig,
-    /// Of one request.
+    /// The timeout of one request.
     pub timeout: Duration,
     pub retries: usize,
 }
@@ -68,7 +68,7 @@ impl RegistryConfig {
         let flag = ("--schema-registry-url", overrides.schema_registry_url.as_deref());
         let urls = table
             .overridden(registry_keys::url, flag, "write it as in \"http://localhost:8081\"", |text| split(text, url));
-        let auth = login(table);
+        let auth = read_auth(table);
         let mut config = Self {
             context: table.get(registry_keys::context).and_then(context),
             logical_cluster: table.get(registry_keys::logical_cluster).and_then(Item::name),
@@ -79,7 +79,7 @@ impl RegistryConfig {
             auth: auth?,
             urls: urls?,
         };
-        config.take_login_from_urls();
+        config.take_credentials_from_urls();
         if !config.take_context_from_urls() {
             return table.problem("the registry is given several contexts".to_owned(), "name one, in `context`");
         }
@@ -96,7 +96,7 @@ impl RegistryConfig {
         self.urls.iter().chain(token_url).any(|url| url.scheme() == "https")
     }
 
-    fn take_login_from_urls(&mut self) {
+    fn take_credentials_from_urls(&mut self) {
         for url in self.urls.iter_mut().filter(|url| url.authority().contains('@')) {
             let decode = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
             if self.auth == RegistryAuth::None {
@@ -109,20 +109,24 @@ impl RegistryConfig {
         }
     }
 
-    /// Confluent's clients name a context by a URL that ends in `/contexts/.name`. Says whether all agree.
+    /// Moves the context out of URLs that end in `/contexts/.name`, which is how Confluent's clients name one.
+    /// Returns false if two contexts differ.
     fn take_context_from_urls(&mut self) -> bool {
-        self.urls.iter_mut().all(|url| {
+        for url in &mut self.urls {
             let path = url.path().trim_end_matches('/').to_owned();
-            let named = path.rsplit_once("/contexts/").filter(|(_, name)| name.starts_with('.') && is_name(name));
-            named.is_none_or(|(base, name)| {
+            let Some((base, name)) = path.rsplit_once("/contexts/") else { continue };
+            if name.starts_with('.') && is_name(name) {
                 url.set_path(base);
-                self.context.get_or_insert_with(|| name.to_owned()) == name
-            })
-        })
+                if self.context.get_or_insert_with(|| name.to_owned()) != name {
+                    return false;
+                }
+            }
+        }
+        true
     }
 }
 
-fn login(table: &Table) -> Option<RegistryAuth> {
+fn read_auth(table: &Table) -> Option<RegistryAuth> {
     let oauth = table.get(registry_keys::oauth).map(|item| oauth(&item.table()?));
     let texts = [registry_keys::username, registry_keys::password, registry_keys::token]
         .map(|key| table.get(key).map(Item::text));
@@ -152,7 +156,7 @@ fn context(item: Item) -> Option<String> {
     }
 }
 
-/// Confluent Cloud takes several, with commas between them.
+/// Reads the identity pools. Confluent Cloud takes several, with commas between them.
 fn identity_pools(item: Item) -> Option<String> {
     item.list(Item::name).map(|pools| pools.join(","))
 }

@@ -1,4 +1,4 @@
-//! `sasl` in `[kafka]`: weir's own login.
+//! The `sasl` table in `[kafka]`, which holds weir's own credentials.
 
 use crate::document::declare::declare_table;
 use crate::document::values::Secret;
@@ -57,7 +57,8 @@ impl SaslConfig {
     }
 }
 
-/// RFC 7628 allows only letters in a key, and librdkafka takes them all in one list with commas.
+/// Reads a SASL extension. RFC 7628 allows only letters in a key, and librdkafka takes them all in one list with
+/// commas.
 fn extension(key: String, item: Item) -> Option<(String, String)> {
     let value = item.text()?;
     let is_key = key != "auth" && !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_alphabetic());

@@ -13,7 +13,7 @@ use crate::document::values::Secret;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sources {
     pub text: Secret,
-    /// For each top-level key, its expanded values and the files that they name.
+    /// For each top-level key, a digest of its expanded values and the files that they name.
     sections: BTreeMap<String, u64>,
     pub files: BTreeSet<PathBuf>,
 }
@@ -25,40 +25,47 @@ impl Sources {
         let mut files = BTreeSet::new();
         let section = |(key, value): (String, Value)| {
             let mut digest = Xxh3::new();
-            absorb(&key, &value, folder, &mut digest, &mut files);
+            hash_value(&key, &value, folder, &mut digest, &mut files);
             (key, digest.finish())
         };
         let sections = root.into_iter().filter(|(key, _)| key != "test").map(section).collect();
         Self { text: Secret(text.to_owned()), sections, files }
     }
 
+    /// Returns true if any of these top-level keys differs.
     pub fn differ_in(&self, other: &Self, sections: &[&str]) -> bool {
         sections.iter().any(|section| self.sections.get(*section) != other.sections.get(*section))
     }
 
-    /// The top-level keys that differ.
+    /// Returns the top-level keys that differ.
     pub fn changes<'a>(&'a self, other: &'a Self) -> Vec<&'a str> {
         let added = other.sections.keys().filter(|key| !self.sections.contains_key(*key));
         self.sections.keys().chain(added).map(String::as_str).filter(|key| self.differ_in(other, &[key])).collect()
     }
 }
 
-fn absorb(key: &str, value: &Value, folder: &Path, digest: &mut Xxh3, files: &mut BTreeSet<PathBuf>) {
+/// Adds a value and the files that it names to `digest`, and the paths of those files to `files`.
+fn hash_value(key: &str, value: &Value, folder: &Path, digest: &mut Xxh3, files: &mut BTreeSet<PathBuf>) {
     key.hash(digest);
     match value {
         Value::Table(table) => {
             table.len().hash(digest);
-            table.iter().for_each(|(key, value)| absorb(key, value, folder, digest, files));
+            for (key, value) in table {
+                hash_value(key, value, folder, digest, files);
+            }
         }
         Value::Array(values) => {
             values.len().hash(digest);
-            values.iter().for_each(|value| absorb(key, value, folder, digest, files));
+            for value in values {
+                hash_value(key, value, folder, digest, files);
+            }
         }
         Value::String(text) => {
             let expanded = expand(text, folder, |name| std::env::var(name).ok()).ok().map(|(text, _)| text);
             let names_a_file = key.ends_with("file") || key.ends_with("files");
             let file = expanded.as_ref().filter(|_| names_a_file).map(|name| folder.join(name));
-            (expanded, file.as_ref().and_then(|file| std::fs::read(file).ok())).hash(digest);
+            let contents = file.as_ref().and_then(|file| std::fs::read(file).ok());
+            (expanded, contents).hash(digest);
             files.extend(inserted_files(text).map(|name| folder.join(name)).chain(file));
         }
         other => other.to_string().hash(digest),

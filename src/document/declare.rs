@@ -12,15 +12,15 @@ pub struct Key {
     pub presence: Presence,
 }
 
-/// Whether a key must be written. Values are spelt in TOML.
+/// Whether a key must be written. Values are written in TOML.
 #[derive(Clone, Copy)]
 pub enum Presence {
     Optional,
     /// The value that an absent key has.
     Default(&'static str),
-    /// An example for the message about the missing key.
+    /// The key is required. The value is an example for the message about its absence.
     Required(&'static str),
-    /// The same, for a key that only some settings require.
+    /// Only some settings require the key. The value is an example, as for `Required`.
     RequiredAtTimes(&'static str),
 }
 
@@ -38,7 +38,7 @@ pub enum Kind {
     Table(&'static Keys),
     /// A table whose keys the user chooses.
     Map(&'static Kind),
-    /// The same, where the keys may have dots.
+    /// A table whose keys the user chooses, and which may have dots.
     DottedMap(&'static Kind),
     Either(&'static [Kind]),
 }
@@ -46,11 +46,11 @@ pub enum Kind {
 /// The keys of one table.
 pub struct Keys {
     pub own: &'static [Key],
-    /// Keys that it shares with other tables. This table requires none of them.
+    /// The keys that it shares with other tables. This table requires none of them.
     pub included: &'static [&'static Keys],
 }
 
-/// The spellings that a key accepts.
+/// The words that a key accepts.
 pub trait Choices {
     fn names(&self) -> Vec<&'static str>;
 }
@@ -68,7 +68,7 @@ impl Keys {
 }
 
 impl Kind {
-    /// The keys of the table that a value of this kind is, or holds.
+    /// Returns the keys of the table that a value of this kind is, or holds.
     pub fn keys(self) -> Option<&'static Keys> {
         match self {
             Self::Table(keys) => Some(keys),
@@ -79,7 +79,7 @@ impl Kind {
     }
 }
 
-/// The TOML name of a key whose Rust name may be a raw identifier, as `r#type` is.
+/// Returns the TOML name of a key whose Rust name may be a raw identifier, as `r#type` is.
 pub const fn without_raw_prefix(identifier: &'static str) -> &'static str {
     if matches!(identifier.as_bytes(), [b'r', b'#', ..]) { identifier.split_at(2).1 } else { identifier }
 }

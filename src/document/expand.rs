@@ -1,10 +1,15 @@
-//! `${VAR}`, `${VAR:-default}` and `${file:PATH}` inside strings.
+//! Expands `${VAR}`, `${VAR:-default}` and `${file:PATH}` inside strings.
 
 use std::ops::Range;
 use std::path::Path;
 
-/// A reference, and what a variable or file put in its place.
-pub type Inserted = (String, String);
+/// One reference in a string, and the text that replaced it.
+#[cfg_attr(test, derive(Debug))]
+pub struct Inserted {
+    /// The reference without its default, as in `${VAR}`.
+    reference: String,
+    value: String,
+}
 
 /// A string that holds something from outside the file, which may be a secret.
 pub struct Expansion {
@@ -13,13 +18,15 @@ pub struct Expansion {
     pub inserted: Vec<Inserted>,
 }
 
-/// `$${` stands for `${`. What is put in is not expanded again.
+/// Returns the expanded text, and what was inserted. `$${` stands for `${`. Inserted text is not expanded again.
 pub fn expand(
     text: &str,
     folder: &Path,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<(String, Vec<Inserted>), String> {
-    let (mut expanded, mut inserted, mut rest) = (String::new(), Vec::new(), text);
+    let mut expanded = String::new();
+    let mut inserted = Vec::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
             expanded.extend([before, "${"]);
@@ -39,50 +46,56 @@ pub fn expand(
         };
         expanded.extend([before, &value]);
         let (name, default) = reference.split_once(":-").unwrap_or((reference, ""));
-        inserted.extend((!value.is_empty() && value != default).then(|| (format!("${{{name}}}"), value)));
+        if !value.is_empty() && value != default {
+            inserted.push(Inserted { reference: format!("${{{name}}}"), value });
+        }
         rest = after;
     }
     Ok((expanded + rest, inserted))
 }
 
-/// The paths of a string's `${file:PATH}` references.
+/// Returns the paths of a string's `${file:PATH}` references.
 pub fn inserted_files(text: &str) -> impl Iterator<Item = &str> {
     text.split("${file:").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
 }
 
-/// Takes what variables and files gave out of a message about the part of the file at `span`.
+/// Removes the text of variables and files from a message about the part of the file at `span`.
 ///
 /// Any message may quote a whole string. One about the string itself may quote any word of it, as SQL's parser does.
 pub fn conceal(message: &str, span: Option<&Range<usize>>, expansions: &[Expansion]) -> String {
     let mut message = message.to_owned();
     for Expansion { span: own, text, inserted } in expansions {
         if span.is_some_and(|span| span.start <= own.start && own.end <= span.end) {
-            message = without(&message, inserted);
+            message = mask_inserted(&message, inserted);
             continue;
         }
         for quote in ['`', '"'] {
-            let concealed = without(text, inserted);
+            let concealed = mask_inserted(text, inserted);
             message = message.replace(&format!("{quote}{text}{quote}"), &format!("{quote}{concealed}{quote}"));
         }
     }
     message
 }
 
-fn without(message: &str, inserted: &[Inserted]) -> String {
-    /// A shorter word tells nothing, and is likely the message's own.
-    const TELLING: usize = 4;
+/// Replaces each inserted value by its reference, and each word of such a value by `***`.
+fn mask_inserted(message: &str, inserted: &[Inserted]) -> String {
+    /// A shorter word reveals nothing, and is likely the message's own.
+    const MIN_REVEALING_LENGTH: usize = 4;
     let is_break = |character: char| !character.is_alphanumeric();
-    let (mut kept, mut rest) = (String::new(), message);
+    let mut kept = String::new();
+    let mut rest = message;
     while let Some(first) = rest.chars().next() {
-        let word = &rest[..rest.find(is_break).unwrap_or(rest.len()).max(first.len_utf8())];
+        let word_end = rest.find(is_break).unwrap_or(rest.len());
+        let word = &rest[..word_end.max(first.len_utf8())];
         let starts_here = |value: &str| rest.starts_with(value) && value.len() >= word.len();
-        let tells = |value: &str| {
-            word.len() >= TELLING && value.split(is_break).any(|own| own.to_lowercase() == word.to_lowercase())
-                || value.len() >= TELLING && word.contains(value)
+        let reveals = |value: &str| {
+            word.len() >= MIN_REVEALING_LENGTH
+                && value.split(is_break).any(|own| own.to_lowercase() == word.to_lowercase())
+                || value.len() >= MIN_REVEALING_LENGTH && word.contains(value)
         };
-        let (length, shown) = match inserted.iter().find(|(_, value)| starts_here(value)) {
-            Some((reference, value)) => (value.len(), reference.as_str()),
-            None if inserted.iter().any(|(_, value)| tells(value)) => (word.len(), "***"),
+        let (length, shown) = match inserted.iter().find(|it| starts_here(&it.value)) {
+            Some(Inserted { reference, value }) => (value.len(), reference.as_str()),
+            None if inserted.iter().any(|it| reveals(&it.value)) => (word.len(), "***"),
             None => (word.len(), word),
         };
         kept.push_str(shown);

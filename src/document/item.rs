@@ -21,10 +21,11 @@ pub struct Item<'a> {
 
 impl<'a> Item<'a> {
     pub(super) fn used(self, how: Use) -> Self {
-        self.document.usage.of_value(self.value, how);
+        self.document.usage.note_value(self.value, how);
         self
     }
 
+    /// Notes a problem at this value, and returns `None`.
     pub fn problem<T>(self, message: String, remedy: &str) -> Option<T> {
         self.document.note(Some(self.value.span()), message, remedy);
         None
@@ -35,6 +36,7 @@ impl<'a> Item<'a> {
         self.problem(message, &format!("write it as {example}"))
     }
 
+    /// Returns the byte offset of the value in the file.
     pub fn offset(self) -> usize {
         self.value.span().start
     }
@@ -47,20 +49,23 @@ impl<'a> Item<'a> {
         self.value.get_ref().is_integer()
     }
 
+    /// Reads a string, and expands its references.
     pub fn text(self) -> Option<String> {
         let written = self.value.get_ref().as_str();
         let written = written.or_else(|| self.expected("a string", "\"text in quotes\""))?;
         match expand(written, self.document.folder(), |name| std::env::var(name).ok()) {
             Ok((text, inserted)) => {
-                let expansion = Expansion { span: self.value.span(), text: text.clone(), inserted };
-                self.document.expansions.borrow_mut().extend(Some(expansion).filter(|it| !it.inserted.is_empty()));
+                if !inserted.is_empty() {
+                    let expansion = Expansion { span: self.value.span(), text: text.clone(), inserted };
+                    self.document.expansions.borrow_mut().push(expansion);
+                }
                 Some(text)
             }
             Err(message) => self.problem(message, "provide it, use ${VAR:-default}, or write $${ for a plain ${"),
         }
     }
 
-    /// A string, or a number or boolean as it is spelt.
+    /// Reads a string, or a number or boolean as it is written.
     pub fn scalar_text(self) -> Option<String> {
         match self.value.get_ref() {
             DeValue::Integer(_) | DeValue::Boolean(_) => Some(self.source[self.value.span()].replace('_', "")),
@@ -68,7 +73,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    /// A name as Kafka allows for topics.
+    /// Reads a name such as Kafka allows for topics.
     pub fn name(self) -> Option<String> {
         let name = self.text()?;
         if is_name(&name) {
@@ -86,10 +91,10 @@ impl<'a> Item<'a> {
         let integer =
             self.value.get_ref().as_integer().or_else(|| self.expected("a whole number", "4, with no quotes"))?;
         let parsed = u32::from_str_radix(integer.as_str(), integer.radix());
-        parsed.map_or_else(
-            |_| self.problem(format!("`{}` is out of range", self.key), "use 0 to 4294967295"),
-            |count| Some(count as usize),
-        )
+        match parsed {
+            Ok(count) => Some(count as usize),
+            Err(_) => self.problem(format!("`{}` is out of range", self.key), "use 0 to 4294967295"),
+        }
     }
 
     pub fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
@@ -100,6 +105,7 @@ impl<'a> Item<'a> {
         })
     }
 
+    /// Returns the items of a list, or else this value alone.
     pub fn one_or_many(self) -> Vec<Self> {
         match self.value.get_ref().as_array() {
             Some(values) => values.iter().map(|value| Self { value, ..self }).collect(),
@@ -132,7 +138,7 @@ impl<'a> Item<'a> {
         Some(Table::new(self.document, declared, Some(self.entries()?), Some(self.value.span())))
     }
 
-    /// The entries of a table whose keys the user chooses, in file order.
+    /// Returns the entries of a table whose keys the user chooses, in file order.
     pub fn named_entries(self) -> Vec<(&'a str, Self)> {
         let entries = self.entries().into_iter().flatten();
         let mut named: Vec<_> =
@@ -141,7 +147,9 @@ impl<'a> Item<'a> {
         named
     }
 
-    /// The same. TOML makes nested tables of an unquoted `a.b = …`, so those are joined up again.
+    /// Returns the entries of a table whose keys may have dots, in file order.
+    ///
+    /// TOML makes nested tables of an unquoted `a.b = …`, so those are joined up again.
     pub fn dotted_entries(self) -> Vec<(String, Self)> {
         let mut flat = Vec::new();
         for (key, item) in self.named_entries() {

@@ -26,19 +26,20 @@ use self::problem::{ConfigError, Problem};
 use self::quote::Quoter;
 use self::usage::Usage;
 
+/// A TOML file that is being read, with the problems that are found in it.
 pub struct Document<'a> {
     text: &'a str,
     path: &'a Path,
     problems: RefCell<Vec<(Option<Range<usize>>, Problem)>>,
     expansions: RefCell<Vec<Expansion>>,
     usage: Usage,
-    /// The defaults that were read, parsed.
+    /// The parsed defaults of the keys that were read. Items borrow from them.
     defaults: Arena<Spanned<DeValue<'static>>>,
 }
 
 pub fn read_file(path: &Path) -> Result<String, ConfigError> {
     let text = std::fs::read_to_string(path).map_err(|error| ConfigError::unreadable(path, &error))?;
-    // What a failed template or a half-written file leaves would run with none of its masks.
+    // A failed template or a half-written file can leave an empty config, which would run with no masks.
     if text.trim_start_matches('\u{feff}').trim().is_empty() {
         let remedy = "write a config, or for a pass-through proxy remove the file and pass --bootstrap-servers";
         return Err(ConfigError::about(&path.display().to_string(), "the file is empty".to_owned(), remedy));
@@ -58,7 +59,7 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// Runs `read` on the top-level table. It may give `None` only after it has noted a problem.
+    /// Runs `read` on the top-level table. It may return `None` only after it has noted a problem.
     pub fn read<T>(
         text: &str,
         path: &Path,
@@ -68,7 +69,7 @@ impl<'a> Document<'a> {
         Self::read_pruned(text, path, keys, |_| {}, read)
     }
 
-    /// The same, on what `prune` leaves of the file.
+    /// Runs `read` on what `prune` leaves of the top-level table.
     pub fn read_pruned<T>(
         text: &str,
         path: &Path,
@@ -77,7 +78,8 @@ impl<'a> Document<'a> {
         read: impl FnOnce(&Table) -> Option<T>,
     ) -> Result<T, ConfigError> {
         let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let (document, (root, mut errors)) = (Document::new(text, path), DeTable::parse_recoverable(text));
+        let document = Document::new(text, path);
+        let (root, mut errors) = DeTable::parse_recoverable(text);
         let mut root = root.into_inner();
         prune(&mut root);
         // Broken TOML is read too, but only to learn which of its values are safe to quote.
@@ -129,7 +131,7 @@ impl<'a> Document<'a> {
     }
 }
 
-/// Names what a web page or a word processor has left in the line, as it cannot be seen there.
+/// Returns the remedy for a syntax error. It names hard-to-see characters from a web page or a word processor.
 fn syntax_remedy(line: &str) -> &'static str {
     let remedy = |character| match character {
         '\u{a0}' => Some("the line has a no-break space; replace it with a plain one"),
@@ -140,24 +142,27 @@ fn syntax_remedy(line: &str) -> &'static str {
     line.chars().find_map(remedy).unwrap_or("the file must be valid TOML")
 }
 
+/// Returns the known name that is most similar to `given`, if any is similar enough.
 fn nearest<'k>(given: &str, known: impl Iterator<Item = &'k str>) -> Option<&'k str> {
     let given = given.to_lowercase();
     let score = |name: &str| {
         // Two letters that are swapped weigh too much in a short word.
-        let is_slip = name.len() > 2 && strsim::damerau_levenshtein(&given, name) <= 1;
-        strsim::jaro_winkler(&given, name) + f64::from(is_slip)
+        let is_typo = name.len() > 2 && strsim::damerau_levenshtein(&given, name) <= 1;
+        strsim::jaro_winkler(&given, name) + f64::from(is_typo)
     };
     let scored = known.map(|name| (score(&name.to_lowercase()), name));
-    scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(score, _)| *score > 0.8).map(|(_, name)| name)
+    let (best_score, name) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (best_score > 0.8).then_some(name)
 }
 
-/// "did you mean …", if one of `known` is near.
+/// Returns "did you mean …" if one of `known` is similar to `given`.
 pub fn suggest<'k>(given: &str, known: impl Iterator<Item = &'k str>) -> Option<String> {
     nearest(given, known).map(|name| format!("did you mean `{name}`?"))
 }
 
 pub const NAME_RULE: &str = "use 1 to 249 letters, digits, dots, hyphens and underscores";
 
+/// Returns true if the text follows [`NAME_RULE`], which is Kafka's rule for topics.
 pub fn is_name(text: &str) -> bool {
     (1..=249).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }

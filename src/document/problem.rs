@@ -1,10 +1,10 @@
-//! What is wrong with a configuration.
+//! The problems of a configuration, and how they are printed.
 
 use std::fmt::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 
-/// Every problem of a configuration, each with its place, its line and a remedy.
+/// Every problem of a configuration, each with its location, its line and a remedy.
 ///
 /// It shows no password, token or key, and nothing that a variable or a file has given.
 #[derive(Debug)]
@@ -12,7 +12,7 @@ pub struct ConfigError(pub(super) Vec<Problem>);
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Problem {
-    /// A file or a flag.
+    /// The file or flag that has the problem.
     pub source: String,
     pub line_and_column: Option<(usize, usize)>,
     pub quote: Option<Quote>,
@@ -23,7 +23,7 @@ pub(super) struct Problem {
 #[derive(Debug, PartialEq)]
 pub(super) struct Quote {
     pub text: String,
-    /// In characters.
+    /// The part of `text` to underline, in characters.
     pub marked: Range<usize>,
 }
 
@@ -51,8 +51,8 @@ impl fmt::Display for ConfigError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         for (index, Problem { source, line_and_column, quote, message, remedy }) in self.0.iter().enumerate() {
             let separator = if index == 0 { "" } else { "\n\n" };
-            let place = line_and_column.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default();
-            writeln!(formatter, "{separator}{source}{place}: {}", printable(message))?;
+            let position = line_and_column.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default();
+            writeln!(formatter, "{separator}{source}{position}: {}", printable(message))?;
             if let Some(((line, _), Quote { text, marked })) = line_and_column.zip(quote.as_ref()) {
                 writeln!(formatter, "{}", format!("{line:>6} | {text}").trim_end())?;
                 writeln!(formatter, "       | {}{}", " ".repeat(marked.start), "^".repeat(marked.len()))?;
@@ -69,8 +69,8 @@ impl std::error::Error for ConfigError {}
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        let steers = matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || steers {
+        let is_bidi_or_separator = matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || is_bidi_or_separator {
             write!(shown, "\\u{:04x}", u32::from(character)).ok();
         } else {
             shown.push(character);

@@ -18,8 +18,10 @@ const HIDDEN: &str = "***";
 const SECRET_WORDS: [&str; 8] =
     ["pass", "secret", "token", "url", "credential", "authoriz", "properties", "extensions"];
 
-/// In characters: the most that is shown of a line, and of that before the problem.
+/// The most characters that are shown of a line.
 const WIDTH: usize = 110;
+
+/// The most characters that are shown before the problem, in a line that is cut.
 const LEAD: usize = 60;
 
 pub struct Quoter<'a> {
@@ -35,7 +37,7 @@ fn is_secret_key(key: &str) -> bool {
     key == "key" || SECRET_WORDS.iter().any(|word| key.contains(word))
 }
 
-/// As in `"${PASSWORD}"`.
+/// Returns true if the text is one reference and nothing else, as in `"${PASSWORD}"`.
 fn is_reference(text: &str) -> bool {
     let name = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
     name.is_some_and(|name| !name.contains('}') && !name.contains(":-"))
@@ -44,7 +46,7 @@ fn is_reference(text: &str) -> bool {
 impl<'a> Quoter<'a> {
     pub fn new(text: &'a str, root: &'a DeTable, usage: &Usage, is_valid_toml: bool) -> Self {
         let mut quoter =
-            Self { text, is_valid_toml, keys: usage.asked_keys().into_iter().collect(), values: Vec::new() };
+            Self { text, is_valid_toml, keys: usage.read_keys().into_iter().collect(), values: Vec::new() };
         for (key, value) in root {
             quoter.add(key.get_ref(), value, usage, key.get_ref() == "keys");
         }
@@ -53,18 +55,23 @@ impl<'a> Quoter<'a> {
 
     fn add(&mut self, key: &'a str, value: &'a Spanned<DeValue>, usage: &Usage, is_in_secret: bool) {
         // In broken TOML, a piece of a secret can pass for a key.
-        self.keys.extend(self.is_valid_toml.then_some(key));
-        let is_known = |how: &Use| match how {
-            Use::StandsFor(meant) => !is_secret_key(meant),
+        if self.is_valid_toml {
+            self.keys.insert(key);
+        }
+        let is_known_use = |how: &Use| match how {
+            Use::TypoOf(meant) => !is_secret_key(meant),
             _ => true,
         };
-        let (is_known, is_secret) = (usage.uses(value).iter().any(is_known), is_in_secret || is_secret_key(key));
+        let is_known = usage.uses(value).iter().any(is_known_use);
+        let is_secret = is_in_secret || is_secret_key(key);
         let mut pending = vec![value];
         while let Some(value) = pending.pop() {
             match value.get_ref() {
                 DeValue::Array(items) => pending.extend(items.iter()),
                 DeValue::Table(table) => {
-                    table.iter().for_each(|(key, value)| self.add(key.get_ref(), value, usage, is_secret));
+                    for (key, value) in table {
+                        self.add(key.get_ref(), value, usage, is_secret);
+                    }
                 }
                 other => {
                     let text = other.as_str().unwrap_or_default();
@@ -91,13 +98,14 @@ impl<'a> Quoter<'a> {
         }
     }
 
-    /// The line on which `span` starts.
+    /// Quotes the line on which `span` starts.
     pub fn quote(&self, span: &Range<usize>) -> Quote {
         let at = self.text.floor_char_boundary(span.start);
         let start = self.text[..at].rfind('\n').map_or(0, |end| end + 1);
         let end = self.text[start..].find('\n').map_or(self.text.len(), |length| start + length);
         // Each character, and whether it is marked.
-        let (mut line, mut is_hiding) = (Vec::<(char, bool)>::new(), false);
+        let mut line: Vec<(char, bool)> = Vec::new();
+        let mut is_hiding = false;
         for token in Source::new(self.text).lex().take_while(|token| token.span().start() < end) {
             let whole = token.span().start()..token.span().end();
             if whole.end <= start || token.kind() == TokenKind::Comment {
@@ -108,7 +116,9 @@ impl<'a> Quoter<'a> {
             let was_hiding = is_hiding;
             is_hiding = was_hiding && !self.is_valid_toml || !self.may_show(token.kind(), &whole);
             if was_hiding && is_hiding {
-                line.iter_mut().rev().take(HIDDEN.len()).for_each(|(_, marked)| *marked |= is_marked);
+                for (_, marked) in line.iter_mut().rev().take(HIDDEN.len()) {
+                    *marked |= is_marked;
+                }
             } else {
                 let shown = if is_hiding { HIDDEN } else { &self.text[whole.start.max(start)..whole.end.min(end)] };
                 line.extend(printable(&shown.replace('\t', " ")).chars().map(|character| (character, is_marked)));
@@ -118,13 +128,18 @@ impl<'a> Quoter<'a> {
     }
 }
 
+/// Cuts a line to [`WIDTH`] characters around the first one that is marked.
 fn cut(line: &[(char, bool)]) -> Quote {
     let first = line.iter().position(|(_, is_marked)| *is_marked).unwrap_or(line.len());
     let from = if line.len() > WIDTH { first.saturating_sub(LEAD).min(line.len() - WIDTH) } else { 0 };
     let shown = &line[from..line.len().min(from + WIDTH)];
-    let ellipsis = |is_cut: bool| is_cut.then_some('…');
-    let text = ellipsis(from > 0).into_iter().chain(shown.iter().map(|(character, _)| *character));
-    let text: String = text.chain(ellipsis(from + shown.len() < line.len())).collect();
+    let mut text: String = shown.iter().map(|(character, _)| *character).collect();
+    if from > 0 {
+        text.insert(0, '…');
+    }
+    if from + shown.len() < line.len() {
+        text.push('…');
+    }
     let start = first - from + usize::from(from > 0);
     let marked = shown.iter().filter(|(_, is_marked)| *is_marked).count().max(1);
     Quote { text: text.trim_end().to_owned(), marked: start..start + marked }

@@ -11,13 +11,13 @@ use crate::document::declare::{Key, Keys, Presence};
 use crate::document::problem::Problem;
 use crate::document::usage::Use;
 
-/// A table that is being read. When it is dropped, each key that nothing asked for becomes a problem.
+/// A table that is being read. When it is dropped, each key that was not read becomes a problem.
 pub struct Table<'a> {
     document: &'a Document<'a>,
     declared: &'static Keys,
     entries: Option<&'a DeTable<'a>>,
     span: Option<Range<usize>>,
-    asked: RefCell<Vec<&'static str>>,
+    read_keys: RefCell<Vec<&'static str>>,
 }
 
 impl<'a> Table<'a> {
@@ -27,14 +27,14 @@ impl<'a> Table<'a> {
         entries: Option<&'a DeTable<'a>>,
         span: Option<Range<usize>>,
     ) -> Self {
-        Self { document, declared, entries, span, asked: RefCell::default() }
+        Self { document, declared, entries, span, read_keys: RefCell::default() }
     }
 
     pub fn folder(&self) -> &Path {
         self.document.folder()
     }
 
-    /// The table's file and line, as in `proxy.toml:12`.
+    /// Returns the table's file and line, as in `proxy.toml:12`.
     pub fn place(&self) -> String {
         let line = self.span.as_ref().map_or(1, |span| self.document.line_and_column(span.start).0);
         format!("{}:{line}", self.document.path.display())
@@ -43,13 +43,13 @@ impl<'a> Table<'a> {
     pub fn has(&self, key: Key) -> bool {
         let is_declared = || self.declared.all().iter().any(|own| own.name == key.name && own.doc == key.doc);
         debug_assert!(is_declared(), "`{}` is not declared for this table, so `weir schema` lacks it", key.name);
-        self.document.usage.of_key(key.name);
+        self.document.usage.note_key(key.name);
         self.entries.is_some_and(|entries| entries.contains_key(key.name))
     }
 
-    /// The value that the file gives a key.
+    /// Returns the value that the file gives a key.
     pub fn get(&self, key: Key) -> Option<Item<'a>> {
-        self.asked.borrow_mut().push(key.name);
+        self.read_keys.borrow_mut().push(key.name);
         let value = self.entries.filter(|_| self.has(key))?.get(key.name)?;
         Some(self.item(key, self.document.text, value).used(Use::Known))
     }
@@ -89,12 +89,12 @@ impl<'a> Table<'a> {
         self.problem(format!("`{}` is missing", key.name), &format!("add it, as in {} = {example}", key.name))
     }
 
-    /// A table that may be left out, and is then empty.
+    /// Returns a table that may be left out, and is then empty.
     pub fn section(&self, key: Key) -> Table<'a> {
         self.get(key).and_then(Item::table).unwrap_or_else(|| self.empty(key))
     }
 
-    /// What stands for the table under a key if the file has none.
+    /// Returns an empty table that stands in for the one under `key`.
     pub fn empty(&self, key: Key) -> Table<'a> {
         Table::new(self.document, key.kind.keys().expect("the key is declared as a table"), None, self.span.clone())
     }
@@ -103,6 +103,7 @@ impl<'a> Table<'a> {
         self.get(key).into_iter().flat_map(Item::one_or_many).filter_map(Item::table).collect()
     }
 
+    /// Notes a problem at this table, and returns `None`.
     pub fn problem<T>(&self, message: String, remedy: &str) -> Option<T> {
         self.document.note(self.span.clone(), message, remedy);
         None
@@ -113,7 +114,7 @@ impl<'a> Table<'a> {
         self.document.note(Some(offset..offset), message, remedy);
     }
 
-    /// Notes a problem at the part of this table that `find` gives.
+    /// Notes a problem at the part of this table that `find` returns.
     pub fn problem_within(&self, find: impl FnOnce(&DeTable) -> Option<Range<usize>>, message: String, remedy: &str) {
         self.document.note(self.entries.and_then(find), message, remedy);
     }
@@ -138,13 +139,13 @@ impl<'a> Table<'a> {
 
 impl Drop for Table<'_> {
     fn drop(&mut self) {
-        let asked = self.asked.get_mut();
+        let read_keys = self.read_keys.get_mut();
         for (key, value) in self.entries.into_iter().flatten() {
-            if !asked.contains(&key.get_ref().as_ref()) {
-                if let Some(meant) = nearest(key.get_ref(), asked.iter().copied()) {
-                    self.document.usage.of_value(value, Use::StandsFor(meant));
+            if !read_keys.contains(&key.get_ref().as_ref()) {
+                if let Some(meant) = nearest(key.get_ref(), read_keys.iter().copied()) {
+                    self.document.usage.note_value(value, Use::TypoOf(meant));
                 }
-                let remedy = key_remedy(key.get_ref(), asked);
+                let remedy = key_remedy(key.get_ref(), read_keys);
                 self.document.note(Some(key.span()), format!("unknown key `{key}`"), &remedy);
             }
         }
@@ -153,13 +154,11 @@ impl Drop for Table<'_> {
 
 fn key_remedy(unknown: &str, known: &[&'static str]) -> String {
     let is_client_setting = known.contains(&"properties") && ["security", "ssl", "client"].contains(&unknown);
-    match suggest(unknown, known.iter().copied()) {
-        _ if ["namespace", "data_dir", "drain_timeout"].contains(&unknown) => {
-            "move it to the top of the file, before any [table]".to_owned()
-        }
-        _ if is_client_setting => {
-            "set up TLS with `tls` and a login with `sasl`; the rest goes in `properties`".to_owned()
-        }
-        suggestion => suggestion.unwrap_or_else(|| "remove it".to_owned()),
+    if ["namespace", "data_dir", "drain_timeout"].contains(&unknown) {
+        "move it to the top of the file, before any [table]".to_owned()
+    } else if is_client_setting {
+        "set up TLS with `tls` and a login with `sasl`; the rest goes in `properties`".to_owned()
+    } else {
+        suggest(unknown, known.iter().copied()).unwrap_or_else(|| "remove it".to_owned())
     }
 }

@@ -1,4 +1,4 @@
-//! What the reader has made of each value, which tells the values that are safe to quote in a message.
+//! Tracks how each value was read, which shows the values that are safe to quote in a message.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -11,15 +11,15 @@ pub enum Use {
     /// The value's key is one that weir has.
     Known,
     /// The value's key is a near miss of this one.
-    StandsFor(&'static str),
+    TypoOf(&'static str),
     /// The value is one of a fixed set of words.
     Choice,
 }
 
 #[derive(Default)]
 pub struct Usage {
-    asked_keys: RefCell<HashSet<&'static str>>,
-    /// By address, as TOML gives nested values the same span.
+    read_keys: RefCell<HashSet<&'static str>>,
+    /// The uses of each value, by its address, as TOML gives nested values the same span.
     values: RefCell<HashMap<usize, Vec<Use>>>,
 }
 
@@ -28,11 +28,11 @@ fn address(value: &Spanned<DeValue>) -> usize {
 }
 
 impl Usage {
-    pub fn of_key(&self, key: &'static str) {
-        self.asked_keys.borrow_mut().insert(key);
+    pub fn note_key(&self, key: &'static str) {
+        self.read_keys.borrow_mut().insert(key);
     }
 
-    pub fn of_value(&self, value: &Spanned<DeValue>, how: Use) {
+    pub fn note_value(&self, value: &Spanned<DeValue>, how: Use) {
         self.values.borrow_mut().entry(address(value)).or_default().push(how);
     }
 
@@ -40,8 +40,8 @@ impl Usage {
         self.values.borrow().get(&address(value)).cloned().unwrap_or_default()
     }
 
-    /// The keys that any table was asked for.
-    pub fn asked_keys(&self) -> Vec<&'static str> {
-        self.asked_keys.borrow().iter().copied().collect()
+    /// Returns the keys that were looked up in any table.
+    pub fn read_keys(&self) -> Vec<&'static str> {
+        self.read_keys.borrow().iter().copied().collect()
     }
 }

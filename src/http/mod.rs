@@ -1,7 +1,11 @@
-//! weir as an HTTP client: of the registry, of token endpoints and of key services.
+//! weir as an HTTP client of the schema registry, of token endpoints and of key services.
 
 pub mod backoff;
 pub mod config;
 pub mod lag;
+pub mod lookup_cache;
 pub mod tokens;
 pub mod transport;
+
+#[cfg(test)]
+mod tests;

@@ -1,4 +1,4 @@
-//! Bearer tokens by OAuth's client credentials grant.
+//! Gets bearer tokens by OAuth's client credentials grant.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,14 +14,14 @@ use super::transport::{self, Failure, FailureKind, Response, Trust};
 use crate::http::config::OAuthConfig;
 use crate::tls::TlsConfig;
 
-/// For a token that comes with none. If that is too long, a 401 renews it.
+/// The lifetime of a token that comes without one. If that is too long, a 401 renews it.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
 const MAX_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
-/// Keeps a login that does not work from flooding the token endpoint.
+/// This pause keeps credentials that do not work from flooding the token endpoint.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
 
-/// Those of RFC 6749, section 5.2. Nothing else of a refusal is quoted.
+/// The error codes of RFC 6749, section 5.2. Nothing else of a refusal is quoted.
 const ERROR_CODES: [&str; 6] = [
     "invalid_request",
     "invalid_client",
@@ -31,10 +31,11 @@ const ERROR_CODES: [&str; 6] = [
     "invalid_scope",
 ];
 
+/// A source of bearer tokens, which caches one and renews it before it expires.
 pub struct Tokens {
     client: reqwest::Client,
     config: OAuthConfig,
-    /// Held during a renewal, so that there is one however many requests need it.
+    /// The lock is held during a renewal, so that there is only one however many requests need it.
     state: Mutex<State>,
 }
 
@@ -59,8 +60,9 @@ impl Tokens {
         Ok(Self { client, config: config.clone(), state: Mutex::default() })
     }
 
+    /// Returns the cached token, or a new one if that is due for renewal.
     pub async fn current(&self) -> Result<Arc<str>, Failure> {
-        let asked_at = Instant::now();
+        let called_at = Instant::now();
         let mut state = self.state.lock().await;
         if let Some(token) = state.token.as_ref().filter(|token| Instant::now() < token.renew_at) {
             return Ok(token.text.clone());
@@ -70,7 +72,7 @@ impl Tokens {
         let usable = state.token.as_ref().filter(|token| Instant::now() < token.expires_at);
         match (usable, &state.failure) {
             (Some(token), _) if is_paused => return Ok(token.text.clone()),
-            (None, Some((failed_at, failure))) if is_paused || *failed_at > asked_at => return Err(failure.clone()),
+            (None, Some((failed_at, failure))) if is_paused || *failed_at > called_at => return Err(failure.clone()),
             _ => {}
         }
         let sent_at = Instant::now();
@@ -87,14 +89,16 @@ impl Tokens {
                 Ok(token.text.clone())
             }
             (Err(Failure { cause, kind, .. }), _) => {
-                let cause = format!("no token from {}: {cause}", transport::shown(&self.config.token_url));
-                let kind = if kind == FailureKind::Passing { kind } else { FailureKind::Lasting };
-                Err(state.failure.insert((now, Failure { cause, kind, retry_after: None })).1.clone())
+                let cause = format!("no token from {}: {cause}", transport::redacted(&self.config.token_url));
+                let kind = if kind == FailureKind::Retriable { kind } else { FailureKind::Fatal };
+                let failure = Failure { cause, kind, retry_after: None };
+                state.failure = Some((now, failure.clone()));
+                Err(failure)
             }
         }
     }
 
-    /// Notes that a server has rejected a token, and says whether there will be another to try.
+    /// Notes that a server has rejected a token. Returns true if there will be another to try.
     pub async fn reject(&self, text: &str) -> bool {
         let mut state = self.state.lock().await;
         if state.token.as_ref().is_none_or(|token| *token.text != *text) {
@@ -102,7 +106,8 @@ impl Tokens {
         }
         let may_renew = state.rejected_at.is_none_or(|last| last.elapsed() > RENEWAL_PAUSE);
         if may_renew {
-            (state.token, state.rejected_at) = (None, Some(Instant::now()));
+            state.token = None;
+            state.rejected_at = Some(Instant::now());
         }
         may_renew
     }
@@ -120,28 +125,30 @@ impl Tokens {
     }
 
     async fn fetch(&self) -> Result<Token, Failure> {
-        let (id, secret) = (&self.config.client_id, &self.config.client_secret.0);
-        let (encoded_id, encoded_secret) = (form_encoded(id), form_encoded(secret));
-        let asked_at = Instant::now();
+        let id = &self.config.client_id;
+        let secret = &self.config.client_secret.0;
+        let encoded_id = form_encoded(id);
+        let encoded_secret = form_encoded(secret);
+        let sent_at = Instant::now();
         // RFC 6749, section 2.3.1, has both form-encoded. Keycloak decodes them, and not every provider does.
         let mut response = self.request(&encoded_id, &encoded_secret).await?;
         let is_refused = matches!(response.status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED);
         if is_refused && (encoded_id != *id || encoded_secret != *secret) {
             response = self.request(id, secret).await?;
         }
-        let answer: Value = serde_json::from_slice(&response.body).unwrap_or_default();
+        let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
         if !response.status.is_success() {
-            let mut failure = Failure::status(&response);
-            failure
-                .cause
-                .extend(ERROR_CODES.iter().find(|code| answer["error"] == **code).map(|code| format!(" ({code})")));
+            let mut failure = Failure::from_status(&response);
+            if let Some(code) = ERROR_CODES.iter().find(|code| body["error"] == **code) {
+                failure.cause = format!("{} ({code})", failure.cause);
+            }
             return Err(failure);
         }
-        let text = answer["access_token"].as_str().ok_or_else(|| Failure::lasting("its answer holds no token"))?;
+        let text = body["access_token"].as_str().ok_or_else(|| Failure::fatal("its answer holds no token"))?;
         // Some providers send the number as a string.
-        let seconds = answer["expires_in"].as_u64().or_else(|| answer["expires_in"].as_str()?.parse().ok());
+        let seconds = body["expires_in"].as_u64().or_else(|| body["expires_in"].as_str()?.parse().ok());
         let lifetime = seconds.map_or(ASSUMED_LIFETIME, Duration::from_secs).min(MAX_LIFETIME);
-        Ok(Token { text: text.into(), renew_at: asked_at + lifetime * 4 / 5, expires_at: asked_at + lifetime })
+        Ok(Token { text: text.into(), renew_at: sent_at + lifetime * 4 / 5, expires_at: sent_at + lifetime })
     }
 }
 

@@ -1,4 +1,4 @@
-//! One HTTP exchange.
+//! Sends one HTTP request and reads its response.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +9,7 @@ use crate::tls::{TlsConfig, crypto_provider};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Registries keep schemas in Kafka records, of 1 MB unless raised.
+/// The largest response body. Registries keep schemas in Kafka records, which have 1 MB unless that is raised.
 const MAX_BODY: usize = 16 << 20;
 
 /// A longer `Retry-After` is taken for a mistake.
@@ -21,37 +21,38 @@ pub struct Response {
     retry_after: Option<Duration>,
 }
 
-/// Why one exchange gave no answer. The cause quotes no body, as that might echo a secret.
+/// The reason why a request got no usable response. The cause quotes no body, as that might echo a secret.
 #[derive(Debug, Clone)]
 pub struct Failure {
     pub cause: String,
     pub kind: FailureKind,
-    /// The pause that the server asks for.
+    /// The pause that the server requests.
     pub retry_after: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FailureKind {
-    /// Another try may go better.
-    Passing,
+    /// A retry may succeed.
+    Retriable,
     /// The server has no such path.
-    Unserved,
-    /// The login lacks the right to this one resource.
+    NotFound,
+    /// The credentials lack the right to this one resource.
     Forbidden,
-    Lasting,
+    /// A retry would fail in the same way.
+    Fatal,
 }
 
 impl Failure {
-    pub fn lasting(cause: &str) -> Self {
-        Self { cause: cause.to_owned(), kind: FailureKind::Lasting, retry_after: None }
+    pub fn fatal(cause: &str) -> Self {
+        Self { cause: cause.to_owned(), kind: FailureKind::Fatal, retry_after: None }
     }
 
-    pub fn status(&Response { status, retry_after, .. }: &Response) -> Self {
+    pub fn from_status(&Response { status, retry_after, .. }: &Response) -> Self {
         let kind = match status.as_u16() {
-            408 | 429 | 500 | 502 | 503 | 504 => FailureKind::Passing,
+            408 | 429 | 500 | 502 | 503 | 504 => FailureKind::Retriable,
             403 => FailureKind::Forbidden,
-            404 => FailureKind::Unserved,
-            _ => FailureKind::Lasting,
+            404 => FailureKind::NotFound,
+            _ => FailureKind::Fatal,
         };
         let hint = if status.is_redirection() { ", and weir follows no redirect" } else { "" };
         Self { cause: format!("it answers {status}{hint}"), kind, retry_after }
@@ -60,12 +61,12 @@ impl Failure {
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
-        let kind = if error.is_builder() { FailureKind::Lasting } else { FailureKind::Passing };
+        let kind = if error.is_builder() { FailureKind::Fatal } else { FailureKind::Retriable };
         Self { cause: format!("{:#}", anyhow::Error::from(error.without_url())), kind, retry_after: None }
     }
 }
 
-/// Whom a client trusts when the config has a `ca_file`.
+/// The certificate authorities that a client trusts when the config has a `ca_file`.
 #[derive(Clone, Copy)]
 pub enum Trust {
     OnlyConfigured,
@@ -99,25 +100,26 @@ pub fn client(tls: &TlsConfig, timeout: Duration, urls: &[Url], trust: Trust) ->
 }
 
 pub async fn exchange(request: RequestBuilder) -> Result<Response, Failure> {
-    let (mut response, mut body) = (request.send().await?, Vec::new());
+    let mut response = request.send().await?;
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         if body.len() + chunk.len() > MAX_BODY {
-            return Err(Failure::lasting("its answer is over 16 MiB"));
+            return Err(Failure::fatal("its answer is over 16 MiB"));
         }
         body.extend_from_slice(&chunk);
     }
-    let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
+    let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| parse_retry_after(value.to_str().ok()?));
     Ok(Response { status: response.status(), body, retry_after })
 }
 
-/// RFC 9110 allows seconds or a date.
-fn retry_after(value: &str) -> Option<Duration> {
+/// Parses `Retry-After`, for which RFC 9110 allows seconds or a date.
+fn parse_retry_after(value: &str) -> Option<Duration> {
     let until = |date| httpdate::parse_http_date(date).ok()?.duration_since(SystemTime::now()).ok();
     let pause = value.parse().ok().map(Duration::from_secs).or_else(|| until(value))?;
     Some(pause.min(LONGEST_RETRY_AFTER))
 }
 
-/// Without the query, which may hold a key.
-pub fn shown(url: &Url) -> String {
+/// Formats a URL for a message. It leaves out the query, which may hold a key.
+pub fn redacted(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }

@@ -1,4 +1,4 @@
-//! The ciphertext, as `docs/encryption.md` lays it out.
+//! The format of a ciphertext, which `docs/encryption.md` describes.
 //!
 //! No configured key encrypts anything itself. A [`Sealer`] derives a key of its own from a random
 //! salt and counts its nonces from 0, so replicas and restarts have nothing to agree on or remember.
@@ -7,26 +7,31 @@ use hmac::{Hmac, KeyInit, Mac};
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use sha2::Sha256;
 
-use crate::kms::config::KeyBytes;
+use super::key_bytes::KeyBytes;
 
-/// No UTF-8 text starts with these bytes, and in base64 they spell "weir".
+/// The first bytes of a ciphertext. No UTF-8 text starts with them, and in base64 they read "weir".
 pub const MAGIC: [u8; 3] = [0xc1, 0xe8, 0xab];
 
-/// What base64 makes of the magic and a version below 4.
+/// The first characters of a ciphertext in base64: the magic, and any version below 4.
 pub const TEXT_PREFIX: &str = "weirA";
+
+/// The longest fingerprint or wrapped key, as the header stores its length in one byte.
+pub const MAX_KEY_NAME: usize = u8::MAX as usize;
 
 const VERSION: u8 = 1;
 const BY_FINGERPRINT: u8 = 1;
-const BY_VAULT: u8 = 2;
+const BY_KEY_SERVICE: u8 = 2;
 const TAG_SIZE: usize = 16;
 
 pub type Fingerprint = [u8; 8];
 pub type Salt = [u8; 16];
 
+/// The name by which a ciphertext refers to its key.
 #[derive(Clone, Copy)]
 pub enum KeyName<'a> {
+    /// The fingerprint of a key from the config.
     Fingerprint(&'a [u8]),
-    /// A data key, encrypted by Vault. At most 255 bytes.
+    /// A data key that a key service has wrapped, of at most [`MAX_KEY_NAME`] bytes.
     Wrapped(&'a [u8]),
 }
 
@@ -40,7 +45,8 @@ pub fn fingerprint(key: &KeyBytes) -> Fingerprint {
     std::array::from_fn(|index| digest[index])
 }
 
-/// Every byte of the header goes into the key, so GCM needs no associated data to protect it.
+/// Derives the cipher for a header. Every byte of the header goes into the key, so GCM needs no associated data
+/// to protect it.
 fn cipher(key: &KeyBytes, header: &[u8]) -> LessSafeKey {
     LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &derive(key, header)).expect("the key has 256 bits"))
 }
@@ -62,16 +68,17 @@ impl Sealer {
     pub(super) fn new(name: KeyName, key: &KeyBytes, salt: Salt) -> Self {
         let (source, name) = match name {
             KeyName::Fingerprint(name) => (BY_FINGERPRINT, name),
-            KeyName::Wrapped(name) => (BY_VAULT, name),
+            KeyName::Wrapped(name) => (BY_KEY_SERVICE, name),
         };
-        let header = [&MAGIC[..], &[VERSION, source, name.len() as u8], name, &salt].concat();
+        let length = u8::try_from(name.len()).expect("a longer wrapped key is refused when it is generated");
+        let header = [&MAGIC[..], &[VERSION, source, length], name, &salt].concat();
         Self { cipher: cipher(key, &header), header, sealed: 0 }
     }
 
     #[inline]
     pub fn seal(&mut self, plain: &[u8], out: &mut Vec<u8>) {
         let counter = self.sealed.to_be_bytes();
-        self.sealed = self.sealed.checked_add(1).expect("a run's room holds far fewer values");
+        self.sealed = self.sealed.checked_add(1).expect("a run's memory budget holds far fewer values");
         out.extend_from_slice(&self.header);
         out.extend_from_slice(&counter);
         let start = out.len();
@@ -81,7 +88,7 @@ impl Sealer {
     }
 }
 
-/// A ciphertext, taken apart but not yet checked.
+/// A ciphertext that is parsed, but not yet authenticated.
 pub struct Envelope<'a> {
     pub name: KeyName<'a>,
     header: &'a [u8],
@@ -101,7 +108,7 @@ impl<'a> Envelope<'a> {
         let (encrypted, tag) = rest.split_last_chunk()?;
         let name = match *source {
             BY_FINGERPRINT => KeyName::Fingerprint(name),
-            BY_VAULT => KeyName::Wrapped(name),
+            BY_KEY_SERVICE => KeyName::Wrapped(name),
             _ => return None,
         };
         Some(Self { name, header, counter: *counter, encrypted, tag: *tag })
@@ -119,15 +126,17 @@ impl Opener {
         Self { header: envelope.header.to_vec(), cipher: cipher(key, envelope.header) }
     }
 
+    /// Returns true if the envelope has the header that this opener was made for.
     #[inline]
     pub fn fits(&self, envelope: &Envelope) -> bool {
         self.header == envelope.header
     }
 
-    /// Appends the plaintext of an envelope that it fits, and says whether that is authentic.
+    /// Appends the plaintext of an envelope that has this opener's header. Returns false if it is not authentic.
     #[inline]
     pub fn open(&self, envelope: &Envelope, out: &mut Vec<u8>) -> bool {
-        let (start, nonce) = (out.len(), nonce(envelope.counter));
+        let start = out.len();
+        let nonce = nonce(envelope.counter);
         out.extend_from_slice(envelope.encrypted);
         self.cipher.open_in_place_separate_tag(nonce, Aad::empty(), envelope.tag.into(), &mut out[start..], 0..).is_ok()
     }

@@ -1,11 +1,13 @@
-//! The keys of `encrypt` and `decrypt`.
+//! The keys of the steps `encrypt` and `decrypt`.
 //!
-//! Pipelines read a [`Keyring`] and never wait. A data key that it lacks becomes a question, which
-//! [`settle`] puts to Vault.
+//! Pipelines read a [`Keyring`] and never wait. A data key that it lacks becomes a [`Lookup`], which [`settle`] sends
+//! to the keyring's [`KeyService`](service::KeyService).
 
 pub mod config;
 mod data_keys;
 pub mod envelope;
+mod key_bytes;
+mod service;
 mod vault;
 
 #[cfg(test)]
@@ -16,91 +18,110 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use data_keys::DataKeys;
-use envelope::{Fingerprint, KeyName, Sealer, fingerprint};
-
-use crate::kms::config::{KeyBytes, KeyConfig};
+use self::config::KeyConfig;
+use self::data_keys::{DataKeys, KeyRequest, KeyState};
+use self::envelope::{Fingerprint, KeyName, Salt, Sealer, fingerprint};
+use self::key_bytes::KeyBytes;
 use crate::metrics::Metrics;
 use crate::schema::Lookup;
 
-/// Steps with equal settings share a keyring, also across a reload, which so keeps its data keys.
+/// The keyrings in use. Steps with equal settings share one, so a reload keeps its data keys.
 static KEYRINGS: Mutex<Vec<Weak<Keyring>>> = Mutex::new(Vec::new());
 
-/// One `[keys.NAME]` at work.
+/// The keys of one `[keys.NAME]` table.
 pub struct Keyring {
+    /// The number by which a [`Lookup`] names this keyring.
     serial: u64,
     config: Arc<KeyConfig>,
     versions: Vec<(Fingerprint, KeyBytes)>,
+    /// Set if the table names a key service.
     data_keys: Option<Arc<DataKeys>>,
 }
 
-/// Why a keyring gives no key.
+/// The reason why a keyring returns no key.
 #[derive(Debug)]
 pub enum KeyError {
-    /// There is no such key, and asking again will not help.
+    /// There is no such key, and a retry will not help.
     Unknown,
+    /// The key service must be sent this lookup first.
     Waiting(Lookup),
 }
 
 impl Keyring {
+    /// Returns the keyring that has these settings, and creates it if none is in use.
     pub fn of(config: &Arc<KeyConfig>) -> Arc<Self> {
-        static SERIALS: AtomicU64 = AtomicU64::new(0);
-        let mut all = KEYRINGS.lock();
-        all.retain(|keyring| keyring.strong_count() > 0);
-        all.iter().filter_map(Weak::upgrade).find(|keyring| keyring.config == *config).unwrap_or_else(|| {
-            let keyring = Arc::new(Self {
-                serial: SERIALS.fetch_add(1, Ordering::Relaxed),
-                config: config.clone(),
-                versions: config.versions.iter().map(|key| (fingerprint(key), *key)).collect(),
-                data_keys: config.vault.as_ref().map(|vault| Arc::new(DataKeys::new(&config.name, vault))),
-            });
-            all.push(Arc::downgrade(&keyring));
-            keyring
-        })
+        let mut keyrings = KEYRINGS.lock();
+        keyrings.retain(|keyring| keyring.strong_count() > 0);
+        if let Some(existing) = keyrings.iter().filter_map(Weak::upgrade).find(|keyring| keyring.config == *config) {
+            return existing;
+        }
+        let keyring = Arc::new(Self::new(config));
+        keyrings.push(Arc::downgrade(&keyring));
+        keyring
     }
 
-    /// Encrypts under the current key. `salt` must be fresh randomness.
-    pub fn sealer(&self, salt: envelope::Salt) -> Result<Sealer, KeyError> {
-        match (&self.data_keys, self.versions.first()) {
-            (Some(data_keys), _) => {
-                let (wrapped, key) = data_keys.current().ok_or_else(|| self.waiting(None))?;
-                Ok(Sealer::new(KeyName::Wrapped(&wrapped), &key, salt))
-            }
-            (None, Some((fingerprint, key))) => Ok(Sealer::new(KeyName::Fingerprint(fingerprint), key, salt)),
-            (None, None) => Err(KeyError::Unknown),
+    fn new(config: &Arc<KeyConfig>) -> Self {
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        Self {
+            serial: SERIALS.fetch_add(1, Ordering::Relaxed),
+            config: config.clone(),
+            versions: config.versions.iter().map(|key| (fingerprint(key), *key)).collect(),
+            data_keys: config.service_client().map(|service| Arc::new(DataKeys::new(&config.name, service))),
         }
     }
 
-    /// The key that a ciphertext names.
+    /// Returns a sealer that encrypts under the current key. `salt` must be fresh randomness.
+    pub fn sealer(&self, salt: Salt) -> Result<Sealer, KeyError> {
+        if let Some(data_keys) = &self.data_keys {
+            let current = data_keys.current().ok_or_else(|| self.waiting(None))?;
+            return Ok(Sealer::new(KeyName::Wrapped(&current.wrapped), &current.key, salt));
+        }
+        let (fingerprint, key) = self.versions.first().ok_or(KeyError::Unknown)?;
+        Ok(Sealer::new(KeyName::Fingerprint(fingerprint), key, salt))
+    }
+
+    /// Returns the key that a ciphertext names.
     pub fn find(&self, name: KeyName) -> Result<KeyBytes, KeyError> {
-        match (name, &self.data_keys) {
-            (KeyName::Fingerprint(wanted), _) => {
-                self.versions.iter().find(|(own, _)| own == wanted).map(|(_, key)| *key).ok_or(KeyError::Unknown)
+        match name {
+            KeyName::Fingerprint(wanted) => {
+                let version = self.versions.iter().find(|(own, _)| own == wanted);
+                version.map(|(_, key)| *key).ok_or(KeyError::Unknown)
             }
-            (KeyName::Wrapped(wrapped), Some(data_keys)) if vault::may_be_wrapped_key(wrapped) => {
-                data_keys.unwrapped(wrapped).ok_or_else(|| self.waiting(Some(wrapped)))?.ok_or(KeyError::Unknown)
-            }
-            (KeyName::Wrapped(_), _) => Err(KeyError::Unknown),
+            KeyName::Wrapped(wrapped) => match self.data_keys.as_ref().ok_or(KeyError::Unknown)?.find(wrapped) {
+                KeyState::Unwrapped(key) => Ok(key),
+                KeyState::Refused => Err(KeyError::Unknown),
+                KeyState::NotCached => Err(self.waiting(Some(wrapped))),
+            },
         }
     }
 
     fn waiting(&self, wrapped: Option<&[u8]>) -> KeyError {
         KeyError::Waiting(Lookup::DataKey { keyring: self.serial, wrapped: wrapped.map(Arc::from) })
     }
+
+    /// Returns the request for this keyring's service that a lookup stands for, if it is this keyring's.
+    fn request_for(&self, lookup: &Lookup) -> Option<KeyRequest> {
+        match lookup {
+            Lookup::DataKey { keyring, wrapped } if *keyring == self.serial => {
+                Some(wrapped.clone().map_or(KeyRequest::Generate, KeyRequest::Unwrap))
+            }
+            _ => None,
+        }
+    }
 }
 
-/// Asks for the data keys among the questions, and says whether any now has its answer. `persistent`
-/// waits for as long as that takes, for a client that will not ask again.
-pub async fn settle(questions: &[Lookup], metrics: &Metrics, persistent: bool) -> bool {
+/// Runs those of the lookups that are for data keys. Returns true if any of them now has a result.
+///
+/// With `persistent`, it waits for as long as they take, for a client that will not send its request again.
+pub async fn settle(lookups: &[Lookup], metrics: &Metrics, persistent: bool) -> bool {
     let keyrings: Vec<_> = KEYRINGS.lock().iter().filter_map(Weak::upgrade).collect();
-    let mut knows_more = false;
-    for (serial, data_keys) in keyrings.iter().filter_map(|ring| Some((ring.serial, ring.data_keys.as_ref()?))) {
-        let own = |question: &Lookup| match question {
-            Lookup::DataKey { keyring, wrapped } if *keyring == serial => Some(wrapped.clone()),
-            _ => None,
-        };
-        let wanted: Vec<_> = questions.iter().filter_map(own).collect();
-        knows_more |= !wanted.is_empty() && data_keys.settle(&wanted, metrics, persistent).await;
+    let mut has_result = false;
+    for keyring in &keyrings {
+        let Some(data_keys) = &keyring.data_keys else { continue };
+        let requests: Vec<_> = lookups.iter().filter_map(|lookup| keyring.request_for(lookup)).collect();
+        if !requests.is_empty() {
+            has_result |= data_keys.resolve(&requests, metrics, persistent).await;
+        }
     }
-    knows_more
+    has_result
 }

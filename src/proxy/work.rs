@@ -14,7 +14,7 @@ use super::closed::{Closed, Flow};
 use super::side::Written;
 use super::socket::Held;
 use crate::pipeline::{BatchInput, BatchOutput, Budget, Chain, RequestContext, RewriteResult, SideRecord};
-use crate::registry::{self, Registry};
+use crate::registry::Registry;
 use crate::schema::{Catalog, Lookup, LookupResult};
 use crate::wire::batch::BatchError;
 
@@ -169,7 +169,8 @@ impl<'a> Work<'a> {
     async fn ask(&self, questions: &[Lookup]) -> bool {
         !questions.is_empty()
             && self.started.elapsed() < ASKING_TIME
-            && registry::settle(self.proxy.registry.as_ref(), &self.proxy.metrics, questions, self.persistent).await
+            && crate::lookup::resolve(self.proxy.registry.as_ref(), &self.proxy.metrics, questions, self.persistent)
+                .await
     }
 
     async fn run(&self, chain: &Arc<Chain>, jobs: &[BatchInput], allowance: usize) -> Flow<(RewriteResult, Lease)> {

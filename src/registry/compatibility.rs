@@ -1,11 +1,11 @@
-//! Whether a subject would take a schema, judged without writing to the registry.
+//! Checks whether a subject would accept a schema, without writing to the registry.
 
 use serde::Deserialize;
 
+use super::client::{Unavailable, quoted};
 use super::context::Subject;
-use super::http::quoted;
+use super::loader::Loader;
 use super::stored::Stored;
-use super::{Registry, Shared, Unavailable};
 use crate::schema::model::Schema;
 use crate::schema::{Format, avro, json, protobuf};
 
@@ -13,16 +13,16 @@ const DEFAULT_LEVEL: &str = "BACKWARD";
 
 #[derive(Debug)]
 pub struct Compatibility {
-    /// As the registry spells it, such as `FULL_TRANSITIVE`.
+    /// The subject's level as the registry writes it, such as `FULL_TRANSITIVE`.
     pub level: String,
-    /// Why the schema cannot read what the subject's versions wrote.
+    /// The reasons why the schema cannot read what the subject's versions wrote.
     pub backward: Vec<String>,
-    /// Why the subject's versions cannot read what the schema writes.
+    /// The reasons why the subject's versions cannot read what the schema writes.
     pub forward: Vec<String>,
 }
 
 impl Compatibility {
-    /// Those that the level forbids.
+    /// Returns the incompatibilities that the level forbids.
     pub fn violations(&self) -> Vec<&String> {
         let forbids = |direction| self.level.starts_with(direction) || self.level.starts_with("FULL");
         let backward = self.backward.iter().filter(|_| forbids("BACKWARD"));
@@ -30,66 +30,60 @@ impl Compatibility {
     }
 }
 
-impl Registry {
-    /// Holds `schema` against the subject's latest version, or against all if its level is transitive.
-    /// `None` if the subject has no versions.
-    pub async fn compatibility(&self, subject: &str, schema: &Schema) -> Result<Option<Compatibility>, Unavailable> {
-        let (shared, subject) = (&self.0, self.0.context.subject(subject));
-        let Some(latest) = shared.version(&subject, "latest", &[]).await? else { return Ok(None) };
-        let level = shared.level(&subject).await?;
-        let mut earlier: Vec<i32> = Vec::new();
-        if level.ends_with("_TRANSITIVE") {
-            earlier = shared.http.get(&["subjects", &subject.spelled(), "versions"], &[]).await?.unwrap_or_default();
-            earlier.retain(|version| Some(*version) != latest.version);
-        }
-        let mut verdict = Compatibility { level, backward: Vec::new(), forward: Vec::new() };
-        for version in earlier {
-            if let Some(stored) = shared.version(&subject, &version.to_string(), &[]).await? {
-                shared.compare(schema, stored, &subject, &mut verdict).await?;
-            }
-        }
-        shared.compare(schema, latest, &subject, &mut verdict).await?;
-        Ok(Some(verdict))
+/// Compares `schema` with the subject's latest version, or with all versions if its level is transitive.
+pub async fn check(loader: &Loader, subject: &Subject, schema: &Schema) -> Result<Option<Compatibility>, Unavailable> {
+    let Some(latest) = loader.version(subject, "latest", &[]).await? else { return Ok(None) };
+    let level = level(loader, subject).await?;
+    let mut earlier: Vec<i32> = Vec::new();
+    if level.ends_with("_TRANSITIVE") {
+        earlier = loader.client.get(&["subjects", &subject.request_name(), "versions"], &[]).await?.unwrap_or_default();
+        earlier.retain(|version| Some(*version) != latest.version);
     }
+    let mut verdict = Compatibility { level, backward: Vec::new(), forward: Vec::new() };
+    for version in earlier {
+        if let Some(stored) = loader.version(subject, &version.to_string(), &[]).await? {
+            compare(loader, schema, stored, subject, &mut verdict).await?;
+        }
+    }
+    compare(loader, schema, latest, subject, &mut verdict).await?;
+    Ok(Some(verdict))
 }
 
-impl Shared {
-    async fn level(&self, subject: &Subject) -> Result<String, Unavailable> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Settings {
-            compatibility_level: Option<String>,
-        }
-        let name = subject.spelled();
-        // With `defaultToGlobal`, a registry that has contexts also heeds the level of the subject's.
-        let own = (&["config", &name][..], &[("defaultToGlobal", "true")][..]);
-        for (path, query) in [own, (&["config"], &[])] {
-            match self.http.get(path, query).await {
-                Ok(Some(Settings { compatibility_level: Some(level) })) => return Ok(quoted(&level).to_uppercase()),
-                Err(error) if !error.is_unserved() => return Err(error),
-                _ => {}
-            }
-        }
-        Ok(DEFAULT_LEVEL.to_owned())
+async fn level(loader: &Loader, subject: &Subject) -> Result<String, Unavailable> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Settings {
+        compatibility_level: Option<String>,
     }
+    let name = subject.request_name();
+    // With `defaultToGlobal`, a registry that has contexts also heeds the level of the subject's context.
+    let own = (&["config", &name][..], &[("defaultToGlobal", "true")][..]);
+    for (path, query) in [own, (&["config"], &[])] {
+        match loader.client.get(path, query).await {
+            Ok(Some(Settings { compatibility_level: Some(level) })) => return Ok(quoted(&level).to_uppercase()),
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(DEFAULT_LEVEL.to_owned())
+}
 
-    async fn compare(
-        &self,
-        schema: &Schema,
-        stored: Stored,
-        subject: &Subject,
-        verdict: &mut Compatibility,
-    ) -> Result<(), Unavailable> {
-        let version = stored.version.map_or("the latest version".to_owned(), |number| format!("version {number}"));
-        let (parsed, _) = self.parse(stored, &subject.context).await?;
-        let (backward, forward) = match parsed.and_then(|parsed| parsed.counterpart(&schema[schema.root].full_name())) {
-            Ok((other, _)) => (incompatibilities(schema, &other), incompatibilities(&other, schema)),
-            Err(why) => (vec![why.clone()], vec![why]),
-        };
-        verdict.backward.extend(backward.iter().map(|why| format!("it cannot read {version}: {why}")));
-        verdict.forward.extend(forward.iter().map(|why| format!("{version} cannot read it: {why}")));
-        Ok(())
-    }
+async fn compare(
+    loader: &Loader,
+    schema: &Schema,
+    stored: Stored,
+    subject: &Subject,
+    verdict: &mut Compatibility,
+) -> Result<(), Unavailable> {
+    let version = stored.version.map_or("the latest version".to_owned(), |number| format!("version {number}"));
+    let (parsed, _) = loader.parse(stored, &subject.context).await?;
+    let (backward, forward) = match parsed.and_then(|parsed| parsed.counterpart(&schema[schema.root].full_name())) {
+        Ok((other, _)) => (incompatibilities(schema, &other), incompatibilities(&other, schema)),
+        Err(why) => (vec![why.clone()], vec![why]),
+    };
+    verdict.backward.extend(backward.iter().map(|why| format!("it cannot read {version}: {why}")));
+    verdict.forward.extend(forward.iter().map(|why| format!("{version} cannot read it: {why}")));
+    Ok(())
 }
 
 fn incompatibilities(reader: &Schema, writer: &Schema) -> Vec<String> {

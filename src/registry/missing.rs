@@ -2,97 +2,139 @@
 
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use reqwest::Method;
 use serde::de::IgnoredAny;
+use tokio::sync::OnceCell;
 
-use super::Shared;
-use super::cache::Answer;
+use super::cache::Entry;
+use super::client::{Outcome, Request, Scope, Unavailable, quoted};
 use super::context::Subject;
-use super::http::{Call, Outcome, Scope, Unavailable, quoted};
+use super::fetch::fetch;
+use super::loader::Loader;
+use super::reader::Reader;
+use super::stored::Stored;
 use crate::config::RegistryAuth;
-use crate::http::lag::MAX_LAG;
-use crate::schema::{Lookup, LookupResult, SchemaRef};
+use crate::http::lag::{Frontier, MAX_LAG};
+use crate::http::lookup_cache::Results;
+use crate::schema::{Lookup, SchemaRef};
 
-/// A miss that was confirmed this lately need not be again. Any id may be the next that is given out.
+/// A miss that was confirmed this recently need not be confirmed again. The time is shorter for ids, as any id may be
+/// the next to be assigned.
 const ID_STAYS_MISSING: Duration = Duration::from_secs(30);
 const SUBJECT_STAYS_MISSING: Duration = Duration::from_secs(600);
 
-/// How many of a subject's last versions are searched for an id.
+/// The number of a subject's last versions that are searched for an id.
 const MAX_VERSIONS: usize = 100;
 
-/// Why a lookup gives no answer.
-pub enum Unanswered {
+/// The reason why a lookup has no result.
+pub enum Unresolved {
     /// The registry has said "not found", and must say so again after [`MAX_LAG`].
     Unconfirmed,
-    /// It has, but may be hiding the schema.
+    /// The registry has confirmed the "not found", but may be hiding the schema.
     InDoubt(Unavailable),
     Failed(Unavailable),
 }
 
-impl Shared {
-    /// Asks the registry. `missed_at` is when it first said "not found" to this question.
-    pub(super) async fn confirmed_answer(
+impl Unresolved {
+    pub fn cause(&self) -> Option<&Unavailable> {
+        match self {
+            Self::Unconfirmed => None,
+            Self::InDoubt(cause) | Self::Failed(cause) => Some(cause),
+        }
+    }
+}
+
+/// The state that is needed to confirm a "not found".
+pub struct MissCheck {
+    results: Results<Lookup, Entry>,
+    frontier: Mutex<Frontier>,
+    /// The ids under each subject, cached for as long as one flood of misses takes to check.
+    subject_ids: moka::future::Cache<String, Option<Vec<u32>>>,
+    lacks_contexts: OnceCell<bool>,
+}
+
+impl MissCheck {
+    pub fn new(results: Results<Lookup, Entry>) -> Self {
+        Self {
+            results,
+            frontier: Mutex::default(),
+            subject_ids: moka::future::Cache::builder().max_capacity(1024).time_to_live(MAX_LAG).build(),
+            lacks_contexts: OnceCell::new(),
+        }
+    }
+
+    /// Runs a lookup, and returns "unknown" only once that is confirmed.
+    ///
+    /// `missed_at` is the time at which the registry first responded "not found" to this lookup.
+    pub async fn fetch_confirmed(
         &self,
-        question: &Lookup,
+        reader: &Reader,
+        lookup: &Lookup,
         missed_at: Option<Instant>,
-    ) -> Result<Answer, Unanswered> {
-        let id = match question {
+    ) -> Result<Entry, Unresolved> {
+        let id = match lookup {
             Lookup::Schema(SchemaRef::Id(id), _) => Some(*id),
             _ => None,
         };
         let has_waited = missed_at.is_some_and(|missed_at| missed_at.elapsed() >= MAX_LAG);
-        let is_forbidden = match self.answer(question).await {
+        let is_forbidden = match fetch(reader, lookup).await {
             // Most subjects that have no tags have no versions either, and that makes no record bad.
-            Ok(Answer { reply: LookupResult::Unknown, .. }) if !matches!(question, Lookup::Tags(_)) => false,
-            // Redpanda with ACLs says so of an id that it lacks.
-            Err(error) if error.scope == Scope::ForbiddenId && matches!(question, Lookup::Schema(..)) => true,
-            answered => {
-                if let (Some(id), Ok(_)) = (id, &answered) {
+            Ok(entry) if entry.is_unknown() && !matches!(lookup, Lookup::Tags(_)) => false,
+            // Redpanda with ACLs responds 403 for an id that it lacks.
+            Err(error) if error.scope == Scope::ForbiddenId && matches!(lookup, Lookup::Schema(..)) => true,
+            fetched => {
+                if let (Some(id), Ok(_)) = (id, &fetched) {
                     self.frontier.lock().note_found(id);
                 }
-                return answered.map_err(Unanswered::Failed);
+                return fetched.map_err(Unresolved::Failed);
             }
         };
         let is_beyond = id.is_some_and(|id| self.frontier.lock().is_beyond(id));
-        if !has_waited && !is_beyond && !self.was_missing(question) {
-            return Err(Unanswered::Unconfirmed);
+        if !has_waited && !is_beyond && !self.was_missing(lookup) {
+            return Err(Unresolved::Unconfirmed);
         }
-        if let Lookup::Schema(schema, subject) = question {
-            let subject = subject.as_deref().map(|subject| self.context.subject(subject));
-            self.rule_out_rights(*schema, subject, is_forbidden).await.map_err(Unanswered::InDoubt)?;
+        if let Lookup::Schema(schema, subject) = lookup {
+            let subject = subject.as_deref().map(|subject| reader.loader.context.subject(subject));
+            self.rule_out_rights(&reader.loader, *schema, subject, is_forbidden).await.map_err(Unresolved::InDoubt)?;
         }
         if let Some(id) = id.filter(|_| has_waited) {
             self.frontier.lock().note_missing(id);
         }
-        Ok(Answer::UNKNOWN)
+        Ok(Entry::UNKNOWN)
     }
 
-    fn was_missing(&self, question: &Lookup) -> bool {
-        let lifetime = if matches!(question, Lookup::Schema(..)) { ID_STAYS_MISSING } else { SUBJECT_STAYS_MISSING };
-        matches!(self.cache.get(question), Some((Answer { reply: LookupResult::Unknown, .. }, at)) if at.elapsed() < lifetime)
+    fn was_missing(&self, lookup: &Lookup) -> bool {
+        let lifetime = if matches!(lookup, Lookup::Schema(..)) { ID_STAYS_MISSING } else { SUBJECT_STAYS_MISSING };
+        self.results
+            .get(lookup)
+            .is_some_and(|cached| cached.value.is_unknown() && cached.fetched_at.elapsed() < lifetime)
     }
 
-    /// Karapace gives a login 404 for what it may not read, and Redpanda 403 for what is not there. So the
-    /// login must be able to read the topic's subject, and that must lack the schema.
+    /// Fails if a missing right could explain the miss.
+    ///
+    /// Karapace responds 404 for what a user may not read, and Redpanda 403 for what is not there. So weir's
+    /// user must be able to read the topic's subject, and that must lack the schema.
     async fn rule_out_rights(
         &self,
+        loader: &Loader,
         schema: SchemaRef,
         subject: Option<Subject>,
         is_forbidden: bool,
     ) -> Result<(), Unavailable> {
-        if !is_forbidden && !self.may_hide_schemas().await? {
+        if !is_forbidden && !self.may_hide_schemas(loader).await? {
             return Ok(());
         }
         let status = if is_forbidden { "403" } else { "404" };
         let doubt =
             |why: String| Unavailable::because(format!("the registry answers {status} for schema {schema}, and {why}"));
         let Some(subject) = subject else {
-            let subjects: Option<Vec<IgnoredAny>> = self.http.get(&["subjects"], &[]).await?;
+            let subjects: Option<Vec<IgnoredAny>> = loader.client.get(&["subjects"], &[]).await?;
             let may_read_some = !is_forbidden && subjects.is_some_and(|subjects| !subjects.is_empty());
-            return may_read_some.then_some(()).ok_or_else(|| doubt("weir's login may lack the right to it".into()));
+            return if may_read_some { Ok(()) } else { Err(doubt("weir's login may lack the right to it".into())) };
         };
-        let name = quoted(&subject.spelled());
-        let ids = self.subject_ids.try_get_with(subject.spelled(), self.ids_under(&subject)).await;
+        let name = quoted(&subject.request_name());
+        let ids = self.subject_ids.try_get_with(subject.request_name(), visible_ids(loader, &subject)).await;
         match (ids.map_err(|error| (*error).clone())?, schema) {
             (None, _) => Err(doubt(format!("shows weir's login no subject {name}; let it read that subject"))),
             (Some(ids), SchemaRef::Id(id)) if ids.contains(&id) => Err(doubt(format!("yet lists it under {name}"))),
@@ -100,27 +142,31 @@ impl Shared {
         }
     }
 
-    /// Whether a 404 can stand for a missing right. Karapace is told from Confluent and Redpanda by its lack of contexts.
-    async fn may_hide_schemas(&self) -> Result<bool, Unavailable> {
-        if matches!(self.http.auth(), RegistryAuth::None) {
+    /// Returns true if a 404 can stand for a missing right, as with Karapace. That is told from Confluent and Redpanda
+    /// by its lack of contexts.
+    async fn may_hide_schemas(&self, loader: &Loader) -> Result<bool, Unavailable> {
+        if matches!(loader.client.auth(), RegistryAuth::None) {
             return Ok(false);
         }
         let lacks_contexts = async || {
-            let call = Call { method: Method::GET, path: &["contexts"], query: &[], body: None, refusals: &[403, 404] };
-            Ok(!matches!(self.http.call::<IgnoredAny>(&call).await?, Outcome::Done(_)))
+            let request =
+                Request { method: Method::GET, path: &["contexts"], query: &[], body: None, refusals: &[403, 404] };
+            Ok(!matches!(loader.client.send::<IgnoredAny>(&request).await?, Outcome::Done(_)))
         };
         self.lacks_contexts.get_or_try_init(lacks_contexts).await.copied()
     }
+}
 
-    /// The ids of a subject's versions. `None` if the login cannot see the subject.
-    async fn ids_under(&self, subject: &Subject) -> Result<Option<Vec<u32>>, Unavailable> {
-        let path = ["subjects", &subject.spelled(), "versions"];
-        let call = Call { method: Method::GET, path: &path, query: &[], body: None, refusals: &[403] };
-        let Outcome::Done(versions) = self.http.call::<Vec<i32>>(&call).await? else { return Ok(None) };
-        let mut ids = Vec::new();
-        for version in versions.into_iter().rev().take(MAX_VERSIONS) {
-            ids.extend(self.numbered_version(subject, version).await?.and_then(|stored| stored.id));
+/// Returns the ids of a subject's last versions, or `None` if weir's user cannot see the subject.
+async fn visible_ids(loader: &Loader, subject: &Subject) -> Result<Option<Vec<u32>>, Unavailable> {
+    let path = ["subjects", &subject.request_name(), "versions"];
+    let request = Request { method: Method::GET, path: &path, query: &[], body: None, refusals: &[403] };
+    let Outcome::Done(versions) = loader.client.send::<Vec<i32>>(&request).await? else { return Ok(None) };
+    let mut ids = Vec::new();
+    for version in versions.into_iter().rev().take(MAX_VERSIONS) {
+        if let Some(Stored { id: Some(id), .. }) = loader.numbered_version(subject, version).await? {
+            ids.push(id);
         }
-        Ok(Some(ids))
     }
+    Ok(Some(ids))
 }

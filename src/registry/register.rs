@@ -1,4 +1,4 @@
-//! Finding a schema by its text, and registering it.
+//! Finds a schema by its text, and registers it.
 
 use reqwest::Method;
 use serde::Deserialize;
@@ -6,105 +6,120 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::Shared;
-use super::cache::Answer;
+use super::cache::Entry;
+use super::client::{Client, Outcome, Request, Unavailable};
 use super::context::Subject;
-use super::http::{Call, Outcome, Unavailable};
+use super::loader::Loader;
+use super::reader::Reader;
+use super::settings::inherit;
 use super::stored::Stored;
-use crate::schema::{Format, LookupResult, Source};
+use crate::schema::{Format, Source};
 
 const WRITE_REFUSALS: &[u16] = &[401, 403, 409, 422];
 
-/// A lookup only reads, so a login that fails on it is an outage, as on every other read.
+/// A lookup only reads, so a failed authentication is an outage there, as on every other read.
 const LOOKUP_REFUSALS: &[u16] = &[422];
 
-impl Shared {
-    pub(super) async fn by_text(&self, source: &Source, subject: &Subject) -> Result<Answer, Unavailable> {
-        if !subject.is_addressable() {
-            return Ok(Answer::refused(format!("{:?} cannot be the name of a subject", subject.name)));
-        }
-        let (path, body) = (["subjects", &subject.spelled()], body(source));
-        let call = Call { method: Method::POST, path: &path, query: &[], body: Some(&body), refusals: LOOKUP_REFUSALS };
-        match self.http.call::<Stored>(&call).await? {
-            Outcome::Done(stored) if stored.may_be_in(&subject.context) => {
-                self.load_version(stored, &subject.context).await
-            }
-            Outcome::Done(_) | Outcome::Absent => Ok(Answer::UNKNOWN),
-            Outcome::Refused(reason) => Ok(Answer::refused(reason)),
-        }
+async fn find_by_text(loader: &Loader, source: &Source, subject: &Subject) -> Result<Entry, Unavailable> {
+    if !subject.is_addressable() {
+        return Ok(Entry::refused(format!("{:?} cannot be the name of a subject", subject.name)));
     }
-
-    /// Some registries compare bytes, and a text that was registered from a file ends in a line break.
-    pub(super) async fn as_a_user_saved_it(&self, source: &Source, subject: &Subject) -> Result<Answer, Unavailable> {
-        match self.by_text(source, subject).await? {
-            Answer { reply: LookupResult::Unknown, .. } => self.by_text(&source.with_line_break(), subject).await,
-            answer => Ok(answer),
+    let path = ["subjects", &subject.request_name()];
+    let body = body(source);
+    let request =
+        Request { method: Method::POST, path: &path, query: &[], body: Some(&body), refusals: LOOKUP_REFUSALS };
+    match loader.client.send::<Stored>(&request).await? {
+        Outcome::Done(stored) if stored.may_be_in(&subject.context) => {
+            loader.load_version(stored, &subject.context).await
         }
-    }
-
-    /// Looks first, so that a login that may only read works once the schema is there.
-    pub(super) async fn register(
-        &self,
-        source: &Source,
-        subject: &Subject,
-        is_own: bool,
-    ) -> Result<Answer, Unavailable> {
-        #[derive(Deserialize)]
-        struct Given {
-            id: u32,
-        }
-        let known = self.by_text(source, subject).await?;
-        if !matches!(known.reply, LookupResult::Unknown) {
-            return Ok(known);
-        }
-        let (name, body) = (subject.spelled(), body(source));
-        // A login may be allowed to register but not to configure, so a refusal here is not the last word.
-        let relaxed = if is_own { self.allow_any_change(&name).await? } else { Outcome::Done(IgnoredAny) };
-        let path = ["subjects", &name, "versions"];
-        let call = Call { method: Method::POST, path: &path, query: &[], body: Some(&body), refusals: WRITE_REFUSALS };
-        let id = match (self.http.call(&call).await?, &relaxed) {
-            (Outcome::Done(Given { id }), _) => id,
-            (Outcome::Refused(reason), Outcome::Refused(_)) => {
-                return Ok(Answer::refused(format!("{reason}; nor may weir set the subject's compatibility to NONE")));
-            }
-            (Outcome::Refused(reason), _) => return Ok(Answer::refused(reason)),
-            // Karapace says so to a login that may not write the subject.
-            (Outcome::Absent, _) => {
-                let why = "the registry answers 404; weir's login may lack the right to write the subject";
-                let references = if source.references.is_empty() { "" } else { ", or a reference may be gone" };
-                return Ok(Answer::refused(format!("{why}{references}")));
-            }
-        };
-        info!(subject = name, id, "registered a schema");
-        match relaxed {
-            Outcome::Done(_) => {}
-            // Apicurio configures only subjects that exist. If this fails, the next new schema tries again.
-            Outcome::Absent => drop(self.allow_any_change(&name).await),
-            Outcome::Refused(reason) => {
-                warn!(subject = name, reason, "the subject's compatibility cannot be set to NONE")
-            }
-        }
-        // Read back, as the registry may have added tags and rules from the subject's last version.
-        match self.by_id(id, &subject.context).await? {
-            Answer { reply: LookupResult::Unknown, .. } => {
-                Err(Unavailable::because(format!("the registry does not serve the schema {id} that it has just taken")))
-            }
-            found => Ok(found),
-        }
-    }
-
-    async fn allow_any_change(&self, subject: &str) -> Result<Outcome<IgnoredAny>, Unavailable> {
-        let (path, body) = (["config", subject], json!({ "compatibility": "NONE" }));
-        let call = Call { method: Method::PUT, path: &path, query: &[], body: Some(&body), refusals: WRITE_REFUSALS };
-        match self.http.call(&call).await {
-            // To Apicurio 2, NONE means deleting the subject's rule, and it answers a bare 404 if there is none.
-            Err(error) if error.is_unserved() => Ok(Outcome::Absent),
-            other => other,
-        }
+        Outcome::Done(_) | Outcome::Absent => Ok(Entry::UNKNOWN),
+        Outcome::Refused(reason) => Ok(Entry::refused(reason)),
     }
 }
 
-/// Members that have their default are left out, as old registries refuse those they do not know.
+/// Finds a schema by its text, with or without a final line break.
+///
+/// Some registries compare bytes, and a text that was registered from a file ends in a line break.
+pub async fn find_by_file_text(loader: &Loader, source: &Source, subject: &Subject) -> Result<Entry, Unavailable> {
+    let entry = find_by_text(loader, source, subject).await?;
+    if entry.is_unknown() { find_by_text(loader, &source.with_line_break(), subject).await } else { Ok(entry) }
+}
+
+/// Returns the schema that [`register`] would give, with `id` if it is new. It only reads.
+pub async fn preview(loader: &Loader, source: &Source, subject: &Subject, id: u32) -> Result<Entry, Unavailable> {
+    let known = find_by_text(loader, source, subject).await?;
+    if !known.is_unknown() {
+        return Ok(known);
+    }
+    let stored = inherit(loader, Stored::of(source), subject).await?;
+    loader.load(stored.with_id(Some(id)), &subject.context).await
+}
+
+/// Registers a schema. It looks the schema up first, so that read-only credentials work once it is there.
+///
+/// With `is_own`, the subject is weir's, and its compatibility is set to NONE.
+pub async fn register(reader: &Reader, source: &Source, subject: &Subject, is_own: bool) -> Result<Entry, Unavailable> {
+    #[derive(Deserialize)]
+    struct RegisterResponse {
+        id: u32,
+    }
+    let loader = &reader.loader;
+    let known = find_by_text(loader, source, subject).await?;
+    if !known.is_unknown() {
+        return Ok(known);
+    }
+    let name = subject.request_name();
+    let body = body(source);
+    // A user may be allowed to register but not to configure, so a refusal here is not the last word.
+    let relaxed =
+        if is_own { disable_compatibility_check(&loader.client, &name).await? } else { Outcome::Done(IgnoredAny) };
+    let path = ["subjects", &name, "versions"];
+    let request =
+        Request { method: Method::POST, path: &path, query: &[], body: Some(&body), refusals: WRITE_REFUSALS };
+    let id = match (loader.client.send(&request).await?, &relaxed) {
+        (Outcome::Done(RegisterResponse { id }), _) => id,
+        (Outcome::Refused(reason), Outcome::Refused(_)) => {
+            return Ok(Entry::refused(format!("{reason}; nor may weir set the subject's compatibility to NONE")));
+        }
+        (Outcome::Refused(reason), _) => return Ok(Entry::refused(reason)),
+        // Karapace responds so to a user that may not write the subject.
+        (Outcome::Absent, _) => {
+            let why = "the registry answers 404; weir's login may lack the right to write the subject";
+            let references = if source.references.is_empty() { "" } else { ", or a reference may be gone" };
+            return Ok(Entry::refused(format!("{why}{references}")));
+        }
+    };
+    info!(subject = name, id, "registered a schema");
+    match relaxed {
+        Outcome::Done(_) => {}
+        // Apicurio configures only subjects that exist. If this fails, the next new schema tries again.
+        Outcome::Absent => drop(disable_compatibility_check(&loader.client, &name).await),
+        Outcome::Refused(reason) => {
+            warn!(subject = name, reason, "the subject's compatibility cannot be set to NONE")
+        }
+    }
+    // Read back, as the registry may have added tags and rules from the subject's last version.
+    let entry = reader.by_id(id, &subject.context).await?;
+    if entry.is_unknown() {
+        return Err(Unavailable::because(format!(
+            "the registry does not serve the schema {id} that it has just taken"
+        )));
+    }
+    Ok(entry)
+}
+
+async fn disable_compatibility_check(client: &Client, subject: &str) -> Result<Outcome<IgnoredAny>, Unavailable> {
+    let path = ["config", subject];
+    let body = json!({ "compatibility": "NONE" });
+    let request = Request { method: Method::PUT, path: &path, query: &[], body: Some(&body), refusals: WRITE_REFUSALS };
+    match client.send(&request).await {
+        // To Apicurio 2, NONE means deleting the subject's rule, and it responds with a bare 404 if there is none.
+        Err(error) if error.is_not_found() => Ok(Outcome::Absent),
+        other => other,
+    }
+}
+
+/// Returns the request body for a schema. Defaults are left out, as old registries refuse members they do not know.
 fn body(source: &Source) -> Value {
     let mut body = json!({ "schema": source.text });
     if source.format != Format::Avro {

@@ -1,16 +1,8 @@
-//! A schema's rule set, and what a new version of a subject would inherit.
+//! A schema's rule set, from which weir learns what producers encrypt.
 
-use reqwest::Method;
 use serde::Deserialize;
 
-use super::Shared;
-use super::context::Subject;
-use super::http::{Call, Outcome, Unavailable};
-use super::stored::{Metadata, Stored};
 use crate::schema::Encryption;
-
-/// A login that may not read settings, or a registry that has none, leaves their rules unknown.
-const SETTINGS_REFUSALS: &[u16] = &[401, 403, 404, 405];
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,8 +39,8 @@ impl RuleSet {
         }
     }
 
-    /// A rule of `later` replaces the one of the same name.
-    fn merged(self, later: Self) -> Self {
+    /// Merges two rule sets. A rule of `later` replaces the one of the same name.
+    pub fn merged(self, later: Self) -> Self {
         let merge = |earlier: Option<Vec<Rule>>, later: Option<Vec<Rule>>| {
             let mut rules = later.unwrap_or_default();
             let mut earlier = earlier.unwrap_or_default();
@@ -61,40 +53,5 @@ impl RuleSet {
             domain_rules: merge(self.domain_rules, later.domain_rules),
             encoding_rules: merge(self.encoding_rules, later.encoding_rules),
         }
-    }
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Settings {
-    default_rule_set: Option<RuleSet>,
-    override_rule_set: Option<RuleSet>,
-    default_metadata: Option<Metadata>,
-    override_metadata: Option<Metadata>,
-}
-
-impl Shared {
-    /// `new`, with the rules and tags that it would get as the subject's next version.
-    pub(super) async fn inherit(&self, mut new: Stored, subject: &Subject) -> Result<Stored, Unavailable> {
-        let previous = self.version(subject, "latest", &[]).await?.unwrap_or_default();
-        let settings = self.settings(subject).await?;
-        let rule_sets = [settings.default_rule_set, previous.rule_set, settings.override_rule_set];
-        new.rule_set = rule_sets.into_iter().flatten().reduce(RuleSet::merged);
-        let metadata = [settings.default_metadata, previous.metadata, settings.override_metadata];
-        let tags = metadata.into_iter().flatten().filter_map(|metadata| metadata.tags).flatten();
-        new.metadata = Some(Metadata { tags: Some(tags.collect()) });
-        Ok(new)
-    }
-
-    async fn settings(&self, subject: &Subject) -> Result<Settings, Unavailable> {
-        let name = subject.spelled();
-        let own = (&["config", &name][..], &[("defaultToGlobal", "true")][..]);
-        for (path, query) in [own, (&["config"], &[])] {
-            let call = Call { method: Method::GET, path, query, body: None, refusals: SETTINGS_REFUSALS };
-            if let Outcome::Done(settings) = self.http.call(&call).await? {
-                return Ok(settings);
-            }
-        }
-        Ok(Settings::default())
     }
 }

@@ -165,7 +165,7 @@ impl Shared {
 
     /// Waits a short while for the registry, and says whether another try would know more.
     fn ask(&self, questions: &[Lookup]) -> bool {
-        self.runtime.block_on(crate::registry::settle(self.registry.as_ref(), &self.metrics, questions, false))
+        self.runtime.block_on(crate::lookup::resolve(self.registry.as_ref(), &self.metrics, questions, false))
     }
 
     fn is_stopping(&self) -> bool {

@@ -69,7 +69,7 @@ impl Proxy {
         for (topic, _) in routes.iter().filter(|(_, route)| matches!(route, Route::Through(_))) {
             let holds = match self.share_holds.get(topic) {
                 Some(Hold::Answer(question)) => {
-                    !crate::registry::settle(self.registry.as_ref(), &self.metrics, &[question], false).await
+                    !crate::lookup::resolve(self.registry.as_ref(), &self.metrics, &[question], false).await
                 }
                 Some(Hold::Letter(letter)) => matches!(self.write_aside(&[&letter]).await, Written::NotYet(_)),
                 Some(Hold::Memory) => !self.memory.responses.is_half_free(),

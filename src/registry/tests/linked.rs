@@ -10,7 +10,7 @@ fn under(id: u32, subject: &str) -> Lookup {
     Lookup::Schema(SchemaRef::Id(id), Some(subject.into()))
 }
 
-/// Id 1 has its columns in one order in the default context, and in the other in `.eu`.
+/// Registers id 1 with its columns in one order in the default context, and in the other in `.eu`.
 fn register_both(server: &MemoryRegistry, linked_subject: &str) {
     server.register("other-value", &strings(&["card", "note"]));
     server.register(&format!(":.eu:{linked_subject}"), &strings(&["note", "card"]));
@@ -41,7 +41,7 @@ async fn a_key_is_read_under_the_subject_of_keys() {
 }
 
 #[tokio::test]
-async fn a_subject_that_is_named_after_the_record_is_asked_for_second() {
+async fn a_subject_that_is_named_after_the_record_is_looked_up_second() {
     let server = MemoryRegistry::start().await.unwrap();
     register_both(&server, "orders-Row");
     let keys = format!("input.strategy = 'topic-record'\n{MASK}");
@@ -99,21 +99,21 @@ async fn an_id_of_another_subject_is_found_where_the_subject_is_a_condition() {
 }
 
 #[tokio::test]
-async fn a_login_that_may_not_list_an_ids_subjects_still_reads_it() {
+async fn a_user_that_may_not_list_an_ids_subjects_still_reads_it() {
     let server = Scripted::start(|request| request.line.ends_with("/1/versions").then_some((403, Value::Null))).await;
     server.registry.register("other-value", &strings(&["card"]));
     assert_eq!(run(&client(&server.url).0, MASK, &row(1, &["a"])).await, Ok(row(1, &["*"])));
 }
 
 #[tokio::test]
-async fn subjects_that_share_a_schema_ask_once_each_and_share_its_plans() {
+async fn subjects_that_share_a_schema_cost_one_request_each_and_share_its_plans() {
     let server = Scripted::start(|_| None).await;
     let registry = client(&server.url).0;
     let mut serials = Vec::new();
     for subject in ["a", "b", "a", "b"] {
-        let question = under(server.registry.register(subject, LONG), subject);
-        registry.settle(std::slice::from_ref(&question), true).await;
-        serials.push(found(Ok(registry.reply(&question).unwrap())).serial);
+        let lookup = under(server.registry.register(subject, LONG), subject);
+        registry.resolve(std::slice::from_ref(&lookup), true).await;
+        serials.push(found(Ok(registry.reply(&lookup).unwrap())).serial);
     }
     serials.dedup();
     assert_eq!((serials.len(), server.lines().len()), (1, 2));

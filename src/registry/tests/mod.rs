@@ -1,4 +1,5 @@
-mod calling;
+mod cache;
+mod client;
 mod linked;
 mod missing;
 mod reading;
@@ -47,21 +48,21 @@ fn record(name: &str, ty: &str) -> String {
 }
 
 #[track_caller]
-fn found(answer: Result<LookupResult, Unavailable>) -> Arc<Registered> {
-    match answer {
+fn found(result: Result<LookupResult, Unavailable>) -> Arc<Registered> {
+    match result {
         Ok(LookupResult::Found(registered)) => registered,
         other => panic!("{other:?}"),
     }
 }
 
 async fn post(server: &MemoryRegistry, subject: &str, body: Value) -> Value {
-    let (status, answer) = call(server, Method::POST, &format!("/subjects/{subject}/versions"), body).await;
-    assert_eq!(status, 200, "{answer}");
-    answer
+    let (status, response) = call(server, Method::POST, &format!("/subjects/{subject}/versions"), body).await;
+    assert_eq!(status, 200, "{response}");
+    response
 }
 
-fn guid(answer: &Value) -> SchemaRef {
-    SchemaRef::Guid(uuid::Uuid::parse_str(answer["guid"].as_str().unwrap()).unwrap().into_bytes())
+fn guid(response: &Value) -> SchemaRef {
+    SchemaRef::Guid(uuid::Uuid::parse_str(response["guid"].as_str().unwrap()).unwrap().into_bytes())
 }
 
 async fn until(mut holds: impl AsyncFnMut() -> bool) {

@@ -3,12 +3,13 @@ use super::*;
 #[tokio::test]
 async fn many_waiting_requests_cost_one_fetch() {
     let server = MemoryRegistry::start().await.unwrap();
-    let ((registry, metrics), questions) = (client(&server.url()), [schema(server.register("s", "\"long\""))]);
-    let settled = futures_util::future::join_all((0..50).map(|_| registry.settle(&questions, true))).await;
-    assert_eq!(settled, [true; 50]);
+    let (registry, metrics) = client(&server.url());
+    let lookups = [schema(server.register("s", "\"long\""))];
+    let resolved = futures_util::future::join_all((0..50).map(|_| registry.resolve(&lookups, true))).await;
+    assert_eq!(resolved, [true; 50]);
     assert_eq!(metrics.registry_requests.with_label_values(&["found"]).get(), 1);
     drop(server);
-    assert!(matches!(registry.reply(&questions[0]), Some(LookupResult::Found(_))));
+    assert!(matches!(registry.reply(&lookups[0]), Some(LookupResult::Found(_))));
 }
 
 #[tokio::test]
@@ -16,7 +17,7 @@ async fn only_the_registrys_own_word_makes_a_schema_unknown() {
     let server = MemoryRegistry::start().await.unwrap();
     assert!(matches!(client(&server.url()).0.ask(&schema(9)).await, Ok(LookupResult::Unknown)));
     let (misdirected, _) = client(&format!("{}/wrong/path", server.url()));
-    assert!(!misdirected.settle(&[schema(9)], true).await);
+    assert!(!misdirected.resolve(&[schema(9)], true).await);
 }
 
 #[tokio::test]
@@ -71,36 +72,38 @@ async fn ids_subjects_guids_and_references_stay_in_their_context() {
     for registry in [by_key, client(&format!("{}/contexts/.eu", server.url())).0] {
         let under = |schema| Lookup::Under(schema, "b".into());
         let latest = Lookup::Latest("b".into());
-        for question in [schema(2), latest, Lookup::Schema(guids[3], None), under(SchemaRef::Id(2)), under(guids[3])] {
-            let read = found(registry.ask(&question).await).parsed.as_ref().unwrap().at(&[]).unwrap();
-            assert_eq!(read[read.resolve(&["x", "x"].map(String::from))[1][0].ty].name, "string", "{question:?}");
+        for lookup in [schema(2), latest, Lookup::Schema(guids[3], None), under(SchemaRef::Id(2)), under(guids[3])] {
+            let read = found(registry.ask(&lookup).await).parsed.as_ref().unwrap().at(&[]).unwrap();
+            assert_eq!(read[read.resolve(&["x", "x"].map(String::from))[1][0].ty].name, "string", "{lookup:?}");
         }
-        for question in
-            [Lookup::Schema(guids[0], None), under(guids[2]), Lookup::Under(SchemaRef::Id(2), ":.:b".into())]
+        for lookup in [Lookup::Schema(guids[0], None), under(guids[2]), Lookup::Under(SchemaRef::Id(2), ":.:b".into())]
         {
-            assert!(matches!(registry.ask(&question).await, Ok(LookupResult::Unknown)), "{question:?}");
+            assert!(matches!(registry.ask(&lookup).await, Ok(LookupResult::Unknown)), "{lookup:?}");
         }
     }
 }
 
 #[tokio::test]
 async fn a_registry_without_contexts_does_not_pass_its_own_schema_off() {
-    let server = Scripted::start(|request| match request.line.contains("/versions") {
-        true => Some((200, json!([{ "subject": "s", "version": 1 }]))),
-        false => Some((200, json!({ "schema": LONG }))),
+    let server = Scripted::start(|request| {
+        if request.line.contains("/versions") {
+            Some((200, json!([{ "subject": "s", "version": 1 }])))
+        } else {
+            Some((200, json!({ "schema": LONG })))
+        }
     })
     .await;
     let registry = configured(&server.url, "context = '.eu'");
-    for question in [schema(1), Lookup::Under(SchemaRef::Id(1), "s".into())] {
-        assert!(registry.ask(&question).await.unwrap_err().to_string().contains("remove `context`"));
+    for lookup in [schema(1), Lookup::Under(SchemaRef::Id(1), "s".into())] {
+        assert!(registry.ask(&lookup).await.unwrap_err().to_string().contains("remove `context`"));
     }
 }
 
 #[tokio::test]
 async fn a_namesake_in_another_context_is_not_the_subject() {
     let server = Scripted::start(|_| Some((200, json!({ "schema": LONG, "id": 1, "subject": ":.eu:s" })))).await;
-    for question in [Lookup::Latest("s".into()), Lookup::Version(source(LONG), "s".into())] {
-        assert!(matches!(client(&server.url).0.ask(&question).await, Ok(LookupResult::Unknown)));
+    for lookup in [Lookup::Latest("s".into()), Lookup::Version(source(LONG), "s".into())] {
+        assert!(matches!(client(&server.url).0.ask(&lookup).await, Ok(LookupResult::Unknown)));
     }
 }
 
@@ -109,9 +112,9 @@ async fn a_guid_is_unknown_to_a_registry_without_them_but_not_to_a_wrong_url() {
     let server =
         Scripted::start(|request| request.line.contains("guids").then(|| (404, json!({ "error_code": 0 })))).await;
     let guid = SchemaRef::Guid([7; 16]);
-    for question in [Lookup::Schema(guid, None), Lookup::Under(guid, "s".into())] {
-        assert!(matches!(client(&server.url).0.ask(&question).await, Ok(LookupResult::Unknown)));
-        assert!(client(&format!("{}/wrong", server.url)).0.ask(&question).await.is_err());
+    for lookup in [Lookup::Schema(guid, None), Lookup::Under(guid, "s".into())] {
+        assert!(matches!(client(&server.url).0.ask(&lookup).await, Ok(LookupResult::Unknown)));
+        assert!(client(&format!("{}/wrong", server.url)).0.ask(&lookup).await.is_err());
     }
 }
 
@@ -128,8 +131,8 @@ async fn protobuf_text_is_served_as_a_descriptor_on_request() {
         );
         let references = json!([{ "name": "a.proto", "subject": "a", "version": 1 }]);
         post(&server, "b", json!({ "schemaType": "PROTOBUF", "schema": text, "references": references })).await;
-        let answer = call(&server, Method::GET, &format!("/schemas/ids/{id}?format=serialized"), Value::Null).await.1;
-        let bytes = base64::prelude::BASE64_STANDARD.decode(answer["schema"].as_str().unwrap()).unwrap();
+        let response = call(&server, Method::GET, &format!("/schemas/ids/{id}?format=serialized"), Value::Null).await.1;
+        let bytes = base64::prelude::BASE64_STANDARD.decode(response["schema"].as_str().unwrap()).unwrap();
         let file = prost_reflect::prost_types::FileDescriptorProto::decode(&*bytes).unwrap();
         assert_eq!(
             Vec::from_iter(file.message_type[0].nested_type.iter().map(|nested| nested.name())),

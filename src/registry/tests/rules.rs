@@ -1,6 +1,6 @@
 //! No clear text is written under a schema whose rules promise ciphertext.
 
-use super::served::{Fate, row, run, strings};
+use super::served::{RecordResult, row, run, strings};
 use super::*;
 use crate::pipeline::tests::pipelines;
 
@@ -12,20 +12,20 @@ fn encrypting_payload() -> Value {
     json!({ "encodingRules": [{ "name": "seal", "type": "ENCRYPT_PAYLOAD", "mode": "WRITEREAD" }] })
 }
 
-/// A registry whose id 1 has `note`, and `card` with the tag `PII`.
+/// Starts a registry whose id 1 has `note`, and `card` with the tag `PII`.
 async fn with_orders(rules: Value) -> MemoryRegistry {
     let server = MemoryRegistry::start().await.unwrap();
     post(&server, "orders-value", json!({ "schema": strings(&["note", "card!"]), "ruleSet": rules })).await;
     server
 }
 
-async fn order(server: &MemoryRegistry, keys: &str) -> Fate {
+async fn order(server: &MemoryRegistry, keys: &str) -> RecordResult {
     run(&client(&server.url()).0, keys, &row(1, &["a", "b"])).await
 }
 
 #[track_caller]
-fn assert_refused(fate: Fate, part: &str) {
-    assert!(fate.as_ref().is_err_and(|message| message.contains(part)), "{fate:?}");
+fn assert_refused(result: RecordResult, part: &str) {
+    assert!(result.as_ref().is_err_and(|message| message.contains(part)), "{result:?}");
 }
 
 #[tokio::test]
@@ -113,14 +113,14 @@ async fn nested_fields_are_covered_in_protobuf_and_json() {
     }
 }
 
-/// What `weir check --online` says of the pipeline, if anything.
-async fn foreseen(server: &MemoryRegistry, keys: &str) -> Option<Arc<str>> {
+/// Returns what `weir check --online` says of the pipeline, if anything.
+async fn predicted_problem(server: &MemoryRegistry, keys: &str) -> Option<Arc<str>> {
     let registry = client(&server.url()).0;
     let (pipelines, _) = pipelines(&format!("[[pipeline]]\nname = 'p'\non = 'produce'\ntopics = ['orders']\n{keys}"));
     let pipeline = pipelines.iter().next().unwrap();
     loop {
         let mut description = pipeline.describe("orders", &registry);
-        if registry.settle(&description.questions, true).await {
+        if registry.resolve(&description.questions, true).await {
             continue;
         }
         let Some(derived) = description.derived.pop() else { return description.problems.pop().map(|(_, why)| why) };
@@ -142,10 +142,10 @@ async fn clear_text_never_gets_an_id_that_inherits_a_rule() {
             (Method::PUT, "/config", json!({ "overrideRuleSet": rules })),
         ] {
             let server = with_orders(Value::Null).await;
-            assert_eq!(foreseen(&server, drops).await, None);
+            assert_eq!(predicted_problem(&server, drops).await, None);
             assert_eq!(call(&server, method, path, body).await.0, 200);
             for keys in [drops, &looks_up, converts] {
-                assert!(foreseen(&server, keys).await.is_some_and(|why| why.contains(part)), "{path}: {keys}");
+                assert!(predicted_problem(&server, keys).await.is_some_and(|why| why.contains(part)), "{path}: {keys}");
                 assert_refused(order(&server, keys).await, part);
             }
         }

@@ -1,25 +1,27 @@
-//! A server that notes requests, answers those that a script picks, and leaves the rest to a registry.
+//! A server that notes requests, responds to those that a script picks, and leaves the rest to a registry.
 
 use http_body_util::BodyExt;
 use hyper::{HeaderMap, StatusCode};
 use tokio_util::task::AbortOnDropHandle;
+
+use parking_lot::Mutex;
 
 use super::*;
 use crate::admin;
 use crate::http::transport;
 
 #[derive(Clone)]
-pub struct Seen {
+pub struct SeenRequest {
     /// The method and the path, as in `GET /config`.
     pub line: String,
     pub query: String,
     pub headers: HeaderMap,
     pub body: String,
-    /// How many came before it with the same line.
+    /// The number of requests that came before it with the same line.
     pub repeats: usize,
 }
 
-impl Seen {
+impl SeenRequest {
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
@@ -28,32 +30,34 @@ impl Seen {
 pub struct Scripted {
     pub url: String,
     pub registry: Arc<MemoryRegistry>,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    seen: Arc<Mutex<Vec<SeenRequest>>>,
     _serving: AbortOnDropHandle<()>,
 }
 
 impl Scripted {
-    /// The script gives a status and a body, or for a redirect its target. A body's `retry_after` becomes that header.
-    pub async fn start(script: impl Fn(&Seen) -> Option<(u16, Value)> + Send + Sync + 'static) -> Self {
+    /// Starts a server. The script gives a status and a body, or for a redirect its target.
+    /// A body's `retry_after` becomes that header.
+    pub async fn start(script: impl Fn(&SeenRequest) -> Option<(u16, Value)> + Send + Sync + 'static) -> Self {
         Self::before(Arc::new(MemoryRegistry::start().await.unwrap()), script).await
     }
 
     pub async fn before(
         registry: Arc<MemoryRegistry>,
-        script: impl Fn(&Seen) -> Option<(u16, Value)> + Send + Sync + 'static,
+        script: impl Fn(&SeenRequest) -> Option<(u16, Value)> + Send + Sync + 'static,
     ) -> Self {
         let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", socket.local_addr().unwrap());
-        let seen = Arc::<Mutex<Vec<Seen>>>::default();
+        let seen = Arc::<Mutex<Vec<SeenRequest>>>::default();
         let shared = (Arc::new(script), registry.clone(), seen.clone());
         let serving = tokio::spawn(admin::serve_http(socket, move |request| {
             let (script, registry, seen) = shared.clone();
             async move {
                 let (head, body) = request.into_parts();
                 let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
-                let (line, json) = (format!("{} {}", head.method, head.uri.path()), body.parse().unwrap_or_default());
+                let line = format!("{} {}", head.method, head.uri.path());
+                let json = body.parse().unwrap_or_default();
                 let repeats = seen.lock().iter().filter(|earlier| earlier.line == line).count();
-                let request = Seen {
+                let request = SeenRequest {
                     line,
                     query: head.uri.query().unwrap_or_default().to_owned(),
                     headers: head.headers,
@@ -61,16 +65,16 @@ impl Scripted {
                     repeats,
                 };
                 seen.lock().push(request.clone());
-                let (status, answer) = match script(&request) {
+                let (status, response_body) = match script(&request) {
                     Some(scripted) => scripted,
                     None => call(&registry, head.method, &head.uri.to_string(), json).await,
                 };
                 let mut response =
-                    admin::answer(StatusCode::from_u16(status).unwrap(), "application/json", answer.to_string());
+                    admin::answer(StatusCode::from_u16(status).unwrap(), "application/json", response_body.to_string());
                 if response.status().is_redirection() {
-                    response.headers_mut().insert("location", answer.as_str().unwrap().parse().unwrap());
+                    response.headers_mut().insert("location", response_body.as_str().unwrap().parse().unwrap());
                 }
-                if let Some(pause) = answer["retry_after"].as_str() {
+                if let Some(pause) = response_body["retry_after"].as_str() {
                     response.headers_mut().insert("retry-after", pause.parse().unwrap());
                 }
                 response
@@ -79,7 +83,7 @@ impl Scripted {
         Self { url, registry, seen, _serving: AbortOnDropHandle::new(serving) }
     }
 
-    pub fn seen(&self) -> Vec<Seen> {
+    pub fn seen(&self) -> Vec<SeenRequest> {
         self.seen.lock().clone()
     }
 

@@ -1,4 +1,4 @@
-//! How fresh the tags of a subject's latest version are.
+//! The freshness of the tags of a subject's latest version.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -54,7 +54,7 @@ async fn records_wait_while_the_tags_cannot_be_renewed() {
 }
 
 #[tokio::test]
-async fn a_subject_that_does_not_exist_is_not_asked_for_more_often() {
+async fn a_subject_that_does_not_exist_is_not_looked_up_more_often() {
     let server = Scripted::start(|_| None).await;
     server.registry.register("other-value", &strings(&["email!"]));
     let registry = client(&server.url).0;

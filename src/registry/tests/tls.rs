@@ -29,7 +29,7 @@ struct Party {
 }
 
 impl Party {
-    /// Also writes `name.key` and `name.pem`.
+    /// Creates a party, and writes `name.key` and `name.pem`.
     fn new(folder: &Path, name: &str) -> Self {
         let object_id = |id: &[u8]| der(6, &[id]);
         let ed25519 = der(SEQUENCE, &[&object_id(&[43, 101, 112])]);
@@ -43,7 +43,8 @@ impl Party {
         let validity = der(SEQUENCE, &[&der(0x17, &[b"200101000000Z"]), &der(0x18, &[b"99991231235959Z"])]);
         let address = der(4, &[&der(SEQUENCE, &[&der(0x87, &[&[127, 0, 0, 1]])])]);
         let extensions = der(0xa3, &[&der(SEQUENCE, &[&der(SEQUENCE, &[&object_id(&[85, 29, 17]), &address])])]);
-        let (version, serial) = (der(0xa0, &[&der(2, &[&[2]])]), der(2, &[&[1]]));
+        let version = der(0xa0, &[&der(2, &[&[2]])]);
+        let serial = der(2, &[&[1]]);
         let public = signing.public_key().unwrap();
         let signed = der(SEQUENCE, &[&version, &serial, &ed25519, &subject, &validity, &subject, &public, &extensions]);
         let signature = signing.choose_scheme(&[SignatureScheme::ED25519]).unwrap().sign(&signed).unwrap();
@@ -58,7 +59,7 @@ impl Party {
     }
 }
 
-/// Answers one connection, if it is that client's, with a schema.
+/// Serves a schema on one connection, if it is that client's.
 fn serve_once(server: &Party, client: &Party) -> String {
     let mut roots = RootCertStore::empty();
     roots.add(client.certificate.clone()).unwrap();
@@ -96,8 +97,8 @@ async fn both_ends_must_show_the_right_certificate() {
         let keys = format!("retries = 0\ntls = {{ {files} }}");
         let config = config(&serve_once(&server, &client), &keys, folder.path().join("proxy.toml")).unwrap();
         assert!(!format!("{config:?}").contains("BEGIN"));
-        let answer = Registry::new(&config, &Metrics::default()).unwrap().ask(&schema(1)).await;
-        assert_eq!(answer.is_ok(), works, "{files}: {answer:?}");
+        let response = Registry::new(&config, &Metrics::default()).unwrap().ask(&schema(1)).await;
+        assert_eq!(response.is_ok(), works, "{files}: {response:?}");
     }
 }
 

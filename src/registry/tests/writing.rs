@@ -28,7 +28,7 @@ async fn only_weirs_own_subject_is_configured_and_only_a_new_schema_is_written()
 #[tokio::test]
 async fn a_subject_that_must_exist_first_is_configured_afterwards() {
     for code in [40401, 0] {
-        let script = move |request: &scripted::Seen| {
+        let script = move |request: &scripted::SeenRequest| {
             (request.line == RELAX && request.repeats == 0).then(|| (404, json!({ "error_code": code })))
         };
         let server = Scripted::start(script).await;
@@ -41,8 +41,8 @@ async fn a_subject_that_must_exist_first_is_configured_afterwards() {
 async fn no_subject_name_reaches_the_settings_of_others() {
     let server = Scripted::start(|_| None).await;
     for subject in ["", ".", "..", ":.eu:", ".\t."] {
-        let question = Lookup::Register { source: source(LONG), subject: subject.into(), is_own: true };
-        assert!(matches!(client(&server.url).0.ask(&question).await, Ok(LookupResult::Refused(_))));
+        let lookup = Lookup::Register { source: source(LONG), subject: subject.into(), is_own: true };
+        assert!(matches!(client(&server.url).0.ask(&lookup).await, Ok(LookupResult::Refused(_))));
     }
     assert!(server.lines().is_empty());
 }
@@ -53,26 +53,27 @@ async fn a_schema_is_registered_in_the_context_with_its_references_and_outlasts_
     server.registry.register(":.eu:a", &record("A", "long"));
     let references = vec![Reference { name: "A".into(), subject: "a".into(), version: 1 }];
     let source = Source::new(Format::Avro, record("B", "A"), references);
-    let (registry, lookup) = (configured(&server.url, "context = '.eu'"), Lookup::Version(source.clone(), "s".into()));
+    let registry = configured(&server.url, "context = '.eu'");
+    let lookup = Lookup::Version(source.clone(), "s".into());
     assert!(matches!(registry.ask(&lookup).await, Ok(LookupResult::Unknown)));
-    let questions = [Lookup::Register { source, subject: "s".into(), is_own: true }, lookup];
-    for question in questions.chunks(1) {
-        assert!(registry.settle(question, true).await);
+    let lookups = [Lookup::Register { source, subject: "s".into(), is_own: true }, lookup];
+    for lookup in lookups.chunks(1) {
+        assert!(registry.resolve(lookup, true).await);
     }
     assert!(server.lines().contains(&"PUT /config/:.eu:s".to_owned()));
     drop(server);
-    for question in questions {
-        let registered = found(Ok(registry.reply(&question).unwrap()));
+    for lookup in lookups {
+        let registered = found(Ok(registry.reply(&lookup).unwrap()));
         assert!(registered.id == Some(2) && registered.parsed.is_ok());
     }
 }
 
 #[tokio::test]
-async fn a_verdict_on_a_write_is_a_short_refusal_and_a_fault_is_an_outage() {
+async fn a_verdict_on_a_write_is_a_short_refusal_and_a_server_error_is_an_outage() {
     for status in [401, 403, 409, 422, 500] {
-        let complaint = json!({ "error_code": status, "message": "why\n".repeat(10_000) });
+        let error_body = json!({ "error_code": status, "message": "why\n".repeat(10_000) });
         let server =
-            Scripted::start(move |request| (request.line != LOOK_UP).then(|| (status, complaint.clone()))).await;
+            Scripted::start(move |request| (request.line != LOOK_UP).then(|| (status, error_body.clone()))).await;
         match configured(&server.url, "retries = 0").ask(&register(LONG, true)).await {
             Ok(LookupResult::Refused(reason)) => {
                 assert!(status < 500 && reason.len() < 600 && !reason.contains('\n'), "{reason}");
@@ -84,15 +85,16 @@ async fn a_verdict_on_a_write_is_a_short_refusal_and_a_fault_is_an_outage() {
 }
 
 #[tokio::test]
-async fn a_read_only_login_works_soon_after_someone_else_has_registered() {
+async fn a_read_only_user_works_soon_after_someone_else_has_registered() {
     let server =
         Scripted::start(|request| [RELAX, REGISTER].contains(&&*request.line).then_some((403, Value::Null))).await;
-    let (registry, questions) = (client(&server.url).0, [register(LONG, true)]);
-    registry.settle(&questions, true).await;
-    assert!(matches!(registry.reply(&questions[0]), Some(LookupResult::Refused(_))));
+    let registry = client(&server.url).0;
+    let lookups = [register(LONG, true)];
+    registry.resolve(&lookups, true).await;
+    assert!(matches!(registry.reply(&lookups[0]), Some(LookupResult::Refused(_))));
     server.registry.register("s", LONG);
     until(async || {
-        registry.settle(&questions, true).await && matches!(registry.reply(&questions[0]), Some(LookupResult::Found(_)))
+        registry.resolve(&lookups, true).await && matches!(registry.reply(&lookups[0]), Some(LookupResult::Found(_)))
     })
     .await;
 }
@@ -100,7 +102,8 @@ async fn a_read_only_login_works_soon_after_someone_else_has_registered() {
 #[tokio::test]
 async fn compatibility_follows_the_level_and_only_reads() {
     let server = Scripted::start(|_| None).await;
-    let (registry, new) = (client(&server.url).0, avro::parse(&record("R", "long"), &Annotations::default()).unwrap());
+    let registry = client(&server.url).0;
+    let new = avro::parse(&record("R", "long"), &Annotations::default()).unwrap();
     assert!(registry.compatibility("s", &new).await.unwrap().is_none());
     for ty in ["string", "int"] {
         server.registry.register("s", &record("R", ty));

@@ -1,11 +1,11 @@
 use super::*;
 
 fn oauth(provider: &Scripted) -> String {
-    let login = "client_id = 'weir', client_secret = 'hunter2', scope = 'a b'";
-    format!("oauth = {{ token_url = '{}/token?key=hunter2', {login} }}", provider.url)
+    let credentials = "client_id = 'weir', client_secret = 'hunter2', scope = 'a b'";
+    format!("oauth = {{ token_url = '{}/token?key=hunter2', {credentials} }}", provider.url)
 }
 
-/// Gives the tokens `t0`, `t1` and so on.
+/// Starts a token endpoint that gives the tokens `t0`, `t1` and so on.
 async fn provider(expires_in: Value) -> Scripted {
     Scripted::start(move |request| {
         Some((200, json!({ "access_token": format!("t{}", request.repeats), "expires_in": expires_in })))
@@ -14,12 +14,12 @@ async fn provider(expires_in: Value) -> Scripted {
 }
 
 #[tokio::test]
-async fn only_passing_faults_are_retried() {
+async fn only_retriable_errors_are_retried() {
     for (status, requests) in [(408, 3), (429, 3), (500, 3), (502, 3), (503, 3), (504, 3), (401, 1), (404, 1), (501, 1)]
     {
         let server = Scripted::start(move |request| (request.repeats < 2).then_some((status, Value::Null))).await;
-        let answer = client(&server.url).0.ask(&schema(1)).await;
-        assert_eq!((answer.is_ok(), server.lines().len()), (requests == 3, requests), "{status}");
+        let response = client(&server.url).0.ask(&schema(1)).await;
+        assert_eq!((response.is_ok(), server.lines().len()), (requests == 3, requests), "{status}");
     }
 }
 
@@ -50,7 +50,8 @@ async fn retry_after_pauses_every_lookup() {
 #[tokio::test]
 async fn a_short_retry_after_is_waited_out() {
     let server = Scripted::start(|request| (request.repeats == 0).then(|| (429, json!({ "retry_after": "1" })))).await;
-    let (id, began) = (server.registry.register("s", LONG), Instant::now());
+    let id = server.registry.register("s", LONG);
+    let began = Instant::now();
     found(client(&server.url).0.ask(&schema(id)).await);
     assert!(began.elapsed() >= Duration::from_secs(1));
 }
@@ -58,8 +59,9 @@ async fn a_short_retry_after_is_waited_out() {
 #[tokio::test]
 async fn a_lookup_that_keeps_failing_backs_off() {
     let server = Scripted::start(|_| Some((401, Value::Null))).await;
-    let (registry, began) = (client(&server.url).0, Instant::now());
-    until(async || !registry.settle(&[schema(1)], true).await && server.lines().len() >= 5).await;
+    let registry = client(&server.url).0;
+    let began = Instant::now();
+    until(async || !registry.resolve(&[schema(1)], true).await && server.lines().len() >= 5).await;
     assert!(began.elapsed() >= Duration::from_millis(50 + 100 + 200 + 400));
 }
 
@@ -68,9 +70,12 @@ async fn the_clients_id_and_secret_are_form_encoded_unless_the_provider_refuses_
     use base64::Engine;
     let basic = |pair| format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(pair));
     for (expected, requests) in [(basic("a%3Ab:p%2Bq%25"), 1), (basic("a:b:p+q%"), 2)] {
-        let provider = Scripted::start(move |request| match request.header("authorization") == expected {
-            true => Some((200, json!({ "access_token": "t" }))),
-            false => Some((401, json!({ "error": "invalid_client" }))),
+        let provider = Scripted::start(move |request| {
+            if request.header("authorization") == expected {
+                Some((200, json!({ "access_token": "t" })))
+            } else {
+                Some((401, json!({ "error": "invalid_client" })))
+            }
         })
         .await;
         let server = Scripted::start(|_| None).await;
@@ -81,8 +86,9 @@ async fn the_clients_id_and_secret_are_form_encoded_unless_the_provider_refuses_
 }
 
 #[tokio::test]
-async fn a_refused_login_is_not_tried_again_by_every_lookup() {
-    let (provider, server) = (Scripted::start(|_| Some((401, Value::Null))).await, Scripted::start(|_| None).await);
+async fn refused_credentials_are_not_tried_again_by_every_lookup() {
+    let provider = Scripted::start(|_| Some((401, Value::Null))).await;
+    let server = Scripted::start(|_| None).await;
     let registry = configured(&server.url, &oauth(&provider));
     for id in 1..200 {
         assert!(registry.ask(&schema(id)).await.is_err());
@@ -91,13 +97,14 @@ async fn a_refused_login_is_not_tried_again_by_every_lookup() {
 }
 
 #[tokio::test]
-async fn each_login_sends_its_headers() {
+async fn each_kind_of_authentication_sends_its_headers() {
     let server = Scripted::start(|_| None).await;
     let cloud = "token = 't'\nlogical_cluster = 'lsrc-1'\nidentity_pool = ['pool-a', 'pool-b']";
     for keys in ["username = 'u'\npassword = 'p'", cloud] {
         configured(&server.url, keys).ask(&schema(1)).await.unwrap();
     }
-    let (seen, names) = (server.seen(), ["authorization", "target-sr-cluster", "confluent-identity-pool-id"]);
+    let seen = server.seen();
+    let names = ["authorization", "target-sr-cluster", "confluent-identity-pool-id"];
     assert_eq!(names.map(|name| seen[0].header(name)), ["Basic dTpw", "", ""]);
     assert_eq!(names.map(|name| seen[1].header(name)), ["Bearer t", "lsrc-1", "pool-a,pool-b"]);
 }
@@ -107,23 +114,26 @@ async fn many_requests_share_one_token_and_one_renewal_when_it_is_rejected() {
     let provider = provider(json!(u64::MAX)).await;
     let server =
         Scripted::start(|request| (request.header("authorization") != "Bearer t1").then_some((401, Value::Null))).await;
-    let (registry, questions) = (configured(&server.url, &oauth(&provider)), Vec::from_iter((1..30).map(schema)));
-    futures_util::future::try_join_all(questions.iter().map(|question| registry.ask(question))).await.unwrap();
+    let registry = configured(&server.url, &oauth(&provider));
+    let lookups = Vec::from_iter((1..30).map(schema));
+    futures_util::future::try_join_all(lookups.iter().map(|lookup| registry.ask(lookup))).await.unwrap();
     let seen = provider.seen();
     assert_eq!((seen.len(), &*seen[0].body), (2, "grant_type=client_credentials&scope=a%20b"));
     assert_eq!(seen[0].header("authorization"), "Basic d2VpcjpodW50ZXIy");
 }
 
 #[tokio::test]
-async fn a_call_renews_its_token_only_once() {
-    let (provider, server) = (provider(Value::Null).await, Scripted::start(|_| Some((401, Value::Null))).await);
+async fn a_request_renews_its_token_only_once() {
+    let provider = provider(Value::Null).await;
+    let server = Scripted::start(|_| Some((401, Value::Null))).await;
     assert!(configured(&server.url, &oauth(&provider)).ask(&schema(1)).await.is_err());
     assert_eq!((provider.lines().len(), server.lines().len()), (2, 2));
 }
 
 #[tokio::test]
 async fn a_token_is_renewed_before_the_registry_rejects_it() {
-    let (provider, server) = (provider(json!("1")).await, Scripted::start(|_| None).await);
+    let provider = provider(json!("1")).await;
+    let server = Scripted::start(|_| None).await;
     let registry = configured(&server.url, &oauth(&provider));
     until(async || {
         registry.ask(&schema(1)).await.unwrap();
@@ -133,10 +143,10 @@ async fn a_token_is_renewed_before_the_registry_rejects_it() {
 }
 
 #[tokio::test]
-async fn a_refused_login_is_an_outage_that_shows_no_secret() {
+async fn refused_credentials_are_an_outage_that_shows_no_secret() {
     let refusal = json!({ "error": "invalid_client", "error_description": "hunter2 is wrong" });
-    let (provider, server) =
-        (Scripted::start(move |_| Some((401, refusal.clone()))).await, Scripted::start(|_| None).await);
+    let provider = Scripted::start(move |_| Some((401, refusal.clone()))).await;
+    let server = Scripted::start(|_| None).await;
     let cause = configured(&server.url, &oauth(&provider)).ask(&schema(1)).await.unwrap_err().to_string();
     assert!(cause.contains("invalid_client") && !cause.contains("hunter2"), "{cause}");
 }

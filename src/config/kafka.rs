@@ -1,4 +1,4 @@
-//! `[kafka]`, and what it shares with `[registry]`.
+//! The `[kafka]` table.
 
 use std::collections::BTreeMap;
 
@@ -51,12 +51,13 @@ impl KafkaConfig {
         }
     }
 
-    /// Whether `properties` set up TLS or a login, which then only librdkafka's connections have.
+    /// Returns true if `properties` set up TLS or authentication, which then only librdkafka's connections have.
     pub fn is_secured_by_properties(&self) -> bool {
         self.properties.keys().any(|key| ["security.", "sasl.", "ssl."].iter().any(|kind| key.starts_with(kind)))
     }
 }
 
+/// Parses a list of addresses with commas between them.
 pub(super) fn split<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
     let entries: Vec<_> =
         text.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(parse).collect::<Result<_, _>>()?;

@@ -1,4 +1,4 @@
-//! Calls to the registry: the login, the next URL when one fails, and retries when all do.
+//! Sends requests to the registry: it authenticates, tries the next URL when one fails, and retries when all do.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -20,13 +20,13 @@ use crate::metrics::Metrics;
 
 const MAX_REQUESTS: usize = 16;
 
-/// A call waits out a pause of up to this. During a longer one it fails at once.
+/// A request waits out a pause of up to this length. During a longer one it fails at once.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
-/// In characters. Confluent's refusals quote the whole of the older schema.
+/// The most characters that are quoted from a response. Confluent's refusals quote the whole of the older schema.
 const MAX_QUOTED: usize = 400;
 
-/// Why there is no answer. It says nothing about the schema, so it never makes a record bad.
+/// The reason why the registry gave no result. It says nothing about the schema, so it never makes a record bad.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{cause}")]
 pub struct Unavailable {
@@ -34,17 +34,18 @@ pub struct Unavailable {
     pub(super) scope: Scope,
 }
 
-/// What a failure says something about.
+/// The extent of a failure.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
+    /// The registry as a whole is failing.
     Registry,
     /// Every URL said that it has no such path.
-    Unserved,
-    /// Every URL answered 403.
+    NotFound,
+    /// Every URL responded 403.
     Forbidden,
-    /// The same, for a schema's own id or GUID.
+    /// Every URL responded 403 for a schema's own id or GUID.
     ForbiddenId,
-    /// This question alone.
+    /// Only this lookup has failed.
     Lookup,
 }
 
@@ -53,17 +54,17 @@ impl Unavailable {
         Self { cause, scope: Scope::Lookup }
     }
 
-    pub(super) fn is_unserved(&self) -> bool {
-        self.scope == Scope::Unserved
+    pub(super) fn is_not_found(&self) -> bool {
+        self.scope == Scope::NotFound
     }
 }
 
-pub struct Call<'a> {
+pub struct Request<'a> {
     pub method: Method,
     pub path: &'a [&'a str],
     pub query: &'a [(&'a str, &'a str)],
     pub body: Option<&'a Value>,
-    /// The statuses that are the registry's verdict on this call. Other errors are an outage.
+    /// The statuses that are the registry's verdict on this request. Other errors are an outage.
     pub refusals: &'a [u16],
 }
 
@@ -74,15 +75,22 @@ pub enum Outcome<T> {
     Refused(String),
 }
 
+/// The backoff of one URL, which all requests share.
+#[derive(Clone, Default)]
+struct UrlState {
+    backoff: Backoff,
+    /// The cause of the failure that began the backoff.
+    cause: String,
+}
+
 pub struct Client {
-    client: reqwest::Client,
+    http: reqwest::Client,
     config: RegistryConfig,
     tokens: Option<Tokens>,
-    /// The URL that answered last.
+    /// The index of the URL that responded last.
     preferred: AtomicUsize,
-    /// For each URL, shared by all calls: its backoff, and why it last failed.
-    pauses: Mutex<Vec<(Backoff, String)>>,
-    slots: Semaphore,
+    url_states: Mutex<Vec<UrlState>>,
+    permits: Semaphore,
     found: IntCounter,
     unknown: IntCounter,
     refused: IntCounter,
@@ -94,15 +102,15 @@ impl Client {
     pub fn new(config: &RegistryConfig, metrics: &Metrics) -> anyhow::Result<Self> {
         let counter = |outcome| metrics.registry_requests.with_label_values(&[outcome]);
         Ok(Self {
-            client: transport::client(&config.tls, config.timeout, &config.urls, Trust::OnlyConfigured)?,
+            http: transport::client(&config.tls, config.timeout, &config.urls, Trust::OnlyConfigured)?,
             config: config.clone(),
             tokens: match &config.auth {
                 RegistryAuth::OAuth(oauth) => Some(Tokens::new(oauth, &config.tls, config.timeout)?),
                 _ => None,
             },
             preferred: AtomicUsize::new(0),
-            pauses: Mutex::new(vec![Default::default(); config.urls.len()]),
-            slots: Semaphore::new(MAX_REQUESTS),
+            url_states: Mutex::new(vec![UrlState::default(); config.urls.len()]),
+            permits: Semaphore::new(MAX_REQUESTS),
             found: counter("found"),
             unknown: counter("unknown"),
             refused: counter("refused"),
@@ -115,30 +123,32 @@ impl Client {
         &self.config.auth
     }
 
-    /// `None` if the registry says that there is no such subject, version or schema.
+    /// Sends a GET. Returns `None` if the registry says that there is no such subject, version or schema.
     pub async fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],
         query: &[(&str, &str)],
     ) -> Result<Option<T>, Unavailable> {
-        let outcome = self.call(&Call { method: Method::GET, path, query, body: None, refusals: &[] }).await?;
-        Ok(if let Outcome::Done(answer) = outcome { Some(answer) } else { None })
+        let outcome = self.send(&Request { method: Method::GET, path, query, body: None, refusals: &[] }).await?;
+        Ok(if let Outcome::Done(value) = outcome { Some(value) } else { None })
     }
 
-    /// Writes are retried too: each that weir makes has the same effect when it is repeated.
-    pub async fn call<T: DeserializeOwned>(&self, call: &Call<'_>) -> Result<Outcome<T>, Unavailable> {
+    /// Sends a request, with retries. Writes are retried too, since each that weir makes is idempotent.
+    pub async fn send<T: DeserializeOwned>(&self, request: &Request<'_>) -> Result<Outcome<T>, Unavailable> {
         let mut retries = 0;
         loop {
-            let failures = match self.try_each_url(call).await {
+            let failures = match self.try_each_url(request).await {
                 Ok(outcome) => return Ok(outcome),
                 Err(failures) => failures,
             };
             let all_are = |kind| failures.iter().all(|failure| failure.kind == kind);
-            if retries == self.config.retries || failures.iter().all(|failure| failure.kind != FailureKind::Passing) {
-                let scope = match () {
-                    () if all_are(FailureKind::Unserved) => Scope::Unserved,
-                    () if all_are(FailureKind::Forbidden) => Scope::Forbidden,
-                    () => Scope::Registry,
+            if retries == self.config.retries || failures.iter().all(|failure| failure.kind != FailureKind::Retriable) {
+                let scope = if all_are(FailureKind::NotFound) {
+                    Scope::NotFound
+                } else if all_are(FailureKind::Forbidden) {
+                    Scope::Forbidden
+                } else {
+                    Scope::Registry
                 };
                 let causes: Vec<_> = failures.into_iter().map(|failure| failure.cause).collect();
                 return Err(Unavailable { cause: causes.join("; "), scope });
@@ -147,22 +157,23 @@ impl Client {
         }
     }
 
-    async fn try_each_url<T: DeserializeOwned>(&self, call: &Call<'_>) -> Result<Outcome<T>, Vec<Failure>> {
-        let _slot = self.slots.acquire().await;
-        let shortest_pause = || self.pauses.lock().iter().map(|(backoff, _)| backoff.remaining()).min();
+    async fn try_each_url<T: DeserializeOwned>(&self, request: &Request<'_>) -> Result<Outcome<T>, Vec<Failure>> {
+        let _permit = self.permits.acquire().await;
+        let shortest_pause = || self.url_states.lock().iter().map(|state| state.backoff.remaining()).min();
         while let Some(pause) = shortest_pause().filter(|pause| !pause.is_zero() && *pause <= LONGEST_WAIT) {
             tokio::time::sleep(pause).await;
         }
-        let (urls, first) = (&self.config.urls, self.preferred.load(Ordering::Relaxed));
+        let urls = &self.config.urls;
+        let first = self.preferred.load(Ordering::Relaxed);
         let mut failures = Vec::new();
         for index in (0..urls.len()).map(|tried| (first + tried) % urls.len()) {
-            match self.try_url(index, call).await {
+            match self.try_url(index, request).await {
                 Ok(outcome) => {
                     self.preferred.store(index, Ordering::Relaxed);
                     return Ok(outcome);
                 }
                 Err(failure) => {
-                    let cause = format!("{}: {}", transport::shown(&urls[index]), failure.cause);
+                    let cause = format!("{}: {}", transport::redacted(&urls[index]), failure.cause);
                     failures.push(Failure { cause, ..failure });
                 }
             }
@@ -170,22 +181,25 @@ impl Client {
         Err(failures)
     }
 
-    async fn try_url<T: DeserializeOwned>(&self, index: usize, call: &Call<'_>) -> Result<Outcome<T>, Failure> {
-        if let Some((_, cause)) = self.pauses.lock().get(index).filter(|(backoff, _)| !backoff.remaining().is_zero()) {
-            return Err(Failure::lasting(cause));
+    async fn try_url<T: DeserializeOwned>(&self, index: usize, request: &Request<'_>) -> Result<Outcome<T>, Failure> {
+        if let Some(state) = self.url_states.lock().get(index)
+            && !state.backoff.remaining().is_zero()
+        {
+            return Err(Failure::fatal(&state.cause));
         }
         let sent_at = Instant::now();
-        let outcome = self.send(&self.config.urls[index], call).await.and_then(|response| interpret(call, &response));
+        let outcome =
+            self.exchange(&self.config.urls[index], request).await.and_then(|response| interpret(request, &response));
         match &outcome {
             Ok(Outcome::Done(_)) => self.found.inc(),
             Ok(Outcome::Absent) => self.unknown.inc(),
             Ok(Outcome::Refused(_)) => self.refused.inc(),
             Err(_) => self.failed.inc(),
         }
-        let (backoff, cause) = &mut self.pauses.lock()[index];
+        let UrlState { backoff, cause } = &mut self.url_states.lock()[index];
         match &outcome {
             Ok(_) => backoff.succeed(),
-            Err(failure) if failure.kind == FailureKind::Passing || failure.retry_after.is_some() => {
+            Err(failure) if failure.kind == FailureKind::Retriable || failure.retry_after.is_some() => {
                 backoff.fail(sent_at, failure.retry_after);
                 cause.clone_from(&failure.cause);
             }
@@ -194,80 +208,83 @@ impl Client {
         outcome
     }
 
-    async fn send(&self, base: &Url, call: &Call<'_>) -> Result<Response, Failure> {
-        let exchange = async |request| {
+    /// Sends the request to one URL, and once more if that rejects an OAuth token which can be renewed.
+    async fn exchange(&self, base: &Url, request: &Request<'_>) -> Result<Response, Failure> {
+        let exchange = async |builder| {
             let _timer = self.time.start_timer();
-            transport::exchange(request).await
+            transport::exchange(builder).await
         };
-        let Some(tokens) = &self.tokens else { return exchange(self.request(base, call)).await };
+        let Some(tokens) = &self.tokens else { return exchange(self.build(base, request)).await };
         let token = tokens.current().await?;
-        let response = exchange(self.request(base, call).bearer_auth(&token)).await?;
+        let response = exchange(self.build(base, request).bearer_auth(&token)).await?;
         if response.status == StatusCode::UNAUTHORIZED && tokens.reject(&token).await {
             let token = tokens.current().await?;
-            return exchange(self.request(base, call).bearer_auth(token)).await;
+            return exchange(self.build(base, request).bearer_auth(token)).await;
         }
         Ok(response)
     }
 
-    fn request(&self, base: &Url, call: &Call) -> RequestBuilder {
+    fn build(&self, base: &Url, request: &Request) -> RequestBuilder {
         let mut url = base.clone();
         // Each part is escaped: subjects often hold slashes.
         if let Ok(mut parts) = url.path_segments_mut() {
-            parts.pop_if_empty().extend(call.path);
+            parts.pop_if_empty().extend(request.path);
         }
-        if !call.query.is_empty() {
-            url.query_pairs_mut().extend_pairs(call.query);
+        if !request.query.is_empty() {
+            url.query_pairs_mut().extend_pairs(request.query);
         }
-        let mut request = (self.client.request(call.method.clone(), url))
+        let mut builder = (self.http.request(request.method.clone(), url))
             .header(ACCEPT, "application/vnd.schemaregistry.v1+json, application/json")
             // Confluent's own clients send it, to be told of members that older ones would choke on.
             .header("Confluent-Accept-Unknown-Properties", "true");
         if let Some(cluster) = &self.config.logical_cluster {
-            request = request.header("target-sr-cluster", cluster);
+            builder = builder.header("target-sr-cluster", cluster);
         }
         if let Some(pool) = &self.config.identity_pool {
-            request = request.header("Confluent-Identity-Pool-Id", pool);
+            builder = builder.header("Confluent-Identity-Pool-Id", pool);
         }
-        if let Some(body) = call.body {
-            request = request.header(CONTENT_TYPE, "application/vnd.schemaregistry.v1+json").body(body.to_string());
+        if let Some(body) = request.body {
+            builder = builder.header(CONTENT_TYPE, "application/vnd.schemaregistry.v1+json").body(body.to_string());
         }
         match &self.config.auth {
-            RegistryAuth::Basic { username, password } => request.basic_auth(username, Some(&password.0)),
-            RegistryAuth::Bearer(token) => request.bearer_auth(&token.0),
-            RegistryAuth::None | RegistryAuth::OAuth(_) => request,
+            RegistryAuth::Basic { username, password } => builder.basic_auth(username, Some(&password.0)),
+            RegistryAuth::Bearer(token) => builder.bearer_auth(&token.0),
+            RegistryAuth::None | RegistryAuth::OAuth(_) => builder,
         }
     }
 }
 
-fn interpret<T: DeserializeOwned>(call: &Call, response: &Response) -> Result<Outcome<T>, Failure> {
+fn interpret<T: DeserializeOwned>(request: &Request, response: &Response) -> Result<Outcome<T>, Failure> {
     #[derive(Deserialize, Default)]
-    struct Complaint {
+    struct ErrorBody {
         error_code: Option<u32>,
         message: Option<String>,
     }
     let Response { status, body, .. } = response;
     if status.is_success() {
-        let answer = serde_json::from_slice(body).map_err(|_| Failure::lasting("its answer is not a registry's"))?;
-        return Ok(Outcome::Done(answer));
+        let value = serde_json::from_slice(body).map_err(|_| Failure::fatal("its answer is not a registry's"))?;
+        return Ok(Outcome::Done(value));
     }
-    let Complaint { error_code, message } = serde_json::from_slice(body).unwrap_or_default();
+    let ErrorBody { error_code, message } = serde_json::from_slice(body).unwrap_or_default();
     match (status.as_u16(), error_code) {
         // A bare 404 comes from a wrong URL or a load balancer, and says nothing of the schema.
         (404, Some(40401..=40499)) => Ok(Outcome::Absent),
-        (code, _) if call.refusals.contains(&code) => {
-            // What a server says of a login may quote it.
+        (code, _) if request.refusals.contains(&code) => {
+            // What a server says about credentials may quote them.
             let message = message.filter(|_| !matches!(code, 401 | 403));
             let detail = message.map(|message| format!(": {}", quoted(&message))).unwrap_or_default();
             Ok(Outcome::Refused(format!("the registry answers {status}{detail}")))
         }
-        _ => Err(Failure::status(response)),
+        _ => Err(Failure::from_status(response)),
     }
 }
 
-/// The registry's own words, cut short and on one line.
+/// Shortens a text from the registry, and puts it on one line.
 pub fn quoted(text: &str) -> String {
     let mut characters = text.chars().map(|character| if character.is_control() { ' ' } else { character });
     let mut line: String = characters.by_ref().take(MAX_QUOTED).collect();
-    line.extend(characters.next().map(|_| '…'));
+    if characters.next().is_some() {
+        line.push('…');
+    }
     line
 }

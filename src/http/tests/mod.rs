@@ -1,0 +1,3 @@
+mod backoff;
+mod lag;
+mod lookup_cache;

@@ -1,0 +1,24 @@
+//! Runs a lookup of any kind against the registry.
+
+use super::cache::Entry;
+use super::client::Unavailable;
+use super::reader::Reader;
+use super::register::{find_by_file_text, register};
+use crate::schema::Lookup;
+
+pub async fn fetch(reader: &Reader, lookup: &Lookup) -> Result<Entry, Unavailable> {
+    let context = &reader.loader.context;
+    match lookup {
+        Lookup::Schema(schema, subject) => {
+            let subject = subject.as_deref().map(|subject| context.subject(subject));
+            reader.by_ref(*schema, subject.as_ref()).await
+        }
+        Lookup::Latest(subject) | Lookup::Tags(subject) => reader.latest(&context.subject(subject)).await,
+        Lookup::Under(schema, subject) => reader.under_subject_or_alias(*schema, &context.subject(subject)).await,
+        Lookup::Version(source, subject) => find_by_file_text(&reader.loader, source, &context.subject(subject)).await,
+        Lookup::Register { source, subject, is_own } => {
+            register(reader, source, &context.subject(subject), *is_own).await
+        }
+        Lookup::DataKey { .. } => Err(Unavailable::because("a registry has no keys".to_owned())),
+    }
+}
