@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use super::contest::Seat;
 use super::reader::View;
 use super::succession::Verdict;
-use super::tenure::Tenure;
+use super::tenure::HeldLease;
 use super::{record, timing};
 use crate::kafka::{TransactionError, TransactionalProducer};
 
@@ -105,7 +105,7 @@ pub fn start(seat: Arc<Seat>, slot: usize, view: &View) -> Arc<Claim> {
 }
 
 /// `None` if the slot is no longer this member's to take.
-fn take(seat: &Seat, slot: usize, partition: i32, claim: ClaimGuard) -> Result<Option<Tenure>, TransactionError> {
+fn take(seat: &Seat, slot: usize, partition: i32, claim: ClaimGuard) -> Result<Option<HeldLease>, TransactionError> {
     let process = &seat.process;
     let mut producer = TransactionalProducer::new(&process.config, &seat.roles[slot])?;
     producer.prepare(&process.config.lease.topic);
@@ -117,7 +117,7 @@ fn take(seat: &Seat, slot: usize, partition: i32, claim: ClaimGuard) -> Result<O
         return Ok(None);
     }
     // The predecessor is fenced now, so the lease is written whatever has been read since.
-    let mut tenure = Tenure::new(seat, slot, partition, producer, claim);
+    let mut tenure = HeldLease::new(seat, slot, partition, producer, claim);
     tenure.renew()?;
     Ok(Some(tenure))
 }

@@ -13,7 +13,7 @@ use super::coordinator::Process;
 use super::reader::View;
 use super::record::{self, Lease, Record};
 use super::succession::{Candidate, Verdict};
-use super::tenure::Tenure;
+use super::tenure::HeldLease;
 use super::timing;
 
 const WITHDRAW_WITHIN: Duration = Duration::from_secs(1);
@@ -31,11 +31,11 @@ impl Owner {
     }
 }
 
-pub struct Contest(pub(super) Arc<Seat>);
+pub struct Election(pub(super) Arc<Seat>);
 
-impl Contest {
+impl Election {
     /// A slot just won: the predecessor is fenced and the lease is committed.
-    pub fn next(&self, timeout: Duration) -> Option<Tenure> {
+    pub fn next(&self, timeout: Duration) -> Option<HeldLease> {
         let mut standing = self.0.standing.lock();
         self.0.has_won.wait_while_for(&mut standing, |standing| standing.won.is_empty(), timeout);
         standing.won.pop_front()
@@ -54,7 +54,7 @@ impl Contest {
     }
 }
 
-impl Drop for Contest {
+impl Drop for Election {
     fn drop(&mut self) {
         self.withdraw();
     }
@@ -73,7 +73,7 @@ struct Standing {
     candidate: Option<Candidate>,
     /// A slot has one claim at a time, so two threads of a process never work on the same slot.
     claims: Vec<Option<Arc<Claim>>>,
-    won: VecDeque<Tenure>,
+    won: VecDeque<HeldLease>,
     leases: Vec<Option<Lease>>,
     /// Of the lease topic, once it has been read.
     partitions: Option<i32>,
@@ -116,7 +116,7 @@ impl Seat {
         standing.partitions = Some(view.partitions);
         let Some(candidate) = &mut standing.candidate else { return };
         for record in candidate.pulse.beat(view.state, view.as_of) {
-            self.process.announcer.send(&record, view.partitions);
+            self.process.announce(&record, view.partitions);
         }
         for (slot, claim) in standing.claims.iter_mut().enumerate() {
             let Some(progress) = claim.as_ref().map(|claim| claim.progress()) else { continue };
@@ -140,7 +140,7 @@ impl Seat {
     }
 
     /// Queues a tenure for `next`, or gives it up if the member has withdrawn meanwhile.
-    pub fn deliver(&self, tenure: Tenure) {
+    pub fn deliver(&self, tenure: HeldLease) {
         let mut standing = self.standing.lock();
         if standing.candidate.is_none() {
             drop(standing);
@@ -156,7 +156,7 @@ impl Seat {
         let mut standing = self.standing.lock();
         let Some(candidate) = standing.candidate.take() else { return };
         if let Some(partitions) = standing.partitions {
-            self.process.announcer.send(&candidate.pulse.farewell(), partitions);
+            self.process.announce(&candidate.pulse.farewell(), partitions);
         }
         let claims: Vec<_> = standing.claims.iter_mut().filter_map(Option::take).collect();
         let uncollected = std::mem::take(&mut standing.won);

@@ -9,13 +9,12 @@ use anyhow::{Context, ensure};
 use parking_lot::{Condvar, Mutex};
 use tracing::{info, warn};
 
-use super::announcer::Announcer;
-use super::contest::{Contest, Seat};
+use super::contest::{Election, Seat};
 use super::reader::Reader;
-use super::record;
+use super::record::{self, Record};
 use super::timing::Timing;
 use crate::config::Config;
-use crate::kafka::Admin;
+use crate::kafka::{Admin, ClientError, HeartbeatProducer};
 
 const PARTITIONS: i32 = 16;
 /// The active segment is never compacted, and every member reads it when it starts.
@@ -33,7 +32,7 @@ pub(super) struct Process {
     pub config: Config,
     pub member: String,
     pub timing: Timing,
-    pub announcer: Announcer,
+    pub announcer: HeartbeatProducer,
     seats: Mutex<Vec<Weak<Seat>>>,
     is_stopping: Mutex<bool>,
     wake: Condvar,
@@ -47,7 +46,7 @@ impl Coordinator {
             config: config.clone(),
             member,
             timing: Timing::new(&config.lease),
-            announcer: Announcer::new(config)?,
+            announcer: HeartbeatProducer::new(config, warn_of_heartbeat_error).context("cannot make a producer for leases")?,
             seats: Mutex::default(),
             is_stopping: Mutex::new(false),
             wake: Condvar::new(),
@@ -62,12 +61,17 @@ impl Coordinator {
         Ok(Self { process, stopped: Mutex::new(stopped) })
     }
 
-    /// `roles[slot]` is the slot's transactional id. Without `takes_part` it only watches.
-    pub fn contest(&self, roles: Vec<String>, takes_part: bool) -> Contest {
+    /// Takes part in the election of a set of slots. `roles[slot]` is the slot's transactional id.
+pub fn contest(&self, roles: Vec<String>) -> Election { self.add_election(roles, true) }
+
+/// Follows the owners of a set of slots, and takes none.
+pub fn watch(&self, roles: Vec<String>) -> Election { self.add_election(roles, false) }
+
+fn add_election(&self, roles: Vec<String>, takes_part: bool) -> Election {
         let seat = Arc::new(Seat::new(self.process.clone(), roles, takes_part));
         self.process.seats.lock().push(Arc::downgrade(&seat));
         self.process.wake.notify_all();
-        Contest(seat)
+        Election(seat)
     }
 }
 
@@ -85,7 +89,17 @@ pub(super) fn ensure_topic(topics: &Admin, topic: &str) -> anyhow::Result<i32> {
     Ok(topics.ensure(topic, PARTITIONS, &SETTINGS)?.0)
 }
 
+fn warn_of_heartbeat_error(cause: &ClientError) {
+warn!(%cause, "cannot write heartbeats to the lease topic; this member takes no slot until it can");
+}
+
 impl Process {
+/// Writes a heartbeat or a roster tombstone to a lease topic with this many partitions, and does not wait.
+pub fn announce(&self, record: &Record, partitions: i32) {
+let partition = record::partition_of(record.role(), partitions);
+self.announcer.send(partition, &record.key(), record.value().as_deref());
+}
+
     fn run(&self) {
         let topic = &self.config.lease.topic;
         let (mut reader, mut is_failing) = (None, false);

@@ -5,7 +5,6 @@
 //!
 //! `record`, `state`, `balance`, `pulse` and `succession` are rules with no I/O and no clock.
 
-mod announcer;
 mod balance;
 mod challenge;
 mod command;
@@ -24,8 +23,8 @@ mod timing;
 mod tests;
 
 pub use command::{CommandLease, Entries, Survey};
-pub use contest::{Contest, Owner};
+pub use contest::{Election, Owner};
 pub use coordinator::Coordinator;
 pub use member::member_id;
 pub use record::murmur2;
-pub use tenure::Tenure;
+pub use tenure::HeldLease;

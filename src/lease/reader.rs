@@ -7,16 +7,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
-use rdkafka::{Message, Offset, TopicPartitionList};
 use tracing::warn;
 
 use super::record::{self, Record};
 use super::state::State;
 use super::timing;
 use crate::config::Config;
-use crate::kafka::{self, Quiet};
+use crate::kafka::{ClientError, ClientSettings, Consumer, Offset};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const LAYOUT_CHECK_INTERVAL: Duration = Duration::from_secs(30);
@@ -30,9 +27,9 @@ pub struct View<'a> {
 }
 
 pub struct Reader {
-    consumer: BaseConsumer<Quiet>,
+    consumer: Consumer,
     /// On the consumer's connections, a request for offsets would wait behind a long poll.
-    sampler: BaseConsumer<Quiet>,
+    sampler: Consumer,
     topic: String,
     state: State,
     /// By partition, the offset below which nothing is left to read.
@@ -40,20 +37,21 @@ pub struct Reader {
     layout_checked: Option<Instant>,
     is_obsolete: bool,
     has_skipped: bool,
-    fetch_error: Option<KafkaError>,
+    fetch_error: Option<ClientError>,
 }
 
 impl Reader {
     pub fn new(config: &Config, partitions: i32) -> anyhow::Result<Self> {
         let defaults = [("reconnect.backoff.max.ms", "1000"), ("fetch.queue.backoff.ms", "20")];
-        let mut client = kafka::client_config(config, &defaults);
-        client.set("isolation.level", "read_uncommitted").set("allow.auto.create.topics", "false");
-        let sampler = client.remove("group.id").create_with_context(Quiet)?;
+        let mut settings = ClientSettings::new(config, &defaults);
+        settings.set("isolation.level", "read_uncommitted").set("allow.auto.create.topics", "false");
+        let sampler = Consumer::new(settings.remove("group.id"))?;
         // librdkafka assigns partitions only with a group id. The group is never joined.
-        client.set("group.id", format!("{}-leases", config.namespace)).set("enable.auto.commit", "false");
-        client.set("auto.offset.reset", "earliest").set("enable.partition.eof", "false").set("fetch.min.bytes", "1");
-        let consumer: BaseConsumer<Quiet> = client.create_with_context(Quiet)?;
-        let reader = Self {
+        settings.set("group.id", format!("{}-leases", config.namespace)).set("enable.auto.commit", "false");
+        settings.set("auto.offset.reset", "earliest").set("enable.partition.eof", "false").set("fetch.min.bytes", "1");
+        let consumer = Consumer::new(&settings)?;
+consumer.assign(&config.lease.topic, (0..partitions).map(|partition| (partition, Offset::Beginning)))?;
+Ok(Self {
             consumer,
             sampler,
             topic: config.lease.topic.clone(),
@@ -63,9 +61,7 @@ impl Reader {
             is_obsolete: false,
             has_skipped: false,
             fetch_error: None,
-        };
-        reader.consumer.assign(&reader.every_partition(Offset::Beginning)?)?;
-        Ok(reader)
+        })
     }
 
     /// The topic was made anew or given more partitions, and must be read from its start.
@@ -75,7 +71,7 @@ impl Reader {
 
     /// Samples the high watermarks and reads up to them, showing each record to `hear`.
     pub fn catch_up(&mut self, hear: impl FnMut(&Record)) -> anyhow::Result<View<'_>> {
-        while self.sampler.poll(Duration::ZERO).is_some() {}
+        self.sampler.discard_errors();
         let checked = self.layout_checked.take().filter(|at| at.elapsed() < LAYOUT_CHECK_INTERVAL);
         if checked.is_none() {
             self.check_layout()?;
@@ -93,8 +89,8 @@ impl Reader {
     }
 
     fn check_layout(&mut self) -> anyhow::Result<()> {
-        let metadata = self.sampler.fetch_metadata(Some(&self.topic), REQUEST_TIMEOUT)?;
-        let partitions = metadata.topics().first().map_or(0, |topic| topic.partitions().len());
+        let metadata = self.sampler.topic_metadata(&self.topic, REQUEST_TIMEOUT)?;
+        let partitions = metadata.map_or(0, |topic| topic.partition_count as usize);
         if partitions != self.positions.len() {
             self.is_obsolete = true;
             bail!("it now has {partitions} partitions");
@@ -113,13 +109,10 @@ impl Reader {
                 continue;
             }
             // Unlike the last record's offset, the position also passes transaction markers.
-            for element in self.consumer.position()?.elements() {
-                if let Offset::Offset(offset) = element.offset()
-                    && let Some(position) = self.positions.get_mut(element.partition() as usize)
-                {
-                    *position = offset.max(*position);
-                }
-            }
+let reached = self.consumer.positions()?;
+for (partition, position) in (0..).zip(&mut self.positions) {
+if let Some(offset) = reached.get(&self.topic, partition) { *position = offset.max(*position); }
+}
             if self.positions.iter().zip(ends).all(|(position, end)| position >= end) {
                 self.fetch_error = None;
                 return Ok(());
@@ -138,13 +131,13 @@ impl Reader {
             None => return false,
             Some(Ok(message)) => message,
             Some(Err(error)) => {
-                self.is_obsolete |= matches!(error, KafkaError::MessageConsumptionFatal(_));
+                self.is_obsolete |= error.is_fatal_to_consumer();
                 self.fetch_error = Some(error);
                 return true;
             }
         };
         let (partition, offset) = (message.partition(), message.offset());
-        match Record::decode(message.key(), message.payload()) {
+        match Record::decode(message.key(), message.value()) {
             Some(record) if record::partition_of(record.role(), self.positions.len() as i32) == partition => {
                 hear(&record);
                 self.state.apply(record);
@@ -155,22 +148,15 @@ impl Reader {
         true
     }
 
-    /// One request to each leader gives that end of every partition.
+    /// Lists one end of every partition, with one request to each leader.
     fn sample(&self, end: Offset) -> anyhow::Result<Vec<i64>> {
-        let found = self.sampler.offsets_for_times(self.every_partition(end)?, REQUEST_TIMEOUT)?;
+        let partitions = 0..self.positions.len() as i32;
+        let request = partitions.clone().map(|partition| (self.topic.as_str(), partition));
+        let response = self.sampler.list_offsets(request, end, REQUEST_TIMEOUT)?;
         let offset = |partition| {
-            let element = found.find_partition(&self.topic, partition).context("a partition is missing")?;
-            element.error()?;
-            element.offset().to_raw().filter(|offset| *offset >= 0).context("a partition has no leader")
+            let listed = response.iter().find(|listed| listed.partition == partition).context("a partition is missing")?;
+            listed.offset.clone()?.context("a partition has no leader")
         };
-        (0..self.positions.len() as i32).map(offset).collect()
-    }
-
-    fn every_partition(&self, offset: Offset) -> Result<TopicPartitionList, KafkaError> {
-        let mut list = TopicPartitionList::new();
-        for partition in 0..self.positions.len() as i32 {
-            list.add_partition_offset(&self.topic, partition, offset)?;
-        }
-        Ok(list)
+        partitions.map(offset).collect()
     }
 }

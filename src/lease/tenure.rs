@@ -9,12 +9,12 @@ use super::contest::Seat;
 use super::record::{Lease, Record};
 use super::timing;
 use crate::config::LeaseConfig;
-use crate::kafka::{Outgoing, TransactionError, TransactionalProducer};
+use crate::kafka::{OutgoingRecord, TransactionError, TransactionalProducer};
 
 const RESIGN_WITHIN: Duration = Duration::from_secs(3);
 
 /// Dropping it without resigning leaves the lease in place, for this member to take back.
-pub struct Tenure {
+pub struct HeldLease {
     slot: usize,
     role: String,
     member: String,
@@ -26,7 +26,7 @@ pub struct Tenure {
     claim: ClaimGuard,
 }
 
-impl Tenure {
+impl HeldLease {
     pub(super) fn new(
         seat: &Seat,
         slot: usize,
@@ -110,5 +110,5 @@ pub fn send(
     partition: i32,
     record: &Record,
 ) -> Result<(), TransactionError> {
-    producer.send(Outgoing::keyed(topic, partition, &record.key(), record.value().as_deref()))
+    producer.send(OutgoingRecord::keyed(topic, partition, &record.key(), record.value().as_deref()))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::cut::barrier::{Barrier, Mark};
+use crate::topology::state::barrier::{Barrier, Mark};
 use super::encoding::{CorruptState, Read};
 use super::forward::Forwarder;
 use super::group::Grouping;

@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::Args;
-use rdkafka::producer::{BaseProducer, Producer};
 
 use super::Options;
 use crate::config::findings::{self, Finding, Turn};
@@ -31,7 +30,7 @@ pub struct Check {
     online: bool,
 }
 
-/// What `--online` can ask.
+/// The registry and the topics that `--online` checks against.
 #[derive(Clone, Copy)]
 struct Online<'a> {
     registry: Option<&'a Registry>,
@@ -55,15 +54,17 @@ impl Found {
         Self { table: [Turn::Key(key), Turn::Index(index)], findings: Vec::new() }
     }
 
-    fn add(&mut self, way: &[Turn], message: String, remedy: &'static str) {
-        self.findings.push(Finding { way: [&self.table, way].concat(), message, remedy });
+    fn add(&mut self, path: &[Turn], message: String, remedy: &'static str) {
+        self.findings.push(Finding { way: [&self.table, path].concat(), message, remedy });
     }
 }
 
 impl Check {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
-        let (config, metrics) = (options.load()?, Metrics::default());
-        let (pipelines, mut found) = (Pipelines::new(&config, &metrics)?, Vec::new());
+        let config = options.load()?;
+let metrics = Metrics::default();
+        let pipelines = Pipelines::new(&config, &metrics)?;
+let mut found = Vec::new();
         crate::kafka::Connector::new(&config.kafka)?;
         let registry = config.registry.as_ref().filter(|_| self.online);
         let registry = registry.map(|registry| Registry::new(registry, &metrics)).transpose()?;
@@ -98,11 +99,11 @@ impl Check {
     }
 }
 
-/// Prints an output schema and how it compares with its subject's, and gives its problems. It registers nothing.
+/// Prints an output schema and how it compares with its subject's, and returns its problems. It registers nothing.
 async fn check_derived(output: &OutputConfig, derived: &Derived, registry: &Registry) -> anyhow::Result<Vec<String>> {
     let Derived { subject, schema, source, .. } = derived;
     println!("    the output schema, of type {}, for the subject {subject}:", source.format.name());
-    source.text.lines().for_each(|line| println!("      {line}"));
+    for line in source.text.lines() { println!("      {line}"); }
     if let LookupResult::Found(registered) =
         registry.ask(&Lookup::Version(source.clone(), subject.as_str().into())).await?
     {
@@ -123,7 +124,7 @@ async fn check_derived(output: &OutputConfig, derived: &Derived, registry: &Regi
     };
     for (direction, reasons) in [("backward", &compatibility.backward), ("forward", &compatibility.forward)] {
         println!("    {direction} compatible: {}", if reasons.is_empty() { "yes" } else { "no" });
-        reasons.iter().for_each(|reason| println!("      {reason}"));
+        for reason in reasons { println!("      {reason}"); }
     }
     if matches!(output.naming, SubjectNameStrategy::Own(_)) {
         return Ok(Vec::new());
@@ -133,7 +134,5 @@ async fn check_derived(output: &OutputConfig, derived: &Derived, registry: &Regi
 }
 
 fn existing_topics(config: &Config) -> anyhow::Result<BTreeSet<String>> {
-    let client: BaseProducer = crate::kafka::client_config(config, &[]).create()?;
-    let metadata = client.client().fetch_metadata(None, BROKER_TIMEOUT)?;
-    Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    Ok(BTreeSet::from_iter(crate::kafka::list_topics(config, BROKER_TIMEOUT)?))
 }

@@ -8,21 +8,15 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{Consumer, StreamConsumer};
-use rdkafka::error::KafkaError;
-use rdkafka::mocking::MockCluster;
-use rdkafka::producer::{FutureProducer, FutureRecord};
-use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use self::table::Fate;
+use self::table::Outcome;
 use super::{Options, StopSignals};
 use crate::config::{Config, Direction, Overrides};
 use crate::glob::Glob;
 use crate::testing::MemoryRegistry;
 use crate::testing::orders::{self, Serde};
-use crate::{Server, kafka};
+use crate::Server;
+use crate::kafka::{AsyncAdmin, AsyncConsumer, AsyncProducer, ClientErrorKind, ClientSettings, MockCluster};
 
 const EXAMPLE_CONFIG: &str = include_str!("../../../proxy.toml");
 const ORDERS: u64 = 8;
@@ -39,7 +33,8 @@ pub struct Demo {
 impl Demo {
     pub async fn run(self, options: &Options) -> Result<()> {
         let mut signals = StopSignals::listen()?;
-        let (registry, data_dir) = (MemoryRegistry::start().await?, tempfile::tempdir()?);
+        let registry = MemoryRegistry::start().await?;
+let data_dir = tempfile::tempdir()?;
         let embedded = options.bootstrap_servers.is_none().then(|| MockCluster::new(1)).transpose()?;
         let given = options.overrides()?;
         let overrides = Overrides {
@@ -59,10 +54,10 @@ impl Demo {
         if embedded.is_some() && !std::mem::take(&mut config.topologies).is_empty() {
             println!("Note:     topologies need transactions, so they run only on a real cluster");
         }
-        let mut made = topology::retarget(&mut config, &topic);
-        made.push(topic.clone());
+        let mut created = topology::retarget(&mut config, &topic);
+        created.push(topic.clone());
 
-        let admin: AdminClient<DefaultClientContext> = kafka::client_config(&config, &[]).create()?;
+        let admin = AsyncAdmin::new(&ClientSettings::new(&config, &[]))?;
         if let Some(embedded) = &embedded {
             println!(
                 "Kafka:    the embedded broker (librdkafka's, in this process); --bootstrap-servers uses a real one"
@@ -70,7 +65,7 @@ impl Demo {
             embedded.create_topic(&topic, 1, 1)?;
         } else {
             println!("Kafka:    {}", config.kafka.bootstrap_servers.join(","));
-            create_topic(&admin, &topic).await.with_context(|| format!("cannot create the topic {topic}"))?;
+            admin.create_topic(&topic).await.with_context(|| format!("cannot create the topic {topic}"))?;
         }
         println!("Registry: in memory, at {}", registry.url());
         let serde = Serde::new(registry.register(&format!("{topic}-value"), orders::SCHEMA));
@@ -80,13 +75,7 @@ impl Demo {
             () = signals.next() => Ok(()),
         };
         if embedded.is_none() {
-            admin
-                .delete_topics(
-                    &Vec::from_iter(made.iter().map(String::as_str)),
-                    &AdminOptions::new().request_timeout(Some(Duration::from_secs(3))),
-                )
-                .await
-                .ok();
+admin.try_delete_topics(&created).await;
         }
         shown
     }
@@ -97,17 +86,12 @@ impl Demo {
         let pipelines: Vec<_> = config.pipelines.iter().map(|pipeline| pipeline.name.as_str()).collect();
         println!("weir:     {proxy}, with the pipeline {} on the topic {topic}\n", pipelines.join(", "));
 
-        let fates = tokio::time::timeout(TIMEOUT, round_trip(&config, proxy, topic, serde, registry))
+        let outcomes = tokio::time::timeout(TIMEOUT, round_trip(&config, proxy, topic, serde, registry))
             .await
             .context("the orders did not come back in time")??;
         let from_topic = config.pipelines.iter().all(|pipeline| pipeline.direction == Direction::Produce);
-        print!(
-            "{}",
-            table::render(
-                &fates,
-                if from_topic { "After: what the topic holds" } else { "After: what a consumer gets" }
-            )
-        );
+        let heading = if from_topic { "After: what the topic holds" } else { "After: what a consumer gets" };
+print!("{}", table::render(&outcomes, heading));
         topology::show(&config, registry).await?;
         if self.keep_running {
             println!("\nStill running; Ctrl-C stops it. Try:\n");
@@ -138,16 +122,6 @@ fn retarget(config: &mut Config, topic: &str) {
     }
 }
 
-async fn create_topic(admin: &AdminClient<DefaultClientContext>, topic: &str) -> Result<()> {
-    let options = AdminOptions::new()
-        .request_timeout(Some(Duration::from_secs(20)))
-        .operation_timeout(Some(Duration::from_secs(15)));
-    for result in admin.create_topics(&[NewTopic::new(topic, 1, TopicReplication::Fixed(-1))], &options).await? {
-        result.map_err(|(_, error)| error)?;
-    }
-    Ok(())
-}
-
 /// Produces the orders and consumes them again, as an application would: through weir.
 async fn round_trip(
     config: &Config,
@@ -155,42 +129,40 @@ async fn round_trip(
     topic: &str,
     serde: &Serde,
     registry: &MemoryRegistry,
-) -> Result<Vec<(apache_avro::types::Value, Fate)>> {
-    let client = |settings: &[(&str, &str)]| -> ClientConfig {
-        kafka::client_config(config, settings).set("bootstrap.servers", proxy.to_string()).clone()
+) -> Result<Vec<(apache_avro::types::Value, Outcome)>> {
+    let settings = |defaults: &[(&str, &str)]| {
+        let mut settings = ClientSettings::new(config, defaults);
+        settings.set("bootstrap.servers", proxy.to_string());
+        settings
     };
     // Errors that the client gets over by itself, as on a broker that has just started, are noise here.
-    let producer: FutureProducer = client(&[("enable.idempotence", "true"), ("log_level", "3")]).create()?;
-    let mut fates = Vec::new();
+    let producer = AsyncProducer::new(&settings(&[("enable.idempotence", "true"), ("log_level", "3")]))?;
+    let mut outcomes = Vec::new();
     for id in 1..=ORDERS {
         let order = orders::order(id);
-        let (key, value) = (id.to_string(), serde.encode(&order)?);
-        let sent = producer.send(FutureRecord::to(topic).partition(0).key(&key).payload(&value), TIMEOUT).await;
-        fates.push((order, sent.map_or_else(|(error, _)| Fate::Refused(error.to_string()), |_| Fate::Dropped)));
+        let value = serde.encode(&order)?;
+        let outcome = match producer.send(topic, id.to_string().as_bytes(), &value, TIMEOUT).await {
+            // It counts as dropped until it comes back.
+            Ok(()) => Outcome::Dropped,
+            Err(error) => Outcome::Refused(error.to_string()),
+        };
+        outcomes.push((order, outcome));
     }
 
-    let consumer: StreamConsumer = client(&[
-        ("group.id", topic),
-        ("enable.auto.commit", "false"),
-        ("enable.partition.eof", "true"),
-        ("fetch.wait.max.ms", "10"),
-    ])
-    .create()?;
-    let mut partitions = TopicPartitionList::new();
-    partitions.add_partition_offset(topic, 0, Offset::Beginning)?;
-    consumer.assign(&partitions)?;
+    let defaults = [("group.id", topic), ("enable.auto.commit", "false"), ("enable.partition.eof", "true"), ("fetch.wait.max.ms", "10")];
+    let consumer = AsyncConsumer::new(&settings(&defaults), topic)?;
     loop {
-        let message = match consumer.recv().await {
-            Err(KafkaError::PartitionEOF(_)) => return Ok(fates),
+        let record = match consumer.receive().await {
+            Err(error) if matches!(error.kind(), ClientErrorKind::EndOfPartition(_)) => return Ok(outcomes),
             received => received?,
         };
-        let id: usize = str::from_utf8(message.key().unwrap_or_default())?.parse()?;
-        let (_, fate) = fates.get_mut(id.wrapping_sub(1)).context("an order came back that was never sent")?;
-        *fate = Fate::Kept(decode(message.payload().unwrap_or_default(), registry)?);
+        let id: usize = str::from_utf8(record.key().unwrap_or_default())?.parse()?;
+        let (_, outcome) = outcomes.get_mut(id.wrapping_sub(1)).context("an order came back that was never sent")?;
+        *outcome = Outcome::Kept(decode(record.value().unwrap_or_default(), registry)?);
     }
 }
 
-/// A step may have given the order another schema.
+/// Decodes a value by its schema prefix, as a step may have given the order another schema.
 fn decode(value: &[u8], registry: &MemoryRegistry) -> Result<apache_avro::types::Value> {
     let ([_, id @ ..], mut datum) = value.split_first_chunk::<5>().context("an order came back with no frame")?;
     let text = registry.text(u32::from_be_bytes(*id)).context("an order came back with an unknown schema")?;

@@ -6,24 +6,25 @@ use apache_avro::types::Value;
 
 const WIDTH: usize = 62;
 
-pub enum Fate {
+/// What became of an order.
+pub enum Outcome {
     Kept(Value),
     Dropped,
     Refused(String),
 }
 
-pub fn render(orders: &[(Value, Fate)], after: &str) -> String {
+pub fn render(orders: &[(Value, Outcome)], after: &str) -> String {
     let heading = columns(["id", "status", "amount", "card", "customer.email"].map(str::to_owned));
     let mut lines =
         vec![("Before: what the application sent".to_owned(), after.to_owned()), (heading.clone(), heading)];
-    lines.extend(orders.iter().map(|(order, fate)| match fate {
-        Fate::Kept(kept) => (row(order), row(kept)),
-        Fate::Dropped => (row(order), "   (dropped)".to_owned()),
-        Fate::Refused(why) => (row(order), format!("   (refused: {why})")),
+    lines.extend(orders.iter().map(|(order, outcome)| match outcome {
+        Outcome::Kept(kept) => (row(order), row(kept)),
+        Outcome::Dropped => (row(order), "   (dropped)".to_owned()),
+        Outcome::Refused(reason) => (row(order), format!("   (refused: {reason})")),
     }));
-    let mut table =
-        lines.iter().fold(String::new(), |table, (left, right)| table + &format!("{left:WIDTH$} | {right}\n"));
-    let kept = orders.iter().filter(|(_, fate)| matches!(fate, Fate::Kept(_))).count();
+    let mut table = String::new();
+for (left, right) in &lines { writeln!(table, "{left:WIDTH$} | {right}").ok(); }
+    let kept = orders.iter().filter(|(_, outcome)| matches!(outcome, Outcome::Kept(_))).count();
     writeln!(table, "\n{} orders sent, {kept} kept.", orders.len()).ok();
     table
 }

@@ -5,36 +5,39 @@ use std::time::Duration;
 
 use anyhow::Result;
 use apache_avro::types::Value;
-use rdkafka::consumer::{Consumer, StreamConsumer};
-use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::TIMEOUT;
 use crate::config::{Config, InputConfig, NodeKind, OnError, OutputConfig, SubjectNameStrategy};
-use crate::kafka;
+use crate::kafka::{AsyncConsumer, ClientSettings};
 use crate::testing::MemoryRegistry;
 use crate::topology::Names;
 
 /// Keeps the first topology that has one input and one output, and has it use the demo's topics
-/// alone. It gives those that the topology will make.
+/// alone. Returns the topics that the topology will create.
 pub fn retarget(config: &mut Config, topic: &str) -> Vec<String> {
     config.topologies.retain(|topology| topology.source_topics().count() == 1 && topology.sink_topics().count() == 1);
     config.topologies.truncate(1);
     config.lease.topic = format!("{topic}-leases");
     let Some(topology) = config.topologies.first_mut() else { return Vec::new() };
     let results = format!("{topic}-results");
-    (topology.prefix, topology.slots) = (format!("{topic}-state"), None);
-    (topology.on_error, topology.dead_letter_topic) = (OnError::Skip, None);
-    (topology.on_late, topology.late_topic) = (OnError::Skip, None);
+    topology.prefix = format!("{topic}-state");
+topology.slots = None;
+    topology.on_error = OnError::Skip;
+topology.dead_letter_topic = None;
+    topology.on_late = OnError::Skip;
+topology.late_topic = None;
     for node in &mut topology.nodes {
-        node.steps.iter_mut().for_each(|step| step.on_error = OnError::Skip);
+        for step in &mut node.steps { step.on_error = OnError::Skip; }
         match &mut node.kind {
             NodeKind::Source(source) => {
-                (source.topics, source.input, source.starts_at_end) =
-                    (vec![topic.to_owned()], InputConfig::default(), false);
+                source.topics = vec![topic.to_owned()];
+source.input = InputConfig::default();
+source.starts_at_end = false;
             }
             NodeKind::Sink(sink) => {
                 let naming = SubjectNameStrategy::Given(format!("{results}-value"));
-                (sink.topic, sink.output) = (results.clone(), OutputConfig { naming, ..OutputConfig::own("") });
+                sink.topic = results.clone();
+sink.output = OutputConfig { naming, ..OutputConfig::own("") };
             }
             _ => {}
         }
@@ -52,15 +55,13 @@ pub async fn show(config: &Config, registry: &MemoryRegistry) -> Result<()> {
     };
     println!("\nWhat the topology {} makes of them:", topology.name);
     let settings = [("group.id", sink), ("enable.auto.commit", "false"), ("topic.metadata.refresh.interval.ms", "500")];
-    let consumer: StreamConsumer = kafka::client_config(config, &settings).create()?;
-    let mut partitions = TopicPartitionList::new();
-    partitions.add_partition_offset(sink, 0, Offset::Beginning)?;
-    consumer.assign(&partitions)?;
-    let (mut results, mut deadline) = (BTreeMap::new(), tokio::time::Instant::now() + TIMEOUT / 2);
-    while let Ok(received) = tokio::time::timeout_at(deadline, consumer.recv()).await {
+let consumer = AsyncConsumer::new(&ClientSettings::new(config, &settings), sink)?;
+let mut results = BTreeMap::new();
+let mut deadline = tokio::time::Instant::now() + TIMEOUT / 2;
+    while let Ok(received) = tokio::time::timeout_at(deadline, consumer.receive()).await {
         // The topic may not be there yet.
         let Ok(record) = received else { continue };
-        results.insert(record.key().map(Vec::from), super::decode(record.payload().unwrap_or_default(), registry)?);
+        results.insert(record.key().map(Vec::from), super::decode(record.value().unwrap_or_default(), registry)?);
         // Orders that were read in two commits come as two updates.
         deadline = tokio::time::Instant::now() + topology.commit_interval + Duration::from_millis(500);
     }

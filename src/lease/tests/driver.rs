@@ -3,18 +3,17 @@
 
 use std::time::{Duration, Instant};
 
-use rdkafka::mocking::MockCluster;
-use rdkafka::producer::DefaultProducerContext;
 
+use crate::kafka::MockCluster;
 use crate::config::Config;
-use crate::kafka::{Admin, Outgoing, TransactionError, TransactionalProducer};
-use crate::lease::{Contest, Coordinator, Tenure, timing};
+use crate::kafka::{Admin, OutgoingRecord, TransactionError, TransactionalProducer};
+use crate::lease::{Election, Coordinator, HeldLease, timing};
 
 const SLOTS: usize = 16;
 
 struct Cluster {
     config: Config,
-    mock: Option<MockCluster<'static, DefaultProducerContext>>,
+    mock: Option<MockCluster>,
 }
 
 impl Cluster {
@@ -36,8 +35,8 @@ impl Cluster {
 }
 
 struct Member {
-    tenures: Vec<Tenure>,
-    contest: Contest,
+    tenures: Vec<HeldLease>,
+    contest: Election,
     _coordinator: Coordinator,
 }
 
@@ -67,9 +66,9 @@ fn time_until(mut is_done: impl FnMut() -> bool) -> Duration {
     start.elapsed()
 }
 
-fn junk(topic: &str, partition: i32) -> Outgoing<'_> {
+fn junk(topic: &str, partition: i32) -> OutgoingRecord<'_> {
     let (key, value) = (Some(&b"no"[..]), Some(&b"lease"[..]));
-    Outgoing { topic, partition: Some(partition), key, value, timestamp: None, headers: Default::default() }
+    OutgoingRecord { topic, partition: Some(partition), key, value, timestamp: None, headers: Default::default() }
 }
 
 #[test]
@@ -144,12 +143,12 @@ fn a_transaction_tracks_its_end_and_never_commits_after_a_loss() {
 fn a_coordinator_starts_and_stops_without_a_broker_and_rides_out_its_absence() {
     let cluster = Cluster::new("outage");
     let Some(mock) = &cluster.mock else { return };
-    mock.broker_down(1).unwrap();
+    mock.stop_broker(1);
     let (mut a, b) = (cluster.member("a", 1, true), cluster.member("b", 1, true));
     assert!(b.contest.next(Duration::from_millis(300)).is_none());
     let start = Instant::now();
     drop(b);
     assert!(start.elapsed() < Duration::from_secs(3));
-    mock.broker_up(1).unwrap();
+    mock.start_broker(1);
     time_until(|| a.work() == 1);
 }

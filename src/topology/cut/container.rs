@@ -4,17 +4,18 @@ use crate::wire::reader::Reader;
 
 const VERSION: i32 = 1;
 
+/// Returns the header of a container with this many entries.
 pub fn head(entries: usize) -> Vec<u8> {
     [VERSION, entries as i32].map(i32::to_be_bytes).concat()
 }
 
-/// What comes before an entry's state. `None` if that is 2 GiB or more.
+/// Returns the header of an entry, or `None` if the `length` of its state is 2 GiB or more.
 pub fn entry_head(name: &str, length: usize) -> Option<Vec<u8>> {
     let length = i32::try_from(length).ok()?;
     Some([&(name.len() as i32).to_be_bytes(), name.as_bytes(), &length.to_be_bytes()].concat())
 }
 
-/// Each entry's name and state. `None` if it is malformed.
+/// Returns each entry's name and state, or `None` if the container is malformed.
 pub fn parse(bytes: &[u8]) -> Option<Vec<(&str, &[u8])>> {
     let mut reader = Reader::new(bytes.strip_prefix(&VERSION.to_be_bytes())?, false);
     let count = reader.length().ok()??;

@@ -12,11 +12,11 @@ const CUT: i16 = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cut {
-    /// Unix milliseconds.
+    /// The time at which the cut began, in Unix milliseconds.
     pub triggered_at: i64,
     pub completed_at: i64,
     pub is_partial: bool,
-    /// By topic and partition, the first offset after the cut.
+    /// The first offset after the cut, by topic and partition.
     pub offsets: Vec<(String, Vec<(i32, i64)>)>,
     pub missing: Vec<(String, i32)>,
 }
@@ -27,12 +27,12 @@ pub fn key(group: &str, epoch: i64) -> Vec<u8> {
     writer.into_vec()
 }
 
-/// `None` for a key of another kind or group.
+/// Returns the epoch in a record's key, or `None` for a key of another kind or group.
 pub fn epoch_of(record_key: &[u8], group: &str) -> Option<i64> {
     Some(i64::from_be_bytes(*record_key.last_chunk()?)).filter(|epoch| key(group, *epoch) == record_key)
 }
 
-/// Not the rule for roles, which masks the sign.
+/// Returns the partition of a group's cuts. The rule for roles differs: it masks the hash's sign.
 pub fn partition_of(group: &str, partitions: i32) -> i32 {
     (murmur2(group.as_bytes()) as i32).checked_abs().unwrap_or(0) % partitions.max(1)
 }
@@ -55,7 +55,7 @@ impl Cut {
         writer.into_vec()
     }
 
-    /// `None` if it is malformed.
+    /// Decodes a record's value, or returns `None` if it is malformed.
     pub fn decode(value: &[u8]) -> Option<Self> {
         let offset = |reader: &mut Reader| Ok((reader.i32()?, reader.i64()?));
         let mut reader = Reader::new(value, false).starting_at(size_of_val(&VERSION));
@@ -64,9 +64,9 @@ impl Cut {
             completed_at: reader.i64().ok()?,
             is_partial: reader.i8().ok()? != 0,
             offsets: reader.structs(|topic| Ok((topic.string()?.to_owned(), topic.structs(offset)?))).ok()?,
-            missing: reader.structs(|place| Ok((place.string()?.to_owned(), place.i32()?))).ok()?,
+            missing: reader.structs(|missing| Ok((missing.string()?.to_owned(), missing.i32()?))).ok()?,
         };
-        // A cut has one spelling, so this refuses another version or status, a null and bytes left over.
+        // A cut has one encoding, so this refuses another version or status, a null and bytes left over.
         (cut.encode() == value).then_some(cut)
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use super::container;
 use crate::topology::encoding::{CorruptState, Read, Reader};
 use crate::topology::plan::Plan;
-use crate::topology::position::Position;
+use crate::topology::state::position::Position;
 use crate::topology::store::{self, Rows, Store};
 use crate::wire::varint;
 

@@ -125,7 +125,7 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
 
 #[test]
 fn a_large_snapshot_comes_in_bounded_chunks_and_without_the_shuffles_offset() {
-    let (cluster, place) = (Cluster::new(CHAIN, 1), crate::topology::position::Position::key);
+    let (cluster, place) = (Cluster::new(CHAIN, 1), crate::topology::state::position::Position::key);
     let row = |key: &[u8], size: usize| (Box::from(key), vec![7; size].into_boxed_slice());
     let kept =
         Rows::from([row(b"g\0\0big", 1 << 20), row(b"g\0\0next", 0), row(b"j\0\x02", 9), row(&place("a", 0), 3)]);

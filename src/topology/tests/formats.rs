@@ -4,9 +4,9 @@
 use std::path::PathBuf;
 
 use super::*;
-use crate::topology::changelog;
+use crate::topology::state::changelog;
 use crate::topology::manifest::Manifest;
-use crate::topology::snapshot::{self, Stamp};
+use crate::topology::state::snapshot::{self, Stamp};
 
 pub const NODES: &str = "node = [
     { name = 'a', source = { topics = ['a'], timestamp = 'at' } },

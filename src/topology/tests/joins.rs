@@ -1,5 +1,5 @@
 use super::*;
-use crate::topology::lead::Lead;
+use crate::topology::source::alignment::Lead;
 use crate::topology::operator::EMITTED_AT_ONCE;
 
 fn joining(options: &str, slots: usize) -> Cluster {
