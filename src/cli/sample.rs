@@ -39,24 +39,29 @@ pub struct Sampled {
 }
 
 impl Sampled {
-fn new(consumed: &ConsumedRecord) -> Self {
-let partition = consumed.partition();
-let offset = consumed.offset();
-let arena = Arena::new();
-let headers = consumed.headers(&arena);
-if headers.is_none() {
-eprintln!("note: the headers at {partition}:{offset} are left out, as a name is not UTF-8");
-}
-let record = Record { key: consumed.key(), value: consumed.value(), headers: headers.unwrap_or_default(), ..Record::default() };
-Self { partition, offset, record: OwnedRecord::new(record, Some(consumed.timestamp())) }
-}
+    fn new(consumed: &ConsumedRecord) -> Self {
+        let partition = consumed.partition();
+        let offset = consumed.offset();
+        let arena = Arena::new();
+        let headers = consumed.headers(&arena);
+        if headers.is_none() {
+            eprintln!("note: the headers at {partition}:{offset} are left out, as a name is not UTF-8");
+        }
+        let record = Record {
+            key: consumed.key(),
+            value: consumed.value(),
+            headers: headers.unwrap_or_default(),
+            ..Record::default()
+        };
+        Self { partition, offset, record: OwnedRecord::new(record, Some(consumed.timestamp())) }
+    }
 }
 
 /// Checks that a bootstrap server can be reached. librdkafka would retry a refused connection, certificate or
 /// authentication, and never say which it was.
 async fn reach(kafka: &KafkaConfig) -> Result<()> {
     let connector = Connector::new(kafka)?;
-let mut reached = Ok(());
+    let mut reached = Ok(());
     for server in kafka.bootstrap_servers.iter().filter(|_| !kafka.is_secured_by_properties()) {
         reached = connector.connect(server).await.map(drop).with_context(|| format!("cannot connect to {server}"));
         if reached.is_ok() {
@@ -95,7 +100,11 @@ impl Sampler<'_> {
 
     /// Returns up to `width` offsets at the sampled end of a partition.
     fn window(&self, &Range { start, end }: &Range<i64>, width: i64) -> Range<i64> {
-        if self.from_beginning { start..end.min(start.saturating_add(width)) } else { start.max(end.saturating_sub(width))..end }
+        if self.from_beginning {
+            start..end.min(start.saturating_add(width))
+        } else {
+            start.max(end.saturating_sub(width))..end
+        }
     }
 
     /// Returns the offsets of each partition that has any.
@@ -120,7 +129,8 @@ impl Sampler<'_> {
 
     fn read(&self, consumer: &Consumer, mut windows: BTreeMap<i32, Range<i64>>) -> Result<Vec<Sampled>> {
         let partitions: Vec<_> = windows.keys().copied().collect();
-        consumer.assign(self.topic, windows.iter().map(|(partition, window)| (*partition, Offset::At(window.start))))?;
+        consumer
+            .assign(self.topic, windows.iter().map(|(partition, window)| (*partition, Offset::At(window.start))))?;
         let mut kept = VecDeque::new();
         let mut progressed_at = Instant::now();
         let mut last_error = None;
@@ -139,7 +149,8 @@ impl Sampler<'_> {
                     let Some(ClientErrorKind::EndOfPartition(partition)) = error.as_ref().map(ClientError::kind) else {
                         last_error = error.or(last_error);
                         if progressed_at.elapsed() >= TIMEOUT {
-                            let cause = last_error.map_or("the brokers do not answer".to_owned(), |error| error.to_string());
+                            let cause =
+                                last_error.map_or("the brokers do not answer".to_owned(), |error| error.to_string());
                             bail!(FetchError { topic: self.topic.to_owned(), cause });
                         }
                         continue;
@@ -148,7 +159,9 @@ impl Sampler<'_> {
                 }
             };
             progressed_at = Instant::now();
-            if let Some(partition) = finished && windows.remove(&partition).is_some() {
+            if let Some(partition) = finished
+                && windows.remove(&partition).is_some()
+            {
                 consumer.pause(self.topic, partition)?;
             }
         }

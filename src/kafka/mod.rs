@@ -9,9 +9,9 @@ mod transport;
 
 pub use auth::sasl as login;
 pub use client::{
-    Admin, AsyncAdmin, AsyncConsumer, AsyncProducer, ClientError, ClientErrorKind, ClientSettings, ConsumedRecord, Consumer, HeartbeatProducer,
-    Letter, ListedOffset, MockCluster, Offset, OutgoingRecord, SideOutputProducer, TransactionError,
-    TransactionalProducer, Unwritten, append, list_topics, refused_properties,
+    Admin, AsyncAdmin, AsyncConsumer, AsyncProducer, ClientError, ClientErrorKind, ClientSettings, ConsumedRecord,
+    Consumer, HeartbeatProducer, Letter, ListedOffset, MockCluster, Offset, OutgoingRecord, SideOutputProducer,
+    TransactionError, TransactionalProducer, Unwritten, append, list_topics, refused_properties,
 };
 pub use consumer::{
     Delivery, FallbackFetcher, Fetcher, IsolationLevel, Log, ReadError, TopicPartition, consumer_settings, topic_id,

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::topology::state::barrier::{Barrier, Mark};
 use super::encoding::{CorruptState, Read};
 use super::forward::Forwarder;
 use super::group::Grouping;
@@ -19,6 +18,7 @@ use crate::config::{NodeKind, OnError};
 use crate::kafka::TransactionError;
 use crate::pipeline::{Fault, Row};
 use crate::schema::{Catalog, Lookup};
+use crate::topology::state::barrier::{Barrier, Mark};
 use crate::wire::record::Record;
 
 /// Closing windows goes on after the commit beyond this, so that no transaction grows without bound.

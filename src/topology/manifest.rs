@@ -10,10 +10,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::config::{Named, NodeKind, TopologyConfig};
 use crate::topology::plan::Types;
 use crate::topology::types::StateTypes;
 use crate::topology::ways::Way;
-use crate::config::{Named, NodeKind, TopologyConfig};
 
 const FORMAT: u32 = 1;
 

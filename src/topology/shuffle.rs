@@ -3,9 +3,9 @@
 //! Each is a version byte, the node's number, and then entries, a sender's progress or its mark in a cut.
 //! The last two follow the entries that they cover, as all go through one producer to one partition.
 
-use crate::topology::state::barrier::Mark;
 use super::encoding::{CorruptState, Read, Reader};
 use super::watermark::Announcement;
+use crate::topology::state::barrier::Mark;
 use crate::wire::varint;
 
 const VERSION: u8 = 1;

@@ -62,9 +62,9 @@ impl Found {
 impl Check {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let config = options.load()?;
-let metrics = Metrics::default();
+        let metrics = Metrics::default();
         let pipelines = Pipelines::new(&config, &metrics)?;
-let mut found = Vec::new();
+        let mut found = Vec::new();
         crate::kafka::Connector::new(&config.kafka)?;
         let registry = config.registry.as_ref().filter(|_| self.online);
         let registry = registry.map(|registry| Registry::new(registry, &metrics)).transpose()?;
@@ -103,7 +103,9 @@ let mut found = Vec::new();
 async fn check_derived(output: &OutputConfig, derived: &Derived, registry: &Registry) -> anyhow::Result<Vec<String>> {
     let Derived { subject, schema, source, .. } = derived;
     println!("    the output schema, of type {}, for the subject {subject}:", source.format.name());
-    for line in source.text.lines() { println!("      {line}"); }
+    for line in source.text.lines() {
+        println!("      {line}");
+    }
     if let LookupResult::Found(registered) =
         registry.ask(&Lookup::Version(source.clone(), subject.as_str().into())).await?
     {
@@ -124,7 +126,9 @@ async fn check_derived(output: &OutputConfig, derived: &Derived, registry: &Regi
     };
     for (direction, reasons) in [("backward", &compatibility.backward), ("forward", &compatibility.forward)] {
         println!("    {direction} compatible: {}", if reasons.is_empty() { "yes" } else { "no" });
-        for reason in reasons { println!("      {reason}"); }
+        for reason in reasons {
+            println!("      {reason}");
+        }
     }
     if matches!(output.naming, SubjectNameStrategy::Own(_)) {
         return Ok(Vec::new());

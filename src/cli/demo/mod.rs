@@ -11,12 +11,12 @@ use clap::Args;
 
 use self::table::Outcome;
 use super::{Options, StopSignals};
+use crate::Server;
 use crate::config::{Config, Direction, Overrides};
 use crate::glob::Glob;
+use crate::kafka::{AsyncAdmin, AsyncConsumer, AsyncProducer, ClientErrorKind, ClientSettings, MockCluster};
 use crate::testing::MemoryRegistry;
 use crate::testing::orders::{self, Serde};
-use crate::Server;
-use crate::kafka::{AsyncAdmin, AsyncConsumer, AsyncProducer, ClientErrorKind, ClientSettings, MockCluster};
 
 const EXAMPLE_CONFIG: &str = include_str!("../../../proxy.toml");
 const ORDERS: u64 = 8;
@@ -34,7 +34,7 @@ impl Demo {
     pub async fn run(self, options: &Options) -> Result<()> {
         let mut signals = StopSignals::listen()?;
         let registry = MemoryRegistry::start().await?;
-let data_dir = tempfile::tempdir()?;
+        let data_dir = tempfile::tempdir()?;
         let embedded = options.bootstrap_servers.is_none().then(|| MockCluster::new(1)).transpose()?;
         let given = options.overrides()?;
         let overrides = Overrides {
@@ -75,7 +75,7 @@ let data_dir = tempfile::tempdir()?;
             () = signals.next() => Ok(()),
         };
         if embedded.is_none() {
-admin.try_delete_topics(&created).await;
+            admin.try_delete_topics(&created).await;
         }
         shown
     }
@@ -91,7 +91,7 @@ admin.try_delete_topics(&created).await;
             .context("the orders did not come back in time")??;
         let from_topic = config.pipelines.iter().all(|pipeline| pipeline.direction == Direction::Produce);
         let heading = if from_topic { "After: what the topic holds" } else { "After: what a consumer gets" };
-print!("{}", table::render(&outcomes, heading));
+        print!("{}", table::render(&outcomes, heading));
         topology::show(&config, registry).await?;
         if self.keep_running {
             println!("\nStill running; Ctrl-C stops it. Try:\n");
@@ -149,7 +149,12 @@ async fn round_trip(
         outcomes.push((order, outcome));
     }
 
-    let defaults = [("group.id", topic), ("enable.auto.commit", "false"), ("enable.partition.eof", "true"), ("fetch.wait.max.ms", "10")];
+    let defaults = [
+        ("group.id", topic),
+        ("enable.auto.commit", "false"),
+        ("enable.partition.eof", "true"),
+        ("fetch.wait.max.ms", "10"),
+    ];
     let consumer = AsyncConsumer::new(&settings(&defaults), topic)?;
     loop {
         let record = match consumer.receive().await {

@@ -23,7 +23,9 @@ pub fn render(orders: &[(Value, Outcome)], after: &str) -> String {
         Outcome::Refused(reason) => (row(order), format!("   (refused: {reason})")),
     }));
     let mut table = String::new();
-for (left, right) in &lines { writeln!(table, "{left:WIDTH$} | {right}").ok(); }
+    for (left, right) in &lines {
+        writeln!(table, "{left:WIDTH$} | {right}").ok();
+    }
     let kept = orders.iter().filter(|(_, outcome)| matches!(outcome, Outcome::Kept(_))).count();
     writeln!(table, "\n{} orders sent, {kept} kept.", orders.len()).ok();
     table

@@ -21,23 +21,25 @@ pub fn retarget(config: &mut Config, topic: &str) -> Vec<String> {
     let Some(topology) = config.topologies.first_mut() else { return Vec::new() };
     let results = format!("{topic}-results");
     topology.prefix = format!("{topic}-state");
-topology.slots = None;
+    topology.slots = None;
     topology.on_error = OnError::Skip;
-topology.dead_letter_topic = None;
+    topology.dead_letter_topic = None;
     topology.on_late = OnError::Skip;
-topology.late_topic = None;
+    topology.late_topic = None;
     for node in &mut topology.nodes {
-        for step in &mut node.steps { step.on_error = OnError::Skip; }
+        for step in &mut node.steps {
+            step.on_error = OnError::Skip;
+        }
         match &mut node.kind {
             NodeKind::Source(source) => {
                 source.topics = vec![topic.to_owned()];
-source.input = InputConfig::default();
-source.starts_at_end = false;
+                source.input = InputConfig::default();
+                source.starts_at_end = false;
             }
             NodeKind::Sink(sink) => {
                 let naming = SubjectNameStrategy::Given(format!("{results}-value"));
                 sink.topic = results.clone();
-sink.output = OutputConfig { naming, ..OutputConfig::own("") };
+                sink.output = OutputConfig { naming, ..OutputConfig::own("") };
             }
             _ => {}
         }
@@ -55,9 +57,9 @@ pub async fn show(config: &Config, registry: &MemoryRegistry) -> Result<()> {
     };
     println!("\nWhat the topology {} makes of them:", topology.name);
     let settings = [("group.id", sink), ("enable.auto.commit", "false"), ("topic.metadata.refresh.interval.ms", "500")];
-let consumer = AsyncConsumer::new(&ClientSettings::new(config, &settings), sink)?;
-let mut results = BTreeMap::new();
-let mut deadline = tokio::time::Instant::now() + TIMEOUT / 2;
+    let consumer = AsyncConsumer::new(&ClientSettings::new(config, &settings), sink)?;
+    let mut results = BTreeMap::new();
+    let mut deadline = tokio::time::Instant::now() + TIMEOUT / 2;
     while let Ok(received) = tokio::time::timeout_at(deadline, consumer.receive()).await {
         // The topic may not be there yet.
         let Ok(record) = received else { continue };

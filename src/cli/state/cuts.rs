@@ -42,7 +42,7 @@ impl Cuts {
     ) -> Result<()> {
         for (epoch, cut) in changes {
             let key = record::key(&self.group, epoch);
-let value = cut.map(Cut::encode);
+            let value = cut.map(Cut::encode);
             lease.producer().send(OutgoingRecord::keyed(TOPIC, self.partition, &key, value.as_deref()))?;
         }
         lease.producer().commit().with_context(|| format!("cannot write to {TOPIC}"))
@@ -54,7 +54,7 @@ let value = cut.map(Cut::encode);
     }
 
     /// Returns the epochs of the cuts beyond the `retained` newest. Complete and partial cuts are counted apart, so
-/// that failures never push out a cut that can be restored.
+    /// that failures never push out a cut that can be restored.
     pub fn surplus(&self, retained: usize) -> Vec<i64> {
         let beyond = |is_partial: bool| {
             self.by_epoch.iter().rev().filter(move |(_, cut)| cut.is_partial == is_partial).skip(retained)

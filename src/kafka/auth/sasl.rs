@@ -101,13 +101,13 @@ impl Credentials {
         let (name, last) = match &self.secrets {
             Secrets::Plain { username, password } => {
                 let last = send(broker, &format!("\0{username}\0{}", password.0)).await?;
-(Name::User(username.clone()), last)
+                (Name::User(username.clone()), last)
             }
             Secrets::Scram(scram) => {
                 let client_first = scram.client_first()?;
-let server_first = send(broker, &client_first.message).await?;
-let client_final = scram.client_final(&client_first, &server_first.challenge)?;
-let last = send(broker, &client_final.message).await?;
+                let server_first = send(broker, &client_first.message).await?;
+                let client_final = scram.client_final(&client_first, &server_first.challenge)?;
+                let last = send(broker, &client_final.message).await?;
                 ensure!(
                     last.challenge == client_final.server_final,
                     "the broker does not know the password, so it may be an impostor"

@@ -27,7 +27,7 @@ pub struct Scram {
 
 struct SaltedPassword {
     salt: Vec<u8>,
-iterations: u32,
+    iterations: u32,
     password: Vec<u8>,
 }
 
@@ -67,7 +67,11 @@ impl Scram {
         }
     }
 
-    fn client_final_with<H: EagerHash + Digest>(&self, first: &ClientFirst, challenge: &str) -> anyhow::Result<ClientFinal> {
+    fn client_final_with<H: EagerHash + Digest>(
+        &self,
+        first: &ClientFirst,
+        challenge: &str,
+    ) -> anyhow::Result<ClientFinal> {
         let field = |name| {
             challenge
                 .split(',')
@@ -75,8 +79,8 @@ impl Scram {
                 .context("the broker's challenge lacks a field")
         };
         let nonce = field("r=")?;
-let salt = BASE64.decode(field("s=")?)?;
-let iterations = field("i=")?.parse()?;
+        let salt = BASE64.decode(field("s=")?)?;
+        let iterations = field("i=")?.parse()?;
         ensure!(nonce.starts_with(&first.nonce), "the broker's challenge is for another login");
         ensure!(ITERATIONS.contains(&iterations), "the broker asks for {iterations} iterations, not {ITERATIONS:?}");
 
@@ -86,8 +90,8 @@ let iterations = field("i=")?.parse()?;
         let client_key = sign::<H>(&salted, "Client Key")?;
         let signature = sign::<H>(&H::digest(&client_key), &auth_message)?;
         let proof: Vec<u8> = client_key.iter().zip(signature).map(|(key, signature)| key ^ signature).collect();
-let server_key = sign::<H>(&salted, "Server Key")?;
-let server_signature = sign::<H>(&server_key, &auth_message)?;
+        let server_key = sign::<H>(&salted, "Server Key")?;
+        let server_signature = sign::<H>(&server_key, &auth_message)?;
         Ok(ClientFinal {
             message: format!("{without_proof},p={}", BASE64.encode(proof)),
             server_final: format!("v={}", BASE64.encode(server_signature)),

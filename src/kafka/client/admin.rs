@@ -73,7 +73,7 @@ impl Admin {
     }
 
     /// Returns one of the topic's settings. It is also `None` if the topic is absent or weir may not describe it, as
-/// rdkafka does not tell these apart.
+    /// rdkafka does not tell these apart.
     pub fn setting(&self, topic: &str, name: &str) -> anyhow::Result<Option<String>> {
         let failed = || format!("cannot read the settings of topic {topic}");
         let results = block_on(self.admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options()));
@@ -186,7 +186,7 @@ pub fn append(config: &Config, topic: &str, value: &[u8]) -> anyhow::Result<()> 
     producer.client().fetch_metadata(Some(topic), REQUEST_TIMEOUT / 2)?;
     let record = FutureRecord::<(), _>::to(topic).partition(0).payload(value);
     let delivery = producer.send_result(record).map_err(|(error, _)| error)?;
-block_on(delivery)?.map_err(|(error, _)| error)?;
+    block_on(delivery)?.map_err(|(error, _)| error)?;
     Ok(())
 }
 

@@ -47,7 +47,13 @@ impl AsyncProducer {
     }
 
     /// Writes a record to the topic's first partition, and waits for its delivery report.
-    pub async fn send(&self, topic: &str, key: &[u8], value: &[u8], queue_timeout: Duration) -> Result<(), ClientError> {
+    pub async fn send(
+        &self,
+        topic: &str,
+        key: &[u8],
+        value: &[u8],
+        queue_timeout: Duration,
+    ) -> Result<(), ClientError> {
         let record = FutureRecord::to(topic).partition(0).key(key).payload(value);
         self.0.send(record, queue_timeout).await.map(drop).map_err(|(error, _)| ClientError(error))
     }

@@ -158,7 +158,9 @@ fn partition_list(topic: &str, partitions: impl IntoIterator<Item = i32>) -> Top
     list
 }
 
-pub(super) fn offset_list<'t>(offsets: impl IntoIterator<Item = (&'t str, i32, Offset)>) -> Result<TopicPartitionList, ClientError> {
+pub(super) fn offset_list<'t>(
+    offsets: impl IntoIterator<Item = (&'t str, i32, Offset)>,
+) -> Result<TopicPartitionList, ClientError> {
     let mut list = TopicPartitionList::new();
     for (topic, partition, offset) in offsets {
         let offset = match offset {

@@ -30,7 +30,9 @@ impl ClientError {
         match self.0.rdkafka_error_code() {
             Some(RDKafkaErrorCode::AutoOffsetReset) => ClientErrorKind::OffsetOutOfRange,
             Some(RDKafkaErrorCode::UnknownPartition) => ClientErrorKind::UnknownPartition,
-            Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::BrokerTransportFailure) => ClientErrorKind::Disconnected,
+            Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::BrokerTransportFailure) => {
+                ClientErrorKind::Disconnected
+            }
             _ => ClientErrorKind::Other,
         }
     }

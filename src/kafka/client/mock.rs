@@ -48,7 +48,8 @@ impl MockCluster {
 
     /// Fails the next Fetch request with FENCED_LEADER_EPOCH, and drops the connection at the one after it.
     pub fn fail_next_two_fetches(&self) {
-        let errors = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_FENCED_LEADER_EPOCH, RDKafkaRespErr::RD_KAFKA_RESP_ERR__TRANSPORT];
+        let errors =
+            [RDKafkaRespErr::RD_KAFKA_RESP_ERR_FENCED_LEADER_EPOCH, RDKafkaRespErr::RD_KAFKA_RESP_ERR__TRANSPORT];
         self.0.request_errors(RDKafkaApiKey::Fetch, &errors);
     }
 }

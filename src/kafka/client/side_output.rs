@@ -126,7 +126,8 @@ impl SideOutputProducer {
         while let Some(first) = indexes.first() {
             let batch_size = self.batch_sizes.get_with_by_ref(topic, self.described_batch_size(topic)).await;
             // A larger record may have to be sent again, and none may overtake it.
-            let small = indexes.iter().take(MAX_QUEUED).take_while(|index| size(&records[**index]) <= batch_size).count();
+            let small =
+                indexes.iter().take(MAX_QUEUED).take_while(|index| size(&records[**index]) <= batch_size).count();
             let (window, rest) = indexes.split_at(small.max(1));
             indexes = rest;
             let producer = self.producer(batch_size).map_err(|error| Unwritten::ForNow(*first, ClientError(error)))?;
@@ -142,12 +143,16 @@ impl SideOutputProducer {
                 }
                 match report {
                     DeliveryReport::Written => {}
-                    DeliveryReport::BatchRefused(cause) | DeliveryReport::TopicRefused(cause) => refused.push((index, cause)),
+                    DeliveryReport::BatchRefused(cause) | DeliveryReport::TopicRefused(cause) => {
+                        refused.push((index, cause))
+                    }
                     DeliveryReport::Failed(cause) => return Err(Unwritten::ForNow(index, ClientError(cause))),
                 }
             }
             if bytes_in_oversized_batches > 0 {
-                self.batch_sizes.insert(topic.to_owned(), batch_size_within(bytes_in_oversized_batches.min(batch_size) / 4)).await;
+                self.batch_sizes
+                    .insert(topic.to_owned(), batch_size_within(bytes_in_oversized_batches.min(batch_size) / 4))
+                    .await;
             }
         }
         Ok(())
@@ -180,7 +185,8 @@ impl SideOutputProducer {
     fn producer(&self, batch_size: usize) -> Result<Arc<FutureProducer>, KafkaError> {
         let mut producers = self.producers.lock();
         // After a fatal error, an idempotent producer refuses everything and must be replaced.
-        if let Some(producer) = producers.get(&batch_size).filter(|producer| producer.client().fatal_error().is_none()) {
+        if let Some(producer) = producers.get(&batch_size).filter(|producer| producer.client().fatal_error().is_none())
+        {
             return Ok(producer.clone());
         }
         let mut config = self.config.clone();
@@ -207,7 +213,7 @@ fn batch_size_within(limit: usize) -> usize {
 
 fn size(record: &impl Letter) -> usize {
     let Record { key, value, .. } = record.record();
-let mut size = RECORD_OVERHEAD + key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len);
+    let mut size = RECORD_OVERHEAD + key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len);
     record.headers(|(key, value)| size += key.len() + value.map_or(0, <[u8]>::len));
     size
 }

@@ -237,7 +237,10 @@ impl TransactionalProducer {
             return Err(failure.clone());
         }
         let undelivered = self.producer.context().undelivered.lock().clone();
-        match undelivered { Some((action, error)) => Err(self.fail(&action, &error)), None => Ok(()) }
+        match undelivered {
+            Some((action, error)) => Err(self.fail(&action, &error)),
+            None => Ok(()),
+        }
     }
 
     /// Records the failure, by its first cause: after that, librdkafka only says "purged" or "erroneous state".

@@ -38,7 +38,13 @@ impl AssignedPartition {
 }
 
 impl FallbackFetcher {
-    pub fn assign(&mut self, consumer: &Consumer, topic: &str, partition: i32, next_offset: i64) -> Result<(), ClientError> {
+    pub fn assign(
+        &mut self,
+        consumer: &Consumer,
+        topic: &str,
+        partition: i32,
+        next_offset: i64,
+    ) -> Result<(), ClientError> {
         consumer.assign_partition(topic, partition, next_offset)?;
         let positions = consumer.positions().inspect_err(|_| self.unassign(consumer, topic, partition))?;
         self.partitions.push(AssignedPartition {
@@ -78,9 +84,12 @@ impl FallbackFetcher {
             }
         }
         let mut deliveries = Vec::new();
-        for run in records.chunk_by(|one, next| one.has_same_partition(next) && (1..WIDEST_GAP).contains(&(next.offset() - one.offset()))) {
+        for run in records.chunk_by(|one, next| {
+            one.has_same_partition(next) && (1..WIDEST_GAP).contains(&(next.offset() - one.offset()))
+        }) {
             let first = &run[0];
-            let assigned = self.partitions.iter_mut().find(|each| each.topic_partition.is(first.topic(), first.partition()));
+            let assigned =
+                self.partitions.iter_mut().find(|each| each.topic_partition.is(first.topic(), first.partition()));
             if let Some(assigned) = assigned {
                 let batch = batch(run);
                 let next_offset = batch.header.last_offset() + 1;
@@ -88,7 +97,11 @@ impl FallbackFetcher {
             }
         }
         // A consumer's position also passes transaction markers and aborted records.
-        let positions = if records.len() < MAX_POLLED_RECORDS { consumer.positions().unwrap_or_default() } else { Default::default() };
+        let positions = if records.len() < MAX_POLLED_RECORDS {
+            consumer.positions().unwrap_or_default()
+        } else {
+            Default::default()
+        };
         for assigned in &mut self.partitions {
             let TopicPartition { topic, partition } = &assigned.topic_partition;
             if let Some(position) = positions.get(topic, *partition)
@@ -99,7 +112,11 @@ impl FallbackFetcher {
             }
             // The error does not say which partition has the gap.
             if has_gap {
-                deliveries.push(Delivery::failed(assigned.topic_partition.clone(), assigned.next_offset, ReadError::OutOfRange));
+                deliveries.push(Delivery::failed(
+                    assigned.topic_partition.clone(),
+                    assigned.next_offset,
+                    ReadError::OutOfRange,
+                ));
             }
         }
         deliveries

@@ -44,7 +44,7 @@ pub struct Fetcher {
     /// The running requests: at most one lookup, and one fetch for each broker. They end with the fetcher.
     tasks: JoinSet<()>,
     sender: mpsc::Sender<Completion>,
-receiver: mpsc::Receiver<Completion>,
+    receiver: mpsc::Receiver<Completion>,
     connector: Connector,
     bootstrap: Vec<String>,
     client_id: String,
@@ -64,7 +64,10 @@ struct Partition {
     failure: Option<Failure>,
 }
 
-struct Failure { since: Instant, reason: String }
+struct Failure {
+    since: Instant,
+    reason: String,
+}
 
 enum BrokerConnection {
     Idle(Connection),
@@ -94,12 +97,12 @@ struct SentFetch {
 impl Fetcher {
     pub fn new(config: &Config, connector: Connector, runtime: Handle) -> Self {
         let property = |name: &str| config.kafka.properties.get(name).map(|value| value.0.clone());
-let (sender, receiver) = mpsc::channel();
+        let (sender, receiver) = mpsc::channel();
         Self {
             runtime,
             tasks: JoinSet::new(),
             sender,
-receiver,
+            receiver,
             connector,
             bootstrap: config.kafka.bootstrap_servers.clone(),
             client_id: property("client.id").unwrap_or(config.namespace.clone()),
@@ -112,7 +115,12 @@ receiver,
     }
 
     pub fn assign(&mut self, topic: &str, partition: i32, next_offset: i64) {
-        self.partitions.push(Partition { topic_partition: TopicPartition::new(topic, partition), next_offset, topic_id: None, failure: None });
+        self.partitions.push(Partition {
+            topic_partition: TopicPartition::new(topic, partition),
+            next_offset,
+            topic_id: None,
+            failure: None,
+        });
     }
 
     pub fn unassign(&mut self, topic: &str, partition: i32) {
@@ -139,22 +147,34 @@ receiver,
 
     /// Returns why some partition has not been read for a good while.
     pub fn lasting_error(&self) -> Option<String> {
-        self.partitions.iter().find_map(|Partition { topic_partition: TopicPartition { topic, partition }, failure, .. }| {
-            let failure = failure.as_ref().filter(|failure| failure.since.elapsed() > WARN_AFTER)?;
-            Some(format!("partition {partition} of {topic}: {}", failure.reason))
-        })
+        self.partitions.iter().find_map(
+            |Partition { topic_partition: TopicPartition { topic, partition }, failure, .. }| {
+                let failure = failure.as_ref().filter(|failure| failure.since.elapsed() > WARN_AFTER)?;
+                Some(format!("partition {partition} of {topic}: {}", failure.reason))
+            },
+        )
     }
 
     fn start_requests(&mut self) {
         let mut by_broker = HashMap::<_, Vec<_>>::new();
-let mut pause = LEADERS_TTL;
+        let mut pause = LEADERS_TTL;
         for partition in &self.partitions {
-            match self.leaders.replicas.get(&partition.topic_partition).map(|replica| (replica, self.connections.get(&replica.broker))) {
-                Some((_, Some(BrokerConnection::InFlight(at)))) if at.elapsed() > OVERDUE => pause = pause.min(LONGEST_PAUSE),
+            match self
+                .leaders
+                .replicas
+                .get(&partition.topic_partition)
+                .map(|replica| (replica, self.connections.get(&replica.broker)))
+            {
+                Some((_, Some(BrokerConnection::InFlight(at)))) if at.elapsed() > OVERDUE => {
+                    pause = pause.min(LONGEST_PAUSE)
+                }
                 Some((_, Some(BrokerConnection::InFlight(_)))) => {}
-                Some((replica, _)) => by_broker.entry(replica.broker).or_default().push((partition, replica.leader_epoch)),
+                Some((replica, _)) => {
+                    by_broker.entry(replica.broker).or_default().push((partition, replica.leader_epoch))
+                }
                 None => {
-                    let failing_for = partition.failure.as_ref().map(|failure| failure.since.elapsed()).unwrap_or_default();
+                    let failing_for =
+                        partition.failure.as_ref().map(|failure| failure.since.elapsed()).unwrap_or_default();
                     pause = pause.min(failing_for.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
                 }
             }
@@ -164,18 +184,21 @@ let mut pause = LEADERS_TTL;
             let by_id = partitions.iter().all(|(partition, _)| ids.contains_key(&partition.topic_partition.topic));
             let topic = |name: &Arc<str>| if by_id { TopicRef::Id(ids[name]) } else { TopicRef::Name(name.clone()) };
             let call = if by_id { consume::FETCH_BY_ID } else { consume::FETCH };
-            let wanted = partitions.iter().map(|(Partition { topic_partition, next_offset, .. }, leader_epoch)| Wanted {
-                topic: topic(&topic_partition.topic),
-                partition: topic_partition.partition,
-                leader_epoch: *leader_epoch,
-                offset: *next_offset,
-            });
+            let wanted =
+                partitions.iter().map(|(Partition { topic_partition, next_offset, .. }, leader_epoch)| Wanted {
+                    topic: topic(&topic_partition.topic),
+                    partition: topic_partition.partition,
+                    leader_epoch: *leader_epoch,
+                    offset: *next_offset,
+                });
             let request = consume::ask_records(call, &self.client_id, &self.rack, &wanted.collect::<Vec<_>>());
-            let partitions = partitions.iter().map(|(each, _)| (each.topic_partition.clone(), (topic(&each.topic_partition.topic), each.next_offset)));
+            let partitions = partitions.iter().map(|(each, _)| {
+                (each.topic_partition.clone(), (topic(&each.topic_partition.topic), each.next_offset))
+            });
             let sent = SentFetch { call, partitions: partitions.collect() };
             let previous = self.connections.insert(broker, BrokerConnection::InFlight(Instant::now()));
             let connector = self.connector.clone();
-let address = self.leaders.addresses[&broker].clone();
+            let address = self.leaders.addresses[&broker].clone();
             let sender = self.sender.clone();
             let fetching = async move {
                 let exchange = async {
@@ -186,7 +209,8 @@ let address = self.leaders.addresses[&broker].clone();
                     connection.set_max_response(MAX_RESPONSE);
                     connection.ask(call, request).await.map(|response| (connection, response))
                 };
-                let response = tokio::time::timeout(FETCH_TIMEOUT, exchange).await.context("no answer in 60 s").flatten();
+                let response =
+                    tokio::time::timeout(FETCH_TIMEOUT, exchange).await.context("no answer in 60 s").flatten();
                 let response = response.with_context(|| format!("broker {address}"));
                 sender.send(Completion::Fetch { broker, sent, response }).ok();
             };
@@ -206,39 +230,49 @@ let address = self.leaders.addresses[&broker].clone();
         addresses.sort_unstable();
         addresses.dedup();
         let connector = self.connector.clone();
-let address = addresses[*count % addresses.len()].clone();
-        let mut topics = Vec::from_iter(self.partitions.iter().map(|partition| partition.topic_partition.topic.clone()));
+        let address = addresses[*count % addresses.len()].clone();
+        let mut topics =
+            Vec::from_iter(self.partitions.iter().map(|partition| partition.topic_partition.topic.clone()));
         topics.sort_unstable();
         topics.dedup();
         *is_running = true;
-*count += 1;
+        *count += 1;
         let sender = self.sender.clone();
-        let lookup = async move { let leaders = Leaders::request(&connector, &address, &topics).await;
-sender.send(Completion::Lookup(leaders)).ok(); };
+        let lookup = async move {
+            let leaders = Leaders::request(&connector, &address, &topics).await;
+            sender.send(Completion::Lookup(leaders)).ok();
+        };
         self.tasks.spawn_on(lookup, &self.runtime);
     }
 
     fn handle_leaders(&mut self, found: anyhow::Result<Option<Leaders>>) -> Vec<Delivery> {
         self.lookups.is_running = false;
-self.lookups.ended_at = Some(Instant::now());
+        self.lookups.ended_at = Some(Instant::now());
         let cause = match found {
             Ok(Some(leaders)) => {
-                let has_same_address = |broker: &i32| leaders.addresses.get(broker) == self.leaders.addresses.get(broker);
-                self.connections.retain(|broker, previous| has_same_address(broker) || matches!(previous, BrokerConnection::InFlight(_)));
+                let has_same_address =
+                    |broker: &i32| leaders.addresses.get(broker) == self.leaders.addresses.get(broker);
+                self.connections.retain(|broker, previous| {
+                    has_same_address(broker) || matches!(previous, BrokerConnection::InFlight(_))
+                });
                 self.leaders = leaders;
                 None
             }
             Ok(None) => {
-                let refuse =
-                    |partition: &Partition| Delivery::failed(partition.topic_partition.clone(), partition.next_offset, ReadError::TooOld);
+                let refuse = |partition: &Partition| {
+                    Delivery::failed(partition.topic_partition.clone(), partition.next_offset, ReadError::TooOld)
+                };
                 return self.partitions.iter().map(refuse).collect();
             }
             Err(cause) => Some(format!("{cause:#}")),
         };
-        for partition in
-            self.partitions.iter_mut().filter(|partition| !self.leaders.replicas.contains_key(&partition.topic_partition))
+        for partition in self
+            .partitions
+            .iter_mut()
+            .filter(|partition| !self.leaders.replicas.contains_key(&partition.topic_partition))
         {
-            let of_topic = || self.leaders.errors.get(&partition.topic_partition.topic).map(|error| describe_error_code(*error));
+            let of_topic =
+                || self.leaders.errors.get(&partition.topic_partition.topic).map(|error| describe_error_code(*error));
             partition.fail(cause.clone().or_else(of_topic).unwrap_or("it has no leader".to_owned()));
         }
         Vec::new()
@@ -252,7 +286,7 @@ self.lookups.ended_at = Some(Instant::now());
     ) -> Vec<Delivery> {
         self.connections.remove(&broker);
         let mut responses = HashMap::<(TopicRef, i32), Fetched>::new();
-let mut cause = "the broker has left it out".to_owned();
+        let mut cause = "the broker has left it out".to_owned();
         match response.and_then(|(connection, frame)| Ok((connection, Response::parse(sent.call, &frame)?, frame))) {
             Ok((connection, response, frame)) => {
                 self.connections.insert(broker, BrokerConnection::Idle(connection));
@@ -269,10 +303,12 @@ let mut cause = "the broker has left it out".to_owned();
         let mut deliveries = Vec::new();
         for partition in &mut self.partitions {
             // A partition may have been assigned anew since, or have moved on through another broker.
-            let wanted = sent.partitions.get(&partition.topic_partition).filter(|(_, offset)| *offset == partition.next_offset);
+            let wanted =
+                sent.partitions.get(&partition.topic_partition).filter(|(_, offset)| *offset == partition.next_offset);
             let Some((topic, _)) = wanted else { continue };
             let topic_id = if let TopicRef::Id(id) = topic { Some(*id) } else { None };
-            let replica = self.leaders.replicas.get_mut(&partition.topic_partition).filter(|replica| replica.broker == broker);
+            let replica =
+                self.leaders.replicas.get_mut(&partition.topic_partition).filter(|replica| replica.broker == broker);
             let Some(replica) = replica else { continue };
             match responses.remove(&(topic.clone(), partition.topic_partition.partition)) {
                 Some(fetched) if fetched.error == code::NONE => {
@@ -285,26 +321,36 @@ let mut cause = "the broker has left it out".to_owned();
                             self.leaders.replicas.remove(&partition.topic_partition);
                         }
                     }
-                    let delivery =
-                        Delivery { topic_id, ..Delivery::from_response(partition.topic_partition.clone(), partition.next_offset, fetched) };
-                    let has_moved = std::mem::replace(&mut partition.next_offset, delivery.next_offset) != delivery.next_offset;
+                    let delivery = Delivery {
+                        topic_id,
+                        ..Delivery::from_response(partition.topic_partition.clone(), partition.next_offset, fetched)
+                    };
+                    let has_moved =
+                        std::mem::replace(&mut partition.next_offset, delivery.next_offset) != delivery.next_offset;
                     let has_new_id = std::mem::replace(&mut partition.topic_id, topic_id) != topic_id;
-                    if has_moved || has_new_id || delivery.error.is_some() { deliveries.push(delivery); }
+                    if has_moved || has_new_id || delivery.error.is_some() {
+                        deliveries.push(delivery);
+                    }
                 }
                 failed => {
                     self.leaders.replicas.remove(&partition.topic_partition);
                     let error = failed.map(|fetched| fetched.error);
                     partition.fail(error.map_or_else(|| cause.clone(), describe_error_code));
                     if error == Some(code::OFFSET_OUT_OF_RANGE) {
-let gap = Delivery::failed(partition.topic_partition.clone(), partition.next_offset, ReadError::OutOfRange);
-deliveries.push(Delivery { topic_id, ..gap });
-}
+                        let gap = Delivery::failed(
+                            partition.topic_partition.clone(),
+                            partition.next_offset,
+                            ReadError::OutOfRange,
+                        );
+                        deliveries.push(Delivery { topic_id, ..gap });
+                    }
                 }
             }
         }
         // A busy partition must not fill every response.
-        self.partitions
-            .sort_by_cached_key(|partition| deliveries.iter().any(|delivery| delivery.topic_partition == partition.topic_partition));
+        self.partitions.sort_by_cached_key(|partition| {
+            deliveries.iter().any(|delivery| delivery.topic_partition == partition.topic_partition)
+        });
         deliveries
     }
 }
@@ -312,6 +358,6 @@ deliveries.push(Delivery { topic_id, ..gap });
 impl Partition {
     fn fail(&mut self, reason: String) {
         let since = self.failure.as_ref().map_or_else(Instant::now, |failure| failure.since);
-self.failure = Some(Failure { since, reason });
+        self.failure = Some(Failure { since, reason });
     }
 }

@@ -43,9 +43,11 @@ impl Leaders {
     /// Sends a Metadata request. Returns `None` if the broker is too old for weir's own fetches.
     pub async fn request(connector: &Connector, address: &str, topics: &[Arc<str>]) -> Result<Option<Self>> {
         let choices: [&[Call]; 2] = [&[consume::TOPIC_IDS, consume::FETCH_BY_ID], &[consume::LEADERS, consume::FETCH]];
-        let Some((call, frame)) = request_metadata(connector, address, &choices, topics).await? else { return Ok(None) };
+        let Some((call, frame)) = request_metadata(connector, address, &choices, topics).await? else {
+            return Ok(None);
+        };
         let response = metadata::Response::parse(call, &frame)?;
-let mut leaders = Self::default();
+        let mut leaders = Self::default();
         leaders.addresses.extend(response.brokers.iter().map(|broker| (broker.id, broker.address())));
         for topic in response.topics()? {
             let name: Arc<str> = topic.name.into();
@@ -53,8 +55,12 @@ let mut leaders = Self::default();
                 let replica = ReadReplica { broker: leader.broker, leader_epoch: leader.epoch };
                 leaders.replicas.insert(TopicPartition::new(name.clone(), leader.partition), replica);
             }
-            if let Some(id) = topic.id.filter(|id| *id != NO_ID) { leaders.ids.insert(name.clone(), id); }
-            if topic.error != code::NONE { leaders.errors.insert(name, topic.error); }
+            if let Some(id) = topic.id.filter(|id| *id != NO_ID) {
+                leaders.ids.insert(name.clone(), id);
+            }
+            if topic.error != code::NONE {
+                leaders.errors.insert(name, topic.error);
+            }
         }
         Ok(Some(leaders))
     }

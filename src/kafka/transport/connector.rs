@@ -49,7 +49,7 @@ impl Connector {
         let mut connection = self.dial(address).await?;
         if let Some(credentials) = &self.credentials {
             let accepted = credentials.log_in(&mut connection.channel).await?;
-connection.session = Some((credentials.clone(), accepted.renewal));
+            connection.session = Some((credentials.clone(), accepted.renewal));
         }
         Ok(connection)
     }
@@ -73,7 +73,9 @@ async fn tls_handshake(tls: &TlsConnector, address: &str, stream: TcpStream) -> 
     // A plaintext broker takes the first bytes for the length of a huge request, and hangs up.
     const HUNG_UP: &str = "the broker hung up on the TLS handshake; if this is its plaintext port, remove kafka.tls";
     let handshake = handshake.context("no TLS handshake in 10 s")?;
-    handshake.map(Link::tls).map_err(|error| anyhow!(tls::broker_mismatch(&error).unwrap_or_else(|| HUNG_UP.to_owned())))
+    handshake
+        .map(Link::tls)
+        .map_err(|error| anyhow!(tls::broker_mismatch(&error).unwrap_or_else(|| HUNG_UP.to_owned())))
 }
 
 /// A connection with one request in flight at a time. It is unusable after an error or a cancelled request.
@@ -89,7 +91,7 @@ impl Connection {
     }
 
     /// Sends a request, after reauthenticating if that is due, and returns the response without its length.
-/// The caller sets the timeout.
+    /// The caller sets the timeout.
     pub async fn ask(&mut self, call: Call, request: Frame) -> anyhow::Result<Bytes> {
         if let Some((credentials, renewal)) = self.session.as_mut().filter(|(_, renewal)| renewal.is_due()) {
             *renewal = credentials.renew(*renewal, &mut self.channel).await?.renewal;
@@ -144,7 +146,11 @@ impl Exchange for Channel {
             bail!(BROKER_WANTS_TLS);
         }
         let length = prefix.get_u32() as usize;
-        ensure!(length <= self.max_response, "it does not speak Kafka, or its answer is over {} bytes", self.max_response);
+        ensure!(
+            length <= self.max_response,
+            "it does not speak Kafka, or its answer is over {} bytes",
+            self.max_response
+        );
         let response = self.read_exactly(length).await.map_err(explain)?;
         ensure!(response.starts_with(&call.correlation_id.to_be_bytes()), "it answers another request");
         Ok(response)

@@ -12,10 +12,10 @@ use tokio::io::{AsyncBufRead, AsyncWrite, BufReader, Interest};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
-/// rustls on its own takes 4 KiB with each system call.
+/// The size of the read buffer under TLS. rustls on its own takes 4 KiB with each system call.
 const TLS_READ_AHEAD: usize = 32 * 1024;
 
-/// Linux refuses a write of more.
+/// The most slices in one write. Linux refuses more.
 #[cfg(target_os = "linux")]
 const MAX_PIECES: usize = 1024;
 
@@ -41,7 +41,7 @@ impl Link {
         Self::Tls(Box::new(Mutex::new(stream.into())))
     }
 
-    /// Ready when a read may well give something, so that no buffer need wait for it.
+    /// Polls until a read is likely to return bytes, so that no buffer is held while waiting.
     pub fn poll_readable(&self, context: &mut Context) -> Poll<io::Result<()>> {
         match self {
             Self::Plain(stream) => stream.poll_read_ready(context),
@@ -49,24 +49,25 @@ impl Link {
         }
     }
 
-    /// Reads at most `most` bytes, for which `buffer` must have room. 0 means that the peer has gone.
-    pub fn poll_read(&self, context: &mut Context, buffer: &mut impl BufMut, most: usize) -> Poll<io::Result<usize>> {
+    /// Reads at most `limit` bytes, for which `buffer` must have capacity. A result of 0 means that the peer has gone.
+    pub fn poll_read(&self, context: &mut Context, buffer: &mut impl BufMut, limit: usize) -> Poll<io::Result<usize>> {
         match self {
-            Self::Plain(stream) => read_plain(stream, context, &mut buffer.limit(most), most),
-            Self::Tls(stream) => read_tls(Pin::new(&mut *stream.lock()), context, buffer, most),
+            Self::Plain(stream) => read_plain(stream, context, &mut buffer.limit(limit), limit),
+            Self::Tls(stream) => read_tls(Pin::new(&mut *stream.lock()), context, buffer, limit),
         }
     }
 
-    pub async fn read(&self, buffer: &mut impl BufMut, most: usize) -> io::Result<usize> {
-        poll_fn(|context| self.poll_read(context, buffer, most)).await
+    pub async fn read(&self, buffer: &mut impl BufMut, limit: usize) -> io::Result<usize> {
+        poll_fn(|context| self.poll_read(context, buffer, limit)).await
     }
 
-    /// What TLS has taken is only sure to go out with [`Self::flush`].
+    /// Writes some of the bytes. What TLS has accepted is only sure to go out with [`Self::flush`].
     pub async fn write(&self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
         self.write_corked(pieces, false).await
     }
 
-    /// With `is_corked` the kernel may keep the bytes for up to 200 ms, until the next write or [`Self::uncork`].
+    /// Writes some of the bytes. If `is_corked`, the kernel may keep them for up to 200 ms, until the next write or
+    /// [`Self::uncork`].
     pub async fn write_corked(&self, pieces: &[IoSlice<'_>], is_corked: bool) -> io::Result<usize> {
         poll_fn(|context| match self {
             Self::Plain(stream) => loop {
@@ -128,7 +129,7 @@ fn read_plain(
     stream: &TcpStream,
     context: &mut Context,
     buffer: &mut impl BufMut,
-    most: usize,
+    limit: usize,
 ) -> Poll<io::Result<usize>> {
     loop {
         ready!(stream.poll_read_ready(context))?;
@@ -136,7 +137,7 @@ fn read_plain(
         // A short read has emptied the socket. Saying so here saves the system call that would find it empty.
         let result = stream.try_io(Interest::READABLE, || {
             read = stream.try_read_buf(buffer)?;
-            if (1..most).contains(&read) { Err(ErrorKind::WouldBlock.into()) } else { Ok(()) }
+            if (1..limit).contains(&read) { Err(ErrorKind::WouldBlock.into()) } else { Ok(()) }
         });
         match result {
             Err(error) if read == 0 && would_block(&error) => {}
@@ -150,12 +151,12 @@ fn read_tls(
     mut stream: Pin<&mut TlsStream<UnderTls>>,
     context: &mut Context,
     buffer: &mut impl BufMut,
-    most: usize,
+    limit: usize,
 ) -> Poll<io::Result<usize>> {
     let mut read = 0;
-    while read < most {
+    while read < limit {
         let part = match stream.as_mut().poll_fill_buf(context) {
-            Poll::Ready(Ok(plaintext @ [_, ..])) => &plaintext[..plaintext.len().min(most - read)],
+            Poll::Ready(Ok(plaintext @ [_, ..])) => &plaintext[..plaintext.len().min(limit - read)],
             // An error or the end will come again, after what was read before it.
             _ if read > 0 => break,
             other => return other.map_ok(|_| 0),

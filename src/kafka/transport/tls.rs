@@ -58,7 +58,7 @@ fn roots(certificates: Vec<CertificateDer>) -> RootCertStore {
     roots
 }
 
-/// As Kafka spells it (RFC 4514): `CN=billing,O=Shop`.
+/// Returns the certificate's subject as Kafka formats it (RFC 4514): `CN=billing,O=Shop`.
 pub fn subject(certificate: &CertificateDer) -> Option<String> {
     let subject = x509_cert::Certificate::from_der(certificate).ok()?.tbs_certificate().subject().to_string();
     (!subject.is_empty()).then_some(subject)

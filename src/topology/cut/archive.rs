@@ -20,12 +20,18 @@ const INDEX_PARTITION: i32 = 0;
 const FORMAT: &[u8] = b"1";
 
 /// Returns the partition that holds a slot's snapshots.
-pub fn snapshot_partition(slot: usize) -> i32 { slot as i32 + 1 }
+pub fn snapshot_partition(slot: usize) -> i32 {
+    slot as i32 + 1
+}
 
-pub fn chunk_key(epoch: i64, number: u32) -> Vec<u8> { [&epoch.to_be_bytes()[..], &number.to_be_bytes()].concat() }
+pub fn chunk_key(epoch: i64, number: u32) -> Vec<u8> {
+    [&epoch.to_be_bytes()[..], &number.to_be_bytes()].concat()
+}
 
 /// Formats the XXH3 of a snapshot as the index has it.
-pub fn format_checksum(hash: u64) -> String { format!("{hash:016x}") }
+pub fn format_checksum(hash: u64) -> String {
+    format!("{hash:016x}")
+}
 
 /// A record of the index.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,8 +85,12 @@ impl Index {
             let entry = record.value().filter(|_| record.key() == Some(FORMAT));
             let entry = entry.and_then(|entry| serde_json::from_slice(entry).ok());
             match entry.with_context(|| format!("{topic} is damaged, or is from a newer weir"))? {
-                Entry::Begun(begun) => { self.begun.insert(begun.epoch, begun); }
-                Entry::Stored(stored) => { self.stored.insert((stored.epoch, stored.slot), stored); }
+                Entry::Begun(begun) => {
+                    self.begun.insert(begun.epoch, begun);
+                }
+                Entry::Stored(stored) => {
+                    self.stored.insert((stored.epoch, stored.slot), stored);
+                }
             }
             self.next_offset = record.offset() + 1;
             Ok(ControlFlow::Continue(()))
@@ -102,9 +112,9 @@ impl Index {
         let lost = || format!("{topic} no longer has the whole snapshot of slot {slot} for cut {epoch}");
         let from = self.begun.get(&epoch).and_then(|begun| begun.from.get(slot + 1));
         let from = from.with_context(lost)?;
-let stored = self.stored.get(&(epoch, slot)).with_context(lost)?;
+        let stored = self.stored.get(&(epoch, slot)).with_context(lost)?;
         let mut bytes = Vec::new();
-let mut is_whole = false;
+        let mut is_whole = false;
         log.read(topic, snapshot_partition(slot), *from, |record| {
             if let Some(number) = record.key().and_then(|key| key.strip_prefix(&epoch.to_be_bytes())) {
                 // An owner that takes over begins the snapshot again.
@@ -118,6 +128,6 @@ let mut is_whole = false;
             Ok(if is_whole { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         ensure!(is_whole, lost());
-snapshot::parse(&bytes).context("the snapshot is from a newer weir")
+        snapshot::parse(&bytes).context("the snapshot is from a newer weir")
     }
 }

@@ -23,7 +23,7 @@ type Change = (Box<[u8]>, Option<Box<[u8]>>);
 
 impl Rewind {
     /// Compares a slot's changelog with the `wanted` state, and calls `on_record` for each record that it reads.
-/// Every slot must have been fenced.
+    /// Every slot must have been fenced.
     pub fn plan(
         log: &Log,
         (names, has_shuffle): (&Names, bool),
@@ -44,7 +44,7 @@ impl Rewind {
         let mut is_right = HashMap::<Box<[u8]>, bool>::new();
         log.read(&names.changelog, slot, 0, |record| {
             let key = record.key().ok_or(CorruptState)?;
-match changelog::decode(record.value())? {
+            match changelog::decode(record.value())? {
                 Some(value) => is_right.insert(key.into(), wanted.get(key).is_some_and(|wanted| **wanted == *value)),
                 None => is_right.remove(key),
             };

@@ -74,9 +74,9 @@ impl History {
             Ok(Note::Removing(_)) => self.is_removing = true,
             Ok(Note::Reset(_)) => {
                 self.manifest = None;
-self.has_begun = false;
-self.restoring = None;
-self.is_removing = false;
+                self.has_begun = false;
+                self.restoring = None;
+                self.is_removing = false;
             }
             Err(_) if self.manifest.is_none() => self.manifest = Some(Manifest::parse(record)?),
             // The manifest of a member that was second.

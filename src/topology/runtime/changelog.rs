@@ -111,7 +111,9 @@ impl<'r> Changelog<'r> {
         // The tombstone of a key that the snapshot has may since have been compacted away.
         let oldest = now().saturating_sub(setup.tombstone_retention.as_millis() as i64 / 2);
         let is_wanted = |header: &Stamp| {
-            header.state_id == setup.manifest.id && (offsets.start..=offsets.end).contains(&header.offset) && header.time > oldest
+            header.state_id == setup.manifest.id
+                && (offsets.start..=offsets.end).contains(&header.offset)
+                && header.time > oldest
         };
         let Ok(parsed) = snapshot::parse(&std::fs::read(&path).ok()?, is_wanted) else {
             warn!("{} is damaged, so the changelog is read instead", path.display());
@@ -121,12 +123,17 @@ impl<'r> Changelog<'r> {
     }
 
     /// Commits the open transaction, with the store's changes in it. Returns whether there was anything to commit.
-    pub fn commit(&mut self, store: &mut Store, producer: &mut TransactionalProducer) -> Result<bool, TransactionError> {
+    pub fn commit(
+        &mut self,
+        store: &mut Store,
+        producer: &mut TransactionalProducer,
+    ) -> Result<bool, TransactionError> {
         let started = now();
         let topic = &self.runtime.setup.names.changelog;
         let partition = self.slot as i32;
         let mut buffer = Vec::new();
-        self.records_since_snapshot += store.flush(|key, value| changelog::send(producer, topic, partition, key, value, &mut buffer))?;
+        self.records_since_snapshot +=
+            store.flush(|key, value| changelog::send(producer, topic, partition, key, value, &mut buffer))?;
         if !producer.is_open() {
             return Ok(false);
         }
@@ -142,12 +149,14 @@ impl<'r> Changelog<'r> {
     }
 
     pub fn is_snapshot_due(&self, store: &Store) -> bool {
-        self.records_since_snapshot >= store.len().max(MIN_RECORDS_BETWEEN_SNAPSHOTS) && self.snapshot_at.elapsed() >= SNAPSHOT_INTERVAL
+        self.records_since_snapshot >= store.len().max(MIN_RECORDS_BETWEEN_SNAPSHOTS)
+            && self.snapshot_at.elapsed() >= SNAPSHOT_INTERVAL
     }
 
     /// Writes the local snapshot. Call it only right after a commit.
     pub fn save_snapshot(&mut self, store: &Store) {
-        let header = Stamp { state_id: self.runtime.setup.manifest.id.clone(), offset: self.offset, time: self.confirmed_at };
+        let header =
+            Stamp { state_id: self.runtime.setup.manifest.id.clone(), offset: self.offset, time: self.confirmed_at };
         let path = self.snapshot_path();
         if let Some(rows) = store.flushed()
             && let Err(cause) = snapshot::save(&path, &header, rows)

@@ -33,7 +33,11 @@ impl Member {
         Ok(Self {
             coordinator: Coordinator::start(config, id.clone())?,
             admin: Admin::new(config)?,
-            connector: if config.kafka.is_secured_by_properties() { None } else { Some(Connector::new(&config.kafka)?) },
+            connector: if config.kafka.is_secured_by_properties() {
+                None
+            } else {
+                Some(Connector::new(&config.kafka)?)
+            },
             config: config.clone(),
             id,
             metrics: metrics.clone(),
@@ -51,7 +55,7 @@ impl Member {
     /// Waits a short while for the registry, and returns whether another try would know more.
     pub fn resolve(&self, registrations: &Registrations, lookups: &[Lookup]) -> bool {
         registrations.resolve(self.catalog(), lookups, |lookups| {
-            self.tokio.block_on(crate::registry::settle(self.registry.as_ref(), &self.metrics, lookups, false))
+            self.tokio.block_on(crate::lookup::resolve(self.registry.as_ref(), &self.metrics, lookups, false))
         })
     }
 

@@ -40,13 +40,15 @@ pub struct Setup {
 }
 
 impl Setup {
-/// Returns the partition counts of the topics that the slots read: the sources and the shuffle.
-pub fn input_partition_counts(&self) -> BTreeMap<String, i32> {
-let sources = self.plan.config.source_topics();
-let mut counts: BTreeMap<_, _> = sources.map(|topic| (topic.to_owned(), self.partitions[topic])).collect();
-if self.plan.has_shuffle() { counts.insert(self.names.shuffle.clone(), self.manifest.slots as i32); }
-counts
-}
+    /// Returns the partition counts of the topics that the slots read: the sources and the shuffle.
+    pub fn input_partition_counts(&self) -> BTreeMap<String, i32> {
+        let sources = self.plan.config.source_topics();
+        let mut counts: BTreeMap<_, _> = sources.map(|topic| (topic.to_owned(), self.partitions[topic])).collect();
+        if self.plan.has_shuffle() {
+            counts.insert(self.names.shuffle.clone(), self.manifest.slots as i32);
+        }
+        counts
+    }
 }
 
 pub enum Prepared {
@@ -60,11 +62,11 @@ pub enum Prepared {
 
 pub fn prepare(member: &Member, config: &TopologyConfig, registrations: &Registrations) -> anyhow::Result<Prepared> {
     let admin = &member.admin;
-let names = Names::of(config);
-let mut partitions = BTreeMap::new();
+    let names = Names::of(config);
+    let mut partitions = BTreeMap::new();
     for topic in config.source_topics() {
         let count = admin.partitions(topic)?.with_context(|| format!("the topic {topic} does not exist"))?;
-partitions.insert(topic.to_owned(), count);
+        partitions.insert(topic.to_owned(), count);
     }
     admin.ensure(&names.manifest, 1, &KEPT)?;
     // The changelog is looked up first: a member that creates it meanwhile has written the manifest before.
@@ -94,11 +96,11 @@ partitions.insert(topic.to_owned(), count);
         return Ok(Prepared::Conflict { slots: manifest.slots, reason });
     }
     let plan = Arc::new(plan(member, config, Some(manifest.types()?), registrations)?);
-let slots = manifest.slots as i32;
+    let slots = manifest.slots as i32;
     let shuffle = plan.has_shuffle().then_some((&names.shuffle, &KEPT[..]));
     for (topic, settings) in [(&names.changelog, &COMPACTED[..])].into_iter().chain(shuffle) {
         let (count, _) = admin.ensure(topic, slots, settings)?;
-if count < slots {
+        if count < slots {
             bail!("the topic {topic} has fewer partitions than there are slots");
         }
     }
@@ -115,7 +117,7 @@ if count < slots {
     let retention = admin.setting(&names.changelog, "delete.retention.ms").inspect_err(|cause| debug!("{cause:#}"));
     // If it is not known, no snapshot is trusted.
     let retention_ms = retention.ok().flatten().and_then(|text| text.parse().ok()).unwrap_or(0);
-let tombstone_retention = Duration::from_millis(retention_ms);
+    let tombstone_retention = Duration::from_millis(retention_ms);
     Ok(Prepared::Ready(Box::new(Setup { plan, manifest, names, partitions, tombstone_retention })))
 }
 

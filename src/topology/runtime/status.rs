@@ -82,7 +82,9 @@ impl StatusRegistry {
 
     /// Leaves the roster, so that the slots which are then resigned go to others at once.
     pub fn withdraw(&self) {
-        if let Some(election) = &self.0.lock().election { election.withdraw(); }
+        if let Some(election) = &self.0.lock().election {
+            election.withdraw();
+        }
     }
 
     pub fn holds_any(&self) -> bool {
@@ -93,7 +95,9 @@ impl StatusRegistry {
     pub fn report(&self, slot: usize, held: HeldSlot, has_committed: bool) {
         let mut reports = self.0.lock();
         reports.held.insert(slot, held);
-        if has_committed { reports.halts.remove(&slot); }
+        if has_committed {
+            reports.halts.remove(&slot);
+        }
     }
 
     pub fn add_totals(&self, more: Totals) {
@@ -106,14 +110,18 @@ impl StatusRegistry {
     pub fn release(&self, slot: usize, halt: Option<String>) {
         let mut reports = self.0.lock();
         reports.held.remove(&slot);
-        match halt { Some(halt) => reports.halts.insert(slot, halt), None => reports.halts.remove(&slot) };
+        match halt {
+            Some(halt) => reports.halts.insert(slot, halt),
+            None => reports.halts.remove(&slot),
+        };
     }
 
     pub fn status(&self, config: &TopologyConfig, member: &str) -> TopologyStatus {
         let reports = self.0.lock();
         let slot = |(slot, owner): (usize, Option<Owner>)| {
             let owner = owner.map(|owner| owner.member);
-            let problem = reports.halts.get(&slot).filter(|_| owner.as_ref().is_none_or(|owner| owner == member)).cloned();
+            let problem =
+                reports.halts.get(&slot).filter(|_| owner.as_ref().is_none_or(|owner| owner == member)).cloned();
             SlotStatus { slot, owner, problem, held: reports.held.get(&slot).cloned() }
         };
         let slots = reports.election.iter().flat_map(|election| election.owners()).enumerate().map(slot).collect();
@@ -133,15 +141,21 @@ impl Status {
         let Metrics {
             topology_owner, topology_lag, topology_state_bytes, topology_state_keys, topology_stalled, ..
         } = metrics;
-        for family in [topology_owner, topology_lag, topology_state_bytes, topology_state_keys, topology_stalled] { family.reset(); }
+        for family in [topology_owner, topology_lag, topology_state_bytes, topology_state_keys, topology_stalled] {
+            family.reset();
+        }
         for TopologyStatus { name, problem, slots, .. } in &self.topologies {
             let mut stalled = usize::from(problem.is_some());
             for SlotStatus { slot, owner, problem, held } in slots {
                 let labels = [name.as_str(), &slot.to_string()];
-                if let Some(owner) = owner { topology_owner.with_label_values(&[labels[0], labels[1], owner]).set(1); }
+                if let Some(owner) = owner {
+                    topology_owner.with_label_values(&[labels[0], labels[1], owner]).set(1);
+                }
                 stalled += usize::from(problem.is_some()) + held.as_ref().map_or(0, |held| held.stalled.len());
                 let Some(held) = held else { continue };
-                if let (Some(source_lag), Some(shuffle_lag)) = (held.lag, held.shuffle_lag) { topology_lag.with_label_values(&labels).set(source_lag + shuffle_lag); }
+                if let (Some(source_lag), Some(shuffle_lag)) = (held.lag, held.shuffle_lag) {
+                    topology_lag.with_label_values(&labels).set(source_lag + shuffle_lag);
+                }
                 topology_state_bytes.with_label_values(&labels).set(held.state_bytes as i64);
                 topology_state_keys.with_label_values(&labels).set(held.state_keys as i64);
             }

@@ -86,7 +86,9 @@ fn check_history(
     while should_continue()? {
         match run_while_renewing(check, || should_continue().map(drop))? {
             Ok(reader) => return Ok(should_continue()?.then_some(reader)),
-            Err(cause) if started.elapsed() > HISTORY_CHECK_TIMEOUT => return Err(TaskError::Stuck(format!("{cause:#}"))),
+            Err(cause) if started.elapsed() > HISTORY_CHECK_TIMEOUT => {
+                return Err(TaskError::Stuck(format!("{cause:#}")));
+            }
             Err(_) => std::thread::sleep(LONGEST_WAIT),
         }
     }
@@ -108,7 +110,8 @@ impl Task<'_> {
     /// Reads, processes and commits until the slot is to be given up. It returns right after a commit.
     fn run(&mut self) -> Result<(), TaskError> {
         // This is at most half of the shortest transaction timeout.
-        let interval = self.runtime.setup.plan.config.commit_interval.min(self.runtime.member.config.lease.duration / 2);
+        let interval =
+            self.runtime.setup.plan.config.commit_interval.min(self.runtime.member.config.lease.duration / 2);
         let mut commit_at = Instant::now();
         loop {
             self.align_inputs();
@@ -331,6 +334,6 @@ impl World for KafkaContext<'_> {
         };
         // Kafka has no time before 1970.
         let timestamp = timestamp.filter(|time| *time > 0);
-Ok(self.producer.send(OutgoingRecord { topic, partition, key, value, timestamp, headers })?)
+        Ok(self.producer.send(OutgoingRecord { topic, partition, key, value, timestamp, headers })?)
     }
 }

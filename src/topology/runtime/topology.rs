@@ -48,7 +48,13 @@ enum Warning {
 }
 
 impl TopologyRuntime {
-    pub fn new(member: Arc<Member>, setup: Setup, registrations: Arc<Registrations>, command_election: Election, status: Arc<StatusRegistry>) -> Self {
+    pub fn new(
+        member: Arc<Member>,
+        setup: Setup,
+        registrations: Arc<Registrations>,
+        command_election: Election,
+        status: Arc<StatusRegistry>,
+    ) -> Self {
         Self {
             end_offsets: EndOffsets::new(setup.input_partition_counts()),
             state_bytes: Arc::default(),

@@ -66,8 +66,11 @@ impl EndOffsets {
         }
         let requested_at = Instant::now();
         let counts = self.known.lock().partition_counts.clone();
-        let partitions = counts.iter().flat_map(|(topic, count)| (0..*count).map(|partition| (topic.as_str(), partition)));
-        let listed = consumer.list_offsets(partitions, Offset::End, TIMEOUT).inspect_err(|cause| debug!(%cause, "cannot list offsets"));
+        let partitions =
+            counts.iter().flat_map(|(topic, count)| (0..*count).map(|partition| (topic.as_str(), partition)));
+        let listed = consumer
+            .list_offsets(partitions, Offset::End, TIMEOUT)
+            .inspect_err(|cause| debug!(%cause, "cannot list offsets"));
         let mut known = self.known.lock();
         for ListedOffset { topic, partition, offset } in listed.unwrap_or_default() {
             if let Ok(Some(offset)) = offset {

@@ -181,7 +181,9 @@ impl InputPartition {
     fn skip_gap(&mut self, context: &SourceContext, next_offset: i64, start: i64) -> bool {
         let topology = context.topology_name();
         let gap = match self.shrunk_to {
-            None if self.is_recreated => format!("offset {next_offset} is due, but the topic was deleted and made again"),
+            None if self.is_recreated => {
+                format!("offset {next_offset} is due, but the topic was deleted and made again")
+            }
             None => format!("offsets {next_offset} to {} were deleted before they were read", start - 1),
             Some(end) => format!("offset {next_offset} is due, but the partition ends at {end}"),
         };
@@ -204,7 +206,13 @@ impl InputPartition {
     }
 
     /// Pauses the partition while more than `budget` bytes of it have been read beyond the alignment `watermark`.
-    pub(super) fn pause_if_ahead(&mut self, reader: &mut SourceReader, context: &SourceContext, watermark: i64, budget: usize) {
+    pub(super) fn pause_if_ahead(
+        &mut self,
+        reader: &mut SourceReader,
+        context: &SourceContext,
+        watermark: i64,
+        budget: usize,
+    ) {
         if self.read_ahead.beyond(watermark) <= budget {
             if self.paused_since.take().is_some() {
                 self.stall = None;
@@ -227,7 +235,9 @@ impl InputPartition {
     pub(super) fn progress(&self, context: &SourceContext) -> Progress {
         let idle_from = self.config(context).map(|source| self.last_record_at + source.idle_timeout);
         let shows_idle = |end: &EndOffset| {
-            Some(end.requested_at) >= idle_from && end.requested_at.elapsed() < MAX_END_OFFSET_AGE && self.next_offset >= Some(end.offset)
+            Some(end.requested_at) >= idle_from
+                && end.requested_at.elapsed() < MAX_END_OFFSET_AGE
+                && self.next_offset >= Some(end.offset)
         };
         let end = context.end_offsets.get(&self.topic, self.index).filter(|end| self.is_open() && shows_idle(end));
         let as_of = now() - end.map_or(0, |end| end.requested_at.elapsed().as_millis() as i64);

@@ -46,10 +46,16 @@ impl InputPartitions {
 
     /// Pauses the partitions that are too far ahead of a join's other inputs. Together, the partitions that feed
     /// joins may be ahead of their sources' `alignment_watermark` by half of `max_state`.
-    pub fn align(&mut self, reader: &mut SourceReader, context: &SourceContext, alignment_watermark: impl Fn(usize) -> Option<i64>) {
+    pub fn align(
+        &mut self,
+        reader: &mut SourceReader,
+        context: &SourceContext,
+        alignment_watermark: impl Fn(usize) -> Option<i64>,
+    ) {
         let plan = context.plan;
         let joined = (0..plan.sources.len()).filter_map(|source| Some((source, alignment_watermark(source)?)));
-        let count: i32 = joined.clone().map(|(source, _)| context.end_offsets.partition_count(&plan.sources[source].topic)).sum();
+        let count: i32 =
+            joined.clone().map(|(source, _)| context.end_offsets.partition_count(&plan.sources[source].topic)).sum();
         let budget = plan.config.max_state / 2 / count.max(1) as usize;
         for (source, watermark) in joined {
             for partition in self.partitions.iter_mut().filter(|partition| partition.source == Some(source)) {
@@ -94,7 +100,9 @@ impl InputPartitions {
     /// Returns the topic, the partition and the next offset of each source partition.
     pub fn source_offsets(&self) -> Vec<(String, i32, i64)> {
         let sources = self.partitions.iter().filter(|partition| partition.source.is_some());
-        sources.filter_map(|partition| Some((partition.topic.clone(), partition.index, partition.next_offset?))).collect()
+        sources
+            .filter_map(|partition| Some((partition.topic.clone(), partition.index, partition.next_offset?)))
+            .collect()
     }
 
     /// Returns the progress of each of the plan's sources.

@@ -20,7 +20,12 @@ enum Backend {
 
 impl SourceReader {
     /// Makes a reader, which uses librdkafka if there is no `connector`.
-    pub fn new(config: &Config, group: &str, connector: Option<&Connector>, tokio: &Handle) -> Result<Self, ClientError> {
+    pub fn new(
+        config: &Config,
+        group: &str,
+        connector: Option<&Connector>,
+        tokio: &Handle,
+    ) -> Result<Self, ClientError> {
         let backend = match connector {
             Some(connector) => Backend::Own(Box::new(Fetcher::new(config, connector.clone(), tokio.clone()))),
             None => Backend::Fallback(FallbackFetcher::default()),

@@ -67,7 +67,7 @@ impl Barrier {
         }
         let have_all_arrived = step == 0 || self.received.iter().all(|mark| *mark >= self.own);
         let next_step = if step > self.rounds { OVER } else { step + 1 };
-(have_all_arrived && is_drained).then_some(Mark { epoch, step: next_step })
+        (have_all_arrived && is_drained).then_some(Mark { epoch, step: next_step })
     }
 
     /// Returns whether the slot's snapshot must be stored by the commit that holds this mark.
@@ -91,7 +91,9 @@ impl Barrier {
     pub fn encoded(&self) -> Vec<u8> {
         let mut out = Vec::new();
         self.own.write(&mut out);
-for mark in &self.received { mark.write(&mut out); }
+        for mark in &self.received {
+            mark.write(&mut out);
+        }
         out
     }
 }

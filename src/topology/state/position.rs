@@ -28,7 +28,7 @@ impl Position {
     pub fn read(value: &[u8]) -> Read<Self> {
         let mut reader = Reader(value);
         let next_offset = reader.long()?;
-let stream_time = reader.long()?;
+        let stream_time = reader.long()?;
         let shrunk_to = Some(reader.long()?).filter(|end| *end >= 0);
         Ok(Self { next_offset, stream_time, shrunk_to, topic_id: reader.0.first_chunk().copied() })
     }
@@ -38,7 +38,9 @@ let stream_time = reader.long()?;
         for number in [self.next_offset, self.stream_time, self.shrunk_to.unwrap_or(-1)] {
             varint::write(&mut value, number);
         }
-        if let Some(topic_id) = &self.topic_id { value.extend_from_slice(topic_id); }
+        if let Some(topic_id) = &self.topic_id {
+            value.extend_from_slice(topic_id);
+        }
         value
     }
 }

@@ -25,12 +25,14 @@ pub struct Stamp {
 
 /// Writes the magic line, the header, each key and value behind its length, and an XXH3 of all that.
 pub fn save(path: &Path, header: &Stamp, rows: &Rows) -> io::Result<()> {
-    if let Some(folder) = path.parent() { std::fs::create_dir_all(folder)?; }
+    if let Some(folder) = path.parent() {
+        std::fs::create_dir_all(folder)?;
+    }
     // With no fsync, a crash of the machine can leave half a file. The checksum detects that.
     let draft = path.with_extension("draft");
     let mut file = BufWriter::new(File::create(&draft)?);
-let mut hasher = Xxh3Default::new();
-let mut piece = MAGIC.to_vec();
+    let mut hasher = Xxh3Default::new();
+    let mut piece = MAGIC.to_vec();
     varint::write_prefixed(&mut piece, header.state_id.as_bytes());
     varint::write(&mut piece, header.offset);
     varint::write(&mut piece, header.time);
@@ -45,14 +47,16 @@ let mut piece = MAGIC.to_vec();
     hasher.update(&piece);
     piece.extend(hasher.digest().to_be_bytes());
     file.write_all(&piece)?;
-file.flush()?;
+    file.flush()?;
     std::fs::rename(draft, path)
 }
 
 /// Parses a snapshot file. Returns `None` if `is_wanted` rejects its header.
 pub fn parse(bytes: &[u8], is_wanted: impl Fn(&Stamp) -> bool) -> Read<Option<(Stamp, Rows)>> {
     let (contents, checksum) = bytes.split_last_chunk().ok_or(CorruptState)?;
-if xxh3_64(contents).to_be_bytes() != *checksum { return Err(CorruptState); }
+    if xxh3_64(contents).to_be_bytes() != *checksum {
+        return Err(CorruptState);
+    }
     let mut reader = Reader(contents.strip_prefix(MAGIC).ok_or(CorruptState)?);
     let state_id = String::from_utf8_lossy(reader.bytes()?).into_owned();
     let header = Stamp { state_id, offset: reader.long()?, time: reader.long()? };

@@ -4,8 +4,8 @@
 use std::path::PathBuf;
 
 use super::*;
-use crate::topology::state::changelog;
 use crate::topology::manifest::Manifest;
+use crate::topology::state::changelog;
 use crate::topology::state::snapshot::{self, Stamp};
 
 pub const NODES: &str = "node = [

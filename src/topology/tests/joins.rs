@@ -1,6 +1,6 @@
 use super::*;
-use crate::topology::source::alignment::Lead;
 use crate::topology::operator::EMITTED_AT_ONCE;
+use crate::topology::source::alignment::Lead;
 
 fn joining(options: &str, slots: usize) -> Cluster {
     let join = format!(

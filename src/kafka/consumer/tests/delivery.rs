@@ -50,7 +50,8 @@ fn delivered(from: i64, log: &[&[u8]]) -> (Vec<i64>, i64, Option<ReadError>) {
     let mut frame = vec![0; 4];
     FetchResponse::default().with_responses(vec![topic]).encode(&mut frame, consume::FETCH.version).unwrap();
     let fetched = Response::parse(consume::FETCH, &frame.into()).unwrap().topics.remove(0).1.remove(0);
-    let Delivery { batches, next_offset, error, .. } = Delivery::from_response(TopicPartition::new("t", 0), from, fetched);
+    let Delivery { batches, next_offset, error, .. } =
+        Delivery::from_response(TopicPartition::new("t", 0), from, fetched);
     (batches.iter().map(|batch: &Batch| batch.header.base_offset).collect(), next_offset, error)
 }
 

@@ -14,7 +14,9 @@ fn start_cluster() -> (MockCluster, Runtime, Fetcher) {
     mock.set_leader("t", 0, 1);
     let text = format!("kafka.bootstrap_servers = '{}'", mock.bootstrap_servers());
     let config = Config::parse(&text, "test.toml", &Overrides::default()).unwrap();
-    for _ in 0..2 { append(&config, "t", b"value").unwrap(); }
+    for _ in 0..2 {
+        append(&config, "t", b"value").unwrap();
+    }
     let runtime = Runtime::new().unwrap();
     let fetcher = Fetcher::new(&config, Connector::new(&config.kafka).unwrap(), runtime.handle().clone());
     (mock, runtime, fetcher)
@@ -25,12 +27,14 @@ fn read_from(fetcher: &mut Fetcher, offset: i64) -> Result<Vec<i64>, ReadError> 
     fetcher.unassign("t", 0);
     fetcher.assign("t", 0, offset);
     let started = Instant::now();
-let mut offsets = Vec::new();
+    let mut offsets = Vec::new();
     while offsets.last() != Some(&1) {
         assert!(started.elapsed() < Duration::from_secs(40), "{:?}", fetcher.lasting_error());
         for delivery in fetcher.poll(Duration::from_millis(20)) {
             offsets.extend(delivery.batches.iter().map(|batch| batch.header.base_offset));
-            if let Some(error) = delivery.error { return Err(error); }
+            if let Some(error) = delivery.error {
+                return Err(error);
+            }
         }
     }
     Ok(offsets)
@@ -79,4 +83,3 @@ fn an_old_broker_is_left_to_librdkafka() {
     mock.limit_fetch_version(10);
     assert_eq!(read_from(&mut fetcher, 0), Err(ReadError::TooOld));
 }
-

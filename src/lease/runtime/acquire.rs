@@ -8,17 +8,18 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use super::contest::Seat;
+use super::clock;
+use super::election::ElectionState;
+use super::held::HeldLease;
 use super::reader::View;
-use super::succession::Verdict;
-use super::tenure::HeldLease;
-use super::{record, timing};
 use crate::kafka::{TransactionError, TransactionalProducer};
+use crate::lease::rules::record;
+use crate::lease::rules::succession::Decision;
 
-/// Links the coordinator's thread with a challenge, and then with the tenure that it becomes.
+/// Links the coordinator's thread with a challenge, and then with the lease that it wins.
 #[derive(Default)]
 pub struct Claim {
-    /// When the topic was last sampled and showed the slot as this member's to take.
+    /// The time of the last sample of the topic, if that showed the slot as this member's to take.
     cleared_at: Mutex<Option<Instant>>,
     should_resign: AtomicBool,
     progress: Mutex<Progress>,
@@ -28,7 +29,7 @@ pub struct Claim {
 pub struct Progress {
     pub won_at: Option<i64>,
     pub ended_at: Option<i64>,
-    pub ended_well: bool,
+    pub ended_cleanly: bool,
 }
 
 impl Progress {
@@ -38,9 +39,10 @@ impl Progress {
 }
 
 impl Claim {
-    pub fn instruct(&self, verdict: Verdict, sampled: Instant) {
-        *self.cleared_at.lock() = (verdict == Verdict::Challenge).then_some(sampled);
-        self.should_resign.store(verdict == Verdict::Resign, Ordering::Relaxed);
+    /// Passes on the rules' decision, which rests on a sample of the topic at `sampled`.
+    pub fn instruct(&self, decision: Decision, sampled: Instant) {
+        *self.cleared_at.lock() = (decision == Decision::Challenge).then_some(sampled);
+        self.should_resign.store(decision == Decision::Resign, Ordering::Relaxed);
     }
 
     pub fn should_resign(&self) -> bool {
@@ -52,11 +54,11 @@ impl Claim {
     }
 
     pub fn win(&self) {
-        self.progress.lock().won_at = Some(timing::now());
+        self.progress.lock().won_at = Some(clock::now());
     }
 
-    pub fn end_well(&self) {
-        self.progress.lock().ended_well = true;
+    pub fn end_cleanly(&self) {
+        self.progress.lock().ended_cleanly = true;
     }
 
     fn is_cleared_within(&self, freshness: Duration) -> bool {
@@ -64,7 +66,7 @@ impl Claim {
     }
 
     /// Gives the coordinator time to renew or revoke a clearance that went stale while connecting.
-    fn await_fresh_verdict(&self, freshness: Duration) {
+    fn await_fresh_decision(&self, freshness: Duration) {
         let deadline = Instant::now() + freshness;
         while self.cleared_at.lock().is_some_and(|at| at.elapsed() >= freshness / 2) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(10));
@@ -72,26 +74,27 @@ impl Claim {
     }
 }
 
-/// Ends the claim however its challenge or tenure ends.
+/// Ends the claim however its challenge or its lease ends.
 pub struct ClaimGuard(pub Arc<Claim>);
 
 impl Drop for ClaimGuard {
     fn drop(&mut self) {
-        self.0.progress.lock().ended_at = Some(timing::now());
+        self.0.progress.lock().ended_at = Some(clock::now());
     }
 }
 
-pub fn start(seat: Arc<Seat>, slot: usize, view: &View) -> Arc<Claim> {
+/// Starts the challenge for a slot.
+pub fn start(election: Arc<ElectionState>, slot: usize, view: &View) -> Arc<Claim> {
     let claim = Arc::new(Claim::default());
-    claim.instruct(Verdict::Challenge, view.sampled);
+    claim.instruct(Decision::Challenge, view.sampled);
     let guard = ClaimGuard(claim.clone());
-    let partition = record::partition_of(&seat.roles[slot], view.partitions);
+    let partition = record::partition_of(&election.roles[slot], view.partitions);
     let run = move || {
-        let role = &seat.roles[slot];
-        match take(&seat, slot, partition, guard) {
-            Ok(Some(tenure)) => {
-                info!(role, member = seat.process.member, "took a slot");
-                seat.deliver(tenure);
+        let role = &election.roles[slot];
+        match take(&election, slot, partition, guard) {
+            Ok(Some(lease)) => {
+                info!(role, member = election.process.member, "took a slot");
+                election.deliver(lease);
             }
             Ok(None) => {}
             Err(TransactionError::Fenced) => info!(role, "another member took the slot first"),
@@ -104,20 +107,25 @@ pub fn start(seat: Arc<Seat>, slot: usize, view: &View) -> Arc<Claim> {
     claim
 }
 
-/// `None` if the slot is no longer this member's to take.
-fn take(seat: &Seat, slot: usize, partition: i32, claim: ClaimGuard) -> Result<Option<HeldLease>, TransactionError> {
-    let process = &seat.process;
-    let mut producer = TransactionalProducer::new(&process.config, &seat.roles[slot])?;
+/// Fences the slot's last owner and writes a lease. Returns `None` if the slot is no longer this member's to take.
+fn take(
+    election: &ElectionState,
+    slot: usize,
+    partition: i32,
+    claim: ClaimGuard,
+) -> Result<Option<HeldLease>, TransactionError> {
+    let process = &election.process;
+    let mut producer = TransactionalProducer::new(&process.config, &election.roles[slot])?;
     producer.prepare(&process.config.lease.topic);
     let freshness = Duration::from_millis(process.timing.freshness() as u64);
-    claim.0.await_fresh_verdict(freshness);
-    // Asked again while the fence is retried, since a freeze may fall anywhere.
+    claim.0.await_fresh_decision(freshness);
+    // The clearance is checked again while the fence is retried, since a freeze may fall anywhere.
     if !producer.fence(|| claim.0.is_cleared_within(freshness))? {
-        claim.0.end_well();
+        claim.0.end_cleanly();
         return Ok(None);
     }
     // The predecessor is fenced now, so the lease is written whatever has been read since.
-    let mut tenure = HeldLease::new(seat, slot, partition, producer, claim);
-    tenure.renew()?;
-    Ok(Some(tenure))
+    let mut lease = HeldLease::new(election, slot, partition, producer, claim);
+    lease.renew()?;
+    Ok(Some(lease))
 }

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 
 use super::coordinator;
-use super::pulse;
+use super::election::Owner;
 use super::reader::Reader;
-use super::record::{self, Lease, Record};
-use super::state::State;
-use super::{Owner, tenure, timing};
+use super::{clock, held};
 use crate::config::{Config, LeaseConfig};
 use crate::kafka::{Admin, TransactionError, TransactionalProducer};
+use crate::lease::rules::heartbeat;
+use crate::lease::rules::record::{self, Lease, Record};
+use crate::lease::rules::state::State;
 
 const READ_WITHIN: Duration = Duration::from_secs(30);
 const RELEASE_WITHIN: Duration = Duration::from_secs(3);
@@ -24,10 +25,11 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn take(config: &Config, topics: &Admin) -> anyhow::Result<Self> {
+    pub fn take(config: &Config, admin: &Admin) -> anyhow::Result<Self> {
         let topic = &config.lease.topic;
-        let Some(partitions) = topics.partitions(topic)? else { return Ok(Self::default()) };
-        let (mut reader, started) = (Reader::new(config, partitions)?, Instant::now());
+        let Some(partitions) = admin.partitions(topic)? else { return Ok(Self::default()) };
+        let mut reader = Reader::new(config, partitions)?;
+        let started = Instant::now();
         loop {
             match reader.catch_up(|_| {}) {
                 Ok(view) => return Ok(Self { state: view.state.clone(), as_of: view.as_of }),
@@ -37,14 +39,14 @@ impl Survey {
         }
     }
 
-    /// `None` unless the lease is live.
+    /// Returns the role's owner, if its lease is live.
     pub fn owner(&self, role: &str) -> Option<Owner> {
         self.state.lease(role).filter(|lease| lease.is_live(self.as_of)).map(Owner::of)
     }
 
-    /// The leases and heartbeats of a contest, live or not.
+    /// Returns the tombstones for the leases and heartbeats of an election, live or not.
     pub fn entries(&self, roles: &[String]) -> Entries {
-        let roster = pulse::roster_name(roles.first().map_or("", String::as_str));
+        let roster = heartbeat::roster_name(roles.first().map_or("", String::as_str));
         let leased = roles.iter().filter(|role| self.state.lease(role).is_some());
         let leases = leased.map(|role| Record::Lease { role: role.clone(), lease: None });
         let heartbeat =
@@ -53,7 +55,7 @@ impl Survey {
     }
 }
 
-/// Their tombstones.
+/// The tombstones that erase an election from the lease topic.
 pub struct Entries(Vec<Record>);
 
 impl Entries {
@@ -62,6 +64,8 @@ impl Entries {
     }
 }
 
+/// The lease that a command holds while it works.
+///
 /// Taking it fences the command that had it. Dropping it aborts what is open, and clears the lease.
 pub struct CommandLease {
     role: String,
@@ -73,12 +77,13 @@ pub struct CommandLease {
 }
 
 impl CommandLease {
-    /// Others see `name` as the lease's member.
-    pub fn take(config: &Config, topics: &Admin, role: String, name: &str) -> anyhow::Result<Self> {
-        let partitions = coordinator::ensure_topic(topics, &config.lease.topic)?;
+    /// Takes the role, and writes a lease in which others see `name` as the member.
+    pub fn take(config: &Config, admin: &Admin, role: String, name: &str) -> anyhow::Result<Self> {
+        let partitions = coordinator::ensure_topic(admin, &config.lease.topic)?;
         let producer =
             TransactionalProducer::fencing(config, &role).with_context(|| format!("cannot take the role {role}"))?;
-        let (config, renewal_due) = (config.lease.clone(), Instant::now());
+        let config = config.lease.clone();
+        let renewal_due = Instant::now();
         let mut lease = Self { role, name: String::new(), config, partitions, renewal_due, producer };
         lease.rename(name)?;
         Ok(lease)
@@ -88,17 +93,18 @@ impl CommandLease {
         &mut self.producer
     }
 
-    /// Commits what is open.
+    /// Commits what is open, and renews the lease under another member name.
     pub fn rename(&mut self, name: &str) -> Result<(), TransactionError> {
         name.clone_into(&mut self.name);
         self.renew()
     }
 
-    /// Commits what is open, and so shows that no later command has taken over.
+    /// Commits what is open and renews the lease, and so shows that no later command has taken over.
     pub fn renew(&mut self) -> Result<(), TransactionError> {
         self.producer.commit()?;
         self.renewal_due = Instant::now() + self.config.renew_interval;
-        let (token, granted_at) = (self.producer.identity().unwrap_or_default(), timing::now());
+        let token = self.producer.identity().unwrap_or_default();
+        let granted_at = clock::now();
         let deadline = granted_at + self.config.duration.as_millis() as i64;
         self.write_own(Some(Lease { member: self.name.clone(), token, granted_at, deadline }))?;
         self.producer.commit()
@@ -109,7 +115,9 @@ impl CommandLease {
     }
 
     pub fn erase(&mut self, entries: &Entries) -> Result<(), TransactionError> {
-        entries.0.iter().try_for_each(|tombstone| self.write(tombstone))?;
+        for tombstone in &entries.0 {
+            self.write(tombstone)?;
+        }
         self.producer.commit()
     }
 
@@ -119,7 +127,7 @@ impl CommandLease {
 
     fn write(&mut self, record: &Record) -> Result<(), TransactionError> {
         let partition = record::partition_of(record.role(), self.partitions);
-        tenure::send(&mut self.producer, &self.config.topic, partition, record)
+        held::send(&mut self.producer, &self.config.topic, partition, record)
     }
 }
 

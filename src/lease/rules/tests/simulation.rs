@@ -2,17 +2,17 @@
 
 use fastrand::Rng;
 
-use crate::lease::record::{Lease, Record};
-use crate::lease::state::State;
-use crate::lease::succession::{Candidate, Verdict};
-use crate::lease::timing::Timing;
+use crate::lease::rules::record::{Lease, Record};
+use crate::lease::rules::state::State;
+use crate::lease::rules::succession::{Candidate, Decision};
+use crate::lease::rules::timing::Timing;
 
 pub const TIMING: Timing = Timing { lease: 30_000, stagger: 5_000 };
 const RENEW_INTERVAL: i64 = 10_000;
 const STEP: i64 = 50;
 const MOST_SKEW: i64 = 1_000;
 
-pub struct World {
+pub struct Simulation {
     pub random: Rng,
     pub cluster: Cluster,
     pub processes: Vec<Process>,
@@ -23,12 +23,12 @@ pub struct Cluster {
     pub now: i64,
     pub state: State,
     pub fences: usize,
-    /// Fences of a running owner whose lease was live on every clock, or was about to be written.
-    pub usurpations: usize,
+    /// The number of fences of a running owner whose lease was live on every clock, or was about to be written.
+    pub wrongful_fences: usize,
     roles: Vec<String>,
     log: Vec<Record>,
     epochs: Vec<u32>,
-    /// By slot, until when the latest epoch's process may count on it.
+    /// The time until which the latest epoch's process may count on each slot.
     rightful_until: Vec<i64>,
 }
 
@@ -39,7 +39,7 @@ pub struct Process {
     candidate: Candidate,
     state: State,
     read: usize,
-    /// When the log's end was sampled, and that end.
+    /// The time at which the log's end was sampled, and that end.
     sample: Option<(i64, usize)>,
     next_step: i64,
     claims: Vec<Option<Claim>>,
@@ -52,9 +52,11 @@ enum Claim {
     Holding { epoch: u32, renew_at: i64, should_resign: bool },
 }
 
-impl World {
+impl Simulation {
     pub fn new(seed: u64, slots: usize) -> Self {
-        let (roles, epochs, rightful_until) = (super::roles("r", slots), vec![0; slots], vec![0; slots]);
+        let roles = super::roles("r", slots);
+        let epochs = vec![0; slots];
+        let rightful_until = vec![0; slots];
         let cluster = Cluster { now: 1_000_000, roles, epochs, rightful_until, ..Cluster::default() };
         Self { random: Rng::with_seed(seed), cluster, processes: Vec::new() }
     }
@@ -73,15 +75,17 @@ impl World {
         });
     }
 
-    /// Gives the member's id.
+    /// Removes a process, and returns its member id.
     pub fn crash(&mut self, index: usize) -> String {
         let process = self.processes.remove(index);
-        process.slots(&self.cluster).into_iter().for_each(|slot| self.cluster.rightful_until[slot] = 0);
+        for slot in process.slots(&self.cluster) {
+            self.cluster.rightful_until[slot] = 0;
+        }
         process.id
     }
 
     pub fn leave(&mut self, index: usize) {
-        self.cluster.append(self.processes[index].candidate.pulse.farewell());
+        self.cluster.append(self.processes[index].candidate.heartbeat.tombstone());
         for slot in self.processes[index].slots(&self.cluster) {
             self.cluster.write_lease(slot, self.cluster.epochs[slot], None);
         }
@@ -101,7 +105,7 @@ impl World {
         }
     }
 
-    /// How long it takes until every slot has a running owner.
+    /// Runs until every slot has a running owner, and returns how long that took.
     pub fn time_until_owned(&mut self) -> i64 {
         let start = self.cluster.now;
         while self.shares().iter().sum::<usize>() < self.cluster.roles.len() && self.cluster.now - start < 600_000 {
@@ -110,14 +114,15 @@ impl World {
         self.cluster.now - start
     }
 
-    /// How many slots each running process holds.
+    /// Returns how many slots each running process holds.
     pub fn shares(&self) -> Vec<usize> {
         let running = self.processes.iter().filter(|process| self.cluster.now >= process.frozen_until);
         running.map(|process| process.slots(&self.cluster).len()).collect()
     }
 
     pub fn is_balanced(&self) -> bool {
-        let (shares, slots) = (self.shares(), self.cluster.roles.len());
+        let shares = self.shares();
+        let slots = self.cluster.roles.len();
         shares.iter().sum::<usize>() == slots && shares.iter().all(|share| *share <= slots.div_ceil(shares.len()))
     }
 }
@@ -130,13 +135,13 @@ impl Cluster {
 
     fn fence(&mut self, slot: usize) -> u32 {
         self.fences += 1;
-        self.usurpations += usize::from(self.now < self.rightful_until[slot]);
+        self.wrongful_fences += usize::from(self.now < self.rightful_until[slot]);
         self.rightful_until[slot] = self.now + 2 * STEP;
         self.epochs[slot] += 1;
         self.epochs[slot]
     }
 
-    /// False if the epoch is fenced.
+    /// Writes a lease or its tombstone. Returns false if the epoch is fenced.
     fn write_lease(&mut self, slot: usize, epoch: u32, lease: Option<Lease>) -> bool {
         if epoch == self.epochs[slot] {
             self.rightful_until[slot] = lease.as_ref().map_or(0, |lease| lease.deadline - MOST_SKEW);
@@ -164,16 +169,18 @@ impl Process {
         };
         self.next_step = cluster.now + TIMING.round();
         for record in &cluster.log[self.read..end] {
-            self.candidate.pulse.hear(record, as_of);
+            self.candidate.heartbeat.observe(record, as_of);
             self.state.apply(record.clone());
         }
         self.read = end;
-        self.candidate.pulse.beat(&self.state, as_of).into_iter().for_each(|record| cluster.append(record));
-        for (claim, verdict) in self.claims.iter_mut().zip(self.candidate.decide(&self.state, as_of)) {
-            let cleared = (verdict == Verdict::Challenge).then_some(as_of);
+        for record in self.candidate.heartbeat.due_records(&self.state, as_of) {
+            cluster.append(record);
+        }
+        for (claim, decision) in self.claims.iter_mut().zip(self.candidate.decide(&self.state, as_of)) {
+            let cleared = (decision == Decision::Challenge).then_some(as_of);
             match claim {
                 Some(Claim::Connecting { cleared_at, .. }) => *cleared_at = cleared,
-                Some(Claim::Holding { should_resign, .. }) => *should_resign = verdict == Verdict::Resign,
+                Some(Claim::Holding { should_resign, .. }) => *should_resign = decision == Decision::Resign,
                 None if cleared.is_some() => {
                     let ready_at = cluster.now + self.skew + random.i64(0..300);
                     *claim = Some(Claim::Connecting { ready_at, cleared_at: cleared });

@@ -3,11 +3,10 @@
 
 use std::time::{Duration, Instant};
 
-
-use crate::kafka::MockCluster;
 use crate::config::Config;
-use crate::kafka::{Admin, OutgoingRecord, TransactionError, TransactionalProducer};
-use crate::lease::{Election, Coordinator, HeldLease, timing};
+use crate::kafka::{Admin, MockCluster, OutgoingRecord, TransactionError, TransactionalProducer};
+use crate::lease::runtime::clock;
+use crate::lease::{Coordinator, Election, HeldLease};
 
 const SLOTS: usize = 16;
 
@@ -18,10 +17,12 @@ struct Cluster {
 
 impl Cluster {
     fn new(name: &str) -> Self {
-        let topic = format!("{name}-{}", timing::now());
+        let topic = format!("{name}-{}", clock::now());
         let real = std::env::var("WEIR_TEST_BROKERS").ok();
         let mock = real.is_none().then(|| MockCluster::new(1).unwrap());
-        mock.iter().for_each(|mock| mock.create_topic(&topic, 16, 1).unwrap());
+        if let Some(mock) = &mock {
+            mock.create_topic(&topic, 16, 1).unwrap();
+        }
         let servers = real.or(mock.as_ref().map(MockCluster::bootstrap_servers)).unwrap();
         let text = format!("kafka.bootstrap_servers = '{servers}'\nlease = {{ topic = '{topic}', duration = '6s' }}");
         Self { config: super::config(&text).unwrap(), mock }
@@ -29,30 +30,31 @@ impl Cluster {
 
     fn member(&self, id: &str, slots: usize, takes_part: bool) -> Member {
         let coordinator = Coordinator::start(&self.config, id.to_owned()).unwrap();
-        let contest = coordinator.contest(super::roles(&self.config.lease.topic, slots), takes_part);
-        Member { tenures: Vec::new(), contest, _coordinator: coordinator }
+        let roles = (0..slots).map(|slot| format!("{}-{slot}", self.config.lease.topic)).collect();
+        let election = if takes_part { coordinator.contest(roles) } else { coordinator.watch(roles) };
+        Member { leases: Vec::new(), election, _coordinator: coordinator }
     }
 }
 
 struct Member {
-    tenures: Vec<HeldLease>,
-    contest: Election,
+    leases: Vec<HeldLease>,
+    election: Election,
     _coordinator: Coordinator,
 }
 
 impl Member {
-    /// Does what the threads of its slots would, and gives how many it holds.
+    /// Does what the threads of its slots would, and returns how many it holds.
     fn work(&mut self) -> usize {
-        self.tenures.extend(std::iter::from_fn(|| self.contest.next(Duration::from_millis(10))));
+        self.leases.extend(std::iter::from_fn(|| self.election.next(Duration::from_millis(10))));
         std::thread::scope(|scope| {
-            for tenure in self.tenures.extract_if(.., |tenure| tenure.should_resign()) {
-                scope.spawn(|| tenure.resign());
+            for lease in self.leases.extract_if(.., |lease| lease.should_resign()) {
+                scope.spawn(|| lease.resign());
             }
-            for tenure in self.tenures.iter_mut().filter(|tenure| tenure.is_renewal_due()) {
-                scope.spawn(|| tenure.renew().unwrap());
+            for lease in self.leases.iter_mut().filter(|lease| lease.is_renewal_due()) {
+                scope.spawn(|| lease.renew().unwrap());
             }
         });
-        self.tenures.len()
+        self.leases.len()
     }
 }
 
@@ -67,27 +69,29 @@ fn time_until(mut is_done: impl FnMut() -> bool) -> Duration {
 }
 
 fn junk(topic: &str, partition: i32) -> OutgoingRecord<'_> {
-    let (key, value) = (Some(&b"no"[..]), Some(&b"lease"[..]));
+    let key = Some(&b"no"[..]);
+    let value = Some(&b"lease"[..]);
     OutgoingRecord { topic, partition: Some(partition), key, value, timestamp: None, headers: Default::default() }
 }
 
 #[test]
 fn slots_are_taken_shared_and_handed_over() {
     let cluster = Cluster::new("sharing");
-    let (mut a, watcher) = (cluster.member("a", SLOTS, true), cluster.member("watcher", SLOTS, false));
+    let mut a = cluster.member("a", SLOTS, true);
+    let watcher = cluster.member("watcher", SLOTS, false);
     println!("start: {:?}", time_until(|| a.work() == SLOTS));
     let mut b = cluster.member("b", SLOTS, true);
     println!("join: {:?}", time_until(|| (a.work(), b.work()) == (SLOTS / 2, SLOTS / 2)));
 
-    a.tenures[0].producer().send(junk(&cluster.config.lease.topic, 0)).unwrap();
-    a.contest.withdraw();
+    a.leases[0].producer().send(junk(&cluster.config.lease.topic, 0)).unwrap();
+    a.election.withdraw();
     let hand_over = time_until(|| (a.work(), b.work()) == (0, SLOTS));
     println!("hand-over: {hand_over:?}");
     let lease = &cluster.config.lease;
     assert!(hand_over < lease.duration - lease.renew_interval, "it waited for leases to run out");
-    time_until(|| watcher.contest.owners().iter().flatten().filter(|owner| owner.member == "b").count() == SLOTS);
+    time_until(|| watcher.election.owners().iter().flatten().filter(|owner| owner.member == "b").count() == SLOTS);
 
-    drop(b.tenures.pop());
+    drop(b.leases.pop());
     println!("taking back: {:?}", time_until(|| b.work() == SLOTS));
 }
 
@@ -96,9 +100,11 @@ fn a_silent_owner_with_open_transactions_is_replaced() {
     let cluster = Cluster::new("silence");
     let mut a = cluster.member("a", 1, true);
     time_until(|| a.work() == 1);
-    let mut frozen = a.tenures.remove(0);
-    (0..16).for_each(|partition| frozen.producer().send(junk(&cluster.config.lease.topic, partition)).unwrap());
-    time_until(|| a.contest.owners()[0].is_some());
+    let mut frozen = a.leases.remove(0);
+    for partition in 0..16 {
+        frozen.producer().send(junk(&cluster.config.lease.topic, partition)).unwrap();
+    }
+    time_until(|| a.election.owners()[0].is_some());
     drop(a);
 
     let mut b = cluster.member("b", 1, true);
@@ -114,24 +120,28 @@ fn a_silent_owner_with_open_transactions_is_replaced() {
 fn a_transaction_tracks_its_end_and_never_commits_after_a_loss() {
     let cluster = Cluster::new("tracking");
     let topic = &cluster.config.lease.topic;
-    let topics = Admin::new(&cluster.config).unwrap();
-    assert_eq!(topics.ensure(topic, 16, &[("retention.ms", "-1")]).unwrap(), (16, cluster.mock.is_none()));
+    let admin = Admin::new(&cluster.config).unwrap();
+    assert_eq!(admin.ensure(topic, 16, &[("retention.ms", "-1")]).unwrap(), (16, cluster.mock.is_none()));
     let mut producer = TransactionalProducer::new(&cluster.config, topic).unwrap();
     assert_eq!(producer.fence(|| true), Ok(true));
     producer.track(topic);
-    (0..1000).for_each(|_| producer.send(junk(topic, 3)).unwrap());
+    for _ in 0..1000 {
+        producer.send(junk(topic, 3)).unwrap();
+    }
     assert!(producer.is_open());
     producer.commit().unwrap();
     assert_eq!((producer.is_open(), producer.tracked_end()), (false, Some(1000)));
     time_until(|| producer.identity().is_some());
 
     if cluster.mock.is_none() {
-        assert_eq!(topics.partitions("absent").unwrap(), None);
-        assert_eq!(topics.setting(topic, "retention.ms").unwrap().as_deref(), Some("-1"));
-        topics.delete_before(topic, 3, 500).unwrap();
-        let commit = |_| producer.send(junk(topic, 3)).and_then(|()| producer.commit()).unwrap();
+        assert_eq!(admin.partitions("absent").unwrap(), None);
+        assert_eq!(admin.setting(topic, "retention.ms").unwrap().as_deref(), Some("-1"));
+        admin.delete_before(topic, 3, 500).unwrap();
         let start = Instant::now();
-        (0..20).for_each(commit);
+        for _ in 0..20 {
+            producer.send(junk(topic, 3)).unwrap();
+            producer.commit().unwrap();
+        }
         println!("commit: {:?}", start.elapsed() / 20);
     }
     let lost = producer.send(junk(topic, 99)).and_then(|()| producer.commit()).unwrap_err();
@@ -144,8 +154,9 @@ fn a_coordinator_starts_and_stops_without_a_broker_and_rides_out_its_absence() {
     let cluster = Cluster::new("outage");
     let Some(mock) = &cluster.mock else { return };
     mock.stop_broker(1);
-    let (mut a, b) = (cluster.member("a", 1, true), cluster.member("b", 1, true));
-    assert!(b.contest.next(Duration::from_millis(300)).is_none());
+    let mut a = cluster.member("a", 1, true);
+    let b = cluster.member("b", 1, true);
+    assert!(b.election.next(Duration::from_millis(300)).is_none());
     let start = Instant::now();
     drop(b);
     assert!(start.elapsed() < Duration::from_secs(3));

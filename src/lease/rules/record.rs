@@ -8,7 +8,7 @@ const LONGEST_NAME: usize = 249;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lease {
     pub member: String,
-    /// Producer id and epoch, for other readers. Owners are ordered by the record's offset.
+    /// The producer id and epoch, for other readers. Owners are ordered by the record's offset.
     pub token: (i64, i16),
     pub granted_at: i64,
     pub deadline: i64,
@@ -20,7 +20,7 @@ impl Lease {
     }
 }
 
-/// `None` in either is a tombstone.
+/// A record of the lease topic. One with no `at` or no `lease` is a tombstone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Record {
     Registration { role: String, member: String, at: Option<i64> },
@@ -47,25 +47,26 @@ impl Record {
                 at.map(|at| [&VERSION[..], &text(member), &at.to_be_bytes()].concat())
             }
             Self::Lease { lease, .. } => lease.as_ref().map(|Lease { member, token, granted_at, deadline }| {
-                let (id, epoch) = (token.0.to_be_bytes(), token.1.to_be_bytes());
+                let id = token.0.to_be_bytes();
+                let epoch = token.1.to_be_bytes();
                 [&VERSION[..], &text(member), &id, &epoch, &granted_at.to_be_bytes(), &deadline.to_be_bytes()].concat()
             }),
         }
     }
 
-    /// `None` if either part is malformed.
+    /// Decodes a record, or returns `None` if its key or its value is malformed.
     pub fn decode(key: Option<&[u8]>, value: Option<&[u8]>) -> Option<Self> {
         let (kind, role, member) =
-            whole(key?, |key| Some((i16::from_be_bytes(key.take()?), key.name()?, key.text()?)))?;
+            read_whole(key?, |key| Some((i16::from_be_bytes(key.take()?), key.name()?, key.text()?)))?;
         let value = value.filter(|value| !value.is_empty());
         match kind {
             REGISTRATION if is_name(&member) => {
                 let read = |value: &mut Fields| value.name().and_then(|_| value.long());
-                let at = if let Some(value) = value { Some(whole(value, read)?) } else { None };
+                let at = if let Some(value) = value { Some(read_whole(value, read)?) } else { None };
                 Some(Self::Registration { role, member, at })
             }
             LEASE if member.is_empty() => {
-                let lease = if let Some(value) = value { Some(whole(value, Fields::lease)?) } else { None };
+                let lease = if let Some(value) = value { Some(read_whole(value, Fields::lease)?) } else { None };
                 Some(Self::Lease { role, lease })
             }
             _ => None,
@@ -77,12 +78,12 @@ pub fn is_name(name: &str) -> bool {
     (1..=LONGEST_NAME).contains(&name.len())
 }
 
-/// All records of a role share a partition, so that their offsets order them.
+/// Returns the partition of all of a role's records. They share one, so that their offsets order them.
 pub fn partition_of(role: &str, partitions: i32) -> i32 {
     (murmur2(role.as_bytes()) & 0x7fff_ffff) as i32 % partitions.max(1)
 }
 
-/// Kafka's variant, with its seed.
+/// Returns Kafka's variant of the Murmur2 hash, with its seed.
 pub fn murmur2(bytes: &[u8]) -> u32 {
     const M: u32 = 0x5bd1_e995;
     let (words, rest) = bytes.as_chunks::<4>();
@@ -101,8 +102,8 @@ fn text(text: &str) -> Vec<u8> {
     [&(text.len() as i16).to_be_bytes(), text.as_bytes()].concat()
 }
 
-/// Checks the version, and that `read` leaves no byte over.
-fn whole<'a, T>(bytes: &'a [u8], read: impl FnOnce(&mut Fields<'a>) -> Option<T>) -> Option<T> {
+/// Reads a key or a value. It checks the version, and that `read` leaves no byte over.
+fn read_whole<'a, T>(bytes: &'a [u8], read: impl FnOnce(&mut Fields<'a>) -> Option<T>) -> Option<T> {
     let mut fields = Fields(bytes.strip_prefix(&VERSION)?);
     read(&mut fields).filter(|_| fields.0.is_empty())
 }
@@ -128,7 +129,8 @@ impl Fields<'_> {
     }
 
     fn lease(&mut self) -> Option<Lease> {
-        let (member, token) = (self.name()?, (self.long()?, i16::from_be_bytes(self.take()?)));
+        let member = self.name()?;
+        let token = (self.long()?, i16::from_be_bytes(self.take()?));
         let lease = Lease { member, token, granted_at: self.long()?, deadline: self.long()? };
         (token.0 >= 0 && token.1 >= 0).then_some(lease)
     }

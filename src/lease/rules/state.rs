@@ -1,4 +1,4 @@
-//! The lease topic folded: for each key, the record with the highest offset.
+//! The state of the lease topic: for each key, the record with the highest offset.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,7 +11,7 @@ pub struct State {
 }
 
 impl State {
-    /// Takes each role's records in the order of their offsets.
+    /// Applies a record. Each role's records must come in the order of their offsets.
     pub fn apply(&mut self, record: Record) {
         match record {
             Record::Lease { role, lease: Some(lease) } => {
@@ -35,7 +35,7 @@ impl State {
         self.leases.get(role)
     }
 
-    /// Each member and its last heartbeat, in the order of their ids.
+    /// Returns each member and its last heartbeat, in the order of their ids.
     pub fn roster(&self, name: &str) -> impl Iterator<Item = (&str, i64)> {
         self.rosters.get(name).into_iter().flatten().map(|(member, at)| (member.as_str(), *at))
     }

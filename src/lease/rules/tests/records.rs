@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use crate::lease::record::{Lease, Record, partition_of};
+use crate::lease::rules::record::{Lease, Record, partition_of};
 
 const LEASE_KEY: &str = "0000 0001 0002 7231 0000";
 const LEASE_VALUE: &str = "0000 0001 61 0000000000000102 0003 0000000000000010 0000000000000020";
@@ -31,7 +31,8 @@ fn records_have_krabkas_layout() {
 
 #[test]
 fn malformed_records_are_refused() {
-    let (key, value) = (bytes(LEASE_KEY), bytes(LEASE_VALUE));
+    let key = bytes(LEASE_KEY);
+    let value = bytes(LEASE_VALUE);
     assert_eq!(Record::decode(None, Some(&value)), None);
     assert!((0..key.len()).all(|cut| Record::decode(Some(&key[..cut]), None).is_none()));
     assert!((1..value.len()).all(|cut| Record::decode(Some(&key), Some(&value[..cut])).is_none()));
@@ -59,7 +60,8 @@ fn krabkas_vectors_hold() {
 
     let mut checked = 0;
     for vector in vectors["records"].as_array().unwrap() {
-        let (fields, layout) = (&vector["decoded"], text(&vector["layout"]));
+        let fields = &vector["decoded"];
+        let layout = text(&vector["layout"]);
         let member = || text(&fields["member"]);
         let record = match layout.as_str() {
             "coordination_key" if fields["kind"] == 1 => Record::Lease { role: text(&fields["role"]), lease: None },
@@ -69,7 +71,8 @@ fn krabkas_vectors_hold() {
             }
             "lease_value" => {
                 let token = (number(&fields["producer_id"]), number(&fields["producer_epoch"]) as i16);
-                let (granted_at, deadline) = (number(&fields["granted_at"]), number(&fields["deadline"]));
+                let granted_at = number(&fields["granted_at"]);
+                let deadline = number(&fields["deadline"]);
                 Record::Lease { role: "r".into(), lease: Some(Lease { member: member(), token, granted_at, deadline }) }
             }
             _ => continue,

@@ -33,7 +33,7 @@ fn a_member_id_is_made_once_and_kept() {
     assert_eq!(member_id(&config).unwrap(), member_id(&config).unwrap());
 
     let file = config.data_dir.join("member.json");
-    std::fs::write(&file, include_str!("../../../tests/formats/member-v1.json")).unwrap();
+    std::fs::write(&file, include_str!("../../../../tests/formats/member-v1.json")).unwrap();
     assert_eq!(member_id(&config).unwrap(), "weir-5f0c9a1d3b7e2c48");
     std::fs::write(&file, r#"{"version": 2, "member": "m"}"#).unwrap();
     assert!(member_id(&config).unwrap_err().to_string().contains("from a later weir"));

@@ -1,10 +1,10 @@
 use super::roles;
-use crate::lease::balance::plan;
-use crate::lease::pulse::Pulse;
-use crate::lease::record::{Lease, Record};
-use crate::lease::state::State;
-use crate::lease::succession::{Candidate, Verdict};
-use crate::lease::timing::Timing;
+use crate::lease::rules::balance::plan;
+use crate::lease::rules::heartbeat::Heartbeat;
+use crate::lease::rules::record::{Lease, Record};
+use crate::lease::rules::state::State;
+use crate::lease::rules::succession::{Candidate, Decision};
+use crate::lease::rules::timing::Timing;
 
 const TIMING: Timing = Timing { lease: 30_000, stagger: 5_000 };
 
@@ -17,13 +17,16 @@ fn lease(member: &str, deadline: i64) -> Record {
     Record::Lease { role: "r-0".into(), lease: Some(lease) }
 }
 
-/// When `me` first challenges for the only slot, while `members` heartbeat and do nothing else.
+/// Returns when `me` first challenges for the only slot, while `members` heartbeat and do nothing else.
 fn first_challenge(me: &str, members: &[&str], record: Record) -> Option<i64> {
-    let (mut candidate, mut state) = (Candidate::new(&roles("r", 1), me, TIMING), State::default());
+    let mut candidate = Candidate::new(&roles("r", 1), me, TIMING);
+    let mut state = State::default();
     state.apply(record);
     (0..60_000).step_by(250).find(|now| {
-        members.iter().for_each(|member| state.apply(heartbeat(member, *now)));
-        candidate.decide(&state, *now) == [Verdict::Challenge]
+        for member in members {
+            state.apply(heartbeat(member, *now));
+        }
+        candidate.decide(&state, *now) == [Decision::Challenge]
     })
 }
 
@@ -31,7 +34,8 @@ fn first_challenge(me: &str, members: &[&str], record: Record) -> Option<i64> {
 fn a_plan_is_even_and_stays_the_same_while_it_is_carried_out() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..2000 {
-        let (slots, members) = (random.usize(1..20), random.usize(1..7));
+        let slots = random.usize(1..20);
+        let members = random.usize(1..7);
         let mut holders: Vec<_> = (0..slots).map(|_| random.bool().then(|| random.usize(..members))).collect();
         let planned = plan(&holders, members);
         assert_eq!(planned.len(), slots);
@@ -73,20 +77,21 @@ fn absurd_times_break_nothing() {
 }
 
 #[test]
-fn a_twin_is_told_from_a_predecessor_and_is_not_fought() {
-    let (mut candidate, mut state) = (Candidate::new(&roles("r", 1), "a", TIMING), State::default());
-    let own = candidate.pulse.beat(&state, 1000).remove(0);
-    assert!(!candidate.pulse.hear(&heartbeat("a", 900), 1000));
-    assert!(!candidate.pulse.hear(&own, 1100));
-    assert!(candidate.pulse.hear(&heartbeat("a", 1200), 1300));
-    assert!(!candidate.pulse.hear(&heartbeat("a", 1400), 1500), "it is reported once");
+fn a_duplicate_id_is_told_from_a_predecessor_and_is_not_fought() {
+    let mut candidate = Candidate::new(&roles("r", 1), "a", TIMING);
+    let mut state = State::default();
+    let own = candidate.heartbeat.due_records(&state, 1000).remove(0);
+    assert!(!candidate.heartbeat.observe(&heartbeat("a", 900), 1000));
+    assert!(!candidate.heartbeat.observe(&own, 1100));
+    assert!(candidate.heartbeat.observe(&heartbeat("a", 1200), 1300));
+    assert!(!candidate.heartbeat.observe(&heartbeat("a", 1400), 1500), "it is reported once");
     state.apply(own);
     state.apply(lease("a", 30_000));
-    assert_eq!(candidate.decide(&state, 2000), [Verdict::Wait]);
+    assert_eq!(candidate.decide(&state, 2000), [Decision::Wait]);
 }
 
 #[test]
 fn the_longest_role_still_has_a_roster() {
-    let farewell = Pulse::new(&"r".repeat(249), "a", TIMING).farewell();
-    assert_eq!(Record::decode(Some(&farewell.key()), None), Some(farewell));
+    let tombstone = Heartbeat::new(&"r".repeat(249), "a", TIMING).tombstone();
+    assert_eq!(Record::decode(Some(&tombstone.key()), None), Some(tombstone));
 }

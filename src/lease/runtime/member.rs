@@ -1,14 +1,13 @@
 //! The id by which other members know this one.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 
-use super::record;
 use crate::config::Config;
+use crate::lease::rules::record;
 
 const FILE: &str = "member.json";
 const VERSION: u32 = 1;
@@ -19,7 +18,7 @@ struct Stored {
     member: String,
 }
 
-/// The configured id, or one that is made once and kept in `data_dir`.
+/// Returns the configured id, or one that is made once and kept in `data_dir`.
 pub fn member_id(config: &Config) -> anyhow::Result<String> {
     if let Some(member) = &config.lease.member {
         return Ok(member.clone());
@@ -32,8 +31,8 @@ pub fn member_id(config: &Config) -> anyhow::Result<String> {
             _ => bail!("{shown} is damaged or from a later weir; delete it to get a new id, or set lease.member"),
         },
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            // The standard hasher is keyed with the system's randomness.
-            let member = format!("weir-{:016x}", RandomState::new().hash_one(std::process::id()));
+            // Members must never share an id, and `fastrand` is seeded only by the clock and the thread.
+            let member = format!("weir-{:016x}", getrandom::u64().context("cannot make a member id")?);
             match save(&member, &config.data_dir, &path) {
                 // A member that comes back under a new id only waits for its old leases to run out.
                 Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {

@@ -4,15 +4,17 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use super::challenge::{Claim, ClaimGuard};
-use super::contest::Seat;
-use super::record::{Lease, Record};
-use super::timing;
+use super::acquire::{Claim, ClaimGuard};
+use super::clock;
+use super::election::ElectionState;
 use crate::config::LeaseConfig;
 use crate::kafka::{OutgoingRecord, TransactionError, TransactionalProducer};
+use crate::lease::rules::record::{Lease, Record};
 
 const RESIGN_WITHIN: Duration = Duration::from_secs(3);
 
+/// A slot's lease, with the producer that holds its role.
+///
 /// Dropping it without resigning leaves the lease in place, for this member to take back.
 pub struct HeldLease {
     slot: usize,
@@ -22,13 +24,13 @@ pub struct HeldLease {
     partition: i32,
     renewal_due: Instant,
     producer: TransactionalProducer,
-    /// Dropped last: the slot is contested again only once its producer is gone.
+    /// This field is dropped last: the slot is contested again only once its producer is gone.
     claim: ClaimGuard,
 }
 
 impl HeldLease {
     pub(super) fn new(
-        seat: &Seat,
+        election: &ElectionState,
         slot: usize,
         partition: i32,
         producer: TransactionalProducer,
@@ -36,9 +38,9 @@ impl HeldLease {
     ) -> Self {
         Self {
             slot,
-            role: seat.roles[slot].clone(),
-            member: seat.process.member.clone(),
-            config: seat.process.config.lease.clone(),
+            role: election.roles[slot].clone(),
+            member: election.process.member.clone(),
+            config: election.process.config.lease.clone(),
             partition,
             renewal_due: Instant::now(),
             producer,
@@ -58,14 +60,15 @@ impl HeldLease {
         Instant::now() >= self.renewal_due
     }
 
-    /// A short transaction of its own, so none may be open.
+    /// Renews the lease in a short transaction of its own, so none may be open.
     pub fn renew(&mut self) -> Result<(), TransactionError> {
         if self.producer.is_open() {
             return Err(TransactionError::Failed("cannot renew a lease inside a transaction".to_owned()));
         }
-        // A tenure's first lease does not wait for librdkafka's statistics, and so may say 0:0.
+        // The first lease record does not wait for librdkafka's statistics, and so may say 0:0.
         let token = self.producer.identity().unwrap_or_default();
-        let (started, granted_at) = (Instant::now(), timing::now());
+        let started = Instant::now();
+        let granted_at = clock::now();
         let deadline = granted_at + self.config.duration.as_millis() as i64;
         self.write(Some(Lease { member: self.member.clone(), token, granted_at, deadline }))?;
         self.producer.commit()?;
@@ -77,7 +80,8 @@ impl HeldLease {
         if self.is_renewal_due() { self.renew() } else { Ok(()) }
     }
 
-    /// Balance wants the slot elsewhere, another member has taken it, or this one has withdrawn.
+    /// Returns whether to give the slot up: it belongs with another member, another has taken it, or this one has
+    /// withdrawn.
     pub fn should_resign(&self) -> bool {
         self.claim.0.should_resign()
     }
@@ -91,7 +95,7 @@ impl HeldLease {
             Err(TransactionError::Fenced) => info!(role = self.role, "lost a slot"),
             Err(cause) => return warn!(role = self.role, %cause, "cannot clear a lease; it is left to run out"),
         }
-        self.claim.0.end_well();
+        self.claim.0.end_cleanly();
     }
 
     pub(super) fn claim(&self) -> &Claim {
@@ -104,6 +108,7 @@ impl HeldLease {
     }
 }
 
+/// Sends a record of the lease topic in the open transaction.
 pub fn send(
     producer: &mut TransactionalProducer,
     topic: &str,

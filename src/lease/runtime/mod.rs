@@ -1,0 +1,19 @@
+//! The threads and clients that carry out what the rules decide.
+
+mod acquire;
+mod clock;
+mod command;
+mod coordinator;
+mod election;
+mod held;
+mod member;
+mod reader;
+
+#[cfg(test)]
+mod tests;
+
+pub use command::{CommandLease, Entries, Survey};
+pub use coordinator::Coordinator;
+pub use election::{Election, Owner};
+pub use held::HeldLease;
+pub use member::member_id;
