@@ -86,7 +86,10 @@ impl Admin {
         let mut offsets = TopicPartitionList::new();
         offsets.add_partition_offset(topic, partition, Offset::Offset(offset)).with_context(failed)?;
         let results = block_on(self.admin.delete_records(&offsets, &options())).with_context(failed)?;
-        results.elements().iter().try_for_each(|result| result.error()).with_context(failed)
+        for result in results.elements() {
+            result.error().with_context(failed)?;
+        }
+        Ok(())
     }
 
     /// Deletes a topic, and waits until it is gone. One that is absent already is no error.

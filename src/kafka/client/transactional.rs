@@ -261,7 +261,8 @@ impl TransactionalProducer {
             && let Err(KafkaError::Transaction(abortable)) = self.producer.begin_transaction()
             && abortable.txn_requires_abort()
         {
-            (code, cause) = (abortable.code(), abortable.string());
+            code = abortable.code();
+            cause = abortable.string();
         }
         let failure = match code {
             Fenced | ProducerFenced | InvalidProducerEpoch => TransactionError::Fenced,

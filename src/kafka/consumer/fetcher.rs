@@ -4,7 +4,7 @@
 //! and share their credentials. The next requests are out before `poll` returns.
 
 use std::collections::HashMap;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -20,6 +20,7 @@ use crate::kafka::transport::{Connection, Connector};
 use crate::wire::api::Call;
 use crate::wire::consume::{self, Wanted};
 use crate::wire::fetch::{Fetched, Response};
+use crate::wire::writer::Frame;
 use crate::wire::{TopicId, TopicRef, code};
 
 /// This is librdkafka's limit too. A batch can be no larger than a request to a broker, by default 100 MiB.
@@ -147,76 +148,72 @@ impl Fetcher {
 
     /// Returns why some partition has not been read for a good while.
     pub fn lasting_error(&self) -> Option<String> {
-        self.partitions.iter().find_map(
-            |Partition { topic_partition: TopicPartition { topic, partition }, failure, .. }| {
-                let failure = failure.as_ref().filter(|failure| failure.since.elapsed() > WARN_AFTER)?;
-                Some(format!("partition {partition} of {topic}: {}", failure.reason))
-            },
-        )
+        self.partitions.iter().find_map(|assigned| {
+            let failure = assigned.failure.as_ref().filter(|failure| failure.since.elapsed() > WARN_AFTER)?;
+            let TopicPartition { topic, partition } = &assigned.topic_partition;
+            Some(format!("partition {partition} of {topic}: {}", failure.reason))
+        })
     }
 
+    /// Sends a Fetch request to each broker that has none in flight, and looks up the leaders if that is due.
     fn start_requests(&mut self) {
         let mut by_broker = HashMap::<_, Vec<_>>::new();
         let mut pause = LEADERS_TTL;
         for partition in &self.partitions {
-            match self
-                .leaders
-                .replicas
-                .get(&partition.topic_partition)
-                .map(|replica| (replica, self.connections.get(&replica.broker)))
-            {
-                Some((_, Some(BrokerConnection::InFlight(at)))) if at.elapsed() > OVERDUE => {
-                    pause = pause.min(LONGEST_PAUSE)
-                }
-                Some((_, Some(BrokerConnection::InFlight(_)))) => {}
-                Some((replica, _)) => {
-                    by_broker.entry(replica.broker).or_default().push((partition, replica.leader_epoch))
-                }
-                None => {
-                    let failing_for =
-                        partition.failure.as_ref().map(|failure| failure.since.elapsed()).unwrap_or_default();
-                    pause = pause.min(failing_for.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
-                }
+            let Some(replica) = self.leaders.replicas.get(&partition.topic_partition) else {
+                let failing_for = partition.failure.as_ref().map_or(Duration::ZERO, |failure| failure.since.elapsed());
+                pause = pause.min(failing_for.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+                continue;
+            };
+            match self.connections.get(&replica.broker) {
+                Some(BrokerConnection::InFlight(at)) if at.elapsed() > OVERDUE => pause = pause.min(LONGEST_PAUSE),
+                Some(BrokerConnection::InFlight(_)) => {}
+                _ => by_broker.entry(replica.broker).or_default().push((partition, replica.leader_epoch)),
             }
         }
-        for (broker, partitions) in by_broker {
-            let ids = &self.leaders.ids;
-            let by_id = partitions.iter().all(|(partition, _)| ids.contains_key(&partition.topic_partition.topic));
-            let topic = |name: &Arc<str>| if by_id { TopicRef::Id(ids[name]) } else { TopicRef::Name(name.clone()) };
-            let call = if by_id { consume::FETCH_BY_ID } else { consume::FETCH };
-            let wanted =
-                partitions.iter().map(|(Partition { topic_partition, next_offset, .. }, leader_epoch)| Wanted {
-                    topic: topic(&topic_partition.topic),
-                    partition: topic_partition.partition,
-                    leader_epoch: *leader_epoch,
-                    offset: *next_offset,
-                });
-            let request = consume::ask_records(call, &self.client_id, &self.rack, &wanted.collect::<Vec<_>>());
-            let partitions = partitions.iter().map(|(each, _)| {
-                (each.topic_partition.clone(), (topic(&each.topic_partition.topic), each.next_offset))
-            });
-            let sent = SentFetch { call, partitions: partitions.collect() };
-            let previous = self.connections.insert(broker, BrokerConnection::InFlight(Instant::now()));
-            let connector = self.connector.clone();
-            let address = self.leaders.addresses[&broker].clone();
-            let sender = self.sender.clone();
-            let fetching = async move {
-                let exchange = async {
-                    let mut connection = match previous {
-                        Some(BrokerConnection::Idle(connection)) => connection,
-                        _ => connector.connect(&address).await?,
-                    };
-                    connection.set_max_response(MAX_RESPONSE);
-                    connection.ask(call, request).await.map(|response| (connection, response))
-                };
-                let response =
-                    tokio::time::timeout(FETCH_TIMEOUT, exchange).await.context("no answer in 60 s").flatten();
-                let response = response.with_context(|| format!("broker {address}"));
-                sender.send(Completion::Fetch { broker, sent, response }).ok();
-            };
-            self.tasks.spawn_on(fetching, &self.runtime);
+        let fetches: Vec<_> =
+            by_broker.iter().map(|(broker, partitions)| (*broker, self.build_fetch(partitions))).collect();
+        for (broker, (request, sent)) in fetches {
+            self.start_fetch(broker, request, sent);
         }
         self.start_lookup(pause);
+    }
+
+    /// Builds the Fetch request for these partitions, each with its leader epoch.
+    fn build_fetch(&self, partitions: &[(&Partition, i32)]) -> (Frame, SentFetch) {
+        let ids = &self.leaders.ids;
+        let by_id = partitions.iter().all(|(partition, _)| ids.contains_key(&partition.topic_partition.topic));
+        let call = if by_id { consume::FETCH_BY_ID } else { consume::FETCH };
+        let mut wanted = Vec::with_capacity(partitions.len());
+        let mut sent = SentFetch { call, partitions: HashMap::with_capacity(partitions.len()) };
+        for &(Partition { topic_partition, next_offset, .. }, leader_epoch) in partitions {
+            let name = &topic_partition.topic;
+            let topic = if by_id { TopicRef::Id(ids[name]) } else { TopicRef::Name(name.clone()) };
+            sent.partitions.insert(topic_partition.clone(), (topic.clone(), *next_offset));
+            wanted.push(Wanted { topic, partition: topic_partition.partition, leader_epoch, offset: *next_offset });
+        }
+        (consume::ask_records(call, &self.client_id, &self.rack, &wanted), sent)
+    }
+
+    fn start_fetch(&mut self, broker: i32, request: Frame, sent: SentFetch) {
+        let previous = self.connections.insert(broker, BrokerConnection::InFlight(Instant::now()));
+        let connector = self.connector.clone();
+        let address = self.leaders.addresses[&broker].clone();
+        let sender = self.sender.clone();
+        let fetch = async move {
+            let exchange = async {
+                let mut connection = match previous {
+                    Some(BrokerConnection::Idle(connection)) => connection,
+                    _ => connector.connect(&address).await?,
+                };
+                connection.set_max_response(MAX_RESPONSE);
+                connection.ask(sent.call, request).await.map(|response| (connection, response))
+            };
+            let response = tokio::time::timeout(FETCH_TIMEOUT, exchange).await.context("no answer in 60 s").flatten();
+            let response = response.with_context(|| format!("broker {address}"));
+            sender.send(Completion::Fetch { broker, sent, response }).ok();
+        };
+        self.tasks.spawn_on(fetch, &self.runtime);
     }
 
     /// Starts a lookup of the leaders, if the last one ended at least `pause` ago.
@@ -252,25 +249,24 @@ impl Fetcher {
             Ok(Some(leaders)) => {
                 let has_same_address =
                     |broker: &i32| leaders.addresses.get(broker) == self.leaders.addresses.get(broker);
-                self.connections.retain(|broker, previous| {
-                    has_same_address(broker) || matches!(previous, BrokerConnection::InFlight(_))
+                self.connections.retain(|broker, connection| {
+                    has_same_address(broker) || matches!(connection, BrokerConnection::InFlight(_))
                 });
                 self.leaders = leaders;
                 None
             }
             Ok(None) => {
-                let refuse = |partition: &Partition| {
+                let too_old = |partition: &Partition| {
                     Delivery::failed(partition.topic_partition.clone(), partition.next_offset, ReadError::TooOld)
                 };
-                return self.partitions.iter().map(refuse).collect();
+                return self.partitions.iter().map(too_old).collect();
             }
             Err(cause) => Some(format!("{cause:#}")),
         };
-        for partition in self
-            .partitions
-            .iter_mut()
-            .filter(|partition| !self.leaders.replicas.contains_key(&partition.topic_partition))
-        {
+        for partition in &mut self.partitions {
+            if self.leaders.replicas.contains_key(&partition.topic_partition) {
+                continue;
+            }
             let of_topic =
                 || self.leaders.errors.get(&partition.topic_partition.topic).map(|error| describe_error_code(*error));
             partition.fail(cause.clone().or_else(of_topic).unwrap_or("it has no leader".to_owned()));
@@ -325,9 +321,10 @@ impl Fetcher {
                         topic_id,
                         ..Delivery::from_response(partition.topic_partition.clone(), partition.next_offset, fetched)
                     };
-                    let has_moved =
-                        std::mem::replace(&mut partition.next_offset, delivery.next_offset) != delivery.next_offset;
-                    let has_new_id = std::mem::replace(&mut partition.topic_id, topic_id) != topic_id;
+                    let has_moved = partition.next_offset != delivery.next_offset;
+                    let has_new_id = partition.topic_id != topic_id;
+                    partition.next_offset = delivery.next_offset;
+                    partition.topic_id = topic_id;
                     if has_moved || has_new_id || delivery.error.is_some() {
                         deliveries.push(delivery);
                     }
