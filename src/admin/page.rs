@@ -2,7 +2,8 @@
 
 use super::status::{Section, Status};
 
-/// The page has no script and loads nothing, so even text that got past [`escape`] could do no harm.
+/// The content security policy. The page has no script and loads nothing, so even text that got past [`escape`] could
+/// do no harm.
 pub const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'";
 
 const HEAD: &str = include_str!("page.html");
@@ -29,7 +30,7 @@ fn element(tag: &str, text: &str) -> String {
     format!("<{tag}>{}</{tag}>\n", escape(text))
 }
 
-/// For text between tags.
+/// Escapes text that goes between tags.
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

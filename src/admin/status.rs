@@ -1,4 +1,4 @@
-//! What `/status` says, and the same as tables for people.
+//! The JSON of `/status`, and its tables for people.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,7 @@ pub struct Status {
     pub topologies: topology::Status,
 }
 
+/// A heading with a table, as the status page and `weir status` show it.
 #[derive(Default)]
 pub struct Section {
     pub title: String,
@@ -33,13 +34,18 @@ macro_rules! row {
 
 impl Status {
     pub fn sections(&self) -> Vec<Section> {
-        let unready = self.unready.iter().map(|why| format!("not ready: {why}"));
-        let stale = self.stale_config.iter().map(|why| format!("the config on disk is not all in force: {why}"));
-        let journal = (self.proxy.journal_problem.iter())
-            .map(|why| format!("the journal in data_dir cannot be written, so renumbered producers wait: {why}"));
+        let mut problems = Vec::new();
+        if let Some(why) = &self.unready {
+            problems.push(format!("not ready: {why}"));
+        }
+        if let Some(why) = &self.stale_config {
+            problems.push(format!("the config on disk is not all in force: {why}"));
+        }
+        if let Some(why) = &self.proxy.journal_problem {
+            problems.push(format!("the journal in data_dir cannot be written, so renumbered producers wait: {why}"));
+        }
         let state = if self.unready.is_some() { "not ready" } else { "ready" };
         let title = format!("weir {}, {state}", self.version);
-        let problems = unready.chain(stale).chain(journal).collect();
         let mut sections = vec![Section { title, problems, ..Section::default() }];
         sections.extend(self.proxy_sections().filter(|section| !section.rows.is_empty()));
         let member = self.topologies.member.as_ref();
@@ -82,42 +88,48 @@ impl Status {
         .chain(pipelines)
     }
 
-    fn topology_sections(&self) -> impl Iterator<Item = Section> {
-        self.topologies.topologies.iter().map(|topology| {
-            let mut section = Section {
-                title: format!("topology {}", topology.name),
-                columns: &["slot", "owner", "lag", "shuffle lag", "state keys", "state bytes"],
-                rows: Vec::new(),
-                problems: topology.problem.iter().map(|problem| format!("not running here: {problem}")).collect(),
-            };
-            let (late, early) = (topology.totals.late_rows, topology.totals.windows_closed_early);
-            let fate = topology.late_topic.as_ref().map_or("skipped".to_owned(), |topic| format!("written to {topic}"));
-            section.problems.extend((late > 0).then(|| format!("late rows: {late}, {fate}")));
-            section
-                .problems
-                .extend((early > 0).then(|| format!("windows closed early to stay under max_state: {early}")));
+    fn topology_sections(&self) -> Vec<Section> {
+        let mut sections = Vec::new();
+        for topology in &self.topologies.topologies {
+            let mut problems = Vec::new();
+            if let Some(problem) = &topology.problem {
+                problems.push(format!("not running here: {problem}"));
+            }
+            let late = topology.totals.late_rows;
+            if late > 0 {
+                let handling =
+                    topology.late_topic.as_ref().map_or("skipped".to_owned(), |topic| format!("written to {topic}"));
+                problems.push(format!("late rows: {late}, {handling}"));
+            }
+            let early = topology.totals.windows_closed_early;
+            if early > 0 {
+                problems.push(format!("windows closed early to stay under max_state: {early}"));
+            }
+            let mut rows = Vec::new();
             for slot in &topology.slots {
                 let held = slot.held.as_ref();
                 let figures = held.map(|held| {
                     [held.lag, held.shuffle_lag, Some(held.state_keys as i64), Some(held.state_bytes as i64)]
                 });
-                let [lag, shuffle, keys, bytes] = figures
-                    .unwrap_or_default()
-                    .map(|figure| figure.map_or("-".to_owned(), |figure| figure.to_string()));
-                section.rows.push(row![
-                    slot.slot,
-                    slot.owner.as_deref().unwrap_or("(none)"),
-                    lag,
-                    shuffle,
-                    keys,
-                    bytes
-                ]);
-                section.problems.extend(slot.problem.iter().map(|why| format!("slot {} halted: {why}", slot.slot)));
-                section.problems.extend(held.iter().flat_map(|held| &held.stalled).map(|stalled| {
-                    format!("{} partition {} is stalled: {}", stalled.topic, stalled.partition, stalled.why)
-                }));
+                let cell = |figure: Option<i64>| figure.map_or("-".to_owned(), |figure| figure.to_string());
+                let [lag, shuffle, keys, bytes] = figures.unwrap_or_default().map(cell);
+                let owner = slot.owner.as_deref().unwrap_or("(none)");
+                rows.push(row![slot.slot, owner, lag, shuffle, keys, bytes]);
+                if let Some(why) = &slot.problem {
+                    problems.push(format!("slot {} halted: {why}", slot.slot));
+                }
+                for stalled in held.iter().flat_map(|held| &held.stalled) {
+                    problems
+                        .push(format!("{} partition {} is stalled: {}", stalled.topic, stalled.partition, stalled.why));
+                }
             }
-            section
-        })
+            sections.push(Section {
+                title: format!("topology {}", topology.name),
+                columns: &["slot", "owner", "lag", "shuffle lag", "state keys", "state bytes"],
+                rows,
+                problems,
+            });
+        }
+        sections
     }
 }

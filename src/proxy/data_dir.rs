@@ -14,7 +14,7 @@ pub struct DataDir {
     lock: OnceLock<File>,
 }
 
-/// Whether an error goes away once somebody frees space.
+/// Returns whether an error goes away once somebody frees space.
 pub fn is_disk_full(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
@@ -53,7 +53,7 @@ impl DataDir {
         Ok(&self.path)
     }
 
-    /// The folder, if this process has it.
+    /// Returns the folder, if this process has claimed it.
     pub fn claimed(&self) -> Option<&Path> {
         self.lock.get().map(|_| self.path.as_path())
     }

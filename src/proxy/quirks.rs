@@ -7,7 +7,7 @@ use crate::wire::code;
 /// For this long after a forced abort, the producer's other batches get the same error in place of
 /// "try again". librdkafka purges its queues once, and a batch that it requeues after that is never
 /// sent. It must end, as kafkajs and aiokafka go on in the same epoch.
-pub const ABORT_SPREADS: Duration = Duration::from_secs(2);
+pub const FORCED_ABORT_PERIOD: Duration = Duration::from_secs(2);
 
 /// What one producer must be told differently from another.
 #[derive(Debug, Clone, Copy)]
@@ -35,14 +35,14 @@ impl ProducerQuirks {
 pub enum MarkerForm {
     /// A commit marker at the last dropped offset.
     AtLastDropped,
-    /// Only where nothing is kept: a marker whose record lies below the fetch offset, in a batch
-    /// that reaches the last dropped offset.
+    /// A marker whose record lies below the fetch offset, in a batch that reaches the last dropped offset. It is sent
+    /// only where nothing is kept.
     BelowFetchOffset,
 }
 
-/// kafka-go hands markers to the application unless they lie below the fetch offset. But that form
-/// makes sarama and kafkajs crawl one offset per fetch, so it is for kafka-go alone, whose Reader
-/// always asks for v10 and never names a leader epoch. Old releases of sarama do the same.
+/// Picks the marker form for a consumer. kafka-go hands markers to the application unless they lie below the fetch
+/// offset. But that form makes sarama and kafkajs crawl one offset per fetch, so it is for kafka-go alone, whose Reader
+/// always sends v10 and never names a leader epoch. Old releases of sarama do the same.
 pub fn marker_form(fetch_version: i16, leader_epoch: i32, client_id: &[u8]) -> MarkerForm {
     let is_kafka_go = fetch_version == 10 && leader_epoch == -1 && client_id != b"sarama";
     if is_kafka_go { MarkerForm::BelowFetchOffset } else { MarkerForm::AtLastDropped }

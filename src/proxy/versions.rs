@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::closed::{Closed, Flow};
+use super::close::{CloseReason, Result};
 use crate::wire::api::{self, Call};
 use crate::wire::metadata;
 use crate::wire::versions::BrokerVersions;
@@ -17,54 +17,57 @@ const NEWEST_WITH_TOPIC_NAMES: i16 = 12;
 /// Java and franz-go go by this feature alone, and break if it is offered without Produce v12.
 const TRANSACTIONS_V2: &str = "transaction.version";
 
-/// What a listener's pipelines do.
+/// What a listener's pipelines do, which decides the API versions that it offers.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Offer {
+pub struct VersionPolicy {
     pub reads_produce: bool,
     pub drops_on_produce: bool,
     pub reads_fetch: bool,
 }
 
-impl Offer {
+impl VersionPolicy {
     pub fn advertised(&self, key: i16) -> Option<RangeInclusive<i16>> {
         let newest = api::newest_version(key)?;
         Some(match key {
             api::PRODUCE if self.drops_on_produce => 0..=NEWEST_PRODUCE_FOR_DROPPING,
-            // Older fetches are answered in older message formats.
+            // The responses to older fetches have older message formats.
             api::FETCH if self.reads_fetch => 4..=newest,
             api::SHARE_FETCH | api::SHARE_ACKNOWLEDGE => 1..=newest,
             _ => 0..=newest,
         })
     }
 
-    /// The versions to advertise in front of one broker. Topics may be named by id only if it can name them for weir.
+    /// Returns the versions to advertise in front of one broker. Topics may be named by id only if that broker can tell
+    /// weir their names.
     pub fn advertised_over(&self, broker: &BrokerVersions, key: i16) -> Option<RangeInclusive<i16>> {
         let (oldest, newest) = self.advertised(key)?.into_inner();
-        let is_read = key == api::PRODUCE && self.reads_produce || key == api::FETCH && self.reads_fetch;
+        let is_read = (key == api::PRODUCE && self.reads_produce) || (key == api::FETCH && self.reads_fetch);
         if is_read && broker.newest(api::METADATA, metadata::FOR_NAMES).is_none() {
             return Some(oldest..=newest.min(NEWEST_WITH_TOPIC_NAMES));
         }
         Some(oldest..=newest)
     }
 
+    /// Returns the feature to remove from ApiVersions responses.
     pub fn hidden_feature(&self) -> Option<&'static str> {
         self.drops_on_produce.then_some(TRANSACTIONS_V2)
     }
 
-    pub fn check(&self, Call { key, version, .. }: Call) -> Flow {
+    /// Refuses a request whose version is not offered.
+    pub fn check(&self, Call { key, version, .. }: Call) -> Result {
         let refusal = match self.advertised(key) {
             None => format!("API key {key} is not supported"),
             // Still advertised, as Kafka 4 does: librdkafka compresses only if Produce starts at v0.
             Some(_) if key == api::PRODUCE && version < 3 && self.reads_produce => {
                 format!("Produce version {version} is not supported: pipelines need message format 2, from Kafka 0.11")
             }
-            // One that is too new gets an answer that names the versions to try.
+            // A version that is too new gets a response that names the versions to try.
             Some(_) if key == api::API_VERSIONS && version >= 0 => return Ok(()),
             Some(versions) if versions.contains(&version) => return Ok(()),
             Some(versions) => {
                 format!("version {version} of API key {key} is not supported; this listener offers {versions:?}")
             }
         };
-        Err(Closed::Refused(refusal))
+        Err(CloseReason::Refused(refusal))
     }
 }

@@ -14,14 +14,14 @@ use tracing::{info, warn};
 
 use crate::admin::{self, View};
 use crate::config::Config;
-use crate::proxy::{self, Current, Listener, Ports, Proxy};
+use crate::proxy::{self, CurrentListener, Listener, Ports, Proxy};
 use crate::topology::Topologies;
 
 /// A running proxy. Dropping it ends its connections at once; [`Server::stop`] drains them.
 pub struct Server {
     config: Config,
     view: Arc<RwLock<View>>,
-    listeners: Vec<Arc<Current>>,
+    listeners: Vec<Arc<CurrentListener>>,
     admin: SocketAddr,
     connections: TaskTracker,
     background: TaskTracker,
@@ -43,12 +43,13 @@ impl Server {
         let ports: Vec<_> = config.listeners.iter().map(Ports::bind).collect::<Result<_, _>>()?;
         let admin =
             proxy::bind(config.admin).with_context(|| format!("cannot bind the admin address {}", config.admin))?;
-        let proxy = Arc::new(Proxy::new(&config, &ports)?);
+        let bound: Vec<_> = ports.iter().map(|ports| ports.config.clone()).collect();
+        let proxy = Arc::new(Proxy::new(&config, &bound)?);
         for outcome in ["applied", "failed"] {
             proxy.metrics.reloads.with_label_values(&[outcome]);
         }
-        let bound: Vec<_> = ports.iter().map(|ports| ports.config.clone()).collect();
-        let listeners = bound.iter().map(|listener| Listener::new(listener.clone(), proxy.clone()).map(Current::new));
+        let listeners =
+            bound.iter().map(|listener| Listener::new(listener.clone(), proxy.clone()).map(CurrentListener::new));
         let listeners = listeners.collect::<Result<_, _>>()?;
         let topologies = Arc::new(Topologies::start(&config, &proxy.metrics, proxy.registry.clone())?);
         let server = Self {
@@ -65,13 +66,8 @@ impl Server {
             background: TaskTracker::new(),
         };
         let config = &server.config;
-        let registry = config
-            .registry
-            .iter()
-            .flat_map(|registry| &registry.urls)
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(",");
+        let registry_urls = config.registry.iter().flat_map(|registry| &registry.urls);
+        let registry = registry_urls.map(ToString::to_string).collect::<Vec<_>>().join(",");
         let brokers = config.kafka.bootstrap_servers.join(",");
         info!(version = env!("CARGO_PKG_VERSION"), brokers, registry, pipelines = config.pipelines.len(), admin = %server.admin, "weir is starting");
         for (ports, current) in ports.into_iter().zip(&server.listeners) {
@@ -80,27 +76,27 @@ impl Server {
             ports.serve(current, &server.connections);
         }
         let serving = admin::serve(admin, server.view.clone());
-        server.background.spawn(proxy.stopped.clone().run_until_cancelled_owned(serving));
-        // So that the log says at once if no broker can be reached.
+        server.background.spawn(proxy.lifecycle.stopped.clone().run_until_cancelled_owned(serving));
+        // A first readiness check makes the log say at once if no broker can be reached.
         server.background.spawn(async move { proxy.unready().await });
         Ok(server)
     }
 
-    /// The address that clients of a listener bootstrap from.
+    /// Returns the address that clients of a listener bootstrap from.
     pub fn bootstrap_address(&self, listener: &str) -> Option<SocketAddr> {
         self.view.read().listeners.iter().find(|bound| bound.name == listener).map(|bound| bound.bind)
     }
 
-    /// The address of `/metrics`, `/healthz`, `/readyz` and `/status`.
+    /// Returns the address of `/metrics`, `/healthz`, `/readyz` and `/status`.
     pub fn admin_address(&self) -> SocketAddr {
         self.admin
     }
 
-    /// Takes no more connections or requests, answers those under way, commits and hands over the topologies'
+    /// Takes no more connections or requests, responds to those under way, commits and hands over the topologies'
     /// slots, and releases every port. It takes at most the config's `drain_timeout`.
     pub async fn stop(self) {
         let View { proxy, topologies, .. } = self.view.read().clone();
-        proxy.draining.cancel();
+        proxy.lifecycle.draining.cancel();
         self.connections.close();
         topologies.begin_stop();
         let deadline = Instant::now() + self.config.drain_timeout;
@@ -108,7 +104,7 @@ impl Server {
             warn!(connections = self.connections.len(), "some requests are still unanswered; their clients will retry");
         }
         wait_for_topologies(&topologies, deadline).await;
-        proxy.stopped.cancel();
+        proxy.lifecycle.stopped.cancel();
         self.background.close();
         tokio::join!(self.connections.wait(), self.background.wait());
     }
@@ -127,7 +123,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         let view = self.view.read();
         view.topologies.begin_stop();
-        view.proxy.draining.cancel();
-        view.proxy.stopped.cancel();
+        view.proxy.lifecycle.draining.cancel();
+        view.proxy.lifecycle.stopped.cancel();
     }
 }

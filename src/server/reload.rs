@@ -17,7 +17,8 @@ impl Server {
         &self.config
     }
 
-    /// After an error, the old config is still in force. Otherwise this gives the settings that wait for a restart.
+    /// Puts `config` in force, and returns the settings that wait for a restart. After an error, the old config is
+    /// still in force.
     pub(crate) async fn reload(&mut self, mut config: Config) -> anyhow::Result<Vec<&'static str>> {
         let waiting = keep_fixed_settings(&self.config, &mut config)?;
         let changed = self.config.sources.changes(&config.sources).join(", ");
@@ -51,20 +52,23 @@ impl Server {
             outcome.context("the topologies cannot start")?;
         }
 
-        self.listeners.iter().zip(listeners).for_each(|(current, listener)| current.replace(listener));
+        for (current, listener) in self.listeners.iter().zip(listeners) {
+            current.replace(listener);
+        }
         before.proxy.retire(&proxy);
         let mut view = self.view.write();
-        (view.proxy, view.listeners, self.config) = (proxy, bound, config);
+        view.proxy = proxy;
+        view.listeners = bound;
+        self.config = config;
         view.proxy.metrics.reloads.with_label_values(&["applied"]).inc();
         info!(target: AUDIT, event = "config_reloaded", changed, "reloaded the config");
         for change in less_hidden {
-            let (column, owner, place) = (change.column, change.owner, change.place);
-            warn!(target: AUDIT, event = "config_hides_less", column, owner, place, "a column that was hidden now comes out");
+            warn!(target: AUDIT, event = "config_hides_less", column = change.column, owner = change.owner, place = change.place, "a column that was hidden now comes out");
         }
         Ok(waiting)
     }
 
-    /// Says how the last change of the file has fared.
+    /// Logs how the last change of the file has fared, and shows that in `/status`.
     pub(crate) fn report_reload(&self, outcome: &anyhow::Result<Vec<&str>>) {
         let mut view = self.view.write();
         view.stale_config = match outcome {
@@ -84,14 +88,14 @@ impl Server {
     }
 }
 
-/// The guards of the topologies' sources, which follow from the pipelines too.
+/// Returns the guards of the topologies' sources, which follow from the pipelines too.
 fn guards(config: &Config) -> Vec<&[Guard]> {
     let sources = config.topologies.iter().flat_map(|topology| &topology.nodes).filter_map(NodeConfig::source);
     sources.map(|source| &source.input.guards[..]).collect()
 }
 
 /// Undoes the changes that need a restart, and names them. Some make the whole config unfit: its pipelines
-/// would be meant for other listeners, its login for another cluster, or its topologies for other topics.
+/// would be meant for other listeners, its credentials for another cluster, or its topologies for other topics.
 fn keep_fixed_settings(running: &Config, config: &mut Config) -> anyhow::Result<Vec<&'static str>> {
     let sockets = |config: &Config| -> Vec<_> {
         config

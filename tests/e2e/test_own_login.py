@@ -34,7 +34,7 @@ def test_a_plaintext_client_outlasts_several_logins_on_one_connection(
         + orders.pipeline(topic, "fetch", [orders.MASK], "mask", 'except_principals = ["billing"]'),
         upstream=secured.sasl_bootstrap,
         kafka=secured.kafka_toml(mechanism, "billing"),
-        env={"WEIR_LOG": "info,weir::proxy::entry=debug"},
+        env={"WEIR_LOG": "info,weir::proxy::upstream=debug"},
     )
     producer, consumer = records.new_producer(weir.bootstrap), records.new_consumer(weir.bootstrap)
     consumer.subscribe([topic])

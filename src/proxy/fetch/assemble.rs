@@ -4,67 +4,70 @@
 
 use std::ops::Range;
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 
-use crate::pipeline::{BatchInput, BatchOutput, Blocked, Mode};
+use super::stall::StallReason;
+use crate::pipeline::{BatchInput, BatchOutput, Mode};
 use crate::proxy::quirks::MarkerForm;
-use crate::proxy::work::Results;
+use crate::proxy::rewriter::Results;
 use crate::wire::aborted::Aborted;
 use crate::wire::batch::{Batch, BatchError, BatchHeader};
 use crate::wire::fetch::{AbortedTransaction, Wanted};
 
 enum Piece {
-    /// Passes untouched.
+    /// A control batch, which passes untouched.
     Control(Batch),
-    /// Aborted, or emptied by compaction.
+    /// A batch that is aborted, or emptied by compaction.
     Gap(BatchHeader),
-    /// Has a job.
+    /// A batch that goes through the pipelines.
     Data(BatchHeader),
     Unreadable(BatchError),
 }
 
+/// The batches of one fetched partition.
 pub struct Layout {
     pub wanted: Wanted,
-    /// Where this partition's jobs lie among all.
-    pub jobs: Range<usize>,
+    /// The span of this partition's inputs among those of its topic.
+    pub inputs: Range<usize>,
     pieces: Vec<Piece>,
     marker: MarkerForm,
-    /// The most that the partition may deliver, but for its first batch.
+    /// The most bytes that the partition may deliver, but for its first batch.
     limit: usize,
 }
 
-/// What the consumer cannot get past.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Stop {
-    Blocked(Blocked),
-    Unreadable(BatchError),
-    /// Dead letters cannot be written for now.
-    Unwritten,
-    /// The broker would copy a share group's records to a queue on which this pipeline does not run.
-    CopiedInTheClear {
-        queue: Arc<str>,
-        pipeline: String,
-    },
-}
-
+/// What one partition's consumer gets.
 #[derive(Default)]
 pub struct Delivery {
     pub batches: Vec<Batch>,
     /// The results that the batches came from.
     pub used: Vec<BatchOutput>,
-    pub stop: Option<Stop>,
+    pub stall_reason: Option<StallReason>,
+}
+
+/// A run of dropped offsets that no delivered record follows.
+#[derive(Clone, Copy)]
+struct Gap<'a> {
+    /// The header of the batch that has the last of them.
+    header: &'a BatchHeader,
+    last_offset: i64,
+}
+
+/// A delivery as it was before rows began to be carried on to an Arrow stream in a later batch.
+#[derive(Clone, Copy)]
+struct Checkpoint<'a> {
+    batches: usize,
+    used: usize,
+    gap: Option<Gap<'a>>,
 }
 
 impl Delivery {
-    pub fn stopped(stop: Stop) -> Self {
-        Self { stop: Some(stop), ..Self::default() }
+    pub fn stalled(stall_reason: StallReason) -> Self {
+        Self { stall_reason: Some(stall_reason), ..Self::default() }
     }
 }
 
 impl Layout {
-    /// Adds a job for each batch that the pipelines must see.
+    /// Takes `records` apart, and adds an input for each batch that the pipelines must see.
     ///
     /// Aborted batches go whole. Filtering their records instead makes kafkajs deliver some.
     pub fn new(
@@ -72,10 +75,12 @@ impl Layout {
         aborted: &[AbortedTransaction],
         wanted: Wanted,
         marker: MarkerForm,
-        jobs: &mut Vec<BatchInput>,
+        inputs: &mut Vec<BatchInput>,
     ) -> Self {
-        let (first_job, limit) = (jobs.len(), wanted.max_bytes.max(records.len()));
-        let (mut aborted, mut pieces) = (Aborted::new(aborted), Vec::new());
+        let first_input = inputs.len();
+        let limit = wanted.max_bytes.max(records.len());
+        let mut aborted = Aborted::new(aborted);
+        let mut pieces = Vec::new();
         loop {
             let batch = match Batch::split_off(&mut records) {
                 Ok(batch) => batch,
@@ -86,56 +91,65 @@ impl Layout {
                     break;
                 }
             };
-            let (header, is_aborted) = (batch.header, aborted.covers(&batch));
+            let header = batch.header;
+            let is_aborted = aborted.covers(&batch);
             pieces.push(if header.count != 0 && header.is_control() {
                 Piece::Control(batch)
             } else if header.count == 0 || is_aborted {
                 Piece::Gap(header)
             } else {
-                jobs.push(BatchInput::new(batch, wanted.index, Mode::Fetch { from: wanted.offset }));
+                inputs.push(BatchInput::new(batch, wanted.index, Mode::Fetch { from: wanted.offset }));
                 Piece::Data(header)
             });
         }
-        Self { wanted, jobs: first_job..jobs.len(), pieces, marker, limit }
+        Self { wanted, inputs: first_input..inputs.len(), pieces, marker, limit }
     }
 
-    /// Takes results for the first of its jobs. Batches that do not fit `room` are cut from the end,
-    /// but the first partition with data delivers at least one, as a broker's does.
-    pub fn assemble(&self, results: Results, room: usize, is_first: bool) -> Delivery {
-        let (mut delivery, mut results, mut size) = (Delivery::default(), results.into_iter(), 0);
-        // The batch of the last dropped offset that no delivered record follows, and that offset.
+    /// Builds the delivery from the results for the first of its inputs. Batches that do not fit `bytes_left` are cut
+    /// from the end, but the first partition with data delivers at least one, as a broker's does.
+    pub fn assemble(&self, results: Results, bytes_left: usize, is_first: bool) -> Delivery {
+        let mut delivery = Delivery::default();
+        let mut results = results.into_iter();
+        let mut size = 0;
         let mut gap = None;
-        // While rows are carried on to an Arrow stream in a later batch: the delivery as it was before.
-        let mut settled: Option<(usize, usize, _)> = None;
+        let mut checkpoint: Option<Checkpoint> = None;
         for piece in &self.pieces {
-            let (header, mut rewritten) =
-                match (piece, matches!(piece, Piece::Data(_)).then(|| results.next()).flatten()) {
-                    (Piece::Control(batch), _) => {
-                        delivery.batches.push(batch.clone());
-                        gap = None;
-                        continue;
-                    }
-                    (Piece::Gap(header), _) => {
-                        gap = Some((header, header.last_offset()));
-                        continue;
-                    }
-                    (&Piece::Unreadable(error), _) | (_, Some(Err(error))) => {
-                        delivery.stop = Some(Stop::Unreadable(error));
-                        break;
-                    }
-                    (Piece::Data(_), None) => break,
-                    (Piece::Data(header), Some(Ok(rewritten))) => (header, rewritten),
-                };
+            let header = match piece {
+                Piece::Control(batch) => {
+                    delivery.batches.push(batch.clone());
+                    gap = None;
+                    continue;
+                }
+                Piece::Gap(header) => {
+                    gap = Some(Gap { header, last_offset: header.last_offset() });
+                    continue;
+                }
+                Piece::Unreadable(error) => {
+                    delivery.stall_reason = Some(StallReason::Unreadable(*error));
+                    break;
+                }
+                Piece::Data(header) => header,
+            };
+            let mut rewritten = match results.next() {
+                Some(Ok(rewritten)) => rewritten,
+                Some(Err(error)) => {
+                    delivery.stall_reason = Some(StallReason::Unreadable(error));
+                    break;
+                }
+                None => break,
+            };
             size += rewritten.batch.as_ref().map_or(0, |batch| batch.bytes.len());
-            let delivered = settled.map_or(delivery.batches.len(), |(batches, ..)| batches);
-            let is_due = delivered == 0 && (is_first || size <= room);
-            if !is_due && size > self.limit.min(room) {
+            let delivered = checkpoint.map_or(delivery.batches.len(), |checkpoint| checkpoint.batches);
+            let is_due = delivered == 0 && (is_first || size <= bytes_left);
+            if !is_due && size > self.limit.min(bytes_left) {
                 break;
             }
-            settled = match rewritten.is_carried_on {
-                Some(true) => settled.or(Some((delivery.batches.len(), delivery.used.len(), gap))),
+            checkpoint = match rewritten.is_carried_on {
+                Some(true) => {
+                    checkpoint.or(Some(Checkpoint { batches: delivery.batches.len(), used: delivery.used.len(), gap }))
+                }
                 Some(false) => None,
-                None => settled,
+                None => checkpoint,
             };
             let blocked = rewritten.blocked.pop();
             if let Some(batch) = rewritten.batch.take() {
@@ -143,31 +157,30 @@ impl Layout {
                 gap = None;
             }
             if rewritten.ends_in_gap {
-                gap = Some((
-                    header,
-                    blocked.as_ref().map_or(header.last_offset(), |blocked| blocked.position.wrapping_sub(1)),
-                ));
+                let last_offset =
+                    blocked.as_ref().map_or(header.last_offset(), |blocked| blocked.position.wrapping_sub(1));
+                gap = Some(Gap { header, last_offset });
             }
             delivery.used.push(rewritten);
             if let Some(blocked) = blocked {
-                delivery.stop = Some(Stop::Blocked(blocked));
+                delivery.stall_reason = Some(StallReason::Blocked(blocked));
                 break;
             }
         }
         // A consumer that moved past carried rows without their stream would lose them.
-        if let Some((batches, used, earlier_gap)) = settled {
-            delivery.batches.truncate(batches);
-            delivery.used.truncate(used);
-            gap = earlier_gap;
+        if let Some(checkpoint) = checkpoint {
+            delivery.batches.truncate(checkpoint.batches);
+            delivery.used.truncate(checkpoint.used);
+            gap = checkpoint.gap;
         }
-        if let Some((header, last)) = gap.filter(|(_, last)| *last >= self.wanted.offset) {
-            self.bridge(&mut delivery, header, last);
+        if let Some(gap) = gap.filter(|gap| gap.last_offset >= self.wanted.offset) {
+            self.add_marker(&mut delivery, gap.header, gap.last_offset);
         }
         delivery
     }
 
     /// Ends a delivery with a marker, without which some consumers would fetch the gap for ever.
-    fn bridge(&self, delivery: &mut Delivery, dropped: &BatchHeader, last: i64) {
+    fn add_marker(&self, delivery: &mut Delivery, dropped: &BatchHeader, last: i64) {
         match self.marker {
             MarkerForm::BelowFetchOffset if delivery.batches.is_empty() => {
                 delivery.batches.push(Batch::commit_marker(dropped, self.wanted.offset.saturating_sub(1), last));

@@ -1,140 +1,117 @@
 //! Takes an idempotent or transactional batch through the sequence table, and gets what that needs from the broker.
 
-use tracing::warn;
-
-use super::admit::Judged;
-use super::split::Tracker;
-use super::{JOURNAL_FAILS, Producing, Slot};
-use crate::proxy::Proxy;
-use crate::proxy::closed::{Blame, Flow, Peer};
-use crate::proxy::ledger::Claim;
-use crate::proxy::quirks::ProducerQuirks;
-use crate::proxy::requests::Requests;
-use crate::proxy::sequence::{Arrival, Decision, Key, Outcome, Resumption, Settled, Verdict};
-use crate::wire::producers::{self, Coded, Identity};
+use super::JOURNAL_FAILS;
+use super::admit::{ProcessedBatch, deliver};
+use super::context::ProduceContext;
+use super::split::{Tracker, write_in_parts};
+use crate::proxy::close::{MalformedBy, Peer, Result};
+use crate::proxy::inflight::PartitionResult;
+use crate::proxy::sequence::{Decision, InFlightGuard, IncomingBatch, Key, Outcome, Resumption, Verdict};
+use crate::wire::producers::{self, Coded};
 use crate::wire::{api, code};
 
-/// A batch may need a wait, the broker's state and an identity, and a wait once more.
+/// How often the table is consulted for one batch. It may need a wait, the broker's state and a producer id, and a wait
+/// once more.
 const MAX_ROUNDS: usize = 5;
 
-impl Requests<'_> {
-    pub(super) async fn renumber(&mut self, producing: &mut Producing<'_>, key: Key, judged: Judged<'_>) -> Flow<Slot> {
-        let proxy = &self.listener.proxy;
-        let arrival = judged.arrival(self.session.id);
-        // Checked first, or every retry would write its dead letters again.
-        if proxy.ledger.problem().is_some() {
-            proxy.ledger.with(|table, now| table.admit(&key, &Arrival { verdict: Verdict::Later, ..arrival }, now));
-            return Ok(Slot::later(key.partition, JOURNAL_FAILS));
-        }
-        let claim = |ticket| Claim::new(proxy.ledger.clone(), key.clone(), ticket);
-        for _ in 0..MAX_ROUNDS {
-            let (claim, slot) = match proxy.ledger.with(|table, now| table.admit(&key, &arrival, now)) {
-                Decision::Forward(ticket, identity, sequence) => {
-                    (claim(ticket), self.deliver(producing, judged, Some((identity, sequence))).await)
-                }
-                Decision::Absorb(ticket) => (claim(ticket), self.deliver(producing, judged, None).await),
-                Decision::Replay(ticket) => (claim(ticket), Slot::error(key.partition, code::NONE)),
-                Decision::Split(ticket) => {
-                    let claim = claim(ticket);
-                    let tracker = Tracker::Claim { claim: &claim, needs_journal: true };
-                    let slot = Box::pin(self.write_in_parts(producing, judged, tracker)).await?;
-                    (claim, slot)
-                }
-                Decision::GiveVerdict => return Ok(self.deliver(producing, judged, None).await),
-                Decision::Answer(code::TRY_AGAIN) if matches!(arrival.verdict, Verdict::Later | Verdict::Unread) => {
-                    return Ok(self.deliver(producing, judged, None).await);
-                }
-                Decision::Answer(error) => return Ok(judged.turned_away(error)),
-                need => match self.provide(need, &key, arrival.epoch, producing.quirks).await? {
-                    Ok(()) => continue,
-                    Err(error) => return Ok(judged.turned_away(error)),
-                },
-            };
-            let Some(refusal) = slot.refusal() else { return Ok(Slot { claim: Some(claim), ..slot }) };
-            // Settled at once, so that no later batch goes out behind this one.
-            let outcome = if refusal.error != code::TRY_AGAIN && !claim.is_behind() {
-                Outcome::Broker { error: refusal.error, base_offset: -1 }
-            } else {
-                Outcome::Unsent
-            };
-            return Ok(match proxy.settle(claim, outcome, arrival.epoch, producing.quirks) {
-                Err(error) if error == refusal.error => slot,
-                settled => Slot::error(slot.index, settled.err().unwrap_or(code::TRY_AGAIN)),
-            });
-        }
-        Ok(judged.turned_away(code::TRY_AGAIN))
+pub async fn renumber(
+    context: &mut ProduceContext<'_, '_>,
+    key: Key,
+    processed: ProcessedBatch<'_>,
+) -> Result<PartitionResult> {
+    let sequences = &context.producers.sequences;
+    let incoming = processed.to_incoming(context.upstream.client.connection_id);
+    // The journal is checked first, or every retry would write its dead letters again.
+    if sequences.problem().is_some() {
+        sequences.with(|table, now| table.admit(&key, &IncomingBatch { verdict: Verdict::Later, ..incoming }, now));
+        return Ok(PartitionResult::retry(key.partition, JOURNAL_FAILS));
     }
-
-    /// Gets what the table needs before it can decide, or the error to give the client instead.
-    async fn provide(&mut self, need: Decision, key: &Key, epoch: i16, quirks: ProducerQuirks) -> Flow<Coded<()>> {
-        let proxy = &self.listener.proxy;
-        Ok(match need {
-            Decision::NeedIdentity => {
-                let version = self.uplink.required_version(api::INIT_PRODUCER_ID, producers::IDENTITY_VERSIONS).await?;
-                let (call, request) = producers::ask_identity(version);
-                match producers::identity(call, &self.uplink.ask(call, request).await?).blame(Peer::Broker)? {
-                    Ok(identity) => {
-                        proxy.ledger.with(|table, _| table.assign(key, identity));
-                        Ok(())
-                    }
-                    Err(code::CLUSTER_AUTHORIZATION_FAILED) => Err(code::CLUSTER_AUTHORIZATION_FAILED),
-                    // A broker that has just started has no ids to give yet.
-                    Err(_) => Err(code::TRY_AGAIN),
-                }
+    let guard_for = |ticket| InFlightGuard::new(sequences.clone(), key.clone(), ticket);
+    for _ in 0..MAX_ROUNDS {
+        let (guard, result) = match sequences.with(|table, now| table.admit(&key, &incoming, now)) {
+            Decision::Forward(ticket, identity, sequence) => {
+                (guard_for(ticket), deliver(context, processed, Some((identity, sequence))).await)
             }
-            Decision::NeedState => match self.resume(key, epoch).await? {
-                Resumption::Resumed => Ok(()),
-                Resumption::Answer(error) => Err(error),
-                Resumption::MustAbort => {
-                    Err(proxy.force_abort(key, epoch, quirks, "weir no longer knows how its batches were numbered"))
-                }
+            Decision::Absorb(ticket) => (guard_for(ticket), deliver(context, processed, None).await),
+            Decision::Replay(ticket) => (guard_for(ticket), PartitionResult::error(key.partition, code::NONE)),
+            Decision::Split(ticket) => {
+                let guard = guard_for(ticket);
+                let tracker = Tracker::Table { guard: &guard, needs_journal: true };
+                let result = Box::pin(write_in_parts(context, processed, tracker)).await?;
+                (guard, result)
+            }
+            Decision::GiveVerdict => return Ok(deliver(context, processed, None).await),
+            Decision::Error(code::TRY_AGAIN) if matches!(incoming.verdict, Verdict::Later | Verdict::Unread) => {
+                return Ok(deliver(context, processed, None).await);
+            }
+            Decision::Error(error) => return Ok(processed.refuse(error)),
+            need => match provide(context, need, &key, incoming.epoch).await? {
+                Ok(()) => continue,
+                Err(error) => return Ok(processed.refuse(error)),
             },
-            Decision::MustAbort => {
-                Err(proxy.force_abort(key, epoch, quirks, "some of its batches are lost or in doubt"))
-            }
-            _ => Ok(self.uplink.drain().await?),
-        })
+        };
+        let Some(refusal) = result.refusal() else { return Ok(PartitionResult { guard: Some(guard), ..result }) };
+        // A refused batch is settled at once, so that no later batch goes out behind it.
+        let outcome = if refusal.error != code::TRY_AGAIN && !guard.is_behind() {
+            Outcome::Broker { error: refusal.error, base_offset: -1 }
+        } else {
+            Outcome::Unsent
+        };
+        return Ok(match context.producers.settle(guard, outcome, incoming.epoch, context.quirks) {
+            Err(error) if error == refusal.error => result,
+            settled => PartitionResult::error(result.index, settled.err().unwrap_or(code::TRY_AGAIN)),
+        });
     }
-
-    /// Asks the broker where a transactional producer stands. The new epoch after an abort needs no asking.
-    async fn resume(&mut self, key: &Key, epoch: i16) -> Flow<Resumption> {
-        if self.uplink.version(api::DESCRIBE_PRODUCERS, 0..=0).await?.is_none() {
-            return Ok(Resumption::MustAbort);
-        }
-        let (call, request) = producers::ask_state(&key.topic, key.partition);
-        let response = self.uplink.ask(call, request).await?;
-        Ok(match producers::state(call, &response, key.producer_id).blame(Peer::Broker)? {
-            Ok(state) => self.listener.proxy.ledger.with(|table, now| table.resume(key, epoch, state, now)),
-            // Asking takes READ on the topic.
-            Err(code::TOPIC_AUTHORIZATION_FAILED) => Resumption::MustAbort,
-            Err(error @ (code::NOT_LEADER_OR_FOLLOWER | code::UNKNOWN_TOPIC_OR_PARTITION)) => Resumption::Answer(error),
-            Err(_) => Resumption::Answer(code::TRY_AGAIN),
-        })
-    }
+    Ok(processed.refuse(code::TRY_AGAIN))
 }
 
-impl Proxy {
-    /// Gives a claim its outcome. `epoch` is the client's.
-    pub(super) fn settle(&self, claim: Claim, outcome: Outcome, epoch: i16, quirks: ProducerQuirks) -> Settled {
-        let is_out_of_order = matches!(outcome, Outcome::Broker { error: code::OUT_OF_ORDER_SEQUENCE_NUMBER, .. });
-        let key = is_out_of_order.then(|| claim.key().clone());
-        match (claim.settle(outcome), key) {
-            // That error is fatal to librdkafka and franz-go.
-            (Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER), Some(key)) => {
-                self.ledger.commit();
-                Err(self.force_abort(&key, epoch, quirks, "the broker has lost some of its batches"))
+/// Gets what the table needs before it can decide, or returns the error code to give the client instead.
+async fn provide(context: &mut ProduceContext<'_, '_>, need: Decision, key: &Key, epoch: i16) -> Result<Coded<()>> {
+    Ok(match need {
+        Decision::NeedIdentity => {
+            let version =
+                context.upstream.required_version(api::INIT_PRODUCER_ID, producers::IDENTITY_VERSIONS).await?;
+            let (header, request) = producers::ask_identity(version);
+            let response = context.upstream.request(header, request).await?;
+            match producers::identity(header, &response).malformed_by(Peer::Broker)? {
+                Ok(identity) => {
+                    context.producers.sequences.with(|table, _| table.assign(key, identity));
+                    Ok(())
+                }
+                Err(code::CLUSTER_AUTHORIZATION_FAILED) => Err(code::CLUSTER_AUTHORIZATION_FAILED),
+                // A broker that has just started has no ids to give yet.
+                Err(_) => Err(code::TRY_AGAIN),
             }
-            (settled, _) => settled,
         }
-    }
+        Decision::NeedState => match resume(context, key, epoch).await? {
+            Resumption::Resumed => Ok(()),
+            Resumption::Error(error) => Err(error),
+            Resumption::MustAbort => Err(context.producers.force_abort(
+                key,
+                epoch,
+                context.quirks,
+                "weir no longer knows how its batches were numbered",
+            )),
+        },
+        Decision::MustAbort => {
+            Err(context.producers.force_abort(key, epoch, context.quirks, "some of its batches are lost or in doubt"))
+        }
+        _ => Ok(context.upstream.drain().await?),
+    })
+}
 
-    /// Gives the error that makes the producer abort.
-    fn force_abort(&self, key: &Key, epoch: i16, quirks: ProducerQuirks, cause: &str) -> i16 {
-        if self.is_news(&format!("abort {key:?}")) {
-            let Key { producer_id, topic, partition } = key;
-            warn!(producer_id, topic = &**topic, partition, "a transaction must abort, as {cause}");
-        }
-        self.forced_aborts.insert(Identity { id: key.producer_id, epoch }, quirks.abort_error);
-        quirks.abort_error
+/// Learns from the broker where a transactional producer stands. The new epoch after an abort needs no such request.
+async fn resume(context: &mut ProduceContext<'_, '_>, key: &Key, epoch: i16) -> Result<Resumption> {
+    if context.upstream.version(api::DESCRIBE_PRODUCERS, 0..=0).await?.is_none() {
+        return Ok(Resumption::MustAbort);
     }
+    let (header, request) = producers::ask_state(&key.topic, key.partition);
+    let response = context.upstream.request(header, request).await?;
+    Ok(match producers::state(header, &response, key.producer_id).malformed_by(Peer::Broker)? {
+        Ok(state) => context.producers.sequences.with(|table, now| table.resume(key, epoch, state, now)),
+        // DescribeProducers needs READ on the topic.
+        Err(code::TOPIC_AUTHORIZATION_FAILED) => Resumption::MustAbort,
+        Err(error @ (code::NOT_LEADER_OR_FOLLOWER | code::UNKNOWN_TOPIC_OR_PARTITION)) => Resumption::Error(error),
+        Err(_) => Resumption::Error(code::TRY_AGAIN),
+    })
 }

@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use super::stream::{Entry, Numbering, Stream};
+use super::partition::{Entry, Numbering, PartitionSequence};
 use super::{Reset, Ticket, advance};
 use crate::wire::producers::Identity;
 
@@ -22,16 +22,16 @@ pub struct Progress {
 /// What has become of the next records of a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PartEvent {
-    /// Nothing yet. The batch begins or resumes.
+    /// The batch begins or resumes.
     Begin,
-    /// So many are about to be sent.
+    /// This many records are about to be sent.
     Sending(i32),
     Written {
         base_offset: i64,
     },
-    /// The broker has refused them as too large.
+    /// The broker has refused the attempted records as too large.
     TooLarge,
-    /// So many are left out, each being too large by itself.
+    /// This many records are left out, each being too large by itself.
     Skipped(i32),
 }
 
@@ -64,8 +64,8 @@ impl Progress {
     }
 }
 
-impl Stream {
-    /// `None` if the ticket's connection no longer writes this batch.
+impl PartitionSequence {
+    /// Applies an event to the ticket's batch. Returns `None` if the ticket's connection no longer writes that batch.
     pub(super) fn advance_part(
         &mut self,
         ticket: Ticket,
@@ -86,7 +86,7 @@ impl Stream {
                 self.last_write = Some(now);
             }
             PartEvent::Skipped(_) if self.numbering == Numbering::Untouched => return None,
-            PartEvent::Skipped(count) => self.close_up(index, count, resets)?,
+            PartEvent::Skipped(count) => self.reassign_skipped(index, count, resets)?,
             PartEvent::Sending(_) | PartEvent::TooLarge => {}
         }
         let entry = &mut self.batches[index];
@@ -97,8 +97,9 @@ impl Stream {
         Some(NextPart { progress: entry.progress, numbering: Some((self.upstream?, entry.upstream_first)) })
     }
 
-    /// Gives the sequence numbers of `count` skipped records to those behind them. `None` if a transaction must abort.
-    fn close_up(&mut self, index: usize, count: i32, resets: &mut Vec<Reset>) -> Option<()> {
+    /// Gives the sequence numbers of `count` skipped records to those behind them. Returns `None` if a transaction must
+    /// abort.
+    fn reassign_skipped(&mut self, index: usize, count: i32, resets: &mut Vec<Reset>) -> Option<()> {
         let is_in_doubt = self.batches[index].uncertain || self.batches.range(index + 1..).any(Entry::may_be_in_log);
         if is_in_doubt && self.is_transactional() {
             self.abort(Reset::Abandoned, resets);

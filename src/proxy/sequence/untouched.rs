@@ -3,54 +3,56 @@
 //! The broker keeps their order and recognises their retries. But the parts of a split batch push
 //! the batches before it out of the five that the broker remembers, so weir remembers those itself.
 
+use super::oldest::BEFORE_SPLIT;
+use super::partition::{Entry, PartitionSequence, REMEMBERED_BATCHES, WINDOW, is_final, is_unwritten};
 use super::parts::Progress;
-use super::probe::BEFORE_SPLIT;
-use super::stream::{Entry, MEMORY, Stream, WINDOW, is_final, is_unwritten};
-use super::{Arrival, Outcome, Selection, Settled, Ticket, advance};
+use super::{IncomingBatch, Outcome, Selection, Settled, Ticket, advance};
 use crate::wire::code;
 
+/// What the caller must do with a batch of a producer that is not renumbered.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Passage {
-    /// Forward the batch in one piece, and give a success to [`super::Table::note_written`].
+    /// Forward the batch in one piece, and give a success to [`super::table::SequenceTable::note_written`].
     Forward,
-    /// It was written before, at this base offset.
-    Written(i64),
-    /// Write it in parts.
+    /// The batch was written before, at this base offset.
+    AlreadyWritten(i64),
+    /// Write the batch in parts.
     Split(Ticket),
-    Answer(i16),
+    /// Respond with this error code.
+    Error(i16),
 }
 
-impl Stream {
-    pub(super) fn pass(&mut self, arrival: &Arrival, serial: u64) -> Passage {
+impl PartitionSequence {
+    pub(super) fn pass(&mut self, incoming: &IncomingBatch, serial: u64) -> Passage {
         let has_split = self.has_split();
-        let index = match self.batches.iter().rposition(|entry| entry.is_retried_by(arrival)) {
+        let index = match self.batches.iter().rposition(|entry| entry.is_retried_by(incoming)) {
             Some(index) => index,
-            None if !arrival.needs_parts => {
-                self.probe.clear_from(arrival.first);
+            None if !incoming.needs_parts => {
+                self.oldest.clear_from(incoming.first);
                 return Passage::Forward;
             }
-            None if self.knows_batches_before(arrival.first)
-                || self.probe.is_oldest(arrival.first, arrival.connection, BEFORE_SPLIT) =>
+            None if self.knows_batches_before(incoming.first)
+                || self.oldest.is_oldest(incoming.first, incoming.connection, BEFORE_SPLIT) =>
             {
-                self.remember(Entry { serial, is_split: true, ..entry_of(arrival) })
+                self.remember(Entry { serial, is_split: true, ..entry_of(incoming) })
             }
-            None => return Passage::Answer(code::TRY_AGAIN),
+            None => return Passage::Error(code::TRY_AGAIN),
         };
-        self.probe.clear_from(arrival.first);
+        self.oldest.clear_from(incoming.first);
         let entry = &mut self.batches[index];
         match entry.written {
-            Some(base_offset) if has_split || arrival.needs_parts => Passage::Written(base_offset),
+            Some(base_offset) if has_split || incoming.needs_parts => Passage::AlreadyWritten(base_offset),
             Some(_) => Passage::Forward,
             None => {
-                entry.uncertain |= entry.sender.replace(arrival.connection).is_some();
-                Passage::Split(Ticket { serial: entry.serial, connection: arrival.connection, behind: false })
+                entry.uncertain |= entry.sender.replace(incoming.connection).is_some();
+                Passage::Split(Ticket { serial: entry.serial, connection: incoming.connection, behind: false })
             }
         }
     }
 
-    pub(super) fn note_written(&mut self, arrival: &Arrival, base_offset: i64) {
-        let known = self.batches.iter().rposition(|entry| entry.is_retried_by(arrival));
-        let index = known.unwrap_or_else(|| self.remember(entry_of(arrival)));
+    pub(super) fn note_written(&mut self, incoming: &IncomingBatch, base_offset: i64) {
+        let known = self.batches.iter().rposition(|entry| entry.is_retried_by(incoming));
+        let index = known.unwrap_or_else(|| self.remember(entry_of(incoming)));
         self.batches[index].written = Some(base_offset);
     }
 
@@ -70,12 +72,12 @@ impl Stream {
         }
     }
 
-    /// Whether a retry of some batch could no longer be left to the broker.
+    /// Returns whether some batch is split, so that retries can no longer be left to the broker.
     pub(super) fn has_split(&self) -> bool {
         self.batches.iter().any(|entry| entry.is_split)
     }
 
-    /// Whether every batch that the client may still retry before the sequence `first` is known to be written.
+    /// Returns whether every batch that the client may still retry before the sequence `first` is known to be written.
     fn knows_batches_before(&self, mut first: i32) -> bool {
         for _ in 1..WINDOW {
             let is_before = |entry: &&Entry| entry.written.is_some() && advance(entry.first, entry.count) == first;
@@ -90,7 +92,7 @@ impl Stream {
     }
 
     fn remember(&mut self, entry: Entry) -> usize {
-        if self.batches.len() == MEMORY {
+        if self.batches.len() == REMEMBERED_BATCHES {
             self.batches.pop_front();
         }
         self.batches.push_back(entry);
@@ -98,7 +100,8 @@ impl Stream {
     }
 }
 
-fn entry_of(arrival: &Arrival) -> Entry {
-    let entry = Entry::new(arrival.first, arrival.count, arrival.content, Selection::all(arrival.count), arrival.first);
+fn entry_of(incoming: &IncomingBatch) -> Entry {
+    let entry =
+        Entry::new(incoming.first, incoming.count, incoming.content, Selection::all(incoming.count), incoming.first);
     Entry { progress: Progress::NONE, uncertain: false, ..entry }
 }

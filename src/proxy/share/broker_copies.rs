@@ -5,61 +5,67 @@
 
 use std::time::{Duration, Instant};
 
-use super::Routes;
+use super::SessionRoutes;
 use super::session::ShareSession;
 use crate::config::Direction;
 use crate::pipeline::Chain;
-use crate::proxy::closed::{Blame, Flow, Peer};
-use crate::proxy::fetch::{Stop, report_stall};
-use crate::proxy::requests::Requests;
-use crate::proxy::routes::Route;
-use crate::wire::{TopicRef, api, configs};
+use crate::proxy::close::Result;
+use crate::proxy::fetch::{StallReason, report_stall};
+use crate::proxy::route::Route;
+use crate::proxy::upstream::{Routes, Upstream};
+use crate::wire::{TopicRef, configs};
 
 const DESCRIBE_AFTER: Duration = Duration::from_secs(5);
 
-/// Each refusal is a line in the broker's authorizer log.
+/// The longer wait after a refused DescribeConfigs. Each refusal is a line in the broker's authorizer log.
 const DESCRIBE_AFTER_REFUSAL: Duration = Duration::from_secs(300);
 
 /// The topic that the broker copies a group's records to, as last described.
 #[derive(Default)]
 pub struct BrokerCopies {
     topic: Option<TopicRef>,
-    holds_until: Option<Instant>,
+    expires: Option<Instant>,
 }
 
-impl Requests<'_> {
-    /// Whether the group's queue lacks a pipeline that hides something on one of the session's topics. It reports that.
-    pub(super) async fn is_copied_in_the_clear(&mut self, session: &mut ShareSession, routes: &Routes) -> Flow<bool> {
-        let chains =
-            routes.values().filter_map(|route| if let Route::Through(chain) = route { Some(chain) } else { None });
-        let hiding: Vec<_> = chains.filter(|chain| chain.hiding().next().is_some()).collect();
-        if hiding.is_empty() {
-            return Ok(false);
-        }
-        if session.copies.holds_until.is_none_or(|until| until <= Instant::now()) {
-            session.copies = self.describe_copies(session.member.group()).await?;
-        }
-        let Some(queue @ TopicRef::Name(name)) = &session.copies.topic else { return Ok(false) };
-        let on_queue = self.route(Direction::Fetch, &[queue]).await?.pop();
-        let runs_on_queue = |pipeline: &str| match &on_queue {
-            Some(Route::Through(chain)) => chain.hiding().any(|own| own == pipeline),
-            _ => false,
-        };
-        let exposed = |chain: &Chain| chain.hiding().find(|pipeline| !runs_on_queue(pipeline)).map(str::to_owned);
-        let Some((chain, pipeline)) = hiding.into_iter().find_map(|chain| Some((chain, exposed(chain)?))) else {
-            return Ok(false);
-        };
-        report_stall(&self.listener.proxy, chain, -1, -1, &Stop::CopiedInTheClear { queue: name.clone(), pipeline });
-        Ok(true)
+/// Returns whether the group's queue lacks a pipeline that hides something on one of the session's topics, and reports
+/// a stall if so.
+pub async fn is_copied_in_the_clear(
+    upstream: &mut Upstream<'_>,
+    route_cache: &mut Routes,
+    session: &mut ShareSession,
+    routes: &SessionRoutes,
+) -> Result<bool> {
+    let chains = routes.values().filter_map(|route| if let Route::Through(chain) = route { Some(chain) } else { None });
+    let hiding: Vec<_> = chains.filter(|chain| chain.hiding().next().is_some()).collect();
+    if hiding.is_empty() {
+        return Ok(false);
     }
+    if session.copies.expires.is_none_or(|until| until <= Instant::now()) {
+        session.copies = describe_copies(upstream, session.member.group()).await?;
+    }
+    let Some(queue @ TopicRef::Name(name)) = &session.copies.topic else { return Ok(false) };
+    let on_queue = route_cache.resolve(upstream, Direction::Fetch, &[queue]).await?.pop();
+    let runs_on_queue = |pipeline: &str| match &on_queue {
+        Some(Route::Through(chain)) => chain.hiding().any(|own| own == pipeline),
+        _ => false,
+    };
+    let exposed = |chain: &Chain| chain.hiding().find(|pipeline| !runs_on_queue(pipeline)).map(str::to_owned);
+    let Some((chain, pipeline)) = hiding.into_iter().find_map(|chain| Some((chain, exposed(chain)?))) else {
+        return Ok(false);
+    };
+    report_stall(
+        &upstream.listener.proxy,
+        chain,
+        -1,
+        -1,
+        &StallReason::CopiedInTheClear { queue: name.clone(), pipeline },
+    );
+    Ok(true)
+}
 
-    async fn describe_copies(&mut self, group: &str) -> Flow<BrokerCopies> {
-        let mut described = None;
-        if let Some(version) = self.uplink.version(api::DESCRIBE_CONFIGS, configs::VERSIONS).await? {
-            let (call, request) = configs::group_request(version, group);
-            described = configs::copied_to(call, &self.uplink.ask(call, request).await?).blame(Peer::Broker)?;
-        }
-        let holds = if described.is_some() { DESCRIBE_AFTER } else { DESCRIBE_AFTER_REFUSAL };
-        Ok(BrokerCopies { topic: described.flatten().map(TopicRef::Name), holds_until: Some(Instant::now() + holds) })
-    }
+async fn describe_copies(upstream: &mut Upstream<'_>, group: &str) -> Result<BrokerCopies> {
+    let described =
+        upstream.describe_configs(|version| configs::group_request(version, group), configs::copied_to).await?;
+    let lifetime = if described.is_some() { DESCRIBE_AFTER } else { DESCRIBE_AFTER_REFUSAL };
+    Ok(BrokerCopies { topic: described.flatten().map(TopicRef::Name), expires: Some(Instant::now() + lifetime) })
 }

@@ -5,28 +5,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Routes, offsets};
-use crate::pipeline::{BatchInput, BatchOutput, BlockReason, Blocked, Chain, Mode, SideRecord};
-use crate::proxy::Proxy;
-use crate::proxy::closed::Flow;
-use crate::proxy::fetch::{Stop, report_stall};
-use crate::proxy::routes::Route;
-use crate::proxy::side::Written;
-use crate::proxy::work::Work;
-use crate::schema::Lookup;
+use super::{SessionRoutes, offsets};
+use crate::pipeline::{BatchInput, BatchOutput, BlockReason, Blocked, Chain, Mode};
+use crate::proxy::close::Result;
+use crate::proxy::fetch::{StallReason, report_stall};
+use crate::proxy::rewriter::FrameRewriter;
+use crate::proxy::route::Route;
+use crate::proxy::state::{Proxy, ShareWait, SideOutputResult};
 use crate::wire::TopicId;
 use crate::wire::batch::{Batch, BatchError};
 use crate::wire::share::{Acquired, Response};
-
-/// What a topic's shared records are waiting for.
-#[derive(Clone)]
-pub enum Hold {
-    Answer(Lookup),
-    /// A dead letter that could not be written for now.
-    Letter(Arc<SideRecord>),
-    /// Room for their results in the budget for answers.
-    Memory,
-}
 
 /// The records of one partition that a member has acquired, as the broker sent them.
 pub struct Acquisition {
@@ -36,9 +24,10 @@ pub struct Acquisition {
     pub acquired: Vec<Acquired>,
 }
 
-/// An acquisition's offsets. One that is in no list belongs to a bad record, whose lock is left to run out.
+/// An acquisition's offsets, by what becomes of them. One that is in no list belongs to a bad record, whose lock is
+/// left to run out.
 #[derive(Default)]
-pub struct Sorted {
+pub struct SortedOffsets {
     pub batches: Vec<Bytes>,
     pub delivered: Vec<Acquired>,
     pub dropped: Vec<Acquired>,
@@ -62,49 +51,49 @@ impl Acquisition {
     }
 }
 
-impl Proxy {
-    /// Whether some topic's records have had to wait, and the cause is not gone. A session with such a
-    /// topic acquires nothing: each acquisition is a delivery attempt, and not every one can be kept.
-    pub(super) async fn holds_any(&self, routes: &Routes) -> bool {
-        for (topic, _) in routes.iter().filter(|(_, route)| matches!(route, Route::Through(_))) {
-            let holds = match self.share_holds.get(topic) {
-                Some(Hold::Answer(question)) => {
-                    !crate::lookup::resolve(self.registry.as_ref(), &self.metrics, &[question], false).await
-                }
-                Some(Hold::Letter(letter)) => matches!(self.write_aside(&[&letter]).await, Written::NotYet(_)),
-                Some(Hold::Memory) => !self.memory.responses.is_half_free(),
-                None => continue,
-            };
-            if holds {
-                return true;
+/// Returns whether some topic's records have had to wait, and the cause is not gone. A session with such a topic
+/// acquires nothing: each acquisition is a delivery attempt, and not every one can be kept.
+pub async fn is_any_waiting(proxy: &Proxy, routes: &SessionRoutes) -> bool {
+    for (topic, _) in routes.iter().filter(|(_, route)| matches!(route, Route::Through(_))) {
+        let is_waiting = match proxy.consumers.share_waits.get(topic) {
+            Some(ShareWait::Lookup(lookup)) => {
+                !crate::lookup::resolve(proxy.registry.as_ref(), &proxy.metrics, &[lookup], false).await
             }
-            self.share_holds.invalidate(topic);
+            Some(ShareWait::DeadLetter(dead_letter)) => {
+                matches!(proxy.side_outputs.write(&[&dead_letter]).await, SideOutputResult::NotYet(_))
+            }
+            Some(ShareWait::Memory) => !proxy.resources.memory.responses.is_half_free(),
+            None => continue,
+        };
+        if is_waiting {
+            return true;
         }
-        false
+        proxy.consumers.share_waits.invalidate(topic);
     }
+    false
+}
 
-    pub(super) async fn sort_shared(
-        &self,
-        work: &mut Work<'_>,
-        route: Option<&Route>,
-        acquisition: &Acquisition,
-    ) -> Flow<Sorted> {
-        let all = acquisition.acquired.clone();
-        match route {
-            // They were asked for under pipelines that have been replaced since.
-            _ if self.has_outdated_fetches() => Ok(Sorted { waiting: all, ..Sorted::default() }),
-            Some(Route::Plain(_)) => {
-                Ok(Sorted { batches: vec![acquisition.records.clone()], delivered: all, ..Sorted::default() })
-            }
-            Some(Route::Through(chain)) => {
-                Sorting { proxy: self, chain, acquisition, bad: Vec::new(), waiting: Vec::new() }.run(work).await
-            }
-            Some(Route::Unknown(_)) | None => Ok(Sorted::default()),
+pub async fn sort_offsets(
+    proxy: &Proxy,
+    rewriter: &mut FrameRewriter<'_>,
+    route: Option<&Route>,
+    acquisition: &Acquisition,
+) -> Result<SortedOffsets> {
+    let all = acquisition.acquired.clone();
+    match route {
+        // The records were requested under pipelines that have been replaced since.
+        _ if proxy.consumers.has_stale_pipelines() => Ok(SortedOffsets { waiting: all, ..SortedOffsets::default() }),
+        Some(Route::Plain(_)) => {
+            Ok(SortedOffsets { batches: vec![acquisition.records.clone()], delivered: all, ..SortedOffsets::default() })
         }
+        Some(Route::Through(chain)) => {
+            OffsetSorter { proxy, chain, acquisition, bad: Vec::new(), waiting: Vec::new() }.run(rewriter).await
+        }
+        Some(Route::Unknown(_)) | None => Ok(SortedOffsets::default()),
     }
 }
 
-struct Sorting<'a> {
+struct OffsetSorter<'a> {
     proxy: &'a Proxy,
     chain: &'a Arc<Chain>,
     acquisition: &'a Acquisition,
@@ -112,51 +101,53 @@ struct Sorting<'a> {
     waiting: Vec<RangeInclusive<i64>>,
 }
 
-impl Sorting<'_> {
-    async fn run(mut self, work: &mut Work<'_>) -> Flow<Sorted> {
-        let jobs = self.jobs();
-        let mut results = work.rewrite(self.chain, &jobs).await?.into_iter();
-        if results.len() < jobs.len() {
+impl OffsetSorter<'_> {
+    async fn run(mut self, rewriter: &mut FrameRewriter<'_>) -> Result<SortedOffsets> {
+        let inputs = self.inputs();
+        let mut results = rewriter.rewrite(self.chain, &inputs).await?.into_iter();
+        if results.len() < inputs.len() {
             // Any other cause of waiting outlasts this one.
-            self.proxy.share_holds.entry(self.acquisition.topic).or_insert(Hold::Memory);
+            self.proxy.consumers.share_waits.entry(self.acquisition.topic).or_insert(ShareWait::Memory);
             self.proxy.metrics.fetch_stalls.with_label_values(&["memory"]).inc();
         }
-        let mut judged = Vec::new();
-        for header in jobs.iter().map(|job| job.batch.header) {
+        let mut outputs = Vec::new();
+        for header in inputs.iter().map(|input| input.batch.header) {
             match results.next() {
-                Some(Ok(rewritten)) => judged.push(rewritten),
+                Some(Ok(rewritten)) => outputs.push(rewritten),
                 Some(Err(error)) => {
                     self.bad.push(header.base_offset..=header.last_offset());
-                    self.report(header.base_offset, Stop::Unreadable(error));
+                    self.report(header.base_offset, StallReason::Unreadable(error));
                 }
                 None => self.waiting.push(header.base_offset..=header.last_offset()),
             }
         }
-        self.write_letters(work, &judged).await;
-        self.note_blocked(judged.iter().flat_map(|rewritten| &rewritten.blocked));
-        judged.iter().for_each(|rewritten| self.chain.count(&rewritten.tally));
+        self.write_dead_letters(rewriter, &outputs).await;
+        self.note_blocked(outputs.iter().flat_map(|rewritten| &rewritten.blocked));
+        for rewritten in &outputs {
+            self.chain.count(&rewritten.tally);
+        }
 
         let mut rest = self.acquisition.acquired.clone();
-        let kept = judged.iter().flat_map(|rewritten| &rewritten.kept_offsets).map(|offset| *offset..=*offset);
+        let kept = outputs.iter().flat_map(|rewritten| &rewritten.kept_offsets).map(|offset| *offset..=*offset);
         let delivered = offsets::extract(&mut rest, kept.collect());
         let waiting = offsets::extract(&mut rest, self.waiting);
         offsets::extract(&mut rest, self.bad);
-        let batches = judged.into_iter().filter_map(|rewritten| Some(rewritten.batch?.bytes)).collect();
-        Ok(Sorted { batches, delivered, waiting, dropped: rest })
+        let batches = outputs.into_iter().filter_map(|rewritten| Some(rewritten.batch?.bytes)).collect();
+        Ok(SortedOffsets { batches, delivered, waiting, dropped: rest })
     }
 
-    fn jobs(&mut self) -> Vec<BatchInput> {
+    fn inputs(&mut self) -> Vec<BatchInput> {
         let Acquisition { index, records, acquired, .. } = self.acquisition;
         let mode = Mode::Share { acquired: acquired.as_slice().into() };
         let mut records = records.clone();
-        let mut jobs = Vec::new();
+        let mut inputs = Vec::new();
         let mut next = i64::MIN;
         while !records.is_empty() {
             let batch = match Batch::split_off(&mut records) {
                 Ok(batch) => batch,
                 Err(error) => {
                     if error != BatchError::CutOff {
-                        self.report(next.max(0), Stop::Unreadable(error));
+                        self.report(next.max(0), StallReason::Unreadable(error));
                     }
                     self.bad.push(next..=i64::MAX);
                     break;
@@ -165,48 +156,52 @@ impl Sorting<'_> {
             next = batch.header.last_offset().saturating_add(1);
             let is_acquired = acquired.iter().any(|range| range.first < next && range.last >= batch.header.base_offset);
             if is_acquired && !batch.header.is_control() {
-                jobs.push(BatchInput::new(batch, *index, mode.clone()));
+                inputs.push(BatchInput::new(batch, *index, mode.clone()));
             }
         }
-        jobs
+        inputs
     }
 
-    async fn write_letters(&mut self, work: &mut Work<'_>, judged: &[BatchOutput]) {
-        let letters: Vec<_> = judged.iter().flat_map(|rewritten| &rewritten.side).collect();
-        match work.write_aside(&letters).await {
-            Written::All => {}
-            Written::NotYet(failed) => {
-                let hold = Hold::Letter(Arc::new(letters[failed.unwrap_or(0)].clone()));
-                // A letter that was not tried must not take the place of one that is known to fail.
-                self.proxy.share_holds.entry(self.acquisition.topic).or_insert_with_if(|| hold, |_| failed.is_some());
-                self.waiting.extend(letters.iter().map(|letter| letter.position..=letter.position));
-                self.report(letters[0].position, Stop::Unwritten);
+    async fn write_dead_letters(&mut self, rewriter: &mut FrameRewriter<'_>, outputs: &[BatchOutput]) {
+        let dead_letters: Vec<_> = outputs.iter().flat_map(|rewritten| &rewritten.side).collect();
+        match rewriter.write_side_outputs(&dead_letters).await {
+            SideOutputResult::All => {}
+            SideOutputResult::NotYet(failed) => {
+                let wait = ShareWait::DeadLetter(Arc::new(dead_letters[failed.unwrap_or(0)].clone()));
+                // A dead letter that was not tried must not replace one that is known to fail.
+                self.proxy
+                    .consumers
+                    .share_waits
+                    .entry(self.acquisition.topic)
+                    .or_insert_with_if(|| wait, |_| failed.is_some());
+                self.waiting.extend(dead_letters.iter().map(|dead_letter| dead_letter.position..=dead_letter.position));
+                self.report(dead_letters[0].position, StallReason::Unwritten);
             }
-            Written::Except(blocked) => self.note_blocked(blocked.iter()),
+            SideOutputResult::Except(blocked) => self.note_blocked(blocked.iter()),
         }
     }
 
     fn note_blocked<'b>(&mut self, blocked: impl Iterator<Item = &'b Blocked>) {
-        let mut question = None;
-        for (count, blocked) in blocked.enumerate() {
-            if count == 0 {
-                self.report(blocked.position, Stop::Blocked(blocked.clone()));
+        let mut lookup = None;
+        for (index, blocked) in blocked.enumerate() {
+            if index == 0 {
+                self.report(blocked.position, StallReason::Blocked(blocked.clone()));
             }
             let offset = blocked.position..=blocked.position;
             match &blocked.obstacle {
                 BlockReason::Waiting(own) => {
-                    question.get_or_insert(own);
+                    lookup.get_or_insert(own);
                     self.waiting.push(offset);
                 }
                 BlockReason::Bad(..) | BlockReason::Unwritable(..) => self.bad.push(offset),
             }
         }
-        if let Some(question) = question {
-            self.proxy.share_holds.insert(self.acquisition.topic, Hold::Answer(question.clone()));
+        if let Some(lookup) = lookup {
+            self.proxy.consumers.share_waits.insert(self.acquisition.topic, ShareWait::Lookup(lookup.clone()));
         }
     }
 
-    fn report(&self, offset: i64, stop: Stop) {
-        report_stall(self.proxy, self.chain, self.acquisition.index, offset, &stop);
+    fn report(&self, offset: i64, stall_reason: StallReason) {
+        report_stall(self.proxy, self.chain, self.acquisition.index, offset, &stall_reason);
     }
 }

@@ -1,0 +1,38 @@
+//! The registry as one frame's pipelines see it.
+
+use std::collections::HashSet;
+
+use parking_lot::Mutex;
+
+use crate::registry::Registry;
+use crate::schema::{Catalog, Lookup, LookupResult};
+
+/// A catalog that keeps "unknown" results for the length of one frame. A frame may have so many that the first would
+/// expire from the registry's cache before the last are resolved.
+pub struct FrameCatalog {
+    registry: Option<Registry>,
+    unknown: Mutex<HashSet<Lookup>>,
+}
+
+impl FrameCatalog {
+    pub fn new(registry: Option<Registry>) -> Self {
+        Self { registry, unknown: Mutex::default() }
+    }
+}
+
+impl Catalog for FrameCatalog {
+    fn reply(&self, lookup: &Lookup) -> Option<LookupResult> {
+        if self.unknown.lock().contains(lookup) {
+            return Some(LookupResult::Unknown);
+        }
+        let result = self.registry.as_ref()?.reply(lookup);
+        if matches!(result, Some(LookupResult::Unknown)) {
+            self.unknown.lock().insert(lookup.clone());
+        }
+        result
+    }
+
+    fn is_configured(&self) -> bool {
+        self.registry.is_some()
+    }
+}

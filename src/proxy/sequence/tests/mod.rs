@@ -1,0 +1,3 @@
+mod journal;
+mod simulation;
+mod table;
