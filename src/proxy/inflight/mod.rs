@@ -58,10 +58,10 @@ impl Pending {
 /// request half. So a new entry need wake nobody. A channel would have the task wake itself, and with that
 /// another thread.
 #[derive(Default)]
-pub struct Queue(Mutex<Entries>);
+pub struct Queue(Mutex<QueueState>);
 
 #[derive(Default)]
-struct Entries {
+struct QueueState {
     pending: VecDeque<Pending>,
     /// The waker of a [`Queue::push`] that has found the queue full.
     blocked_push: Option<Waker>,
@@ -72,11 +72,11 @@ impl Queue {
     /// Adds an entry, once the queue has space for it.
     pub async fn push(&self, pending: Pending) {
         let has_space = poll_fn(|context| {
-            let mut entries = self.0.lock();
-            if entries.pending.len() < MAX_IN_FLIGHT {
+            let mut state = self.0.lock();
+            if state.pending.len() < MAX_IN_FLIGHT {
                 return Poll::Ready(());
             }
-            entries.blocked_push = Some(context.waker().clone());
+            state.blocked_push = Some(context.waker().clone());
             Poll::Pending
         });
         has_space.await;
@@ -89,11 +89,11 @@ impl Queue {
     }
 
     pub fn try_next(&self) -> Option<Pending> {
-        let mut entries = self.0.lock();
-        if let Some(waker) = entries.blocked_push.take() {
+        let mut state = self.0.lock();
+        if let Some(waker) = state.blocked_push.take() {
             waker.wake();
         }
-        entries.pending.pop_front()
+        state.pending.pop_front()
     }
 
     /// Waits for the oldest entry. Returns `None` once the queue is closed and empty. It registers no waker.

@@ -9,7 +9,9 @@ use super::validate::batch_error_code;
 use crate::pipeline::{BatchOutput, BlockReason, Blocked};
 use crate::proxy::close::{CloseReason, Result};
 use crate::proxy::inflight::{Forwarded, Origins, PartitionAction, PartitionResult};
-use crate::proxy::sequence::{InFlightGuard, IncomingBatch, Key, Outcome, Passage, Progress, Selection, Verdict};
+use crate::proxy::sequence::{
+    BatchVerdict, InFlightGuard, IncomingBatch, Key, Outcome, PassDecision, Progress, Selection,
+};
 use crate::proxy::state::{Producers, SideOutputResult};
 use crate::wire::batch::{Batch, BatchError, BatchHeader};
 use crate::wire::code;
@@ -40,8 +42,7 @@ impl<'a> ProcessedBatch<'a> {
         Self { target, header: source.header, source: has_grown.then_some(source), result, needs_parts: false }
     }
 
-    /// Returns the size of the rewritten batch, if it has grown. Any other is too large only if the client's own would
-    /// be.
+    /// Returns the size of the rewritten batch, if it has grown. Any other is no larger than the client's own.
     fn grown_size(&self) -> Option<usize> {
         let rewritten = self.result.as_ref()?.as_ref().ok().filter(|rewritten| rewritten.has_grown)?;
         Some(rewritten.batch.as_ref()?.bytes.len())
@@ -50,8 +51,8 @@ impl<'a> ProcessedBatch<'a> {
     /// Describes the batch for the sequence table.
     pub fn to_incoming(&self, connection: u64) -> IncomingBatch {
         let (content, verdict) = match &self.result {
-            None => (0, Verdict::Unread),
-            Some(Err(_)) => (0, Verdict::Refuse),
+            None => (0, BatchVerdict::Unread),
+            Some(Err(_)) => (0, BatchVerdict::Refuse),
             Some(Ok(rewritten)) => (rewritten.digest, verdict(rewritten)),
         };
         IncomingBatch {
@@ -71,14 +72,19 @@ impl<'a> ProcessedBatch<'a> {
     }
 }
 
-fn verdict(rewritten: &BatchOutput) -> Verdict {
+fn verdict(rewritten: &BatchOutput) -> BatchVerdict {
     if !rewritten.blocked.is_empty() {
-        return if rewritten.blocked.iter().any(|blocked| is_bad(&blocked)) { Verdict::Refuse } else { Verdict::Later };
+        return if rewritten.blocked.iter().any(|blocked| is_bad(&blocked)) {
+            BatchVerdict::Refuse
+        } else {
+            BatchVerdict::Later
+        };
     }
     let kept = rewritten.batch.as_ref().map_or(0, |batch| batch.header.count);
-    Verdict::Keep(Selection::new(kept, &rewritten.left_out))
+    BatchVerdict::Keep(Selection::new(kept, &rewritten.left_out))
 }
 
+/// Decides whether a batch is forwarded, written in parts, or given its response by weir.
 pub async fn admit(context: &mut ProduceContext<'_, '_>, mut processed: ProcessedBatch<'_>) -> Result<PartitionResult> {
     let ProcessedBatch { target: TopicPartition { chain, index, .. }, header, .. } = processed;
     if let Some(size) = processed.grown_size() {
@@ -124,27 +130,27 @@ async fn pass_untouched(
 ) -> Result<PartitionResult> {
     let sequences = &context.producers.sequences;
     let incoming = processed.to_incoming(context.upstream.client.connection_id);
-    if !matches!(incoming.verdict, Verdict::Keep(_)) {
+    if !matches!(incoming.verdict, BatchVerdict::Keep(_)) {
         return Ok(deliver(context, processed, None).await);
     }
     if incoming.needs_parts {
         context.upstream.drain().await?;
     }
     Ok(match sequences.with(|table, now| table.pass(key, &incoming, now)) {
-        Passage::Forward => {
+        PassDecision::Forward => {
             let mut result = deliver(context, processed, None).await;
             if let PartitionAction::Forward(forwarded) = &mut result.action {
                 forwarded.untouched = Some((key.clone(), incoming));
             }
             result
         }
-        Passage::AlreadyWritten(base_offset) => {
+        PassDecision::AlreadyWritten(base_offset) => {
             let mut response = Answer::new(key.partition, code::NONE);
             response.base_offset = base_offset;
             PartitionResult::respond(response)
         }
-        Passage::Error(error) => processed.refuse(error),
-        Passage::Split(ticket) => {
+        PassDecision::Error(error) => processed.refuse(error),
+        PassDecision::Split(ticket) => {
             let guard = InFlightGuard::new(sequences.clone(), key.clone(), ticket);
             // If the journal fails, the worst that a restart does is that the broker refuses a retry.
             let tracker = Tracker::Table { guard: &guard, needs_journal: false };

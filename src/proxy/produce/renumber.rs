@@ -6,7 +6,7 @@ use super::context::ProduceContext;
 use super::split::{Tracker, write_in_parts};
 use crate::proxy::close::{MalformedBy, Peer, Result};
 use crate::proxy::inflight::PartitionResult;
-use crate::proxy::sequence::{Decision, InFlightGuard, IncomingBatch, Key, Outcome, Resumption, Verdict};
+use crate::proxy::sequence::{BatchVerdict, Decision, InFlightGuard, IncomingBatch, Key, Outcome, Resumption};
 use crate::wire::producers::{self, Coded};
 use crate::wire::{api, code};
 
@@ -14,6 +14,7 @@ use crate::wire::{api, code};
 /// once more.
 const MAX_ROUNDS: usize = 5;
 
+/// Does what the sequence table decides for a batch of a renumbered producer.
 pub async fn renumber(
     context: &mut ProduceContext<'_, '_>,
     key: Key,
@@ -23,7 +24,8 @@ pub async fn renumber(
     let incoming = processed.to_incoming(context.upstream.client.connection_id);
     // The journal is checked first, or every retry would write its dead letters again.
     if sequences.problem().is_some() {
-        sequences.with(|table, now| table.admit(&key, &IncomingBatch { verdict: Verdict::Later, ..incoming }, now));
+        sequences
+            .with(|table, now| table.admit(&key, &IncomingBatch { verdict: BatchVerdict::Later, ..incoming }, now));
         return Ok(PartitionResult::retry(key.partition, JOURNAL_FAILS));
     }
     let guard_for = |ticket| InFlightGuard::new(sequences.clone(), key.clone(), ticket);
@@ -41,7 +43,9 @@ pub async fn renumber(
                 (guard, result)
             }
             Decision::GiveVerdict => return Ok(deliver(context, processed, None).await),
-            Decision::Error(code::TRY_AGAIN) if matches!(incoming.verdict, Verdict::Later | Verdict::Unread) => {
+            Decision::Error(code::TRY_AGAIN)
+                if matches!(incoming.verdict, BatchVerdict::Later | BatchVerdict::Unread) =>
+            {
                 return Ok(deliver(context, processed, None).await);
             }
             Decision::Error(error) => return Ok(processed.refuse(error)),

@@ -27,6 +27,7 @@ use crate::wire::{TopicRef, code};
 /// How many bad records one response names.
 const MAX_RECORD_ERRORS: usize = 10_000;
 
+/// Forwards a request as it came if no pipeline or renumbering concerns it, and rewrites it otherwise.
 pub async fn handle_request(
     upstream: &mut Upstream<'_>,
     routes: &mut Routes,
@@ -94,6 +95,7 @@ async fn rewrite(mut context: ProduceContext<'_, '_>, routes: Vec<Route>) -> Res
     forward(context, topics).await
 }
 
+/// Runs one topic's batches through its pipelines, and decides what becomes of each.
 async fn rewrite_topic(
     context: &mut ProduceContext<'_, '_>,
     topic: &TopicRef,

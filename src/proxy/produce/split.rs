@@ -86,7 +86,7 @@ fn unreadable(error: BatchError) -> Stop {
     Stop::Failed(Answer::new(0, batch_error_code(error)).with_message(error.to_string()))
 }
 
-/// One batch on its way upstream.
+/// A batch that is being written in parts.
 struct Split<'a> {
     target: TopicPartition<'a>,
     /// The pipelines' result without its batch, and with the rejections of oversized records added.

@@ -23,7 +23,7 @@ pub use partition::PartitionSequence;
 pub use parts::{NextPart, PartEvent, Progress};
 pub use retry_gate::RetryGate;
 pub use store::{InFlightGuard, SequenceStore};
-pub use untouched::Passage;
+pub use untouched::PassDecision;
 
 use crate::wire::producers::Identity;
 
@@ -56,14 +56,14 @@ pub struct IncomingBatch {
     pub count: i32,
     /// A digest of the records: franz-go and kafkajs reuse a failed range for other records.
     pub content: u64,
-    pub verdict: Verdict,
+    pub verdict: BatchVerdict,
     /// Whether what is kept may be too large for one batch.
     pub needs_parts: bool,
 }
 
 /// What the pipelines have decided about a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum BatchVerdict {
     Keep(Selection),
     /// The batch is refused for good.
     Refuse,
@@ -139,7 +139,7 @@ pub enum Outcome {
         error: i16,
         base_offset: i64,
     },
-    /// The turn has come of a batch that the broker was not asked to write.
+    /// The batch's turn has come, and it was never sent to the broker.
     Local,
     /// The batch was admitted, but then not forwarded.
     Unsent,

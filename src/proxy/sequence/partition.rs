@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::oldest::{CONTESTED, OldestBatchDetector, UNCONTESTED};
 use super::parts::Progress;
-use super::{Decision, IncomingBatch, Outcome, Reset, Selection, Settled, Ticket, Verdict, advance, precedes};
+use super::{BatchVerdict, Decision, IncomingBatch, Outcome, Reset, Selection, Settled, Ticket, advance, precedes};
 use crate::wire::code;
 use crate::wire::producers::Identity;
 
@@ -198,7 +198,7 @@ impl PartitionSequence {
             return Decision::MustAbort;
         }
         self.note_seen(incoming);
-        if incoming.verdict == Verdict::Unread {
+        if incoming.verdict == BatchVerdict::Unread {
             self.oldest.note(incoming.first, incoming.connection);
             return Decision::Error(code::TRY_AGAIN);
         }
@@ -223,17 +223,17 @@ impl PartitionSequence {
         let entry = known.map(|index| &self.batches[index]);
         match (entry, incoming.verdict) {
             (Some(entry), _) if entry.written.is_some() => Decision::Replay(Ticket { serial: entry.serial, ..ticket }),
-            (_, Verdict::Later | Verdict::Unread) => {
+            (_, BatchVerdict::Later | BatchVerdict::Unread) => {
                 self.refused = false;
                 Decision::Error(code::TRY_AGAIN)
             }
-            (Some(entry), Verdict::Keep(selection)) if entry.selection == selection => {
+            (Some(entry), BatchVerdict::Keep(selection)) if entry.selection == selection => {
                 self.send(incoming, selection, index, Ticket { serial: entry.serial, ..ticket }, now)
             }
-            (None, Verdict::Keep(selection)) => self.send(incoming, selection, index, ticket, now),
+            (None, BatchVerdict::Keep(selection)) => self.send(incoming, selection, index, ticket, now),
             // A refusal makes clients start a new epoch, which would repeat an unresolved batch.
             _ if ticket.behind => Decision::Wait,
-            (None, Verdict::Refuse) => {
+            (None, BatchVerdict::Refuse) => {
                 self.refused = true;
                 Decision::GiveVerdict
             }
@@ -361,7 +361,8 @@ impl PartitionSequence {
         resets.push(reason);
     }
 
-    /// Gives up a transactional producer's epoch. Asking the broker instead would miss a request that is on its way.
+    /// Gives up a transactional producer's epoch. The broker's state would not do instead, as it misses a request that
+    /// is still in transit.
     pub(super) fn abort(&mut self, reason: Reset, resets: &mut Vec<Reset>) {
         self.must_abort = true;
         resets.push(reason);

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::partition::{Numbering, PartitionSequence, settle_forgotten};
 use super::parts::{NextPart, PartEvent};
-use super::untouched::Passage;
+use super::untouched::PassDecision;
 use super::{Decision, IncomingBatch, Key, Outcome, Reset, Resumption, Settled, Ticket, advance};
 use crate::wire::code;
 use crate::wire::producers::{Identity, ProducerState};
@@ -128,17 +128,17 @@ impl SequenceTable {
 
     /// Decides what to do with a batch of a producer that is not renumbered. For a batch that needs parts, the
     /// connection's earlier requests must have their responses.
-    pub fn pass(&mut self, key: &Key, incoming: &IncomingBatch, now: Instant) -> Passage {
+    pub fn pass(&mut self, key: &Key, incoming: &IncomingBatch, now: Instant) -> PassDecision {
         self.serials += 1;
         let serial = self.serials;
         match self.untouched(key, incoming.epoch, now) {
             Some(sequence) => sequence.pass(incoming, serial),
-            None if incoming.needs_parts => Passage::Error(code::INVALID_PRODUCER_EPOCH),
-            None => Passage::Forward,
+            None if incoming.needs_parts => PassDecision::Error(code::INVALID_PRODUCER_EPOCH),
+            None => PassDecision::Forward,
         }
     }
 
-    /// Notes the success of a batch for which [`Self::pass`] gave [`Passage::Forward`].
+    /// Notes the success of a batch for which [`Self::pass`] gave [`PassDecision::Forward`].
     pub fn note_written(&mut self, key: &Key, incoming: &IncomingBatch, base_offset: i64, now: Instant) {
         if let Some(sequence) = self.untouched(key, incoming.epoch, now) {
             sequence.note_written(incoming, base_offset);

@@ -11,7 +11,7 @@ use crate::wire::code;
 
 /// What the caller must do with a batch of a producer that is not renumbered.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Passage {
+pub enum PassDecision {
     /// Forward the batch in one piece, and give a success to [`super::table::SequenceTable::note_written`].
     Forward,
     /// The batch was written before, at this base offset.
@@ -23,29 +23,29 @@ pub enum Passage {
 }
 
 impl PartitionSequence {
-    pub(super) fn pass(&mut self, incoming: &IncomingBatch, serial: u64) -> Passage {
+    pub(super) fn pass(&mut self, incoming: &IncomingBatch, serial: u64) -> PassDecision {
         let has_split = self.has_split();
         let index = match self.batches.iter().rposition(|entry| entry.is_retried_by(incoming)) {
             Some(index) => index,
             None if !incoming.needs_parts => {
                 self.oldest.clear_from(incoming.first);
-                return Passage::Forward;
+                return PassDecision::Forward;
             }
             None if self.knows_batches_before(incoming.first)
                 || self.oldest.is_oldest(incoming.first, incoming.connection, BEFORE_SPLIT) =>
             {
                 self.remember(Entry { serial, is_split: true, ..entry_of(incoming) })
             }
-            None => return Passage::Error(code::TRY_AGAIN),
+            None => return PassDecision::Error(code::TRY_AGAIN),
         };
         self.oldest.clear_from(incoming.first);
         let entry = &mut self.batches[index];
         match entry.written {
-            Some(base_offset) if has_split || incoming.needs_parts => Passage::AlreadyWritten(base_offset),
-            Some(_) => Passage::Forward,
+            Some(base_offset) if has_split || incoming.needs_parts => PassDecision::AlreadyWritten(base_offset),
+            Some(_) => PassDecision::Forward,
             None => {
                 entry.uncertain |= entry.sender.replace(incoming.connection).is_some();
-                Passage::Split(Ticket { serial: entry.serial, connection: incoming.connection, behind: false })
+                PassDecision::Split(Ticket { serial: entry.serial, connection: incoming.connection, behind: false })
             }
         }
     }

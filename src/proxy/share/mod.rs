@@ -37,6 +37,7 @@ use crate::wire::{TopicId, TopicRef, code, endpoints};
 /// The route of each topic in a share session.
 type SessionRoutes = HashMap<TopicId, Route>;
 
+/// Forwards a ShareAcknowledge request, with its epoch shifted past weir's own requests.
 pub async fn handle_acknowledge(
     upstream: &mut Upstream<'_>,
     sessions: &mut ShareSessions,
@@ -50,6 +51,7 @@ pub async fn handle_acknowledge(
     upstream.forward(&request.to_frame(), Pending::Relay(header)).await
 }
 
+/// Forwards a ShareFetch request, and rewrites the response if a pipeline runs on one of the session's topics.
 pub async fn handle_fetch(
     upstream: &mut Upstream<'_>,
     route_cache: &mut Routes,

@@ -73,6 +73,7 @@ pub async fn is_any_waiting(proxy: &Proxy, routes: &SessionRoutes) -> bool {
     false
 }
 
+/// Runs an acquisition through its route, and sorts its offsets by the result.
 pub async fn sort_offsets(
     proxy: &Proxy,
     rewriter: &mut FrameRewriter<'_>,

@@ -18,7 +18,7 @@ struct Fixture {
 
 /// Returns a batch of ten records from `first`, of which `kept` are kept.
 fn batch(first: i32, kept: i32) -> IncomingBatch {
-    let verdict = Verdict::Keep(Selection { kept, digest: 0 });
+    let verdict = BatchVerdict::Keep(Selection { kept, digest: 0 });
     let content = first as u64;
     IncomingBatch {
         connection: 1,
@@ -106,7 +106,10 @@ fn a_new_epoch_starts_at_zero_and_fences_the_old_one_upstream() {
 fn a_refused_range_is_reused_at_once_and_skipped_on_the_second_arrival() {
     for is_skipped in [false, true] {
         let mut fixture = Fixture::running();
-        assert_eq!(fixture.admit(IncomingBatch { verdict: Verdict::Refuse, ..batch(10, 0) }), Decision::GiveVerdict);
+        assert_eq!(
+            fixture.admit(IncomingBatch { verdict: BatchVerdict::Refuse, ..batch(10, 0) }),
+            Decision::GiveVerdict
+        );
         assert_eq!(fixture.admit(batch(20, 5)), LATER);
         assert_eq!(fixture.forward(batch(if is_skipped { 20 } else { 10 }, 5)).2, 5);
     }
@@ -181,7 +184,7 @@ fn giving_up_one_batch_does_not_repeat_the_next() {
 fn a_retry_that_was_not_read_holds_back_later_batches_and_erases_nothing() {
     let mut fixture = Fixture::running();
     for _ in 0..10 {
-        assert_eq!(fixture.admit(IncomingBatch { verdict: Verdict::Unread, content: 99, ..batch(0, 0) }), LATER);
+        assert_eq!(fixture.admit(IncomingBatch { verdict: BatchVerdict::Unread, content: 99, ..batch(0, 0) }), LATER);
         assert_eq!(fixture.admit(batch(10, 5)), LATER);
     }
     assert!(matches!(fixture.admit(batch(0, 5)), Decision::Replay(_)));
@@ -239,7 +242,7 @@ fn batches_behind_one_that_must_come_again_are_held_back() {
 #[test]
 fn only_a_batch_that_is_kept_whole_is_given_its_offset() {
     let mut fixture = Fixture::running();
-    let whole = IncomingBatch { verdict: Verdict::Keep(Selection::all(10)), ..batch(10, 10) };
+    let whole = IncomingBatch { verdict: BatchVerdict::Keep(Selection::all(10)), ..batch(10, 10) };
     let (ticket, ..) = fixture.forward(whole);
     assert_eq!(fixture.settle(ticket, broker(code::NONE)), Ok(70));
     for (incoming, base_offset) in [(batch(0, 5), -1), (whole, 70)] {
@@ -260,7 +263,7 @@ fn a_gap_is_out_of_order_once_it_is_proven_and_until_it_is_filled() {
 #[test]
 fn a_batch_that_was_turned_away_and_given_up_is_no_gap() {
     let mut fixture = Fixture::running();
-    assert_eq!(fixture.admit(IncomingBatch { verdict: Verdict::Later, ..batch(10, 0) }), LATER);
+    assert_eq!(fixture.admit(IncomingBatch { verdict: BatchVerdict::Later, ..batch(10, 0) }), LATER);
     assert_eq!([20; 3].map(|first| fixture.admit(batch(first, 5))), [LATER; 3]);
     assert_eq!(fixture.forward(batch(20, 5)).2, 5);
 }

@@ -12,7 +12,7 @@ use super::{Connection, Scenario};
 use crate::proxy::sequence::journal;
 use crate::proxy::sequence::table::SequenceTable;
 use crate::proxy::sequence::{
-    Decision, IncomingBatch, Key, Outcome, Passage, Reset, Resumption, RetryGate, Selection, Ticket, Verdict,
+    BatchVerdict, Decision, IncomingBatch, Key, Outcome, PassDecision, Reset, Resumption, RetryGate, Selection, Ticket,
 };
 use crate::wire::code;
 use crate::wire::producers::Identity;
@@ -225,12 +225,12 @@ impl Proxy {
         let kept: Vec<u32> = batch.records.iter().copied().filter(|record| self.keeps(*record, self.version)).collect();
         let verdict = if self.registry_down_for > 0 {
             self.registry_down_for -= 1;
-            Verdict::Later
+            BatchVerdict::Later
         } else if batch.records.iter().any(|record| self.is_bad(*record)) {
-            Verdict::Refuse
+            BatchVerdict::Refuse
         } else {
             let left_out = (0..).zip(&batch.records).filter(|(_, record)| !kept.contains(record));
-            Verdict::Keep(Selection::new(kept.len() as i32, &Vec::from_iter(left_out.map(|(index, _)| index))))
+            BatchVerdict::Keep(Selection::new(kept.len() as i32, &Vec::from_iter(left_out.map(|(index, _)| index))))
         };
         let transactional = self.scenario.transactional;
         let count = batch.records.len() as i32;
@@ -243,7 +243,7 @@ impl Proxy {
             count,
             content,
             verdict,
-            needs_parts: self.scenario.grows && matches!(verdict, Verdict::Keep(_)) && size(&kept) > self.accepted,
+            needs_parts: self.scenario.grows && matches!(verdict, BatchVerdict::Keep(_)) && size(&kept) > self.accepted,
         };
         // A batch that may fit is never cut. Each attempt cuts any other in a new way.
         let max_records = if size(&kept) <= MAX_SIZE { kept.len() } else { 1 + batch.attempt as usize % 8 };
@@ -255,15 +255,15 @@ impl Proxy {
             if !session.retry_gate.admits(&key(batch), batch.epoch, batch.first, self.now) {
                 return Ok(Action::Responded(Err(code::TRY_AGAIN)));
             }
-            let passage = match verdict {
-                Verdict::Later => Passage::Error(code::TRY_AGAIN),
+            let decision = match verdict {
+                BatchVerdict::Later => PassDecision::Error(code::TRY_AGAIN),
                 _ => self.table.pass(&key(batch), &incoming, self.now),
             };
-            if passage == Passage::Error(code::TRY_AGAIN) {
+            if decision == PassDecision::Error(code::TRY_AGAIN) {
                 session.retry_gate.hold(key(batch), batch.epoch, batch.first, self.now);
             }
-            return Ok(match passage {
-                Passage::Forward => {
+            return Ok(match decision {
+                PassDecision::Forward => {
                     let producer = Identity { id: CLIENT_ID, epoch: batch.epoch };
                     session.writes.push(Write {
                         partition: batch.partition,
@@ -273,9 +273,9 @@ impl Proxy {
                     });
                     Action::Untouched(incoming)
                 }
-                Passage::AlreadyWritten(base_offset) => Action::Responded(Ok(base_offset)),
-                Passage::Split(ticket) => split(ticket),
-                Passage::Error(error) => Action::Responded(Err(error)),
+                PassDecision::AlreadyWritten(base_offset) => Action::Responded(Ok(base_offset)),
+                PassDecision::Split(ticket) => split(ticket),
+                PassDecision::Error(error) => Action::Responded(Err(error)),
             });
         }
         Ok(match self.table.admit(&key(batch), &incoming, self.now) {
