@@ -19,6 +19,8 @@ mod cli;
 mod codec;
 mod config;
 mod document;
+mod engine;
+mod framing;
 mod glob;
 mod http;
 mod kafka;
@@ -27,25 +29,42 @@ mod lease;
 mod limits;
 mod lookup;
 mod metrics;
-mod operator;
+mod operators;
 mod path;
-mod pipeline;
 mod proxy;
 mod registry;
+mod rewrite;
 mod schema;
 mod server;
+mod steps;
+mod store;
 pub mod testing;
 mod tls;
 mod topology;
 mod wire;
 
-pub use config::{Config, Overrides};
+/// The version of Arrow whose arrays steps and processors take and give.
+pub use arrow;
+pub use cli::main;
+pub use config::{Config, Extensions, Overrides};
 pub use document::problem::ConfigError;
 pub use server::{Server, StartError};
 
-/// For this package's own binary and benchmarks. Nothing here is stable.
+/// What a program's own step is made of. Register it with [`Extensions::step`].
+pub mod step {
+    pub use crate::engine::effects::Effects;
+    pub use crate::engine::expr::PlanError;
+    pub use crate::engine::step::{KernelOutput, Step, StepPlan, StepPlanner};
+}
+
+/// What a program's own stateful processor is made of. Register it with [`Extensions::processor`].
+pub mod processor {
+    pub use crate::engine::step::KernelOutput;
+    pub use crate::operators::processor::{KeyedStore, Processor, ProcessorEffects};
+}
+
+/// For this package's own benchmarks. Nothing here is stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::cli::main;
     pub use crate::testing::bench;
 }

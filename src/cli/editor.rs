@@ -4,9 +4,10 @@ use clap::Args;
 use clap_complete::Shell;
 
 use super::common::{config_json_schema, print};
+use crate::config::Extensions;
 
-pub fn print_schema() -> anyhow::Result<()> {
-    print(config_json_schema())
+pub fn print_schema(extensions: &Extensions) -> anyhow::Result<()> {
+    print(config_json_schema(extensions))
 }
 
 #[derive(Args)]

@@ -7,7 +7,6 @@ mod editor;
 mod init;
 mod preview;
 mod run;
-mod sample;
 mod state;
 mod status;
 mod test;
@@ -16,9 +15,9 @@ mod watch;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use common::logging;
-pub(crate) use common::{Options, StopSignals};
+use common::{Options, logging};
 
+use crate::config::Extensions;
 use crate::document::problem::ConfigError;
 
 /// A Kafka proxy that filters, masks and validates records in flight with SQL.
@@ -55,9 +54,12 @@ enum Command {
     Completions(editor::Completions),
 }
 
-/// Runs the command line. The exit code is 0 on success, 1 on failure, and 2 for bad usage or config.
-pub fn main() -> ExitCode {
-    let Cli { command, options } = Cli::parse();
+/// Runs weir's whole command line, with a program's own steps and processors.
+///
+/// The exit code is 0 on success, 1 on failure, and 2 for bad usage or config.
+pub fn main(extensions: Extensions) -> ExitCode {
+    let Cli { command, mut options } = Cli::parse();
+    options.extensions = extensions;
     let log_filter = if matches!(command, Command::Run(_)) { logging::SERVER_FILTER } else { logging::COMMAND_FILTER };
     logging::init(options.log_format, log_filter);
     match run_on_runtime(command, &options) {
@@ -91,7 +93,7 @@ impl Command {
             Self::Check(check) => check.run(options).await,
             Self::Test(test) => test.run(options),
             Self::Preview(preview) => preview.run(options).await,
-            Self::Schema => editor::print_schema(),
+            Self::Schema => editor::print_schema(&options.extensions),
             Self::Completions(completions) => completions.run(Cli::command()),
         }
     }

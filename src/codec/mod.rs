@@ -6,7 +6,6 @@
 
 pub mod avro;
 mod common;
-pub mod framing;
 pub mod ipc;
 pub mod json;
 pub mod protobuf;

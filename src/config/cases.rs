@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Config, Overrides, PipelineConfig, TopologyConfig, root_keys};
+use super::{Config, Extensions, Overrides, PipelineConfig, TopologyConfig, root_keys};
 use crate::document::declare::{Key, declare_table};
 use crate::document::problem::ConfigError;
 use crate::document::values::within;
@@ -105,8 +105,12 @@ const MAX_ERRORS: usize = 1_000_000;
 
 /// Loads a config without what connects weir to anything, and with made-up keys, so that its tests need none of
 /// those secrets and files.
-pub fn load_offline(path: &Path) -> Result<Config, ConfigError> {
-    let overrides = Overrides { schema_registry_url: Some("http://unused".to_owned()), ..Overrides::default() };
+pub fn load_offline(path: &Path, extensions: &Extensions) -> Result<Config, ConfigError> {
+    let overrides = Overrides {
+        schema_registry_url: Some("http://unused".to_owned()),
+        extensions: extensions.clone(),
+        ..Overrides::default()
+    };
     Document::read_pruned(&read_file(path)?, path, &root_keys::KEYS, make_offline, |root| {
         Config::read_unwatched(root, &overrides)
     })

@@ -2,16 +2,32 @@
 
 use serde_json::{Map, Value, json};
 
-use super::root_keys;
+use super::{Extensions, root_keys};
 use crate::document::declare::{Key, Keys, Kind, Presence};
 
-pub fn generate() -> Value {
+const PIPELINE_STEP: &str = "/properties/pipeline/properties/steps";
+const NODE: &str = "/properties/topology/properties/node";
+const NODE_STEP: &str = "/properties/topology/properties/node/properties/steps";
+
+pub fn generate(extensions: &Extensions) -> Value {
     let mut schema = Map::new();
     schema.insert("$schema".to_owned(), "http://json-schema.org/draft-07/schema#".into());
     schema.insert("title".to_owned(), "weir's proxy.toml".into());
     schema.extend(table(&root_keys::KEYS, "#"));
     schema.insert("definitions".to_owned(), json!({ "expanded": { "type": "string", "pattern": "\\$\\{" } }));
-    schema.into()
+    let mut schema = Value::from(schema);
+    add_keys(&mut schema, PIPELINE_STEP, extensions.step_keys());
+    add_keys(&mut schema, NODE_STEP, extensions.step_keys());
+    add_keys(&mut schema, NODE, extensions.processor_keys());
+    schema
+}
+
+/// Adds a program's own keys to the table at `pointer`.
+fn add_keys(schema: &mut Value, pointer: &str, keys: impl Iterator<Item = Key>) {
+    let table = schema.pointer_mut(pointer).expect("the config has this table");
+    for key in keys {
+        table["properties"][key.name] = property(&key, pointer);
+    }
 }
 
 /// Returns the schema of a table. Here and below, `pointer` is the JSON pointer of the schema that is returned.
@@ -52,6 +68,7 @@ fn from_toml(text: &str) -> Value {
 fn value(kind: Kind, pointer: &str) -> Value {
     let below = |kind: &Kind, path: &str| value(*kind, &format!("{pointer}/{path}"));
     match kind {
+        Kind::Any => json!({}),
         Kind::Text => json!({ "type": "string" }),
         Kind::Scalar => json!({ "type": ["string", "integer", "boolean"] }),
         Kind::Boolean => json!({ "type": "boolean" }),

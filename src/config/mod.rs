@@ -1,19 +1,14 @@
 //! `proxy.toml` as checked types.
 
 pub mod cases;
-mod cipher;
-pub mod columns;
-mod effects;
+mod extensions;
 pub mod findings;
-mod formats;
 pub mod hiding;
 pub mod json_schema;
 mod kafka;
 mod keys;
 mod lease;
 mod listener;
-mod metadata;
-mod metadata_paths;
 mod node;
 mod pipeline;
 mod registry;
@@ -29,32 +24,29 @@ mod tests;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use cipher::{CipherConfig, CipherWay};
-pub use formats::{
-    InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, Register, SchemaFile, SubjectNameStrategy,
-};
+pub use extensions::Extensions;
 pub use kafka::KafkaConfig;
 pub use lease::LeaseConfig;
 pub use listener::{Admission, ListenerConfig};
-pub use metadata::Metadata;
-pub use metadata_paths::{HeaderPattern, MetadataPaths, names_schema};
-pub use node::{
-    Function, GroupByConfig, JoinConfig, LateRow, Named, NodeConfig, NodeKind, SourceConfig, WINDOW_COLUMNS, Window,
-};
-pub use pipeline::{Direction, OnError, PipelineConfig};
+pub use node::{LateRow, NodeConfig, NodeKind, SourceConfig, StatefulConfig};
+pub use pipeline::{Direction, PipelineConfig};
 pub use registry::{RegistryAuth, RegistryConfig};
 pub use sasl::SaslConfig;
 pub use scope::OwnTopics;
 pub use sources::Sources;
-pub use step::*;
 pub use topology::TopologyConfig;
 
 use crate::document::declare::declare_table;
 use crate::document::problem::ConfigError;
 use crate::document::values::duration;
 use crate::document::{self, Document, Item, Table};
+use crate::engine::config::Environment;
+use crate::framing::Framing;
+use crate::kms::Keyring;
+use crate::kms::config::KeyConfig;
 use crate::limits::Limits;
 
 declare_table! {
@@ -68,15 +60,15 @@ declare_table! {
         /// The Kafka cluster, and how weir connects to it.
         kafka: kafka::kafka_keys::TABLE,
         /// The schema registry.
-        registry: super::registry::registry_keys::TABLE,
+        registry: crate::config::registry::registry_keys::TABLE,
         /// The port for metrics, health checks and `weir status`.
         admin: admin_keys::TABLE,
         /// An address that clients bootstrap from. With none, there is one that has every default.
-        listener: List(&super::listener::listener_keys::TABLE),
+        listener: List(&crate::config::listener::listener_keys::TABLE),
         /// Steps that run on records as they are produced or fetched. Pipelines that match a record run in file order.
-        pipeline: List(&super::pipeline::pipeline_keys::TABLE),
+        pipeline: List(&crate::config::pipeline::pipeline_keys::TABLE),
         /// A graph that aggregates and joins topics, exactly once. The weirs that have it share the work.
-        topology: List(&super::topology::topology_keys::TABLE),
+        topology: List(&crate::config::topology::topology_keys::TABLE),
         /// Encryption keys for the steps `encrypt` and `decrypt`, by name.
         keys: Map(&crate::kms::config::key_keys::TABLE),
         /// A case for `weir test`: rows in, and the rows that must come out.
@@ -84,7 +76,7 @@ declare_table! {
         /// Bounds on sizes, counts and memory.
         limits: crate::limits::limits_keys::TABLE,
         /// The leases by which the members of a topology own its slots.
-        lease: super::lease::lease_keys::TABLE,
+        lease: crate::config::lease::lease_keys::TABLE,
     }
 }
 
@@ -107,6 +99,7 @@ pub struct Config {
     pub(crate) listeners: Vec<ListenerConfig>,
     pub(crate) pipelines: Vec<PipelineConfig>,
     pub(crate) topologies: Vec<TopologyConfig>,
+    pub(crate) keys: Vec<Arc<KeyConfig>>,
     pub(crate) cases: Vec<cases::Case>,
     pub(crate) limits: Limits,
     pub(crate) lease: LeaseConfig,
@@ -131,6 +124,8 @@ pub struct Overrides {
     pub data_dir: Option<PathBuf>,
     /// librdkafka settings for weir's own clients.
     pub kafka_properties: BTreeMap<String, String>,
+    /// The program's own steps and processors, which the config may then use.
+    pub extensions: Extensions,
 }
 
 impl Config {
@@ -147,7 +142,18 @@ impl Config {
         Document::read(text, path.as_ref(), &root_keys::KEYS, |root| Self::read(root, overrides, sources))
     }
 
-    /// For a config that is never served, and so never reloaded.
+    /// Returns what all its pipelines and topologies share.
+    pub(crate) fn environment(&self) -> Environment {
+        let keyrings = self.keys.iter().map(|key| (key.name.clone(), Keyring::of(key))).collect();
+        Environment { framing: Framing::Confluent, max_nesting: self.limits.max_nesting, keyrings }
+    }
+
+    /// Replaces each key in a key service with one that follows from its name, for a run that keeps nothing.
+    pub(crate) fn make_keys_local(&mut self) {
+        self.keys.iter_mut().for_each(keys::make_local);
+    }
+
+    /// Reads a config that is never served, and so never reloaded.
     fn read_unwatched(root: &Table, overrides: &Overrides) -> Option<Self> {
         Self::read(root, overrides, Sources::of("", root.folder()))
     }
@@ -170,9 +176,12 @@ impl Config {
         let listeners = listener::read_all(root, overrides, admin, has_login);
         let has_registry =
             registry_section.has(registry::registry_keys::url) || overrides.schema_registry_url.is_some();
-        let mut pipelines = pipeline::read_all(root, &listeners, has_registry);
-        let mut topologies = topology::read_all(root, &namespace, has_registry);
-        keys::attach(root, &mut pipelines, &mut topologies);
+        let keys = keys::read_all(root.get(root_keys::keys));
+        let key_names: Vec<_> = keys.iter().map(|key| key.name.as_str()).collect();
+        let steps = step::StepReader { kinds: &overrides.extensions.step_kinds(), key_names: &key_names };
+        let nodes = node::NodeReader { steps: &steps, operators: &overrides.extensions.operator_kinds() };
+        let mut pipelines = pipeline::read_all(root, &steps, &listeners, has_registry);
+        let mut topologies = topology::read_all(root, &nodes, &namespace, has_registry);
         let cases = cases::read_all(root, &pipelines, &topologies);
         let limits = Limits::read(&root.section(root_keys::limits));
         let lease = LeaseConfig::read(&root.section(root_keys::lease));
@@ -190,6 +199,7 @@ impl Config {
             listeners,
             pipelines,
             topologies,
+            keys,
             cases,
             limits,
             lease,

@@ -2,20 +2,22 @@
 
 use std::fmt;
 
-use super::columns::Columns;
-use super::effects::{Drops, Reads, Writes};
-use super::formats::{self, InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, Register};
-use super::step::{self, Action, StepConfig};
-use super::{CipherConfig, CipherWay, ListenerConfig, Metadata, metadata_paths, root_keys};
+use super::step::{self, StepReader};
+use super::{ListenerConfig, root_keys};
 use crate::document::declare::declare_table;
 use crate::document::{Item, NAME_RULE, Table, is_name, suggest};
+use crate::engine::config::{
+    InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, PipelineOptions, Register, input_keys, output_keys,
+};
+use crate::engine::effects::{Columns, Drops, Effects, Metadata, Reads, Writes, paths};
+use crate::engine::errors::{ON_ERROR, OnError};
+use crate::engine::step::StepConfig;
 use crate::glob::Glob;
+use crate::steps::filter::Filter;
 
 const DIRECTIONS: [(&str, Direction); 2] = [("produce", Direction::Produce), ("fetch", Direction::Fetch)];
 const DROPS_TOMBSTONES: [(&str, bool); 2] = [("keep", false), ("drop", true)];
 const OBSERVES: [(&str, bool); 2] = [("enforce", false), ("observe", true)];
-pub(super) const ON_ERROR: [(&str, OnError); 3] =
-    [("fail", OnError::Fail), ("skip", OnError::Skip), ("dead-letter", OnError::DeadLetter)];
 
 declare_table! {
     pub(super) mod pipeline_keys {
@@ -48,9 +50,9 @@ declare_table! {
         /// "observe" counts what would happen, and passes each record as it came.
         mode: Choice(&OBSERVES) => Default("enforce"),
         /// How records are read.
-        input: formats::input_keys::TABLE,
+        input: input_keys::TABLE,
         /// How values are written, and where a changed schema is registered.
-        output: formats::output_keys::TABLE,
+        output: output_keys::TABLE,
     }
 }
 
@@ -66,25 +68,12 @@ impl fmt::Display for Direction {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum OnError {
-    Fail,
-    Skip,
-    DeadLetter,
-}
-
-impl OnError {
-    pub(super) fn read(item: Item) -> Option<Self> {
-        item.choice(&ON_ERROR)
-    }
-}
-
 #[derive(Debug, Clone)]
 pub struct PipelineConfig {
     pub name: String,
     pub direction: Direction,
     pub topics: Vec<Glob>,
-    /// `None` stands for all.
+    /// The listeners that it runs on. `None` stands for all.
     pub listeners: Option<Vec<String>>,
     pub principals: Option<Vec<Glob>>,
     pub except_principals: Vec<Glob>,
@@ -94,7 +83,7 @@ pub struct PipelineConfig {
     pub partial_transactions: bool,
     pub drop_tombstones: bool,
     pub observe: bool,
-    /// For the output, and for steps with no policy of their own.
+    /// The policy for the output, and for steps with no policy of their own.
     pub on_error: OnError,
     pub input: InputConfig,
     pub output: OutputConfig,
@@ -104,44 +93,21 @@ pub struct PipelineConfig {
 }
 
 impl PipelineConfig {
-    /// One that a topology runs by itself.
-    pub fn of_topology(
-        name: &str,
-        input: InputConfig,
-        steps: Vec<StepConfig>,
-        output: OutputConfig,
-        on_error: OnError,
-    ) -> Self {
-        Self {
-            name: name.to_owned(),
-            direction: Direction::Produce,
-            topics: Vec::new(),
-            listeners: None,
-            principals: None,
-            except_principals: Vec::new(),
-            dead_letter_topic: None,
-            dead_letter_raw: false,
-            allow_clear: Vec::new(),
-            partial_transactions: false,
-            drop_tombstones: false,
-            observe: false,
-            on_error,
-            input,
-            output,
-            steps,
-            volatile: Vec::new(),
+    /// Returns the options with which the engine runs it.
+    pub fn options(&self) -> PipelineOptions {
+        PipelineOptions {
+            dead_letter_topic: self.dead_letter_topic.as_deref().map(Into::into),
+            dead_letter_raw: self.dead_letter_raw,
+            drop_tombstones: self.drop_tombstones,
+            observe: self.observe,
+            keeps_keys_distinct: self.direction == Direction::Produce,
+            ..PipelineOptions::new(&self.name, self.input.clone(), self.output.clone(), self.on_error)
         }
     }
 
-    /// The output follows the last step.
-    pub fn on_error_at(&self, step: usize) -> OnError {
-        self.steps.get(step).map_or(self.on_error, |step| step.on_error)
-    }
-
-    /// Whether a record that enters may not come out.
+    /// Returns whether a record that enters may not come out.
     pub fn can_drop(&self) -> bool {
-        let drops =
-            |step: &StepConfig| step.on_error != OnError::Fail || !matches!(step.action.effects().drops, Drops::None);
+        let drops = |step: &StepConfig| step.on_error != OnError::Fail || step.effects.drops != Drops::None;
         let reads_arrow = self.input.formats.contains(&InputFormat::Arrow);
         let output_drops = (self.may_reshape() || reads_arrow) && self.on_error != OnError::Fail;
         // An Arrow stream becomes any number of records.
@@ -150,34 +116,34 @@ impl PipelineConfig {
     }
 
     pub fn reads_value(&self) -> bool {
-        self.output.converts() || self.steps.iter().any(|step| step.action.reads_value())
+        self.output.converts() || self.steps.iter().any(|step| step.effects.reads_value())
     }
 
-    /// Whether a value may leave under another schema than it came with.
+    /// Returns whether a value may leave under another schema than it came with.
     pub fn may_reshape(&self) -> bool {
-        self.output.converts() || self.steps.iter().any(|step| step.action.may_reshape())
+        self.output.converts() || self.steps.iter().any(|step| step.effects.may_reshape())
     }
 
     fn needs_registry(&self) -> bool {
         self.reads_value() && self.input.needs_registry()
-            || self.output.is_framed()
+            || self.output.needs_registry()
             || self.input.key == KeyFormat::Registry
     }
 
-    /// Whether it may be there to keep something from a reader. A client whose principal is not
+    /// Returns whether it may be there to keep something from a reader. A client whose principal is not
     /// known gets every such pipeline.
     pub fn may_hide(&self) -> bool {
         let hides = |step: &StepConfig| {
-            let effects = step.action.effects();
+            let effects = &step.effects;
             effects.hides.is_some()
-                || matches!(effects.writes, Writes::Columns(_) | Writes::Headers(_))
-                || matches!(effects.reads, Reads::Condition(_)) && self.direction == Direction::Fetch
+                || !effects.assignments().is_empty()
+                || matches!(effects.reads, Reads::Condition(_) | Reads::Kernel(_)) && self.direction == Direction::Fetch
         };
         // The latest schema may lack fields.
         self.output.register == Register::Latest || self.steps.iter().any(hides)
     }
 
-    /// Has it leave out the records that it would write to other topics.
+    /// Has the pipeline leave out the records that it would write to other topics.
     pub fn discard_side_records(&mut self) {
         self.dead_letter_topic = None;
         self.input.guards.clear();
@@ -188,38 +154,41 @@ impl PipelineConfig {
             if step.on_error == OnError::DeadLetter {
                 step.on_error = OnError::Skip;
             }
-            if let Action::Divert { when, .. } = &step.action {
-                step.action = Action::Filter(when.is_not_true());
+            if let (Reads::Condition(when), Drops::DivertedTo(_)) = (&step.effects.reads, &step.effects.drops) {
+                step.replace(Filter(when.is_not_true()));
             }
         }
     }
 
-    /// Has it read and write the topic's own subject, in the format that that has.
+    /// Has the pipeline read and write the topic's own subject, in the format that that has.
     pub fn discard_formats(&mut self) {
         self.input = InputConfig { key: self.input.key, ..InputConfig::default() };
         self.output = OutputConfig::own(&self.name);
     }
 
-    /// The topics that weir itself writes for this pipeline.
+    /// Returns the topics that weir itself writes for this pipeline.
     pub fn side_topics(&self) -> impl Iterator<Item = &str> {
-        let diverted = self.steps.iter().filter_map(|step| match step.action.effects().drops {
-            Drops::DivertedTo(topic) => Some(topic),
-            Drops::None | Drops::Filtered => None,
-        });
+        let diverted = self.steps.iter().filter_map(|step| step.effects.diverts_to());
         self.dead_letter_topic.as_deref().into_iter().chain(diverted)
     }
 
-    /// Its `dead_letter_topic`, if a record can ever go there.
+    /// Returns its `dead_letter_topic`, if a record can ever go there.
     pub(super) fn written_dead_letter_topic(&self) -> Option<&str> {
-        let has_policy = (0..=self.steps.len()).any(|step| self.on_error_at(step) == OnError::DeadLetter);
+        let has_policy =
+            self.on_error == OnError::DeadLetter || self.steps.iter().any(|step| step.on_error == OnError::DeadLetter);
         self.dead_letter_topic.as_deref().filter(|_| has_policy && !self.observe)
     }
 }
 
-pub(super) fn read_all(root: &Table, listeners: &[ListenerConfig], has_registry: bool) -> Vec<PipelineConfig> {
+pub(super) fn read_all(
+    root: &Table,
+    steps: &StepReader,
+    listeners: &[ListenerConfig],
+    has_registry: bool,
+) -> Vec<PipelineConfig> {
     let mut pipelines: Vec<PipelineConfig> = Vec::new();
     for table in root.tables(root_keys::pipeline) {
-        let pipeline = read(&table, listeners, &pipelines);
+        let pipeline = read(&table, steps, listeners, &pipelines);
         let name = &pipeline.name;
         if !name.is_empty() && pipelines.iter().any(|other| other.name == *name) {
             table.problem::<()>(format!("two pipelines are named `{name}`"), "give each its own name");
@@ -234,27 +203,31 @@ pub(super) fn read_all(root: &Table, listeners: &[ListenerConfig], has_registry:
     pipelines
 }
 
-/// Whatever is wrong is noted and stood in for, so that the rest is checked too.
-fn read(table: &Table, listeners: &[ListenerConfig], earlier: &[PipelineConfig]) -> PipelineConfig {
+/// Reads one pipeline. Whatever is wrong is noted and replaced by a default, so that the rest is checked too.
+fn read(
+    table: &Table,
+    reader: &StepReader,
+    listeners: &[ListenerConfig],
+    earlier: &[PipelineConfig],
+) -> PipelineConfig {
     let name = table.require(pipeline_keys::name).and_then(Item::name).unwrap_or_default();
     let output = OutputConfig::read(&table.section(pipeline_keys::output), &name);
     let direction =
         table.require(pipeline_keys::on).and_then(|item| item.choice(&DIRECTIONS)).unwrap_or(Direction::Produce);
     let topics = table.require(pipeline_keys::topics).and_then(|item| item.list(topic)).unwrap_or_default();
     let on_error = table.value(pipeline_keys::on_error, OnError::read);
-    let steps = match output.converts() {
-        true => table.tables(pipeline_keys::steps),
-        false => {
-            let steps = table.require(pipeline_keys::steps);
-            steps.and_then(|item| item.list(Some)).into_iter().flatten().filter_map(Item::table).collect()
-        }
+    let steps = if output.converts() {
+        table.tables(pipeline_keys::steps)
+    } else {
+        let steps = table.require(pipeline_keys::steps);
+        steps.and_then(|item| item.list(Some)).into_iter().flatten().filter_map(Item::table).collect()
     };
     let shares_topics = |other: &&PipelineConfig| {
         let is_shared = |own: &Glob| other.topics.iter().any(|glob| !own.common_samples(glob).is_empty());
         other.direction == direction && !other.observe && topics.iter().any(is_shared)
     };
     let mut volatile: Vec<_> = earlier.iter().filter(shares_topics).flat_map(|other| other.volatile.clone()).collect();
-    let steps = step::read_all(&steps, direction, on_error, &mut volatile);
+    let steps = reader.read_all(&steps, direction == Direction::Produce, on_error, &mut volatile);
     let pipeline = PipelineConfig {
         name,
         direction,
@@ -269,7 +242,7 @@ fn read(table: &Table, listeners: &[ListenerConfig], earlier: &[PipelineConfig])
             .collect(),
         dead_letter_topic: table.get(pipeline_keys::dead_letter_topic).and_then(Item::name),
         dead_letter_raw: table.flag(pipeline_keys::dead_letter_raw),
-        allow_clear: metadata_paths::allowed_columns(table.get(pipeline_keys::allow_clear)),
+        allow_clear: paths::allowed_columns(table.get(pipeline_keys::allow_clear)),
         partial_transactions: table.flag(pipeline_keys::partial_transactions),
         drop_tombstones: table.value(pipeline_keys::tombstones, |item| item.choice(&DROPS_TOMBSTONES)),
         observe: table.value(pipeline_keys::mode, |item| item.choice(&OBSERVES)),
@@ -286,12 +259,7 @@ fn read(table: &Table, listeners: &[ListenerConfig], earlier: &[PipelineConfig])
 }
 
 fn check_audience(table: &Table, pipeline: &PipelineConfig) {
-    let is_open = |step: &StepConfig| {
-        matches!(
-            step.action,
-            Action::Cipher(CipherConfig { way: CipherWay::Decrypt { allows_anonymous: true, .. }, .. })
-        )
-    };
+    let is_open = |step: &StepConfig| matches!(step.effects.writes, Writes::Plaintext { allows_anonymous: true, .. });
     if (pipeline.principals.is_some() || !pipeline.except_principals.is_empty()) && pipeline.steps.iter().any(is_open) {
         let message =
             format!("pipeline `{}` picks its principals, but would decrypt for anyone with none", pipeline.name);
@@ -318,8 +286,8 @@ fn check_formats(table: &Table, pipeline: &PipelineConfig) {
             table.problem::<()>(format!("pipeline `{}` {message}", pipeline.name), remedy);
         }
     };
-    let actions = || pipeline.steps.iter().map(|step| &step.action);
-    let is_divert = |action: &Action| matches!(action, Action::Divert { .. });
+    let effects = || pipeline.steps.iter().map(|step| &*step.effects);
+    let is_divert = |effects: &Effects| effects.diverts_to().is_some();
     let (from_arrow, to_arrow) =
         (input.formats.contains(&InputFormat::Arrow), output.format == Some(OutputFormat::Arrow));
     refuse(to_arrow && is_produce, "packs records into Arrow streams, which works on fetch only", "set on = \"fetch\"");
@@ -328,10 +296,10 @@ fn check_formats(table: &Table, pipeline: &PipelineConfig) {
         "makes a record of each row of an Arrow stream, and on fetch those would have no offsets",
         "set on = \"produce\"",
     );
-    refuse(from_arrow && actions().any(is_divert), "cannot divert rows of an Arrow stream", "use filter");
+    refuse(from_arrow && effects().any(is_divert), "cannot divert rows of an Arrow stream", "use filter");
     refuse(
         input.formats.contains(&InputFormat::Registry)
-            && actions().skip_while(|action| !action.removes()).any(is_divert),
+            && effects().skip_while(|effects| !effects.removes()).any(is_divert),
         "diverts records whose new shape has no schema id yet",
         "move the divert to a pipeline of its own, after this one",
     );
@@ -343,7 +311,7 @@ fn check_formats(table: &Table, pipeline: &PipelineConfig) {
         "converts JSON that has no schema",
         "set input.schema_file or input.subject, or output.register = \"latest\"",
     );
-    let mut metadata = actions().flat_map(Action::inputs).filter_map(Metadata::of);
+    let mut metadata = effects().flat_map(Effects::inputs).filter_map(Metadata::of);
     refuse(
         input.key != KeyFormat::Registry && metadata.any(|column| matches!(column, Metadata::KeyField(_))),
         "reads a field of the key, but does not decode keys",

@@ -79,7 +79,7 @@ impl PipelineConfig {
     fn withholds_data(&self) -> bool {
         let picks_readers = self.principals.is_some()
             || !self.except_principals.is_empty()
-            || self.steps.iter().flat_map(|step| step.action.inputs()).any(|input| input.to_string() == "__principal");
+            || self.steps.iter().flat_map(|step| step.effects.inputs()).any(|input| input.to_string() == "__principal");
         let filters_by_reader = self.direction == Direction::Fetch && picks_readers && self.can_drop();
         !self.observe && (filters_by_reader || super::hiding::hides_columns(self))
     }

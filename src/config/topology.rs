@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::columns::Columns;
-use super::node::{self, NodeConfig, NodeKind};
-use super::pipeline::ON_ERROR;
-use super::{InputFormat, OnError, metadata_paths, root_keys};
+use super::node::{NodeConfig, NodeKind, NodeReader};
+use super::root_keys;
 use crate::document::declare::declare_table;
 use crate::document::values::{bytes, duration, within};
 use crate::document::{Item, Table, suggest};
+use crate::engine::config::InputFormat;
+use crate::engine::effects::{Columns, paths};
+use crate::engine::errors::{ON_ERROR, OnError};
 
 /// A member may hold every slot, each with two Kafka clients.
 const MAX_SLOTS: usize = 256;
@@ -16,8 +17,8 @@ const MAX_SLOTS: usize = 256;
 /// As many as krabka keeps at most.
 const MAX_RETAINED_CUTS: usize = 100;
 
-/// Each way from a source or stateful node to the next is planned on its own.
-const MAX_WAYS: usize = 256;
+/// Each path from a source or stateful node to the next is planned on its own.
+const MAX_PATHS: usize = 256;
 
 /// Leaves room in a topic's name for the version and the suffix.
 const MAX_NAME: usize = 200;
@@ -51,7 +52,7 @@ declare_table! {
         /// How many complete cuts are kept; at most 100.
         retained_cuts: Count => Default(8),
         /// A node of the graph: steps, and at most one of `source`, `group_by`, `join` and `sink`.
-        node: List(&super::node::node_keys::TABLE),
+        node: List(&crate::config::node::node_keys::TABLE),
     }
 }
 
@@ -121,10 +122,10 @@ impl TopologyConfig {
     }
 }
 
-pub(super) fn read_all(root: &Table, namespace: &str, has_registry: bool) -> Vec<TopologyConfig> {
+pub(super) fn read_all(root: &Table, nodes: &NodeReader, namespace: &str, has_registry: bool) -> Vec<TopologyConfig> {
     let mut topologies: Vec<TopologyConfig> = Vec::new();
     for table in root.tables(root_keys::topology) {
-        let Some(topology) = read(&table, namespace) else { continue };
+        let Some(topology) = read(&table, nodes, namespace) else { continue };
         if topologies.iter().any(|other| other.name == topology.name) {
             table.problem::<()>(format!("two topologies are named `{}`", topology.name), "give each its own name");
         }
@@ -135,7 +136,7 @@ pub(super) fn read_all(root: &Table, namespace: &str, has_registry: bool) -> Vec
     topologies
 }
 
-fn read(table: &Table, namespace: &str) -> Option<TopologyConfig> {
+fn read(table: &Table, reader: &NodeReader, namespace: &str) -> Option<TopologyConfig> {
     let name = table.require(topology_keys::name).and_then(Item::name);
     let version = table.value(topology_keys::version, Item::count);
     let on_error = table.value(topology_keys::on_error, OnError::read);
@@ -148,12 +149,12 @@ fn read(table: &Table, namespace: &str) -> Option<TopologyConfig> {
     let retained_cuts =
         table.value(topology_keys::retained_cuts, |item| within(item, item.count()?, 1, MAX_RETAINED_CUTS));
     let dead_letter_raw = table.flag(topology_keys::dead_letter_raw);
-    let allow_clear = metadata_paths::allowed_columns(table.get(topology_keys::allow_clear));
+    let allow_clear = paths::allowed_columns(table.get(topology_keys::allow_clear));
     let tables = table.tables(topology_keys::node);
     if tables.is_empty() {
         return table.problem("this topology has no nodes".to_owned(), "add a [[topology.node]] with a source");
     }
-    let nodes: Vec<_> = tables.iter().map(|node| node::read(node, on_error)).collect();
+    let nodes: Vec<_> = tables.iter().map(|node| reader.read(node, on_error)).collect();
     let nodes = ordered(&tables, nodes.into_iter().collect::<Option<_>>()?)?;
     let name = name?;
     if namespace.len() + name.len() > MAX_NAME {
@@ -194,11 +195,11 @@ fn ordered(tables: &[Table], nodes: Vec<(NodeConfig, Vec<String>)>) -> Option<Ve
     }
     let (mut waiting, mut ordered) = (Vec::from_iter(nodes.into_iter().zip(tables)), Vec::<NodeConfig>::new());
     while is_sound && !waiting.is_empty() {
-        let places = |names: &[String]| -> Option<Vec<_>> {
+        let indexes = |names: &[String]| -> Option<Vec<_>> {
             names.iter().map(|name| ordered.iter().position(|node| node.name == *name)).collect()
         };
         let Some((next, parents)) =
-            waiting.iter().enumerate().find_map(|(next, ((_, names), _))| Some((next, places(names)?)))
+            waiting.iter().enumerate().find_map(|(next, ((_, names), _))| Some((next, indexes(names)?)))
         else {
             let ((node, _), table) = &waiting[0];
             return table
@@ -211,7 +212,7 @@ fn ordered(tables: &[Table], nodes: Vec<(NodeConfig, Vec<String>)>) -> Option<Ve
 
 fn check_graph(table: &Table, topology: &TopologyConfig) {
     let refuse = |message: String, remedy: &str| table.problem(message, remedy).unwrap_or(());
-    let (nodes, mut ways) = (&topology.nodes, Vec::<usize>::new());
+    let (nodes, mut path_counts) = (&topology.nodes, Vec::<usize>::new());
     for (index, node) in nodes.iter().enumerate() {
         let name = &node.name;
         match (node.sink().is_some(), nodes.iter().find(|other| other.parents.contains(&index))) {
@@ -224,7 +225,7 @@ fn check_graph(table: &Table, topology: &TopologyConfig) {
         let mut stateful =
             (index + 1..nodes.len()).filter(|later| nodes[*later].is_stateful() && topology.reaches(index, *later));
         match (&node.kind, stateful.next().map(|later| &nodes[later].name)) {
-            (NodeKind::GroupBy(group), Some(later)) if !group.is_final => refuse(
+            (NodeKind::Stateful(own), Some(later)) if own.effects.emits_updates => refuse(
                 format!("`{later}` would count each update of `{name}` as a new row"),
                 "give the first a window and emit = \"final\"",
             ),
@@ -238,16 +239,16 @@ fn check_graph(table: &Table, topology: &TopologyConfig) {
             _ => {}
         }
         let feeder = (0..index).find(|earlier| nodes[*earlier].is_stateful() && topology.reaches(*earlier, index));
-        if let (Some(feeder), true) = (feeder, node.is_stateful() && !node.shuffles()) {
+        if let (Some(feeder), true) = (feeder, node.stateful().is_some_and(|own| !own.effects.shuffles)) {
             let message =
                 format!("`{name}` keeps state per partition, but the rows of `{}` have none", nodes[feeder].name);
             refuse(message, "remove shuffle = false");
         }
-        let through = |parent: &usize| if nodes[*parent].is_stateful() { 1 } else { ways[*parent] };
-        ways.push(node.parents.iter().map(through).fold(0, usize::saturating_add).max(1));
+        let through = |parent: &usize| if nodes[*parent].is_stateful() { 1 } else { path_counts[*parent] };
+        path_counts.push(node.parents.iter().map(through).fold(0, usize::saturating_add).max(1));
     }
-    if ways.iter().any(|ways| *ways > MAX_WAYS) {
-        refuse(format!("records can reach a node in over {MAX_WAYS} ways"), "merge fewer branches");
+    if path_counts.iter().any(|count| *count > MAX_PATHS) {
+        refuse(format!("records can reach a node in over {MAX_PATHS} ways"), "merge fewer branches");
     }
 }
 
@@ -277,7 +278,7 @@ fn check_data(table: &Table, topology: &TopologyConfig, has_registry: bool) {
         }
         NodeKind::Sink(sink) => {
             let is_made = |earlier: usize| nodes[earlier].is_stateful() && topology.reaches(earlier, index);
-            sink.output.is_framed() || !sink.output.converts() && (0..index).any(is_made)
+            sink.output.needs_registry() || !sink.output.converts() && (0..index).any(is_made)
         }
         _ => false,
     };

@@ -41,6 +41,8 @@ pub enum Kind {
     /// A table whose keys the user chooses, and which may have dots.
     DottedMap(&'static Kind),
     Either(&'static [Kind]),
+    /// Any value, which a program's own step or processor deserializes.
+    Any,
 }
 
 /// The keys of one table.
@@ -74,7 +76,7 @@ impl Kind {
             Self::Table(keys) => Some(keys),
             Self::List(inner) | Self::Map(inner) | Self::DottedMap(inner) => inner.keys(),
             Self::Either(kinds) => kinds.iter().find_map(|kind| kind.keys()),
-            Self::Text | Self::Scalar | Self::Boolean | Self::Count | Self::Choice(_) => None,
+            Self::Text | Self::Scalar | Self::Boolean | Self::Count | Self::Choice(_) | Self::Any => None,
         }
     }
 }
@@ -112,4 +114,20 @@ macro_rules! declare_table {
     };
 }
 
-pub(crate) use declare_table;
+/// Makes the [`Keys`] of a constant slice of items that each have a `key`.
+macro_rules! keys_of {
+    ($items:ident) => {{
+        const OWN: [$crate::document::declare::Key; $items.len()] = {
+            let mut keys = [$items[0].key; $items.len()];
+            let mut index = 0;
+            while index < keys.len() {
+                keys[index] = $items[index].key;
+                index += 1;
+            }
+            keys
+        };
+        $crate::document::declare::Keys { own: &OWN, included: &[] }
+    }};
+}
+
+pub(crate) use {declare_table, keys_of};

@@ -1,5 +1,6 @@
 //! One value of a config, read as the type that its key needs.
 
+use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -39,6 +40,39 @@ impl<'a> Item<'a> {
     /// Returns the byte offset of the value in the file.
     pub fn offset(self) -> usize {
         self.value.span().start
+    }
+
+    /// Returns the name of the key that has this value.
+    pub fn key(self) -> &'a str {
+        self.key
+    }
+
+    /// Deserializes the value, with its strings expanded. It also returns the value as JSON, with its keys sorted.
+    pub fn deserialize<T: DeserializeOwned>(self) -> Option<(T, serde_json::Value)> {
+        let json = self.to_json()?;
+        match T::deserialize(&json) {
+            Ok(value) => Some((value, json)),
+            Err(error) => self.problem(format!("`{}` is not valid: {error}", self.key), "correct its settings"),
+        }
+    }
+
+    fn to_json(self) -> Option<serde_json::Value> {
+        let out_of_range = || self.problem(format!("`{}` is out of range", self.key), "use a smaller number");
+        match self.value.get_ref() {
+            DeValue::String(_) => self.text().map(Into::into),
+            DeValue::Boolean(flag) => Some((*flag).into()),
+            DeValue::Integer(integer) => {
+                i64::from_str_radix(integer.as_str(), integer.radix()).ok().map(Into::into).or_else(out_of_range)
+            }
+            DeValue::Float(float) => float.as_str().parse::<f64>().ok().map(Into::into).or_else(out_of_range),
+            DeValue::Datetime(time) => Some(time.to_string().into()),
+            DeValue::Array(_) => self.one_or_many().into_iter().map(Self::to_json).collect(),
+            DeValue::Table(_) => {
+                let mut entries = self.named_entries();
+                entries.sort_by_key(|(name, _)| *name);
+                entries.into_iter().map(|(name, item)| Some((name, item.to_json()?))).collect()
+            }
+        }
     }
 
     pub fn is_table(self) -> bool {

@@ -7,7 +7,7 @@ use std::path::Path;
 use toml::de::{DeTable, DeValue};
 
 use super::{Document, Item, nearest, suggest};
-use crate::document::declare::{Key, Keys, Presence};
+use crate::document::declare::{Key, Keys, Kind, Presence};
 use crate::document::problem::Problem;
 use crate::document::usage::Use;
 
@@ -42,7 +42,11 @@ impl<'a> Table<'a> {
 
     pub fn has(&self, key: Key) -> bool {
         let is_declared = || self.declared.all().iter().any(|own| own.name == key.name && own.doc == key.doc);
-        debug_assert!(is_declared(), "`{}` is not declared for this table, so `weir schema` lacks it", key.name);
+        debug_assert!(
+            matches!(key.kind, Kind::Any) || is_declared(),
+            "`{}` is not declared for this table, so `weir schema` lacks it",
+            key.name
+        );
         self.document.usage.note_key(key.name);
         self.entries.is_some_and(|entries| entries.contains_key(key.name))
     }

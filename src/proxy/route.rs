@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::pipeline::Chain;
+use crate::rewrite::Chain;
 
 #[derive(Clone)]
 pub enum Route {

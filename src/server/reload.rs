@@ -7,8 +7,9 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{Server, wait_for_topologies};
-use crate::config::hiding::{self, Guard};
+use crate::config::hiding;
 use crate::config::{Config, ListenerConfig, NodeConfig};
+use crate::engine::effects::Guard;
 use crate::proxy::{AUDIT, Listener};
 use crate::topology::Topologies;
 

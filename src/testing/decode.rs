@@ -7,28 +7,25 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::encode::column;
 use super::json::Json;
-use crate::codec::framing::{Framed, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
 use crate::codec::json::SpellsNonFinite;
 use crate::codec::{self, ipc};
-use crate::operator::SchemaAdapter;
-use crate::pipeline::trace::OwnedRecord;
+use crate::engine::output::SchemaAdapter;
+use crate::engine::record::OwnedRecord;
+use crate::framing::{Framing, Part};
 use crate::schema::model::{Detail, Schema};
 use crate::schema::{Format, Parsed, Registered, SchemaRef};
-use crate::wire::record::Headers;
 
 /// The most bytes that an Arrow stream may have once it is decompressed.
 const MAX_STREAM_SIZE: usize = 64 << 20;
 
-/// Finds the schema of a key or a value. The header that can name it tells which.
-pub type FindSchema<'a> = &'a dyn Fn(SchemaRef, &str) -> Option<Arc<Registered>>;
+/// Finds the schema that a key or a value names.
+pub type FindSchema<'a> = &'a dyn Fn(SchemaRef, Part) -> Option<Arc<Registered>>;
 
 /// Returns the schemas that a record's key and value name, as `FindSchema` takes them.
-pub fn schemas(record: &OwnedRecord) -> impl Iterator<Item = (SchemaRef, &'static str)> {
-    let parts = [(&record.key, KEY_SCHEMA_HEADER), (&record.value, VALUE_SCHEMA_HEADER)].into_iter();
-    parts.filter_map(|(bytes, header)| {
-        let prefixed = Framed::read(bytes.as_ref()?, record.record().headers, header).ok()?;
-        Some((prefixed.schema, header))
-    })
+pub fn schemas(record: &OwnedRecord) -> impl Iterator<Item = (SchemaRef, Part)> {
+    let record = record.record();
+    let present = [Part::Key, Part::Value].into_iter().filter(move |part| part.of(&record).is_some());
+    present.filter_map(move |part| Some((Framing::default().read(part, &record).ok()?.schema, part)))
 }
 
 /// Decodes a record to one row, or to those of an Arrow stream. What cannot be decoded is given as bytes.
@@ -36,15 +33,14 @@ pub fn rows(record: &OwnedRecord, find: FindSchema) -> Vec<Json> {
     let headers = record.record().headers;
     let values = match record.value.as_deref() {
         None => vec![Json::Null],
-        Some(value) => match decode_prefixed(value, headers, VALUE_SCHEMA_HEADER, find).or_else(|| plain_json(value)) {
+        Some(value) => match decode_prefixed(record, Part::Value, find).or_else(|| plain_json(value)) {
             Some(value) => vec![value],
             None => decode_stream(value).unwrap_or_else(|| vec![raw(value)]),
         },
     };
     let key = record.key.as_deref().map(|key| {
         let is_object = |key: &Json| matches!(key, Json::Object(_));
-        let decoded =
-            decode_prefixed(key, headers, KEY_SCHEMA_HEADER, find).or_else(|| plain_json(key).filter(is_object));
+        let decoded = decode_prefixed(record, Part::Key, find).or_else(|| plain_json(key).filter(is_object));
         decoded.unwrap_or_else(|| bytes(key))
     });
     let header =
@@ -89,13 +85,14 @@ fn plain_json(bytes: &[u8]) -> Option<Json> {
     Json::parse(str::from_utf8(bytes).ok()?).ok().filter(|value| *value != Json::Null)
 }
 
-/// Decodes a value whose schema prefix, or else `header`, names its schema.
-fn decode_prefixed(bytes: &[u8], headers: Headers, header: &str, find: FindSchema) -> Option<Json> {
-    let prefixed = Framed::read(bytes, headers, header).ok()?;
-    let registered = find(prefixed.schema, header)?;
+/// Decodes a key or value that names its schema.
+fn decode_prefixed(record: &OwnedRecord, part: Part, find: FindSchema) -> Option<Json> {
+    let framing = Framing::default();
+    let prefixed = framing.read(part, &record.record()).ok()?;
+    let registered = find(prefixed.schema, part)?;
     let parsed = registered.parsed.as_ref().ok()?;
     let (indexes, datum) = match parsed {
-        Parsed::Messages(_) => prefixed.message().ok()?,
+        Parsed::Messages(_) => framing.message(&prefixed).ok()?,
         Parsed::One(_) => (Default::default(), prefixed.rest),
     };
     let schema = parsed.at(&indexes).ok()?;

@@ -12,7 +12,8 @@ use super::pipelines::PipelineRun;
 use super::run::{Outcome, SentRecord};
 use super::topology::TopologyRun;
 use super::{Error, Schema, decode};
-use crate::config::{Config, InputConfig, InputFormat};
+use crate::config::Config;
+use crate::engine::config::{InputConfig, InputFormat};
 
 /// Runs pipelines or a topology of a config in memory, with the code that serves them.
 ///
@@ -54,7 +55,7 @@ pub enum Fault {
 /// Returns a copy of the config that needs no key service.
 fn offline(config: &Config) -> Config {
     let mut config = config.clone();
-    config.make_up_vault_keys();
+    config.make_keys_local();
     config
 }
 

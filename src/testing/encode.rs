@@ -7,11 +7,11 @@ use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::json::Json;
-use crate::codec::framing::{self, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
 use crate::codec::{self, RowErrors, ScanOptions};
 use crate::document::suggest;
-use crate::operator::SchemaAdapter;
-use crate::pipeline::trace::OwnedRecord;
+use crate::engine::output::SchemaAdapter;
+use crate::engine::record::OwnedRecord;
+use crate::framing::{Framing, names_schema};
 use crate::schema::Format;
 use crate::schema::arrow_type::whole_arrow_type;
 use crate::schema::model::{Field, Kind, Logical, Schema, TypeId};
@@ -69,7 +69,7 @@ pub fn record(mut row: Json, format: ValueFormat, key_writer: Option<&Writer>) -
         None => Vec::new(),
     };
     // A row from a preview may name a schema of the real registry, and readers would prefer that to its schema prefix.
-    headers.retain(|(name, _)| ![VALUE_SCHEMA_HEADER, KEY_SCHEMA_HEADER].contains(&name.as_str()));
+    headers.retain(|(name, _)| !names_schema(name.as_bytes()));
     let values = headers.iter().map(|(name, value)| bytes(name, value)).collect::<Result<Vec<_>, _>>()?;
     let headers: Vec<_> =
         headers.iter().zip(&values).map(|((name, _), value)| (name.as_bytes(), value.as_deref())).collect();
@@ -130,7 +130,7 @@ pub fn column(schema: &Arc<Schema>, datum: &[u8], validates: bool) -> Result<Arr
 
 impl Writer {
     fn encode_prefixed(&self, value: Json) -> Result<Vec<u8>, String> {
-        let mut prefixed = framing::prefix(self.id, &self.indexes);
+        let mut prefixed = Framing::default().prefix(self.id, &self.indexes);
         if self.schema.format == Format::Json {
             // JSON is not validated, as serializers do not by default, so that a row can break its schema.
             prefixed.extend(value.to_string().bytes());

@@ -7,10 +7,11 @@ use super::Error;
 use super::run::{Outcome, SentRecord, now_millis};
 use crate::config::Config;
 use crate::document::suggest;
+use crate::engine::context::RequestContext;
 use crate::limits::Limits;
 use crate::metrics::Metrics;
-use crate::pipeline::trace::{Trace, Tracer};
-use crate::pipeline::{Pipeline, Pipelines, RequestContext};
+use crate::rewrite::trace::{Trace, Tracer};
+use crate::rewrite::{Pipeline, Pipelines};
 use crate::schema::{Catalog, Lookup};
 
 pub struct PipelineRun {
@@ -70,24 +71,21 @@ impl PipelineRun {
         let number = sent.number;
         let mut records = vec![sent.record.clone()];
         let mut outcome = Outcome::default();
-        // Pipelines of one direction form one chain, as a later one may hide what an earlier one left in the key.
-        let mut tracers: Vec<Tracer> = Vec::new();
         for pipeline in &self.tested {
             let name = &pipeline.config.name;
-            let tracer = Tracer::new(&self.all, pipeline, &sent.topic, sent.principal.as_deref(), &self.limits);
-            if !tracer.applies() {
+            if !self.all.applies(pipeline, &sent.topic, sent.principal.as_deref()) {
                 outcome.notes.push(format!("pipeline {name} does not apply to this principal and topic"));
             } else if pipeline.config.observe {
                 outcome.notes.push(format!("pipeline {name} only observes, so its records pass as they are"));
             }
-            match tracers.last_mut() {
-                Some(last) if last.direction() == tracer.direction() => last.extend(tracer),
-                _ => tracers.push(tracer),
-            }
         }
-        for tracer in tracers {
+        let topic = sent.topic.as_str().into();
+        let principal = sent.principal.as_deref().map(Arc::from);
+        // Pipelines of one direction form one chain, as a later one may hide what an earlier one left in the key.
+        for pipelines in self.tested.chunk_by(|one, next| one.config.direction == next.config.direction) {
+            let tracer = Tracer::new(self.all.chain_of(pipelines.iter(), &topic, principal.as_ref()), &self.limits);
             for record in std::mem::take(&mut records) {
-                let Trace { passed, aside: side_output, stop } =
+                let Trace { passed, side: side_output, stop } =
                     tracer.trace(&record, (sent.partition, offset), request, |topic| unwritable.contains(topic))?;
                 records.extend(passed);
                 if let Some((topic, record)) = side_output {

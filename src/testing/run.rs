@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use crate::pipeline::trace::OwnedRecord;
+use crate::engine::record::OwnedRecord;
 
 /// A record that a test has sent.
 pub struct SentRecord {

@@ -10,9 +10,9 @@ use super::catalog::MemoryCatalog;
 use super::run::{Outcome, SentRecord, now_millis};
 use crate::config::{Config, TopologyConfig};
 use crate::document::suggest;
+use crate::engine::config::Environment;
 use crate::limits::Limits;
-use crate::topology::driver::Driver;
-use crate::topology::{Plan, Unplanned};
+use crate::topology::{Plan, Simulator};
 
 /// The number of slots, which is enough for rows to cross the shuffle.
 const SLOTS: usize = 2;
@@ -20,8 +20,9 @@ const SLOTS: usize = 2;
 pub struct TopologyRun {
     pub config: TopologyConfig,
     limits: Limits,
+    environment: Environment,
     /// The running topology, once its schemas are known.
-    driver: Option<Driver>,
+    simulator: Option<Simulator>,
     waiting: Vec<SentRecord>,
     pub crashes: Option<Rng>,
     pub has_ended: bool,
@@ -37,7 +38,8 @@ impl TopologyRun {
         Ok(Self {
             config: topology.clone(),
             limits: config.limits,
-            driver: None,
+            environment: config.environment(),
+            simulator: None,
             waiting: Vec::new(),
             crashes: None,
             has_ended: false,
@@ -50,57 +52,60 @@ impl TopologyRun {
 
     /// Plans the topology and checks it against the latest schemas, as a real start does. Returns `None` while the
     /// registry is down.
-    fn start(&self, schemas: &Arc<MemoryCatalog>) -> Result<Option<Driver>, Error> {
-        let planned = Plan::new(&self.config, Default::default(), &**schemas, self.limits.max_nesting);
-        let (Unplanned { problems, missing, questions }, plan) = match planned {
+    fn start(&self, schemas: &Arc<MemoryCatalog>) -> Result<Option<Simulator>, Error> {
+        let planned = Plan::new(&self.config, Default::default(), &**schemas, &self.environment);
+        let (findings, plan) = match planned {
             Ok(plan) => (plan.check(&**schemas).0, Some(plan)),
-            Err(unplanned) => (unplanned, None),
+            Err(findings) => (findings, None),
         };
         match plan {
-            _ if !problems.is_empty() => Err(Error(problems.join("\n"))),
-            _ if !questions.is_empty() => Ok(None),
-            None => Err(Error(format!("{}; set `schema_file`", missing.join("; ")))),
+            _ if !findings.problems.is_empty() => Err(Error(findings.problem_messages().join("\n"))),
+            _ if !findings.lookups.is_empty() => Ok(None),
+            None => Err(Error(format!("{}; set `schema_file`", findings.missing.join("; ")))),
             Some(plan) if !plan.registrations(&**schemas).is_empty() => Ok(None),
             Some(plan) => {
                 let sources = plan.sources.len();
-                let mut driver = Driver::new(plan, SLOTS, schemas.clone(), self.limits.max_decompressed, now_millis());
+                let mut simulator =
+                    Simulator::new(plan, SLOTS, schemas.clone(), self.limits.max_decompressed, now_millis());
                 // A source that has no rows yet holds windows open.
-                driver.input.extend((0..sources).map(|source| ((source, 0), Vec::new())));
-                Ok(Some(driver))
+                simulator.input.extend((0..sources).map(|source| ((source, 0), Vec::new())));
+                Ok(Some(simulator))
             }
         }
     }
 
     /// Runs the waiting records, and returns the outcome of all runs so far.
     pub fn run(&mut self, schemas: &Arc<MemoryCatalog>, unwritable: &BTreeSet<String>) -> Result<Outcome, Error> {
-        if self.driver.is_none() {
-            self.driver = self.start(schemas)?;
+        if self.simulator.is_none() {
+            self.simulator = self.start(schemas)?;
         }
-        let Some(driver) = &mut self.driver else { return Ok(Outcome::default()) };
+        let Some(simulator) = &mut self.simulator else { return Ok(Outcome::default()) };
         for SentRecord { topic, partition, record, .. } in self.waiting.drain(..) {
-            let source = driver.plan.sources.iter().position(|source| source.topic == topic).unwrap_or_default();
-            driver.input.entry((source, partition as usize)).or_default().push(record);
+            let source = simulator.plan.sources.iter().position(|source| source.topic == topic).unwrap_or_default();
+            simulator.input.entry((source, partition as usize)).or_default().push(record);
         }
-        driver.unwritable = unwritable.clone();
-        driver.has_ended = self.has_ended;
-        let stirred = self.crashes.as_mut().map_or(Ok(()), |rng| driver.stir(rng));
-        let halt = stirred.and_then(|()| driver.settle()).err();
-        if halt.is_some() {
-            driver.crash_all();
+        simulator.unwritable = unwritable.clone();
+        simulator.has_ended = self.has_ended;
+        let shuffled = self.crashes.as_mut().map_or(Ok(()), |rng| simulator.run_randomly(rng));
+        let error = shuffled.and_then(|()| simulator.run_to_end()).err();
+        if error.is_some() {
+            simulator.crash_all();
         }
 
-        let stalls = driver.stalls.iter().filter(|(_, stall)| !stall.is_waiting).map(|((source, partition), stall)| {
-            let topic = &driver.plan.sources[*source].topic;
-            format!("{}; partition {partition} of {topic} stalls at offset {}", stall.why, stall.row)
-        });
-        let errors = driver.left_out.iter().cloned().chain(stalls).chain(halt.map(|halt| halt.to_string())).collect();
+        let stalls =
+            simulator.stalls.iter().filter(|(_, stall)| !stall.is_waiting).map(|((source, partition), stall)| {
+                let topic = &simulator.plan.sources[*source].topic;
+                format!("{}; partition {partition} of {topic} stalls at offset {}", stall.why, stall.row)
+            });
+        let errors =
+            simulator.bad_records.iter().cloned().chain(stalls).chain(error.map(|error| error.to_string())).collect();
         let mut outcome = Outcome { errors, ..Outcome::default() };
         for topic in self.config.output_topics().collect::<BTreeSet<_>>() {
-            outcome.records.extend(driver.sent(topic).iter().map(|record| (topic.to_string(), record.clone())));
+            outcome.records.extend(simulator.sent(topic).iter().map(|record| (topic.to_string(), record.clone())));
         }
         for node in &self.config.nodes {
             for counter in ["dropped", "late"] {
-                let count = driver.count(&node.name, counter);
+                let count = simulator.count(&node.name, counter);
                 if count > 0 {
                     outcome.notes.push(format!("{counter}: {count} row(s) at node {}", node.name));
                 }

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use super::Online;
 use crate::cli::common::DryRunCatalog;
 use crate::config::Config;
-use crate::config::columns::{Column, Root};
 use crate::config::hiding::{self, Exposure, Fate, SchemaColumn};
 use crate::document::problem::printable;
-use crate::pipeline::Pipelines;
+use crate::engine::effects::{Column, Root};
+use crate::rewrite::Pipelines;
 use crate::schema::model::{FieldRole, Kind, Schema, TypeId};
 
 /// A short schema can unfold into a vast tree. Beyond this many columns, a record counts as one.

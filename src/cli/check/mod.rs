@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::Options;
+use crate::cli::common::Options;
+use crate::config::Config;
 use crate::config::findings::{self, Finding, Turn};
-use crate::config::{Config, OutputConfig, Register, SubjectNameStrategy};
+use crate::engine::OutputSchema;
+use crate::engine::config::{OutputConfig, Register, SubjectNameStrategy};
 use crate::metrics::Metrics;
-use crate::pipeline::{Derived, Pipelines};
 use crate::registry::Registry;
+use crate::rewrite::Pipelines;
 use crate::schema::{Lookup, LookupResult};
 
 const BROKER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -100,8 +102,12 @@ impl Check {
 }
 
 /// Prints an output schema and how it compares with its subject's, and returns its problems. It registers nothing.
-async fn check_derived(output: &OutputConfig, derived: &Derived, registry: &Registry) -> anyhow::Result<Vec<String>> {
-    let Derived { subject, schema, source, .. } = derived;
+async fn check_derived(
+    output: &OutputConfig,
+    derived: &OutputSchema,
+    registry: &Registry,
+) -> anyhow::Result<Vec<String>> {
+    let OutputSchema { subject, schema, source, .. } = derived;
     println!("    the output schema, of type {}, for the subject {subject}:", source.format.name());
     for line in source.text.lines() {
         println!("      {line}");

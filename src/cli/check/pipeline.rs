@@ -8,10 +8,14 @@ use anyhow::Context;
 use super::{Found, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_derived};
 use crate::cli::common::{DryRunCatalog, REGISTRY_UNAVAILABLE};
 use crate::config::findings::Turn;
-use crate::config::{Action, Config, Direction, Register};
+use crate::config::{Config, Direction};
+use crate::engine::Description;
+use crate::engine::config::Register;
+use crate::engine::step::ColumnNotes;
 use crate::metrics::Metrics;
-use crate::pipeline::{Description, Pipeline, Pipelines};
 use crate::registry::Registry;
+use crate::rewrite::{Pipeline, Pipelines};
+use crate::steps::validate::Validate;
 
 /// Checks a pipeline. Offline, only columns that a schema file declares can be checked. Online, it also prints what the
 /// pipeline does.
@@ -54,8 +58,7 @@ pub(super) async fn check(
     }
     for topic in own.side_topics() {
         println!("  needs the topic {topic}, and WRITE on it for weir's own login");
-        let diverts = |action: &Action| matches!(action, Action::Divert { topic: own, .. } if own == topic);
-        let step = own.steps.iter().position(|step| diverts(&step.action));
+        let step = own.steps.iter().position(|step| step.effects.diverts_to() == Some(topic));
         let path = step.map_or(vec![Turn::Key("dead_letter_topic")], path_to_step);
         if online.lacks(topic) {
             found.add(&path, format!("pipeline {name} writes to the topic {topic}, which does not exist"), NO_TOPIC);
@@ -77,7 +80,7 @@ async fn describe(pipeline: &Pipeline, topic: &str, registry: Option<&Registry>)
     let mut catalog = DryRunCatalog::default();
     loop {
         let mut description = pipeline.describe(topic, &catalog);
-        match description.questions.pop() {
+        match description.lookups.pop() {
             Some(lookup) if registry.is_some() => catalog.resolve(lookup, registry).await?,
             _ => return Ok(description),
         }
@@ -108,8 +111,8 @@ async fn check_steps(
             let message = format!("pipeline {}{on_topic}, {}", pipeline.config.name, pipeline.problem(&problem));
             found.add(&path, message, MAKES_RECORDS_BAD);
             // Later steps may read the columns that it would add.
-            if let Some(step) = step.filter(|step| !matches!(step.action, Action::WithColumns(_))) {
-                step.action = Action::Validate;
+            if let Some(step) = step.filter(|step| !step.effects.sets_columns()) {
+                step.replace(Validate);
                 plans_again = true;
             }
         }
@@ -122,7 +125,7 @@ async fn check_steps(
 }
 
 fn print_columns(pipeline: &Pipeline, topic: &str, description: &Description) {
-    let Description { read, written, removed, derived, warnings, problems, .. } = description;
+    let Description { columns: ColumnNotes { read, written, removed }, derived, warnings, problems, .. } = description;
     for warning in warnings {
         println!("  topic {topic}: warning: {warning}");
     }

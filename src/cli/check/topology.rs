@@ -6,8 +6,8 @@ use super::{Found, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_de
 use crate::cli::common::{DryRunCatalog, REGISTRY_UNAVAILABLE};
 use crate::config::findings::Turn;
 use crate::config::{Config, Direction, NodeConfig, TopologyConfig};
-use crate::pipeline::Pipelines;
-use crate::topology::{Names, Plan, Unplanned};
+use crate::rewrite::Pipelines;
+use crate::topology::{Findings, Location, Names, Plan};
 
 /// Checks a topology. Offline, only columns that a schema file declares can be checked.
 pub(super) async fn check(
@@ -21,37 +21,38 @@ pub(super) async fn check(
     let registry = online.and_then(|online| online.registry);
     let mut catalog = DryRunCatalog::default();
     warn_of_bypasses(topology, pipelines);
-    let (plan, Unplanned { problems, missing, .. }, sinks) = loop {
-        let planned = Plan::new(topology, Default::default(), &catalog, config.limits.max_nesting);
-        let (plan, mut unplanned, sinks) = match planned {
+    let (plan, Findings { problems, missing, .. }, sinks) = loop {
+        let planned = Plan::new(topology, Default::default(), &catalog, &config.environment());
+        let (plan, mut findings, sinks) = match planned {
             Ok(plan) => {
-                let (unplanned, sinks) = plan.check(&catalog);
-                (Some(plan), unplanned, sinks)
+                let (findings, sinks) = plan.check(&catalog);
+                (Some(plan), findings, sinks)
             }
-            Err(unplanned) => (None, unplanned, Vec::new()),
+            Err(findings) => (None, findings, Vec::new()),
         };
-        match unplanned.questions.pop() {
+        match findings.lookups.pop() {
             Some(lookup) if registry.is_some() => catalog.resolve(lookup, registry).await?,
-            _ => break (plan, unplanned, sinks),
+            _ => break (plan, findings, sinks),
         }
     };
     for problem in problems {
-        found.add(&path_to_problem(topology, &problem), format!("topology {name}, {problem}"), MAKES_RECORDS_BAD);
+        let path = problem.location.map(|location| path_to_location(topology, location)).unwrap_or_default();
+        found.add(&path, format!("topology {name}, {}", problem.message), MAKES_RECORDS_BAD);
     }
     if let Some(online) = online {
         println!("topology {name}");
         for warning in &missing {
             println!("  warning: {warning}");
         }
-        for stage in plan.iter().flat_map(|plan| &plan.stages) {
+        for node in plan.iter().flat_map(|plan| &plan.stateful) {
             let columns: Vec<_> =
-                stage.columns.iter().map(|column| format!("{} {}", column.name(), column.data_type())).collect();
-            println!("  node {} gives {}", topology.nodes[stage.node].name, columns.join(", "));
+                node.columns.iter().map(|column| format!("{} {}", column.name(), column.data_type())).collect();
+            println!("  node {} gives {}", topology.nodes[node.node].name, columns.join(", "));
         }
         for (node, description) in &sinks {
             let node = &topology.nodes[*node];
             let Some((sink, registry)) = node.sink().zip(registry) else { continue };
-            if let Some(derived) = description.derived.first() {
+            for derived in &description.derived {
                 println!("  node {} writes to {}", node.name, sink.topic);
                 for problem in check_derived(&sink.output, derived, registry).await.context(REGISTRY_UNAVAILABLE)? {
                     let message = format!("topology {name}, node {}: {problem}", node.name);
@@ -74,16 +75,12 @@ fn path_to_node(node: &NodeConfig, rest: &[Turn]) -> Vec<Turn> {
     [&[Turn::Key("node"), Turn::Named(node.name.clone())], rest].concat()
 }
 
-/// Returns the path in the config to a plan's problem, whose text starts with its node, and its step if it has one.
-fn path_to_problem(topology: &TopologyConfig, problem: &str) -> Vec<Turn> {
-    let path = |node: &NodeConfig| {
-        let rest = problem.strip_prefix(&format!("node {}", node.name))?;
-        match node.steps.iter().position(|step| rest.starts_with(&format!(", step {}:", step.name))) {
-            Some(step) => Some(path_to_node(node, &[Turn::Key("steps"), Turn::Index(step), Turn::Action])),
-            None => rest.starts_with(':').then(|| path_to_node(node, &[Turn::Action])),
-        }
-    };
-    topology.nodes.iter().find_map(path).unwrap_or_default()
+fn path_to_location(topology: &TopologyConfig, location: Location) -> Vec<Turn> {
+    let node = &topology.nodes[location.node];
+    match location.step {
+        Some(step) => path_to_node(node, &[Turn::Key("steps"), Turn::Index(step), Turn::Action]),
+        None => path_to_node(node, &[Turn::Action]),
+    }
 }
 
 /// Warns of pipelines that hide columns on a topology's topics, as weir's own clients go straight to the brokers.
@@ -91,7 +88,7 @@ fn warn_of_bypasses(topology: &TopologyConfig, pipelines: &Pipelines) {
     let read = topology.source_topics().map(|topic| (topic, Direction::Fetch, "reads"));
     let written = topology.sink_topics().map(|topic| (topic, Direction::Produce, "writes"));
     for (topic, direction, verb) in read.chain(written) {
-        let hides = |pipeline: &&std::sync::Arc<crate::pipeline::Pipeline>| {
+        let hides = |pipeline: &&std::sync::Arc<crate::rewrite::Pipeline>| {
             pipeline.config.direction == direction && pipeline.config.may_hide() && pipelines.has_topic(pipeline, topic)
         };
         for pipeline in pipelines.iter().filter(hides) {

@@ -6,12 +6,12 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 
-use crate::cli::sample::Sampled;
+use crate::cli::common::sample::Sampled;
+use crate::engine::context::RequestContext;
 use crate::kms;
 use crate::metrics::Metrics;
-use crate::pipeline::RequestContext;
-use crate::pipeline::trace::{Trace, Tracer};
 use crate::registry::Registry;
+use crate::rewrite::trace::{Trace, Tracer};
 use crate::schema::{Catalog, Lookup, LookupResult, Registered, SchemaRef};
 
 pub const REGISTRY_UNAVAILABLE: &str = "the schema registry is unavailable";

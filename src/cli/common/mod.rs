@@ -4,6 +4,7 @@ mod dry_run;
 pub mod logging;
 mod options;
 mod output;
+pub mod sample;
 mod signals;
 
 pub use dry_run::{DryRunCatalog, REGISTRY_UNAVAILABLE, dry_run};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::logging::LogFormat;
-use crate::config::{Config, Overrides};
+use crate::config::{Config, Extensions, Overrides};
 use crate::document::problem::ConfigError;
 
 const DEFAULT_FILE: &str = "proxy.toml";
@@ -39,6 +39,8 @@ pub struct Options {
     /// How logs are written; WEIR_LOG sets their level
     #[arg(long, global = true, env = "WEIR_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     pub log_format: LogFormat,
+    #[arg(skip)]
+    pub extensions: Extensions,
 }
 
 impl Options {
@@ -66,6 +68,7 @@ impl Options {
             admin: self.admin.clone(),
             data_dir: self.data_dir.clone(),
             kafka_properties: variables.chain(flags).collect::<Result<_, _>>()?,
+            extensions: self.extensions.clone(),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::config::json_schema;
+use crate::config::{Extensions, json_schema};
 
 /// Prints to standard output. A broken pipe is no error, as the reader may be `head`, which stops early.
 pub fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
@@ -13,6 +13,6 @@ pub fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
 }
 
 /// Returns the text of the JSON Schema of `proxy.toml`.
-pub fn config_json_schema() -> String {
-    format!("{:#}\n", json_schema::generate())
+pub fn config_json_schema(extensions: &Extensions) -> String {
+    format!("{:#}\n", json_schema::generate(extensions))
 }

@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use self::table::Outcome;
-use super::{Options, StopSignals};
 use crate::Server;
+use crate::cli::common::{Options, StopSignals};
 use crate::config::{Config, Direction, Overrides};
 use crate::glob::Glob;
 use crate::kafka::{AsyncAdmin, AsyncConsumer, AsyncProducer, ClientErrorKind, ClientSettings, MockCluster};
@@ -44,6 +44,7 @@ impl Demo {
             admin: given.admin.or(Some(ANY_PORT.to_owned())),
             data_dir: Some(data_dir.path().to_owned()),
             kafka_properties: given.kafka_properties,
+            extensions: given.extensions,
         };
         let mut config = match &options.config {
             Some(path) => Config::load(path, &overrides)?,

@@ -7,7 +7,9 @@ use anyhow::Result;
 use apache_avro::types::Value;
 
 use super::TIMEOUT;
-use crate::config::{Config, InputConfig, NodeKind, OnError, OutputConfig, SubjectNameStrategy};
+use crate::config::{Config, NodeKind};
+use crate::engine::config::{InputConfig, OutputConfig, SubjectNameStrategy};
+use crate::engine::errors::OnError;
 use crate::kafka::{AsyncConsumer, ClientSettings};
 use crate::testing::MemoryRegistry;
 use crate::topology::Names;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::path::{Path, Segment};
 use super::{personal, types};
-use crate::config::Metadata;
+use crate::engine::effects::Metadata;
 use crate::schema::Format;
 use crate::schema::json::omits_null;
 use crate::schema::model::{BARE_VALUE, Field, Kind, Logical, Schema, Type, TypeId};

@@ -36,9 +36,9 @@ use crate::config::Config;
 use crate::document::problem::printable;
 use crate::document::{NAME_RULE, is_name};
 use crate::metrics::Metrics;
-use crate::pipeline::Pipelines;
-use crate::pipeline::trace::Tracer;
 use crate::registry::Registry;
+use crate::rewrite::Pipelines;
+use crate::rewrite::trace::Tracer;
 
 const EDITOR_SCHEMA: &str = "proxy.schema.json";
 
@@ -88,7 +88,7 @@ impl Init {
                 files.add(&name, text);
             }
         }
-        files.add_unless_present(EDITOR_SCHEMA, config_json_schema());
+        files.add_unless_present(EDITOR_SCHEMA, config_json_schema(&options.extensions));
 
         let written = files.write(text)?;
         let mut report: String = written.iter().map(|path| format!("Wrote {}\n", path.display())).collect();
@@ -111,8 +111,8 @@ async fn try_on_sample(
 ) -> Result<Option<String>> {
     let metrics = Metrics::default();
     let pipelines = Pipelines::new(config, &metrics)?;
-    let pipeline = pipelines.iter().next().context("the draft has no pipeline")?;
-    let tracer = Tracer::new(&pipelines, pipeline, &survey.topic, None, &config.limits);
+    let chain = pipelines.chain_of(pipelines.iter(), &survey.topic.as_str().into(), None);
+    let tracer = Tracer::new(chain, &config.limits);
     let mut reasons = Vec::new();
     for sampled in &survey.records {
         if let Some(stop) = dry_run(&tracer, sampled, catalog, registry, &metrics).await?.stop {

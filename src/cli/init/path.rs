@@ -1,6 +1,6 @@
 //! The paths of columns and masks.
 
-use crate::config::Metadata;
+use crate::engine::effects::Metadata;
 
 /// The characters that make a part of a path a glob.
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];

@@ -8,10 +8,11 @@ use serde_json::Value;
 
 use super::json_keys;
 use crate::cli::common::DryRunCatalog;
-use crate::cli::sample::{FetchError, Sampled, Sampler};
-use crate::codec::framing::{Framed, VALUE_SCHEMA_HEADER};
-use crate::config::{Config, SubjectNameStrategy};
+use crate::cli::common::sample::{FetchError, Sampled, Sampler};
+use crate::config::Config;
 use crate::document::problem::ConfigError;
+use crate::engine::config::SubjectNameStrategy;
+use crate::framing::{Framing, Part, Prefixed};
 use crate::registry::Registry;
 use crate::schema::model::Schema;
 use crate::schema::{Lookup, Parsed, Registered};
@@ -67,7 +68,7 @@ impl Survey {
         Ok(survey)
     }
 
-    fn prefixed_values(&self) -> impl Iterator<Item = Framed<'_>> {
+    fn prefixed_values(&self) -> impl Iterator<Item = Prefixed<'_>> {
         self.records.iter().filter_map(prefixed_value)
     }
 
@@ -84,7 +85,7 @@ impl Survey {
             catalog.resolve(lookup.clone(), registry).await?;
             let Some(registered) = catalog.found(&lookup) else { continue };
             let Ok(parsed) = &registered.parsed else { continue };
-            let indexes = match (parsed, prefixed.message()) {
+            let indexes = match (parsed, Framing::default().message(&prefixed)) {
                 (Parsed::One(_), _) => Default::default(),
                 (Parsed::Messages(_), Ok((indexes, _))) => indexes,
                 (Parsed::Messages(_), Err(_)) => continue,
@@ -175,9 +176,9 @@ async fn sample(topic: &str, config: &Config) -> Result<Vec<Sampled>> {
 }
 
 /// Splits a record's value after its schema prefix, if the prefix or a header names a schema.
-fn prefixed_value(sampled: &Sampled) -> Option<Framed<'_>> {
+fn prefixed_value(sampled: &Sampled) -> Option<Prefixed<'_>> {
     let record = sampled.record.record();
-    Framed::read(record.value?, record.headers, VALUE_SCHEMA_HEADER).ok()
+    record.value.and_then(|_| Framing::default().read(Part::Value, &record).ok())
 }
 
 async fn latest(

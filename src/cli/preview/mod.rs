@@ -7,16 +7,17 @@ use clap::Args;
 
 use self::output::Entry;
 use super::common::{DryRunCatalog, Options, dry_run, print};
-use super::sample::{Sampled, Sampler};
-use crate::codec::framing::KEY_SCHEMA_HEADER;
+use crate::cli::common::sample::{Sampled, Sampler};
 use crate::config::Config;
 use crate::document::problem::ConfigError;
 use crate::document::suggest;
+use crate::engine::record::OwnedRecord;
+use crate::framing::Part;
 use crate::glob::Glob;
 use crate::metrics::Metrics;
-use crate::pipeline::Pipelines;
-use crate::pipeline::trace::{OwnedRecord, Tracer};
 use crate::registry::Registry;
+use crate::rewrite::Pipelines;
+use crate::rewrite::trace::Tracer;
 use crate::schema::{Lookup, SchemaRef};
 use crate::testing::decode;
 use crate::testing::json::Json;
@@ -55,10 +56,10 @@ impl Preview {
         let mut entries = Vec::new();
         let pipeline = config.pipelines.iter().find(|pipeline| pipeline.name == self.pipeline);
         let naming = pipeline.map(|pipeline| &pipeline.input.naming).filter(|naming| !naming.needs_record());
-        let lookup = |schema, header: &str| {
-            let subject = match header {
-                KEY_SCHEMA_HEADER => Some(format!("{}-key", self.topic)),
-                _ => naming.map(|naming| naming.subject(&self.topic, "")),
+        let lookup = |schema, part: Part| {
+            let subject = match part {
+                Part::Key => Some(format!("{}-key", self.topic)),
+                Part::Value => naming.map(|naming| naming.subject(&self.topic, "")),
             };
             Lookup::Schema(schema, subject.map(Into::into))
         };
@@ -75,7 +76,7 @@ impl Preview {
                 before,
                 after,
                 stop: trace.stop,
-                side_output_topic: trace.aside.map(|(topic, _)| topic),
+                side_output_topic: trace.side.map(|(topic, _)| topic),
             });
         }
         if entries.is_empty() {
@@ -99,10 +100,9 @@ impl Preview {
         }
         config.pipelines[index].topics.push(Glob::name(topic));
         let all = Pipelines::new(config, metrics)?;
-        let pipeline = all.iter().nth(index);
-        let tracer =
-            pipeline.map(|pipeline| Tracer::new(&all, pipeline, topic, self.principal.as_deref(), &config.limits));
-        tracer.filter(Tracer::applies).ok_or_else(|| {
+        let principal = self.principal.as_deref().map(Into::into);
+        let chain = all.chain_of(all.iter().nth(index).into_iter(), &topic.as_str().into(), principal.as_ref());
+        Some(Tracer::new(chain, &config.limits)).filter(Tracer::applies).ok_or_else(|| {
             let client = self.principal.as_deref().unwrap_or("an unknown principal");
             refuse(format!("pipeline `{name}` does not apply to {client}"), "name one that it is for with --principal")
         })
@@ -112,13 +112,13 @@ impl Preview {
 /// Looks up the records' schemas, and decodes the records to rows of JSON.
 async fn decode_rows(
     records: &[OwnedRecord],
-    lookup: &impl Fn(SchemaRef, &str) -> Lookup,
+    lookup: &impl Fn(SchemaRef, Part) -> Lookup,
     catalog: &mut DryRunCatalog,
     registry: Option<&Registry>,
 ) -> Result<Vec<Json>> {
-    for (schema, header) in records.iter().flat_map(decode::schemas) {
-        catalog.resolve(lookup(schema, header), registry).await?;
+    for (schema, part) in records.iter().flat_map(decode::schemas) {
+        catalog.resolve(lookup(schema, part), registry).await?;
     }
-    let find = |schema, header: &str| catalog.found(&lookup(schema, header));
+    let find = |schema, part: Part| catalog.found(&lookup(schema, part));
     Ok(records.iter().flat_map(|record| decode::rows(record, &find)).collect())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::document::problem::printable;
-use crate::pipeline::trace::Stop;
+use crate::rewrite::trace::Stop;
 use crate::testing::json::Json;
 
 /// A record, and what the pipeline would do to it.

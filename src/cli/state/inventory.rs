@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail};
 
 use super::cuts::{Cuts, shown_time};
 use super::session::Session;
-use crate::config::{Config, NodeKind, SubjectNameStrategy, TopologyConfig};
+use crate::config::{Config, NodeKind, TopologyConfig};
+use crate::engine::config::SubjectNameStrategy;
 use crate::kafka;
 use crate::lease::{Entries, Survey};
 use crate::metrics::Metrics;

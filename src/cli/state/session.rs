@@ -9,10 +9,10 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{Config, TopologyConfig};
 use crate::document::problem::ConfigError;
 use crate::document::suggest;
-use crate::kafka::{Admin, TransactionalProducer};
+use crate::kafka::{Admin, Log, TransactionalProducer};
 use crate::lease::{CommandLease, Survey};
 use crate::topology::history::{self, History, Note};
-use crate::topology::{Log, Manifest, Names};
+use crate::topology::{Manifest, Names};
 
 pub const INTERRUPTED: &str = "interrupted";
 

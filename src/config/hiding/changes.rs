@@ -7,8 +7,9 @@ use super::leaks::describe;
 use super::routing::{Chain, Routing};
 use super::secret::{Cause, Owner, Secret};
 use super::trail::Trail;
-use crate::config::columns::Overlap;
-use crate::config::{Config, Direction, StepConfig, TopologyConfig};
+use crate::config::{Config, Direction, TopologyConfig};
+use crate::engine::effects::Overlap;
+use crate::engine::step::StepConfig;
 use crate::glob::FILLER;
 
 /// A column that comes out in the clear somewhere, and did not before.
@@ -103,7 +104,7 @@ fn allowed(config: &Config, routing: &Routing) -> BTreeSet<[String; 3]> {
         secrets.extend(topology.nodes.iter().flat_map(|node| Secret::of_steps(owner, &node.steps)));
     }
     for secret in secrets {
-        for place in secret.step.action.allow_clear().iter().flat_map(|paths| paths.texts()) {
+        for place in secret.step.effects.allow_clear().iter().flat_map(|paths| paths.texts()) {
             allowed.insert([secret.columns.text(), secret.owner.to_string(), format!("in `{place}`")]);
         }
     }

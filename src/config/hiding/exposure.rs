@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::routing::{Client, Routing};
-use crate::config::columns::{Column, Columns, Root};
-use crate::config::effects::{Method, Writes};
-use crate::config::{Config, Direction, PipelineConfig, StepConfig};
+use crate::config::{Config, Direction, PipelineConfig};
+use crate::engine::effects::{Column, Columns, Method, Root, Writes};
+use crate::engine::step::StepConfig;
 use crate::glob::FILLER;
 
 /// From the most that a reader can get of a column to the least.
@@ -70,8 +70,8 @@ fn columns<'a>(
     let any = |root| Column { root, names: vec![FILLER.to_owned()] };
     let is_declared = declared.is_some();
     let mut columns: Vec<_> = declared.into_iter().flatten().map(|column| (column, Fate::Clear)).collect();
-    for effects in steps.map(|step| step.action.effects()) {
-        let assigned = effects.assignments().into_iter().map(|(column, _)| (Columns::only(&column), true));
+    for effects in steps.map(|step| &*step.effects) {
+        let assigned = effects.assignments().into_iter().map(|assignment| (Columns::only(&assignment.column), true));
         let hidden = effects.hides.iter().flat_map(|hiding| hiding.targets.columns()).map(|named| (named, false));
         for (named, is_assigned) in assigned.chain(hidden) {
             let paths = match &named {
@@ -121,16 +121,16 @@ impl SchemaColumn {
         let mut fate = start;
         // What a decrypt would bring back.
         let mut plaintext = None;
-        for effects in steps.map(|step| step.action.effects()) {
+        for effects in steps.map(|step| &*step.effects) {
             let is_picked = |columns: Vec<Columns>| columns.iter().any(|columns| self.is_in(columns));
             if let Some(hiding) = effects.hides.as_ref().filter(|hiding| is_picked(hiding.targets.columns())) {
                 plaintext = (hiding.method == Method::Encrypt).then_some(fate);
                 fate = if hiding.method == Method::Remove { Fate::Absent } else { fate.max(Fate::Hidden) };
             }
-            if matches!(effects.writes, Writes::Plaintext(targets) if is_picked(targets.columns())) {
+            if matches!(&effects.writes, Writes::Plaintext { targets, .. } if is_picked(targets.columns())) {
                 fate = plaintext.take().unwrap_or(fate);
             }
-            if is_picked(effects.assignments().iter().map(|(column, _)| Columns::only(column)).collect()) {
+            if is_picked(effects.assignments().iter().map(|assignment| Columns::only(&assignment.column)).collect()) {
                 fate = Fate::Rewritten;
                 plaintext = None;
             }

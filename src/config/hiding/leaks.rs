@@ -5,18 +5,8 @@ use std::collections::BTreeSet;
 use super::secret::{Owner, Secret};
 use super::trail::{Carrier, Trail};
 use crate::config::LateRow;
-use crate::config::columns::{Column, Columns, Overlap};
 use crate::config::findings::Turn;
-
-/// A check on each record that enters a pipeline or a source: `within` must hold none of the `secret`.
-/// It is a column of the value, or else the whole key or all headers.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Guard {
-    pub secret: Columns,
-    pub within: Column,
-    /// Why such a record cannot pass, with the remedy.
-    pub message: String,
-}
+use crate::engine::effects::{Columns, Guard, Overlap};
 
 /// What a guard stands at, by its indexes in the config.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -16,7 +16,6 @@ mod tests;
 
 pub use changes::less_hidden;
 pub use exposure::{Exposure, Fate, SchemaColumn, exposure};
-pub use leaks::Guard;
 
 use self::leaks::{Input, Leaks};
 use self::routing::Routing;

@@ -4,9 +4,10 @@ use super::leaks::{Door, Input, Leaks};
 use super::routing::{Chain, Routing};
 use super::secret::{Owner, Secret};
 use super::trail::Trail;
-use crate::config::effects::Drops;
 use crate::config::findings::Turn;
-use crate::config::{Direction, InputFormat, PipelineConfig, StepConfig};
+use crate::config::{Direction, PipelineConfig};
+use crate::engine::config::InputFormat;
+use crate::engine::step::StepConfig;
 
 pub fn find_leaks(routing: &Routing, leaks: &mut Leaks) {
     for topic in routing.topics() {
@@ -70,7 +71,7 @@ impl<'a> Writer<'a> {
 
     fn check_diverts(&self, leaks: &mut Leaks) {
         for (index, step) in self.pipeline.steps.iter().enumerate() {
-            let Drops::DivertedTo(side_topic) = step.action.effects().drops else { continue };
+            let Some(side_topic) = step.effects.diverts_to() else { continue };
             let way = vec![Turn::Key("steps"), Turn::Index(index), Turn::Action];
             let remedy = "hide it before the divert, as no produce pipeline of that topic sees what is diverted";
             let door = self.door(way, format!("to `{side_topic}` by its divert"), remedy);
@@ -99,7 +100,7 @@ impl<'a> Writer<'a> {
 
     /// Judges the columns and headers that it sets, at the end of its own chain or of a `later` one on fetch.
     fn check_copies(&self, later: Option<&Chain<'a>>, leaks: &mut Leaks) {
-        let assigns = |step: &StepConfig| !step.action.effects().assignments().is_empty();
+        let assigns = |step: &StepConfig| !step.effects.assignments().is_empty();
         let Some(first) = self.pipeline.steps.iter().position(assigns) else { return };
         let way = vec![Turn::Key("steps"), Turn::Index(first), Turn::Action];
         let rest = self.chain.steps().split_off(self.chain.steps_before(self.index + 1).len());

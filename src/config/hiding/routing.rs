@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::secret::Secret;
 use super::trail::Trail;
-use crate::config::{
-    Action, CipherConfig, CipherWay, Config, Direction, InputFormat, ListenerConfig, OwnTopics, PipelineConfig,
-    StepConfig,
-};
+use crate::config::{Config, Direction, ListenerConfig, OwnTopics, PipelineConfig};
+use crate::engine::config::InputFormat;
+use crate::engine::effects::Writes;
+use crate::engine::step::StepConfig;
 use crate::glob::{FILLER, Glob};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +56,7 @@ impl<'a> Chain<'a> {
 }
 
 fn needs_principal(step: &StepConfig) -> bool {
-    matches!(step.action, Action::Cipher(CipherConfig { way: CipherWay::Decrypt { allows_anonymous: false, .. }, .. }))
+    matches!(step.effects.writes, Writes::Plaintext { allows_anonymous: false, .. })
 }
 
 pub struct Routing<'a> {

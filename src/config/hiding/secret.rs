@@ -2,11 +2,9 @@
 
 use std::fmt;
 
-use weir_sql::Expression;
-
-use crate::config::columns::{Column, Columns, Root};
-use crate::config::effects::{Method, Writes};
-use crate::config::{PipelineConfig, StepConfig};
+use crate::config::PipelineConfig;
+use crate::engine::effects::{Assignment, Column, Columns, Derivation, Method, Root, Writes};
+use crate::engine::step::StepConfig;
 
 /// A pipeline or a topology, by its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,7 +45,7 @@ pub enum Cause<'a> {
     Hidden(Method),
     /// Unless it `is_certain`, the step may as well add the column.
     Replaced {
-        by: &'a Expression,
+        by: Derivation<'a>,
         is_certain: bool,
     },
     /// It is ciphertext in its topic, and plaintext behind the step.
@@ -63,16 +61,16 @@ impl<'a> Secret<'a> {
         let mut secrets = Vec::new();
         let mut assigned = Vec::new();
         for step in steps {
-            let effects = step.action.effects();
+            let effects = &step.effects;
             let secret = |columns, cause| Self { columns, cause, owner, step };
             if let Some(hiding) = &effects.hides {
                 let cause = Cause::Hidden(hiding.method);
                 secrets.extend(hiding.targets.columns().into_iter().map(|columns| secret(columns, cause)));
             }
-            if let Writes::Plaintext(targets) = effects.writes {
+            if let Writes::Plaintext { targets, .. } = &effects.writes {
                 secrets.extend(targets.columns().into_iter().map(|columns| secret(columns, Cause::Decrypted)));
             }
-            for (column, by) in effects.assignments() {
+            for Assignment { column, value: by } in effects.assignments() {
                 // What an earlier step has set is no longer the record's own.
                 if !assigned.contains(&column) {
                     secrets.extend(replacement(&column, by).map(|cause| secret(Columns::only(&column), cause)));
@@ -103,7 +101,7 @@ impl<'a> Secret<'a> {
 
     /// Whether a copy that is made before its step can be a leak.
     pub fn binds_copies(&self) -> bool {
-        self.step.action.hides_values() || self.is_hashed()
+        self.step.effects.hides_values() || self.is_hashed()
     }
 
     pub fn verb(&self) -> &'static str {
@@ -116,10 +114,10 @@ impl<'a> Secret<'a> {
 }
 
 /// An expression that reads its own column, or is null, can only be meant to replace it.
-fn replacement<'a>(column: &Column, by: &'a Expression) -> Option<Cause<'a>> {
-    let reads_itself = by.inputs().iter().filter_map(Column::of).any(|input| input.inside(column).is_some());
+fn replacement<'a>(column: &Column, by: Derivation<'a>) -> Option<Cause<'a>> {
+    let reads_itself = by.inputs().filter_map(Column::of).any(|input| input.inside(column).is_some());
     match column.root {
-        Root::Value => Some(Cause::Replaced { by, is_certain: reads_itself || by.text().eq_ignore_ascii_case("null") }),
+        Root::Value => Some(Cause::Replaced { by, is_certain: reads_itself || by.is_null() }),
         // Most headers are set to mark or to route a record. Only a hash of one is taken to hide it.
         _ => (reads_itself && by.disclosures().is_empty()).then_some(Cause::Replaced { by, is_certain: true }),
     }

@@ -1,16 +1,16 @@
 //! The side doors of a topology, which reads and writes past all pipelines: its results, state and dead letters.
 
-use weir_sql::Expression;
-
-use super::leaks::{Door, Guard, Input, Leaks};
+use super::leaks::{Door, Input, Leaks};
 use super::pipelines::COPY_REMEDY;
 use super::routing::Routing;
 use super::secret::{Owner, Secret};
 use super::trail::Trail;
-use crate::config::columns::{Column, Columns, Root};
 use crate::config::findings::Turn;
-use crate::config::{InputFormat, LateRow, MetadataPaths, Named, NodeConfig, NodeKind, SourceConfig, TopologyConfig};
+use crate::config::{LateRow, NodeConfig, NodeKind, SourceConfig, TopologyConfig};
+use crate::engine::config::{InputFormat, NamedExpr};
+use crate::engine::effects::{Assignment, Column, Columns, Derivation, Guard, MetadataPaths, Root};
 use crate::glob::FILLER;
+use crate::operators::api::OperatorOutput;
 
 pub fn find_leaks(routing: &Routing, index: usize, topology: &TopologyConfig, leaks: &mut Leaks) {
     for (node, source) in topology.nodes.iter().enumerate().filter_map(|(at, node)| Some((at, node.source()?))) {
@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
     fn guard_metadata(&self, secret: &Secret, leaks: &mut Leaks) {
         let mut decided: Vec<_> =
             self.routing.fetch_secrets(self.topic).into_iter().map(|(it, _)| it.columns).collect();
-        decided.extend(secret.step.action.allow_clear().into_iter().flat_map(MetadataPaths::columns));
+        decided.extend(secret.step.effects.allow_clear().into_iter().flat_map(MetadataPaths::columns));
         decided.extend(self.topology.allow_clear.iter().cloned());
         if self.topology.allow_clear.contains(&secret.columns) {
             return;
@@ -136,7 +136,7 @@ impl<'a> Reader<'a> {
         for (index, node) in nodes.iter().enumerate().filter(|(index, _)| self.topology.reaches(self.node, *index)) {
             // A source's guard cannot tell whether a step replaces a column of a result.
             let has_results = (0..=index).any(|earlier| {
-                let is_before_steps = earlier < index || matches!(node.kind, NodeKind::Join(_));
+                let is_before_steps = earlier < index || node.has_sides();
                 is_before_steps && nodes[earlier].is_stateful() && self.topology.reaches(earlier, index)
             });
             for secret in Secret::of_steps(Owner::Topology(&self.topology.name), &node.steps) {
@@ -228,7 +228,7 @@ impl<'a> Reader<'a> {
         'a: 's,
     {
         if let Some(time) = &self.source.timestamp {
-            trail.assign(&[(Column::whole(Root::Timestamp), &time.expression)]);
+            trail.assign(&[assignment(Column::whole(Root::Timestamp), time)]);
         }
         trail.follow(&self.topology.nodes[self.node].steps);
         self.walk_from(self.node, &trail, visit);
@@ -256,27 +256,54 @@ fn pass<'s>(
     projects: bool,
     visit: Visit<'_, 's>,
 ) -> Option<Trail<'s>> {
-    let NodeKind::Join(join) = &node.kind else {
+    if !node.has_sides() {
         trail.follow(&node.steps);
-        if let (NodeKind::GroupBy(group), true) = (&node.kind, projects) {
-            trail.project(&assignments(group.keys.iter().chain(group.aggregates.iter().map(|(_, value)| value))));
-        }
+    }
+    let Some(stateful) = node.stateful() else {
         return (matches!(node.kind, NodeKind::Steps) || visit(node, &trail)).then_some(trail);
     };
-    // A join keeps the value, the time, the join key, and of a left record its own key.
+    let input = &stateful.effects.inputs[if node.has_sides() { side } else { 0 }];
     let mut state = trail.clone();
-    let join_key = Column { root: Root::Value, names: vec![FILLER.to_owned()] };
-    state.assign(&Vec::from_iter(join.keys[side].iter().map(|part| (join_key.clone(), &part.expression))));
-    if projects {
-        state.retain(|carrier| carrier.at.root != Root::Headers && (carrier.at.root != Root::Key || side == 0));
+    if input.row_prefix.is_some() {
+        // The node keeps the value, the time, its own key columns, and perhaps the record's key.
+        let key = Column { root: Root::Value, names: vec![FILLER.to_owned()] };
+        state.assign(&Vec::from_iter(input.columns().map(|part| assignment(key.clone(), part))));
+        if projects {
+            state.retain(|carrier| {
+                carrier.at.root != Root::Headers && (carrier.at.root != Root::Key || input.keeps_key)
+            });
+        }
+    } else if projects {
+        state.project(&Vec::from_iter(input.columns().map(namesake)));
     }
-    visit(node, &state).then(|| {
-        trail.restart_with_prefix(&join.prefixes[side]);
+    if !visit(node, &state) {
+        return None;
+    }
+    match &stateful.effects.output {
+        OperatorOutput::Namesakes => trail = state,
+        OperatorOutput::Rows => trail.restart_with_prefix(input.row_prefix.as_deref().unwrap_or_default()),
+        OperatorOutput::Computed(names) => {
+            let inputs: Vec<_> = input.columns().map(|named| named.expression.clone()).collect();
+            let computed =
+                names.iter().map(|name| Assignment { column: output_column(name), value: Derivation::Opaque(&inputs) });
+            trail.project(&Vec::from_iter(input.keys.iter().map(namesake).chain(computed)));
+        }
+    }
+    if node.has_sides() {
         trail.follow(&node.steps);
-        trail
-    })
+    }
+    Some(trail)
 }
 
-fn assignments<'a>(columns: impl Iterator<Item = &'a Named>) -> Vec<(Column, &'a Expression)> {
-    columns.map(|named| (Column::new(Root::Value, std::slice::from_ref(&named.name)), &named.expression)).collect()
+fn assignment(column: Column, named: &NamedExpr) -> Assignment<'_> {
+    Assignment { column, value: Derivation::Sql(&named.expression) }
+}
+
+/// Assigns an expression to the output column of its own name.
+fn namesake(named: &NamedExpr) -> Assignment<'_> {
+    assignment(output_column(&named.name), named)
+}
+
+fn output_column(name: &str) -> Column {
+    Column::new(Root::Value, &[name.to_owned()])
 }

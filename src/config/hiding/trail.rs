@@ -1,11 +1,10 @@
 //! Follows one secret through steps: where in a record it can be, and whether it is still in the clear.
 
-use weir_sql::{Expression, Extent};
+use weir_sql::Extent;
 
 use super::secret::{Cause, Secret};
-use crate::config::StepConfig;
-use crate::config::columns::{Column, Columns, Overlap, Root};
-use crate::config::effects::{Method, Writes};
+use crate::engine::effects::{Assignment, Column, Columns, Method, Overlap, Root, Writes};
+use crate::engine::step::StepConfig;
 use crate::glob::Glob;
 use crate::path::{Part, Pattern};
 
@@ -86,7 +85,7 @@ impl<'a> Trail<'a> {
     pub fn retain_copies(&mut self) {
         let secret = self.secret;
         let is_allowed = |column: &Column| {
-            secret.step.action.allow_clear().is_some_and(|it| it.columns().iter().any(|it| it.include(column)))
+            secret.step.effects.allow_clear().is_some_and(|it| it.columns().iter().any(|it| it.include(column)))
         };
         let is_copy = |carrier: &&Carrier| match carrier.at.root {
             _ if !carrier.has_moved() => false,
@@ -118,12 +117,12 @@ impl<'a> Trail<'a> {
 
     pub fn follow(&mut self, steps: impl IntoIterator<Item = &'a StepConfig>) {
         for step in steps {
-            let effects = step.action.effects();
+            let effects = &step.effects;
             self.assign(&effects.assignments());
-            if let Writes::Plaintext(targets) = effects.writes {
+            if let Writes::Plaintext { targets, .. } = &effects.writes {
                 self.decrypt(&targets.columns());
             }
-            if let Some(hiding) = effects.hides {
+            if let Some(hiding) = &effects.hides {
                 hiding.targets.columns().into_iter().for_each(|columns| self.hide(columns, hiding.method));
             }
             self.is_ahead &= !std::ptr::eq(step, self.secret.step);
@@ -131,16 +130,16 @@ impl<'a> Trail<'a> {
     }
 
     /// Sets columns from expressions, each of which sees the record as it was.
-    pub fn assign(&mut self, assignments: &[(Column, &Expression)]) {
+    pub fn assign(&mut self, assignments: &[Assignment]) {
         let written = self.written(assignments);
-        for (target, _) in assignments {
+        for Assignment { column: target, .. } in assignments {
             self.hide(Columns::only(target), Method::Remove);
         }
         self.carriers.extend(written);
     }
 
     /// The same for a new row that has only these columns, and the time.
-    pub fn project(&mut self, assignments: &[(Column, &Expression)]) {
+    pub fn project(&mut self, assignments: &[Assignment]) {
         let written = self.written(assignments);
         self.carriers.retain(|carrier| carrier.at.root == Root::Timestamp);
         self.carriers.extend(written);
@@ -180,15 +179,15 @@ impl<'a> Trail<'a> {
             && samples.iter().all(|names| includes(&carrier.at.join(names)))
     }
 
-    fn written(&self, assignments: &[(Column, &Expression)]) -> Vec<Carrier> {
+    fn written(&self, assignments: &[Assignment]) -> Vec<Carrier> {
         let is_secret = |column: &Column| self.secret.columns.overlap(column) == Overlap::Certain;
         let mut written = Vec::new();
-        for (target, expression) in assignments {
-            let is_own = matches!(self.secret.cause, Cause::Replaced { by, .. } if by.text() == expression.text());
+        for Assignment { column: target, value } in assignments {
+            let is_own = matches!(self.secret.cause, Cause::Replaced { by, .. } if by.is_same_as(*value));
             if is_own && is_secret(target) {
                 continue;
             }
-            for disclosure in expression.disclosures() {
+            for disclosure in value.disclosures() {
                 let Some(input) = Column::of(&disclosure.input) else { continue };
                 if self.is_ahead && is_secret(target) && !is_secret(&input) {
                     written.push(Carrier::new(target.clone()));

@@ -5,7 +5,8 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::*;
 use crate::codec::{CipherError, Redact};
-use crate::operator::{Decrypt, Encrypt};
+use crate::steps::decrypt::Decryptor;
+use crate::steps::encrypt::Encryptor;
 
 fn texts(list: &Value) -> Vec<String> {
     serde_json::from_value(list.clone()).unwrap()
@@ -31,15 +32,15 @@ async fn ciphertexts_of_the_first_format_open_and_are_still_what_is_written() {
     let by_fingerprint = texts(&sample["by_fingerprint"]);
     let by_vault = texts(&sample["by_vault"]);
 
-    let decrypt = Decrypt::new(&both, false);
+    let decrypt = Decryptor::new(&both, false);
     assert_eq!(through(&decrypt, &by_fingerprint).unwrap(), plain);
     assert_eq!(through(&decrypt, &by_vault), Err(CipherError::NoKeyYet));
-    assert!(look_up(&decrypt.into_questions()).await && look_up(&[pending_lookup(both.sealer(salt))]).await);
-    assert_eq!(through(&Decrypt::new(&both, false), &by_vault).unwrap(), plain);
-    assert_eq!(through(&Decrypt::new(&local, false), &by_vault), Err(CipherError::UnknownKey));
+    assert!(look_up(&decrypt.into_lookups()).await && look_up(&[pending_lookup(both.sealer(salt))]).await);
+    assert_eq!(through(&Decryptor::new(&both, false), &by_vault).unwrap(), plain);
+    assert_eq!(through(&Decryptor::new(&local, false), &by_vault), Err(CipherError::UnknownKey));
 
     for (keyring, stored) in [(local, by_fingerprint), (both, by_vault)] {
-        assert_eq!(through(&Encrypt::new(keyring.sealer(salt).unwrap()), &plain).unwrap(), stored);
+        assert_eq!(through(&Encryptor::new(keyring.sealer(salt).unwrap()), &plain).unwrap(), stored);
     }
     assert_eq!(vault.lines(), ["POST /v1/teams/shop/decrypt/cards", "POST /v1/teams/shop/datakey/plaintext/cards"]);
     let seen = &vault.seen()[0];
@@ -51,7 +52,7 @@ fn no_changed_bit_and_no_shortening_goes_unnoticed() {
     let sample = sample();
     let versions = vec![KeyBytes::parse(sample["key"].as_str().unwrap()).unwrap()];
     let keyring = Keyring::of(&Arc::new(KeyConfig { versions, ..KeyConfig::default() }));
-    let decrypt = Decrypt::new(&keyring, false);
+    let decrypt = Decryptor::new(&keyring, false);
     let text = texts(&sample["by_fingerprint"]).remove(1);
     let sealed = BASE64_STANDARD.decode(&text).unwrap();
     let flipped = |bytes: &[u8], bit: usize| {

@@ -7,9 +7,9 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::stall::StallReason;
-use crate::pipeline::{BatchInput, BatchOutput, Mode};
 use crate::proxy::quirks::MarkerForm;
 use crate::proxy::rewriter::Results;
+use crate::rewrite::{BatchInput, BatchOutput, Mode};
 use crate::wire::aborted::Aborted;
 use crate::wire::batch::{Batch, BatchError, BatchHeader};
 use crate::wire::fetch::{AbortedTransaction, Wanted};

@@ -31,7 +31,7 @@ pub async fn handle_request(upstream: &mut Upstream<'_>, routes: &mut Routes, he
     for ((_, partitions), route) in request.topics.iter_mut().zip(&routes) {
         let Route::Through(chain) = route else { continue };
         for partition in partitions {
-            if waiting.contains_key(&(chain.topic.clone(), partition.index, partition.offset)) {
+            if waiting.contains_key(&(chain.topic().clone(), partition.index, partition.offset)) {
                 partition.max_bytes = 0;
             }
         }

@@ -7,7 +7,6 @@ use bytes::Bytes;
 
 use super::assemble::{Delivery, Layout};
 use super::stall::{STALL_DELAY, StallReason, report_stall};
-use crate::pipeline::{BatchInput, Chain, SideRecord};
 use crate::proxy::close::{MalformedBy, Peer, Result};
 use crate::proxy::inflight::InFlightFetch;
 use crate::proxy::io::{BufferedFrame, FrameWriter};
@@ -16,6 +15,7 @@ use crate::proxy::quirks::marker_form;
 use crate::proxy::rewriter::FrameRewriter;
 use crate::proxy::route::Route;
 use crate::proxy::state::{Proxy, SideOutputResult};
+use crate::rewrite::{BatchInput, Chain, SideRecord};
 use crate::wire::fetch::{Fetched, Response, Wanted};
 use crate::wire::writer::Patcher;
 use crate::wire::{code, endpoints};
@@ -153,7 +153,7 @@ impl FetchRewriter<'_> {
 
     fn deliver(&mut self, chain: &Chain, partition: &Fetched, offset: i64, delivery: Delivery) {
         for rewritten in &delivery.used {
-            chain.count(&rewritten.tally);
+            chain.count(&rewritten.counts);
         }
         let Some(stall_reason) = delivery.stall_reason.filter(|_| delivery.batches.is_empty()) else {
             let batches: Vec<_> = delivery.batches.into_iter().map(|batch| batch.bytes).collect();
@@ -163,7 +163,7 @@ impl FetchRewriter<'_> {
         };
         let error = report_stall(self.proxy, chain, partition.index, offset, &stall_reason);
         if error == code::NONE {
-            self.proxy.consumers.waiting_fetches.entry((chain.topic.clone(), partition.index, offset)).or_insert(());
+            self.proxy.consumers.waiting_fetches.entry((chain.topic().clone(), partition.index, offset)).or_insert(());
         }
         self.withhold(partition, error);
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use crate::pipeline::{BlockReason, Blocked, Chain};
 use crate::proxy::state::{Proxy, Stall};
+use crate::rewrite::{BlockReason, BlockedRecord, Chain};
 use crate::wire::batch::BatchError;
 use crate::wire::code;
 
@@ -17,7 +17,7 @@ pub const STALL_DELAY: Duration = Duration::from_millis(500);
 /// What the consumer cannot get past.
 #[derive(Debug, PartialEq, Eq)]
 pub enum StallReason {
-    Blocked(Blocked),
+    Blocked(BlockedRecord),
     Unreadable(BatchError),
     /// Dead letters cannot be written for now.
     Unwritten,
@@ -33,10 +33,10 @@ pub enum StallReason {
 pub fn report_stall(proxy: &Proxy, chain: &Chain, partition: i32, offset: i64, stall_reason: &StallReason) -> i16 {
     let (reason, offset, cause) = match stall_reason {
         StallReason::Unwritten => ("dead_letter", offset, None),
-        StallReason::Blocked(blocked) if let BlockReason::Waiting(lookup) = &blocked.obstacle => {
+        StallReason::Blocked(blocked) if let BlockReason::Waiting(lookup) = &blocked.reason => {
             (if lookup.is_for_keys() { "key_service" } else { "registry" }, offset, None)
         }
-        StallReason::Blocked(blocked) => ("bad_record", blocked.position, Some(blocked.obstacle.to_string())),
+        StallReason::Blocked(blocked) => ("bad_record", blocked.position, Some(blocked.reason.to_string())),
         StallReason::CopiedInTheClear { queue, pipeline } => {
             let why = format!(
                 "the broker would copy its share group's records to {queue}, where pipeline {pipeline} does not run; \
@@ -48,14 +48,14 @@ pub fn report_stall(proxy: &Proxy, chain: &Chain, partition: i32, offset: i64, s
     };
     proxy.metrics.fetch_stalls.with_label_values(&[reason]).inc();
     let why = cause.clone().unwrap_or_else(|| match stall_reason {
-        StallReason::Blocked(blocked) => blocked.obstacle.to_string(),
+        StallReason::Blocked(blocked) => blocked.reason.to_string(),
         _ => "its dead letter cannot be written for now".to_owned(),
     });
-    let stall = Stall { topic: chain.topic.to_string(), partition, offset, why };
-    proxy.consumers.stalls.insert((chain.topic.clone(), partition), stall);
+    let stall = Stall { topic: chain.topic().to_string(), partition, offset, why };
+    proxy.consumers.stalls.insert((chain.topic().clone(), partition), stall);
     let Some(cause) = cause else { return code::NONE };
-    if proxy.log_throttle.should_log(&format!("{} {partition} {offset}", chain.topic)) {
-        warn!(topic = &*chain.topic, partition, offset, "a consumer cannot get past a record: {cause}");
+    if proxy.log_throttle.should_log(&format!("{} {partition} {offset}", chain.topic())) {
+        warn!(topic = &**chain.topic(), partition, offset, "a consumer cannot get past a record: {cause}");
     }
     code::CORRUPT_MESSAGE
 }

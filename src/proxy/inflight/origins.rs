@@ -1,6 +1,6 @@
 //! Which of the client's records each forwarded record came from.
 
-use crate::pipeline::BatchOutput;
+use crate::rewrite::BatchOutput;
 
 #[derive(Default)]
 pub struct Origins {

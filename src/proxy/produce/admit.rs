@@ -6,13 +6,13 @@ use super::context::{ProduceContext, TopicPartition};
 use super::renumber::renumber;
 use super::split::{Tracker, write_in_parts};
 use super::validate::batch_error_code;
-use crate::pipeline::{BatchOutput, BlockReason, Blocked};
 use crate::proxy::close::{CloseReason, Result};
 use crate::proxy::inflight::{Forwarded, Origins, PartitionAction, PartitionResult};
 use crate::proxy::sequence::{
     BatchVerdict, InFlightGuard, IncomingBatch, Key, Outcome, PassDecision, Progress, Selection,
 };
 use crate::proxy::state::{Producers, SideOutputResult};
+use crate::rewrite::{BatchOutput, BlockReason, BlockedRecord};
 use crate::wire::batch::{Batch, BatchError, BatchHeader};
 use crate::wire::code;
 use crate::wire::produce::Answer;
@@ -31,8 +31,8 @@ pub struct ProcessedBatch<'a> {
 }
 
 /// Returns whether a record is bad for good, and not just waiting for a lookup.
-fn is_bad(blocked: &&Blocked) -> bool {
-    !matches!(blocked.obstacle, BlockReason::Waiting(_))
+fn is_bad(blocked: &&BlockedRecord) -> bool {
+    !matches!(blocked.reason, BlockReason::Waiting(_))
 }
 
 impl<'a> ProcessedBatch<'a> {
@@ -88,7 +88,7 @@ fn verdict(rewritten: &BatchOutput) -> BatchVerdict {
 pub async fn admit(context: &mut ProduceContext<'_, '_>, mut processed: ProcessedBatch<'_>) -> Result<PartitionResult> {
     let ProcessedBatch { target: TopicPartition { chain, index, .. }, header, .. } = processed;
     if let Some(size) = processed.grown_size() {
-        processed.needs_parts = size > context.size_limit(&chain.topic, size).await?.accepted;
+        processed.needs_parts = size > context.size_limit(chain.topic(), size).await?.accepted;
     }
     if !header.is_idempotent() {
         if processed.needs_parts {
@@ -96,7 +96,7 @@ pub async fn admit(context: &mut ProduceContext<'_, '_>, mut processed: Processe
         }
         return Ok(deliver(context, processed, None).await);
     }
-    let key = Key::new(header.producer.id, &chain.topic, index);
+    let key = Key::new(header.producer.id, chain.topic(), index);
     let epoch = header.producer.epoch;
     if chain.can_drop() || is_still_renumbered(context.producers, &key) {
         // Without responses there is no telling which sequences the broker has used.
@@ -183,7 +183,7 @@ pub async fn deliver(
     if let Err(refusal) = write_side_outputs_or_refuse(context, target, &mut rewritten).await {
         return PartitionResult::respond(*refusal);
     }
-    target.chain.count(&rewritten.tally);
+    target.chain.count(&rewritten.counts);
     let Some(mut batch) = rewritten.batch.take() else { return PartitionResult::error(target.index, code::NONE) };
     if let Some((producer, base_sequence)) = numbering {
         batch = batch.with_header(|header| {
@@ -193,7 +193,7 @@ pub async fn deliver(
     }
     let forwarded = Forwarded {
         origins: Origins::take_from(&mut rewritten, header.count),
-        grown: rewritten.has_grown.then(|| (target.chain.topic.clone(), batch.bytes.len())),
+        grown: rewritten.has_grown.then(|| (target.chain.topic().clone(), batch.bytes.len())),
         ..Forwarded::new(batch.bytes)
     };
     PartitionResult::forward(target.index, forwarded)
@@ -217,26 +217,26 @@ pub async fn write_side_outputs_or_refuse(
     }
     rewritten.blocked.sort_by_key(|blocked| blocked.position);
     if let Some(first) = rewritten.blocked.iter().find(is_bad) {
-        target.chain.count_refused(&rewritten.tally);
-        context.report_bad_batch(target, &first.obstacle.to_string());
+        target.chain.count_refused(&rewritten.counts);
+        context.report_bad_batch(target, &first.reason.to_string());
         let errors_left = &mut context.record_errors_left;
         return Err(Box::new(invalid_records(target.index, first, &rewritten.blocked, errors_left)));
     }
-    rewritten.blocked.first().map_or(Ok(()), |waiting| retry(&waiting.obstacle.to_string()))
+    rewritten.blocked.first().map_or(Ok(()), |waiting| retry(&waiting.reason.to_string()))
 }
 
 /// Builds the INVALID_RECORD response, which names at most `errors_left` of the bad records.
-fn invalid_records(index: i32, first: &Blocked, blocked: &[Blocked], errors_left: &mut usize) -> Answer {
+fn invalid_records(index: i32, first: &BlockedRecord, blocked: &[BlockedRecord], errors_left: &mut usize) -> Answer {
     let bad = || blocked.iter().filter(is_bad);
     let message = format!(
         "weir refused the batch for {} bad record(s); record {}: {}",
         bad().count(),
         first.position,
-        first.obstacle
+        first.reason
     );
     let mut response = Answer::new(index, code::INVALID_RECORD).with_message(message);
     response.record_errors =
-        bad().take(*errors_left).map(|bad| (bad.position as i32, bad.obstacle.to_string())).collect();
+        bad().take(*errors_left).map(|bad| (bad.position as i32, bad.reason.to_string())).collect();
     *errors_left -= response.record_errors.len();
     response
 }

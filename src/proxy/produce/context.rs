@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::acl::Permissions;
-use crate::pipeline::Chain;
 use crate::proxy::close::Result;
 use crate::proxy::quirks::ProducerQuirks;
 use crate::proxy::rewriter::FrameRewriter;
 use crate::proxy::sequence::RetryGate;
 use crate::proxy::state::{Producers, SizeLimit};
 use crate::proxy::upstream::Upstream;
+use crate::rewrite::Chain;
 use crate::wire::produce::Request;
 use crate::wire::{TopicRef, configs};
 
@@ -52,7 +52,7 @@ impl ProduceContext<'_, '_> {
     }
 
     pub fn report_bad_batch(&self, TopicPartition { chain, index, .. }: TopicPartition, cause: &str) {
-        let message = format!("refused a batch for {} partition {index}: {cause}", chain.topic);
+        let message = format!("refused a batch for {} partition {index}: {cause}", chain.topic());
         self.upstream.listener.audit.report_refusal(self.upstream.client, "bad_batch", &message);
     }
 }

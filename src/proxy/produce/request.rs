@@ -8,7 +8,6 @@ use super::admit::{ProcessedBatch, admit};
 use super::context::{ProduceContext, TopicPartition};
 use super::validate::single_batch;
 use crate::config::Direction;
-use crate::pipeline::{BatchInput, Chain, Mode};
 use crate::proxy::close::{CloseReason, MalformedBy, Peer, Result};
 use crate::proxy::inflight::{Forwarded, InFlightProduce, PartitionAction, PartitionResult, Pending, has_guards};
 use crate::proxy::io::BufferedFrame;
@@ -19,6 +18,7 @@ use crate::proxy::sequence::{Key, Outcome, PartitionSequence, RetryGate};
 use crate::proxy::state::Producers;
 use crate::proxy::upstream::{Routes, Upstream};
 use crate::proxy::versions::NEWEST_PRODUCE_FOR_DROPPING;
+use crate::rewrite::{BatchInput, Chain, Mode};
 use crate::wire::api::Call;
 use crate::wire::batch::Batch;
 use crate::wire::produce::{Answer, ByTopic, PartitionData, Request};
@@ -103,10 +103,10 @@ async fn rewrite_topic(
     partitions: Vec<PartitionData>,
 ) -> Result<Vec<PartitionResult>> {
     let highest = partitions.iter().map(|data| data.index).max().unwrap_or(0);
-    let is_renumbered = chain.can_drop() || has_inherited(context.producers, &chain.topic, &partitions);
+    let is_renumbered = chain.can_drop() || has_inherited(context.producers, chain.topic(), &partitions);
     // Producer ids are not authenticated, and weir has rights in Kafka and the registry that the client may lack.
     let writable =
-        context.permissions.writable_partitions(context.upstream, &chain.topic, highest, is_renumbered).await?;
+        context.permissions.writable_partitions(context.upstream, chain.topic(), highest, is_renumbered).await?;
     let existing = match writable {
         Ok(count) if is_renumbered => 0..count,
         Err(error) if is_renumbered || error == code::TOPIC_AUTHORIZATION_FAILED => {

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use super::admit::{ProcessedBatch, write_side_outputs_or_refuse};
 use super::context::{ProduceContext, TopicPartition};
 use super::validate::batch_error_code;
-use crate::pipeline::{BatchInput, BatchOutput, Mode};
 use crate::proxy::close::{MalformedBy, Peer, Result};
 use crate::proxy::inflight::{Origins, PartitionResult};
 use crate::proxy::rewriter::FrameRewriter;
 use crate::proxy::sequence::{InFlightGuard, NextPart, PartEvent, Progress};
 use crate::proxy::state::SizeLimit;
+use crate::rewrite::{BatchInput, BatchOutput, Mode};
 use crate::wire::batch::{Batch, BatchError};
 use crate::wire::produce::{Answer, PartitionData, Response};
 use crate::wire::split::IndexedBatch;
@@ -195,7 +195,7 @@ pub async fn write_in_parts(
     let Some(output) = rewritten.batch.take() else { return Ok(PartitionResult::error(target.index, code::TRY_AGAIN)) };
     let mut split = Split {
         target,
-        limit: context.size_limit(&target.chain.topic, output.bytes.len()).await?,
+        limit: context.size_limit(target.chain.topic(), output.bytes.len()).await?,
         output: LazyBatch::new(output),
         source: source.map(LazyBatch::new),
         origins: Origins::take_from(&mut rewritten, header.count),
@@ -207,7 +207,7 @@ pub async fn write_in_parts(
     context.rewriter.refund(split.output.charged + split.source.map_or(0, |source| source.charged));
     Ok(match written {
         Ok(response) => {
-            target.chain.count(&split.rewritten.tally);
+            target.chain.count(&split.rewritten.counts);
             PartitionResult::respond(response)
         }
         Err(Stop::Retry(why)) => PartitionResult::retry(target.index, why),
@@ -263,7 +263,7 @@ async fn write_parts(
             code::NONE | code::DUPLICATE_SEQUENCE_NUMBER => {
                 if size > split.limit.accepted {
                     split.limit.note_accepted(size);
-                    proxy.producers.size_limits.update(&chain.topic, |limit| limit.note_accepted(size));
+                    proxy.producers.size_limits.update(chain.topic(), |limit| limit.note_accepted(size));
                 }
                 if progress.done == 0 && count < split.output.batch.header.count {
                     proxy.metrics.split_batches.with_label_values::<&str>(&[]).inc();
@@ -273,7 +273,7 @@ async fn write_parts(
             }
             error if is_too_large(error) => {
                 split.limit.note_refused(size);
-                proxy.producers.size_limits.update(&chain.topic, |limit| limit.note_refused(size));
+                proxy.producers.size_limits.update(chain.topic(), |limit| limit.note_refused(size));
                 if count == 1 {
                     or_stop!(split.reject(&mut context.rewriter, progress.done).await?);
                 }

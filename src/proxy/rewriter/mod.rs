@@ -12,8 +12,9 @@ use catalog::FrameCatalog;
 use super::close::{CloseReason, Result};
 use super::io::{BufferedFrame, Reservation};
 use super::state::{Proxy, SideOutputResult};
+use crate::engine::context::RequestContext;
 use crate::lookup;
-use crate::pipeline::{BatchInput, BatchOutput, Budget, Chain, RequestContext, RewriteResult, SideRecord};
+use crate::rewrite::{BatchInput, BatchOutput, Budget, Chain, RewriteResult, SideRecord};
 use crate::schema::Lookup;
 use crate::wire::batch::BatchError;
 
@@ -84,16 +85,16 @@ impl<'a> FrameRewriter<'a> {
             let (group, estimate) = next_group(&inputs[results.len()..]);
             let max_size = estimate.max(min_size);
             let (result, reservation) = self.run(chain, group, max_size).await?;
-            if result.rewritten.is_empty() {
+            if result.outputs.is_empty() {
                 min_size = max_size * 8;
                 continue;
             }
-            let size: usize = result.rewritten.iter().flatten().map(BatchOutput::size).sum();
-            let RewriteResult { rewritten, questions: lookups } = result;
+            let size: usize = result.outputs.iter().flatten().map(BatchOutput::size).sum();
+            let RewriteResult { outputs, lookups } = result;
             let is_covered = self.charge(size);
             let overflow = (!is_covered).then_some(reservation);
             if !self.resolve(&lookups).await {
-                results.extend(rewritten);
+                results.extend(outputs);
                 self.overflow = overflow;
             } else if is_covered {
                 self.refund(size);
@@ -166,7 +167,7 @@ impl<'a> FrameRewriter<'a> {
         let budget = &self.proxy.resources.memory.decompression;
         let batch_limit = self.proxy.resources.limits.max_decompressed.min(budget.limit);
         let capped_size = max_size.min(batch_limit);
-        let limits = Budget { allowance: capped_size, batch_limit };
+        let limits = Budget { total: capped_size, batch_limit };
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
         if max_size <= MAX_INLINE {
             let context = RequestContext { catalog: &*self.catalog, client_id: &self.client_id, now };

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use super::SessionRoutes;
 use super::session::ShareSession;
 use crate::config::Direction;
-use crate::pipeline::Chain;
 use crate::proxy::close::Result;
 use crate::proxy::fetch::{StallReason, report_stall};
 use crate::proxy::route::Route;
 use crate::proxy::upstream::{Routes, Upstream};
+use crate::rewrite::Chain;
 use crate::wire::{TopicRef, configs};
 
 const DESCRIBE_AFTER: Duration = Duration::from_secs(5);

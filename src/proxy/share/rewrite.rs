@@ -6,12 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{SessionRoutes, offsets};
-use crate::pipeline::{BatchInput, BatchOutput, BlockReason, Blocked, Chain, Mode};
 use crate::proxy::close::Result;
 use crate::proxy::fetch::{StallReason, report_stall};
 use crate::proxy::rewriter::FrameRewriter;
 use crate::proxy::route::Route;
 use crate::proxy::state::{Proxy, ShareWait, SideOutputResult};
+use crate::rewrite::{BatchInput, BatchOutput, BlockReason, BlockedRecord, Chain, Mode};
 use crate::wire::TopicId;
 use crate::wire::batch::{Batch, BatchError};
 use crate::wire::share::{Acquired, Response};
@@ -125,7 +125,7 @@ impl OffsetSorter<'_> {
         self.write_dead_letters(rewriter, &outputs).await;
         self.note_blocked(outputs.iter().flat_map(|rewritten| &rewritten.blocked));
         for rewritten in &outputs {
-            self.chain.count(&rewritten.tally);
+            self.chain.count(&rewritten.counts);
         }
 
         let mut rest = self.acquisition.acquired.clone();
@@ -182,14 +182,14 @@ impl OffsetSorter<'_> {
         }
     }
 
-    fn note_blocked<'b>(&mut self, blocked: impl Iterator<Item = &'b Blocked>) {
+    fn note_blocked<'b>(&mut self, blocked: impl Iterator<Item = &'b BlockedRecord>) {
         let mut lookup = None;
         for (index, blocked) in blocked.enumerate() {
             if index == 0 {
                 self.report(blocked.position, StallReason::Blocked(blocked.clone()));
             }
             let offset = blocked.position..=blocked.position;
-            match &blocked.obstacle {
+            match &blocked.reason {
                 BlockReason::Waiting(own) => {
                     lookup.get_or_insert(own);
                     self.waiting.push(offset);

@@ -8,7 +8,7 @@ use moka::sync::Cache;
 
 use super::MAX_TOPICS;
 use super::status::Stall;
-use crate::pipeline::SideRecord;
+use crate::rewrite::SideRecord;
 use crate::schema::Lookup;
 use crate::wire::TopicId;
 

@@ -28,8 +28,8 @@ use super::sequence::SequenceStore;
 use crate::config::{Config, Direction, ListenerConfig, PipelineConfig};
 use crate::kafka::{Connector, SideOutputProducer};
 use crate::metrics::Metrics;
-use crate::pipeline::Pipelines;
 use crate::registry::Registry;
+use crate::rewrite::Pipelines;
 
 /// The capacity of the caches that have an entry for each topic.
 const MAX_TOPICS: u64 = 100_000;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tracing::warn;
 
 use crate::kafka::{Letter, SideOutputProducer, Unwritten};
-use crate::pipeline::{Blocked, SideRecord};
 use crate::proxy::log_throttle::LogThrottle;
+use crate::rewrite::{BlockedRecord, SideRecord};
 use crate::wire::record::{Header, Record};
 
 /// Which side output records were written.
@@ -15,7 +15,7 @@ pub enum SideOutputResult {
     /// The client must try again. It has the index of a record that failed, if any was tried.
     NotYet(Option<usize>),
     /// All records are written but these, which never will be. For them the policy becomes `fail`.
-    Except(Vec<Blocked>),
+    Except(Vec<BlockedRecord>),
 }
 
 impl Letter for &SideRecord {

@@ -130,6 +130,6 @@ fn pipeline_status(proxy: &Proxy, config: &PipelineConfig, counts: &[&Metric]) -
         on: if config.direction == Direction::Produce { "produce" } else { "fetch" }.to_owned(),
         observe: config.observe,
         kept: proxy.metrics.records.with_label_values(&[&config.name, "kept"]).get(),
-        steps: crate::pipeline::place_names(config).filter_map(step).collect(),
+        steps: crate::rewrite::step_names(config).filter_map(step).collect(),
     }
 }

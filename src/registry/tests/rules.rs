@@ -2,7 +2,7 @@
 
 use super::served::{RecordResult, row, run, strings};
 use super::*;
-use crate::pipeline::tests::pipelines;
+use crate::rewrite::tests::pipelines;
 
 fn encrypting() -> Value {
     json!({ "domainRules": [{ "name": "seal", "type": "ENCRYPT", "mode": "WRITEREAD", "tags": ["PII"] }] })
@@ -120,7 +120,7 @@ async fn predicted_problem(server: &MemoryRegistry, keys: &str) -> Option<Arc<st
     let pipeline = pipelines.iter().next().unwrap();
     loop {
         let mut description = pipeline.describe("orders", &registry);
-        if registry.resolve(&description.questions, true).await {
+        if registry.resolve(&description.lookups, true).await {
             continue;
         }
         let Some(derived) = description.derived.pop() else { return description.problems.pop().map(|(_, why)| why) };

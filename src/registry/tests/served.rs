@@ -1,8 +1,9 @@
 //! Runs pipelines against a registry over HTTP, as the proxy does.
 
 use super::*;
-use crate::pipeline::tests::{batch_of_records, chain, values_of};
-use crate::pipeline::{BatchInput, BlockReason, Budget, Mode, RequestContext};
+use crate::engine::context::RequestContext;
+use crate::rewrite::tests::{batch_of_records, chain, values_of};
+use crate::rewrite::{BatchInput, BlockReason, Budget, Mode};
 use crate::wire::record::Record;
 
 /// The result for a value: its new bytes, or why it is bad.
@@ -12,17 +13,17 @@ pub type RecordResult = Result<Vec<u8>, String>;
 pub async fn try_record(registry: &Registry, keys: &str, record: Record<'_>) -> Option<RecordResult> {
     let chain = chain(keys);
     let jobs = [BatchInput::new(batch_of_records(vec![record]), 0, Mode::Produce)];
-    let budget = Budget { allowance: 1 << 20, batch_limit: 1 << 20 };
+    let budget = Budget { total: 1 << 20, batch_limit: 1 << 20 };
     loop {
         let mut progress = chain.rewrite(&jobs, RequestContext { catalog: registry, client_id: b"", now: 0 }, budget);
-        if progress.questions.is_empty() {
-            let rewritten = progress.rewritten.remove(0).unwrap();
-            return Some(match rewritten.blocked.first().map(|blocked| &blocked.obstacle) {
+        if progress.lookups.is_empty() {
+            let rewritten = progress.outputs.remove(0).unwrap();
+            return Some(match rewritten.blocked.first().map(|blocked| &blocked.reason) {
                 Some(BlockReason::Bad(_, error)) => Err(error.message.to_string()),
                 _ => Ok(values_of(rewritten.batch.as_ref()).pop().and_then(|(_, value)| value).unwrap_or_default()),
             });
         }
-        if !registry.resolve(&progress.questions, true).await {
+        if !registry.resolve(&progress.lookups, true).await {
             return None;
         }
     }

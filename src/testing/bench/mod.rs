@@ -13,9 +13,10 @@ use bytes::Bytes;
 pub use wide::Wide;
 
 use crate::config::{Config, Direction, Overrides};
+use crate::engine::context::RequestContext;
+use crate::engine::record::OwnedRecord;
 use crate::metrics::Metrics;
-use crate::pipeline::trace::OwnedRecord;
-use crate::pipeline::{BatchInput, Budget, Chain, Mode, Pipelines, RequestContext};
+use crate::rewrite::{BatchInput, Budget, Chain, Mode, Pipelines};
 use crate::schema::{Annotations, Catalog, Format, Lookup, LookupResult, Registered, SchemaRef};
 use crate::wire::batch::{Batch, BatchHeader};
 use crate::wire::compression::Codec;
@@ -27,7 +28,7 @@ registry.url = "http://localhost:8081"
 keys.cards.secrets = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8="
 "#;
 
-const BUDGET: Budget = Budget { allowance: 1 << 26, batch_limit: 1 << 26 };
+const BUDGET: Budget = Budget { total: 1 << 26, batch_limit: 1 << 26 };
 
 /// Keeps the orders over 100 and masks their cards, in plain Rust on a library's tree of values.
 trait Baseline {
@@ -77,9 +78,9 @@ impl Rig {
         let input = BatchInput::new(Batch::split_off(&mut batch.clone())?, 0, Mode::Produce);
         let request = RequestContext { catalog: &self.schema, client_id: b"", now: 0 };
         let rewritten =
-            self.chain.rewrite(&[input], request, BUDGET).rewritten.pop().context("the batch did not fit")??;
-        ensure!(rewritten.blocked.is_empty(), "{}", rewritten.blocked[0].obstacle);
-        self.chain.count(&rewritten.tally);
+            self.chain.rewrite(&[input], request, BUDGET).outputs.pop().context("the batch did not fit")??;
+        ensure!(rewritten.blocked.is_empty(), "{}", rewritten.blocked[0].reason);
+        self.chain.count(&rewritten.counts);
         Ok(rewritten.batch.map(|batch| batch.bytes))
     }
 }

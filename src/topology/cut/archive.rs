@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::snapshot;
 use crate::kafka::{Log, OutgoingRecord, TransactionError, TransactionalProducer};
-use crate::topology::store::Rows;
+use crate::store::Rows;
 
 const INDEX_PARTITION: i32 = 0;
 

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use crate::kafka::{Log, TransactionError, TransactionalProducer};
-use crate::topology::encoding::CorruptState;
+use crate::store::Rows;
+use crate::store::encoding::CorruptState;
 use crate::topology::manifest::Names;
 use crate::topology::state::changelog;
 use crate::topology::state::position::Position;
-use crate::topology::store::Rows;
-use crate::topology::watermark::NEVER;
+use crate::topology::state::watermark::NEVER;
 
 /// The changes that are left to write: each key whose value differs from the cut's, with its value at the cut.
 pub struct Rewind {

@@ -5,10 +5,10 @@
 use std::collections::BTreeMap;
 
 use super::container;
-use crate::topology::encoding::{CorruptState, Read, Reader};
+use crate::store::encoding::{CorruptState, Reader};
+use crate::store::{self, Rows, Store};
 use crate::topology::plan::Plan;
 use crate::topology::state::position::Position;
-use crate::topology::store::{self, Rows, Store};
 use crate::wire::varint;
 
 const VERSION: u8 = 1;
@@ -19,25 +19,21 @@ const INPUTS: &str = "(inputs)";
 /// Well within the default limit of a record's size.
 const CHUNK: usize = 512 << 10;
 
-/// The container in chunks, made as they are taken, so that the state is never in memory twice.
+/// Returns the container in chunks, made as they are taken, so that the state is never in memory twice.
 /// The error names a node with more state than an entry can hold.
 ///
-/// It leaves out the place in the `shuffle` topic and the barrier, which mean nothing after a restore.
+/// It leaves out the position in the `shuffle` topic and the barrier, which mean nothing after a restore.
 pub fn chunks<'s>(
     plan: &'s Plan,
     store: &'s Store,
     shuffle: &'s str,
 ) -> Result<impl Iterator<Item = Vec<u8>>, &'s str> {
     let mut prefixes = BTreeMap::from([(INPUTS, vec![vec![store::POSITION]])]);
-    for stage in &plan.stages {
-        let kinds = [store::GROUP, store::JOIN_ROW, store::WATERMARKS];
-        let of_stage = kinds.map(|kind| store::prefix(kind, stage.number).to_vec());
-        prefixes.insert(&plan.config.nodes[stage.node].name, of_stage.into());
+    for node in &plan.stateful {
+        prefixes.insert(&plan.config.nodes[node.node].name, store::node_prefixes(node.number).map(Vec::from).collect());
     }
     let fields = move |prefixes: Vec<Vec<u8>>| {
-        let rows = prefixes
-            .into_iter()
-            .flat_map(move |prefix| store.from(&prefix).take_while(move |(key, _)| key.starts_with(&prefix)));
+        let rows = prefixes.into_iter().flat_map(move |prefix| store.with_prefix(&prefix));
         rows.filter(move |(key, _)| Position::place(key).is_none_or(|(topic, _)| topic != shuffle))
             .flat_map(|(key, value)| [key, value])
     };
@@ -62,7 +58,7 @@ pub fn chunks<'s>(
     }))
 }
 
-pub fn parse(bytes: &[u8]) -> Read<Rows> {
+pub fn parse(bytes: &[u8]) -> Result<Rows, CorruptState> {
     let mut rows = Rows::new();
     for (_, state) in container::parse(bytes).ok_or(CorruptState)? {
         let mut reader = Reader(state.strip_prefix(&[VERSION]).ok_or(CorruptState)?);

@@ -1,6 +1,5 @@
 //! What identifies a topology's state: its manifest, the history behind it, and the names of its topics.
 
-#[path = "../manifest.rs"]
 mod fingerprint;
 pub mod history;
 mod names;

@@ -9,12 +9,12 @@ use tracing::{info, warn};
 use super::renewing::run_while_renewing;
 use super::topology::TopologyRuntime;
 use crate::kafka::{ClientError, ClientErrorKind, Consumer, Offset, TransactionError, TransactionalProducer};
+use crate::store::encoding::CorruptState;
+use crate::store::{Rows, Store};
 use crate::topology::clock::now;
-use crate::topology::encoding::CorruptState;
-use crate::topology::engine::TaskError;
+use crate::topology::exec::TaskError;
 use crate::topology::state::changelog;
 use crate::topology::state::snapshot::{self, Stamp};
-use crate::topology::store::{Rows, Store};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 

@@ -6,10 +6,10 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::topology::TopologyRuntime;
 use crate::kafka::{OutgoingRecord, TransactionError};
 use crate::lease::HeldLease;
+use crate::store::Store;
 use crate::topology::cut::archive::{self, Entry, Stored};
 use crate::topology::cut::snapshot;
 use crate::topology::source::InputPartitions;
-use crate::topology::store::Store;
 
 /// This many chunks keep a transaction well within its timeout.
 const CHUNKS_PER_COMMIT: usize = 16;

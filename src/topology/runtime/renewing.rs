@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use crate::topology::engine::TaskError;
+use crate::topology::exec::TaskError;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 

@@ -15,7 +15,7 @@ use super::topology::TopologyRuntime;
 use crate::config::TopologyConfig;
 use crate::kafka::{self, Consumer, IsolationLevel, TransactionError};
 use crate::lease::HeldLease;
-use crate::topology::engine::TaskError;
+use crate::topology::exec::TaskError;
 use crate::topology::manifest::{Names, Registrations};
 use crate::topology::source::{RETRY_LATER, RETRY_SOON, SAMPLE_INTERVAL};
 

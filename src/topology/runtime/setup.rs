@@ -12,7 +12,7 @@ use crate::config::TopologyConfig;
 use crate::kafka::{self, Log};
 use crate::topology::manifest::history::{self, History, MadeTopic, Note};
 use crate::topology::manifest::{Manifest, Names, Registrations};
-use crate::topology::plan::{Plan, Types, Unplanned};
+use crate::topology::plan::{Findings, Plan, Types};
 
 const DEFAULT_MAX_SLOTS: i32 = 16;
 
@@ -144,21 +144,21 @@ fn plan(
 ) -> anyhow::Result<Plan> {
     loop {
         let planned =
-            Plan::new(config, stored.clone().unwrap_or_default(), member.catalog(), member.config.limits.max_nesting);
-        let Unplanned { problems, missing, questions } = match planned {
+            Plan::new(config, stored.clone().unwrap_or_default(), member.catalog(), &member.config.environment());
+        let Findings { problems, missing, lookups } = match planned {
             Ok(plan) => match plan.check(member.catalog()).0 {
-                found if !found.problems.is_empty() || !found.questions.is_empty() => found,
+                found if !found.problems.is_empty() || !found.lookups.is_empty() => found,
                 found => match plan.registrations(member.catalog()) {
-                    questions if questions.is_empty() => return Ok(plan),
-                    questions => Unplanned { questions, ..found },
+                    lookups if lookups.is_empty() => return Ok(plan),
+                    lookups => Findings { lookups, ..found },
                 },
             },
             Err(found) => found,
         };
         match problems.into_iter().next() {
-            Some(problem) => bail!(problem),
-            None if questions.is_empty() => bail!("the types of its state are not known yet: {}", missing.join("; ")),
-            None if !member.resolve(registrations, &questions) => bail!("the schema registry has not answered"),
+            Some(problem) => bail!(problem.message),
+            None if lookups.is_empty() => bail!("the types of its state are not known yet: {}", missing.join("; ")),
+            None if !member.resolve(registrations, &lookups) => bail!("the schema registry has not answered"),
             None => {}
         }
     }

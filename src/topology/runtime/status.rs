@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::TopologyConfig;
 use crate::lease::{Election, Owner};
 use crate::metrics::Metrics;
-use crate::topology::tally::Totals;
+use crate::topology::exec::counts::Totals;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Status {

@@ -9,13 +9,13 @@ use super::changelog::Changelog;
 use super::cut::{self, SaveOutcome};
 use super::renewing::run_while_renewing;
 use super::topology::TopologyRuntime;
+use crate::engine::record::Row;
 use crate::kafka::{Delivery, Log, OutgoingRecord, ReadError, TopicPartition, TransactionalProducer};
 use crate::lease::HeldLease;
-use crate::pipeline::Row;
 use crate::schema::{Catalog, Lookup};
 use crate::topology::clock::now;
-use crate::topology::engine::{Destination, Engine, TaskError, World};
-use crate::topology::rows::{ROWS_AT_ONCE, Unpacker};
+use crate::topology::exec::rows::{ROWS_AT_ONCE, Unpacker};
+use crate::topology::exec::{Destination, Executor, TaskContext, TaskError};
 use crate::topology::source::{InputPartitions, RETRY_LATER, RETRY_SOON, SourceContext, SourceReader};
 use crate::topology::state::barrier::Mark;
 use crate::wire::record::Record;
@@ -61,14 +61,14 @@ pub fn run(runtime: &TopologyRuntime, mut lease: HeldLease, not_before: Instant)
     let inputs = InputPartitions::load(&sources, slot, &store)?;
     info!(topology = runtime.name(), slot, partitions = inputs.partitions.len(), "reading a slot");
     let budget = member.config.limits.max_decompressed;
-    let build = || Engine::new(setup.plan.clone(), slot, setup.manifest.slots, store, budget);
-    let engine = run_while_renewing(build, || Ok(lease.renew_if_due()?))??;
-    let mut task = Task { runtime, sources, reader, lease, inputs, engine, changelog, maintained_at: Instant::now() };
+    let build = || Executor::new(setup.plan.clone(), slot, setup.manifest.slots, store, budget);
+    let executor = run_while_renewing(build, || Ok(lease.renew_if_due()?))??;
+    let mut task = Task { runtime, sources, reader, lease, inputs, executor, changelog, maintained_at: Instant::now() };
     task.run()?;
-    let Task { lease, engine, mut changelog, .. } = task;
+    let Task { lease, executor, mut changelog, .. } = task;
     // The next owner need not wait for the snapshot.
     lease.resign();
-    changelog.save_snapshot(&engine.store);
+    changelog.save_snapshot(&executor.store);
     Ok(())
 }
 
@@ -101,7 +101,7 @@ struct Task<'t> {
     reader: SourceReader,
     lease: HeldLease,
     inputs: InputPartitions,
-    engine: Engine,
+    executor: Executor,
     changelog: Changelog<'t>,
     maintained_at: Instant,
 }
@@ -115,12 +115,12 @@ impl Task<'_> {
         let mut commit_at = Instant::now();
         loop {
             self.align_inputs();
-            self.inputs.open_due(&mut self.reader, &self.sources, self.engine.barrier.is_holding());
+            self.inputs.open_due(&mut self.reader, &self.sources, self.executor.barrier.is_holding());
             let wait = commit_at.saturating_duration_since(Instant::now()).min(LONGEST_WAIT);
             for delivery in &self.reader.poll(wait, |error| self.runtime.warn_of_read_error(error)) {
                 self.process(delivery)?;
             }
-            self.runtime.check_state_size(&self.engine.store)?;
+            self.runtime.check_state_size(&self.executor.store)?;
             let is_resigning = self.runtime.is_stopping() || self.lease.should_resign();
             let is_due = self.lease.is_renewal_due() || Instant::now() >= commit_at || self.next_mark(true).is_some();
             if !is_resigning && !is_due {
@@ -143,7 +143,7 @@ impl Task<'_> {
     }
 
     fn align_inputs(&mut self) {
-        self.inputs.align(&mut self.reader, &self.sources, |source| self.engine.horizon(source));
+        self.inputs.align(&mut self.reader, &self.sources, |source| self.executor.alignment_watermark(source));
     }
 
     fn process(&mut self, delivery: &Delivery) -> Result<(), TaskError> {
@@ -168,7 +168,7 @@ impl Task<'_> {
             let (rows, unreadable) = unpacker.some(&arena);
             for rows in rows.chunks(rows_at_once) {
                 self.process_rows(input, rows)?;
-                self.runtime.check_state_size(&self.engine.store)?;
+                self.runtime.check_state_size(&self.executor.store)?;
                 self.align_inputs();
                 if !self.inputs.partitions[input].is_open() {
                     return Ok(());
@@ -176,7 +176,7 @@ impl Task<'_> {
                 if self.lease.is_renewal_due() {
                     self.commit()?;
                     self.lease.renew()?;
-                } else if self.engine.is_commit_due() {
+                } else if self.executor.is_commit_due() {
                     self.commit()?;
                 }
             }
@@ -217,10 +217,10 @@ impl Task<'_> {
         let partition = &mut self.inputs.partitions[input];
         let context = &mut KafkaContext { runtime: self.runtime, producer: self.lease.producer() };
         let stall = match partition.source {
-            Some(source) => self.engine.read(source, rows, &mut partition.stream_time, context)?,
+            Some(source) => self.executor.read(source, rows, &mut partition.stream_time, context)?,
             None => {
                 for row in rows {
-                    self.engine.receive(row.value(), context)?;
+                    self.executor.receive(row.value(), context)?;
                 }
                 None
             }
@@ -228,7 +228,7 @@ impl Task<'_> {
         let processed = &rows[..stall.as_ref().map_or(rows.len(), |stall| stall.row)];
         if let Some(last) = processed.last().and_then(|row| row.offset) {
             partition.advance(last.saturating_add(1));
-            if partition.source.and_then(|source| self.engine.horizon(source)).is_some() {
+            if partition.source.and_then(|source| self.executor.alignment_watermark(source)).is_some() {
                 let size = |row: &Row| row.record.key.unwrap_or_default().len() + row.value().len();
                 partition.read_ahead.add(partition.stream_time, processed.iter().map(size));
             }
@@ -245,37 +245,38 @@ impl Task<'_> {
     fn commit(&mut self) -> Result<bool, TaskError> {
         let started = Instant::now();
         let metrics = &self.runtime.member.metrics;
-        self.inputs.save(&mut self.engine.store);
+        self.inputs.save(&mut self.executor.store);
         let context = &mut KafkaContext { runtime: self.runtime, producer: self.lease.producer() };
-        let is_more_due = self.engine.prepare_commit(&self.inputs.progress(&self.sources), context)?;
-        let has_committed = self.changelog.commit(&mut self.engine.store, self.lease.producer())?;
+        let is_more_due = self.executor.prepare_commit(&self.inputs.progress(&self.sources), context)?;
+        let has_committed = self.changelog.commit(&mut self.executor.store, self.lease.producer())?;
         if has_committed {
             metrics.commit_time.with_label_values(&[self.runtime.name()]).observe(started.elapsed().as_secs_f64());
         }
         self.inputs.commit_group_offsets(&self.reader.consumer);
-        self.runtime.add_totals(self.engine.tally.report(&self.runtime.setup.plan.config, metrics));
-        self.runtime.report(self.lease.slot(), &self.inputs, &self.engine.store, has_committed);
+        self.runtime.add_totals(self.executor.counts.report(&self.runtime.setup.plan.config, metrics));
+        self.runtime.report(self.lease.slot(), &self.inputs, &self.executor.store, has_committed);
         Ok(is_more_due)
     }
 
     fn next_mark(&self, is_drained: bool) -> Option<Mark> {
-        let can_name_offsets = self.engine.barrier.is_holding() || self.inputs.knows_all_offsets();
-        self.engine.barrier.next(self.runtime.requested_cut().filter(|_| can_name_offsets), is_drained)
+        let can_name_offsets = self.executor.barrier.is_holding() || self.inputs.knows_all_offsets();
+        self.executor.barrier.next(self.runtime.requested_cut().filter(|_| can_name_offsets), is_drained)
     }
 
     /// Makes the steps of a cut that are due. It must follow a commit, and it ends with one.
     fn advance_cut(&mut self, is_drained: bool) -> Result<(), TaskError> {
         while let Some(mut mark) = self.next_mark(is_drained) {
             self.inputs.close_sources(&mut self.reader);
-            if self.engine.barrier.needs_snapshot(mark) {
-                match cut::save_snapshot(self.runtime, &mut self.lease, &self.engine.store, &self.inputs, mark.epoch)? {
+            if self.executor.barrier.needs_snapshot(mark) {
+                match cut::save_snapshot(self.runtime, &mut self.lease, &self.executor.store, &self.inputs, mark.epoch)?
+                {
                     SaveOutcome::Saved => {}
                     SaveOutcome::Interrupted => break,
                     SaveOutcome::TooLarge => mark = mark.given_up(),
                 }
             }
-            self.engine.mark(mark, &mut KafkaContext { runtime: self.runtime, producer: self.lease.producer() })?;
-            self.changelog.commit(&mut self.engine.store, self.lease.producer())?;
+            self.executor.mark(mark, &mut KafkaContext { runtime: self.runtime, producer: self.lease.producer() })?;
+            self.changelog.commit(&mut self.executor.store, self.lease.producer())?;
         }
         Ok(())
     }
@@ -283,10 +284,10 @@ impl Task<'_> {
     /// Adds new partitions, writes the local snapshot and releases the consumed shuffle records, each when it is due.
     /// It must follow a commit.
     fn maintain(&mut self) -> Result<(), TaskError> {
-        self.inputs.add_new(&self.sources, &self.engine.store)?;
-        if self.changelog.is_snapshot_due(&self.engine.store) {
+        self.inputs.add_new(&self.sources, &self.executor.store)?;
+        if self.changelog.is_snapshot_due(&self.executor.store) {
             let changelog = &mut self.changelog;
-            let store = &self.engine.store;
+            let store = &self.executor.store;
             run_while_renewing(|| changelog.save_snapshot(store), || Ok(self.lease.renew_if_due()?))?;
         }
         if self.maintained_at.elapsed() >= MAINTENANCE_INTERVAL {
@@ -308,12 +309,12 @@ struct KafkaContext<'k> {
     producer: &'k mut TransactionalProducer,
 }
 
-impl World for KafkaContext<'_> {
+impl TaskContext for KafkaContext<'_> {
     fn catalog(&self) -> &dyn Catalog {
         self.runtime.member.catalog()
     }
 
-    fn ask(&self, lookups: &[Lookup]) -> bool {
+    fn resolve(&self, lookups: &[Lookup]) -> bool {
         self.runtime.member.resolve(&self.runtime.registrations, lookups)
     }
 

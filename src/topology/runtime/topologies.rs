@@ -11,7 +11,7 @@ use super::status::{Status, StatusRegistry};
 use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::registry::Registry;
-use crate::topology::tally;
+use crate::topology::exec::counts;
 
 /// All the topologies of a config, each on threads of its own.
 #[derive(Default)]
@@ -32,7 +32,9 @@ impl Topologies {
         let member = Arc::new(Member::start(config, metrics, registry)?);
         topologies.member = Some(member.clone());
         for topology in config.topologies.iter().cloned() {
-            tally::hidden_series(&topology, metrics);
+            for node in &topology.nodes {
+                counts::hidden_series(&topology, node, metrics);
+            }
             metrics.topology_gaps.with_label_values(&[&topology.name]);
             for event in runner::LEASE_EVENTS {
                 metrics.lease_events.with_label_values(&[topology.name.as_str(), event]);

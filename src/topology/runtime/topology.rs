@@ -13,13 +13,13 @@ use super::setup::Setup;
 use super::status::{HeldSlot, StalledPartition, StatusRegistry};
 use crate::kafka::Log;
 use crate::lease::Election;
+use crate::store::Store;
 use crate::topology::cut;
-use crate::topology::engine::TaskError;
+use crate::topology::exec::TaskError;
+use crate::topology::exec::counts::Totals;
 use crate::topology::manifest::Registrations;
 use crate::topology::manifest::history::History;
 use crate::topology::source::{EndOffsets, InputPartition, InputPartitions, RETRY_LATER, SourceContext};
-use crate::topology::store::Store;
-use crate::topology::tally::Totals;
 
 pub struct TopologyRuntime {
     pub member: Arc<Member>,

@@ -10,11 +10,11 @@ use super::end_offsets::EndOffset;
 use super::reader::SourceReader;
 use crate::config::SourceConfig;
 use crate::kafka::{ClientError, ClientErrorKind};
+use crate::store::Store;
+use crate::store::encoding::CorruptState;
 use crate::topology::clock::now;
-use crate::topology::encoding::Read;
 use crate::topology::state::position::Position;
-use crate::topology::store::Store;
-use crate::topology::watermark::{NEVER, Progress};
+use crate::topology::state::watermark::{NEVER, Progress};
 use crate::wire::TopicId;
 
 /// The age up to which a sample of a partition's end offset can show that it is idle.
@@ -58,7 +58,7 @@ struct PartitionStall {
 
 impl InputPartition {
     /// Makes a closed partition, at its stored position if it has one.
-    pub(super) fn load(source: Option<usize>, topic: &str, index: i32, store: &Store) -> Read<Self> {
+    pub(super) fn load(source: Option<usize>, topic: &str, index: i32, store: &Store) -> Result<Self, CorruptState> {
         let stored = store.get(&Position::key(topic, index)).map(Position::read).transpose()?;
         let stored = stored.as_ref();
         Ok(Self {

@@ -6,11 +6,11 @@ use super::context::SourceContext;
 use super::partition::{InputPartition, OFFSETS_TIMEOUT};
 use super::reader::SourceReader;
 use crate::kafka::Consumer;
+use crate::store::encoding::CorruptState;
+use crate::store::{self, Store};
 use crate::topology::clock::now;
-use crate::topology::encoding::Read;
 use crate::topology::state::position::Position;
-use crate::topology::store::{self, Store};
-use crate::topology::watermark::Progress;
+use crate::topology::state::watermark::Progress;
 
 pub struct InputPartitions {
     slot: usize,
@@ -18,7 +18,7 @@ pub struct InputPartitions {
 }
 
 impl InputPartitions {
-    pub fn load(context: &SourceContext, slot: usize, store: &Store) -> Read<Self> {
+    pub fn load(context: &SourceContext, slot: usize, store: &Store) -> Result<Self, CorruptState> {
         // A member that has held no slot has not seen partitions being added. A watermark without them would make
         // their rows late.
         for (topic, index) in store.from(&[store::POSITION]).map_while(|(key, _)| Position::place(key)) {
@@ -33,7 +33,7 @@ impl InputPartitions {
     }
 
     /// Adds the slot's share of any partitions that the source topics have gained.
-    pub fn add_new(&mut self, context: &SourceContext, store: &Store) -> Read<()> {
+    pub fn add_new(&mut self, context: &SourceContext, store: &Store) -> Result<(), CorruptState> {
         for (source, plan) in context.plan.sources.iter().enumerate() {
             let known = self.partitions.iter().filter(|partition| partition.source == Some(source)).count();
             let count = context.end_offsets.partition_count(&plan.topic);

@@ -4,7 +4,7 @@
 //! every slot has made the last one, so after n steps the nodes at depth n have all their rows. The
 //! marks are part of the state, so a cut outlasts a change of owner.
 
-use crate::topology::encoding::{Read, Reader};
+use crate::store::encoding::{CorruptState, Reader};
 use crate::wire::varint;
 
 /// The step after which a slot reads its sources again, with or without a snapshot.
@@ -30,7 +30,7 @@ impl Mark {
         varint::write(out, self.step);
     }
 
-    pub fn read(reader: &mut Reader) -> Read<Self> {
+    pub fn read(reader: &mut Reader) -> Result<Self, CorruptState> {
         Ok(Self { epoch: reader.long()?, step: reader.long()? })
     }
 }
@@ -44,10 +44,14 @@ pub struct Barrier {
 }
 
 impl Barrier {
-    pub fn new(rounds: usize, peers: usize, stored: Option<&[u8]>) -> Read<Self> {
+    pub fn new(rounds: usize, peers: usize, stored: Option<&[u8]>) -> Result<Self, CorruptState> {
         let mut reader = stored.map(Reader);
         let mut mark = || reader.as_mut().map_or(Ok(Mark::NONE), Mark::read);
-        Ok(Self { rounds: rounds as i64, own: mark()?, received: (0..peers).map(|_| mark()).collect::<Read<_>>()? })
+        Ok(Self {
+            rounds: rounds as i64,
+            own: mark()?,
+            received: (0..peers).map(|_| mark()).collect::<Result<_, CorruptState>>()?,
+        })
     }
 
     /// Returns whether the slot's sources are paused for a cut.

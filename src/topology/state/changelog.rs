@@ -3,7 +3,7 @@
 //! A record's key is the store's key. Its value is a version byte and then the store's value.
 
 use crate::kafka::{OutgoingRecord, TransactionError, TransactionalProducer};
-use crate::topology::encoding::{CorruptState, Read};
+use crate::store::encoding::CorruptState;
 
 const VERSION: u8 = 1;
 
@@ -14,7 +14,7 @@ pub fn encode(value: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Returns the store's value in a record's value, or `None` for a tombstone.
-pub fn decode(value: Option<&[u8]>) -> Read<Option<&[u8]>> {
+pub fn decode(value: Option<&[u8]>) -> Result<Option<&[u8]>, CorruptState> {
     value.map(|value| value.strip_prefix(&[VERSION]).ok_or(CorruptState)).transpose()
 }
 

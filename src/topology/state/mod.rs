@@ -4,3 +4,4 @@ pub mod barrier;
 pub mod changelog;
 pub mod position;
 pub mod snapshot;
+pub mod watermark;

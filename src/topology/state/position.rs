@@ -1,7 +1,7 @@
 //! The stored position of a slot in one partition.
 
-use crate::topology::encoding::{Read, Reader};
-use crate::topology::store;
+use crate::store;
+use crate::store::encoding::{CorruptState, Reader};
 use crate::wire::{TopicId, varint};
 
 pub struct Position {
@@ -25,7 +25,7 @@ impl Position {
         Some((str::from_utf8(topic).ok()?, i32::from_be_bytes(*partition)))
     }
 
-    pub fn read(value: &[u8]) -> Read<Self> {
+    pub fn read(value: &[u8]) -> Result<Self, CorruptState> {
         let mut reader = Reader(value);
         let next_offset = reader.long()?;
         let stream_time = reader.long()?;

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use crate::topology::encoding::{CorruptState, Read, Reader};
-use crate::topology::store::Rows;
+use crate::store::Rows;
+use crate::store::encoding::{CorruptState, Reader};
 use crate::wire::varint;
 
 const MAGIC: &[u8] = b"weir snapshot 1\n";
@@ -52,7 +52,7 @@ pub fn save(path: &Path, header: &Stamp, rows: &Rows) -> io::Result<()> {
 }
 
 /// Parses a snapshot file. Returns `None` if `is_wanted` rejects its header.
-pub fn parse(bytes: &[u8], is_wanted: impl Fn(&Stamp) -> bool) -> Read<Option<(Stamp, Rows)>> {
+pub fn parse(bytes: &[u8], is_wanted: impl Fn(&Stamp) -> bool) -> Result<Option<(Stamp, Rows)>, CorruptState> {
     let (contents, checksum) = bytes.split_last_chunk().ok_or(CorruptState)?;
     if xxh3_64(contents).to_be_bytes() != *checksum {
         return Err(CorruptState);
@@ -64,5 +64,5 @@ pub fn parse(bytes: &[u8], is_wanted: impl Fn(&Stamp) -> bool) -> Read<Option<(S
         return Ok(None);
     }
     let row = || (!reader.0.is_empty()).then(|| Ok((reader.bytes()?.into(), reader.bytes()?.into())));
-    Ok(Some((header, std::iter::from_fn(row).collect::<Read<_>>()?)))
+    Ok(Some((header, std::iter::from_fn(row).collect::<Result<_, CorruptState>>()?)))
 }

@@ -2,15 +2,15 @@
 
 use super::formats::{NODES, hex_lines, sample};
 use super::*;
+use crate::store::{Rows, Store};
 use crate::topology::Names;
 use crate::topology::cut::archive::{Begun, Entry, Stored};
 use crate::topology::cut::record::{self, Cut};
 use crate::topology::cut::{container, snapshot};
+use crate::topology::exec::shuffle::{self, Message};
 use crate::topology::history::{History, MadeSchema, MadeTopic};
-use crate::topology::shuffle::{self, Message};
 use crate::topology::state::barrier::{Barrier, Mark};
 use crate::topology::state::changelog;
-use crate::topology::store::{Rows, Store};
 
 fn lines(name: &str) -> Vec<String> {
     std::fs::read_to_string(sample(name)).unwrap().lines().map(str::to_owned).collect()

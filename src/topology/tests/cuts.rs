@@ -2,9 +2,9 @@
 
 use super::*;
 use crate::schema::{Catalog, Lookup};
+use crate::store::{Rows, Store};
 use crate::topology::cut::snapshot;
-use crate::topology::engine::{Destination, TaskError, World};
-use crate::topology::store::{Rows, Store};
+use crate::topology::exec::{Destination, TaskContext, TaskError};
 use crate::wire::record::Record;
 
 /// A join behind a window, and a window behind that: three rounds.
@@ -22,12 +22,12 @@ const PARTITIONS: usize = 3;
 /// Takes a slot's marks.
 struct Marks<'c>(&'c Library, &'c mut BTreeMap<String, Vec<Sent>>);
 
-impl World for Marks<'_> {
+impl TaskContext for Marks<'_> {
     fn catalog(&self) -> &dyn Catalog {
         self.0
     }
 
-    fn ask(&self, _: &[Lookup]) -> bool {
+    fn resolve(&self, _: &[Lookup]) -> bool {
         false
     }
 
@@ -56,7 +56,7 @@ fn fed(slots: usize, seed: u64) -> Cluster {
 }
 
 fn stored(cluster: &Cluster, slot: usize) -> Rows {
-    let chunks = snapshot::chunks(&cluster.plan, &cluster.slots[slot].engine.store, "shuffle").unwrap();
+    let chunks = snapshot::chunks(&cluster.plan, &cluster.slots[slot].executor.store, "shuffle").unwrap();
     snapshot::parse(&chunks.flatten().collect::<Vec<_>>()).unwrap()
 }
 
@@ -73,13 +73,13 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
         let heard_at = Vec::from_iter((0..slots).map(|_| rng.usize(1..40)));
         let lapse = if seed % 2 == 0 { 0..0 } else { Some(rng.usize(40..200)).map(|at| at..at + 8).unwrap() };
         let mut turn = 0;
-        let is_holding = |cluster: &Cluster| cluster.slots.iter().any(|slot| slot.engine.barrier.is_holding());
+        let is_holding = |cluster: &Cluster| cluster.slots.iter().any(|slot| slot.executor.barrier.is_holding());
         while turn < 200 || is_holding(&cluster) {
             assert!(turn < 5000, "seed {seed}: the cut never ends");
             turn += usize::from(!cluster.sent("out").is_empty());
             let (slot, partition) = (rng.usize(..slots), rng.usize(..PARTITIONS));
             match rng.u8(..10) {
-                0..2 if !cluster.slots[partition % slots].engine.barrier.is_holding() => {
+                0..2 if !cluster.slots[partition % slots].executor.barrier.is_holding() => {
                     cluster.read((0, partition), rng.usize(1..5));
                 }
                 0..2 => {}
@@ -89,22 +89,22 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
                     while cluster.commit(slot).unwrap() {}
                     before_cut.extend((written..cluster.sent("out").len()).filter(|_| !is_stored[slot]));
                     let requested = (turn >= heard_at[slot] && !lapse.contains(&turn)).then_some(7);
-                    while let Some(mark) = cluster.slots[slot].engine.barrier.next(requested, true) {
-                        if cluster.slots[slot].engine.barrier.needs_snapshot(mark) {
+                    while let Some(mark) = cluster.slots[slot].executor.barrier.next(requested, true) {
+                        if cluster.slots[slot].executor.barrier.needs_snapshot(mark) {
                             let offsets = cluster.slots[slot].committed.1.0.clone();
                             restored.slots[slot].committed = (stored(&cluster, slot), (offsets, 0));
                             is_stored[slot] = true;
                         }
                         let Cluster { library, driver } = &mut cluster;
-                        driver.slots[slot].engine.mark(mark, &mut Marks(library, &mut driver.topics)).unwrap();
+                        driver.slots[slot].executor.mark(mark, &mut Marks(library, &mut driver.topics)).unwrap();
                         cluster.commit(slot).unwrap();
                     }
                 }
                 _ => cluster.crash(slot),
             }
         }
-        whole.settle();
-        cluster.settle();
+        whole.run_to_end();
+        cluster.run_to_end();
         let expected = sorted(whole.rows("out"));
         assert_eq!(sorted(cluster.rows("out")), expected, "seed {seed}");
         if is_stored.contains(&false) {
@@ -114,7 +114,7 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
         }
         restored.clock = cluster.clock;
         restored.crash_all();
-        restored.settle();
+        restored.run_to_end();
         let results = cluster.rows("out");
         let before_cut = Vec::from_iter(before_cut.into_iter().map(|place| results[place].clone()));
         complete += usize::from(!before_cut.is_empty() && !restored.sent("out").is_empty());

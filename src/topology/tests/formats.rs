@@ -45,7 +45,7 @@ fn state_in_the_first_formats_is_carried_on() {
         |mut record: Vec<Vec<u8>>| Sent { key: None, value: record.pop(), headers: Vec::new(), timestamp: None };
     cluster.topics.insert("shuffle 0".to_owned(), hex_lines("shuffle-v1.hex").into_iter().map(shuffled).collect());
     cluster.produce(0, 0, &[event(9, None, None, 1000)]);
-    cluster.settle();
+    cluster.run_to_end();
     let group = json!({ "key": "x", "window_start": 0, "window_end": 100, "rows": 2, "sum": 6, "mean": 3.0, "most": 5, "var": 8.0 });
     assert_eq!(cluster.rows("groups"), [group]);
     let pairs = [json!([1, 2]), json!([2, null])].map(|ids| json!({ "left_id": ids[0], "right_id": ids[1] }));

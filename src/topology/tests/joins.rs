@@ -1,5 +1,5 @@
 use super::*;
-use crate::topology::operator::EMITTED_AT_ONCE;
+use crate::operators::api::EMITTED_AT_ONCE;
 use crate::topology::source::alignment::Lead;
 
 fn joining(options: &str, slots: usize) -> Cluster {
@@ -23,8 +23,8 @@ fn every_pair_within_the_window_comes_out_once() {
             cluster.produce(source, partition, &own);
             sides[source].extend(on_time(&own, |at, stream_time| at + 100 < stream_time));
         }
-        cluster.stir(&mut rng);
-        cluster.settle();
+        cluster.run_randomly(&mut rng);
+        cluster.run_to_end();
         let mut expected = Vec::new();
         for left in &sides[0] {
             let is_near = |right: &&Json| (left["at"].as_i64().unwrap() - right["at"].as_i64().unwrap()).abs() <= 40;
@@ -39,7 +39,7 @@ fn every_pair_within_the_window_comes_out_once() {
         let pairs = cluster.rows("out").into_iter().map(|row| json!([row["left_id"], row["left_n"], row["right_id"]]));
         assert_eq!(sorted(pairs.collect()), sorted(expected), "seed {seed}");
         // Only the five last events and each slot's watermarks are left.
-        assert_eq!(cluster.slots.iter().map(|slot| slot.engine.store.len() - 1).sum::<usize>(), 5);
+        assert_eq!(cluster.slots.iter().map(|slot| slot.executor.store.len() - 1).sum::<usize>(), 5);
     }
 }
 
@@ -49,7 +49,7 @@ fn a_pair_has_the_left_key_the_later_time_and_its_prefixes() {
     let order = event(1, Some("x"), None, 10);
     cluster.produce(0, 0, &[order.clone(), order]);
     cluster.produce(1, 0, &[event(2, Some("x"), Some(5), 50)]);
-    cluster.settle();
+    cluster.run_to_end();
     let pair =
         json!({ "id": 1, "key": "x", "n": null, "at": 10, "paid_id": 2, "paid_key": "x", "paid_n": 5, "paid_at": 50 });
     assert_eq!(cluster.rows("out"), [pair.clone(), pair]);
@@ -62,10 +62,10 @@ fn a_row_with_more_partners_than_are_emitted_at_once_meets_each_once() {
     let end = event(-1, Some("end"), None, 100_000);
     cluster.produce(0, 0, &Vec::from_iter((0..count).map(|id| event(id, Some("x"), None, 10))));
     cluster.produce(1, 0, &[]);
-    cluster.settle();
+    cluster.run_to_end();
     cluster.produce(1, 0, &[event(7, Some("x"), None, 20), end.clone()]);
     cluster.produce(0, 0, &[end]);
-    cluster.settle();
+    cluster.run_to_end();
     let pairs = cluster.rows("out").into_iter().map(|row| json!([row["left_id"], row["right_id"]]));
     let expected = (0..count).map(|id| json!([id, 7])).chain([json!([-1, -1])]);
     assert_eq!(sorted(pairs.collect()), sorted(expected.collect()));
@@ -76,8 +76,11 @@ fn the_horizon_lies_a_window_and_its_grace_beyond_the_slower_side() {
     let mut cluster = joining("type = 'inner'", 1);
     cluster.produce(0, 0, &[event(1, Some("x"), None, 1000)]);
     cluster.produce(1, 0, &[event(2, Some("x"), None, 9000)]);
-    cluster.settle();
-    let (horizon, mut lead) = (cluster.slots[0].engine.horizon(1).unwrap(), Lead::default());
+    cluster.run_to_end();
+    let (alignment_watermark, mut lead) = (cluster.slots[0].executor.alignment_watermark(1).unwrap(), Lead::default());
     [1140, 1141].into_iter().for_each(|time| lead.add(time, [800].into_iter()));
-    assert_eq!((horizon, lead.beyond(horizon), lead.beyond(horizon + 1)), (1140, 1000, 0));
+    assert_eq!(
+        (alignment_watermark, lead.beyond(alignment_watermark), lead.beyond(alignment_watermark + 1)),
+        (1140, 1000, 0)
+    );
 }

@@ -1,7 +1,7 @@
 //! Late rows, the default grace, and windows that close early.
 
 use super::*;
-use crate::topology::encoding::Reader;
+use crate::store::encoding::Reader;
 
 const LATE: &str = "weir-t-v1-late";
 const HOUR: i64 = 3_600_000;
@@ -21,7 +21,7 @@ fn at(times: &[i64]) -> Vec<Json> {
 fn settled(toml: &str, times: &[i64]) -> Cluster {
     let mut cluster = Cluster::new(toml, 2);
     cluster.produce(0, 0, &at(times));
-    cluster.settle();
+    cluster.run_to_end();
     cluster
 }
 
@@ -55,7 +55,7 @@ fn a_late_row_is_written_as_the_steps_leave_it() {
     assert_eq!((&letter.key, &letter.value), (&Some(b"k".to_vec()), &whole.input[&(0, 0)][1].value));
     let headers = ["weir.error.class", "weir.event.time", "weir.source.offset"].map(|name| header(letter, name));
     assert_eq!(headers, ["late", "7", "1"]);
-    assert!(whole.left_out.is_empty() && whole.count("g", "late") == 1);
+    assert!(whole.bad_records.is_empty() && whole.count("g", "late") == 1);
 
     let masked = settled(&toml("dead_letter_topic = 'dead'", "{ mask.columns = ['key'] }", FINAL), &[500, 7]);
     assert_eq!(masked.rows("dead"), [event(7, Some("******"), Some(1), 7)]);
@@ -114,10 +114,10 @@ fn each_row_is_counted_or_written_as_late_once_whatever_idles_closes_early_and_c
             }
             // Idle partitions that have more to read are as those that wake.
             cluster.idle = (0..3).filter(|_| rng.bool()).map(|partition| (0, partition)).collect();
-            cluster.stir(&mut rng);
+            cluster.run_randomly(&mut rng);
         }
         cluster.has_ended = true;
-        cluster.settle();
+        cluster.run_to_end();
         let mut offsets = late_offsets(&cluster);
         assert_eq!(counts(&cluster).values().sum::<i64>() as usize + offsets.len(), 3 * 61, "seed {seed}");
         offsets.sort();
@@ -134,18 +134,18 @@ fn near_max_state_the_oldest_windows_close_and_stay_closed() {
     let mut cluster = Cluster::new(&toml("max_state = '8KiB'", "", "window = '10ms'"), 1);
     for start in (0..5000).step_by(50) {
         cluster.produce(0, 0, &at(&Vec::from_iter((start..start + 50).step_by(10))));
-        cluster.settle();
-        assert!(cluster.slots[0].engine.store.bytes() <= 8192);
+        cluster.run_to_end();
+        assert!(cluster.slots[0].executor.store.bytes() <= 8192);
     }
     cluster.crash_all();
     cluster.produce(0, 0, &at(&[1, 4801]));
-    cluster.settle();
+    cluster.run_to_end();
     assert_eq!((counts(&cluster)[&0], counts(&cluster)[&4800], cluster.rows(LATE)), (1, 2, at(&[1])));
 }
 
 /// The first release stored the watermark, when it last moved, and three numbers for each of the two slots.
 fn in_first_format((key, value): (Box<[u8]>, Box<[u8]>)) -> (Box<[u8]>, Box<[u8]>) {
-    if key[0] != crate::topology::store::WATERMARKS {
+    if key[0] != crate::store::WATERMARKS {
         return (key, value);
     }
     let mut reader = Reader(&value);
@@ -170,7 +170,7 @@ fn a_window_that_a_shorter_grace_has_closed_does_not_open_again() {
         }
         after.crash_all();
         after.produce(0, 0, &at(&[2, 900, 321]));
-        after.settle();
+        after.run_to_end();
         assert_eq!((counts(&after), after.rows(LATE)), ([(300, 2), (900, 1)].into(), at(&[2])));
     }
 }

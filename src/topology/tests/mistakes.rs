@@ -68,9 +68,9 @@ fn mistakes_in_columns_and_types_are_found_from_the_schemas() {
         ),
     ] {
         let (config, library) = (config(&topology(middle)).unwrap(), library());
-        let found = Plan::new(&config.topologies[0], Default::default(), &library, 100)
+        let found = Plan::new(&config.topologies[0], Default::default(), &library, &config.environment())
             .map_or_else(|found| found, |plan| plan.check(&library).0);
-        assert_eq!(found.problems, [message]);
+        assert_eq!(found.problem_messages(), [message]);
     }
 }
 

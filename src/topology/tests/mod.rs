@@ -15,15 +15,15 @@ use std::sync::Arc;
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
-use super::driver::Driver;
-use super::engine::{Stall, TaskError};
 use super::plan::Plan;
-use super::store::{Rows, Store};
-use super::watermark::NEVER;
 use crate::config::{Config, Overrides};
-use crate::pipeline::tests::library::Library;
-use crate::pipeline::trace::OwnedRecord as Sent;
+use crate::engine::record::OwnedRecord as Sent;
+use crate::rewrite::tests::library::Library;
 use crate::schema::Format;
+use crate::store::{Rows, Store};
+use crate::topology::Simulator;
+use crate::topology::exec::{Stall, TaskError};
+use crate::topology::state::watermark::NEVER;
 
 const NOW: i64 = 1_000_000_000;
 
@@ -53,19 +53,19 @@ fn event(id: i64, key: Option<&str>, n: Option<i64>, at: i64) -> Json {
 /// A driver whose events another library writes and reads, and which expects no slot to halt.
 struct Cluster {
     library: Arc<Library>,
-    driver: Driver,
+    driver: Simulator,
 }
 
 impl Deref for Cluster {
-    type Target = Driver;
+    type Target = Simulator;
 
-    fn deref(&self) -> &Driver {
+    fn deref(&self) -> &Simulator {
         &self.driver
     }
 }
 
 impl DerefMut for Cluster {
-    fn deref_mut(&mut self) -> &mut Driver {
+    fn deref_mut(&mut self) -> &mut Simulator {
         &mut self.driver
     }
 }
@@ -73,8 +73,8 @@ impl DerefMut for Cluster {
 impl Cluster {
     fn new(toml: &str, slots: usize) -> Self {
         let (library, config) = (Arc::new(library()), config(toml).unwrap_or_else(|error| panic!("{error}")));
-        let plan = Plan::new(&config.topologies[0], Default::default(), &*library, 100).unwrap();
-        Self { driver: Driver::new(plan, slots, library.clone(), 1 << 24, NOW), library }
+        let plan = Plan::new(&config.topologies[0], Default::default(), &*library, &config.environment()).unwrap();
+        Self { driver: Simulator::new(plan, slots, library.clone(), 1 << 24, NOW), library }
     }
 
     fn produce(&mut self, source: usize, partition: usize, events: &[Json]) {
@@ -90,12 +90,12 @@ impl Cluster {
         self.driver.receive(slot, most).unwrap()
     }
 
-    fn stir(&mut self, rng: &mut Rng) {
-        self.driver.stir(rng).unwrap();
+    fn run_randomly(&mut self, rng: &mut Rng) {
+        self.driver.run_randomly(rng).unwrap();
     }
 
-    fn settle(&mut self) {
-        self.driver.settle().unwrap();
+    fn run_to_end(&mut self) {
+        self.driver.run_to_end().unwrap();
     }
 
     fn rows(&self, topic: &str) -> Vec<Json> {

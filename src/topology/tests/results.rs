@@ -32,8 +32,8 @@ fn the_last_update_of_each_key_is_right_whatever_the_order_and_the_crashes() {
             all.extend(events(&mut rng, 0));
             cluster.produce(0, partition, &all[partition * 61..]);
         }
-        cluster.stir(&mut rng);
-        cluster.settle();
+        cluster.run_randomly(&mut rng);
+        cluster.run_to_end();
         let keys = cluster.sent("out").iter().map(|sent| String::from_utf8(sent.key.clone().unwrap()).unwrap());
         let last: BTreeMap<_, _> = keys.zip(cluster.rows("out")).collect();
         assert_eq!(last.len(), 5);
@@ -58,8 +58,8 @@ fn each_window_comes_out_once_with_all_its_rows_that_were_not_late() {
             cluster.produce(0, partition, &own);
             counted.extend(on_time(&own, |at, stream_time| at / 100 * 100 + 150 <= stream_time));
         }
-        cluster.stir(&mut rng);
-        cluster.settle();
+        cluster.run_randomly(&mut rng);
+        cluster.run_to_end();
         let mut windows: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for event in counted.iter().filter(|event| event["key"] != "end") {
             windows.entry((event["key"].as_str(), event["at"].as_i64().unwrap() / 100 * 100)).or_default().push(event);
@@ -70,7 +70,7 @@ fn each_window_comes_out_once_with_all_its_rows_that_were_not_late() {
         assert_eq!(sorted(cluster.rows("out")), sorted(windows.into_iter().map(row).collect()), "seed {seed}");
         assert_eq!(cluster.count("g", "late") as usize, 4 * 61 - counted.len());
         // Only the open window and each slot's watermarks are left.
-        assert_eq!(cluster.slots.iter().map(|slot| slot.engine.store.len() - 1).sum::<usize>(), 1);
+        assert_eq!(cluster.slots.iter().map(|slot| slot.executor.store.len() - 1).sum::<usize>(), 1);
     }
 }
 
@@ -90,8 +90,8 @@ fn a_window_can_feed_a_longer_one() {
                 .iter()
                 .for_each(|event| *expected.entry(event["at"].as_i64().unwrap() / 300 * 300).or_insert(0) += 1);
         }
-        cluster.stir(&mut rng);
-        cluster.settle();
+        cluster.run_randomly(&mut rng);
+        cluster.run_to_end();
         let row = |(start, rows): (i64, i64)| json!({ "window_start": start, "window_end": start + 300, "rows": rows });
         assert_eq!(sorted(cluster.rows("out")), sorted(expected.into_iter().map(row).collect()), "seed {seed}");
     }
@@ -102,13 +102,13 @@ fn a_quiet_partition_holds_windows_open_until_it_is_idle() {
     let mut cluster = grouped("window = '100ms', grace = 0, emit = 'final', aggregates.rows = 'count(*)'", 2);
     cluster.produce(0, 0, &[event(1, None, None, 10), event(2, None, None, 500)]);
     cluster.produce(0, 1, &[event(3, None, None, 20)]);
-    cluster.settle();
+    cluster.run_to_end();
     assert_eq!(cluster.sent("out"), []);
     cluster.idle.push((0, 1));
-    cluster.settle();
+    cluster.run_to_end();
     cluster.idle.clear();
     cluster.produce(0, 1, &[event(4, None, None, 30)]);
-    cluster.settle();
+    cluster.run_to_end();
     assert_eq!(cluster.rows("out"), [json!({ "window_start": 0, "window_end": 100, "rows": 2 })]);
     assert_eq!((cluster.sent("out")[0].timestamp, cluster.count("g", "late")), (Some(99), 1));
 }
@@ -123,7 +123,7 @@ fn a_slot_that_was_idle_before_it_died_does_not_lose_its_backlog() {
         cluster.produce(0, 0, &[]);
         cluster.produce(0, 1, &[]);
         cluster.idle = vec![(0, 0), (0, 1)];
-        cluster.settle();
+        cluster.run_to_end();
         cluster.idle.clear();
         cluster.produce(0, 0, &[event(1, None, None, 500)]);
         cluster.produce(0, 1, &[event(2, None, None, 20), event(3, None, None, 500)]);
@@ -133,7 +133,7 @@ fn a_slot_that_was_idle_before_it_died_does_not_lose_its_backlog() {
             cluster.commit(slot).unwrap();
         }
         cluster.crash(1);
-        cluster.settle();
+        cluster.run_to_end();
         assert_eq!(cluster.rows("out"), [json!({ "window_start": 0, "window_end": 100, "rows": 1 })]);
     }
 }
@@ -142,7 +142,7 @@ fn a_slot_that_was_idle_before_it_died_does_not_lose_its_backlog() {
 fn neither_a_tombstone_nor_an_open_window_runs_ahead_of_event_time() {
     let mut cluster = grouped("window = '1d', grace = 0, aggregates.rows = 'count(*)'", 1);
     cluster.produce(0, 0, &[event(1, None, None, 10), Json::Null, event(2, None, None, 20)]);
-    cluster.settle();
+    cluster.run_to_end();
     assert_eq!((&cluster.rows("out")[0]["rows"], cluster.sent("out")[0].timestamp), (&json!(2), Some(20)));
 }
 
@@ -160,7 +160,7 @@ fn event_time_is_taken_before_any_step_drops_or_changes_a_row() {
         // The second is dropped, and yet makes the third late.
         cluster.produce(0, 0, &[event(1, None, None, 110), event(2, None, None, 500), event(3, None, None, 120)]);
         cluster.produce(0, 0, &Vec::from_iter(has_bad_row.then(|| event(4, None, None, NOW * 2))));
-        cluster.settle();
+        cluster.run_to_end();
         assert_eq!(cluster.rows("out"), [json!({ "window_start": 100, "window_end": 200, "rows": 1 })], "{steps}");
         assert_eq!((cluster.count("g", "late"), cluster.count("a", "skipped")), (1, has_bad_row.into()), "{steps}");
     }
@@ -171,7 +171,7 @@ fn without_a_shuffle_each_partition_has_its_own_groups() {
     let mut cluster = grouped("shuffle = false, aggregates.sum = 'sum(n)'", 2);
     (0..3)
         .for_each(|partition| cluster.produce(0, partition, &[1, 10].map(|n| event(0, None, Some(n << partition), 0))));
-    cluster.settle();
+    cluster.run_to_end();
     assert_eq!(
         (sorted(cluster.rows("out")), cluster.topics.len()),
         ([11, 22, 44].map(|sum| json!({ "sum": sum })).into(), 1)
@@ -188,7 +188,7 @@ fn decimals_stay_exact_and_floats_lose_nothing_to_their_order() {
     let mut cluster = Cluster::new(&nodes, 2);
     cluster.produce(0, 0, &[event(1, Some("b"), Some(1 << 53), 5), event(1, Some("a"), Some(1), 5)]);
     cluster.produce(0, 1, &[event(4, None, Some(1), 5)]);
-    cluster.settle();
+    cluster.run_to_end();
     let text = String::from_utf8(cluster.sent("out").last().unwrap().value.clone().unwrap()).unwrap();
     assert!(text.starts_with(r#"{"sum":9007199254740994.00,"avg":2.00000,"#), "{text}");
     let row = cluster.rows("out").pop().unwrap();
@@ -211,9 +211,9 @@ fn a_sum_that_overflows_is_a_bad_row() {
     assert_eq!(failing.commit(0).unwrap_err().to_string(), "node g: `sum` overflows");
     let mut cluster = Cluster::new(&format!("on_error = 'dead-letter'\ndead_letter_topic = 'dead'\n{nodes}"), 1);
     cluster.produce(0, 0, &huge);
-    cluster.settle();
+    cluster.run_to_end();
     cluster.produce(0, 0, &[event(2, None, Some(-i64::MAX), 0)]);
-    cluster.settle();
+    cluster.run_to_end();
     assert_eq!(
         (cluster.rows("dead"), cluster.rows("out")),
         (vec![json!({ "sum": null })], vec![json!({ "sum": i64::MAX })])
@@ -228,7 +228,7 @@ fn a_sink_straight_after_a_source_copies_what_it_cannot_decode() {
     );
     let records = [Some(b"\xffanything".to_vec()), None].map(keyed);
     cluster.input.insert((0, 0), records.to_vec());
-    cluster.settle();
+    cluster.run_to_end();
     assert_eq!(cluster.sent("out"), records);
 }
 
@@ -245,7 +245,7 @@ fn branches_fan_out_and_merge_into_sinks_of_every_format() {
     );
     let mut cluster = Cluster::new(&nodes, 1);
     cluster.produce(0, 0, &[3, 0, 2, 1].map(|id| event(id, None, None, 7)));
-    cluster.settle();
+    cluster.run_to_end();
     for format in &formats[..4] {
         assert_eq!(cluster.rows(format), [json!({ "at": 7 }), json!({ "id": 0 }), json!({ "id": 1 })], "{format}");
     }
@@ -270,7 +270,7 @@ fn a_bad_record_is_lettered_once_or_stops_every_branch_before_it() {
     let [failing, lettering] = ["", "on_error = 'dead-letter'\ndead_letter_topic = 'dead'\n"].map(|policy| {
         let mut cluster = Cluster::new(&format!("{policy}{nodes}"), 1);
         cluster.produce(0, 0, &input);
-        cluster.settle();
+        cluster.run_to_end();
         cluster
     });
     assert_eq!((failing.rows("all"), failing.rows("two")), (input[..1].to_vec(), input[..1].to_vec()));
@@ -297,7 +297,7 @@ fn a_row_that_one_branch_drops_can_still_be_bad_in_the_branch_that_it_merges_wit
     );
     let mut cluster = Cluster::new(&format!("on_error = 'skip'\n{nodes}"), 1);
     cluster.produce(0, 0, &[event(1, None, None, 0), event(5, None, None, 0)]);
-    cluster.settle();
+    cluster.run_to_end();
     assert_eq!((cluster.count("out", "dropped"), cluster.count("out", "skipped")), (3, 1));
 }
 

@@ -13,7 +13,7 @@ use super::draft::{Draft, TakenNames};
 use super::survey::Survey;
 use crate::config::{Overrides, cases};
 use crate::metrics::Metrics;
-use crate::pipeline::Pipelines;
+use crate::rewrite::Pipelines;
 use crate::schema::{Annotations, Catalog, Format, Lookup, LookupResult, Reference, Referenced, Registered};
 use crate::testing::{self, Driver};
 
@@ -68,7 +68,8 @@ fn checked_draft(survey: &Survey, registry: Latest) -> Draft {
     }
     files.write(draft.text.clone()).unwrap();
 
-    let config = cases::load_offline(&path).unwrap_or_else(|error| panic!("{error}\n{}", draft.text));
+    let config =
+        cases::load_offline(&path, &Default::default()).unwrap_or_else(|error| panic!("{error}\n{}", draft.text));
     assert!(!config.cases.is_empty());
     for case in &config.cases {
         testing::cases::run(&config, case).unwrap_or_else(|error| panic!("{error}\n{}", draft.text));

@@ -37,7 +37,7 @@ fn a_value_of_another_type_is_masked_by_what_it_is() {
 
 #[test]
 fn characters_that_a_mask_keeps_are_escaped_again() {
-    let mask = crate::operator::Mask::Stars { keep_first: 1, keep_last: 1 };
+    let mask = crate::steps::mask::Mask::Stars { keep_first: 1, keep_last: 1 };
     let output = edited(&orders(), vec![any("note")], r#"{"note":"\"ab\u000a"}"#, |scan, errors| {
         scan.mask(0, &[0], Some(&mask), errors)
     });

@@ -1,10 +1,10 @@
 use bytes::Bytes;
 
-use crate::pipeline::tests::arrow_streams::{arrow_chain, packed};
-use crate::pipeline::tests::{batch_of, chain, number, numbered, values_of};
 use crate::proxy::fetch::StallReason;
 use crate::proxy::fetch::assemble::{Delivery, Layout};
 use crate::proxy::quirks::MarkerForm::{self, AtLastDropped, BelowFetchOffset};
+use crate::rewrite::tests::arrow_streams::{arrow_chain, packed};
+use crate::rewrite::tests::{batch_of, chain, number, numbered, values_of};
 use crate::wire::batch::{Batch, BatchError, BatchHeader};
 use crate::wire::compression::Codec;
 use crate::wire::fetch::{AbortedTransaction, Wanted};
@@ -28,7 +28,7 @@ fn fetch(batches: &[&[u8]], aborted: &[AbortedTransaction], offset: i64, marker:
         marker,
         &mut inputs,
     );
-    layout.assemble(numbered().rewrite_all(&chain(STEPS), &inputs).rewritten, usize::MAX, true)
+    layout.assemble(numbered().rewrite_all(&chain(STEPS), &inputs).outputs, usize::MAX, true)
 }
 
 /// Returns for each batch whether it is a marker, its records' offsets, and its last offset.
@@ -129,7 +129,7 @@ fn rows_are_passed_only_with_the_arrow_stream_that_holds_them() {
         let wanted = Wanted { index: 0, offset: 0, leader_epoch: -1, max_bytes: 0 };
         let mut inputs = Vec::new();
         let layout = Layout::new(log.clone(), &[], wanted, AtLastDropped, &mut inputs);
-        let mut rewritten = numbered().rewrite_all(&arrow_chain("steps = [{ filter = 'n > 0' }]"), &inputs).rewritten;
+        let mut rewritten = numbered().rewrite_all(&arrow_chain("steps = [{ filter = 'n > 0' }]"), &inputs).outputs;
         rewritten.truncate(results);
         layout.assemble(rewritten, bytes_left, is_first)
     };

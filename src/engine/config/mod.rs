@@ -1,0 +1,12 @@
+//! What a pipeline is made from, beside its steps.
+
+mod expression;
+mod formats;
+mod options;
+
+pub use expression::{NamedExpr, read_expression};
+pub use formats::{
+    InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, Register, SchemaFile, SubjectNameStrategy,
+    input_keys, output_keys,
+};
+pub use options::{Environment, PipelineOptions, Projection};

@@ -1,0 +1,76 @@
+//! A pipeline's options, and what all pipelines of a config share.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Fields;
+
+use super::expression::NamedExpr;
+use super::formats::{InputConfig, OutputConfig};
+use crate::engine::errors::OnError;
+use crate::framing::Framing;
+use crate::kms::Keyring;
+use crate::schema::model::Schema;
+
+/// What all pipelines of a config share.
+#[derive(Clone)]
+pub struct Environment {
+    pub framing: Framing,
+    pub max_nesting: usize,
+    /// The keyrings by name. A pipeline holds them, so that data keys outlast the plans that use them.
+    pub keyrings: Vec<(String, Arc<Keyring>)>,
+}
+
+#[derive(Clone)]
+pub struct PipelineOptions {
+    pub name: Arc<str>,
+    pub input: InputConfig,
+    pub output: OutputConfig,
+    /// The policy for the output. Each step has its own.
+    pub on_error: OnError,
+    /// The topic of its dead letters. With one, a bad row comes out as it entered the pipeline.
+    pub dead_letter_topic: Option<Arc<str>>,
+    pub dead_letter_raw: bool,
+    pub drop_tombstones: bool,
+    /// Whether rejections are only reported, and every row passes as it came.
+    pub observe: bool,
+    /// Whether the records are about to be written, so that different keys must stay different.
+    pub keeps_keys_distinct: bool,
+    /// The schema of input in the format `Rows`.
+    pub row_schema: Option<Arc<Schema>>,
+    /// Gives each row its timestamp, ahead of the first step that reads the value and in the same scan.
+    pub event_time: Option<NamedExpr>,
+    /// Has the pipeline give Arrow columns in place of an output in a schema of the registry.
+    pub projection: Option<Projection>,
+}
+
+/// The Arrow columns that a pipeline computes from each row that has passed its steps.
+#[derive(Clone)]
+pub struct Projection {
+    pub columns: Vec<NamedExpr>,
+    /// The types that the columns are cast to. With `None`, the pipeline is planned only to learn their types.
+    pub types: Option<Fields>,
+    /// The columns in which the whole value is encoded too, as an Avro datum with no prefix.
+    pub row_columns: Option<Fields>,
+    /// Whether the caller keeps the record's key. It never keeps the headers.
+    pub keeps_key: bool,
+}
+
+impl PipelineOptions {
+    /// Returns the options of a pipeline whose records are written to a topic, and which has no special mode.
+    pub fn new(name: &str, input: InputConfig, output: OutputConfig, on_error: OnError) -> Self {
+        Self {
+            name: name.into(),
+            input,
+            output,
+            on_error,
+            dead_letter_topic: None,
+            dead_letter_raw: false,
+            drop_tombstones: false,
+            observe: false,
+            keeps_keys_distinct: true,
+            row_schema: None,
+            event_time: None,
+            projection: None,
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! What a step declares that it reads, writes, hides and drops, and the sets of columns in which it says so.
+
+mod assignment;
+mod columns;
+mod declaration;
+mod guard;
+mod metadata;
+pub mod paths;
+mod targets;
+
+pub use assignment::{Assignment, Derivation};
+pub use columns::{Column, Columns, Overlap, Root};
+pub use declaration::{Drops, Effects, Hiding, Method, Reads, Writes};
+pub use guard::Guard;
+pub use metadata::Metadata;
+pub use paths::{HeaderPattern, MetadataPaths};
+pub use targets::{NamedTargets, Targets};

@@ -1,0 +1,269 @@
+//! Finds what each name in a step stands for, under one writer's schema.
+
+use std::collections::BTreeSet;
+
+use arrow::datatypes::DataType;
+use weir_sql::{Expression, Input};
+
+use super::bound::BoundExpr;
+use super::error::{PlanError, PlanErrorKind};
+use super::source::{BoundColumn, Source};
+use crate::codec::avro::default_column;
+use crate::engine::config::KeyFormat;
+use crate::engine::effects::Metadata;
+use crate::path::Pattern;
+use crate::schema::Format;
+use crate::schema::arrow_type::arrow_type;
+use crate::schema::model::{Field, FieldRole, Kind, Schema, TypeId};
+use crate::schema::selection::{FieldSelector, Selector};
+
+/// The latest version of the topic's subject, which is looked up only when a column is missing.
+#[derive(Clone, Copy)]
+pub enum Latest<'a> {
+    NotLookedUp,
+    Unknown,
+    Is(&'a Schema),
+}
+
+/// Binds names to fields, and collects the selectors that a scan needs to find those.
+pub struct Binder<'a> {
+    /// The value's schema as the earlier steps have left it. `None` where steps run without the value.
+    writer: Option<&'a Schema>,
+    /// The value's schema as it came.
+    original: Option<&'a Schema>,
+    latest: Latest<'a>,
+    key: KeyFormat,
+    pub selectors: Vec<FieldSelector>,
+    /// The names of the columns that the bound expressions read.
+    pub columns_read: BTreeSet<String>,
+    /// About how many bytes the bound expressions keep in memory.
+    pub weight: usize,
+}
+
+/// The fields that a path names in one schema, level by level, and the parts that are left: keys
+/// of a map or of free-form JSON, or branches of a union.
+struct Found<'a, 'p> {
+    levels: Vec<Vec<&'a Field>>,
+    inner: &'p [String],
+    is_free_form: bool,
+}
+
+impl<'a> Binder<'a> {
+    /// Starts with the `selectors` of the earlier steps that share the scan.
+    pub fn new(
+        writer: Option<&'a Schema>,
+        original: Option<&'a Schema>,
+        latest: Latest<'a>,
+        key: KeyFormat,
+        selectors: Vec<FieldSelector>,
+    ) -> Self {
+        Self { writer, original, latest, key, selectors, columns_read: BTreeSet::new(), weight: 0 }
+    }
+
+    /// Adds a selector, and returns its index.
+    pub fn select(&mut self, selector: Selector) -> usize {
+        self.selectors.push(FieldSelector::new(selector));
+        self.selectors.len() - 1
+    }
+
+    pub fn writer(&self) -> Result<&'a Schema, PlanError> {
+        self.writer.ok_or_else(|| PlanError::new("the record has no value"))
+    }
+
+    pub fn latest(&self) -> Result<Option<&'a Schema>, PlanError> {
+        match self.latest {
+            Latest::NotLookedUp => Err(PlanError(PlanErrorKind::NeedsLatest)),
+            Latest::Unknown => Ok(None),
+            Latest::Is(latest) => Ok(Some(latest)),
+        }
+    }
+
+    /// Binds an expression whose result will be cast to `target`.
+    pub fn bind(&mut self, expression: &Expression, target: Option<&DataType>) -> Result<BoundExpr, PlanError> {
+        let mut inputs = Vec::new();
+        let is_json = self.writer.is_some_and(|writer| writer.format == Format::Json);
+        for (input, usage) in expression.inputs().iter().zip(expression.usages()) {
+            inputs.push(match (Metadata::of(input), self.key, input) {
+                (Some(Metadata::Key), KeyFormat::Text, _) => (Source::KeyText, 0),
+                (Some(Metadata::Key), KeyFormat::Registry, _) => (Source::key(Vec::new()), 0),
+                (Some(Metadata::KeyField(path)), ..) => (Source::key(path), 0),
+                (Some(metadata), ..) => (Source::Metadata(metadata), 0),
+                (None, _, Input::Path(path)) => match self.read(path)? {
+                    (Source::Column(column @ BoundColumn { data_type: None | Some(DataType::Float64), .. }), 0)
+                        if is_json && usage.wants_digits =>
+                    {
+                        (Source::Digits(column), 0)
+                    }
+                    read => read,
+                },
+                (None, _, other) => return Err(format!("{other} has no value").into()),
+            });
+        }
+        let wants_exact = target.is_some_and(|target| target.is_integer() || target.is_decimal());
+        let bound = BoundExpr::new(expression, inputs, wants_exact)?;
+        self.columns_read.extend(bound.sources.iter().filter_map(Source::column).map(|column| column.name.clone()));
+        self.weight += bound.weight();
+        Ok(bound)
+    }
+
+    /// Binds the column that a step replaces. Returns `None` if the step adds it.
+    pub fn target(&mut self, path: &[String]) -> Result<Option<BoundColumn>, PlanError> {
+        let writer = self.writer()?;
+        let path = &writer.as_declared(path);
+        let path = match find(writer, path)? {
+            Some(_) => path.to_vec(),
+            None => self.former_path(path)?.unwrap_or_else(|| path.to_vec()),
+        };
+        if let Some(found) = find(writer, &path)? {
+            return match self.column(&found)? {
+                (column, 0) => Ok(Some(column)),
+                (column, _) => {
+                    Err(format!("`{}` lies inside `{}`, which is set whole", path.join("."), column.name).into())
+                }
+            };
+        }
+        let (levels, parent) = (writer.resolve(&path), &path[..path.len() - 1]);
+        let holder = levels.last().map_or(&writer.root, |level| &level[0].ty);
+        if levels.len() < parent.len() {
+            return Err(missing(writer, parent).into());
+        }
+        if !writer.branches(holder).iter().any(|branch| matches!(writer[*branch].kind, Kind::Record(_))) {
+            return Err(format!("`{}` is not a record, so it cannot get a field", parent.join(".")).into());
+        }
+        let has_keys = writer.branches(holder).iter().any(|branch| matches!(writer[*branch].kind, Kind::Map(_)))
+            || writer.fields(holder).any(|field| field.role != FieldRole::Column);
+        if has_keys && writer.format != Format::Json {
+            return Err(format!("`{}` lies inside `{}`, which is set whole", path.join("."), parent.join(".")).into());
+        }
+        Ok(None)
+    }
+
+    /// Returns what the writer calls a field that the latest schema has renamed.
+    pub fn former_path(&self, path: &[String]) -> Result<Option<Vec<String>>, PlanError> {
+        let wanted = self.latest()?.map(|latest| latest.resolve(path)).unwrap_or_default();
+        Ok(Some(trace(self.writer()?, &wanted)).filter(|former| former.len() == path.len()))
+    }
+
+    /// Refuses a path that an earlier step has removed, which the latest schema would have read as a default.
+    pub fn refuse_removed(&self, path: &[String]) -> Result<(), String> {
+        if self.original.is_some_and(|original| matches!(find(original, &original.as_declared(path)), Ok(Some(_)))) {
+            return Err(format!("an earlier step has removed `{}`", path.join(".")));
+        }
+        Ok(())
+    }
+
+    /// Binds a path that is read. Returns its source, and the number of the path's last parts that lie inside the column.
+    pub fn read(&mut self, path: &[String]) -> Result<(Source, usize), PlanError> {
+        let writer = self.writer()?;
+        if let Some(found) = find(writer, &writer.as_declared(path))? {
+            return self.column(&found).map(|(column, inner)| (Source::Column(column), inner));
+        }
+        self.refuse_removed(path)?;
+        let latest = self.latest()?.ok_or_else(|| missing(writer, path))?;
+        let declared = latest.as_declared(path);
+        let wanted = find(latest, &declared)?.ok_or_else(|| missing(writer, path))?;
+        self.evolved(latest, &wanted)
+    }
+
+    /// Follows the latest schema's fields into the writer's, and takes its default where those end.
+    fn evolved(&mut self, latest: &Schema, wanted: &Found) -> Result<(Source, usize), PlanError> {
+        let writer = self.writer()?;
+        let present = writer.resolve(&trace(writer, &wanted.levels));
+        let [first_missing, below @ ..] = &wanted.levels[present.len()..] else {
+            let path = [&names(&present), wanted.inner].concat();
+            let found = find(writer, &path)?.ok_or_else(|| missing(writer, &path))?;
+            return self.column(&found).map(|(column, inner)| (Source::Column(column), inner));
+        };
+        if wanted.is_free_form {
+            return Ok((Source::Default { value: arrow::array::new_null_array(&DataType::Null, 1), parent: None }, 0));
+        }
+        let default = below.iter().fold(first_missing[0].default.as_ref(), |outer, level| {
+            outer?.as_object()?.get(&level[0].name).or(level[0].default.as_ref())
+        });
+        let field = below.last().unwrap_or(first_missing)[0];
+        let value = default_column(latest, field.ty, &arrow_type(latest, field.ty)?, default)
+            .ok_or_else(|| format!("the default of `{}` is not valid", field.name))?;
+        let parent = (!present.is_empty()).then(|| self.select(Selector::Column(Pattern::literal(&names(&present)))));
+        Ok((Source::Default { value, parent }, wanted.inner.len()))
+    }
+
+    fn column(&mut self, Found { levels, inner, is_free_form }: &Found) -> Result<(BoundColumn, usize), PlanError> {
+        let (writer, path) = (self.writer()?, names(levels));
+        if *is_free_form {
+            let pattern = Pattern::literal(&[&path, *inner].concat());
+            let name = pattern.text.clone();
+            return Ok((BoundColumn { name, selector: self.select(Selector::FreeForm(pattern)), data_type: None }, 0));
+        }
+        let name = path.join(".");
+        if levels.iter().any(|level| level.iter().any(|field| field.name != level[0].name)) {
+            return Err(format!("`{name}` has different names in the branches of a union").into());
+        }
+        let types = levels.last().into_iter().flatten().map(|field| arrow_type(writer, field.ty));
+        let mut types: Vec<_> =
+            types.collect::<Result<_, _>>().map_err(|why| format!("`{name}` cannot be read whole: {why}"))?;
+        types.dedup();
+        let [data_type] =
+            types.try_into().map_err(|_| format!("`{name}` has different types in the branches of a union"))?;
+        let selector = self.select(Selector::Column(Pattern::literal(&path)));
+        Ok((BoundColumn { name, selector, data_type: Some(data_type) }, inner.len()))
+    }
+}
+
+fn names(levels: &[Vec<&Field>]) -> Vec<String> {
+    levels.iter().map(|level| level[0].name.clone()).collect()
+}
+
+/// Returns the writer's names for as many of another version's fields as it has, by number or else by alias.
+fn trace(writer: &Schema, wanted: &[Vec<&Field>]) -> Vec<String> {
+    let (mut path, mut parents) = (Vec::new(), vec![writer.root]);
+    for level in wanted {
+        let is_same = |own: &&Field| {
+            level.iter().any(|field| match own.number.zip(field.number) {
+                Some((one, other)) => one == other,
+                None => own.name == field.name || field.aliases.contains(&own.name),
+            })
+        };
+        let found: Vec<_> = parents.iter().flat_map(|parent| writer.fields(parent)).filter(is_same).collect();
+        let Some(first) = found.first() else { break };
+        path.push(first.name.clone());
+        parents = found.iter().map(|field| field.ty).collect();
+    }
+    path
+}
+
+/// Follows a path. Returns `None` where a record lacks the field, which another version of the schema may have.
+fn find<'a, 'p>(schema: &'a Schema, path: &'p [String]) -> Result<Option<Found<'a, 'p>>, String> {
+    let levels = schema.resolve(path);
+    let (ty, inner) = (levels.last().map_or(schema.root, |level| level[0].ty), &path[levels.len()..]);
+    let is_free_form = schema.is_free_form(ty);
+    let Some(next) = inner.first().filter(|_| !is_free_form) else {
+        return Ok(Some(Found { levels, inner, is_free_form }));
+    };
+    let branches: Vec<TypeId> = schema.value_branches(&ty).collect();
+    let is_map = matches!(branches[..], [only] if matches!(schema[only].kind, Kind::Map(_)));
+    let is_branch = branches.len() > 1 && branches.iter().any(|branch| schema[*branch].name == *next);
+    if !levels.is_empty() && (is_map || is_branch) {
+        return Ok(Some(Found { levels, inner, is_free_form }));
+    }
+    if !levels.is_empty() && branches.iter().any(|branch| matches!(schema[*branch].kind, Kind::Array(_))) {
+        let array = path[..levels.len()].join(".");
+        return Err(format!("`{array}` is an array; pick an item, as in {array}[1].{next}"));
+    }
+    Ok(None)
+}
+
+/// Returns the message for a path that a schema lacks, with a hint.
+pub fn missing(schema: &Schema, path: &[String]) -> String {
+    let levels = schema.resolve(path);
+    let parent = levels.last().map_or(&schema.root, |level| &level[0].ty);
+    let wanted = path.get(levels.len()).map_or("", String::as_str);
+    let hint = crate::document::suggest(wanted, schema.fields(parent).map(|field| field.name.as_str()));
+    // SQL reads "PAID" as a name.
+    let is_text = path.len() == 1 && (wanted.starts_with(char::is_uppercase) || wanted.contains(' '));
+    let hint = hint.or_else(|| is_text.then(|| "text takes single quotes".to_owned()));
+    format!(
+        "the schema has no column `{}`{}",
+        path.join("."),
+        hint.map(|hint| format!(" ({hint})")).unwrap_or_default()
+    )
+}

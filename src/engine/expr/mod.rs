@@ -1,0 +1,22 @@
+//! SQL expressions: bound to the columns of one schema, and evaluated on Arrow arrays.
+
+mod bind;
+mod bisect;
+mod bound;
+mod cast;
+mod error;
+mod evaluate;
+mod inputs;
+mod metadata;
+mod record_key;
+mod source;
+
+pub use bind::{Binder, Latest, missing};
+pub use bisect::bisect_errors;
+pub use bound::BoundExpr;
+pub use cast::{checked_cast, used_items};
+pub use error::PlanError;
+pub(crate) use error::PlanErrorKind;
+pub use evaluate::{Evaluated, Evaluator, Target};
+pub use metadata::metadata_column;
+pub use source::BoundColumn;

@@ -1,0 +1,156 @@
+//! Keeps clear text out of the fields that a schema's `ENCRYPT` rules cover.
+//!
+//! weir runs no rules, so such a field can hold only what the producer's own rule encrypted, unchanged.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use crate::engine::errors::{ErrorClass, RecordError};
+use crate::schema::model::{Field, Kind, Schema, TypeId};
+use crate::schema::versions::{FieldPair, VersionError, Versions, all_fields};
+use crate::schema::{Encryption, Format, Registered};
+
+#[derive(Debug, thiserror::Error)]
+enum ClearTextError {
+    #[error(
+        "its ENCRYPT_PAYLOAD rule promises ciphertext, which weir cannot write; \
+         set output.subject to a subject without that rule"
+    )]
+    Payload,
+    #[error(
+        "its ENCRYPT rule promises ciphertext in `{0}`, and the record brings none there; \
+         drop the column, or set output.subject to a subject without that rule"
+    )]
+    NotEncrypted(String),
+    #[error(
+        "its ENCRYPT rule promises ciphertext in `{0}`, which a step overwrites; \
+         leave the column as it is, drop it, or mask it with null"
+    )]
+    Overwritten(String),
+    #[error("its ENCRYPT rule cannot be checked: {0}")]
+    Unchecked(#[from] VersionError),
+}
+
+/// The values that one step replaces with something other than null.
+#[derive(Debug)]
+pub struct Write {
+    /// The schema that the steps before it have left.
+    pub schema: Arc<Schema>,
+    pub types: Vec<TypeId>,
+}
+
+/// Where the values that a plan leaves come from.
+#[derive(Debug)]
+pub struct Provenance {
+    pub writer: Arc<Schema>,
+    /// What the producer has encrypted.
+    pub encryption: Encryption,
+    pub writes: Vec<Write>,
+    /// The schema that the steps leave.
+    pub derived: Arc<Schema>,
+}
+
+impl Provenance {
+    /// Checks that the values may leave under the id of `registered`, as its message of that name.
+    pub fn check(&self, registered: &Registered, record: &str) -> Result<(), RecordError> {
+        let encryption = &registered.encryption;
+        if encryption.is_none() {
+            return Ok(());
+        }
+        let refuse = |why: &dyn std::fmt::Display| {
+            RecordError::new(
+                ErrorClass::Unsupported,
+                format!("the value cannot be written under the output schema: {why}"),
+            )
+        };
+        if encryption.of_payload {
+            return Err(refuse(&ClearTextError::Payload));
+        }
+        let parsed = registered.parsed.as_ref().map_err(|why| refuse(why))?;
+        let (output, _) = parsed.counterpart(record).map_err(|why| refuse(&why))?;
+        self.check_sources(&output, encryption)
+            .and_then(|()| check_writes(&self.writes, &output, encryption))
+            .map_err(|why| refuse(&why))
+    }
+
+    fn check_sources(&self, output: &Schema, encryption: &Encryption) -> Result<(), ClearTextError> {
+        let carried = Versions { own: output, other: &self.derived }.field_pairs()?;
+        let carried = carried.iter().filter(|pair| !pair.counterparts.is_empty());
+        let carried: HashSet<TypeId> = carried.map(|pair| pair.field.ty).collect();
+        for FieldPair { field, counterparts } in (Versions { own: output, other: &self.writer }).field_pairs()? {
+            if !encryption.covers(output, field) {
+                continue;
+            }
+            let is_encrypted = |source: &&Field| self.encryption.covers(&self.writer, source);
+            let was_encrypted = !counterparts.is_empty() && counterparts.iter().all(is_encrypted);
+            let is_safe = match (carried.contains(&field.ty), self.derived.format) {
+                (true, _) => was_encrypted,
+                // JSON may hold a key that its schema does not declare.
+                (false, Format::Json) => was_encrypted && stays_empty(output, field),
+                (false, _) => stays_empty(output, field),
+            };
+            if !is_safe {
+                return Err(ClearTextError::NotEncrypted(field.name.clone()));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Checks that values may keep their writer's id after these writes.
+pub fn check_in_place(writes: &[Write], writer: &Schema, encryption: &Encryption) -> Result<(), RecordError> {
+    check_writes(writes, writer, encryption)
+        .map_err(|why| RecordError::new(ErrorClass::Unsupported, format!("the value cannot keep its schema: {why}")))
+}
+
+/// Returns whether a field that gets no value holds nothing that readers would decrypt.
+fn stays_empty(schema: &Schema, field: &Field) -> bool {
+    match &field.default {
+        Some(default) => {
+            default.is_null()
+                || default.as_array().is_some_and(Vec::is_empty)
+                || default.as_object().is_some_and(serde_json::Map::is_empty)
+        }
+        None => schema.null_branch(field.ty).is_some(),
+    }
+}
+
+fn check_writes(writes: &[Write], output: &Schema, encryption: &Encryption) -> Result<(), ClearTextError> {
+    if encryption.is_none() {
+        return Ok(());
+    }
+    for Write { schema, types } in writes {
+        let written = types_within(schema, types);
+        for FieldPair { field, counterparts } in (Versions { own: schema, other: output }).field_pairs()? {
+            let is_covered = counterparts.iter().any(|counterpart| encryption.covers(output, counterpart));
+            if is_covered && is_written(schema, field.ty, &written) {
+                return Err(ClearTextError::Overwritten(field.name.clone()));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Returns these types, and all that they hold.
+fn types_within(schema: &Schema, types: &[TypeId]) -> HashSet<TypeId> {
+    let mut found = HashSet::new();
+    let mut queue = types.to_vec();
+    while let Some(ty) = queue.pop() {
+        if found.insert(ty) {
+            queue.extend(schema[ty].children());
+            queue.extend(all_fields(&schema[ty]).map(|field| field.ty));
+        }
+    }
+    found
+}
+
+/// Returns whether text or bytes in a value of `ty` are written. Each field has a type of its own for those.
+fn is_written(schema: &Schema, ty: TypeId, written: &HashSet<TypeId>) -> bool {
+    match schema[ty].kind {
+        Kind::String | Kind::Bytes | Kind::BareBytes => written.contains(&ty),
+        Kind::Union(_) | Kind::Array(_) | Kind::Map(_) => {
+            schema[ty].children().into_iter().any(|child| is_written(schema, child, written))
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,39 @@
+//! The record engine: records go in; records and rejections come out.
+//!
+//! It does no I/O, and knows nothing of Produce, Fetch or topologies. A [`Chain`] runs rows through its pipelines. A
+//! [`Pipeline`] sorts them by schema, and plans its steps once for each schema.
+//!
+//! Each folder imports only from those above it in this list:
+//!
+//! | Folder | Holds |
+//! |---|---|
+//! | `errors`, `record` | Rejections, `on_error`, dead letters and counts; rows |
+//! | `effects`, `search` | What a step declares; finding a value in undecoded bytes |
+//! | `config`, `context` | A pipeline's options; the state of one run |
+//! | `input`, `expr` | Rows sorted by schema, and scanned; SQL expressions on Arrow columns |
+//! | `hiding` | The checks that a hidden value is nowhere else in its record |
+//! | `step`, `edit` | The `Step` trait and its planner; replacing fields of values, keys and headers |
+//! | `output`, `plan` | Conversion; the plan for one schema |
+
+mod arrow_input;
+mod chain;
+pub mod config;
+pub mod context;
+mod describe;
+pub mod edit;
+pub mod effects;
+pub mod errors;
+pub mod expr;
+mod hiding;
+mod input;
+pub mod output;
+mod oversized;
+mod pipeline;
+mod plan;
+pub mod record;
+mod search;
+pub mod step;
+
+pub use chain::{Chain, Client};
+pub use describe::{Description, OutputSchema, describe, input_schema};
+pub use pipeline::Pipeline;

@@ -1,0 +1,113 @@
+//! The schema prefix of a value that has a new schema.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::engine::config::{OutputConfig, Register, SubjectNameStrategy};
+use crate::engine::context::ExecContext;
+use crate::engine::errors::{ErrorClass, Reason};
+use crate::engine::hiding::ciphertext::Provenance;
+use crate::engine::input::lookup;
+use crate::framing::Part;
+use crate::schema::model::Schema;
+use crate::schema::{Lookup, Registered, SchemaRef, Source};
+use crate::wire::record::Headers;
+
+pub enum Prefix {
+    /// The bytes, which are none for a format that names no schema.
+    Known(Vec<u8>),
+    /// The registry has yet to give the schema's id.
+    Derived {
+        schema: Arc<Schema>,
+        source: Arc<Source>,
+        indexes: Vec<u32>,
+        provenance: Arc<Provenance>,
+        /// The serial of the last registered schema whose rules the values were found to keep.
+        checked: Mutex<Option<u64>>,
+    },
+}
+
+impl Prefix {
+    pub fn bytes(&self, context: &ExecContext) -> Result<Vec<u8>, Reason> {
+        let options = &context.pipeline().options;
+        let (schema, source, indexes, provenance, checked) = match self {
+            Self::Known(prefix) => return Ok(prefix.clone()),
+            // What such a pipeline makes is thrown away, so it registers nothing.
+            Self::Derived { .. } if options.observe => return Ok(Vec::new()),
+            Self::Derived { schema, source, indexes, provenance, checked } => {
+                (schema, source, indexes, provenance, checked)
+            }
+        };
+        let subject = context.subject(&options.output.naming, &schema.record_name());
+        let registered =
+            lookup::find(context.catalog(), registration(&options.output, source.clone(), subject.clone()))?;
+        let Some((registered, id)) = registered.as_ref().and_then(|registered| Some((registered, registered.id?)))
+        else {
+            let why = format!("the output schema is not registered under {subject}; `weir check --online` prints it");
+            return Err(Reason::error(ErrorClass::Unsupported, why));
+        };
+        if !registered.encryption.is_none() && *checked.lock() != Some(registered.serial) {
+            provenance.check(registered, &schema.record_name()).map_err(Reason::Error)?;
+            *checked.lock() = Some(registered.serial);
+        }
+        check_unclaimed(context, registered, id, &subject)?;
+        Ok(context.framing().prefix(id, indexes))
+    }
+}
+
+/// Refuses an id that a linked context has too, since readers and later pipelines look it up under the topic's subject.
+fn check_unclaimed(context: &ExecContext, registered: &Registered, id: u32, subject: &str) -> Result<(), Reason> {
+    let stays_on_topic = !matches!(context.pipeline().options.output.naming, SubjectNameStrategy::For(..));
+    let Some(of_topic) = context.value_subject().filter(|own| stays_on_topic && ***own != *subject) else {
+        return Ok(());
+    };
+    let found = lookup::find(context.catalog(), Lookup::Schema(SchemaRef::Id(id), Some(of_topic.clone())))?;
+    let Some(found) = found.filter(|found| found.context != registered.context) else { return Ok(()) };
+    let linked = found.subject(of_topic.clone());
+    let why = format!(
+        "readers would take the output schema's id {id} for that of {linked}; \
+         set registry.context to the topic's context, or use output.format = \"json\""
+    );
+    Err(Reason::error(ErrorClass::Unsupported, why))
+}
+
+/// Returns the lookup that gives a derived schema's id.
+pub fn registration(output: &OutputConfig, source: Arc<Source>, subject: Arc<str>) -> Lookup {
+    match output.register {
+        Register::Lookup => Lookup::Version(source, subject),
+        _ => Lookup::Register { source, subject, is_own: matches!(output.naming, SubjectNameStrategy::Own(_)) },
+    }
+}
+
+/// Puts `prefix` before each selected datum, in place of the one that it has.
+pub fn replace_prefixes(context: &mut ExecContext, selection: &[u32], prefix: &[u8]) {
+    let mut encoded = Vec::new();
+    let mut spans = Vec::with_capacity(selection.len());
+    for index in selection {
+        let row = context.row(*index);
+        if row.value()[..row.prefix_len.into()] != *prefix {
+            let start = encoded.len();
+            encoded.extend_from_slice(prefix);
+            encoded.extend_from_slice(row.datum());
+            spans.push((*index, start..encoded.len()));
+        }
+    }
+    context.replace(Part::Value, encoded, spans);
+}
+
+/// Notes that the selected values now start with `prefix`, and removes any schema header, which readers would prefer.
+pub fn drop_schema_headers(context: &mut ExecContext, selection: &[u32], prefix: &[u8]) {
+    let header = context.framing().schema_header(Part::Value).as_bytes();
+    for row in selection {
+        let row = &mut context.rows[*row as usize];
+        row.prefix_len = prefix.len() as u16;
+        let headers = row.record.headers;
+        if headers.iter().any(|(name, _)| name == header) {
+            let kept = context.scope.arena.alloc(Vec::new());
+            Headers::encode(headers.iter().filter(|(name, _)| *name != header), kept);
+            row.record.headers = Headers::parse(kept).unwrap_or_default();
+            row.is_changed = true;
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Writes the values that have passed the steps.
+
+use super::arrow;
+use super::convert::{Conversion, ValueReader};
+use super::prefix::{Prefix, drop_schema_headers, replace_prefixes};
+use crate::engine::context::ExecContext;
+use crate::engine::errors::{OutOfMemory, Reason};
+
+pub enum Output {
+    /// The values stay as the steps have left them.
+    Unchanged,
+    /// No value can be written.
+    Reject(Reason),
+    Values {
+        conversion: Option<Conversion>,
+        prefix: Prefix,
+    },
+    /// The values become rows of Arrow streams.
+    Arrow(ValueReader),
+}
+
+impl Output {
+    pub fn run(&self, context: &mut ExecContext, selection: &mut Vec<u32>) -> Result<(), OutOfMemory> {
+        let step = context.pipeline().output_step();
+        match self {
+            Self::Unchanged => return Ok(()),
+            Self::Reject(reason) => context.reject_all(selection, step, reason),
+            Self::Arrow(reader) => {
+                if let Some(values) = reader.read(context, selection)? {
+                    arrow::pack(context, selection, &values)?;
+                }
+            }
+            Self::Values { conversion, prefix } => match (prefix.bytes(context), conversion) {
+                (Err(reason), _) => context.reject_all(selection, step, &reason),
+                (Ok(prefix), Some(conversion)) => {
+                    conversion.run(context, selection, &prefix)?;
+                    drop_schema_headers(context, selection, &prefix);
+                    conversion.validate(context, selection)?;
+                }
+                (Ok(prefix), None) => {
+                    replace_prefixes(context, selection, &prefix);
+                    drop_schema_headers(context, selection, &prefix);
+                }
+            },
+        }
+        context.narrow(selection);
+        Ok(())
+    }
+}

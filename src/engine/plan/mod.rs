@@ -1,0 +1,11 @@
+//! The plan of a pipeline for one schema: its passes over the values, and its output.
+
+pub mod ambiguous;
+mod cache;
+mod pass;
+mod physical;
+mod planner;
+
+pub use cache::Plans;
+pub use physical::Plan;
+pub use planner::plan_without_value;

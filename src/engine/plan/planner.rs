@@ -1,0 +1,286 @@
+//! Plans a pipeline's steps for one schema.
+//!
+//! Steps share one pass (scan, execute, splice) until one needs what an earlier one wrote. That step starts a new pass
+//! over the spliced records, so no column is ever stale or edited twice.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::pass::Pass;
+use super::physical::{Plan, PlanNotes};
+use crate::codec::Scanner;
+use crate::engine::config::{InputFormat, NamedExpr, Projection};
+use crate::engine::context::PipelineInfo;
+use crate::engine::effects::{Drops, Effects, Reads, Writes};
+use crate::engine::errors::{ErrorClass, OutOfMemory, Reason, RecordError};
+use crate::engine::expr::{Latest, PlanError, PlanErrorKind};
+use crate::engine::hiding::ciphertext::{self, Provenance, Write};
+use crate::engine::output::{Output, OutputPlanner, Project, SetTimestamp, row_schema};
+use crate::engine::step::{DerivedSchema, PassState, PhysicalStep, Step, StepContext, StepPlan, StepPlanner};
+use crate::schema::json::other_keys;
+use crate::schema::model::Schema;
+use crate::schema::selection::FieldSelector;
+use crate::schema::{Encryption, Format, Registered};
+
+/// What a plan is made for.
+#[derive(Clone, Copy)]
+pub struct PlanOptions<'a> {
+    pub pipeline: &'a PipelineInfo,
+    pub steps: &'a [Arc<dyn Step>],
+    pub input: InputFormat,
+    /// Whether the input is JSON that is read under an Avro or Protobuf schema.
+    pub is_transcoded: bool,
+    pub latest: Latest<'a>,
+    /// The tags that only the subject's latest version has.
+    pub latest_tags: &'a [String],
+    /// What the producer's rules have encrypted, for values that name their schema.
+    pub encryption: Option<&'a Encryption>,
+    /// The latest version of the output's subject, if records are converted to that.
+    pub target: Option<&'a Registered>,
+}
+
+/// A column is missing, and planning must start again with the subject's latest version.
+#[derive(Debug, Clone, Copy)]
+pub struct NeedsLatest;
+
+/// A pass that can still take steps.
+#[derive(Default)]
+struct OpenPass {
+    steps: Vec<(usize, Box<dyn PhysicalStep>)>,
+    selectors: Vec<FieldSelector>,
+    written: BTreeSet<usize>,
+    scanner: Option<Box<dyn Scanner>>,
+    validates: bool,
+}
+
+struct Planner<'a> {
+    options: PlanOptions<'a>,
+    original: Option<&'a Schema>,
+    /// The schema that the steps so far leave. `None` where steps run without the value.
+    derived: Option<DerivedSchema>,
+    passes: Vec<Pass>,
+    open: OpenPass,
+    writes: Vec<Write>,
+    notes: PlanNotes,
+}
+
+/// Stands for a step that cannot work under the schema.
+struct RejectAll(Reason);
+
+impl PhysicalStep for RejectAll {
+    fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory> {
+        context.reject_all(&self.0);
+        Ok(())
+    }
+}
+
+/// Plans the steps from `first` on, and the output.
+pub fn plan(options: PlanOptions, writer: &Arc<Schema>, first: usize) -> Result<Plan, NeedsLatest> {
+    let mut planner = Planner::new(options, Some(writer));
+    planner.add_all(first..options.steps.len())?;
+    let Planner { derived, passes, writes, mut notes, .. } = planner;
+    notes.schema = derived.as_ref().map(|derived| derived.schema.clone());
+    let Some(derived) = derived.filter(|_| notes.refusal.is_none()) else {
+        return Ok(Plan { passes, output: Output::Unchanged, notes, hides_nothing: false });
+    };
+
+    let PlanOptions { pipeline, input, is_transcoded, latest, target, encryption, .. } = options;
+    let encryption = encryption.cloned().unwrap_or_default();
+    let provenance =
+        Arc::new(Provenance { writer: writer.clone(), encryption, writes, derived: derived.schema.clone() });
+    let row_schema = match pipeline.options.projection.as_ref().and_then(|projection| projection.row_columns.as_ref()) {
+        Some(columns) => {
+            let shape = other_keys::declared(&derived.schema, false);
+            Some(row_schema::derive(columns, writer, &shape, latest).ok_or(NeedsLatest)?)
+        }
+        None => None,
+    };
+    let output = OutputPlanner { pipeline, input, is_transcoded, target, derived, provenance, row_schema }.plan();
+    Ok(Plan { passes, output, notes, hides_nothing: false })
+}
+
+/// Plans the steps at these indexes, as far as they work on the key, the headers and other metadata.
+pub fn plan_without_value(
+    pipeline: &PipelineInfo,
+    steps: &[Arc<dyn Step>],
+    indexes: impl Iterator<Item = usize>,
+) -> Plan {
+    let options = PlanOptions {
+        pipeline,
+        steps,
+        input: InputFormat::Bytes,
+        is_transcoded: false,
+        latest: Latest::Unknown,
+        latest_tags: &[],
+        encryption: None,
+        target: None,
+    };
+    let mut planner = Planner::new(options, None);
+    planner.add_all(indexes).expect("only Latest::NotLookedUp makes a step need the latest version");
+    Plan { passes: planner.passes, output: Output::Unchanged, notes: planner.notes, hides_nothing: false }
+}
+
+impl<'a> Planner<'a> {
+    fn new(options: PlanOptions<'a>, writer: Option<&'a Arc<Schema>>) -> Self {
+        Self {
+            options,
+            original: writer.map(|writer| &**writer),
+            derived: writer.cloned().map(DerivedSchema::unregistered),
+            passes: Vec::new(),
+            open: OpenPass::default(),
+            writes: Vec::new(),
+            notes: PlanNotes::default(),
+        }
+    }
+
+    /// Adds the steps, up to the first that no record can pass.
+    fn add_all(&mut self, indexes: impl Iterator<Item = usize>) -> Result<(), NeedsLatest> {
+        match self.add_steps(indexes) {
+            Ok(()) => {}
+            Err((step, PlanError(PlanErrorKind::Rejects(error)))) => {
+                let reason = Reason::Error(error);
+                self.open.steps.push((step, Box::new(RejectAll(reason.clone()))));
+                self.notes.refusal = Some((step, reason));
+            }
+            Err(_) => return Err(NeedsLatest),
+        }
+        self.end_pass();
+        Ok(())
+    }
+
+    /// Returns an error with the index of its step.
+    fn add_steps(&mut self, indexes: impl Iterator<Item = usize>) -> Result<(), (usize, PlanError)> {
+        let pipeline = self.options.pipeline;
+        let has_value = self.derived.is_some();
+        if let Some(time) = pipeline.options.event_time.as_ref().filter(|_| has_value) {
+            self.add_event_time(time).map_err(|error| (0, error))?;
+        }
+        for index in indexes {
+            self.add_step(index).map_err(|error| (index, error))?;
+        }
+        match pipeline.options.projection.as_ref().filter(|_| has_value) {
+            Some(projection) => self.add_projection(projection).map_err(|error| (pipeline.output_step(), error)),
+            None => Ok(()),
+        }
+    }
+
+    fn add_step(&mut self, index: usize) -> Result<(), PlanError> {
+        let effects = &*self.options.pipeline.steps[index].effects;
+        let step = &self.options.steps[index];
+        if self.must_end_pass_before(effects) {
+            self.end_pass();
+        }
+        if let Drops::DivertedTo(_) = effects.drops {
+            self.check_divert()?;
+        }
+        self.open.validates |= matches!(effects.reads, Reads::WholeValue);
+        match self.add(index, effects, |planner| step.plan(planner)) {
+            Err(PlanError(PlanErrorKind::NeedsNewPass)) => {
+                self.end_pass();
+                self.add(index, effects, |planner| step.plan(planner))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn must_end_pass_before(&self, effects: &Effects) -> bool {
+        let has_written = !self.open.written.is_empty();
+        // Only in Avro does the schema alone tell which values a write touches.
+        let is_avro = self.derived.as_ref().is_none_or(|derived| derived.schema.format == Format::Avro);
+        // Text that is not UTF-8 must fail at a validating step, under that step's policy.
+        matches!(effects.reads, Reads::WholeValue)
+            // A diverted record leaves with what the steps before did to it.
+            || has_written && effects.diverts_to().is_some()
+            || has_written && effects.reads_value() && !is_avro
+    }
+
+    /// Checks that a record may leave as it is now, under its writer's id.
+    fn check_divert(&self) -> Result<(), RecordError> {
+        if self.derived.as_ref().is_some_and(|derived| derived.source.is_some()) {
+            let why = "the record's new shape has no schema id yet; move the divert to a pipeline of its own";
+            return Err(RecordError::new(ErrorClass::Unsupported, why));
+        }
+        match self.original.zip(self.options.encryption) {
+            Some((writer, encryption)) => ciphertext::check_in_place(&self.writes, writer, encryption),
+            None => Ok(()),
+        }
+    }
+
+    fn add_event_time(&mut self, time: &NamedExpr) -> Result<(), PlanError> {
+        let mut data_type = None;
+        self.add(0, &Effects::writing(Writes::Nothing), |planner| {
+            let value = planner.bind(&time.expression, None)?;
+            data_type = value.fixed_type();
+            planner.resolve()?;
+            Ok(StepPlan::new(SetTimestamp(value)))
+        })?;
+        self.notes.event_time = data_type;
+        Ok(())
+    }
+
+    fn add_projection(&mut self, projection: &Projection) -> Result<(), PlanError> {
+        if !self.open.written.is_empty() {
+            self.end_pass();
+        }
+        let mut given_types = Vec::new();
+        self.add(self.options.pipeline.output_step(), &Effects::writing(Writes::Nothing), |planner| {
+            let mut columns = Vec::new();
+            for (index, named) in projection.columns.iter().enumerate() {
+                let value = planner.bind(&named.expression, None)?;
+                given_types.push(value.fixed_type());
+                if let Some(types) = &projection.types {
+                    columns.push((named.name.clone(), value, types[index].data_type().clone()));
+                }
+            }
+            planner.resolve()?;
+            Ok(StepPlan::new(Project(columns)))
+        })?;
+        self.notes.projected = given_types;
+        Ok(())
+    }
+
+    /// Adds what `plan` makes to the open pass. After an error the pass is as it was.
+    fn add(
+        &mut self,
+        index: usize,
+        effects: &Effects,
+        plan: impl FnOnce(&mut StepPlanner) -> Result<StepPlan, PlanError>,
+    ) -> Result<(), PlanError> {
+        let state = PassState {
+            pipeline: self.options.pipeline,
+            schema: self.derived.as_ref().map(|derived| &derived.schema),
+            original: self.original,
+            latest: self.options.latest,
+            latest_tags: self.options.latest_tags,
+            is_prefixed: self.options.input == InputFormat::Registry,
+            selectors: &self.open.selectors,
+            written: &self.open.written,
+            validates: self.open.validates,
+        };
+        let mut planner = StepPlanner::new(state, effects);
+        let plan = plan(&mut planner)?;
+        let planned = planner.finish()?;
+
+        self.open.steps.extend(plan.steps.into_iter().map(|step| (index, step)));
+        self.open.selectors = planned.selectors;
+        self.open.written.extend(planned.written);
+        if planned.scanner.is_some() {
+            self.open.scanner = planned.scanner;
+        }
+        self.writes.extend(planned.overwritten);
+        self.notes.columns.extend(planned.notes);
+        self.notes.weight += planned.weight;
+        if planned.derived.is_some() {
+            self.end_pass();
+            self.derived = planned.derived;
+        }
+        Ok(())
+    }
+
+    fn end_pass(&mut self) {
+        let OpenPass { steps, scanner, written, .. } = std::mem::take(&mut self.open);
+        if !steps.is_empty() {
+            self.passes.push(Pass { scanner, steps, writes: !written.is_empty() });
+        }
+    }
+}

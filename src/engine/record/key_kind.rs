@@ -1,0 +1,12 @@
+//! The ways in which a key with fields can be written.
+
+use crate::framing::Indexes;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum KeyKind {
+    /// A key that names its schema, with that schema's serial and the key's message indexes.
+    Prefixed(u64, Indexes),
+    Json,
+    /// Kafka Connect's `{"schema": …, "payload": …}`.
+    ConnectJson,
+}

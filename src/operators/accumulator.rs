@@ -1,0 +1,249 @@
+//! The state of one aggregate for one group.
+//!
+//! DataFusion's accumulators let sums wrap, and their state is no stable format, so these are weir's own.
+
+use std::cmp::Ordering;
+
+use arrow::datatypes::{DataType, Decimal256Type, DecimalType, i256};
+
+use super::api::{NULL, PRESENT};
+use super::scalar::{Argument, Scalar, ScalarKind};
+use crate::store::encoding::{CorruptState, Reader, write_i256};
+use crate::wire::varint;
+
+/// The digits that an average of decimals gets beyond their scale.
+const AVERAGE_DIGITS: u8 = 4;
+
+pub const FUNCTIONS: [(&str, Function); 13] = [
+    ("count", Function::Count),
+    ("sum", Function::Sum),
+    ("avg", Function::Avg),
+    ("min", Function::Min),
+    ("max", Function::Max),
+    ("bool_and", Function::BoolAnd),
+    ("bool_or", Function::BoolOr),
+    ("var", Function::Variance { of_sample: true, is_root: false }),
+    ("var_samp", Function::Variance { of_sample: true, is_root: false }),
+    ("var_pop", Function::Variance { of_sample: false, is_root: false }),
+    ("stddev", Function::Variance { of_sample: true, is_root: true }),
+    ("stddev_samp", Function::Variance { of_sample: true, is_root: true }),
+    ("stddev_pop", Function::Variance { of_sample: false, is_root: true }),
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Function {
+    Count,
+    Sum,
+    Avg,
+    Min,
+    Max,
+    BoolAnd,
+    BoolOr,
+    /// The variance, or with `is_root` the standard deviation.
+    Variance {
+        of_sample: bool,
+        is_root: bool,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub struct Aggregate {
+    function: Function,
+    kind: ScalarKind,
+    pub result: DataType,
+}
+
+#[derive(Debug, Clone)]
+pub struct Accumulator {
+    count: i64,
+    state: State,
+}
+
+#[derive(Debug, Clone)]
+enum State {
+    /// There is no more than the count.
+    Nothing,
+    Exact(i256),
+    /// The sum, and what rounding has lost of it, so that the order of the rows hardly matters.
+    Float(f64, f64),
+    /// The least or the greatest value, once there is one.
+    Extreme(Option<Scalar<'static>>),
+    /// The mean, and the sum of squared distances from it.
+    Moments(f64, f64),
+}
+
+/// A result does not fit its type.
+pub struct Overflow;
+
+impl Aggregate {
+    /// Returns the type in which an argument of type `given` is accumulated, if it can be.
+    pub fn argument_type(function: Function, given: &DataType) -> Option<DataType> {
+        match function {
+            Function::Count | Function::Min | Function::Max => (!given.is_nested()).then(|| match given {
+                DataType::UInt64 => DataType::Int64,
+                other => other.clone(),
+            }),
+            Function::BoolAnd | Function::BoolOr => (*given == DataType::Boolean).then_some(DataType::Boolean),
+            Function::Sum | Function::Avg if given.is_integer() => Some(DataType::Int64),
+            Function::Sum | Function::Avg if given.is_decimal() => Some(given.clone()),
+            _ => given.is_numeric().then_some(DataType::Float64),
+        }
+    }
+
+    pub fn new(function: Function, argument: &DataType) -> Self {
+        let kind = ScalarKind::of(argument);
+        let wider = |digits: u8, decimals: u8| match *argument {
+            DataType::Decimal128(precision, scale) if scale as u8 + decimals <= 38 => {
+                DataType::Decimal128((precision + digits).min(38), scale + decimals as i8)
+            }
+            DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
+                DataType::Decimal256((precision + digits).min(76), scale + decimals as i8)
+            }
+            _ => argument.clone(),
+        };
+        let result = match function {
+            Function::Count => DataType::Int64,
+            Function::Min | Function::Max | Function::BoolAnd | Function::BoolOr => argument.clone(),
+            Function::Sum => wider(10, 0),
+            Function::Avg if kind == ScalarKind::Decimal => wider(AVERAGE_DIGITS, AVERAGE_DIGITS),
+            Function::Avg | Function::Variance { .. } => DataType::Float64,
+        };
+        Self { function, kind, result }
+    }
+
+    pub fn empty(&self) -> Accumulator {
+        let state = match self.function {
+            Function::Count => State::Nothing,
+            Function::Min | Function::Max | Function::BoolAnd | Function::BoolOr => State::Extreme(None),
+            Function::Variance { .. } => State::Moments(0.0, 0.0),
+            Function::Sum | Function::Avg if self.kind == ScalarKind::Double => State::Float(0.0, 0.0),
+            Function::Sum | Function::Avg => State::Exact(i256::ZERO),
+        };
+        Accumulator { count: 0, state }
+    }
+
+    /// Takes the argument of the row at `index`, which may be null.
+    #[inline]
+    pub fn add(&self, into: &mut Accumulator, argument: &Argument, index: usize) -> Result<(), CorruptState> {
+        let Some(value) = argument.get(index) else { return Ok(()) };
+        let state = match (&into.state, value) {
+            (State::Nothing, _) => State::Nothing,
+            (State::Exact(_), Scalar::Long(number)) => State::Exact(number.into()),
+            (State::Exact(_), Scalar::Decimal(number)) => State::Exact(number),
+            (State::Float(..), Scalar::Double(number)) => State::Float(number, 0.0),
+            (State::Moments(..), Scalar::Double(number)) => State::Moments(number, 0.0),
+            // Only a value that is kept needs a copy.
+            (State::Extreme(held), value) => State::Extreme(self.is_better(&value, held).then(|| value.into_owned())),
+            _ => return Err(CorruptState),
+        };
+        self.merge(into, Accumulator { count: 1, state })
+    }
+
+    fn is_better(&self, offered: &Scalar, held: &Option<Scalar>) -> bool {
+        let is_least = matches!(self.function, Function::Min | Function::BoolAnd);
+        let better = if is_least { Ordering::Less } else { Ordering::Greater };
+        held.as_ref().is_none_or(|held| offered.compare(held) == better)
+    }
+
+    #[inline]
+    pub fn merge(&self, into: &mut Accumulator, other: Accumulator) -> Result<(), CorruptState> {
+        let (before, added) = (into.count as f64, other.count as f64);
+        match (&mut into.state, other.state) {
+            _ if other.count == 0 => {}
+            (State::Nothing, State::Nothing) => {}
+            // No result has as many digits as the limits do, so a sum that stays there is refused.
+            (State::Exact(sum), State::Exact(_)) if [i256::MIN, i256::MAX].contains(sum) => {}
+            (State::Exact(sum), State::Exact(more)) => {
+                *sum = sum.checked_add(more).filter(|_| ![i256::MIN, i256::MAX].contains(&more)).unwrap_or(i256::MAX);
+            }
+            (State::Float(sum, lost), State::Float(more, more_lost)) => {
+                let total = *sum + more;
+                let error = if sum.abs() >= more.abs() { (*sum - total) + more } else { (more - total) + *sum };
+                (*sum, *lost) = (total, if total.is_finite() { *lost + more_lost + error } else { 0.0 });
+            }
+            (State::Moments(mean, squares), State::Moments(other_mean, other_squares)) => {
+                let (distance, share) = (other_mean - *mean, added / (before + added));
+                (*mean, *squares) =
+                    (*mean + distance * share, *squares + other_squares + distance * distance * before * share);
+            }
+            (State::Extreme(held), State::Extreme(offered)) => {
+                if offered.as_ref().is_some_and(|offered| self.is_better(offered, held)) {
+                    *held = offered;
+                }
+            }
+            _ => return Err(CorruptState),
+        }
+        into.count = into.count.saturating_add(other.count);
+        Ok(())
+    }
+
+    pub fn read(&self, reader: &mut Reader) -> Result<Accumulator, CorruptState> {
+        let (count, empty) = (reader.long()?, self.empty());
+        let state = match empty.state {
+            _ if count == 0 => return Ok(empty),
+            State::Nothing => State::Nothing,
+            State::Exact(_) => State::Exact(reader.i256()?),
+            State::Float(..) => State::Float(reader.double()?, reader.double()?),
+            State::Moments(..) => State::Moments(reader.double()?, reader.double()?),
+            State::Extreme(_) => State::Extreme(Some(Scalar::read(self.kind, reader)?)),
+        };
+        Ok(Accumulator { count, state })
+    }
+
+    /// Appends the result as a nullable Avro value. If that overflows, it appends null.
+    pub fn write_result(&self, Accumulator { count, state }: &Accumulator, out: &mut Vec<u8>) -> Result<(), Overflow> {
+        let least = if let Function::Variance { of_sample: true, .. } = self.function { 2 } else { 1 };
+        if *count < least && self.function != Function::Count {
+            out.push(NULL);
+            return Ok(());
+        }
+        let (start, rows) = (out.len(), *count as f64);
+        out.push(PRESENT);
+        match (state, self.function) {
+            (State::Nothing, _) => varint::write(out, *count),
+            (State::Extreme(Some(value)), _) => value.write(out),
+            (State::Extreme(None), _) => out[start] = NULL,
+            (State::Float(sum, lost), Function::Avg) => out.extend(((sum + lost) / rows).to_le_bytes()),
+            (State::Float(sum, lost), _) => out.extend((sum + lost).to_le_bytes()),
+            (State::Moments(_, squares), function) => {
+                let variance = squares / (rows + 1.0 - least as f64);
+                let is_root = matches!(function, Function::Variance { is_root: true, .. });
+                out.extend(if is_root { variance.sqrt() } else { variance }.to_le_bytes());
+            }
+            (State::Exact(sum), _) => {
+                if self.write_exact(*sum, *count, out).is_none() {
+                    out[start] = NULL;
+                    return Err(Overflow);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write_exact(&self, sum: i256, count: i64, out: &mut Vec<u8>) -> Option<()> {
+        match self.result {
+            DataType::Decimal128(precision, _) | DataType::Decimal256(precision, _) => {
+                let scaled = || sum.checked_mul(10_i64.pow(AVERAGE_DIGITS.into()).into())?.checked_div(count.into());
+                let result = if self.function == Function::Avg { scaled()? } else { sum };
+                Decimal256Type::is_valid_decimal_precision(result, precision).then(|| write_i256(out, result))
+            }
+            DataType::Float64 => sum.to_i128().map(|sum| out.extend((sum as f64 / count as f64).to_le_bytes())),
+            _ => i64::try_from(sum.to_i128()?).ok().map(|sum| varint::write(out, sum)),
+        }
+    }
+}
+
+impl Accumulator {
+    pub fn write(&self, out: &mut Vec<u8>) {
+        varint::write(out, self.count);
+        match &self.state {
+            _ if self.count == 0 => {}
+            State::Nothing | State::Extreme(None) => {}
+            State::Exact(sum) => write_i256(out, *sum),
+            State::Float(one, other) | State::Moments(one, other) => {
+                out.extend([one, other].into_iter().flat_map(|part| part.to_le_bytes()))
+            }
+            State::Extreme(Some(value)) => value.write(out),
+        }
+    }
+}

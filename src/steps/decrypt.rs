@@ -1,0 +1,205 @@
+//! The step `decrypt`.
+
+use std::cell::RefCell;
+use std::sync::{Arc, Once};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use tracing::warn;
+
+use super::cipher::{check_types, cipher_keys, keyring, read_key_name};
+use super::kind::{ReadContext, StepKind};
+use super::read::{column_keys, refuse_key_change, required_targets};
+use crate::codec::{CipherError, CodecError, Redact, Redacted, RowErrors};
+use crate::document::Item;
+use crate::document::declare::declare_table;
+use crate::engine::context::{ExecContext, StepInfo};
+use crate::engine::edit::{self, Edit, EditKind, Replace};
+use crate::engine::effects::{Effects, NamedTargets, Targets, Writes};
+use crate::engine::errors::{ErrorClass, Reason};
+use crate::engine::expr::PlanError;
+use crate::engine::step::{Step, StepPlan, StepPlanner};
+use crate::kms::envelope::{Envelope, MAGIC, Opener, TEXT_PREFIX};
+use crate::kms::{KeyError, Keyring};
+use crate::schema::Lookup;
+use crate::schema::model::Schema;
+use crate::schema::selection::FieldSelector;
+
+declare_table! {
+    mod keys {
+        /// Decrypts what `encrypt` wrote.
+        decrypt: decrypt_keys::TABLE,
+    }
+}
+
+declare_table! {
+    mod decrypt_keys + cipher_keys + column_keys {
+        /// Passes values that are no ciphertext, for a topic whose older records are in the clear.
+        allow_plaintext: Boolean => Default(false),
+        /// Also decrypts for a client whose principal is unknown.
+        allow_anonymous: Boolean => Default(false),
+    }
+}
+
+pub const KIND: StepKind = StepKind { key: keys::decrypt, read };
+
+#[derive(Debug)]
+struct Decrypt {
+    targets: NamedTargets,
+    key_name: String,
+    allows_plaintext: bool,
+    allows_anonymous: bool,
+}
+
+fn read(item: Item, context: &ReadContext) -> Option<Arc<dyn Step>> {
+    let table = item.table()?;
+    let allows_plaintext = table.flag(decrypt_keys::allow_plaintext);
+    let allows_anonymous = table.flag(decrypt_keys::allow_anonymous);
+    let key_name = read_key_name(&table, context);
+    let targets = required_targets(&table, "decrypt")?;
+    refuse_key_change(context, &targets, "decrypt would merge different keys");
+    Some(Arc::new(Decrypt { targets, key_name: key_name?, allows_plaintext, allows_anonymous }))
+}
+
+impl Step for Decrypt {
+    fn effects(&self) -> Effects {
+        let targets = Targets::Named(self.targets.clone());
+        Effects::writing(Writes::Plaintext { targets, allows_anonymous: self.allows_anonymous })
+    }
+
+    fn plan(&self, planner: &mut StepPlanner) -> Result<StepPlan, PlanError> {
+        let decryption = Decryption {
+            keyring: keyring(planner, &self.key_name)?,
+            allows_plaintext: self.allows_plaintext,
+            allows_anonymous: self.allows_anonymous,
+            has_warned: Once::new(),
+        };
+        edit::plan(planner, decryption)
+    }
+}
+
+struct Decryption {
+    keyring: Arc<Keyring>,
+    allows_plaintext: bool,
+    allows_anonymous: bool,
+    has_warned: Once,
+}
+
+impl Decryption {
+    /// Leaves the ciphertext as it is. A later condition was written for the plaintext, and might let through what it
+    /// should not, so the rows are rejected if there is one.
+    fn withhold(&self, context: &mut ExecContext, step: usize, rows: &[u32]) {
+        let pipeline = context.pipeline();
+        self.has_warned.call_once(|| {
+            let pipeline = &*pipeline.options.name;
+            warn!(pipeline, "a client that has not logged in gets no decrypt; see allow_anonymous");
+        });
+        let names_metadata = pipeline.steps[step].effects.metadata().is_some();
+        let may_judge_plaintext = |later: &StepInfo| {
+            !later.effects.conditions().is_empty() && (names_metadata || later.effects.reads_value())
+        };
+        if pipeline.steps[step..].iter().any(may_judge_plaintext) {
+            let why = "a client that has not logged in gets no decrypt, and a later condition may depend on it";
+            context.reject_all(rows, step, &Reason::error(ErrorClass::Unsupported, why));
+        }
+    }
+}
+
+impl Edit for Decryption {
+    fn kind(&self) -> EditKind {
+        EditKind::Replace
+    }
+
+    fn verbs(&self) -> (&'static str, &'static str) {
+        ("decrypt", "decrypted")
+    }
+
+    fn apply(&self, context: &mut ExecContext, step: usize, rows: &[u32], replace: Replace) -> RowErrors {
+        let mut errors = RowErrors::new();
+        if context.chain.is_anonymous && !self.allows_anonymous {
+            self.withhold(context, step, rows);
+            return errors;
+        }
+        let decryptor = Decryptor::new(&self.keyring, self.allows_plaintext);
+        replace(Some(&decryptor), &mut errors);
+        let waiting = errors.iter().filter(|(_, error)| *error == CodecError::Refused(CipherError::NoKeyYet));
+        for ((row, _), lookup) in waiting.zip(decryptor.into_lookups()) {
+            context.reject(*row, step, Reason::Waiting(lookup));
+        }
+        errors
+    }
+
+    fn check(&self, selector: &FieldSelector, schema: &Schema) -> Result<(), String> {
+        check_types(selector, schema, self.verbs().1)
+    }
+}
+
+/// Decrypts the values of one batch.
+pub struct Decryptor<'a> {
+    keyring: &'a Keyring,
+    allows_plaintext: bool,
+    /// The opener of the last value, as the next was most likely sealed with the same key.
+    opener: RefCell<Option<Opener>>,
+    scratch: RefCell<Vec<u8>>,
+    lookups: RefCell<Vec<Lookup>>,
+}
+
+impl<'a> Decryptor<'a> {
+    pub fn new(keyring: &'a Keyring, allows_plaintext: bool) -> Self {
+        Self {
+            keyring,
+            allows_plaintext,
+            opener: RefCell::default(),
+            scratch: RefCell::default(),
+            lookups: RefCell::default(),
+        }
+    }
+
+    /// Returns a lookup for each time that it gave `CipherError::NoKeyYet`, in that order.
+    pub fn into_lookups(self) -> Vec<Lookup> {
+        self.lookups.into_inner()
+    }
+
+    fn open(&self, sealed: &[u8], out: &mut Vec<u8>) -> Redacted {
+        let envelope = Envelope::parse(sealed).ok_or(CipherError::NotCiphertext)?;
+        let last = &mut *self.opener.borrow_mut();
+        let opener = match last {
+            Some(opener) if opener.fits(&envelope) => opener,
+            other => match self.keyring.find(envelope.name) {
+                Ok(key) => other.insert(Opener::new(&envelope, &key)),
+                Err(KeyError::Unknown) => return Err(CipherError::UnknownKey),
+                Err(KeyError::Waiting(lookup)) => {
+                    self.lookups.borrow_mut().push(lookup);
+                    return Err(CipherError::NoKeyYet);
+                }
+            },
+        };
+        if opener.open(&envelope, out) { Ok(()) } else { Err(CipherError::Altered) }
+    }
+
+    fn pass_plaintext(&self, plain: &[u8], out: &mut Vec<u8>) -> Redacted {
+        if !self.allows_plaintext && !plain.is_empty() {
+            return Err(CipherError::NotCiphertext);
+        }
+        out.extend_from_slice(plain);
+        Ok(())
+    }
+}
+
+impl Redact for Decryptor<'_> {
+    fn text(&self, text: &str, out: &mut Vec<u8>) -> Redacted {
+        if !text.starts_with(TEXT_PREFIX) {
+            return self.pass_plaintext(text.as_bytes(), out);
+        }
+        let sealed = &mut *self.scratch.borrow_mut();
+        sealed.clear();
+        BASE64_STANDARD.decode_vec(text, sealed).map_err(|_| CipherError::NotCiphertext)?;
+        let start = out.len();
+        self.open(sealed, out)?;
+        str::from_utf8(&out[start..]).map(drop).map_err(|_| CipherError::WasBytes)
+    }
+
+    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Redacted {
+        if bytes.starts_with(&MAGIC) { self.open(bytes, out) } else { self.pass_plaintext(bytes, out) }
+    }
+}

@@ -1,0 +1,266 @@
+//! Runs a topology on a log in memory, slot by slot, with crashes between commits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::context::{Destination, Stall, TaskContext, TaskError};
+use super::executor::Executor;
+use crate::engine::errors::RecordError;
+use crate::engine::record::{OwnedRecord, Row};
+use crate::metrics::Metrics;
+use crate::schema::{Catalog, Lookup};
+use crate::store::{Rows, Store};
+use crate::topology::plan::{Location, Plan};
+use crate::topology::state::watermark::{NEVER, Progress};
+use crate::wire::record::Record;
+
+/// Past any window, and far from overflowing when one is added.
+const END_OF_TIME: i64 = i64::MAX / 2;
+
+/// The index of a source in the plan, and a partition of it.
+type SourcePartition = (usize, usize);
+
+/// For each partition, the next offset and the stream time. Then the next offset of the shuffle.
+type Positions = (BTreeMap<SourcePartition, (usize, i64)>, usize);
+
+/// What a slot has done since its last commit.
+#[derive(Default)]
+struct Pending {
+    sent: Vec<(String, OwnedRecord)>,
+    bad_records: Vec<String>,
+}
+
+pub struct Slot {
+    pub executor: Executor,
+    pub committed: (Rows, Positions),
+    positions: Positions,
+    pending: Pending,
+}
+
+pub struct Simulator {
+    pub plan: Arc<Plan>,
+    catalog: Arc<dyn Catalog + Send>,
+    budget: usize,
+    pub input: BTreeMap<SourcePartition, Vec<OwnedRecord>>,
+    pub idle: Vec<SourcePartition>,
+    /// What has been committed. Slot 0 reads its shuffle from `shuffle 0`, which is no name of a real topic.
+    pub topics: BTreeMap<String, Vec<OwnedRecord>>,
+    /// Topics that refuse every record.
+    pub unwritable: BTreeSet<String>,
+    pub slots: Vec<Slot>,
+    pub metrics: Metrics,
+    /// Why each skipped or dead-lettered record was bad.
+    pub bad_records: Vec<String>,
+    /// The stalled partitions. The `row` of each stall is its offset.
+    pub stalls: BTreeMap<SourcePartition, Stall>,
+    /// Whether a partition that is read to its end will have no more records, and so holds no window open.
+    pub has_ended: bool,
+    /// The time in Unix milliseconds, which moves on with each commit.
+    pub clock: i64,
+}
+
+/// One slot's open transaction.
+struct Transaction<'a> {
+    plan: &'a Plan,
+    catalog: &'a dyn Catalog,
+    unwritable: &'a BTreeSet<String>,
+    now: i64,
+    pending: &'a mut Pending,
+}
+
+impl TaskContext for Transaction<'_> {
+    fn catalog(&self) -> &dyn Catalog {
+        self.catalog
+    }
+
+    fn resolve(&self, _: &[Lookup]) -> bool {
+        false
+    }
+
+    fn now(&self) -> i64 {
+        self.now
+    }
+
+    fn send(&mut self, to: Destination, record: Record, timestamp: Option<i64>) -> Result<(), TaskError> {
+        let topic = match to {
+            Destination::Topic(topic, _) => topic.to_owned(),
+            Destination::Shuffle(slot) => shuffle(slot),
+        };
+        if self.unwritable.contains(&topic) {
+            return Err(TaskError::Stuck(format!("the record cannot be written to {topic}")));
+        }
+        self.pending.sent.push((topic, OwnedRecord::new(record, timestamp)));
+        Ok(())
+    }
+
+    fn note_bad_record(&mut self, location: Location, error: &RecordError) {
+        self.pending.bad_records.push(format!("{}: {}", location.name(&self.plan.config), error.message));
+    }
+}
+
+fn shuffle(slot: usize) -> String {
+    format!("shuffle {slot}")
+}
+
+impl Simulator {
+    /// `now` is in Unix milliseconds.
+    pub fn new(plan: Plan, slots: usize, catalog: Arc<dyn Catalog + Send>, budget: usize, now: i64) -> Self {
+        let plan = Arc::new(plan);
+        let slot = |slot| Slot {
+            executor: executor(&plan, slot, slots, Rows::new(), budget),
+            committed: Default::default(),
+            positions: Positions::default(),
+            pending: Pending::default(),
+        };
+        Self {
+            slots: (0..slots).map(slot).collect(),
+            plan,
+            catalog,
+            budget,
+            input: BTreeMap::new(),
+            idle: Vec::new(),
+            topics: BTreeMap::new(),
+            unwritable: BTreeSet::new(),
+            metrics: Metrics::default(),
+            bad_records: Vec::new(),
+            stalls: BTreeMap::new(),
+            has_ended: false,
+            clock: now,
+        }
+    }
+
+    /// Reads up to `most` records of a partition. Returns whether there were any.
+    pub fn read(&mut self, partition: SourcePartition, most: usize) -> Result<bool, TaskError> {
+        let Self { plan, catalog, unwritable, clock, slots, .. } = self;
+        let slot = partition.1 % slots.len();
+        let Slot { executor, positions, pending, .. } = &mut slots[slot];
+        let (next, stream_time) = positions.0.entry(partition).or_insert((0, NEVER));
+        let rows = self.input[&partition].iter().zip(0..).skip(*next).take(most).map(|(record, offset)| Row {
+            record: record.record(),
+            offset: Some(offset),
+            partition: partition.1 as i32,
+            timestamp: record.timestamp.unwrap_or(*clock),
+            ..Row::default()
+        });
+        let (rows, mut context) =
+            (Vec::from_iter(rows), Transaction { plan, catalog: &**catalog, unwritable, now: *clock, pending });
+        let stall = executor.read(partition.0, &rows, stream_time, &mut context)?;
+        let done = stall.as_ref().map_or(rows.len(), |stall| stall.row);
+        *next += done;
+        self.stalls.remove(&partition);
+        self.stalls.extend(stall.map(|stall| (partition, Stall { row: *next, ..stall })));
+        Ok(done > 0)
+    }
+
+    pub fn receive(&mut self, slot: usize, most: usize) -> Result<bool, TaskError> {
+        let Self { plan, catalog, unwritable, clock, slots, .. } = self;
+        let Slot { executor, positions, pending, .. } = &mut slots[slot];
+        let (before, mut context) =
+            (positions.1, Transaction { plan, catalog: &**catalog, unwritable, now: *clock, pending });
+        for record in self.topics.get(&shuffle(slot)).into_iter().flatten().skip(before).take(most) {
+            executor.receive(record.value.as_deref().unwrap_or_default(), &mut context)?;
+            positions.1 += 1;
+        }
+        Ok(positions.1 > before)
+    }
+
+    /// Returns the progress of a slot's partitions of one source.
+    fn progress(&self, slot: usize, source: usize) -> Progress {
+        let own =
+            self.input.iter().filter(|(partition, _)| partition.0 == source && partition.1 % self.slots.len() == slot);
+        let progress = |(partition, records): (&SourcePartition, &Vec<OwnedRecord>)| {
+            let (next, time) = self.slots[slot].positions.0.get(partition).copied().unwrap_or((0, NEVER));
+            let time = if self.has_ended && next == records.len() { END_OF_TIME } else { time };
+            Progress { time, is_idle: self.idle.contains(partition), as_of: self.clock }
+        };
+        Progress::of_all(own.map(progress), self.clock)
+    }
+
+    /// Commits a slot. Returns whether it has sent anything, or has more to send.
+    pub fn commit(&mut self, index: usize) -> Result<bool, TaskError> {
+        self.clock += 1;
+        let progress: Vec<_> = (0..self.plan.sources.len()).map(|source| self.progress(index, source)).collect();
+        let Self { plan, catalog, unwritable, clock, slots, .. } = self;
+        let Slot { executor, positions, pending, committed } = &mut slots[index];
+        let mut context = Transaction { plan, catalog: &**catalog, unwritable, now: *clock, pending };
+        let is_more_due = executor.prepare_commit(&progress, &mut context)?;
+        let log = |key: &[u8], value: Option<&[u8]>| {
+            match value {
+                Some(value) => committed.0.insert(key.into(), value.into()),
+                None => committed.0.remove(key),
+            };
+            Ok::<_, TaskError>(())
+        };
+        executor.store.flush(log)?;
+        committed.1 = positions.clone();
+        executor.counts.report(&plan.config, &self.metrics);
+        let has_sent = !pending.sent.is_empty();
+        for (topic, sent) in pending.sent.drain(..) {
+            self.topics.entry(topic).or_default().push(sent);
+        }
+        self.bad_records.append(&mut pending.bad_records);
+        Ok(has_sent || is_more_due)
+    }
+
+    /// Has a slot go on from its last commit.
+    pub fn crash(&mut self, index: usize) {
+        let count = self.slots.len();
+        let slot = &mut self.slots[index];
+        slot.executor = executor(&self.plan, index, count, slot.committed.0.clone(), self.budget);
+        (slot.positions, slot.pending) = (slot.committed.1.clone(), Pending::default());
+    }
+
+    /// Does some of the work, in any order.
+    pub fn run_randomly(&mut self, rng: &mut Rng) -> Result<(), TaskError> {
+        for _ in 0..200 {
+            let (slot, partition) = (rng.usize(..self.slots.len()), rng.choice(self.input.keys()).copied());
+            match (rng.u8(..10), partition) {
+                (0..4, Some(partition)) => _ = self.read(partition, rng.usize(1..12))?,
+                (4..6, _) => _ = self.receive(slot, rng.usize(1..5))?,
+                (6..9, _) => _ = self.commit(slot)?,
+                _ => self.crash(slot),
+            }
+        }
+        Ok(())
+    }
+
+    /// Does all that is left.
+    pub fn run_to_end(&mut self) -> Result<(), TaskError> {
+        let mut is_busy = true;
+        while std::mem::take(&mut is_busy) {
+            for partition in Vec::from_iter(self.input.keys().copied()) {
+                is_busy |= self.read(partition, usize::MAX)?;
+            }
+            // All slots commit before any receives, so that a group is updated once for all that was read.
+            for slot in 0..self.slots.len() {
+                is_busy |= self.commit(slot)?;
+            }
+            for slot in 0..self.slots.len() {
+                is_busy |= self.receive(slot, usize::MAX)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Crashes every slot, and so loses what an error has made void.
+    pub fn crash_all(&mut self) {
+        for slot in 0..self.slots.len() {
+            self.crash(slot);
+        }
+    }
+
+    pub fn sent(&self, topic: &str) -> &[OwnedRecord] {
+        self.topics.get(topic).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn count(&self, node: &str, outcome: &str) -> u64 {
+        self.metrics.topology_records.with_label_values(&[&self.plan.config.name, node, outcome]).get()
+    }
+}
+
+fn executor(plan: &Arc<Plan>, slot: usize, slots: usize, rows: Rows, budget: usize) -> Executor {
+    Executor::new(plan.clone(), slot, slots, Store::new(rows, Arc::default()), budget)
+        .expect("an executor wrote these rows")
+}
