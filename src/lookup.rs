@@ -10,7 +10,7 @@ use crate::schema::Lookup;
 /// With `persistent`, it waits for as long as they take, for a client that will not send its request again.
 pub async fn resolve(registry: Option<&Registry>, metrics: &Metrics, lookups: &[Lookup], persistent: bool) -> bool {
     let needs_keys = lookups.iter().any(Lookup::is_for_keys);
-    let has_key = needs_keys && kms::settle(lookups, metrics, persistent).await;
+    let has_key = needs_keys && kms::resolve(lookups, metrics, persistent).await;
     let has_schema = match registry {
         Some(registry) => registry.resolve(lookups, persistent).await,
         None => false,

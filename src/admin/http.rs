@@ -17,7 +17,7 @@ const MAX_CONNECTIONS: usize = 256;
 /// The longest that a connection may last, so that none can keep the probes out.
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
 
-pub fn answer(status: StatusCode, content_type: &'static str, body: String) -> Response<Full<Bytes>> {
+pub fn response_with_body(status: StatusCode, content_type: &'static str, body: String) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));

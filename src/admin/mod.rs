@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-pub use http::{answer, serve_http};
+pub use http::{response_with_body, serve_http};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_SECURITY_POLICY, HeaderValue};
@@ -53,7 +53,7 @@ pub async fn serve(socket: TcpListener, view: Arc<RwLock<View>>) {
 }
 
 async fn respond(view: View, request: Request<Incoming>) -> Response<Full<Bytes>> {
-    let text = |status, line: &str| answer(status, "text/plain; charset=utf-8", format!("{line}\n"));
+    let text = |status, line: &str| response_with_body(status, "text/plain; charset=utf-8", format!("{line}\n"));
     match request.uri().path() {
         _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
             text(StatusCode::METHOD_NOT_ALLOWED, "use GET")
@@ -63,14 +63,15 @@ async fn respond(view: View, request: Request<Incoming>) -> Response<Full<Bytes>
             view.topologies.status().report(metrics);
             metrics.config_stale.with_label_values::<&str>(&[]).set(view.stale_config.is_some().into());
             view.proxy.refresh_gauges();
-            answer(StatusCode::OK, prometheus::TEXT_FORMAT, metrics.render())
+            response_with_body(StatusCode::OK, prometheus::TEXT_FORMAT, metrics.render())
         }
         "/status" => {
             let json = serde_json::to_string_pretty(&view.status().await).unwrap_or_default();
-            answer(StatusCode::OK, "application/json", json)
+            response_with_body(StatusCode::OK, "application/json", json)
         }
         "/" => {
-            let mut page = answer(StatusCode::OK, "text/html; charset=utf-8", page::render(&view.status().await));
+            let mut page =
+                response_with_body(StatusCode::OK, "text/html; charset=utf-8", page::render(&view.status().await));
             page.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(page::POLICY));
             page
         }

@@ -119,8 +119,10 @@ impl Status {
                     problems.push(format!("slot {} halted: {why}", slot.slot));
                 }
                 for stalled in held.iter().flat_map(|held| &held.stalled) {
-                    problems
-                        .push(format!("{} partition {} is stalled: {}", stalled.topic, stalled.partition, stalled.why));
+                    problems.push(format!(
+                        "{} partition {} is stalled: {}",
+                        stalled.topic, stalled.partition, stalled.reason
+                    ));
                 }
             }
             sections.push(Section {

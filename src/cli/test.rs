@@ -41,7 +41,7 @@ impl Test {
                 continue;
             };
             failed += 1;
-            writeln!(out, "FAILED  {} ({})", printable(&case.name), case.place)?;
+            writeln!(out, "FAILED  {} ({})", printable(&case.name), case.location)?;
             let report = report.to_string();
             for line in report.lines().take(MAX_LINES) {
                 writeln!(out, "          {}", printable(line))?;

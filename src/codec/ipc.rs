@@ -20,7 +20,7 @@ use super::CodecError;
 pub const CONTINUATION: [u8; 4] = [0xff; 4];
 
 /// The options for a cast that fails where Arrow's default makes a null.
-pub const EXACT: CastOptions = CastOptions { safe: false, format_options: FormatOptions::new() };
+pub const EXACT_CAST: CastOptions = CastOptions { safe: false, format_options: FormatOptions::new() };
 
 /// The least alignment that the format allows. Arrow's default of 64 doubles the size of short streams.
 const ALIGNMENT: usize = 8;

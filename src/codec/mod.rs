@@ -1,8 +1,8 @@
 //! Converts record values to Arrow arrays and back.
 //!
 //! A datum is a value without its schema prefix. Rows are indexes into the datums of one scan, and every list of rows
-//! ascends. A probe is one of the `FieldSelector`s that a scanner was compiled for, and is named by its index. A budget
-//! is a number of bytes of memory. To hide a value is to mask it, make it null or remove it.
+//! ascends. A selector is one of the `FieldSelector`s that a scanner was compiled for, and is named by its index. A
+//! budget is a number of bytes of memory. To hide a value is to mask it, make it null or remove it.
 
 pub mod avro;
 mod common;
@@ -16,22 +16,22 @@ use std::sync::Arc;
 pub use self::common::encoder::{Encoder, RowEncoder};
 pub use self::common::error::{CipherError, CodecError, EncodeError, RowErrors};
 pub use self::common::leaf::{Leaf, Scalar};
-pub use self::common::redact::{Redact, Redacted};
+pub use self::common::redact::{Redact, RedactResult};
 pub use self::common::scanner::{DynamicColumn, Scan, ScanOptions, Scanner};
 use crate::schema::Format;
 use crate::schema::model::Schema;
 use crate::schema::selection::FieldSelector;
 
-/// Compiles a scanner for a schema and some probes, and notes in each probe what it matches.
+/// Compiles a scanner for a schema and some selectors, and notes in each selector what it matches.
 pub fn scanner(
     schema: &Arc<Schema>,
-    probes: &mut [FieldSelector],
+    selectors: &mut [FieldSelector],
     options: ScanOptions,
 ) -> Result<Box<dyn Scanner>, String> {
     match schema.format {
-        Format::Avro => avro::scanner(schema, probes, options),
-        Format::Protobuf => protobuf::scanner(schema, probes, options),
-        Format::Json => json::scanner(schema, probes, options),
+        Format::Avro => avro::scanner(schema, selectors, options),
+        Format::Protobuf => protobuf::scanner(schema, selectors, options),
+        Format::Json => json::scanner(schema, selectors, options),
     }
 }
 

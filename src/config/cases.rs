@@ -49,7 +49,7 @@ declare_table! {
 pub struct Case {
     pub name: String,
     /// The test's file and line, as in `proxy.toml:12`.
-    pub place: String,
+    pub location: String,
     pub subject: Subject,
     /// The topic of the rows that name none.
     pub topic: Option<String>,
@@ -190,7 +190,7 @@ fn read(table: &Table, pipelines: &[&str], topologies: Option<&[&str]>) -> Optio
         is_exact: table.flag(test_keys::exact),
         principal: principal.and_then(Item::text),
         name: name?,
-        place: table.place(),
+        location: table.location(),
         subject: subject?,
         topic,
         schema_files,

@@ -14,7 +14,7 @@ pub(super) fn read_all(keys: Option<Item>) -> Vec<Arc<KeyConfig>> {
 /// Replaces a key in a key service with one that follows from its name, for a run that keeps nothing.
 pub(super) fn make_local(key: &mut Arc<KeyConfig>) {
     let key = Arc::make_mut(key);
-    if key.vault.take().is_some() {
+    if key.service.take().is_some() {
         key.versions.insert(0, KeyBytes(Sha256::digest(&key.name).into()));
     }
 }

@@ -61,9 +61,9 @@ pub struct Admission {
     pub tls: bool,
     pub client_certificates: bool,
     /// True with `auth = "proxy"`, where weir authenticates to the brokers on behalf of the client.
-    pub logs_in: bool,
+    pub is_proxy_auth: bool,
     /// True if whoever can connect may use weir's own credentials.
-    pub may_lend: bool,
+    pub may_use_proxy_credentials: bool,
 }
 
 /// A host name for each broker, which clients then name in their TLS handshake (SNI).
@@ -141,7 +141,12 @@ fn read(table: &Table, is_first: bool, overrides: &Overrides, has_credentials: b
     let bind = bind_address(table, listener_keys::bind, ("--listen", flag))?;
     let client_certificates = tls_table.is_some_and(|tls| tls.has(listener_tls_keys::client_ca_file));
     let may_lend = bind.ip().is_loopback() || client_certificates || allow_anonymous;
-    let admission = Admission { tls: tls.is_some(), client_certificates, logs_in, may_lend };
+    let admission = Admission {
+        tls: tls.is_some(),
+        client_certificates,
+        is_proxy_auth: logs_in,
+        may_use_proxy_credentials: may_lend,
+    };
     if let Some(auth) = table.get(listener_keys::auth).filter(|_| logs_in) {
         check_proxy_auth(auth, bind, may_lend, has_credentials);
     }

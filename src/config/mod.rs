@@ -144,7 +144,7 @@ impl Config {
 
     /// Returns what all its pipelines and topologies share.
     pub(crate) fn environment(&self) -> Environment {
-        let keyrings = self.keys.iter().map(|key| (key.name.clone(), Keyring::of(key))).collect();
+        let keyrings = self.keys.iter().map(|key| (key.name.clone(), Keyring::shared(key))).collect();
         Environment { framing: Framing::Confluent, max_nesting: self.limits.max_nesting, keyrings }
     }
 

@@ -35,7 +35,7 @@ impl<'a> Table<'a> {
     }
 
     /// Returns the table's file and line, as in `proxy.toml:12`.
-    pub fn place(&self) -> String {
+    pub fn location(&self) -> String {
         let line = self.span.as_ref().map_or(1, |span| self.document.line_and_column(span.start).0);
         format!("{}:{line}", self.document.path.display())
     }

@@ -181,14 +181,14 @@ fn encode(
     let mut values: ArrayRef = Arc::new(StructArray::from(table.clone()));
     if table.num_columns() > 0 {
         let data_type = whole_arrow_type(schema, schema.root).map_err(unusable)?;
-        values = arrow::compute::cast_with_options(&values, &data_type, &ipc::EXACT)
-            .map_err(|_| CodecError::EncodeError("a value is out of range"))?;
+        values = arrow::compute::cast_with_options(&values, &data_type, &ipc::EXACT_CAST)
+            .map_err(|_| CodecError::Encode("a value is out of range"))?;
     }
     let encoder = codec::encoder(schema).map_err(unusable)?;
     let mut datums = Vec::new();
     let mut ends = Vec::new();
     for row in 0..table.num_rows() {
-        encoder.encode(&values, row, &mut datums).map_err(CodecError::EncodeError)?;
+        encoder.encode(&values, row, &mut datums).map_err(CodecError::Encode)?;
         if datums.len() > budget {
             return Err(CodecError::OutOfMemory);
         }

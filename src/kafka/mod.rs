@@ -7,13 +7,15 @@ mod client;
 mod consumer;
 mod transport;
 
-pub use auth::sasl as login;
+pub use auth::sasl;
 pub use client::{
     Admin, AsyncAdmin, AsyncConsumer, AsyncProducer, ClientError, ClientErrorKind, ClientSettings, ConsumedRecord,
-    Consumer, HeartbeatProducer, Letter, ListedOffset, MockCluster, Offset, OutgoingRecord, SideOutputProducer,
-    TransactionError, TransactionalProducer, Unwritten, append, list_topics, refused_properties,
+    Consumer, HeartbeatProducer, ListedOffset, MockCluster, Offset, OutgoingRecord, SideOutputError,
+    SideOutputProducer, SideOutputRecord, TransactionError, TransactionalProducer, append, list_topics,
+    refused_properties,
 };
 pub use consumer::{
-    Delivery, FallbackFetcher, Fetcher, IsolationLevel, Log, ReadError, TopicPartition, consumer_settings, topic_id,
+    Delivery, FallbackFetcher, Fetcher, IsolationLevel, PartitionReader, ReadError, TopicPartition, consumer_settings,
+    topic_id,
 };
 pub use transport::{BROKER_WANTS_TLS, Connection, Connector, link, tls};

@@ -33,12 +33,12 @@ pub struct KeyConfig {
     /// The keys from `files` or `secrets`. All of them decrypt. The first encrypts, unless there is a key service.
     pub versions: Vec<KeyBytes>,
     /// The key service, if the table names one.
-    pub vault: Option<Arc<dyn ServiceConfig>>,
+    pub service: Option<Arc<dyn ServiceConfig>>,
 }
 
 impl KeyConfig {
     pub(super) fn service_client(&self) -> Option<Box<dyn KeyService>> {
-        self.vault.as_ref().map(|service| service.client())
+        self.service.as_ref().map(|service| service.client())
     }
 }
 
@@ -50,7 +50,7 @@ pub fn read(name: &str, item: Item) -> KeyConfig {
         table.problem::<()>(format!("`{name}` is not a valid name for a key"), NAME_RULE);
     }
     config.versions = read_versions(name, &table).unwrap_or_default();
-    config.vault = read_service(&table);
+    config.service = read_service(&table);
     config
 }
 

@@ -128,7 +128,7 @@ impl Opener {
 
     /// Returns true if the envelope has the header that this opener was made for.
     #[inline]
-    pub fn fits(&self, envelope: &Envelope) -> bool {
+    pub fn matches(&self, envelope: &Envelope) -> bool {
         self.header == envelope.header
     }
 

@@ -1,6 +1,6 @@
 //! The keys of the steps `encrypt` and `decrypt`.
 //!
-//! Pipelines read a [`Keyring`] and never wait. A data key that it lacks becomes a [`Lookup`], which [`settle`] sends
+//! Pipelines read a [`Keyring`] and never wait. A data key that it lacks becomes a [`Lookup`], which [`resolve`] sends
 //! to the keyring's [`KeyService`](service::KeyService).
 
 pub mod config;
@@ -49,7 +49,7 @@ pub enum KeyError {
 
 impl Keyring {
     /// Returns the keyring that has these settings, and creates it if none is in use.
-    pub fn of(config: &Arc<KeyConfig>) -> Arc<Self> {
+    pub fn shared(config: &Arc<KeyConfig>) -> Arc<Self> {
         let mut keyrings = KEYRINGS.lock();
         keyrings.retain(|keyring| keyring.strong_count() > 0);
         if let Some(existing) = keyrings.iter().filter_map(Weak::upgrade).find(|keyring| keyring.config == *config) {
@@ -113,7 +113,7 @@ impl Keyring {
 /// Runs those of the lookups that are for data keys. Returns true if any of them now has a result.
 ///
 /// With `persistent`, it waits for as long as they take, for a client that will not send its request again.
-pub async fn settle(lookups: &[Lookup], metrics: &Metrics, persistent: bool) -> bool {
+pub async fn resolve(lookups: &[Lookup], metrics: &Metrics, persistent: bool) -> bool {
     let keyrings: Vec<_> = KEYRINGS.lock().iter().filter_map(Weak::upgrade).collect();
     let mut has_result = false;
     for keyring in &keyrings {

@@ -7,4 +7,4 @@ mod rules;
 mod runtime;
 
 pub use rules::record::murmur2;
-pub use runtime::{CommandLease, Coordinator, Election, Entries, HeldLease, Owner, Survey, member_id};
+pub use runtime::{CommandLease, Coordinator, Election, HeldLease, LeaseSnapshot, LeaseTombstones, Owner, member_id};

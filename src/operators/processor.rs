@@ -253,7 +253,7 @@ impl Operator for CustomOperator {
 
 /// Names a stored type in a fingerprint, in words that do not change with Arrow's version.
 fn type_name(data_type: &DataType) -> String {
-    let schema = Schema::of_column("column", data_type).and_then(|schema| Format::Avro.adopt(schema));
+    let schema = Schema::of_column("column", data_type).and_then(|schema| Format::Avro.render_and_parse(schema));
     schema.map(|rendered| rendered.source.text.clone()).unwrap_or_default()
 }
 

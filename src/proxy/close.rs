@@ -48,7 +48,8 @@ pub type Result<T = (), E = CloseReason> = std::result::Result<T, E>;
 impl CloseReason {
     /// Returns the reason for a failed read or write.
     pub fn from_io(peer: Peer, error: &std::io::Error) -> Self {
-        let mismatch = if peer == Peer::Client { tls::client_mismatch(error) } else { tls::broker_mismatch(error) };
+        let mismatch =
+            if peer == Peer::Client { tls::explain_client_error(error) } else { tls::explain_broker_error(error) };
         mismatch.map_or(Self::PeerClosed(peer), |mismatch| Self::Tls(peer, mismatch))
     }
 

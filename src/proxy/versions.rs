@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 
 use super::close::{CloseReason, Result};
-use crate::wire::api::{self, Call};
+use crate::wire::api::{self, RequestHeader};
+use crate::wire::api_versions::BrokerVersions;
 use crate::wire::metadata;
-use crate::wire::versions::BrokerVersions;
 
 /// From v12 a Produce request also adds its partition to the transaction (KIP-890). A wholly
 /// dropped batch would add nothing, and the commit would then fail.
@@ -42,7 +42,7 @@ impl VersionPolicy {
     pub fn advertised_over(&self, broker: &BrokerVersions, key: i16) -> Option<RangeInclusive<i16>> {
         let (oldest, newest) = self.advertised(key)?.into_inner();
         let is_read = (key == api::PRODUCE && self.reads_produce) || (key == api::FETCH && self.reads_fetch);
-        if is_read && broker.newest(api::METADATA, metadata::FOR_NAMES).is_none() {
+        if is_read && broker.newest(api::METADATA, metadata::TOPIC_NAMES_VERSIONS).is_none() {
             return Some(oldest..=newest.min(NEWEST_WITH_TOPIC_NAMES));
         }
         Some(oldest..=newest)
@@ -54,7 +54,7 @@ impl VersionPolicy {
     }
 
     /// Refuses a request whose version is not offered.
-    pub fn check(&self, Call { key, version, .. }: Call) -> Result {
+    pub fn check(&self, RequestHeader { api_key: key, api_version: version, .. }: RequestHeader) -> Result {
         let refusal = match self.advertised(key) {
             None => format!("API key {key} is not supported"),
             // Still advertised, as Kafka 4 does: librdkafka compresses only if Produce starts at v0.

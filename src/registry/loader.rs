@@ -96,7 +96,7 @@ impl Loader {
         let (parsed, text_size) = self.parse(stored, context).await?;
         let weight = parsed.as_ref().map_or(0, |parsed| parsed.weight(text_size));
         let linked = (*context != self.context).then(|| context.prefix());
-        let registered = Registered::held(id, parsed, linked, encryption);
+        let registered = Registered::with_context(id, parsed, linked, encryption);
         self.parsed.insert(digest, (Arc::downgrade(&registered), weight));
         Ok(Entry::found(registered, weight))
     }

@@ -98,7 +98,7 @@ impl Retry {
 }
 
 impl Catalog for Registry {
-    fn reply(&self, lookup: &Lookup) -> Option<LookupResult> {
+    fn result(&self, lookup: &Lookup) -> Option<LookupResult> {
         let Cached { value: entry, fetched_at } = self.0.results.get(lookup)?;
         let Some(Lifetime { fresh, usable }) = Lifetime::of(lookup, &entry) else { return Some(entry.result) };
         let age = fetched_at.elapsed();
@@ -138,7 +138,7 @@ impl Registry {
     /// With `persistent`, it waits for as long as they take, for a client that will not send its request again.
     pub async fn resolve(&self, lookups: &[Lookup], persistent: bool) -> bool {
         let wait = if persistent { Wait::Persistent } else { Wait::PerLookup };
-        let unresolved = || lookups.iter().filter(|lookup| !lookup.is_for_keys() && self.reply(lookup).is_none());
+        let unresolved = || lookups.iter().filter(|lookup| !lookup.is_for_keys() && self.result(lookup).is_none());
         let start_all = || unresolved().filter_map(|lookup| self.join_or_start(lookup)).collect();
         self.0.in_flight.wait(start_all(), wait).await;
 
@@ -149,11 +149,11 @@ impl Registry {
             tokio::time::sleep(lag).await;
             self.0.in_flight.wait(start_all(), wait).await;
         }
-        lookups.iter().any(|lookup| self.reply(lookup).is_some())
+        lookups.iter().any(|lookup| self.result(lookup).is_some())
     }
 
     /// Runs a lookup against the registry itself, bypassing the cache.
-    pub async fn ask(&self, lookup: &Lookup) -> Result<LookupResult, Unavailable> {
+    pub async fn fetch(&self, lookup: &Lookup) -> Result<LookupResult, Unavailable> {
         Ok(fetch(&self.0.reader, lookup).await?.result)
     }
 
@@ -171,7 +171,7 @@ impl Registry {
     }
 
     /// Returns the ids of a subject's versions, bypassing the cache. The list is empty if there is no such subject.
-    pub async fn ids_under(&self, subject: &str) -> Result<Vec<Option<u32>>, Unavailable> {
+    pub async fn schema_ids(&self, subject: &str) -> Result<Vec<Option<u32>>, Unavailable> {
         let loader = self.loader();
         subjects::schema_ids(loader, &loader.context.subject(subject)).await
     }

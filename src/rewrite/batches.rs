@@ -15,7 +15,7 @@ use crate::engine::context::RequestContext;
 use crate::engine::errors::OutOfMemory;
 use crate::schema::Lookup;
 use crate::wire::batch::BatchError;
-use crate::wire::share::Acquired;
+use crate::wire::share::AcquiredRecords;
 
 #[derive(Default)]
 pub struct RewriteResult {
@@ -59,7 +59,8 @@ impl Rewrite<'_> {
         if blocked.position <= input.batch.header.base_offset.max(*from) || counted.iter().all(|count| *count == 0) {
             return;
         }
-        let acquired = [Acquired { first: *from, last: blocked.position - 1, deliveries: 0 }].into();
+        let acquired =
+            [AcquiredRecords { first_offset: *from, last_offset: blocked.position - 1, delivery_count: 0 }].into();
         let before = BatchInput { mode: Mode::Share { acquired }, ..input.clone() };
         if let Ok(Some(Ok(before))) = self.try_run(&[before]).map(|mut result| result.outputs.pop()) {
             output.counts.hidden = before.counts.hidden;
@@ -75,7 +76,7 @@ impl Rewrite<'_> {
         let mut chunk = Chunk::default();
         for (index, input) in inputs.iter().enumerate().take(payloads.len()) {
             let Some(payload) = builders[index].payload() else { continue };
-            let count = input.batch.header.count;
+            let count = input.batch.header.records_count;
             let mut cursor = Cursor::default();
             while cursor.records < count {
                 // Chunks end with a batch where they can, and so do the Arrow streams made of them.

@@ -299,7 +299,7 @@ impl<'p> BatchBuilder<'p> {
         let source = &self.input.batch;
         let mut output = self.output;
         let mut header = source.header;
-        header.count = self.kept;
+        header.records_count = self.kept;
         match (&self.input.mode, output.blocked.first()) {
             (Mode::Produce, Some(_)) => return Ok(output),
             (Mode::Produce, None) => {

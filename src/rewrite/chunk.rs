@@ -67,7 +67,7 @@ impl<'p> Chunk<'p> {
         let header = &input.batch.header;
         let from = *cursor;
         let first = self.rows.len();
-        let count = self.free_rows().min((header.count - from.records) as usize);
+        let count = self.free_rows().min((header.records_count - from.records) as usize);
         let has_offsets = !input.mode.is_produce();
         let stands_alone = matches!(input.mode, Mode::Share { .. });
         self.rows.reserve(count);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::wire::batch::Batch;
-use crate::wire::share::Acquired;
+use crate::wire::share::AcquiredRecords;
 
 #[derive(Debug, Clone)]
 pub enum Mode {
@@ -12,7 +12,7 @@ pub enum Mode {
     /// Offsets stay. Records below `from` are not looked at, and the first blocked record ends the batch.
     Fetch { from: i64 },
     /// Offsets stay. Records that are not acquired are not looked at, and blocked ones are left out.
-    Share { acquired: Arc<[Acquired]> },
+    Share { acquired: Arc<[AcquiredRecords]> },
 }
 
 impl Mode {
@@ -21,7 +21,9 @@ impl Mode {
         match self {
             Self::Produce => true,
             Self::Fetch { from } => offset >= *from,
-            Self::Share { acquired } => acquired.iter().any(|range| (range.first..=range.last).contains(&offset)),
+            Self::Share { acquired } => {
+                acquired.iter().any(|range| (range.first_offset..=range.last_offset).contains(&offset))
+            }
         }
     }
 

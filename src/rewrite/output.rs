@@ -104,7 +104,7 @@ impl fmt::Display for BlockReason {
             Self::Unwritable(StepName { pipeline, step }, topic) => {
                 write!(formatter, "pipeline {pipeline}, step {step}: the record cannot be written to {topic}")
             }
-            Self::Waiting(lookup) => formatter.write_str(lookup.unanswered()),
+            Self::Waiting(lookup) => formatter.write_str(lookup.wait_reason()),
         }
     }
 }

@@ -41,10 +41,10 @@ pub struct Registered {
 impl Registered {
     /// Creates a schema of the configured context that has no rules.
     pub fn new(id: Option<u32>, parsed: Result<Parsed, String>) -> Arc<Self> {
-        Self::held(id, parsed, None, Encryption::default())
+        Self::with_context(id, parsed, None, Encryption::default())
     }
 
-    pub fn held(
+    pub fn with_context(
         id: Option<u32>,
         parsed: Result<Parsed, String>,
         context: Option<String>,
@@ -94,7 +94,7 @@ impl Lookup {
     }
 
     /// Returns the reason to give for a record that waits for this lookup.
-    pub fn unanswered(&self) -> &'static str {
+    pub fn wait_reason(&self) -> &'static str {
         if self.is_for_keys() { "the key service has not answered" } else { "the schema registry has not answered" }
     }
 }
@@ -110,7 +110,7 @@ pub enum LookupResult {
 
 /// The results of the lookups so far. It never waits.
 pub trait Catalog: Sync {
-    fn reply(&self, lookup: &Lookup) -> Option<LookupResult>;
+    fn result(&self, lookup: &Lookup) -> Option<LookupResult>;
 
     /// Returns false if the config sets no registry, so that no result will ever come.
     fn is_configured(&self) -> bool {

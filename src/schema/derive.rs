@@ -50,7 +50,7 @@ fn reshape(
     if schema.is_bare {
         return Err("the value is not a record, so it has no fields to add or remove".to_owned());
     }
-    let mut selection = Selection { schema, probes: selectors };
+    let mut selection = Selection { schema, selectors };
     let (_, state) = selection.start();
     let origins = (0..derived.types.len() as TypeId).collect();
     let mut copier = Copier { selection, derived, origins, copies: HashMap::new(), records: Vec::new() };
@@ -98,7 +98,7 @@ impl Copier<'_> {
         let removals = self.selection.items(state.clone());
         other_keys::type_of(&schema[record]).is_some_and(|value| schema.holds_fields(value))
             && removals.iter().any(|(selector_index, positions)| {
-                let paths = self.selection.probes[*selector_index].selector.paths();
+                let paths = self.selection.selectors[*selector_index].selector.paths();
                 positions.iter().any(|(path, matched)| paths.get(*path).is_some_and(|it| enters(&it.parts[*matched..])))
             })
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::model::{Schema, names};
-use super::{Adopted, Annotations, Format, avro, json, protobuf};
+use super::{Annotations, Format, RenderedSchema, avro, json, protobuf};
 
 /// What one text in a registry declares.
 #[derive(Debug, Clone)]
@@ -24,7 +24,7 @@ impl Format {
     }
 
     /// Makes a schema of this format from one that a step has derived, or that another format parsed.
-    pub fn adopt(self, mut model: Schema) -> Result<Adopted, String> {
+    pub fn render_and_parse(self, mut model: Schema) -> Result<RenderedSchema, String> {
         names::make_unique(&mut model);
         match self {
             Self::Avro => avro::render_and_parse(&model),

@@ -23,7 +23,7 @@ pub type Open = SmallVec<[Position; 8]>;
 pub enum Verdict {
     /// Nothing in the value is selected.
     #[default]
-    Spare,
+    Skip,
     Enter,
     Select,
 }
@@ -194,11 +194,11 @@ impl<'a> Matcher<'a> {
                 transition.onward = smallvec![KEPT];
                 Verdict::Enter
             }
-            Selector::Unselected(_) | Selector::Except(_) if is_named => Verdict::Spare,
+            Selector::Unselected(_) | Selector::Except(_) if is_named => Verdict::Skip,
             _ if is_named => Verdict::Select,
             _ if goes_on => Verdict::Enter,
             Selector::Unselected(_) | Selector::Except(_) => Verdict::Select,
-            _ => Verdict::Spare,
+            _ => Verdict::Skip,
         };
         transition
     }

@@ -17,4 +17,4 @@ pub mod versions;
 pub use catalog::{Catalog, Lookup, LookupResult, Registered, SchemaRef};
 pub use dispatch::Parsed;
 pub use encryption::Encryption;
-pub use model::{Adopted, Annotations, Format, Reference, Referenced, Source, arrow_type, identifier};
+pub use model::{Annotations, Format, Reference, Referenced, RenderedSchema, Source, arrow_type, identifier};

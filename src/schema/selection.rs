@@ -92,7 +92,7 @@ pub struct FieldSelector {
     /// The indexes of the selectors whose values may be, hold or lie inside this one's.
     pub overlaps: BTreeSet<usize>,
     /// The reason why it cannot mean what its author meant, if there is one.
-    pub refusal: Option<String>,
+    pub error: Option<String>,
     /// The paths and tags that matched a declared field.
     matched: BTreeSet<String>,
     /// The paths that go on into a value in which only a datum shows the names.
@@ -105,7 +105,7 @@ impl FieldSelector {
             selector,
             selected: BTreeSet::new(),
             overlaps: BTreeSet::new(),
-            refusal: None,
+            error: None,
             matched: BTreeSet::new(),
             searching: BTreeSet::new(),
         }
@@ -146,19 +146,19 @@ pub fn open_in(state: &State, selector_index: usize) -> Open {
 /// A walk down a schema, which notes in the selectors what it finds.
 pub struct Selection<'a> {
     pub schema: &'a Schema,
-    pub probes: &'a mut [FieldSelector],
+    pub selectors: &'a mut [FieldSelector],
 }
 
 impl Selection<'_> {
     pub fn matcher(&self, selector_index: usize) -> Matcher<'_> {
-        Matcher::new(self.schema, &self.probes[selector_index].selector)
+        Matcher::new(self.schema, &self.selectors[selector_index].selector)
     }
 
     /// Returns the indexes of the selectors that select the whole value, and the state at the root.
     pub fn start(&mut self) -> (Vec<usize>, State) {
         let mut selecting = Vec::new();
         let mut state = State::new();
-        for (index, FieldSelector { selector, .. }) in self.probes.iter().enumerate() {
+        for (index, FieldSelector { selector, .. }) in self.selectors.iter().enumerate() {
             match selector {
                 Selector::Whole => selecting.push(index),
                 _ => state.push((index, (0..selector.paths().len()).map(|path| (path, 0)).collect())),
@@ -170,7 +170,7 @@ impl Selection<'_> {
     }
 
     /// Walks all of the schema with all the selectors at once, only to make the notes.
-    pub fn survey(&mut self, max_parts: usize) -> Result<(), String> {
+    pub fn walk(&mut self, max_parts: usize) -> Result<(), String> {
         let schema = self.schema;
         let mut queue = vec![(schema.root, self.start().1)];
         let mut seen = HashSet::new();
@@ -202,10 +202,10 @@ impl Selection<'_> {
         for (index, _) in state {
             let transition = self.matcher(*index).field(&open_in(state, *index), field);
             for ended in &transition.ended {
-                self.probes[*index].note_matched(*ended);
+                self.selectors[*index].note_matched(*ended);
             }
             match transition.verdict {
-                Verdict::Spare => {}
+                Verdict::Skip => {}
                 Verdict::Enter => {
                     self.note_entered(*index, field, &transition);
                     below.push((*index, transition.onward.into_iter().collect()));
@@ -215,7 +215,7 @@ impl Selection<'_> {
                     selecting.push(*index);
                 }
             }
-            if !transition.ended.is_empty() && self.probes[*index].selector.is_inverse() {
+            if !transition.ended.is_empty() && self.selectors[*index].selector.is_inverse() {
                 self.note_covered(*index, field, &open_in(state, *index));
             }
         }
@@ -241,7 +241,9 @@ impl Selection<'_> {
     /// Returns the positions at which the paths of [`FieldSelector::awaited`] pass a field by its name.
     pub fn waypoints(&self, selector_index: usize, field: &Field, state: &State) -> Open {
         let mut transition = self.matcher(selector_index).field(&open_in(state, selector_index), field);
-        transition.waypoints.retain(|(path, _)| self.probes[selector_index].awaited().any(|awaited| awaited == *path));
+        transition
+            .waypoints
+            .retain(|(path, _)| self.selectors[selector_index].awaited().any(|awaited| awaited == *path));
         transition.waypoints
     }
 
@@ -258,8 +260,8 @@ impl Selection<'_> {
             let open: Open = positions.iter().copied().collect();
             if self.schema.holds_undeclared(ty) && self.matcher(index).has_paths(&open) {
                 state.push((index, positions));
-            } else if let Selector::Except(_) = self.probes[index].selector {
-                self.probes[index].selected.insert((name.clone(), ty));
+            } else if let Selector::Except(_) = self.selectors[index].selector {
+                self.selectors[index].selected.insert((name.clone(), ty));
                 selecting.push(index);
             } else {
                 self.refuse_plain(index, name, &open);
@@ -290,14 +292,17 @@ impl Selection<'_> {
     /// Returns the state for the items of an array, which no column reaches.
     pub fn items(&self, mut state: State) -> State {
         state.retain(|(index, _)| {
-            matches!(self.probes[*index].selector, Selector::Any { .. } | Selector::Except(_) | Selector::Unselected(_))
+            matches!(
+                self.selectors[*index].selector,
+                Selector::Any { .. } | Selector::Except(_) | Selector::Unselected(_)
+            )
         });
         state
     }
 
     /// Returns the indexes of the selectors that add a field to a record that is reached in this state.
     pub fn gains(&self, state: &State) -> Vec<usize> {
-        let ends_here = |(index, positions): &&(usize, Positions)| match &self.probes[*index].selector {
+        let ends_here = |(index, positions): &&(usize, Positions)| match &self.selectors[*index].selector {
             Selector::Added { path, .. } => positions.contains(&(0, path.parts.len() - 1)),
             _ => false,
         };
@@ -305,9 +310,9 @@ impl Selection<'_> {
     }
 
     fn note_selected(&mut self, index: usize, field: &Field, transition: &Transition) {
-        self.probes[index].selected.insert((field.name.clone(), field.ty));
+        self.selectors[index].selected.insert((field.name.clone(), field.ty));
         for tag in self.tags_inside(index, field) {
-            self.probes[index].note_matched(tag);
+            self.selectors[index].note_matched(tag);
         }
         self.note_inside(index, field, &transition.onward);
     }
@@ -315,7 +320,7 @@ impl Selection<'_> {
     /// Notes the other paths of an inverse selector that lead into a field which one of them spares whole.
     fn note_covered(&mut self, index: usize, field: &Field, open: &[Position]) {
         let positions = open.iter().copied().collect();
-        let onward: Open = self.probes[index].selector.advance(&positions, &field.name, &[]).1.into_iter().collect();
+        let onward: Open = self.selectors[index].selector.advance(&positions, &field.name, &[]).1.into_iter().collect();
         self.note_inside(index, field, &onward);
     }
 
@@ -326,9 +331,9 @@ impl Selection<'_> {
             let path = &matcher.selector.paths()[position.0];
             let is_named = path.parts[..position.1].iter().all(|part| matches!(part, Part::Name(_))) && position.1 > 0;
             if is_named || matcher.declares(field.ty, *position) {
-                self.probes[index].note_matched(position.0);
+                self.selectors[index].note_matched(position.0);
             } else if self.schema.holds(field.ty, &|ty| ty.logical == Logical::Json) {
-                self.probes[index].note_searching(&[*position]);
+                self.selectors[index].note_searching(&[*position]);
             }
         }
     }
@@ -339,24 +344,24 @@ impl Selection<'_> {
         let has_map = schema.holds(field.ty, &|ty| matches!(ty.kind, Kind::Map(_)));
         if self.matcher(index).role(field) == FieldRole::Payload {
             for tag in self.tags_inside(index, field) {
-                self.probes[index].note_matched(tag);
+                self.selectors[index].note_matched(tag);
             }
         } else if schema.holds_fields(field.ty) {
             if schema.holds(field.ty, &is_plain_text) {
                 self.refuse_plain(index, "string", &transition.onward);
             }
-        } else if matches!(self.probes[index].selector, Selector::Except(_))
+        } else if matches!(self.selectors[index].selector, Selector::Except(_))
             && transition.waypoints.is_empty()
             && !has_map
         {
             // Most such strings hold no JSON, and are masked whole.
-            self.probes[index].selected.insert((field.name.clone(), field.ty));
+            self.selectors[index].selected.insert((field.name.clone(), field.ty));
         }
     }
 
     /// Notes an error if `select` would have to remove a value that is only one branch of its column.
     fn refuse_plain(&mut self, index: usize, name: &str, open: &[Position]) {
-        let FieldSelector { selector, refusal, .. } = &mut self.probes[index];
+        let FieldSelector { selector, error: refusal, .. } = &mut self.selectors[index];
         if let (Selector::Unselected(paths), Some((path, _))) = (&*selector, open.first())
             && let Some(Pattern { text, .. }) = paths.get(*path)
         {
@@ -378,7 +383,7 @@ impl Selection<'_> {
             let open = open_in(state, *index);
             let searches = is_searched && self.matcher(*index).has_paths(&open);
             if searches || is_free_form {
-                self.probes[*index].note_searching(&open);
+                self.selectors[*index].note_searching(&open);
             }
             if searches {
                 searching.push(*index);
@@ -391,8 +396,8 @@ impl Selection<'_> {
     fn note_overlaps(&mut self, selecting: &[usize], below: &State) {
         for one in selecting {
             for other in selecting.iter().chain(below.iter().map(|(index, _)| index)).filter(|other| *other != one) {
-                self.probes[*one].overlaps.insert(*other);
-                self.probes[*other].overlaps.insert(*one);
+                self.selectors[*one].overlaps.insert(*other);
+                self.selectors[*other].overlaps.insert(*one);
             }
         }
     }
@@ -400,7 +405,7 @@ impl Selection<'_> {
     /// Returns the selector's tags that some field inside this one has, as indexes behind those of its paths.
     fn tags_inside(&self, selector_index: usize, field: &Field) -> Vec<usize> {
         let schema = self.schema;
-        let selector = &self.probes[selector_index].selector;
+        let selector = &self.selectors[selector_index].selector;
         if selector.tags().is_empty() {
             return Vec::new();
         }

@@ -10,7 +10,7 @@ use tracing::warn;
 use super::cipher::{check_types, cipher_keys, keyring, read_key_name};
 use super::kind::{ReadContext, StepKind};
 use super::read::{column_keys, refuse_key_change, required_targets};
-use crate::codec::{CipherError, CodecError, Redact, Redacted, RowErrors};
+use crate::codec::{CipherError, CodecError, Redact, RedactResult, RowErrors};
 use crate::document::Item;
 use crate::document::declare::declare_table;
 use crate::engine::context::{ExecContext, StepInfo};
@@ -122,7 +122,7 @@ impl Edit for Decryption {
         }
         let decryptor = Decryptor::new(&self.keyring, self.allows_plaintext);
         replace(Some(&decryptor), &mut errors);
-        let waiting = errors.iter().filter(|(_, error)| *error == CodecError::Refused(CipherError::NoKeyYet));
+        let waiting = errors.iter().filter(|(_, error)| *error == CodecError::Cipher(CipherError::NoKeyYet));
         for ((row, _), lookup) in waiting.zip(decryptor.into_lookups()) {
             context.reject(*row, step, Reason::Waiting(lookup));
         }
@@ -160,11 +160,11 @@ impl<'a> Decryptor<'a> {
         self.lookups.into_inner()
     }
 
-    fn open(&self, sealed: &[u8], out: &mut Vec<u8>) -> Redacted {
+    fn open(&self, sealed: &[u8], out: &mut Vec<u8>) -> RedactResult {
         let envelope = Envelope::parse(sealed).ok_or(CipherError::NotCiphertext)?;
         let last = &mut *self.opener.borrow_mut();
         let opener = match last {
-            Some(opener) if opener.fits(&envelope) => opener,
+            Some(opener) if opener.matches(&envelope) => opener,
             other => match self.keyring.find(envelope.name) {
                 Ok(key) => other.insert(Opener::new(&envelope, &key)),
                 Err(KeyError::Unknown) => return Err(CipherError::UnknownKey),
@@ -177,7 +177,7 @@ impl<'a> Decryptor<'a> {
         if opener.open(&envelope, out) { Ok(()) } else { Err(CipherError::Altered) }
     }
 
-    fn pass_plaintext(&self, plain: &[u8], out: &mut Vec<u8>) -> Redacted {
+    fn pass_plaintext(&self, plain: &[u8], out: &mut Vec<u8>) -> RedactResult {
         if !self.allows_plaintext && !plain.is_empty() {
             return Err(CipherError::NotCiphertext);
         }
@@ -187,7 +187,7 @@ impl<'a> Decryptor<'a> {
 }
 
 impl Redact for Decryptor<'_> {
-    fn text(&self, text: &str, out: &mut Vec<u8>) -> Redacted {
+    fn text(&self, text: &str, out: &mut Vec<u8>) -> RedactResult {
         if !text.starts_with(TEXT_PREFIX) {
             return self.pass_plaintext(text.as_bytes(), out);
         }
@@ -199,7 +199,7 @@ impl Redact for Decryptor<'_> {
         str::from_utf8(&out[start..]).map(drop).map_err(|_| CipherError::WasBytes)
     }
 
-    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Redacted {
+    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> RedactResult {
         if bytes.starts_with(&MAGIC) { self.open(bytes, out) } else { self.pass_plaintext(bytes, out) }
     }
 }

@@ -11,7 +11,7 @@ use base64::prelude::BASE64_STANDARD;
 use super::cipher::{check_types, cipher_keys, keyring, read_key_name};
 use super::kind::{ReadContext, StepKind};
 use super::read::{allow_clear, hiding_keys, refuse_key_change, required_targets};
-use crate::codec::{Redact, Redacted, RowErrors};
+use crate::codec::{Redact, RedactResult, RowErrors};
 use crate::document::Item;
 use crate::document::declare::declare_table;
 use crate::engine::context::ExecContext;
@@ -116,7 +116,7 @@ impl Encryptor {
 }
 
 impl Redact for Encryptor {
-    fn text(&self, text: &str, out: &mut Vec<u8>) -> Redacted {
+    fn text(&self, text: &str, out: &mut Vec<u8>) -> RedactResult {
         let sealed = &mut *self.scratch.borrow_mut();
         sealed.clear();
         self.bytes(text.as_bytes(), sealed)?;
@@ -127,7 +127,7 @@ impl Redact for Encryptor {
     }
 
     #[inline]
-    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Redacted {
+    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> RedactResult {
         if !bytes.is_empty() {
             self.sealer.borrow_mut().seal(bytes, out);
         }

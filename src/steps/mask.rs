@@ -7,7 +7,7 @@ use sha2::Sha256;
 
 use super::kind::{ReadContext, StepKind};
 use super::read::{allow_clear, hiding_keys, names_targets, refuse_key_change, targets};
-use crate::codec::{Redact, Redacted, RowErrors};
+use crate::codec::{Redact, RedactResult, RowErrors};
 use crate::document::declare::declare_table;
 use crate::document::values::Secret;
 use crate::document::{Item, Table};
@@ -175,7 +175,7 @@ fn star(text: &[u8], length: usize, kept: (usize, usize), byte_at: impl Fn(usize
 
 impl Redact for Mask {
     #[inline]
-    fn text(&self, text: &str, out: &mut Vec<u8>) -> Redacted {
+    fn text(&self, text: &str, out: &mut Vec<u8>) -> RedactResult {
         let Self::Stars { keep_first, keep_last } = *self else { return self.bytes(text.as_bytes(), out) };
         if text.is_ascii() {
             star(text.as_bytes(), text.len(), (keep_first, keep_last), |index| index, out);
@@ -186,7 +186,7 @@ impl Redact for Mask {
         Ok(())
     }
 
-    fn unchecked_text(&self, text: &[u8], out: &mut Vec<u8>) -> Option<Redacted> {
+    fn unchecked_text(&self, text: &[u8], out: &mut Vec<u8>) -> Option<RedactResult> {
         match *self {
             Self::Stars { keep_first, keep_last } if text.is_ascii() => {
                 star(text, text.len(), (keep_first, keep_last), |index| index, out);
@@ -196,7 +196,7 @@ impl Redact for Mask {
         }
     }
 
-    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Redacted {
+    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> RedactResult {
         const DIGITS: &[u8; 16] = b"0123456789abcdef";
         if let Self::Hmac(keyed) = self {
             out.extend(
@@ -206,7 +206,7 @@ impl Redact for Mask {
         Ok(())
     }
 
-    fn may_zero(&self) -> Redacted {
+    fn may_zero(&self) -> RedactResult {
         Ok(())
     }
 

@@ -52,7 +52,7 @@ impl PhysicalStep for CheckSubject {
         let derived = exec.chain.derived_subjects.iter().map(|strategy| exec.subject(strategy, &self.record_name));
         let mut pending = None;
         for lookup in [own.clone()].into_iter().chain(derived).map(|subject| Lookup::Under(named, subject)) {
-            match exec.catalog().reply(&lookup) {
+            match exec.catalog().result(&lookup) {
                 Some(LookupResult::Found(_)) => return Ok(()),
                 Some(_) => {}
                 None => pending = pending.or(Some(lookup)),

@@ -74,7 +74,7 @@ impl State {
 }
 
 impl Catalog for MemoryCatalog {
-    fn reply(&self, lookup: &Lookup) -> Option<LookupResult> {
+    fn result(&self, lookup: &Lookup) -> Option<LookupResult> {
         let mut state = self.0.lock();
         if state.is_down && !state.cached.contains(lookup) {
             return None;

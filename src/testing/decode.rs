@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::encode::column;
 use super::json::Json;
-use crate::codec::json::SpellsNonFinite;
+use crate::codec::json::WritesNonFinite;
 use crate::codec::{self, ipc};
 use crate::engine::output::SchemaAdapter;
 use crate::engine::record::OwnedRecord;
@@ -106,7 +106,7 @@ fn decode_prefixed(record: &OwnedRecord, part: Part, find: FindSchema) -> Option
 }
 
 fn to_json(schema: &Arc<Schema>, values: &dyn Array) -> Option<Vec<Json>> {
-    let shown = Arc::new(Schema { detail: Detail::new(SpellsNonFinite), ..Schema::clone(schema) });
+    let shown = Arc::new(Schema { detail: Detail::new(WritesNonFinite), ..Schema::clone(schema) });
     let encoder = codec::encoder(&shown).ok()?;
     let row = |row| {
         let mut text = Vec::new();
@@ -120,7 +120,7 @@ fn decode_stream(bytes: &[u8]) -> Option<Vec<Json>> {
     let table = ipc::read(bytes, MAX_STREAM_SIZE).ok().filter(|table| table.num_rows() > 0)?;
     let schema = Arc::new(Schema::of_arrow("Row", table.schema_ref().fields()).ok()?);
     let data_type = crate::schema::arrow_type::whole_arrow_type(&schema, schema.root).ok()?;
-    let values = arrow::compute::cast_with_options(&StructArray::from(table), &data_type, &ipc::EXACT).ok()?;
+    let values = arrow::compute::cast_with_options(&StructArray::from(table), &data_type, &ipc::EXACT_CAST).ok()?;
     Some(to_json(&schema, &values)?.into_iter().map(reformat_metadata).collect())
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::codec::json::{items, members, strict};
+use crate::codec::json::{items, members, to_strict_json};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Json {
@@ -18,7 +18,8 @@ pub enum Json {
 impl Json {
     pub fn parse(text: &str) -> Result<Self, String> {
         // This also bounds how deep it nests.
-        serde_json::from_str::<serde_json::Value>(&strict(text)).map_err(|error| format!("it is not JSON: {error}"))?;
+        serde_json::from_str::<serde_json::Value>(&to_strict_json(text))
+            .map_err(|error| format!("it is not JSON: {error}"))?;
         Ok(Self::of_valid(text.trim_start_matches('\u{feff}').trim()))
     }
 

@@ -50,13 +50,13 @@ pub fn order(id: u64) -> Value {
 }
 
 /// Reads and writes orders behind a schema prefix through `apache-avro`, which shares no code with weir.
-pub struct Serde {
+pub struct OrderSerde {
     schema_id: u32,
     reader: apache_avro::reader::datum::GenericDatumReader<'static>,
     writer: apache_avro::writer::datum::GenericDatumWriter<'static>,
 }
 
-impl Serde {
+impl OrderSerde {
     pub fn new(schema_id: u32) -> Self {
         static PARSED: std::sync::LazyLock<apache_avro::Schema> =
             std::sync::LazyLock::new(|| apache_avro::Schema::parse_str(SCHEMA).expect("order.avsc is valid"));

@@ -13,8 +13,8 @@ mod state;
 mod tests;
 
 pub use clock::now;
-pub use cut::restore::Rewind;
+pub use cut::restore::ChangelogRestore;
 pub use exec::simulator::Simulator;
 pub use manifest::{Manifest, Names, history};
 pub use plan::{Findings, Location, Plan};
-pub use runtime::{KEPT, Status, Topologies};
+pub use runtime::{RETAINED_TOPIC_SETTINGS, Status, Topologies};

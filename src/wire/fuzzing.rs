@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 
-use super::api::{self, Call};
+use super::api::{self, RequestHeader};
 use super::batch::{Batch, BatchHeader, HEADER_SIZE};
 use super::endpoints::{self, Advertise, Endpoint};
-use super::fetch_stream::{FetchWalker, mend_tags};
+use super::fetch_stream::{FetchWalker, rewrite_final_tags};
 use super::record::Record;
 use super::writer::Patcher;
 use super::{Result, api_versions, describe_producers, fetch, init_producer_id, metadata, produce, share};
@@ -14,7 +14,7 @@ pub struct Local;
 
 impl Advertise for Local {
     fn advertise(&self, broker: &Endpoint) -> Result<(std::borrow::Cow<'_, str>, u16)> {
-        Ok(("weir.test".into(), 19_000 + (broker.id.unsigned_abs() % 1000) as u16))
+        Ok(("weir.test".into(), 19_000 + (broker.node_id.unsigned_abs() % 1000) as u16))
     }
 }
 
@@ -37,8 +37,11 @@ pub const KEYS: [i16; 12] = [
 pub fn frame(input: &[u8]) {
     let [key, version, frame @ ..] = input else { return };
     let key = KEYS[*key as usize % KEYS.len()];
-    let header =
-        Call { key, version: i16::from(*version) % (api::newest_version(key).unwrap_or(0) + 1), correlation_id: 0 };
+    let header = RequestHeader {
+        api_key: key,
+        api_version: i16::from(*version) % (api::newest_version(key).unwrap_or(0) + 1),
+        correlation_id: 0,
+    };
     let frame = Bytes::copy_from_slice(frame);
     request(header, &frame).ok();
     response(header, &frame).ok();
@@ -47,9 +50,9 @@ pub fn frame(input: &[u8]) {
     }
 }
 
-fn request(header: Call, frame: &Bytes) -> Result<()> {
-    Call::parse(frame)?;
-    match header.key {
+fn request(header: RequestHeader, frame: &Bytes) -> Result<()> {
+    RequestHeader::parse(frame)?;
+    match header.api_key {
         api::PRODUCE => {
             produce::acks(header, frame)?;
             let mut request = produce::Request::parse(header, frame.clone())?;
@@ -59,14 +62,14 @@ fn request(header: Call, frame: &Bytes) -> Result<()> {
         }
         api::FETCH => drop(fetch::Request::parse(header, frame.clone())?.take_sessionless_frame()),
         api::SHARE_FETCH => drop(share::Request::parse(header, frame.clone())?.to_frame()),
-        _ => drop(api_versions::software_name(header, frame)?),
+        _ => drop(api_versions::client_software_name(header, frame)?),
     }
     Ok(())
 }
 
-fn response(header: Call, frame: &Bytes) -> Result<()> {
+fn response(header: RequestHeader, frame: &Bytes) -> Result<()> {
     let mut patcher = Patcher::new(frame.clone(), header.is_flexible());
-    match header.key {
+    match header.api_key {
         api::PRODUCE => drop(produce::Response::parse(header, frame)?.into_frame(header, &[])),
         api::FETCH => {
             let mut walker = FetchWalker::new(header);
@@ -75,9 +78,9 @@ fn response(header: Call, frame: &Bytes) -> Result<()> {
             for partition in response.topics.iter().flat_map(|(_, partitions)| partitions) {
                 partition.replace(&mut patcher, 0, &[]);
             }
-            if header.version >= 16 {
+            if header.api_version >= 16 {
                 assert!(walker.at_tags() && passed == response.tags_at, "the streaming walk and the parser disagree");
-                assert_eq!(mend_tags(&frame[passed..], &Local)?.len(), frame.len() - passed);
+                assert_eq!(rewrite_final_tags(&frame[passed..], &Local)?.len(), frame.len() - passed);
             }
         }
         api::SHARE_FETCH => {
@@ -93,8 +96,8 @@ fn response(header: Call, frame: &Bytes) -> Result<()> {
         api::API_VERSIONS => {
             drop(api_versions::narrow(header, frame.clone(), |key| Some(0..=api::newest_version(key)?), Some("a"))?)
         }
-        api::INIT_PRODUCER_ID => drop(init_producer_id::identity(header, frame)?),
-        _ => drop(describe_producers::state(header, frame, 0)?),
+        api::INIT_PRODUCER_ID => drop(init_producer_id::parse_response(header, frame)?),
+        _ => drop(describe_producers::parse_response(header, frame, 0)?),
     }
     patcher.finish();
     Ok(())

@@ -18,11 +18,3 @@ pub use messages::{
 };
 pub use primitives::{Malformed, Result, TopicId, TopicRef, reader, varint, writer};
 pub use records::{aborted, batch, compression, record, split};
-
-pub use {api_versions as versions, describe_configs as configs};
-pub mod producers {
-    pub use super::batch::Identity;
-    pub use super::code::Coded;
-    pub use super::describe_producers::*;
-    pub use super::init_producer_id::*;
-}

@@ -46,12 +46,12 @@ impl Online<'_> {
 }
 
 /// The problems of one pipeline or topology.
-struct Found {
+struct Findings {
     table: [Turn; 2],
     findings: Vec<Finding>,
 }
 
-impl Found {
+impl Findings {
     fn new(key: &'static str, index: usize) -> Self {
         Self { table: [Turn::Key(key), Turn::Index(index)], findings: Vec::new() }
     }
@@ -75,12 +75,12 @@ impl Check {
         });
         let online = self.online.then_some(Online { registry: registry.as_ref(), topics: topics.as_ref() });
         for (index, each) in pipelines.iter().enumerate() {
-            let mut own = Found::new("pipeline", index);
+            let mut own = Findings::new("pipeline", index);
             pipeline::check(&config, each, &pipelines, online, &mut own).await?;
             found.extend(own.findings);
         }
         for (index, each) in config.topologies.iter().enumerate() {
-            let mut own = Found::new("topology", index);
+            let mut own = Findings::new("topology", index);
             topology::check(&config, each, &pipelines, online, &mut own).await?;
             found.extend(own.findings);
         }
@@ -113,7 +113,7 @@ async fn check_derived(
         println!("      {line}");
     }
     if let LookupResult::Found(registered) =
-        registry.ask(&Lookup::Version(source.clone(), subject.as_str().into())).await?
+        registry.fetch(&Lookup::Version(source.clone(), subject.as_str().into())).await?
     {
         println!("    it is registered already");
         return Ok(derived.refusal(&registered).iter().map(ToString::to_string).collect());

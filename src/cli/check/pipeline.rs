@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use super::{Found, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_derived};
+use super::{Findings, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_derived};
 use crate::cli::common::{DryRunCatalog, REGISTRY_UNAVAILABLE};
 use crate::config::findings::Turn;
 use crate::config::{Config, Direction};
@@ -24,7 +24,7 @@ pub(super) async fn check(
     pipeline: &Arc<Pipeline>,
     all: &Pipelines,
     online: Option<Online<'_>>,
-    found: &mut Found,
+    found: &mut Findings,
 ) -> anyhow::Result<()> {
     let own = &pipeline.config;
     let name = &own.name;
@@ -94,7 +94,7 @@ async fn check_steps(
     pipeline: &Arc<Pipeline>,
     topic: Option<&str>,
     registry: Option<&Registry>,
-    found: &mut Found,
+    found: &mut Findings,
 ) -> anyhow::Result<()> {
     let mut pipeline = pipeline.clone();
     let mut seen = BTreeSet::new();

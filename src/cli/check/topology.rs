@@ -2,12 +2,12 @@
 
 use anyhow::Context;
 
-use super::{Found, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_derived};
+use super::{Findings, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_derived};
 use crate::cli::common::{DryRunCatalog, REGISTRY_UNAVAILABLE};
 use crate::config::findings::Turn;
 use crate::config::{Config, Direction, NodeConfig, TopologyConfig};
 use crate::rewrite::Pipelines;
-use crate::topology::{Findings, Location, Names, Plan};
+use crate::topology::{self, Location, Names, Plan};
 
 /// Checks a topology. Offline, only columns that a schema file declares can be checked.
 pub(super) async fn check(
@@ -15,13 +15,13 @@ pub(super) async fn check(
     topology: &TopologyConfig,
     pipelines: &Pipelines,
     online: Option<Online<'_>>,
-    found: &mut Found,
+    found: &mut Findings,
 ) -> anyhow::Result<()> {
     let name = &topology.name;
     let registry = online.and_then(|online| online.registry);
     let mut catalog = DryRunCatalog::default();
     warn_of_bypasses(topology, pipelines);
-    let (plan, Findings { problems, missing, .. }, sinks) = loop {
+    let (plan, topology::Findings { problems, missing, .. }, sinks) = loop {
         let planned = Plan::new(topology, Default::default(), &catalog, &config.environment());
         let (plan, mut findings, sinks) = match planned {
             Ok(plan) => {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 
-use crate::cli::common::sample::Sampled;
+use crate::cli::common::sample::SampledRecord;
 use crate::engine::context::RequestContext;
 use crate::kms;
 use crate::metrics::Metrics;
@@ -28,7 +28,7 @@ pub struct DryRunCatalog {
 }
 
 impl Catalog for DryRunCatalog {
-    fn reply(&self, lookup: &Lookup) -> Option<LookupResult> {
+    fn result(&self, lookup: &Lookup) -> Option<LookupResult> {
         match lookup {
             Lookup::Schema(schema, _) if let Some(result) = self.unregistered.get(schema) => Some(result.clone()),
             _ => self.results.get(lookup).cloned(),
@@ -39,7 +39,7 @@ impl Catalog for DryRunCatalog {
 impl DryRunCatalog {
     /// Resolves a lookup and keeps its result. A schema is never registered: it gets an id that no registry gives out.
     pub async fn resolve(&mut self, lookup: Lookup, registry: Option<&Registry>) -> Result<()> {
-        if self.reply(&lookup).is_some() {
+        if self.result(&lookup).is_some() {
             return Ok(());
         }
         let result = match (&lookup, registry) {
@@ -50,7 +50,7 @@ impl DryRunCatalog {
                 self.unregistered.insert(SchemaRef::Id(id), result.clone());
                 result
             }
-            (_, Some(registry)) => registry.ask(&lookup).await.context(REGISTRY_UNAVAILABLE)?,
+            (_, Some(registry)) => registry.fetch(&lookup).await.context(REGISTRY_UNAVAILABLE)?,
         };
         self.results.insert(lookup, result);
         Ok(())
@@ -58,14 +58,14 @@ impl DryRunCatalog {
 
     /// Returns the schema that a resolved lookup has found.
     pub fn found(&self, lookup: &Lookup) -> Option<Arc<Registered>> {
-        if let LookupResult::Found(found) = self.reply(lookup)? { Some(found) } else { None }
+        if let LookupResult::Found(found) = self.result(lookup)? { Some(found) } else { None }
     }
 }
 
 /// Runs one record through a pipeline, and looks up the schemas and keys that it needs.
 pub async fn dry_run(
     tracer: &Tracer,
-    sampled: &Sampled,
+    sampled: &SampledRecord,
     catalog: &mut DryRunCatalog,
     registry: Option<&Registry>,
     metrics: &Metrics,
@@ -83,9 +83,9 @@ pub async fn dry_run(
 
 async fn resolve_data_key(lookup: Lookup, metrics: &Metrics) -> Result<()> {
     for _ in 0..MAX_KEY_ATTEMPTS {
-        if kms::settle(std::slice::from_ref(&lookup), metrics, false).await {
+        if kms::resolve(std::slice::from_ref(&lookup), metrics, false).await {
             return Ok(());
         }
     }
-    bail!(lookup.unanswered())
+    bail!(lookup.wait_reason())
 }

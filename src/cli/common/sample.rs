@@ -32,13 +32,13 @@ pub struct FetchError {
     cause: String,
 }
 
-pub struct Sampled {
+pub struct SampledRecord {
     pub partition: i32,
     pub offset: i64,
     pub record: OwnedRecord,
 }
 
-impl Sampled {
+impl SampledRecord {
     fn new(consumed: &ConsumedRecord) -> Self {
         let partition = consumed.partition();
         let offset = consumed.offset();
@@ -73,12 +73,12 @@ async fn reach(kafka: &KafkaConfig) -> Result<()> {
 
 impl Sampler<'_> {
     /// Reads the records, and returns them in the order of partition and offset.
-    pub async fn sample(&self, config: &Config) -> Result<Vec<Sampled>> {
+    pub async fn sample(&self, config: &Config) -> Result<Vec<SampledRecord>> {
         reach(&config.kafka).await?;
         tokio::task::block_in_place(|| self.consume(config))
     }
 
-    fn consume(&self, config: &Config) -> Result<Vec<Sampled>> {
+    fn consume(&self, config: &Config) -> Result<Vec<SampledRecord>> {
         let mut settings = ClientSettings::new(config, &[("fetch.wait.max.ms", "10")]);
         settings.set("group.id", format!("{}-preview", config.namespace)).set("enable.auto.commit", "false");
         settings.set("allow.auto.create.topics", "false").set("auto.offset.reset", "earliest");
@@ -127,7 +127,7 @@ impl Sampler<'_> {
         Ok(extents)
     }
 
-    fn read(&self, consumer: &Consumer, mut windows: BTreeMap<i32, Range<i64>>) -> Result<Vec<Sampled>> {
+    fn read(&self, consumer: &Consumer, mut windows: BTreeMap<i32, Range<i64>>) -> Result<Vec<SampledRecord>> {
         let partitions: Vec<_> = windows.keys().copied().collect();
         consumer
             .assign(self.topic, windows.iter().map(|(partition, window)| (*partition, Offset::At(window.start))))?;
@@ -139,7 +139,7 @@ impl Sampler<'_> {
                 Some(Ok(record)) => {
                     let Some(window) = windows.get(&record.partition()) else { continue };
                     if record.offset() < window.end {
-                        self.keep(&mut kept, Sampled::new(&record));
+                        self.keep(&mut kept, SampledRecord::new(&record));
                     }
                     (record.offset() + 1 >= window.end).then_some(record.partition())
                 }
@@ -173,8 +173,8 @@ impl Sampler<'_> {
     }
 
     /// Adds a record, and keeps only the earliest or the latest records by their timestamps.
-    fn keep(&self, kept: &mut VecDeque<Sampled>, new: Sampled) {
-        let order = |sampled: &Sampled| (sampled.record.timestamp, sampled.offset, sampled.partition);
+    fn keep(&self, kept: &mut VecDeque<SampledRecord>, new: SampledRecord) {
+        let order = |sampled: &SampledRecord| (sampled.record.timestamp, sampled.offset, sampled.partition);
         kept.insert(kept.partition_point(|other| order(other) < order(&new)), new);
         if kept.len() > self.limit as usize {
             if self.from_beginning {

@@ -16,7 +16,7 @@ use crate::config::{Config, Direction, Overrides};
 use crate::glob::Glob;
 use crate::kafka::{AsyncAdmin, AsyncConsumer, AsyncProducer, ClientErrorKind, ClientSettings, MockCluster};
 use crate::testing::MemoryRegistry;
-use crate::testing::orders::{self, Serde};
+use crate::testing::orders::{self, OrderSerde};
 
 const EXAMPLE_CONFIG: &str = include_str!("../../../proxy.toml");
 const ORDERS: u64 = 8;
@@ -69,7 +69,7 @@ impl Demo {
             admin.create_topic(&topic).await.with_context(|| format!("cannot create the topic {topic}"))?;
         }
         println!("Registry: in memory, at {}", registry.url());
-        let serde = Serde::new(registry.register(&format!("{topic}-value"), orders::SCHEMA));
+        let serde = OrderSerde::new(registry.register(&format!("{topic}-value"), orders::SCHEMA));
 
         let shown = tokio::select! {
             shown = self.show(config, &topic, &serde, &registry) => shown,
@@ -81,7 +81,7 @@ impl Demo {
         shown
     }
 
-    async fn show(&self, config: Config, topic: &str, serde: &Serde, registry: &MemoryRegistry) -> Result<()> {
+    async fn show(&self, config: Config, topic: &str, serde: &OrderSerde, registry: &MemoryRegistry) -> Result<()> {
         let server = Server::start(config.clone()).await?;
         let proxy = server.bootstrap_address(&config.listeners[0].name).context("the listener has no address")?;
         let pipelines: Vec<_> = config.pipelines.iter().map(|pipeline| pipeline.name.as_str()).collect();
@@ -128,7 +128,7 @@ async fn round_trip(
     config: &Config,
     proxy: SocketAddr,
     topic: &str,
-    serde: &Serde,
+    serde: &OrderSerde,
     registry: &MemoryRegistry,
 ) -> Result<Vec<(apache_avro::types::Value, Outcome)>> {
     let settings = |defaults: &[(&str, &str)]| {
@@ -171,7 +171,7 @@ async fn round_trip(
 /// Decodes a value by its schema prefix, as a step may have given the order another schema.
 fn decode(value: &[u8], registry: &MemoryRegistry) -> Result<apache_avro::types::Value> {
     let ([_, id @ ..], mut datum) = value.split_first_chunk::<5>().context("an order came back with no frame")?;
-    let text = registry.text(u32::from_be_bytes(*id)).context("an order came back with an unknown schema")?;
+    let text = registry.schema_text(u32::from_be_bytes(*id)).context("an order came back with an unknown schema")?;
     let schema = apache_avro::Schema::parse_str(&text)?;
     Ok(apache_avro::reader::datum::GenericDatumReader::builder(&schema).build()?.read_value(&mut datum)?)
 }

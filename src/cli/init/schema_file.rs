@@ -39,7 +39,8 @@ impl SchemaFile {
                 ty.is_derived = !types::is_well_known(ty) || whole_arrow_type(schema, id).is_err();
             }
         }
-        let adopted = schema.format.adopt(model).map_err(|why| anyhow!("its schema cannot be written out: {why}"))?;
+        let adopted =
+            schema.format.render_and_parse(model).map_err(|why| anyhow!("its schema cannot be written out: {why}"))?;
         let source = &adopted.source.text;
         let pretty = || serde_json::from_str(source).map(|json: Value| format!("{json:#}\n"));
         let message = (schema.format == Format::Protobuf).then(|| adopted.schema.record_name());

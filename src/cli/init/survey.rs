@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::json_keys;
 use crate::cli::common::DryRunCatalog;
-use crate::cli::common::sample::{FetchError, Sampled, Sampler};
+use crate::cli::common::sample::{FetchError, SampledRecord, Sampler};
 use crate::config::Config;
 use crate::document::problem::ConfigError;
 use crate::engine::config::SubjectNameStrategy;
@@ -24,7 +24,7 @@ const SAMPLE_SIZE: u32 = 200;
 #[derive(Default)]
 pub struct Survey {
     pub topic: String,
-    pub records: Vec<Sampled>,
+    pub records: Vec<SampledRecord>,
     /// The subject `<topic>-value`, if the registry has it.
     pub subject: Option<String>,
     /// The `input.strategy` under which the registry has the records' schemas instead.
@@ -164,7 +164,7 @@ impl Survey {
 }
 
 /// Reads records from both ends of the topic, and returns them with the newest first.
-async fn sample(topic: &str, config: &Config) -> Result<Vec<Sampled>> {
+async fn sample(topic: &str, config: &Config) -> Result<Vec<SampledRecord>> {
     let sampler = Sampler { topic, limit: SAMPLE_SIZE, from_beginning: false, partition: None };
     let mut records = sampler.sample(config).await?;
     if records.len() == SAMPLE_SIZE as usize {
@@ -176,7 +176,7 @@ async fn sample(topic: &str, config: &Config) -> Result<Vec<Sampled>> {
 }
 
 /// Splits a record's value after its schema prefix, if the prefix or a header names a schema.
-fn prefixed_value(sampled: &Sampled) -> Option<Prefixed<'_>> {
+fn prefixed_value(sampled: &SampledRecord) -> Option<Prefixed<'_>> {
     let record = sampled.record.record();
     record.value.and_then(|_| Framing::default().read(Part::Value, &record).ok())
 }

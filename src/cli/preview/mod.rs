@@ -7,7 +7,7 @@ use clap::Args;
 
 use self::output::Entry;
 use super::common::{DryRunCatalog, Options, dry_run, print};
-use crate::cli::common::sample::{Sampled, Sampler};
+use crate::cli::common::sample::{SampledRecord, Sampler};
 use crate::config::Config;
 use crate::document::problem::ConfigError;
 use crate::document::suggest;
@@ -67,7 +67,7 @@ impl Preview {
         let sampler = Sampler { topic: &self.topic, limit, from_beginning, partition };
         for sampled in sampler.sample(&config).await? {
             let trace = dry_run(&tracer, &sampled, &mut catalog, registry.as_ref(), &metrics).await?;
-            let Sampled { partition, offset, record } = sampled;
+            let SampledRecord { partition, offset, record } = sampled;
             let before = decode_rows(&[record], &lookup, &mut catalog, registry.as_ref()).await?;
             let after = decode_rows(&trace.passed, &lookup, &mut catalog, registry.as_ref()).await?;
             entries.push(Entry {

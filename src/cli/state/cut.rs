@@ -11,7 +11,7 @@ use super::session::Session;
 use crate::lease::CommandLease;
 use crate::topology::cut::archive::{Begun, Entry, Index};
 use crate::topology::cut::{self, record};
-use crate::topology::{KEPT, now};
+use crate::topology::{RETAINED_TOPIC_SETTINGS, now};
 
 #[derive(Args)]
 pub struct Cut {
@@ -37,8 +37,8 @@ impl Cut {
         let survey = session.survey()?;
         let is_running = names.roles(slots).iter().any(|role| survey.owner(role).is_some());
         ensure!(is_running, "no member holds a slot of topology {name}, and only a running topology can be cut");
-        session.topics.ensure(record::TOPIC, record::PARTITIONS, &[("cleanup.policy", "compact")])?;
-        let partitions = session.topics.ensure(&names.cuts, slots as i32 + 1, &KEPT)?.0;
+        session.admin.ensure_topic(record::TOPIC, record::PARTITIONS, &[("cleanup.policy", "compact")])?;
+        let partitions = session.admin.ensure_topic(&names.cuts, slots as i32 + 1, &RETAINED_TOPIC_SETTINGS)?.0;
         ensure!(partitions as usize > slots, "the topic {} needs one partition more than there are slots", names.cuts);
 
         let lease = &mut session.take_lease(names, "cut")?;
@@ -127,7 +127,7 @@ fn partitions_of(session: &Session, wanted: &[usize], slots: usize) -> Result<Ve
     }
     let mut found = Vec::new();
     for topic in session.topology.source_topics() {
-        for partition in 0..session.topics.partitions(topic)?.unwrap_or(0) {
+        for partition in 0..session.admin.partition_count(topic)?.unwrap_or(0) {
             if wanted.contains(&(partition as usize % slots)) {
                 found.push((topic.to_owned(), partition));
             }
@@ -152,7 +152,7 @@ fn prune(session: &Session, lease: &mut CommandLease, cuts: &mut Cuts, index: &I
     }
     // The index goes last, so that the next cut finishes what this one leaves undone.
     for (partition, offset) in oldest_needed.from.iter().enumerate().rev() {
-        session.topics.delete_before(&session.names.cuts, partition as i32, *offset)?;
+        session.admin.delete_records_before(&session.names.cuts, partition as i32, *offset)?;
         lease.renew_if_due()?;
     }
     Ok(())

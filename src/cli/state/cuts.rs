@@ -19,7 +19,7 @@ pub struct Cuts {
 impl Cuts {
     pub fn read(session: &Session, group: &str) -> Result<Self> {
         let mut cuts = Self { group: group.to_owned(), partition: 0, by_epoch: BTreeMap::new() };
-        let Some(partitions) = session.topics.partitions(TOPIC)? else { return Ok(cuts) };
+        let Some(partitions) = session.admin.partition_count(TOPIC)? else { return Ok(cuts) };
         cuts.partition = record::partition_of(group, partitions);
         session.log.read(TOPIC, cuts.partition, 0, |record| {
             if let Some(epoch) = record.key().and_then(|key| record::epoch_of(key, group)) {

@@ -9,11 +9,11 @@ use super::session::Session;
 use crate::config::{Config, NodeKind, TopologyConfig};
 use crate::engine::config::SubjectNameStrategy;
 use crate::kafka;
-use crate::lease::{Entries, Survey};
+use crate::lease::{LeaseSnapshot, LeaseTombstones};
 use crate::metrics::Metrics;
 use crate::registry::Registry;
 use crate::topology::Names;
-use crate::topology::history::{History, MadeSchema, MadeTopic};
+use crate::topology::history::{CreatedTopic, History, RegisteredSchema};
 
 /// How much of a topology a command deletes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub struct Version {
     /// The state's topics, except for the manifest.
     pub topics: Vec<String>,
     pub cuts: Cuts,
-    pub leases: Entries,
+    pub leases: LeaseTombstones,
     pub has_snapshots: bool,
 }
 
@@ -49,11 +49,11 @@ pub struct Inventory {
 
 impl Version {
     /// Finds a version's state. It fails while a slot's lease is live.
-    fn find(session: &Session, names: Names, survey: &Survey) -> Result<Self> {
+    fn find(session: &Session, names: Names, survey: &LeaseSnapshot) -> Result<Self> {
         let history = session.history(&names)?;
         let slots = match history.as_ref().and_then(|history| history.manifest.as_ref()) {
             Some(manifest) => manifest.slots,
-            None => session.topics.partitions(&names.changelog)?.unwrap_or(0) as usize,
+            None => session.admin.partition_count(&names.changelog)?.unwrap_or(0) as usize,
         };
         let roles = names.roles(slots);
         let live = roles.iter().filter_map(|role| Some((role, survey.owner(role)?)));
@@ -70,13 +70,13 @@ impl Version {
             if is_input {
                 bail!("{topic} belongs to the state, but a topology of this config reads it; remove that source first");
             }
-            if session.topics.partitions(topic)?.is_some() {
+            if session.admin.partition_count(topic)?.is_some() {
                 topics.push(topic.clone());
             }
         }
         let cuts = Cuts::read(session, &names.prefix)?;
-        let has_snapshots = names.snapshots(session.config).exists();
-        Ok(Self { leases: survey.entries(&roles), names, history, roles, topics, cuts, has_snapshots })
+        let has_snapshots = names.snapshot_folder(session.config).exists();
+        Ok(Self { leases: survey.tombstones(&roles), names, history, roles, topics, cuts, has_snapshots })
     }
 
     pub fn has_state(&self) -> bool {
@@ -93,8 +93,8 @@ impl Inventory {
         let mut inventory = Self::default();
         let mut versions = vec![Names::of(session.topology)];
         if scope == Scope::All {
-            let all = session.topics.names()?.into_iter().filter(|topic| *topic != session.names.manifest);
-            versions.extend(all.filter_map(|topic| session.names.of_version_with(&topic)));
+            let all = session.admin.topic_names()?.into_iter().filter(|topic| *topic != session.names.manifest);
+            versions.extend(all.filter_map(|topic| session.names.of_manifest_topic(&topic)));
         }
         for names in versions {
             let version = Version::find(session, names, &survey)?;
@@ -120,12 +120,12 @@ impl Inventory {
     fn classify_topics(
         &mut self,
         session: &Session,
-        made: &[MadeTopic],
+        made: &[CreatedTopic],
         in_use: &BTreeMap<String, String>,
     ) -> Result<()> {
         let named = made.iter().map(|made| made.name.as_str()).chain(session.topology.output_topics());
         for topic in named.collect::<BTreeSet<_>>() {
-            if session.topics.partitions(topic)?.is_none() {
+            if session.admin.partition_count(topic)?.is_none() {
                 continue;
             }
             let why = match in_use.get(topic) {
@@ -146,7 +146,7 @@ impl Inventory {
     fn classify_subjects(
         &mut self,
         session: &Session,
-        made: &[MadeSchema],
+        made: &[RegisteredSchema],
         in_use: &BTreeMap<String, String>,
     ) -> Result<()> {
         if made.is_empty() {
@@ -156,7 +156,7 @@ impl Inventory {
         let config = config.context("the topology has registered schemas, but the config names no registry")?;
         let registry = self.registry.insert(Registry::new(config, &Metrics::default())?);
         for subject in made.iter().map(|made| &made.subject).collect::<BTreeSet<_>>() {
-            let ids = tokio::runtime::Handle::current().block_on(registry.ids_under(subject));
+            let ids = tokio::runtime::Handle::current().block_on(registry.schema_ids(subject));
             let ids = ids.with_context(|| format!("cannot look up the subject {subject}"))?;
             let own = || made.iter().filter(|made| made.subject == *subject);
             let is_of_topic_in_use =
@@ -179,7 +179,7 @@ impl Inventory {
     }
 }
 
-fn is_recreated(session: &Session, topic: &str, made: &[MadeTopic]) -> Result<bool> {
+fn is_recreated(session: &Session, topic: &str, made: &[CreatedTopic]) -> Result<bool> {
     let ids = made.iter().filter(|made| made.name == topic).map(|made| made.id.as_ref());
     let Some(ids) = ids.collect::<Option<Vec<_>>>() else { return Ok(false) };
     let found = tokio::runtime::Handle::current().block_on(kafka::topic_id(&session.config.kafka, topic))?;

@@ -135,7 +135,7 @@ impl Resource<'_> {
             Self::Subject(subject) => format!("subject {subject}"),
             Self::Group => format!("group {}", names.prefix),
             Self::Leases => format!("leases and heartbeats of {} in {}", names.prefix, session.config.lease.topic),
-            Self::Snapshots => format!("folder {}", names.snapshots(session.config).display()),
+            Self::Snapshots => format!("folder {}", names.snapshot_folder(session.config).display()),
             Self::Manifest => format!("manifest in {}", names.manifest),
         }
     }
@@ -150,16 +150,16 @@ impl Resource<'_> {
         let names = &version.names;
         match self {
             Self::Cuts => version.cuts.write(lease, version.cuts.by_epoch.keys().map(|epoch| (*epoch, None))),
-            Self::Topic(topic) => session.topics.delete(topic),
+            Self::Topic(topic) => session.admin.delete_topic(topic),
             Self::Subject(subject) => {
                 let registry = inventory.registry.as_ref().context("the config names no registry")?;
                 let deleted = tokio::runtime::Handle::current().block_on(registry.delete_subject(subject));
                 deleted.with_context(|| format!("cannot delete the subject {subject}"))
             }
-            Self::Group => session.topics.delete_group(&names.prefix),
+            Self::Group => session.admin.delete_group(&names.prefix),
             Self::Leases => Ok(lease.erase(&version.leases)?),
             Self::Snapshots => {
-                let folder = names.snapshots(session.config);
+                let folder = names.snapshot_folder(session.config);
                 std::fs::remove_dir_all(&folder).with_context(|| format!("cannot delete {}", folder.display()))
             }
             Self::Manifest => session.note(lease, names, Note::Reset(true)),

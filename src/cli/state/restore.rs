@@ -7,7 +7,7 @@ use super::cut::print_offsets;
 use super::cuts::{Cuts, shown_time};
 use super::session::Session;
 use crate::lease::CommandLease;
-use crate::topology::Rewind;
+use crate::topology::ChangelogRestore;
 use crate::topology::cut::archive::Index;
 use crate::topology::cut::record::Cut;
 use crate::topology::history::Note;
@@ -33,7 +33,10 @@ impl Restore {
         let cut = self.find(session)?;
         check_input(session, &cut)?;
         for topic in [&names.cuts, &names.changelog] {
-            session.topics.partitions(topic)?.with_context(|| format!("cannot restore: the topic {topic} is gone"))?;
+            session
+                .admin
+                .partition_count(topic)?
+                .with_context(|| format!("cannot restore: the topic {topic} is gone"))?;
         }
         let mut index = Index::default();
         index.catch_up(&session.log, &names.cuts)?;
@@ -72,13 +75,13 @@ impl Restore {
     fn rewind(&self, session: &Session, lease: &mut CommandLease, index: &Index, slots: usize) -> Result<()> {
         let Session { names, log, .. } = session;
         session.fence_slots(lease, &names.roles(slots))?;
-        let has_shuffle = session.topics.partitions(&names.shuffle)?.is_some();
+        let has_shuffle = session.admin.partition_count(&names.shuffle)?.is_some();
         for slot in 0..slots {
             let rows = index.load(log, &names.cuts, (self.epoch, slot), |done, all| {
                 session.keep_alive(lease, || format!("slot {slot}: read {done} of {all} bytes of its snapshot"))
             })?;
             let mut read = 0_u64;
-            let mut rewind = Rewind::plan(log, (names, has_shuffle), slot as i32, rows, || {
+            let mut rewind = ChangelogRestore::plan(log, (names, has_shuffle), slot as i32, rows, || {
                 read += 1;
                 session.keep_alive(lease, || format!("slot {slot}: read {read} records of its changelog"))
             })?;
@@ -86,7 +89,7 @@ impl Restore {
             while rewind.remaining() > 0 {
                 let done = changes - rewind.remaining();
                 session.keep_alive(lease, || format!("slot {slot}: wrote {done} of {changes} changes"))?;
-                rewind.write_some(names, lease.producer())?;
+                rewind.commit_next(names, lease.producer())?;
             }
             eprintln!("restored slot {slot} ({} of {slots}), with {changes} changes", slot + 1);
         }

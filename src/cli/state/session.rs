@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{Config, TopologyConfig};
 use crate::document::problem::ConfigError;
 use crate::document::suggest;
-use crate::kafka::{Admin, Log, TransactionalProducer};
-use crate::lease::{CommandLease, Survey};
+use crate::kafka::{Admin, PartitionReader, TransactionalProducer};
+use crate::lease::{CommandLease, LeaseSnapshot};
 use crate::topology::history::{self, History, Note};
 use crate::topology::{Manifest, Names};
 
@@ -24,8 +24,8 @@ pub struct Session<'c> {
     pub topology: &'c TopologyConfig,
     /// The names of the version that the config has.
     pub names: Names,
-    pub topics: Admin,
-    pub log: Log,
+    pub admin: Admin,
+    pub log: PartitionReader,
     interrupt: CancellationToken,
     progress_shown_at: Cell<Instant>,
 }
@@ -38,12 +38,12 @@ impl<'c> Session<'c> {
             bail!(ConfigError::about("weir", format!("the config has no topology named `{name}`"), &remedy));
         };
         let topics = Admin::new(config)?;
-        let log = Log::new(config, &topology.prefix)?;
+        let log = PartitionReader::new(config, &topology.prefix)?;
         Ok(Self {
             config,
             topology,
             names: Names::of(topology),
-            topics,
+            admin: topics,
             log,
             interrupt,
             progress_shown_at: Instant::now().into(),
@@ -52,7 +52,7 @@ impl<'c> Session<'c> {
 
     /// Reads a version's history. Returns `None` if there is no manifest topic.
     pub fn history(&self, names: &Names) -> Result<Option<History>> {
-        self.topics.partitions(&names.manifest)?.map(|_| History::read(&self.log, &names.manifest)).transpose()
+        self.admin.partition_count(&names.manifest)?.map(|_| History::read(&self.log, &names.manifest)).transpose()
     }
 
     /// Reads the manifest. It fails unless the state exists and is not being deleted.
@@ -66,8 +66,8 @@ impl<'c> Session<'c> {
         history.manifest.with_context(|| format!("topology {name} has no state: {prefix} has not run on this cluster"))
     }
 
-    pub fn survey(&self) -> Result<Survey> {
-        Survey::take(self.config, &self.topics)
+    pub fn survey(&self) -> Result<LeaseSnapshot> {
+        LeaseSnapshot::take(self.config, &self.admin)
     }
 
     /// Takes the command lease. It waits for the lease of a command that was killed to run out, but not for a command
@@ -89,7 +89,7 @@ impl<'c> Session<'c> {
             ensure!(!self.is_interrupted(), INTERRUPTED);
             std::thread::sleep(Duration::from_millis(500));
         }
-        CommandLease::take(self.config, &self.topics, role, command)
+        CommandLease::take(self.config, &self.admin, role, command)
     }
 
     /// Appends a note to the history, but only while the lease is still this command's.

@@ -1,6 +1,6 @@
-//! Compiles a schema and a set of probes into a scanner program.
+//! Compiles a schema and a set of selectors into a scanner program.
 //!
-//! A routine is made for each pair of a type and the state of the probes on reaching it.
+//! A routine is made for each pair of a type and the state of the selectors on reaching it.
 
 use std::collections::HashMap;
 
@@ -14,16 +14,17 @@ const MAX_ROUTINES: usize = 100_000;
 /// The most operations that a record may have to be copied into its parent's routine.
 const MAX_INLINED: usize = 64;
 
-/// Compiles the program for a schema. If `check_text` is set, every string must be UTF-8, and not only those that are read.
+/// Compiles the program for a schema. If `check_text` is set, every string must be UTF-8, and not only those that are
+/// read.
 pub fn compile(
     schema: &Schema,
-    probes: &mut [FieldSelector],
+    selectors: &mut [FieldSelector],
     check_text: bool,
     max_nesting: usize,
 ) -> Result<Program, String> {
-    let count = probes.len();
-    let mut selection = Selection { schema, probes };
-    selection.survey(MAX_ROUTINES)?;
+    let count = selectors.len();
+    let mut selection = Selection { schema, selectors };
+    selection.walk(MAX_ROUTINES)?;
     let (whole, state) = selection.start();
     let mut compiler = Compiler {
         selection,
@@ -88,20 +89,20 @@ impl<'a> Compiler<'a> {
         Op::Leaf(if self.check_text { Leaf::Text } else { Leaf::Bytes })
     }
 
-    /// Pairs each of the probes with a new label.
+    /// Pairs each of the selectors with a new label.
     fn labelled(
         &mut self,
-        probes: &[usize],
+        selectors: &[usize],
         name: &str,
         purpose: impl Fn((&Selection, usize)) -> Purpose,
     ) -> Vec<(usize, LabelId)> {
-        let label = |probe: &usize| {
-            let purpose = purpose((&self.selection, *probe));
-            self.searches[*probe] |= !matches!(purpose, Purpose::Selected(_));
+        let label = |selector_index: &usize| {
+            let purpose = purpose((&self.selection, *selector_index));
+            self.searches[*selector_index] |= !matches!(purpose, Purpose::Selected(_));
             self.labels.push(Label { name: name.to_owned(), purpose });
-            (*probe, self.labels.len() as LabelId - 1)
+            (*selector_index, self.labels.len() as LabelId - 1)
         };
-        probes.iter().map(label).collect()
+        selectors.iter().map(label).collect()
     }
 
     /// Appends the operations of a routine.
@@ -110,23 +111,23 @@ impl<'a> Compiler<'a> {
         let Kind::Record(fields) = &schema[ty].kind else { return self.value(ty, name, state, ops) };
         for field in fields {
             let (selecting, below) = self.selection.field(field, &state);
-            for (probe, _) in &below {
-                let waypoints = self.selection.waypoints(*probe, field, &state);
+            for (selector_index, _) in &below {
+                let waypoints = self.selection.waypoints(*selector_index, field, &state);
                 if !waypoints.is_empty() {
-                    let span = self.labelled(&[*probe], &field.name, |_| Purpose::Waypoint(waypoints.clone()));
+                    let span = self.labelled(&[*selector_index], &field.name, |_| Purpose::Waypoint(waypoints.clone()));
                     around(&span, field.ty, ops, |_| {});
                 }
             }
-            let spans = self.labelled(&selecting, &field.name, |(selection, probe)| {
-                Purpose::Selected(selection.counters(probe, field, &state))
+            let spans = self.labelled(&selecting, &field.name, |(selection, selector_index)| {
+                Purpose::Selected(selection.counters(selector_index, field, &state))
             });
             around(&spans, field.ty, ops, |ops| self.value(field.ty, &field.name, below, ops));
         }
-        for probe in self.selection.gains(&state) {
-            if let Selector::Added { path, output } = &self.selection.probes[probe].selector
+        for selector_index in self.selection.gains(&state) {
+            if let Selector::Added { path, output } = &self.selection.selectors[selector_index].selector
                 && let Some(ty) = output.resolve(&path.names()).last().map(|added| added[0].ty)
             {
-                around(&self.labelled(&[probe], "", |_| Purpose::Selected(Vec::new())), ty, ops, |_| {});
+                around(&self.labelled(&[selector_index], "", |_| Purpose::Selected(Vec::new())), ty, ops, |_| {});
             }
         }
     }
@@ -138,11 +139,14 @@ impl<'a> Compiler<'a> {
             let spans = self.labelled(&selecting, name, |_| Purpose::Selected(vec![0]));
             return around(&spans, ty, ops, |ops| self.value(ty, name, state, ops));
         }
-        if let Some(index) = state.iter().position(|(probe, _)| self.starts_search(*probe, ty, &state)) {
+        if let Some(index) =
+            state.iter().position(|(selector_index, _)| self.starts_search(*selector_index, ty, &state))
+        {
             return self.search(state[index].0, ty, name, state, ops);
         }
-        let is_added =
-            |(probe, _): &(usize, _)| matches!(self.selection.probes[*probe].selector, Selector::Added { .. });
+        let is_added = |(selector_index, _): &(usize, _)| {
+            matches!(self.selection.selectors[*selector_index].selector, Selector::Added { .. })
+        };
         let op = match &schema[ty].kind {
             Kind::Null => return,
             Kind::Boolean => Op::Leaf(Leaf::Boolean),
@@ -156,7 +160,7 @@ impl<'a> Compiler<'a> {
             Kind::String => self.text(),
             Kind::Enum(symbols) => Op::Leaf(Leaf::Enum(symbols.len() as u32)),
             Kind::Record(_) if schema[ty].is_empty && !state.iter().any(is_added) => {
-                // Compiled for what the probes match in it, but never run: it has no bytes, and
+                // Compiled for what the selectors match in it, but never run: it has no bytes, and
                 // records of empty records can unfold without end.
                 self.routine(ty, name, false, state);
                 return;
@@ -173,19 +177,23 @@ impl<'a> Compiler<'a> {
             Kind::Array(item) | Kind::Map(item) => {
                 let is_map = matches!(schema[ty].kind, Kind::Map(_));
                 let state = if is_map { self.selection.values(*item, state) } else { self.selection.items(state) };
-                let probed = !state.is_empty();
+                let has_selectors = !state.is_empty();
                 let routine = self.routine(*item, name, is_map, state);
-                if schema[*item].is_empty && !is_map { Op::EmptyBlocks } else { Op::Blocks { item: routine, probed } }
+                if schema[*item].is_empty && !is_map {
+                    Op::EmptyBlocks
+                } else {
+                    Op::Blocks { item: routine, has_selectors }
+                }
             }
         };
         ops.push(op);
     }
 
-    /// Returns whether what a probe selects in a value of `ty` depends on names that only a datum shows.
-    fn starts_search(&self, probe: usize, ty: TypeId, state: &State) -> bool {
-        let matcher = self.selection.matcher(probe);
+    /// Returns whether what a selector selects in a value of `ty` depends on names that only a datum shows.
+    fn starts_search(&self, selector_index: usize, ty: TypeId, state: &State) -> bool {
+        let matcher = self.selection.matcher(selector_index);
         let schema = matcher.schema;
-        let open = open_in(state, probe);
+        let open = open_in(state, selector_index);
         match &schema[ty].kind {
             _ if !matcher.has_paths(&open) => false,
             Kind::Map(value) => matcher.reads_keys(&open, *value),
@@ -205,18 +213,23 @@ impl<'a> Compiler<'a> {
         (branches.len() == 2 && other.is_text() && !other.is_json_text).then_some(null as u8)
     }
 
-    /// Gives one probe a span to search at a value, and scans the value for the other probes.
-    fn search(&mut self, probe: usize, ty: TypeId, name: &'a str, mut state: State, ops: &mut Vec<Op>) {
+    /// Gives one selector a span to search at a value, and scans the value for the other selectors.
+    fn search(&mut self, selector_index: usize, ty: TypeId, name: &'a str, mut state: State, ops: &mut Vec<Op>) {
         let own = &self.selection.schema[ty];
-        let open = open_in(&state, probe);
-        state.retain(|(other, _)| *other != probe);
-        let span = self.labelled(&[probe], name, |_| Purpose::Searched(open.clone()));
-        let is_inverse = self.selection.probes[probe].selector.is_inverse();
+        let open = open_in(&state, selector_index);
+        state.retain(|(other, _)| *other != selector_index);
+        let span = self.labelled(&[selector_index], name, |_| Purpose::Searched(open.clone()));
+        let is_inverse = self.selection.selectors[selector_index].selector.is_inverse();
         if is_inverse || own.is_json_text || matches!(own.kind, Kind::Map(_)) {
             return around(&span, ty, ops, |ops| self.value(ty, name, state, ops));
         }
         // `**` reaches every string, and few hold JSON.
-        ops.push(Op::Text { probe: probe as u32, ty, label: span[0].1, null: self.optional_text(ty) });
+        ops.push(Op::Text {
+            selector_index: selector_index as u32,
+            ty,
+            label: span[0].1,
+            null: self.optional_text(ty),
+        });
         self.value(ty, name, state, ops);
     }
 
@@ -226,11 +239,13 @@ impl<'a> Compiler<'a> {
     }
 }
 
-/// Encloses the operations that `inside` appends in a span of type `ty` for each of the probes.
-fn around(probes: &[(usize, LabelId)], ty: TypeId, ops: &mut Vec<Op>, inside: impl FnOnce(&mut Vec<Op>)) {
-    ops.extend(probes.iter().map(|(probe, label)| Op::ValueSpan(*probe as u32, Some((ty, *label)))));
+/// Encloses the operations that `inside` appends in a span of type `ty` for each of the selectors.
+fn around(selectors: &[(usize, LabelId)], ty: TypeId, ops: &mut Vec<Op>, inside: impl FnOnce(&mut Vec<Op>)) {
+    ops.extend(
+        selectors.iter().map(|(selector_index, label)| Op::ValueSpan(*selector_index as u32, Some((ty, *label)))),
+    );
     inside(ops);
-    ops.extend(probes.iter().map(|(probe, _)| Op::ValueSpan(*probe as u32, None)));
+    ops.extend(selectors.iter().map(|(selector_index, _)| Op::ValueSpan(*selector_index as u32, None)));
 }
 
 /// Saves a call for each small nested record that has no record of its own inside.
@@ -253,7 +268,7 @@ fn join_leaves(ops: Vec<Op>) -> Vec<Op> {
 
 fn inline_flat_items(routines: Vec<Vec<Op>>) -> Vec<Vec<Op>> {
     let inlined = |op: &Op| match op {
-        Op::Blocks { item, probed: false }
+        Op::Blocks { item, has_selectors: false }
             if let [Op::Leaves(leaves)] = &routines[*item as usize][..]
                 && leaves.len() <= MAX_INLINED =>
         {

@@ -35,7 +35,7 @@ impl From<AvroError> for CodecError {
     fn from(error: AvroError) -> Self {
         match error {
             AvroError::OutOfMemory => Self::OutOfMemory,
-            AvroError::Refused(cause) => Self::Refused(cause),
+            AvroError::Refused(cause) => Self::Cipher(cause),
             _ => Self::Undecodable(error.to_string().into()),
         }
     }

@@ -57,7 +57,7 @@ pub fn assert_interleaved_is_one_by_one(program: &Program, datums: &[&[u8]]) {
             alone.1.push((row, error));
         }
     }
-    let found = |(spans, errors): (ValueSpans, _)| (spans.by_probe, spans.sized_blocks, spans.budget, errors);
+    let found = |(spans, errors): (ValueSpans, _)| (spans.by_selector, spans.sized_blocks, spans.budget, errors);
     assert_eq!(found(interleaved), found(alone));
 }
 
@@ -72,8 +72,8 @@ fn exercise(schema: &Schema, datum: &[u8]) {
         Selector::Except(vec![pattern("**.id")]),
         Selector::Any { paths: vec![pattern("**.name")], tags: vec!["PII".to_owned()], optional: true },
     ];
-    let mut probes = selectors.map(FieldSelector::new);
-    let Ok(program) = compile(schema, &mut probes, false, 100) else { return };
+    let mut selectors = selectors.map(FieldSelector::new);
+    let Ok(program) = compile(schema, &mut selectors, false, 100) else { return };
     for field in schema.fields(&schema.root) {
         if let Ok(data_type) = arrow_type(schema, field.ty) {
             default_column(schema, field.ty, &data_type, field.default.as_ref());
@@ -82,15 +82,15 @@ fn exercise(schema: &Schema, datum: &[u8]) {
     assert_interleaved_is_one_by_one(&program, &[datum; 5]);
     let mut spans = program.spans(1, BUDGET);
     if program.scan(0, datum, &mut spans).is_err() {
-        return assert!((0..probes.len()).all(|probe| spans.of(probe).is_empty()));
+        return assert!((0..selectors.len()).all(|selector_index| spans.of(selector_index).is_empty()));
     }
-    for probe in &probes[2..] {
-        hide(schema, &probe.selector, datum, &program);
+    for selector in &selectors[2..] {
+        hide(schema, &selector.selector, datum, &program);
     }
-    for probe in 0..2 {
+    for selector_index in 0..2 {
         let mut edits = Edits::default();
         let mut budget = BUDGET;
-        for span in spans.of(probe) {
+        for span in spans.of(selector_index) {
             span.is_null(schema, datum);
             if let Ok(data_type) = arrow_type(schema, span.ty) {
                 let mut builder = ColumnBuilder::new(&data_type, 1);

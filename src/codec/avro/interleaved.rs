@@ -51,10 +51,10 @@ fn scan_interleaved(program: &Program, datums: &[&[u8]], rows: &[u32], spans: &m
     let lanes = &mut lanes[..rows.len()];
     let budget_before = spans.budget;
     let blocks_before = spans.sized_blocks.len();
-    let spans_before: smallvec::SmallVec<[usize; 8]> = spans.by_probe.iter().map(Vec::len).collect();
+    let spans_before: smallvec::SmallVec<[usize; 8]> = spans.by_selector.iter().map(Vec::len).collect();
     let is_valid = walk(program, lanes, spans).is_ok() && lanes.iter().all(|lane| lane.at == lane.bytes.len());
     let rows = is_valid.then_some(rows);
-    for (found, before) in spans.by_probe.iter_mut().zip(spans_before) {
+    for (found, before) in spans.by_selector.iter_mut().zip(spans_before) {
         sort_by_row(found, before, rows, |span| &mut span.row);
     }
     sort_by_row(&mut spans.sized_blocks, blocks_before, rows, |block| &mut block.row);
@@ -70,7 +70,7 @@ fn walk(program: &Program, lanes: &mut [Lane], spans: &mut ValueSpans) -> Decode
     for op in &program.routines[0] {
         match op {
             Op::Leaves(runs) => skip::skip_interleaved(runs, lanes)?,
-            Op::ValueSpan(probe, Some((ty, label))) => {
+            Op::ValueSpan(selector_index, Some((ty, label))) => {
                 spend(&mut spans.budget, SPAN_COST * lanes.len())?;
                 let opened = lanes.iter().map(|lane| ValueSpan {
                     row: lane.index,
@@ -79,11 +79,11 @@ fn walk(program: &Program, lanes: &mut [Lane], spans: &mut ValueSpans) -> Decode
                     ty: *ty,
                     label: *label,
                 });
-                spans.by_probe[*probe as usize].extend(opened);
+                spans.by_selector[*selector_index as usize].extend(opened);
             }
-            // A probe never looks inside its own span, so the last ones are the open ones.
-            Op::ValueSpan(probe, None) => {
-                let open = spans.by_probe[*probe as usize].iter_mut().rev();
+            // A selector never looks inside its own span, so the last ones are the open ones.
+            Op::ValueSpan(selector_index, None) => {
+                let open = spans.by_selector[*selector_index as usize].iter_mut().rev();
                 for (span, lane) in open.zip(lanes.iter().rev()) {
                     span.end = lane.at as u32;
                 }

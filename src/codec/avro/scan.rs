@@ -1,4 +1,4 @@
-//! Runs a scanner program, which checks a datum's structure and notes the spans of the probed values.
+//! Runs a scanner program, which checks a datum's structure and notes the spans of the selected values.
 
 use super::cursor::Cursor;
 use super::error::{AvroError, Decoded, spend};
@@ -28,24 +28,24 @@ pub(super) enum Op {
     Union(Box<[RoutineId]>),
     Blocks {
         item: RoutineId,
-        probed: bool,
+        has_selectors: bool,
     },
     /// Blocks of items that take no bytes.
     EmptyBlocks,
     Call(RoutineId),
-    /// Opens a span for this probe at a value of this type, or closes it if there is no type.
+    /// Opens a span for this selector at a value of this type, or closes it if there is no type.
     ValueSpan(u32, Option<(TypeId, LabelId)>),
     /// Notes a span for the next value if it starts as JSON does. The value is a string, or, if `null` has the index of
     /// a null branch, a union of a string and null.
     Text {
-        probe: u32,
+        selector_index: u32,
         ty: TypeId,
         label: LabelId,
         null: Option<u8>,
     },
 }
 
-/// The reason why a probe has a span.
+/// The reason why a selector has a span.
 #[derive(Debug)]
 pub(super) struct Label {
     /// The field that holds the value.
@@ -63,7 +63,7 @@ pub(super) enum Purpose {
     Waypoint(Open),
 }
 
-/// The byte range of one probed value in a datum.
+/// The byte range of one selected value in a datum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ValueSpan {
     pub row: u32,
@@ -90,23 +90,23 @@ pub(super) struct SizedBlock {
 
 /// The spans that a scan has found, in the order of the rows.
 pub struct ValueSpans {
-    pub(super) by_probe: Vec<Vec<ValueSpan>>,
+    pub(super) by_selector: Vec<Vec<ValueSpan>>,
     pub(super) sized_blocks: Vec<SizedBlock>,
     pub(super) budget: usize,
 }
 
 impl ValueSpans {
-    pub fn of(&self, probe: usize) -> &[ValueSpan] {
-        &self.by_probe[probe]
+    pub fn of(&self, selector_index: usize) -> &[ValueSpan] {
+        &self.by_selector[selector_index]
     }
 }
 
-/// A schema compiled for a set of probes.
+/// A schema compiled for a set of selectors.
 #[derive(Debug)]
 pub struct Program {
     pub(super) routines: Vec<Vec<Op>>,
     pub(super) labels: Vec<Label>,
-    /// For each probe, whether it has spans that are not simply selected.
+    /// For each selector, whether it has spans that are not simply selected.
     pub(super) searches: Vec<bool>,
     pub(super) max_nesting: usize,
 }
@@ -115,7 +115,7 @@ impl Program {
     /// Returns empty spans with capacity for about `rows` datums. They may take `budget` bytes.
     pub fn spans(&self, rows: usize, budget: usize) -> ValueSpans {
         ValueSpans {
-            by_probe: self.searches.iter().map(|_| Vec::with_capacity(rows)).collect(),
+            by_selector: self.searches.iter().map(|_| Vec::with_capacity(rows)).collect(),
             sized_blocks: Vec::new(),
             budget,
         }
@@ -132,7 +132,7 @@ impl Program {
             Ok(_) => Err(AvroError::Truncated),
             Err(error) => Err(error),
         };
-        for found in &mut spans.by_probe {
+        for found in &mut spans.by_selector {
             found.truncate(found.partition_point(|span| span.row < row));
         }
         spans.sized_blocks.truncate(spans.sized_blocks.partition_point(|block| block.row < row));
@@ -165,20 +165,20 @@ impl Walk<'_> {
         match op {
             Op::Leaves(runs) => skip::skip(runs, bytes, at),
             Op::LeafBlocks(item) if depth > 0 => self.blocks(false, at, |_, at| skip::skip(item, bytes, at)),
-            Op::ValueSpan(probe, ty) => self.mark(*probe, *ty, at).map(|()| at),
+            Op::ValueSpan(selector_index, ty) => self.mark(*selector_index, *ty, at).map(|()| at),
             nested => self.descend(nested, at, depth),
         }
     }
 
     #[inline(always)]
-    fn mark(&mut self, probe: u32, opened: Option<(TypeId, LabelId)>, at: usize) -> Decoded<()> {
-        let spans = &mut self.spans.by_probe[probe as usize];
+    fn mark(&mut self, selector_index: u32, opened: Option<(TypeId, LabelId)>, at: usize) -> Decoded<()> {
+        let spans = &mut self.spans.by_selector[selector_index as usize];
         match (opened, spans.last_mut()) {
             (Some((ty, label)), _) => {
                 spend(&mut self.spans.budget, SPAN_COST)?;
                 spans.push(ValueSpan { row: self.row, start: at as u32, end: 0, ty, label });
             }
-            // A probe never looks inside its own span, so the last one is the open one.
+            // A selector never looks inside its own span, so the last one is the open one.
             (None, Some(open)) => open.end = at as u32,
             (None, None) => {}
         }
@@ -194,17 +194,17 @@ impl Walk<'_> {
                 let mut cursor = Cursor::new(self.bytes, at);
                 self.run(*cursor.pick(branches)?.1, cursor.at, inner?)
             }
-            Op::Blocks { item, probed } => {
-                inner.and_then(|depth| self.blocks(*probed, at, |walk, at| walk.run(*item, at, depth)))
+            Op::Blocks { item, has_selectors } => {
+                inner.and_then(|depth| self.blocks(*has_selectors, at, |walk, at| walk.run(*item, at, depth)))
             }
             Op::EmptyBlocks => self.empty_blocks(at),
-            Op::Text { probe, ty, label, null } => {
+            Op::Text { selector_index, ty, label, null } => {
                 let mut cursor = Cursor::new(self.bytes, at);
                 let is_text = null.is_none_or(|null| cursor.long() == Ok(1 - i64::from(null)));
                 // The next operation reports a string that is malformed.
                 if is_text && cursor.bytes().is_ok_and(may_be_json) {
-                    self.mark(*probe, Some((*ty, *label)), at)?;
-                    self.mark(*probe, None, cursor.at)?;
+                    self.mark(*selector_index, Some((*ty, *label)), at)?;
+                    self.mark(*selector_index, None, cursor.at)?;
                 }
                 Ok(at)
             }
@@ -216,7 +216,7 @@ impl Walk<'_> {
     #[inline(always)]
     fn blocks(
         &mut self,
-        probed: bool,
+        has_selectors: bool,
         mut at: usize,
         item: impl Fn(&mut Self, usize) -> Decoded<usize>,
     ) -> Decoded<usize> {
@@ -228,7 +228,7 @@ impl Walk<'_> {
             if count == 0 {
                 return Ok(at);
             }
-            if probed && size.is_some() {
+            if has_selectors && size.is_some() {
                 spend(&mut self.spans.budget, SPAN_COST)?;
                 self.spans.sized_blocks.push(SizedBlock { row: self.row, start: header as u32, end: at as u32, count });
             }

@@ -26,26 +26,26 @@ use crate::schema::selection::{FieldSelector, Selector};
 struct AvroScanner {
     schema: Arc<Schema>,
     program: Program,
-    /// For each probe, the schema that the types of its spans belong to.
+    /// For each selector, the schema that the types of its spans belong to.
     typed_by: Vec<Arc<Schema>>,
-    /// The search of each probe that needs one.
+    /// The search of each selector that needs one.
     searches: Vec<Option<Search>>,
 }
 
 pub fn scanner(
     schema: &Arc<Schema>,
-    probes: &mut [FieldSelector],
+    selectors: &mut [FieldSelector],
     options: ScanOptions,
 ) -> Result<Box<dyn Scanner>, String> {
-    let program = compile(schema, probes, options.validates, options.max_nesting)?;
-    let typed_by = probes.iter().map(|probe| match &probe.selector {
+    let program = compile(schema, selectors, options.validates, options.max_nesting)?;
+    let typed_by = selectors.iter().map(|selector| match &selector.selector {
         Selector::Added { output, .. } => output.clone(),
         _ => schema.clone(),
     });
-    let search = |(probe, searches): (&FieldSelector, &bool)| {
-        (*searches || probe.awaited().next().is_some()).then(|| Search::new(schema, probe, options.max_nesting))
+    let search = |(selector, searches): (&FieldSelector, &bool)| {
+        (*searches || selector.awaited().next().is_some()).then(|| Search::new(schema, selector, options.max_nesting))
     };
-    let searches = probes.iter().zip(&program.searches).map(search).collect();
+    let searches = selectors.iter().zip(&program.searches).map(search).collect();
     Ok(Box::new(AvroScanner { schema: schema.clone(), program, typed_by: typed_by.collect(), searches }))
 }
 
@@ -60,7 +60,7 @@ impl Encoder for AvroEncoder {
         encode(&self.0, self.0.root, values, row, out)
     }
 
-    fn over<'a>(&'a self, values: &'a dyn Array) -> RowEncoder<'a> {
+    fn row_encoder<'a>(&'a self, values: &'a dyn Array) -> RowEncoder<'a> {
         optional_scalars(&self.0, values).unwrap_or_else(|| Box::new(|row, out| self.encode(values, row, out)))
     }
 }
@@ -106,15 +106,15 @@ fn by_row<'s>(spans: &'s [ValueSpan], rows: &'s [u32]) -> impl Iterator<Item = (
 
 impl AvroScan<'_> {
     /// Reads the column of a `double` or a `long` that every row has, which needs no builder.
-    fn plain_numbers(&self, probe: usize, data_type: &DataType, rows: &[u32]) -> Option<ArrayRef> {
-        let ty = self.spans.of(probe).first()?.ty;
+    fn plain_numbers(&self, selector_index: usize, data_type: &DataType, rows: &[u32]) -> Option<ArrayRef> {
+        let ty = self.spans.of(selector_index).first()?.ty;
         match (&self.scanner.schema[ty].kind, data_type) {
             (Kind::Double, _) => {
-                let doubles = self.all_of(probe, ty, rows, |mut at| at.fixed().map(f64::from_le_bytes))?;
+                let doubles = self.all_of(selector_index, ty, rows, |mut at| at.fixed().map(f64::from_le_bytes))?;
                 Some(Arc::new(Float64Array::from(doubles)))
             }
             (Kind::Long, DataType::Int64 | DataType::Timestamp(..)) => {
-                let longs = Buffer::from_vec(self.all_of(probe, ty, rows, |mut at| at.long())?);
+                let longs = Buffer::from_vec(self.all_of(selector_index, ty, rows, |mut at| at.long())?);
                 ArrayData::builder(data_type.clone()).len(rows.len()).add_buffer(longs).build().ok().map(make_array)
             }
             _ => None,
@@ -122,9 +122,15 @@ impl AvroScan<'_> {
     }
 
     #[inline(always)]
-    fn all_of<T>(&self, probe: usize, ty: TypeId, rows: &[u32], read: impl Fn(Cursor) -> Decoded<T>) -> Option<Vec<T>> {
+    fn all_of<T>(
+        &self,
+        selector_index: usize,
+        ty: TypeId,
+        rows: &[u32],
+        read: impl Fn(Cursor) -> Decoded<T>,
+    ) -> Option<Vec<T>> {
         let mut values = Vec::with_capacity(rows.len());
-        for (row, spans) in by_row(self.spans.of(probe), rows) {
+        for (row, spans) in by_row(self.spans.of(selector_index), rows) {
             let span = spans.first().filter(|span| span.ty == ty)?;
             values.push(read(Cursor::new(self.datums[row as usize], span.start as usize)).ok()?);
         }
@@ -134,13 +140,13 @@ impl AvroScan<'_> {
     #[inline]
     fn replace_all(
         &mut self,
-        probe: usize,
+        selector_index: usize,
         rows: &[u32],
         errors: &mut RowErrors,
         write: impl Fn(&[u8], &ValueSpan, &mut Vec<u8>) -> Decoded<()>,
     ) {
         self.edits.reserve(rows.len());
-        for (row, spans) in by_row(self.spans.of(probe), rows) {
+        for (row, spans) in by_row(self.spans.of(selector_index), rows) {
             let datum = self.datums[row as usize];
             let replace = |span| self.edits.replace(datum, span, |out| write(datum, span, out));
             if let Err(error) = spans.iter().try_for_each(replace) {
@@ -152,11 +158,11 @@ impl AvroScan<'_> {
         }
     }
 
-    /// Hides what a probe selects, and what its search finds.
-    fn hide_found(&mut self, probe: usize, search: &Search, rows: &[u32], task: Task, errors: &mut RowErrors) {
+    /// Hides what a selector selects, and what its search finds.
+    fn hide_found(&mut self, selector_index: usize, search: &Search, rows: &[u32], task: Task, errors: &mut RowErrors) {
         let mut searcher = search.searcher(Visitor::None, self.budget);
         let mut rewriter = Rewriter { searcher: &mut searcher, task };
-        for (row, spans) in by_row(self.spans.of(probe), rows) {
+        for (row, spans) in by_row(self.spans.of(selector_index), rows) {
             let datum = self.datums[row as usize];
             rewriter.searcher.start_row(row);
             let replace = |span: &ValueSpan| {
@@ -173,11 +179,11 @@ impl AvroScan<'_> {
         }
     }
 
-    fn visit_found<'v>(&self, probe: usize, search: &'v Search, rows: &[u32], visitor: Visitor<'v>) {
+    fn visit_found<'v>(&self, selector_index: usize, search: &'v Search, rows: &[u32], visitor: Visitor<'v>) {
         let mut searcher = search.searcher(visitor, self.budget);
         let mut rewriter = Rewriter { searcher: &mut searcher, task: Task::Visit };
         let mut unused = Vec::new();
-        for (row, spans) in by_row(self.spans.of(probe), rows) {
+        for (row, spans) in by_row(self.spans.of(selector_index), rows) {
             rewriter.searcher.start_row(row);
             for span in spans {
                 let label = &self.scanner.program.labels[span.label as usize];
@@ -190,13 +196,19 @@ impl AvroScan<'_> {
 }
 
 impl Scan for AvroScan<'_> {
-    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef> {
-        if let Some(numbers) = self.plain_numbers(probe, data_type, rows) {
+    fn column(
+        &self,
+        selector_index: usize,
+        data_type: &DataType,
+        rows: &[u32],
+        errors: &mut RowErrors,
+    ) -> Option<ArrayRef> {
+        if let Some(numbers) = self.plain_numbers(selector_index, data_type, rows) {
             return Some(numbers);
         }
         let mut builder = ColumnBuilder::new(data_type, rows.len());
         let mut budget = self.budget;
-        for (row, spans) in by_row(self.spans.of(probe), rows) {
+        for (row, spans) in by_row(self.spans.of(selector_index), rows) {
             let Some(span) = spans.first() else {
                 builder.append_null();
                 continue;
@@ -212,47 +224,47 @@ impl Scan for AvroScan<'_> {
         builder.finish().ok()
     }
 
-    fn is_present(&self, probe: usize, row: u32) -> bool {
+    fn is_present(&self, selector_index: usize, row: u32) -> bool {
         let is_value = |span: &ValueSpan| !span.is_null(&self.scanner.schema, self.datums[row as usize]);
-        by_row(self.spans.of(probe), &[row]).any(|(_, spans)| spans.iter().any(is_value))
+        by_row(self.spans.of(selector_index), &[row]).any(|(_, spans)| spans.iter().any(is_value))
     }
 
-    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors) {
-        let schema = &self.scanner.typed_by[probe];
-        for (index, (row, spans)) in by_row(self.spans.of(probe), rows).enumerate() {
+    fn write(&mut self, selector_index: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors) {
+        let schema = &self.scanner.typed_by[selector_index];
+        for (index, (row, spans)) in by_row(self.spans.of(selector_index), rows).enumerate() {
             let Some(span) = spans.first() else { continue };
             let write = |out: &mut Vec<u8>| encode(schema, span.ty, values, index, out);
             if let Err(error) = self.edits.replace(self.datums[row as usize], span, write) {
-                errors.push((row, CodecError::EncodeError(error)));
+                errors.push((row, CodecError::Encode(error)));
             }
         }
     }
 
-    fn mask(&mut self, probe: usize, rows: &[u32], redactor: Option<&dyn Redact>, errors: &mut RowErrors) {
-        if let Some(search) = &self.scanner.searches[probe] {
-            return self.hide_found(probe, search, rows, redactor.map_or(Task::Null, Task::Mask), errors);
+    fn mask(&mut self, selector_index: usize, rows: &[u32], redactor: Option<&dyn Redact>, errors: &mut RowErrors) {
+        if let Some(search) = &self.scanner.searches[selector_index] {
+            return self.hide_found(selector_index, search, rows, redactor.map_or(Task::Null, Task::Mask), errors);
         }
         let schema = &*self.scanner.schema;
         let budget = self.budget;
-        self.replace_all(probe, rows, errors, |datum, span, out| match redactor {
+        self.replace_all(selector_index, rows, errors, |datum, span, out| match redactor {
             Some(redactor) => redact(schema, datum, span, redactor, budget, out),
             None => null_value(schema, span.ty, out).then_some(()).ok_or(AvroError::OutOfRange),
         });
     }
 
-    fn remove(&mut self, probe: usize, rows: &[u32], errors: &mut RowErrors) {
-        match &self.scanner.searches[probe] {
-            Some(search) => self.hide_found(probe, search, rows, Task::Remove, errors),
-            None => self.replace_all(probe, rows, errors, |_, _, _| Ok(())),
+    fn remove(&mut self, selector_index: usize, rows: &[u32], errors: &mut RowErrors) {
+        match &self.scanner.searches[selector_index] {
+            Some(search) => self.hide_found(selector_index, search, rows, Task::Remove, errors),
+            None => self.replace_all(selector_index, rows, errors, |_, _, _| Ok(())),
         }
     }
 
-    fn leaves(&self, probe: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>)) {
-        if let Some(search) = &self.scanner.searches[probe] {
-            return self.visit_found(probe, search, rows, Visitor::Leaves(visit));
+    fn leaves(&self, selector_index: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>)) {
+        if let Some(search) = &self.scanner.searches[selector_index] {
+            return self.visit_found(selector_index, search, rows, Visitor::Leaves(visit));
         }
         let mut leaves = Leaves { schema: &self.scanner.schema, row: 0, visit };
-        for (row, spans) in by_row(self.spans.of(probe), rows) {
+        for (row, spans) in by_row(self.spans.of(selector_index), rows) {
             leaves.row = row;
             for span in spans {
                 let name = &self.scanner.program.labels[span.label as usize].name;
@@ -263,12 +275,12 @@ impl Scan for AvroScan<'_> {
         }
     }
 
-    fn count_found(&self, probe: usize, rows: &[u32], counts: &mut [u64]) {
+    fn count_found(&self, selector_index: usize, rows: &[u32], counts: &mut [u64]) {
         let AvroScanner { schema, program, searches, .. } = self.scanner;
-        if let Some(search) = &searches[probe] {
-            return self.visit_found(probe, search, rows, Visitor::Counts(counts));
+        if let Some(search) = &searches[selector_index] {
+            return self.visit_found(selector_index, search, rows, Visitor::Counts(counts));
         }
-        for (row, spans) in by_row(self.spans.of(probe), rows) {
+        for (row, spans) in by_row(self.spans.of(selector_index), rows) {
             for span in spans.iter().filter(|span| !span.is_null(schema, self.datums[row as usize])) {
                 let Purpose::Selected(counters) = &program.labels[span.label as usize].purpose else { continue };
                 for counter in counters {

@@ -9,7 +9,7 @@ use super::redact::{null_value, redact_value};
 use super::scan::{Label, Purpose, ValueSpan};
 use super::value::{is_null, skip};
 use crate::codec::search::{Outcome, Searcher, Task, Text, Visitor};
-use crate::codec::{CodecError, Redact, Redacted};
+use crate::codec::{CodecError, Redact, RedactResult};
 use crate::schema::matcher::{Matcher, Position, Transition, Verdict};
 use crate::schema::model::{Kind, Schema, TypeId};
 use crate::wire::varint;
@@ -84,7 +84,7 @@ impl Rewriter<'_, '_> {
         let schema = self.searcher.matcher.schema;
         self.searcher.note(transition, || is_vacant(schema, ty, &mut cursor.clone()));
         match transition.verdict {
-            Verdict::Spare => Ok(copy(schema, ty, cursor, out).map(|()| Outcome::Done)?),
+            Verdict::Skip => Ok(copy(schema, ty, cursor, out).map(|()| Outcome::Done)?),
             Verdict::Enter => self.enter(ty, name, &transition.onward, cursor, out),
             Verdict::Select => Ok(Outcome::Whole),
         }
@@ -241,15 +241,15 @@ fn blocks(
 struct Blank;
 
 impl Redact for Blank {
-    fn text(&self, _: &str, _: &mut Vec<u8>) -> Redacted {
+    fn text(&self, _: &str, _: &mut Vec<u8>) -> RedactResult {
         Ok(())
     }
 
-    fn bytes(&self, _: &[u8], _: &mut Vec<u8>) -> Redacted {
+    fn bytes(&self, _: &[u8], _: &mut Vec<u8>) -> RedactResult {
         Ok(())
     }
 
-    fn may_zero(&self) -> Redacted {
+    fn may_zero(&self) -> RedactResult {
         Ok(())
     }
 }
@@ -290,7 +290,7 @@ fn strip(
         Kind::Record(fields) => fields.iter().try_for_each(|field| {
             let transition = matcher.field(open, field);
             match transition.verdict {
-                Verdict::Spare => Ok(copy(schema, field.ty, cursor, out)?),
+                Verdict::Skip => Ok(copy(schema, field.ty, cursor, out)?),
                 Verdict::Enter => strip(matcher, field.ty, &transition.onward, cursor, out),
                 Verdict::Select => Ok(skip(schema, field.ty, cursor)?),
             }

@@ -10,7 +10,7 @@ pub trait Encoder: Send + Sync {
     fn encode(&self, values: &dyn Array, row: usize, out: &mut Vec<u8>) -> Result<(), EncodeError>;
 
     /// Returns an encoder for many rows of one array, which may look at the array's type only once.
-    fn over<'a>(&'a self, values: &'a dyn Array) -> RowEncoder<'a> {
+    fn row_encoder<'a>(&'a self, values: &'a dyn Array) -> RowEncoder<'a> {
         Box::new(|row, out| self.encode(values, row, out))
     }
 }

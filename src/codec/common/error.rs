@@ -11,9 +11,9 @@ pub enum CodecError {
     #[error("{0}")]
     Undecodable(Cow<'static, str>),
     #[error("{0}")]
-    EncodeError(EncodeError),
+    Encode(EncodeError),
     #[error("{0}")]
-    Refused(CipherError),
+    Cipher(CipherError),
     /// A path into free-form JSON found nothing.
     #[error("the value has no `{0}` (optional = true allows that)")]
     Missing(String),

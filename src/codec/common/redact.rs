@@ -2,21 +2,21 @@
 
 use super::error::CipherError;
 
-pub type Redacted = Result<(), CipherError>;
+pub type RedactResult = Result<(), CipherError>;
 
 /// A mask or a cipher, which replaces the text and bytes that a codec finds.
 pub trait Redact {
-    fn text(&self, text: &str, out: &mut Vec<u8>) -> Redacted;
+    fn text(&self, text: &str, out: &mut Vec<u8>) -> RedactResult;
 
     /// Does what [`Self::text`] does, for text that has not been checked yet. Returns `None` if it is not UTF-8.
-    fn unchecked_text(&self, text: &[u8], out: &mut Vec<u8>) -> Option<Redacted> {
+    fn unchecked_text(&self, text: &[u8], out: &mut Vec<u8>) -> Option<RedactResult> {
         Some(self.text(str::from_utf8(text).ok()?, out))
     }
 
-    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Redacted;
+    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> RedactResult;
 
     /// Fails unless the codec may zero values of every other type. Only a mask may lose a value.
-    fn may_zero(&self) -> Redacted {
+    fn may_zero(&self) -> RedactResult {
         Err(CipherError::NotText)
     }
 

@@ -17,10 +17,10 @@ pub struct ScanOptions {
     pub max_nesting: usize,
 }
 
-/// A schema that has been compiled for some probes.
+/// A schema that has been compiled for some selectors.
 pub trait Scanner: Send + Sync {
-    /// Checks the datums of `rows`, and finds the probes' values. A row with an error takes no further part. The values
-    /// that are found, the new values, and any one column may each take `budget` bytes.
+    /// Checks the datums of `rows`, and finds the selectors' values. A row with an error takes no further part. The
+    /// values that are found, the new values, and any one column may each take `budget` bytes.
     fn scan<'a>(
         &'a self,
         datums: &'a [&'a [u8]],
@@ -32,12 +32,18 @@ pub trait Scanner: Send + Sync {
 
 /// The result of scanning some datums. Reads see them as they came, whatever has been written since.
 pub trait Scan {
-    /// Returns the values of a `Whole` or `Column` probe, one for each row, as the `data_type` that `arrow_type` gives.
-    /// A row with an error has a placeholder. Returns `None` once the budget has run out.
-    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef>;
+    /// Returns the values of a `Whole` or `Column` selector, one for each row, as the `data_type` that `arrow_type`
+    /// gives. A row with an error has a placeholder. Returns `None` once the budget has run out.
+    fn column(
+        &self,
+        selector_index: usize,
+        data_type: &DataType,
+        rows: &[u32],
+        errors: &mut RowErrors,
+    ) -> Option<ArrayRef>;
 
-    /// Returns the values of a `FreeForm` probe, each of the type that it has in its datum.
-    fn free_form(&self, _probe: usize, rows: &[u32], _errors: &mut RowErrors) -> Option<DynamicColumn> {
+    /// Returns the values of a `FreeForm` selector, each of the type that it has in its datum.
+    fn free_form(&self, _selector_index: usize, rows: &[u32], _errors: &mut RowErrors) -> Option<DynamicColumn> {
         Some(DynamicColumn::uniform(Arc::new(NullArray::new(rows.len()))))
     }
 
@@ -46,36 +52,36 @@ pub trait Scan {
         false
     }
 
-    /// Returns the values of a probe as text, with numbers as they are written. Only JSON supports this.
-    fn digits(&self, _probe: usize, _rows: &[u32], _errors: &mut RowErrors) -> Option<ArrayRef> {
+    /// Returns the values of a selector as text, with numbers as they are written. Only JSON supports this.
+    fn raw_text(&self, _selector_index: usize, _rows: &[u32], _errors: &mut RowErrors) -> Option<ArrayRef> {
         None
     }
 
-    /// Returns whether a `FreeForm` probe has found neither a value nor a null along its path.
-    fn is_absent(&self, _probe: usize, _row: u32) -> bool {
+    /// Returns whether a `FreeForm` selector has found neither a value nor a null along its path.
+    fn is_absent(&self, _selector_index: usize, _row: u32) -> bool {
         false
     }
 
-    /// Returns whether a `Column` probe has found a value that is not null.
-    fn is_present(&self, probe: usize, row: u32) -> bool;
+    /// Returns whether a `Column` selector has found a value that is not null.
+    fn is_present(&self, selector_index: usize, row: u32) -> bool;
 
-    /// Sets a `Column`, `FreeForm` or `Added` probe to one of `values` for each row. They are of the
+    /// Sets a `Column`, `FreeForm` or `Added` selector to one of `values` for each row. They are of the
     /// column's type, or of any type in free-form JSON. A column inside a null record is left alone.
-    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors);
+    fn write(&mut self, selector_index: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors);
 
-    /// Masks what an `Any` or `Except` probe has found, or makes it null if there is no `redactor`.
-    fn mask(&mut self, probe: usize, rows: &[u32], redactor: Option<&dyn Redact>, errors: &mut RowErrors);
+    /// Masks what an `Any` or `Except` selector has found, or makes it null if there is no `redactor`.
+    fn mask(&mut self, selector_index: usize, rows: &[u32], redactor: Option<&dyn Redact>, errors: &mut RowErrors);
 
-    /// Removes the fields that an `Any` or `Unselected` probe has found.
-    fn remove(&mut self, probe: usize, rows: &[u32], errors: &mut RowErrors);
+    /// Removes the fields that an `Any` or `Unselected` selector has found.
+    fn remove(&mut self, selector_index: usize, rows: &[u32], errors: &mut RowErrors);
 
-    /// Visits every scalar that `mask` or `remove` would hide for this probe, at any depth, in the order of the rows.
-    /// In a row that those would fail on, it may visit only some.
-    fn leaves(&self, probe: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>));
+    /// Visits every scalar that `mask` or `remove` would hide for this selector, at any depth, in the order of the
+    /// rows. In a row that those would fail on, it may visit only some.
+    fn leaves(&self, selector_index: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>));
 
-    /// Adds to `counts` how many values that are not null each of the probe's paths, and then each
+    /// Adds to `counts` how many values that are not null each of the selector's paths, and then each
     /// of its tags, has found. An inverse selector has one count in all.
-    fn count_found(&self, probe: usize, rows: &[u32], counts: &mut [u64]);
+    fn count_found(&self, selector_index: usize, rows: &[u32], counts: &mut [u64]);
 
     /// Appends a row's datum with its edits, or returns false if the row has no edits. It is called last, with
     /// ascending rows, and with none that has had an error.
@@ -87,11 +93,11 @@ pub struct DynamicColumn {
     /// One array for each type, with the values of that type in the order of their rows.
     pub arrays: SmallVec<[ArrayRef; 1]>,
     /// For each row, the index of the array that has its value.
-    pub picks: Vec<u32>,
+    pub array_indexes: Vec<u32>,
 }
 
 impl DynamicColumn {
     pub fn uniform(array: ArrayRef) -> Self {
-        Self { picks: vec![0; array.len()], arrays: [array].into() }
+        Self { array_indexes: vec![0; array.len()], arrays: [array].into() }
     }
 }

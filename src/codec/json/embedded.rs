@@ -28,7 +28,7 @@ const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 static FREE_FORM: LazyLock<Arc<Schema>> = LazyLock::new(|| Arc::new(Schema::free_form()));
 
-/// Searches the strings of one probe, which masks or removes.
+/// Searches the strings of one selector, which masks or removes.
 pub struct Embedded {
     selector: Selector,
     /// The idle automata. A search borrows one, so that what it learns serves the next.
@@ -38,7 +38,7 @@ pub struct Embedded {
 /// The context of a string, which is known before its text is read.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
-    /// The positions that the probe's paths have reached at the string.
+    /// The positions that the selector's paths have reached at the string.
     pub positions: &'a Positions,
     /// Whether the schema says that it holds JSON.
     pub is_declared: bool,
@@ -48,7 +48,7 @@ pub struct Scope<'a> {
     pub budget: usize,
 }
 
-/// The JSON text of a string, with what one probe has found in it.
+/// The JSON text of a string, with what one selector has found in it.
 pub struct JsonText {
     text: String,
     spans: Vec<ValueSpan>,
@@ -65,7 +65,7 @@ impl Embedded {
         Self { selector: selector.clone(), automata: Mutex::default() }
     }
 
-    /// Searches a string's text. Returns `None` for a plain value, which an inverse probe must then hide whole.
+    /// Searches a string's text. Returns `None` for a plain value, which an inverse selector must then hide whole.
     pub fn search(&self, text: &[u8], scope: Scope) -> Result<Option<JsonText>, CodecError> {
         if !scope.is_declared && !may_be_json(text) {
             return Ok(None);
@@ -103,9 +103,14 @@ fn is_named(paths: &[Pattern], (path, matched): &(usize, usize)) -> bool {
 }
 
 impl JsonText {
-    /// Searches a string's text for one of the automaton's probes. Returns `None` for a plain value.
-    pub(super) fn search(automaton: &mut Automaton, probe: usize, text: &str, scope: Scope) -> Checked<Option<Self>> {
-        let selector = automaton.selector(probe);
+    /// Searches a string's text for one of the automaton's selectors. Returns `None` for a plain value.
+    pub(super) fn search(
+        automaton: &mut Automaton,
+        selector_index: usize,
+        text: &str,
+        scope: Scope,
+    ) -> Checked<Option<Self>> {
+        let selector = automaton.selector(selector_index);
         let is_inverse = selector.is_inverse();
         let is_expected = scope.is_declared || scope.positions.iter().any(|at| is_named(selector.paths(), at));
         if is_placeholder(text) && is_expected && !is_inverse {
@@ -124,7 +129,7 @@ impl JsonText {
             return Ok(None);
         }
         let depth = scope.max_nesting.checked_sub(1).ok_or(JsonError::TooDeep)?;
-        let entry = automaton.entry(probe, scope.positions)?;
+        let entry = automaton.entry(selector_index, scope.positions)?;
         let mut walk = Walk::new(automaton, 0, scope.budget);
         let is_vacant = match walk.document(entry, 0, text, depth) {
             Ok(value) => is_vacant(value.as_bytes()),
@@ -134,7 +139,7 @@ impl JsonText {
             Err(JsonError::Syntax | JsonError::TrailingBytes) => return Ok(None),
             Err(error) => return Err(error),
         };
-        let spans = walk.spans.swap_remove(probe);
+        let spans = walk.spans.swap_remove(selector_index);
         let root = first_token(text.as_bytes()).1;
         let is_scalar =
             spans.first().is_some_and(|span| matches!(span.finding, Finding::Scalar(_)) && span.start as usize == root);

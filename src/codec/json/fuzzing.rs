@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::Array;
 
-use super::{encoder, scanner, strict};
+use super::{encoder, scanner, to_strict_json};
 use crate::codec::common::fuzzing::{BUDGET, Crosses};
 use crate::codec::{RowErrors, ScanOptions, Scanner};
 use crate::path::Pattern;
@@ -31,7 +31,7 @@ pub fn json(input: &[u8]) {
                 return;
             };
             if let Ok(derived) = derive::without(&schema, &mut FieldSelector::new(named("**.id")))
-                && let Ok(adopted) = Format::Json.adopt(derived)
+                && let Ok(adopted) = Format::Json.render_and_parse(derived)
             {
                 json_schema::incompatibilities(&adopted.schema, &schema);
             }
@@ -95,7 +95,7 @@ impl Exercise {
         if let Some(validator) = &self.validator {
             drop(validator.scan(&datums, &[0], BUDGET, &mut errors));
         }
-        for (probe, selector) in self.selectors.iter().enumerate() {
+        for (selector_index, selector) in self.selectors.iter().enumerate() {
             for mode in 0..if selector.is_inverse() || !selector.tags().is_empty() { 3 } else { 1 } {
                 let mut errors = RowErrors::new();
                 let mut out = Vec::new();
@@ -105,10 +105,10 @@ impl Exercise {
                         let path = selector.paths().first().map(Pattern::names).unwrap_or_default();
                         let ty = self.schema.resolve(&path).last().map_or(self.schema.root, |fields| fields[0].ty);
                         let Ok(data_type) = arrow_type(&self.schema, ty) else { continue };
-                        let Some(column) = scan.column(probe, &data_type, &[0], &mut errors) else { continue };
+                        let Some(column) = scan.column(selector_index, &data_type, &[0], &mut errors) else { continue };
                         assert_eq!((column.len(), column.data_type()), (1, &data_type));
                         if !path.is_empty() {
-                            scan.write(probe, &[0], &column, &mut errors);
+                            scan.write(selector_index, &[0], &column, &mut errors);
                         } else if encoder(&self.schema)
                             .is_ok_and(|encoder| encoder.encode(&column, 0, &mut out).is_ok())
                         {
@@ -116,11 +116,11 @@ impl Exercise {
                         }
                     }
                     Selector::FreeForm(_) => {
-                        let Some(mixed) = scan.free_form(probe, &[0], &mut errors) else { continue };
-                        scan.write(probe, &[0], &mixed.arrays[mixed.picks[0] as usize], &mut errors);
+                        let Some(mixed) = scan.free_form(selector_index, &[0], &mut errors) else { continue };
+                        scan.write(selector_index, &[0], &mixed.arrays[mixed.array_indexes[0] as usize], &mut errors);
                     }
-                    _ if mode == 2 => scan.remove(probe, &[0], &mut errors),
-                    _ => scan.mask(probe, &[0], (mode == 0).then_some(&Crosses), &mut errors),
+                    _ if mode == 2 => scan.remove(selector_index, &[0], &mut errors),
+                    _ => scan.mask(selector_index, &[0], (mode == 0).then_some(&Crosses), &mut errors),
                 }
                 out.clear();
                 if errors.is_empty() && scan.splice(0, &mut out) {
@@ -133,5 +133,5 @@ impl Exercise {
 
 fn assert_is_json(text: &[u8]) {
     let text = str::from_utf8(text).expect("JSON is UTF-8");
-    serde_json::from_str::<serde::de::IgnoredAny>(&strict(text)).expect("serde_json takes it");
+    serde_json::from_str::<serde::de::IgnoredAny>(&to_strict_json(text)).expect("serde_json takes it");
 }

@@ -1,4 +1,4 @@
-//! Turns the spans of a probe that masks or removes into edits.
+//! Turns the spans of a selector that masks or removes into edits.
 
 use std::io::Write;
 
@@ -15,7 +15,7 @@ use crate::schema::model::{Schema, Type, TypeId};
 
 pub const WRONG_SHAPE: EncodeError = "a value on the way to it is not of the type that the schema declares";
 
-/// The action to take on the values that a probe has found.
+/// The action to take on the values that a selector has found.
 #[derive(Clone, Copy)]
 pub enum Hiding<'a> {
     Mask(&'a dyn Redact),
@@ -83,10 +83,10 @@ impl<'a> Hider<'a> {
                 edits.replace(datum, span, |out| out.write_all(b"null")).map_err(|_| CodecError::OutOfMemory)?;
             }
             _ if span.start as usize == first_token(datum.as_bytes()).1 => {
-                return Err(CodecError::EncodeError("the value is not an object, so it has no fields to remove"));
+                return Err(CodecError::Encode("the value is not an object, so it has no fields to remove"));
             }
             // It may hold what is to go, but also much that is to stay.
-            Hiding::Drop if is_scalar => return Err(CodecError::EncodeError(WRONG_SHAPE)),
+            Hiding::Drop if is_scalar => return Err(CodecError::Encode(WRONG_SHAPE)),
             Hiding::Drop | Hiding::Select => edits.remove(span),
         }
         Ok(())

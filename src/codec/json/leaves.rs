@@ -1,4 +1,4 @@
-//! Lists the scalars that a probe would hide.
+//! Lists the scalars that a selector would hide.
 
 use super::matching::finding::Finding;
 use super::span::DatumSpans;

@@ -25,5 +25,5 @@ pub use embedded::{Embedded, Scope};
 pub use matching::evidence::{Evidence, Waypoint};
 pub use scanner::scanner;
 pub use text::sniff::{may_be_json, starts_as_json};
-pub use text::syntax::{escape, items, members, strict};
-pub use value::encode::{SpellsNonFinite, encoder};
+pub use text::syntax::{decode_escape, items, members, to_strict_json};
+pub use value::encode::{WritesNonFinite, encoder};

@@ -1,4 +1,4 @@
-//! Walks a datum, to check it and to note the spans of the probed values.
+//! Walks a datum, to check it and to note the spans of the selected values.
 
 use super::embedded::{JsonText, Scope};
 use super::matching::automaton::{Automaton, IGNORE, NodeId, OPAQUE, StepId};
@@ -12,7 +12,7 @@ use super::text::syntax::{Head, Next, byte, expect, finish, first_token, head, o
 /// The bytes that a span takes, with the edit that it may get.
 const SPAN_COST: usize = 80;
 
-/// Walks datums, and gathers the spans of each probe in the order of the rows.
+/// Walks datums, and gathers the spans of each selector in the order of the rows.
 pub struct Walk<'a, 'm> {
     automaton: &'m mut Automaton,
     pub spans: Vec<Vec<ValueSpan>>,
@@ -27,7 +27,7 @@ pub struct Walk<'a, 'm> {
 
 impl<'a, 'm> Walk<'a, 'm> {
     pub fn new(automaton: &'m mut Automaton, rows: usize, budget: usize) -> Self {
-        let spans = (0..automaton.probe_count()).map(|_| Vec::with_capacity(rows)).collect();
+        let spans = (0..automaton.selector_count()).map(|_| Vec::with_capacity(rows)).collect();
         let evidence = vec![Evidence::default(); automaton.tracked.len()];
         Self { automaton, spans, texts: Vec::new(), evidence, budget, text: "", row: 0, unescaped: String::new() }
     }
@@ -40,10 +40,10 @@ impl<'a, 'm> Walk<'a, 'm> {
         for index in 0..self.evidence.len() {
             let evidence = std::mem::take(&mut self.evidence[index]);
             if evidence.is_entered && !evidence.is_satisfied() {
-                let (probe, path) = self.automaton.tracked[index];
+                let (selector_index, path) = self.automaton.tracked[index];
                 let origin = Some(path as u32);
                 self.note(
-                    probe,
+                    selector_index,
                     ValueSpan { row, member: 0, start: 0, end: 0, finding: Finding::NoMatch, origin, is_flat: false },
                 )?;
             }
@@ -71,9 +71,9 @@ impl<'a, 'm> Walk<'a, 'm> {
         }
     }
 
-    fn note(&mut self, probe: usize, span: ValueSpan) -> Checked<()> {
+    fn note(&mut self, selector_index: usize, span: ValueSpan) -> Checked<()> {
         spend(&mut self.budget, SPAN_COST)?;
-        self.spans[probe].push(span);
+        self.spans[selector_index].push(span);
         Ok(())
     }
 
@@ -105,7 +105,11 @@ impl<'a, 'm> Walk<'a, 'm> {
         let step = &self.automaton.steps[step as usize];
         for capture in &step.captures {
             spend(&mut self.budget, SPAN_COST)?;
-            self.spans[capture.probe].push(ValueSpan { finding: capture.finding, origin: capture.origin, ..span });
+            self.spans[capture.selector_index].push(ValueSpan {
+                finding: capture.finding,
+                origin: capture.origin,
+                ..span
+            });
         }
         for path in step.found.iter() {
             self.evidence[*path].is_found = true;
@@ -113,7 +117,7 @@ impl<'a, 'm> Walk<'a, 'm> {
         Ok(end)
     }
 
-    /// Notes what the probes that pass through a value have made of it.
+    /// Notes what the selectors that pass through a value have made of it.
     #[inline(always)]
     fn leave(&mut self, step: StepId, span: ValueSpan, depth: usize) -> Checked<()> {
         let bytes = self.text.as_bytes();
@@ -134,16 +138,20 @@ impl<'a, 'm> Walk<'a, 'm> {
             }
         }
         if !matches!(first, b'{' | b'[' | b'n') {
-            for probe in &node.scalar_takers {
-                if !(is_searched && has_span_in(&self.spans[*probe], &span)) {
+            for selector_index in &node.scalar_takers {
+                if !(is_searched && has_span_in(&self.spans[*selector_index], &span)) {
                     spend(&mut self.budget, SPAN_COST)?;
-                    let origin = self.automaton.selector(*probe).is_inverse().then_some(0);
-                    self.spans[*probe].push(ValueSpan { finding: Finding::Scalar(node.declared), origin, ..span });
+                    let origin = self.automaton.selector(*selector_index).is_inverse().then_some(0);
+                    self.spans[*selector_index].push(ValueSpan {
+                        finding: Finding::Scalar(node.declared),
+                        origin,
+                        ..span
+                    });
                 }
             }
         }
-        for (probe, behind) in &node.columns {
-            let spans = &mut self.spans[*probe];
+        for (selector_index, behind) in &node.columns {
+            let spans = &mut self.spans[*selector_index];
             if has_span_in(spans, &span) {
                 continue;
             }
@@ -161,7 +169,7 @@ impl<'a, 'm> Walk<'a, 'm> {
         Ok(())
     }
 
-    /// Lets each probe look for JSON text in a string. Returns true if that text stands for no value.
+    /// Lets each selector look for JSON text in a string. Returns true if that text stands for no value.
     #[inline(never)]
     fn search(&mut self, node: NodeId, span: ValueSpan, depth: usize) -> Checked<bool> {
         let mut unescaped = std::mem::take(&mut self.unescaped);
@@ -170,18 +178,18 @@ impl<'a, 'm> Walk<'a, 'm> {
         for searcher in 0..self.automaton.nodes[node as usize].searchers.len() {
             let node = &self.automaton.nodes[node as usize];
             let location = node.location.clone();
-            let (probe, positions) = &location.state[node.searchers[searcher]];
-            let is_covered = location.covered.contains(probe);
+            let (selector_index, positions) = &location.state[node.searchers[searcher]];
+            let is_covered = location.covered.contains(selector_index);
             let scope = Scope { positions, is_declared: node.is_json_text, max_nesting: depth, budget: self.budget };
-            match JsonText::search(self.automaton, *probe, text, scope) {
+            match JsonText::search(self.automaton, *selector_index, text, scope) {
                 Ok(Some(found)) => {
                     is_vacant |= found.is_vacant();
-                    self.add_text(*probe, span, found, is_covered)?;
+                    self.add_text(*selector_index, span, found, is_covered)?;
                 }
                 Err(JsonError::OutOfMemory) => return Err(JsonError::OutOfMemory),
-                // The record is bad only if it gets as far as the probe's step.
+                // The record is bad only if it gets as far as the selector's step.
                 Err(error) if !is_covered => {
-                    self.note(*probe, ValueSpan { finding: Finding::Broken(error), ..span })?
+                    self.note(*selector_index, ValueSpan { finding: Finding::Broken(error), ..span })?
                 }
                 Ok(None) | Err(_) => {}
             }
@@ -190,19 +198,19 @@ impl<'a, 'm> Walk<'a, 'm> {
         Ok(is_vacant)
     }
 
-    fn add_text(&mut self, probe: usize, span: ValueSpan, found: JsonText, is_covered: bool) -> Checked<()> {
+    fn add_text(&mut self, selector_index: usize, span: ValueSpan, found: JsonText, is_covered: bool) -> Checked<()> {
         for (own, inner) in self.evidence.iter_mut().zip(&found.evidence) {
             own.merge(inner);
         }
         if is_covered {
             let mut origins = Vec::new();
             found.matches(&mut |origin| origins.push(Some(origin as u32)));
-            return origins
-                .into_iter()
-                .try_for_each(|origin| self.note(probe, ValueSpan { finding: Finding::Covered, origin, ..span }));
+            return origins.into_iter().try_for_each(|origin| {
+                self.note(selector_index, ValueSpan { finding: Finding::Covered, origin, ..span })
+            });
         }
         spend(&mut self.budget, found.size)?;
-        self.note(probe, ValueSpan { finding: Finding::Text(self.texts.len() as u32), ..span })?;
+        self.note(selector_index, ValueSpan { finding: Finding::Text(self.texts.len() as u32), ..span })?;
         self.texts.push(found);
         Ok(())
     }
@@ -247,7 +255,7 @@ impl<'a, 'm> Walk<'a, 'm> {
     }
 }
 
-/// Returns whether a probe has met something at or inside the value that the walk has just left.
+/// Returns whether a selector has met something at or inside the value that the walk has just left.
 #[inline(always)]
 fn has_span_in(spans: &[ValueSpan], value: &ValueSpan) -> bool {
     let mut inside = spans.iter().rev().take_while(|span| span.row == value.row && span.start >= value.start);

@@ -17,7 +17,7 @@ use super::span::{DatumSpans, ValueSpan};
 use super::splice::Edits;
 use super::target::{Target, nested_form};
 use super::text::error::JsonError;
-use super::text::syntax::{strict, unquote};
+use super::text::syntax::{to_strict_json, unquote};
 use super::value::column::Reader;
 use super::value::free_form::DynamicColumnBuilder;
 use super::value::scalar::Scratch;
@@ -32,10 +32,10 @@ struct JsonScanner {
     schema: Arc<Schema>,
     /// The schema that automata are built from.
     unfolded: Arc<Schema>,
-    /// The caller's probes, and then those for the nested forms of its columns.
-    probes: Vec<FieldSelector>,
+    /// The caller's selectors, and then those for the nested forms of its columns.
+    selectors: Vec<FieldSelector>,
     targets: Vec<Target>,
-    /// For each of the caller's probes, the one for the nested form of a name with dots.
+    /// For each of the caller's selectors, the one for the nested form of a name with dots.
     nested: Vec<Option<usize>>,
     tracked: Vec<PathId>,
     defaults: Defaults,
@@ -46,25 +46,25 @@ struct JsonScanner {
 
 pub fn scanner(
     schema: &Arc<Schema>,
-    probes: &mut [FieldSelector],
+    selectors: &mut [FieldSelector],
     mut options: ScanOptions,
 ) -> Result<Box<dyn Scanner>, String> {
-    let tracked = bind(schema, probes)?;
+    let tracked = bind(schema, selectors)?;
     if let Some(document) = schema.detail.get::<Document>().filter(|_| options.validates) {
         document.validator()?;
         options.max_nesting = options.max_nesting.min(document.max_nesting());
     }
-    let mut all = probes.to_vec();
+    let mut all = selectors.to_vec();
     let mut add = |selector| {
         all.push(FieldSelector::new(selector));
         all.len() - 1
     };
-    let nested = probes.iter().map(|probe| nested_form(&probe.selector).map(&mut add)).collect();
+    let nested = selectors.iter().map(|selector| nested_form(&selector.selector).map(&mut add)).collect();
     Ok(Box::new(JsonScanner {
         schema: schema.clone(),
         unfolded: unfold(schema),
-        probes: all,
-        targets: probes.iter().map(|probe| Target::new(schema, &probe.selector)).collect(),
+        selectors: all,
+        targets: selectors.iter().map(|selector| Target::new(schema, &selector.selector)).collect(),
         nested,
         tracked,
         defaults: Defaults::new(schema),
@@ -77,7 +77,7 @@ impl JsonScanner {
     fn validate(&self, value: &str, scratch: &mut Scratch) -> Result<(), CodecError> {
         let checked = match self.schema.detail.get::<Document>() {
             // The validator's parser takes no NaN or infinity.
-            Some(document) => document.check(value).or_else(|_| document.check(&strict(value))),
+            Some(document) => document.check(value).or_else(|_| document.check(&to_strict_json(value))),
             None => check_whole(&self.schema, value, scratch),
         };
         checked.map_err(|reason| CodecError::Undecodable(reason.into()))
@@ -95,7 +95,7 @@ impl Scanner for JsonScanner {
         let automata = || self.automata.lock().unwrap_or_else(PoisonError::into_inner);
         let idle = automata().pop();
         let mut automaton =
-            idle.unwrap_or_else(|| Automaton::new(self.unfolded.clone(), self.probes.clone(), self.tracked.clone()));
+            idle.unwrap_or_else(|| Automaton::new(self.unfolded.clone(), self.selectors.clone(), self.tracked.clone()));
         let mut walk = Walk::new(&mut automaton, rows.len(), budget);
         let mut scratch = Scratch::default();
         let mut checked_datums = vec![""; datums.len()];
@@ -136,10 +136,10 @@ struct Found<'a> {
 }
 
 impl Found<'_> {
-    /// Pairs each of the rows with what a probe has found in it.
+    /// Pairs each of the rows with what a selector has found in it.
     #[inline]
-    fn by_row<'s>(&'s self, probe: usize, rows: &[u32]) -> impl Iterator<Item = (u32, DatumSpans<'s>)> {
-        let spans = &self.spans[probe];
+    fn by_row<'s>(&'s self, selector_index: usize, rows: &[u32]) -> impl Iterator<Item = (u32, DatumSpans<'s>)> {
+        let spans = &self.spans[selector_index];
         let mut rest = &spans[spans.partition_point(|span| Some(&span.row) < rows.first())..];
         rows.iter().map(move |row| {
             rest = &rest[rest.iter().take_while(|span| span.row < *row).count()..];
@@ -148,8 +148,8 @@ impl Found<'_> {
         })
     }
 
-    fn in_row(&self, probe: Option<usize>, row: u32) -> Option<DatumSpans<'_>> {
-        self.by_row(probe?, &[row]).next().map(|(_, located)| located)
+    fn in_row(&self, selector_index: Option<usize>, row: u32) -> Option<DatumSpans<'_>> {
+        self.by_row(selector_index?, &[row]).next().map(|(_, located)| located)
     }
 }
 
@@ -167,17 +167,17 @@ impl JsonScan<'_> {
     #[inline]
     fn value<'s>(
         &'s self,
-        probe: usize,
+        selector_index: usize,
         row: u32,
         located: DatumSpans<'s>,
     ) -> Result<(&'s str, Option<TypeId>), JsonError> {
-        self.scanner.targets[probe].read(located, self.found.in_row(self.scanner.nested[probe], row))
+        self.scanner.targets[selector_index].read(located, self.found.in_row(self.scanner.nested[selector_index], row))
     }
 
-    fn hide(&mut self, probe: usize, rows: &[u32], hiding: Hiding, errors: &mut RowErrors) {
-        let paths = self.scanner.probes[probe].selector.paths();
+    fn hide(&mut self, selector_index: usize, rows: &[u32], hiding: Hiding, errors: &mut RowErrors) {
+        let paths = self.scanner.selectors[selector_index].selector.paths();
         let mut hider = Hider::new(&self.scanner.schema, hiding, self.budget);
-        for (row, located) in self.found.by_row(probe, rows) {
+        for (row, located) in self.found.by_row(selector_index, rows) {
             let missing =
                 located.spans.iter().find(|span| span.finding == Finding::NoMatch).and_then(|span| span.origin);
             let outcome = hider.hide(located, &mut self.edits).and_then(|()| match missing {
@@ -192,16 +192,22 @@ impl JsonScan<'_> {
 }
 
 impl Scan for JsonScan<'_> {
-    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef> {
-        let JsonScanner { schema, defaults, probes, .. } = self.scanner;
-        let wrapper = match (data_type, &probes[probe].selector) {
+    fn column(
+        &self,
+        selector_index: usize,
+        data_type: &DataType,
+        rows: &[u32],
+        errors: &mut RowErrors,
+    ) -> Option<ArrayRef> {
+        let JsonScanner { schema, defaults, selectors, .. } = self.scanner;
+        let wrapper = match (data_type, &selectors[selector_index].selector) {
             (DataType::Struct(fields), Selector::Whole) if schema.is_bare => Some(fields),
             _ => None,
         };
         let mut builder = ColumnBuilder::new(wrapper.map_or(data_type, |fields| fields[0].data_type()), rows.len());
         let mut reader = Reader::new(defaults, self.budget);
-        for (row, located) in self.found.by_row(probe, rows) {
-            let value = self.value(probe, row, located);
+        for (row, located) in self.found.by_row(selector_index, rows) {
+            let value = self.value(selector_index, row, located);
             let (text, ty) = value.unwrap_or(("null", None));
             note(errors, row, reader.append(schema, ty, text, &mut builder).and(value.map(drop)))?;
         }
@@ -210,20 +216,20 @@ impl Scan for JsonScan<'_> {
         Some(Arc::new(StructArray::try_new(fields.clone(), vec![values], None).ok()?))
     }
 
-    fn free_form(&self, probe: usize, rows: &[u32], errors: &mut RowErrors) -> Option<DynamicColumn> {
+    fn free_form(&self, selector_index: usize, rows: &[u32], errors: &mut RowErrors) -> Option<DynamicColumn> {
         let mut builder = DynamicColumnBuilder::new(rows.len(), self.budget);
-        for (row, located) in self.found.by_row(probe, rows) {
-            let value = self.value(probe, row, located);
+        for (row, located) in self.found.by_row(selector_index, rows) {
+            let value = self.value(selector_index, row, located);
             note(errors, row, builder.append(value.map_or("null", |(text, _)| text)).and(value.map(drop)))?;
         }
         builder.finish()
     }
 
-    fn digits(&self, probe: usize, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef> {
+    fn raw_text(&self, selector_index: usize, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef> {
         let mut texts = StringBuilder::new();
         let mut scratch = String::new();
-        for (row, located) in self.found.by_row(probe, rows) {
-            let value = self.value(probe, row, located);
+        for (row, located) in self.found.by_row(selector_index, rows) {
+            let value = self.value(selector_index, row, located);
             match value.map_or("null", |(text, _)| text) {
                 "null" => texts.append_null(),
                 quoted if quoted.starts_with('"') => texts.append_value(unquote(quoted, &mut scratch)),
@@ -234,20 +240,22 @@ impl Scan for JsonScan<'_> {
         Some(Arc::new(texts.finish()))
     }
 
-    fn is_absent(&self, probe: usize, row: u32) -> bool {
-        let found = [Some(probe), self.scanner.nested[probe]].into_iter().filter_map(|at| self.found.in_row(at, row));
+    fn is_absent(&self, selector_index: usize, row: u32) -> bool {
+        let found = [Some(selector_index), self.scanner.nested[selector_index]]
+            .into_iter()
+            .filter_map(|at| self.found.in_row(at, row));
         !found.into_iter().any(|located| located.has_value_or_null())
     }
 
-    fn is_present(&self, probe: usize, row: u32) -> bool {
-        let located = self.found.in_row(Some(probe), row);
-        located.is_some_and(|located| self.value(probe, row, located).is_ok_and(|(text, _)| text != "null"))
+    fn is_present(&self, selector_index: usize, row: u32) -> bool {
+        let located = self.found.in_row(Some(selector_index), row);
+        located.is_some_and(|located| self.value(selector_index, row, located).is_ok_and(|(text, _)| text != "null"))
     }
 
-    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors) {
-        let target = &self.scanner.targets[probe];
-        for (index, (row, located)) in self.found.by_row(probe, rows).enumerate() {
-            let nested = self.found.in_row(self.scanner.nested[probe], row);
+    fn write(&mut self, selector_index: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors) {
+        let target = &self.scanner.targets[selector_index];
+        for (index, (row, located)) in self.found.by_row(selector_index, rows).enumerate() {
+            let nested = self.found.in_row(self.scanner.nested[selector_index], row);
             let outcome = target.write(located, nested, (values, index), self.budget, &mut self.edits);
             if note(errors, row, outcome).is_none() {
                 return;
@@ -255,24 +263,24 @@ impl Scan for JsonScan<'_> {
         }
     }
 
-    fn mask(&mut self, probe: usize, rows: &[u32], redactor: Option<&dyn Redact>, errors: &mut RowErrors) {
-        self.hide(probe, rows, redactor.map_or(Hiding::Null, Hiding::Mask), errors);
+    fn mask(&mut self, selector_index: usize, rows: &[u32], redactor: Option<&dyn Redact>, errors: &mut RowErrors) {
+        self.hide(selector_index, rows, redactor.map_or(Hiding::Null, Hiding::Mask), errors);
     }
 
-    fn remove(&mut self, probe: usize, rows: &[u32], errors: &mut RowErrors) {
-        let is_inverse = self.scanner.probes[probe].selector.is_inverse();
-        self.hide(probe, rows, if is_inverse { Hiding::Select } else { Hiding::Drop }, errors);
+    fn remove(&mut self, selector_index: usize, rows: &[u32], errors: &mut RowErrors) {
+        let is_inverse = self.scanner.selectors[selector_index].selector.is_inverse();
+        self.hide(selector_index, rows, if is_inverse { Hiding::Select } else { Hiding::Drop }, errors);
     }
 
-    fn leaves(&self, probe: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>)) {
+    fn leaves(&self, selector_index: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>)) {
         let mut leaves = Leaves::new(&self.scanner.schema, visit);
-        for (row, located) in self.found.by_row(probe, rows) {
+        for (row, located) in self.found.by_row(selector_index, rows) {
             leaves.of(row, "", located);
         }
     }
 
-    fn count_found(&self, probe: usize, rows: &[u32], counts: &mut [u64]) {
-        for (_, located) in self.found.by_row(probe, rows) {
+    fn count_found(&self, selector_index: usize, rows: &[u32], counts: &mut [u64]) {
+        for (_, located) in self.found.by_row(selector_index, rows) {
             located.matches(&mut |origin| counts[origin] += 1);
         }
     }

@@ -6,8 +6,8 @@ use super::embedded::JsonText;
 use super::matching::finding::Finding;
 use super::text::syntax::{head, unquote};
 
-/// The byte range in a datum at which a probe has found something. Keys may repeat, so a column can have several spans
-/// in one row: the last one is read, and all are written.
+/// The byte range in a datum at which a selector has found something. Keys may repeat, so a column can have several
+/// spans in one row: the last one is read, and all are written.
 #[derive(Debug, Clone, Copy)]
 pub struct ValueSpan {
     pub row: u32,
@@ -49,7 +49,7 @@ impl ValueSpan {
     }
 }
 
-/// One datum, or the JSON text of one string, with the spans of one probe in it.
+/// One datum, or the JSON text of one string, with the spans of one selector in it.
 #[derive(Clone, Copy)]
 pub struct DatumSpans<'a> {
     pub datum: &'a str,
@@ -63,7 +63,7 @@ impl<'a> DatumSpans<'a> {
         &self.texts[index as usize]
     }
 
-    /// Returns whether the probe has found its value, or a null under one of the keys that lead there.
+    /// Returns whether the selector has found its value, or a null under one of the keys that lead there.
     pub fn has_value_or_null(&self) -> bool {
         self.spans.iter().any(|span| match span.finding {
             Finding::Value(_) => true,

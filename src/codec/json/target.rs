@@ -27,7 +27,7 @@ const IN_ARRAY: EncodeError = "the record has it in the items of an array, which
 /// A value to write: an array, and an index into it.
 type NewValue<'a> = (&'a dyn Array, usize);
 
-/// The column of one probe, with what reading and writing need to know of it.
+/// The column of one selector, with what reading and writing need to know of it.
 #[derive(Default)]
 pub struct Target {
     path: Vec<String>,
@@ -69,7 +69,7 @@ impl Target {
         }
     }
 
-    /// Returns the column's text and type in one datum. `nested` is what the probe of its [`nested_form`] has found.
+    /// Returns the column's text and type in one datum. `nested` is what the selector of its [`nested_form`] has found.
     #[inline]
     pub fn read<'a>(
         &'a self,
@@ -134,7 +134,7 @@ impl Target {
             && values().all(|span| span.text(datum).starts_with(['{', '[', 'n']));
         let is_null = is_null(value.0, value.1);
         let is_added = !(has_other_form || is_null && (self.omits_null || self.has_no_null));
-        // A flat key is a span of both probes. Its second edit has nothing left to change.
+        // A flat key is a span of both selectors. Its second edit has nothing left to change.
         let others = nested
             .iter()
             .filter(|span| matches!(span.finding, Finding::Value(_) | Finding::Text(_) | Finding::Broken(_)));
@@ -143,14 +143,14 @@ impl Target {
                 Finding::Value(_) if is_null && self.omits_null => edits.remove(span),
                 Finding::Value(_) => edits
                     .replace(datum, span, |out| self.replace(span.text(datum), value, out))
-                    .map_err(CodecError::EncodeError)?,
+                    .map_err(CodecError::Encode)?,
                 Finding::Part if has_parts => edits.remove(span),
                 Finding::AbsentKey(behind) if behind as usize + 1 == self.path.len() && is_added => {
                     let member = |out: &mut Vec<u8>| {
                         encode_untyped::key(&self.path[behind as usize], out);
                         self.encode(value, out)
                     };
-                    edits.append(datum, span, member).map_err(CodecError::EncodeError)?
+                    edits.append(datum, span, member).map_err(CodecError::Encode)?
                 }
                 Finding::Text(index) => {
                     let text = located.text(index);
@@ -159,9 +159,9 @@ impl Target {
                     })?
                 }
                 // The old value may be in there.
-                Finding::WrongShape => return Err(CodecError::EncodeError(WRONG_SHAPE)),
+                Finding::WrongShape => return Err(CodecError::Encode(WRONG_SHAPE)),
                 Finding::DeadEnd(behind) if self.is_in_items(span.text(datum), behind) => {
-                    return Err(CodecError::EncodeError(IN_ARRAY));
+                    return Err(CodecError::Encode(IN_ARRAY));
                 }
                 Finding::Broken(error) => return Err(error.into()),
                 _ => {}

@@ -12,7 +12,7 @@ use crate::codec::search::Searcher;
 use crate::codec::{CipherError, CodecError, Redact};
 use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Member};
-use crate::schema::protobuf::scalar::{self, Wire};
+use crate::schema::protobuf::scalar::{self, WireType};
 
 #[derive(Clone, Copy)]
 pub enum Action<'a> {
@@ -151,7 +151,7 @@ impl<'a, 'e> Editor<'a, 'e> {
                     .iter()
                     .any(|field| field.liveness == Liveness::Unknown)
             {
-                redactor.may_zero().map_err(|_| CodecError::Refused(CipherError::Undeclared))?;
+                redactor.may_zero().map_err(|_| CodecError::Cipher(CipherError::Undeclared))?;
             }
             self.delete(&level, rest)?;
         } else if let (true, Action::Write(member, encoded)) = (node.gains, action) {
@@ -188,7 +188,7 @@ impl<'a, 'e> Editor<'a, 'e> {
     #[inline]
     pub fn enclose(&mut self, level: &Level, pieces: StackRange) -> Decoded<Range<usize>> {
         let before = self.edits.count();
-        for piece in self.occurrences.stack[pieces].iter().filter(|piece| piece.span.wire == Wire::Delimited) {
+        for piece in self.occurrences.stack[pieces].iter().filter(|piece| piece.span.wire == WireType::Len) {
             self.edits.enclose((self.row, level.depth), &piece.span)?;
         }
         Ok(before..self.edits.count())
@@ -263,7 +263,7 @@ impl<'a, 'e> Editor<'a, 'e> {
         if live.is_empty()
             && (fills || redactor.zero(member.zero).is_some())
             && member.label == Label::Implicit
-            && scalar::wire(member.ty) == Wire::Delimited
+            && scalar::wire(member.ty) == WireType::Len
         {
             return self.replace_last(level, live, |out| masked_text(member, &[], redactor, out));
         }
@@ -271,7 +271,7 @@ impl<'a, 'e> Editor<'a, 'e> {
             let wire = self.occurrences.stack[copies.end - 1].span.wire;
             let payload = self.occurrences.payload(copies.end - 1);
             self.replace_last(level, copies, |out| match scalar::wire(member.ty) {
-                Wire::Delimited => masked_text(member, payload, redactor, out),
+                WireType::Len => masked_text(member, payload, redactor, out),
                 _ => {
                     redactor.may_zero()?;
                     masked_numbers(declarations, member, wire, payload, out)
@@ -325,7 +325,7 @@ impl<'a, 'e> Editor<'a, 'e> {
 #[inline]
 fn masked_text(member: &Member, payload: &[u8], redactor: &dyn Redact, out: &mut Vec<u8>) -> Decoded<()> {
     let start = out.len();
-    write_tag(member.number, Wire::Delimited, out);
+    write_tag(member.number, WireType::Len, out);
     let tag_end = out.len();
     match member.ty {
         _ if let Some(zero) = redactor.zero(member.zero) => prefixed(out, |out| out.extend_from_slice(zero)),
@@ -345,13 +345,13 @@ fn masked_text(member: &Member, payload: &[u8], redactor: &dyn Redact, out: &mut
 fn masked_numbers(
     declarations: &Declarations,
     member: &Member,
-    wire: Wire,
+    wire: WireType,
     mut payload: &[u8],
     out: &mut Vec<u8>,
 ) -> Decoded<()> {
     let zero = |out: &mut Vec<u8>| match scalar::wire(member.ty) {
-        Wire::Eight => out.extend([0; 8]),
-        Wire::Four => out.extend([0; 4]),
+        WireType::I64 => out.extend([0; 8]),
+        WireType::I32 => out.extend([0; 4]),
         _ if member.ty == FieldType::Enum => {
             scalar::write_integer(member.ty, declarations.enums[member.target].values[0].1.into(), out);
         }
@@ -361,7 +361,7 @@ fn masked_numbers(
         return Ok(());
     }
     write_tag(member.number, wire, out);
-    if wire != Wire::Delimited {
+    if wire != WireType::Len {
         zero(out);
         return Ok(());
     }

@@ -16,7 +16,7 @@ use crate::codec::{EncodeError, Encoder};
 use crate::schema::model::Schema;
 use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Member, Message, Role};
-use crate::schema::protobuf::scalar::{self, Wire, write_integer};
+use crate::schema::protobuf::scalar::{self, WireType, write_integer};
 
 pub const TWO_OF_ONEOF: EncodeError = "another member of its oneof is set too";
 const WRONG_TYPE: EncodeError = "its type is not the column's";
@@ -60,7 +60,7 @@ pub fn write_member(all: &Declarations, member: &Member, array: &dyn Array, row:
             if !member.is_packed || items.is_empty() {
                 return items.try_for_each(|item| occurrence(all, member, values, item, out));
             }
-            write_tag(member.number, Wire::Delimited, out);
+            write_tag(member.number, WireType::Len, out);
             prefixed(out, |out| items.try_for_each(|item| payload(all, member, values, item, out)))
         }
         Label::Map => {
@@ -68,7 +68,7 @@ pub fn write_member(all: &Declarations, member: &Member, array: &dyn Array, row:
             let entry = &all.messages[member.target].members;
             let keys = map.keys().as_string_opt::<i32>().ok_or(WRONG_TYPE)?;
             range(map.value_offsets()).try_for_each(|item| {
-                write_tag(member.number, Wire::Delimited, out);
+                write_tag(member.number, WireType::Len, out);
                 prefixed(out, |out| {
                     key(entry[0].ty, keys.value(item), out).ok_or("a key is not of the map's key type")?;
                     occurrence(all, &entry[1], map.values(), item, out)
@@ -103,8 +103,10 @@ fn occurrence(all: &Declarations, member: &Member, array: &dyn Array, row: usize
     let wire = scalar::wire(member.ty);
     write_tag(member.number, wire, out);
     match wire {
-        Wire::Delimited => prefixed(out, |out| payload(all, member, array, row, out)),
-        Wire::Group => payload(all, member, array, row, out).map(|()| write_tag(member.number, Wire::GroupEnd, out)),
+        WireType::Len => prefixed(out, |out| payload(all, member, array, row, out)),
+        WireType::StartGroup => {
+            payload(all, member, array, row, out).map(|()| write_tag(member.number, WireType::EndGroup, out))
+        }
         _ => payload(all, member, array, row, out),
     }
 }
@@ -130,7 +132,7 @@ fn payload(all: &Declarations, member: &Member, array: &dyn Array, row: usize, o
             let nanos = ticks.rem_euclid(per_second) * (NANOS_PER_SECOND / per_second);
             let parts = [(1, seconds), (2, nanos)];
             for (number, part) in parts.into_iter().filter(|(_, part)| *part != 0) {
-                write_tag(number, Wire::Varint, out);
+                write_tag(number, WireType::Varint, out);
                 write_integer(FieldType::Int64, part.into(), out);
             }
         }

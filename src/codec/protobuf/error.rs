@@ -34,7 +34,7 @@ impl From<ProtobufError> for CodecError {
     fn from(error: ProtobufError) -> Self {
         match error {
             ProtobufError::OutOfMemory => Self::OutOfMemory,
-            ProtobufError::Refused(cause) => Self::Refused(cause),
+            ProtobufError::Refused(cause) => Self::Cipher(cause),
             _ => Self::Undecodable(error.to_string().into()),
         }
     }

@@ -1,4 +1,4 @@
-//! Compiles what a probe selects into a table for each pair of a message and a state.
+//! Compiles what a selector selects into a table for each pair of a message and a state.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,7 +11,7 @@ use crate::schema::selection::{KEPT, Selection, Selector, State, open_in};
 
 pub const MAX_PARTS: usize = 1_000_000;
 
-/// The action that a probe takes at a member.
+/// The action that a selector takes at a member.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
     /// The member's occurrences are ignored.
@@ -51,18 +51,18 @@ pub struct Node {
     /// The members that are not skipped.
     pub watched: Vec<usize>,
     pub drops_unknown: bool,
-    /// Whether an `Added` probe puts its field here.
+    /// Whether an `Added` selector puts its field here.
     pub gains: bool,
 }
 
 /// The index of a message, and that of one of its members.
 pub type Hop = (usize, usize);
 
-/// The tables of one probe: a node for each message that it enters. The first node is that of the root.
+/// The tables of one selector: a node for each message that it enters. The first node is that of the root.
 #[derive(Debug)]
 pub struct FieldTable {
     pub nodes: Vec<Node>,
-    /// The members that lead to a column. It is empty for any other probe.
+    /// The members that lead to a column. It is empty for any other selector.
     pub path: Vec<Hop>,
     pub searches: Vec<Start>,
     /// The search that replaces all nodes, where the root is a `Struct` or an `Any`.
@@ -79,15 +79,20 @@ fn check_size(parts: usize) -> Result<(), String> {
 }
 
 impl FieldTable {
-    /// Compiles the table of one probe. `state` is that of all the probes at the root.
-    pub fn compile(selection: &mut Selection, origin: &Origin, probe: usize, state: &State) -> Result<Self, String> {
-        let own: State = state.iter().filter(|(index, _)| *index == probe).cloned().collect();
-        let selector = selection.probes[probe].selector.clone();
+    /// Compiles the table of one selector. `state` is that of all the selectors at the root.
+    pub fn compile(
+        selection: &mut Selection,
+        origin: &Origin,
+        selector_index: usize,
+        state: &State,
+    ) -> Result<Self, String> {
+        let own: State = state.iter().filter(|(index, _)| *index == selector_index).cloned().collect();
+        let selector = selection.selectors[selector_index].selector.clone();
         let root = selection.schema.root;
         let mut compiler = Compiler {
             selection,
             origin,
-            probe,
+            selector_index,
             selector,
             keys: Vec::new(),
             known: HashMap::new(),
@@ -117,7 +122,7 @@ impl FieldTable {
 struct Compiler<'a, 'b> {
     selection: &'a mut Selection<'b>,
     origin: &'a Origin,
-    probe: usize,
+    selector_index: usize,
     selector: Selector,
     keys: Vec<Key>,
     known: HashMap<Key, usize>,
@@ -146,12 +151,12 @@ impl Compiler<'_, '_> {
             (None, _) => Step::Take(self.whole_node(member)),
             (Some(state), Some(field)) => match self.selection.field(field, state) {
                 (selecting, below) if selecting.is_empty() => {
-                    waypoints[index] = self.selection.waypoints(self.probe, field, state);
+                    waypoints[index] = self.selection.waypoints(self.selector_index, field, state);
                     let search = self.search(element(schema, field.ty), &below);
                     search.map_or_else(|| self.enter(member, below), Step::Search)
                 }
                 _ => {
-                    counters[index] = self.selection.counters(self.probe, field, state);
+                    counters[index] = self.selection.counters(self.selector_index, field, state);
                     self.take(member)
                 }
             },
@@ -180,11 +185,11 @@ impl Compiler<'_, '_> {
         member.is_message().then(|| self.node_for((member.target, member.role, None)))
     }
 
-    /// Starts a search, if what the probe selects in a value of `ty` depends on names that only a datum shows.
+    /// Starts a search, if what the selector selects in a value of `ty` depends on names that only a datum shows.
     fn search(&mut self, ty: TypeId, state: &State) -> Option<usize> {
-        let matcher = self.selection.matcher(self.probe);
+        let matcher = self.selection.matcher(self.selector_index);
         let schema = matcher.schema;
-        let open = open_in(state, self.probe);
+        let open = open_in(state, self.selector_index);
         let has_paths = matcher.has_paths(&open);
         let has_tags = !state.is_empty() && !self.selector.tags().is_empty();
         let is_searched = match &schema[ty].kind {
@@ -215,7 +220,7 @@ impl Compiler<'_, '_> {
         }
         // Timestamps, wrappers and map entries have no fields in the model, but can hold unknown ones.
         if state.is_empty() && matches!(self.selector, Selector::Unselected(_)) {
-            state.push((self.probe, [KEPT].into()));
+            state.push((self.selector_index, [KEPT].into()));
         }
         if state.is_empty() || !member.is_message() {
             return Step::Skip;

@@ -5,7 +5,7 @@ use super::wire::{self, Span};
 use crate::schema::model::Schema;
 use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Member, Message};
-use crate::schema::protobuf::scalar::{self, Wire};
+use crate::schema::protobuf::scalar::{self, WireType};
 
 /// The degree to which a datum fits a message, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,7 +54,7 @@ fn message_fit(declarations: &Declarations, message: &Message, bytes: &[u8], dep
 }
 
 fn is_packed(member: &Member, span: &Span, mut payload: &[u8]) -> bool {
-    if span.wire != Wire::Delimited || member.label != Label::Repeated || !scalar::is_packable(member.ty) {
+    if span.wire != WireType::Len || member.label != Label::Repeated || !scalar::is_packable(member.ty) {
         return false;
     }
     while !payload.is_empty() {

@@ -33,7 +33,7 @@ pub fn protobuf(input: &[u8]) {
     exercise(&schema, datum);
     assert_eq!(incompatibilities(&schema, &schema), Vec::<String>::new());
     let reshaped = derive::without(&schema, &mut FieldSelector::new(any("**.f1")));
-    reshaped.and_then(|model| Format::Protobuf.adopt(model)).ok();
+    reshaped.and_then(|model| Format::Protobuf.render_and_parse(model)).ok();
 }
 
 fn parse(text: &str) -> Option<Arc<Schema>> {
@@ -48,7 +48,7 @@ fn any(path: &str) -> Selector {
     Selector::Any { paths: vec![pattern(path)], tags: vec!["PII".to_owned()], optional: true }
 }
 
-/// Returns the datum after one probe's `work`, unless it has an error.
+/// Returns the datum after one selector's `work`, unless it has an error.
 fn edited(
     schema: &Arc<Schema>,
     selector: Selector,

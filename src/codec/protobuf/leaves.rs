@@ -14,16 +14,16 @@ use crate::codec::common::time::NANOS_PER_SECOND;
 use crate::codec::{Leaf, Scalar};
 use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, FieldType, Member, Message, Role};
-use crate::schema::protobuf::scalar::{self, Wire, read_number};
+use crate::schema::protobuf::scalar::{self, WireType, read_number};
 
 /// The length of the longest integer, in decimal.
 pub const MAX_DIGITS: usize = 20;
 
-/// One occurrence of a field that a probe selects.
+/// One occurrence of a field that a selector selects.
 pub struct Selected<'a> {
     pub member: &'a Member,
     pub name: &'a str,
-    pub wire: Wire,
+    pub wire: WireType,
     pub payload: &'a [u8],
     /// The paths and tags that name it.
     pub counters: &'a [usize],
@@ -118,7 +118,14 @@ impl Leaves<'_> {
         self.occurrence(member, name, wire, payload, depth)
     }
 
-    fn occurrence(&mut self, member: &Member, name: &str, wire: Wire, mut payload: &[u8], depth: u32) -> Decoded<()> {
+    fn occurrence(
+        &mut self,
+        member: &Member,
+        name: &str,
+        wire: WireType,
+        mut payload: &[u8],
+        depth: u32,
+    ) -> Decoded<()> {
         if member.is_message() {
             return self.message(&self.origin.declarations.messages[member.target], member.role, name, payload, depth);
         }

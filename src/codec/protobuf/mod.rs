@@ -1,7 +1,7 @@
 //! Protobuf's binary encoding, with no tree of values.
 //!
-//! `scan` steps over the outermost fields of each datum, and notes for each probe a window that covers those it cares
-//! about. The rest works on that window alone, along the probe's `field_table`. `occurrences` sorts out which
+//! `scan` steps over the outermost fields of each datum, and notes for each selector a window that covers those it
+//! cares about. The rest works on that window alone, along the selector's `field_table`. `occurrences` sorts out which
 //! occurrences of a field count, `read` builds Arrow arrays from them, `edit` replaces them, and `splice` copies the
 //! datum with the edits and corrected lengths. Where the schema does not tell which names a value has, `search` takes
 //! over from the field table.

@@ -10,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 use super::error::{Decoded, ProtobufError};
 use super::wire::{self, Span};
 use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Member, Message};
-use crate::schema::protobuf::scalar::{self, Wire};
+use crate::schema::protobuf::scalar::{self, WireType};
 
 const UNDECLARED: u32 = u32::MAX;
 
@@ -57,8 +57,15 @@ impl<'a> Occurrences<'a> {
     /// Starts on a datum, with whole fields between `start` and `end` as the message at [`ROOT`].
     #[inline]
     pub fn open(&mut self, datum: &'a [u8], start: u32, end: u32) {
-        let span =
-            Span { number: 0, wire: Wire::Group, start, tag_end: start, payload_start: start, payload_end: end, end };
+        let span = Span {
+            number: 0,
+            wire: WireType::StartGroup,
+            start,
+            tag_end: start,
+            payload_start: start,
+            payload_end: end,
+            end,
+        };
         self.datum = datum;
         self.stack.clear();
         self.stack.push(Occurrence { span, member: UNDECLARED, liveness: Liveness::Live });
@@ -143,7 +150,7 @@ impl<'a> Occurrences<'a> {
 #[inline(always)]
 pub fn is_read(declarations: &Declarations, member: &Member, span: &Span, datum: &[u8]) -> bool {
     if span.wire != scalar::wire(member.ty) {
-        return span.wire == Wire::Delimited && member.label == Label::Repeated && scalar::is_packable(member.ty);
+        return span.wire == WireType::Len && member.label == Label::Repeated && scalar::is_packable(member.ty);
     }
     member.ty != FieldType::Enum || is_listed(declarations, member, span.payload(datum))
 }

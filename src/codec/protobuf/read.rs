@@ -12,7 +12,7 @@ use super::wire::take_packed;
 use crate::codec::common::builder::{ColumnBuilder, Values};
 use crate::codec::common::time::{NANOS_PER_SECOND, ticks_per_second};
 use crate::schema::protobuf::declared::{FieldType, Label, Member, Message, Role};
-use crate::schema::protobuf::scalar::{self, Wire, read_number};
+use crate::schema::protobuf::scalar::{self, WireType, read_number};
 
 /// Returns the member at the end of a path and its live occurrences, or `None` inside a message that is null.
 #[inline]
@@ -203,7 +203,7 @@ impl<'a> Reader<'a> {
     /// Reads one occurrence of a list, and returns how many items it has.
     fn items(&mut self, member: &Member, index: usize, depth: u32, into: &mut ColumnBuilder) -> i32 {
         let mut payload = self.occurrences.payload(index);
-        if self.occurrences.stack[index].span.wire != Wire::Delimited || !scalar::is_packable(member.ty) {
+        if self.occurrences.stack[index].span.wire != WireType::Len || !scalar::is_packable(member.ty) {
             if !self.spend(into.row_cost) {
                 return 0;
             }
@@ -268,7 +268,7 @@ impl<'a> Reader<'a> {
             let payload = self.occurrences.last_payload(key, &keys.live).unwrap_or_default();
             let is_unlisted = entry.members[1].ty == FieldType::Enum
                 && values.live.is_empty()
-                && self.occurrences.stack[values.dead].iter().any(|value| value.span.wire == Wire::Varint);
+                && self.occurrences.stack[values.dead].iter().any(|value| value.span.wire == WireType::Varint);
             if is_unlisted {
                 self.occurrences.stack[index].liveness = Liveness::Unknown;
             } else {

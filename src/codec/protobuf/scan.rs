@@ -1,4 +1,4 @@
-//! Checks the outermost fields of each datum, and notes each probe's window.
+//! Checks the outermost fields of each datum, and notes each selector's window.
 
 use std::sync::Arc;
 
@@ -22,8 +22,8 @@ pub struct ProtobufScanner {
     pub declarations: Arc<Declarations>,
     pub origin: Origin,
     pub root: usize,
-    pub probes: Vec<Plan>,
-    /// The numbers of outermost fields, each with a probe that cares about it.
+    pub plans: Vec<Plan>,
+    /// The numbers of outermost fields, each with a selector that cares about it.
     watchers: [Vec<(u32, usize)>; BUCKETS],
     validates: bool,
     has_required: bool,
@@ -39,7 +39,7 @@ pub struct Plan {
     pub search: Option<Search>,
 }
 
-/// The member that a probe writes. One that is added is declared by the output's schema.
+/// The member that a selector writes. One that is added is declared by the output's schema.
 pub struct Target {
     pub declarations: Arc<Declarations>,
     message: usize,
@@ -64,19 +64,19 @@ impl Target {
 
 pub fn scanner(
     schema: &Arc<Schema>,
-    probes: &mut [FieldSelector],
+    selectors: &mut [FieldSelector],
     options: ScanOptions,
 ) -> Result<Box<dyn Scanner>, String> {
     let origin = Origin::of(schema)?;
-    let mut selection = Selection { schema, probes };
+    let mut selection = Selection { schema, selectors };
     let declarations = origin.declarations.clone();
     let (whole, state) = selection.start();
-    selection.survey(MAX_PARTS)?;
+    selection.walk(MAX_PARTS)?;
     let mut plans = Vec::new();
     let mut watchers = [const { Vec::new() }; BUCKETS];
-    for probe in 0..selection.probes.len() {
-        let table = FieldTable::compile(&mut selection, origin, probe, &state)?;
-        let target = match (&selection.probes[probe].selector, table.path.last()) {
+    for selector_index in 0..selection.selectors.len() {
+        let table = FieldTable::compile(&mut selection, origin, selector_index, &state)?;
+        let target = match (&selection.selectors[selector_index].selector, table.path.last()) {
             (Selector::Added { path, output }, _) => {
                 let target = Target::added(output, &path.names());
                 Some(target.ok_or_else(|| format!("the output's schema lacks `{}`", path.text))?)
@@ -84,13 +84,13 @@ pub fn scanner(
             (_, last) => last.map(|&(message, member)| Target { declarations: declarations.clone(), message, member }),
         };
         let root = &table.nodes[0];
-        let reads_whole = whole.contains(&probe);
+        let reads_whole = whole.contains(&selector_index);
         let sees_all = reads_whole || root.drops_unknown || table.root_search.is_some();
         let watched = root.watched.iter().map(|index| &declarations.messages[origin.root].members[*index]);
         for member in watched.chain(target.iter().filter(|_| root.gains).map(Target::member)).filter(|_| !sees_all) {
-            watchers[member.number as usize % BUCKETS].push((member.number, probe));
+            watchers[member.number as usize % BUCKETS].push((member.number, selector_index));
         }
-        let own = &selection.probes[probe];
+        let own = &selection.selectors[selector_index];
         let searches = !table.searches.is_empty() || own.awaited().next().is_some();
         let search = searches.then(|| Search::new(schema, own, options.max_nesting));
         plans.push(Plan { table, reads_whole, sees_all, target, search });
@@ -104,7 +104,7 @@ pub fn scanner(
         declarations,
         origin: origin.clone(),
         root,
-        probes: plans,
+        plans,
         watchers,
         validates,
         has_required,
@@ -126,15 +126,16 @@ impl ProtobufScanner {
     fn find_windows(&self, datum: &[u8], windows: &mut [Window]) -> Decoded<()> {
         let end = u32::try_from(datum.len()).map_err(|_| ProtobufError::OutOfMemory)?;
         let mut at = 0;
-        for (window, plan) in windows.iter_mut().zip(&self.probes) {
+        for (window, plan) in windows.iter_mut().zip(&self.plans) {
             *window = Window { start: if plan.sees_all { 0 } else { end }, end };
         }
         while at < datum.len() {
             let span = wire::field(datum, at, self.depth - 1)?;
             at = span.end as usize;
             let watchers = self.watchers[span.number as usize % BUCKETS].iter();
-            for (_, probe) in watchers.filter(|(number, _)| *number == span.number) {
-                windows[*probe] = Window { start: windows[*probe].start.min(span.start), end: span.end };
+            for (_, selector_index) in watchers.filter(|(number, _)| *number == span.number) {
+                windows[*selector_index] =
+                    Window { start: windows[*selector_index].start.min(span.start), end: span.end };
             }
         }
         Ok(())
@@ -160,7 +161,7 @@ impl Scanner for ProtobufScanner {
         errors: &mut RowErrors,
     ) -> Box<dyn Scan + 'a> {
         // Arrow's offsets have 32 bits.
-        let count = self.probes.len();
+        let count = self.plans.len();
         let budget = budget.min(i32::MAX as usize);
         let first_row = rows.first().map_or(0, |row| *row as usize);
         let cells = rows.last().map_or(0, |last| *last as usize + 1 - first_row).saturating_mul(count);
@@ -183,37 +184,37 @@ impl Scanner for ProtobufScanner {
                 }
             }
         }
-        Box::new(ProtobufScan::new(self, Rows { datums, windows, first_row, probes: count }, budget))
+        Box::new(ProtobufScan::new(self, Rows { datums, windows, first_row, selector_count: count }, budget))
     }
 }
 
 pub struct Rows<'a> {
     pub datums: &'a [&'a [u8]],
-    /// The window of each probe, for each row from the first.
+    /// The window of each selector, for each row from the first.
     windows: Vec<Window>,
     first_row: usize,
-    probes: usize,
+    selector_count: usize,
 }
 
 impl<'a> Rows<'a> {
-    /// Returns a probe's window on a row, or `None` if the row did not pass the scan.
+    /// Returns a selector's window on a row, or `None` if the row did not pass the scan.
     #[inline]
-    fn window(&self, probe: usize, row: u32) -> Option<Window> {
-        let index = (row as usize).checked_sub(self.first_row)? * self.probes + probe;
+    fn window(&self, selector_index: usize, row: u32) -> Option<Window> {
+        let index = (row as usize).checked_sub(self.first_row)? * self.selector_count + selector_index;
         self.windows.get(index).copied().filter(|window| window.start <= window.end)
     }
 
-    /// Returns the fields in a probe's window on a row.
+    /// Returns the fields in a selector's window on a row.
     #[inline]
-    pub fn fields(&self, probe: usize, row: u32) -> &'a [u8] {
+    pub fn fields(&self, selector_index: usize, row: u32) -> &'a [u8] {
         let fields = |window: Window| &self.datums[row as usize][window.start as usize..window.end as usize];
-        self.window(probe, row).map(fields).unwrap_or_default()
+        self.window(selector_index, row).map(fields).unwrap_or_default()
     }
 
-    /// Opens a probe's window on a row. Returns false if the row did not pass the scan.
+    /// Opens a selector's window on a row. Returns false if the row did not pass the scan.
     #[inline]
-    pub fn open(&self, probe: usize, row: u32, occurrences: &mut Occurrences<'a>) -> bool {
-        let Some(window) = self.window(probe, row) else { return false };
+    pub fn open(&self, selector_index: usize, row: u32, occurrences: &mut Occurrences<'a>) -> bool {
+        let Some(window) = self.window(selector_index, row) else { return false };
         occurrences.open(self.datums[row as usize], window.start, window.end);
         true
     }

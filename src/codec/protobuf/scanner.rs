@@ -44,23 +44,25 @@ impl<'a> ProtobufScan<'a> {
     }
 
     #[inline]
-    fn each_selected(&self, probe: usize, rows: &[u32], mut visit: impl FnMut(u32, Selected)) {
-        let ProtobufScanner { declarations, probes, depth, .. } = self.scanner;
+    fn each_selected(&self, selector_index: usize, rows: &[u32], mut visit: impl FnMut(u32, Selected)) {
+        let ProtobufScanner { declarations, plans, depth, .. } = self.scanner;
         for row in rows {
-            let fields = self.rows.fields(probe, *row);
-            each_selected(declarations, &probes[probe].table, 0, fields, *depth, &mut |selected| visit(*row, selected))
-                .ok();
+            let fields = self.rows.fields(selector_index, *row);
+            each_selected(declarations, &plans[selector_index].table, 0, fields, *depth, &mut |selected| {
+                visit(*row, selected)
+            })
+            .ok();
         }
     }
 
     #[inline]
-    fn edit_all(&mut self, probe: usize, rows: &[u32], action: Action, errors: &mut RowErrors) {
-        let ProtobufScanner { origin, probes, depth, .. } = self.scanner;
-        let Plan { table, search, .. } = &probes[probe];
+    fn edit_all(&mut self, selector_index: usize, rows: &[u32], action: Action, errors: &mut RowErrors) {
+        let ProtobufScanner { origin, plans, depth, .. } = self.scanner;
+        let Plan { table, search, .. } = &plans[selector_index];
         let mut searcher = search.as_ref().map(|search| search.searcher(Visitor::None, self.budget));
         let mut editor = Editor::new(origin, table, self.budget, &mut self.edits);
         for row in rows {
-            if !self.rows.open(probe, *row, &mut editor.occurrences) {
+            if !self.rows.open(selector_index, *row, &mut editor.occurrences) {
                 continue;
             }
             let edited = match &mut searcher {
@@ -77,13 +79,13 @@ impl<'a> ProtobufScan<'a> {
         }
     }
 
-    fn visit_found<'v>(&self, probe: usize, search: &'v Search, rows: &[u32], visitor: Visitor<'v>) {
-        let ProtobufScanner { origin, probes, depth, .. } = self.scanner;
+    fn visit_found<'v>(&self, selector_index: usize, search: &'v Search, rows: &[u32], visitor: Visitor<'v>) {
+        let ProtobufScanner { origin, plans, depth, .. } = self.scanner;
         let mut searcher = search.searcher(visitor, self.budget);
         let mut unused = Edits::new(self.budget);
-        let mut editor = Editor::new(origin, &probes[probe].table, self.budget, &mut unused);
+        let mut editor = Editor::new(origin, &plans[selector_index].table, self.budget, &mut unused);
         for row in rows {
-            if self.rows.open(probe, *row, &mut editor.occurrences) {
+            if self.rows.open(selector_index, *row, &mut editor.occurrences) {
                 // The step that edits the row reports its errors.
                 editor.search(*row, Action::Visit, *depth, &mut searcher).ok();
                 editor.edits.truncate(0);
@@ -93,13 +95,19 @@ impl<'a> ProtobufScan<'a> {
 }
 
 impl Scan for ProtobufScan<'_> {
-    fn column(&self, probe: usize, data_type: &DataType, rows: &[u32], errors: &mut RowErrors) -> Option<ArrayRef> {
-        let ProtobufScanner { declarations, root, probes, depth, .. } = self.scanner;
-        let plan = &probes[probe];
+    fn column(
+        &self,
+        selector_index: usize,
+        data_type: &DataType,
+        rows: &[u32],
+        errors: &mut RowErrors,
+    ) -> Option<ArrayRef> {
+        let ProtobufScanner { declarations, root, plans, depth, .. } = self.scanner;
+        let plan = &plans[selector_index];
         let mut column = ColumnBuilder::new(data_type, rows.len());
         let mut reader = Reader::new(Occurrences::new(declarations, self.budget), self.budget);
         for row in rows {
-            if !self.rows.open(probe, *row, &mut reader.occurrences) {
+            if !self.rows.open(selector_index, *row, &mut reader.occurrences) {
                 column.append_null();
             } else if plan.reads_whole {
                 reader.whole(&declarations.messages[*root], *depth, &mut column);
@@ -120,25 +128,25 @@ impl Scan for ProtobufScan<'_> {
         true
     }
 
-    fn is_present(&self, probe: usize, row: u32) -> bool {
-        let ProtobufScanner { declarations, probes, depth, .. } = self.scanner;
+    fn is_present(&self, selector_index: usize, row: u32) -> bool {
+        let ProtobufScanner { declarations, plans, depth, .. } = self.scanner;
         let mut occurrences = Occurrences::new(declarations, self.budget);
         occurrences.stack = self.spare_stack.take();
-        let is_present = self.rows.open(probe, row, &mut occurrences)
-            && matches!(locate(&mut occurrences, &probes[probe].table.path, *depth), Ok(Some((member, live)))
+        let is_present = self.rows.open(selector_index, row, &mut occurrences)
+            && matches!(locate(&mut occurrences, &plans[selector_index].table.path, *depth), Ok(Some((member, live)))
                 if !live.is_empty() || member.label != Label::Optional || member.absent.is_some());
         self.spare_stack.set(occurrences.stack);
         is_present
     }
 
-    fn write(&mut self, probe: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors) {
-        let ProtobufScanner { origin, probes, depth, .. } = self.scanner;
-        let Plan { table, target: Some(target), .. } = &probes[probe] else { return };
+    fn write(&mut self, selector_index: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors) {
+        let ProtobufScanner { origin, plans, depth, .. } = self.scanner;
+        let Plan { table, target: Some(target), .. } = &plans[selector_index] else { return };
         let mut editor = Editor::new(origin, table, self.budget, &mut self.edits);
         let member = target.member();
         let mut encoded = Vec::new();
         for (index, row) in rows.iter().enumerate() {
-            if !self.rows.open(probe, *row, &mut editor.occurrences) {
+            if !self.rows.open(selector_index, *row, &mut editor.occurrences) {
                 continue;
             }
             encoded.clear();
@@ -155,7 +163,7 @@ impl Scan for ProtobufScan<'_> {
                         written = Err(TWO_OF_ONEOF);
                     }
                     if let Err(error) = written {
-                        errors.push((*row, CodecError::EncodeError(error)));
+                        errors.push((*row, CodecError::Encode(error)));
                     }
                 }
                 Ok(()) => {}
@@ -163,30 +171,30 @@ impl Scan for ProtobufScan<'_> {
         }
     }
 
-    fn mask(&mut self, probe: usize, rows: &[u32], redactor: Option<&dyn Redact>, errors: &mut RowErrors) {
-        self.edit_all(probe, rows, redactor.map_or(Action::Null, Action::mask), errors);
+    fn mask(&mut self, selector_index: usize, rows: &[u32], redactor: Option<&dyn Redact>, errors: &mut RowErrors) {
+        self.edit_all(selector_index, rows, redactor.map_or(Action::Null, Action::mask), errors);
     }
 
-    fn remove(&mut self, probe: usize, rows: &[u32], errors: &mut RowErrors) {
-        self.edit_all(probe, rows, Action::Remove, errors);
+    fn remove(&mut self, selector_index: usize, rows: &[u32], errors: &mut RowErrors) {
+        self.edit_all(selector_index, rows, Action::Remove, errors);
     }
 
-    fn leaves(&self, probe: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>)) {
-        if let Some(search) = &self.scanner.probes[probe].search {
-            return self.visit_found(probe, search, rows, Visitor::Leaves(visit));
+    fn leaves(&self, selector_index: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>)) {
+        if let Some(search) = &self.scanner.plans[selector_index].search {
+            return self.visit_found(selector_index, search, rows, Visitor::Leaves(visit));
         }
         let mut leaves = Leaves { origin: &self.scanner.origin, row: 0, visit };
-        self.each_selected(probe, rows, |row, selected| {
+        self.each_selected(selector_index, rows, |row, selected| {
             leaves.row = row;
             leaves.selected(selected).ok();
         });
     }
 
-    fn count_found(&self, probe: usize, rows: &[u32], counts: &mut [u64]) {
-        if let Some(search) = &self.scanner.probes[probe].search {
-            return self.visit_found(probe, search, rows, Visitor::Counts(counts));
+    fn count_found(&self, selector_index: usize, rows: &[u32], counts: &mut [u64]) {
+        if let Some(search) = &self.scanner.plans[selector_index].search {
+            return self.visit_found(selector_index, search, rows, Visitor::Counts(counts));
         }
-        self.each_selected(probe, rows, |_, selected| {
+        self.each_selected(selector_index, rows, |_, selected| {
             for counter in selected.counters {
                 counts[*counter] += 1;
             }

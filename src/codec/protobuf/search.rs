@@ -14,7 +14,7 @@ use crate::schema::matcher::{Open, Position, Transition, Verdict};
 use crate::schema::model::{FieldRole, Kind, Schema, TypeId};
 use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Member, Message, Role};
-use crate::schema::protobuf::scalar::{self, Wire};
+use crate::schema::protobuf::scalar::{self, WireType};
 use crate::schema::selection::{KEPT, Selector};
 
 /// A `google.protobuf.Value` that is null.
@@ -153,7 +153,7 @@ impl<'a> Rewriter<'_, 'a, '_, '_> {
                 && !run.live.is_empty()
                 && matches!(self.action, Action::Null | Action::Remove);
             match transition.verdict {
-                Verdict::Spare => self.spare(&level, member, run, inner)?,
+                Verdict::Skip => self.spare(&level, member, run, inner)?,
                 Verdict::Select if is_kind => return Ok(Outcome::Whole),
                 Verdict::Select => {
                     self.editor.delete(&level, run.dead)?;
@@ -200,7 +200,7 @@ impl<'a> Rewriter<'_, 'a, '_, '_> {
         self.editor.delete(&level, run.dead)?;
         let inner = Target { ty: element(matcher.schema, ty), name: &name, open: &transition.onward, ..target };
         let outcome = match transition.verdict {
-            Verdict::Spare => {
+            Verdict::Skip => {
                 self.spare(&level, value, Run { live: run.live.clone(), dead: 0..0 }, inner)?;
                 Outcome::Done
             }
@@ -438,7 +438,7 @@ pub fn is_vacant(declarations: &Declarations, member: &Member, payload: &[u8], d
 }
 
 fn write_field(member: &Member, payload: &[u8], out: &mut Vec<u8>) {
-    write_tag(member.number, Wire::Delimited, out);
+    write_tag(member.number, WireType::Len, out);
     prefixed(out, |out| out.extend_from_slice(payload));
 }
 
@@ -465,12 +465,12 @@ fn write_empty(
     };
     let wire = scalar::wire(member.ty);
     write_tag(member.number, wire, out);
-    if wire == Wire::Delimited {
+    if wire == WireType::Len {
         return prefixed(out, write_payload);
     }
     write_payload(out)?;
-    if wire == Wire::Group {
-        write_tag(member.number, Wire::GroupEnd, out);
+    if wire == WireType::StartGroup {
+        write_tag(member.number, WireType::EndGroup, out);
     }
     Ok(())
 }

@@ -114,13 +114,13 @@ impl Edits {
     fn copy(&self, datum: &[u8], mut copied: u32, outer: &Edit, rest: &mut &[Edit], out: &mut Vec<u8>) {
         while let Some((edit, later)) = rest.split_first().filter(|(edit, _)| outer.holds(edit)) {
             *rest = later;
-            // Several probes may have noted the same length.
+            // Several selectors may have noted the same length.
             let Some(before) = datum.get(copied as usize..edit.start as usize) else { continue };
             out.extend_from_slice(before);
             match &edit.change {
                 Change::Fields(replacement) => {
                     out.extend_from_slice(&self.replacements[replacement.start as usize..replacement.end as usize]);
-                    // One probe may have written inside a member of a oneof that another has displaced.
+                    // One selector may have written inside a member of a oneof that another has displaced.
                     *rest = &later[later.iter().take_while(|inner| edit.holds(inner)).count()..];
                 }
                 Change::Length { payload_start } => {

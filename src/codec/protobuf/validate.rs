@@ -4,7 +4,7 @@ use super::error::{Decoded, ProtobufError};
 use super::occurrences::{Occurrences, StackRange, is_read, values_in};
 use super::wire;
 use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Message};
-use crate::schema::protobuf::scalar::{self, Wire};
+use crate::schema::protobuf::scalar::{self, WireType};
 
 /// Checks the encoding of every occurrence. Parsers fail on a malformed one even if a later one replaces it.
 pub fn check_encoding(declarations: &Declarations, message: &Message, bytes: &[u8], depth: u32) -> Decoded<()> {
@@ -20,7 +20,7 @@ pub fn check_encoding(declarations: &Declarations, message: &Message, bytes: &[u
             check_encoding(declarations, &declarations.messages[member.target], payload, depth)?;
         } else if member.ty == FieldType::String {
             str::from_utf8(payload).map_err(|_| ProtobufError::NotUtf8)?;
-        } else if span.wire == Wire::Delimited && member.ty != FieldType::Bytes {
+        } else if span.wire == WireType::Len && member.ty != FieldType::Bytes {
             while !payload.is_empty() {
                 wire::take_packed(&mut payload, scalar::wire(member.ty))?;
             }

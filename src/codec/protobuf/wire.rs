@@ -5,14 +5,14 @@
 use std::ops::Range;
 
 use super::error::{Decoded, ProtobufError};
-use crate::schema::protobuf::scalar::Wire;
+use crate::schema::protobuf::scalar::WireType;
 use crate::wire::varint;
 
 /// The byte range of one field in its datum.
 #[derive(Debug, Clone, Copy)]
 pub struct Span {
     pub number: u32,
-    pub wire: Wire,
+    pub wire: WireType,
     pub start: u32,
     pub tag_end: u32,
     /// The offset behind the length, if there is one.
@@ -46,16 +46,16 @@ pub fn field(bytes: &[u8], start: usize, depth: u32) -> Decoded<Span> {
         end: end as u32,
     };
     // Tests in the order of how common the types are: a jump table is predicted worse.
-    let (wire, length) = if tag & 7 == Wire::Delimited as u32 {
-        (Wire::Delimited, varint::read_unsigned(bytes, &mut at).ok_or(ProtobufError::Truncated)?)
-    } else if tag & 7 == Wire::Varint as u32 {
+    let (wire, length) = if tag & 7 == WireType::Len as u32 {
+        (WireType::Len, varint::read_unsigned(bytes, &mut at).ok_or(ProtobufError::Truncated)?)
+    } else if tag & 7 == WireType::Varint as u32 {
         let end = varint_end(bytes, at)?;
-        return Ok(span(Wire::Varint, at, end, end));
+        return Ok(span(WireType::Varint, at, end, end));
     } else if tag & 3 == 1 {
-        if tag & 7 == Wire::Eight as u32 { (Wire::Eight, 8) } else { (Wire::Four, 4) }
+        if tag & 7 == WireType::I64 as u32 { (WireType::I64, 8) } else { (WireType::I32, 4) }
     } else {
         let (payload_end, end) = group_end(bytes, at, tag, depth)?;
-        return Ok(span(Wire::Group, at, payload_end, end));
+        return Ok(span(WireType::StartGroup, at, payload_end, end));
     };
     if length > (bytes.len() - at) as u64 {
         return Err(ProtobufError::Truncated);
@@ -90,8 +90,8 @@ fn varint_end(bytes: &[u8], mut at: usize) -> Decoded<usize> {
 /// Returns where the end tag of a group starts and ends.
 #[cold]
 fn group_end(bytes: &[u8], mut at: usize, opening: u32, depth: u32) -> Decoded<(usize, usize)> {
-    if opening & 7 != Wire::Group as u32 {
-        return Err(if opening & 7 == Wire::GroupEnd as u32 { ProtobufError::Group } else { ProtobufError::Tag });
+    if opening & 7 != WireType::StartGroup as u32 {
+        return Err(if opening & 7 == WireType::EndGroup as u32 { ProtobufError::Group } else { ProtobufError::Tag });
     }
     let depth = depth.checked_sub(1).ok_or(ProtobufError::TooDeep)?;
     loop {
@@ -105,17 +105,17 @@ fn group_end(bytes: &[u8], mut at: usize, opening: u32, depth: u32) -> Decoded<(
 
 /// Splits the first value off the payload of a packed field.
 #[inline]
-pub fn take_packed<'a>(payload: &mut &'a [u8], wire: Wire) -> Decoded<&'a [u8]> {
+pub fn take_packed<'a>(payload: &mut &'a [u8], wire: WireType) -> Decoded<&'a [u8]> {
     let length = match wire {
-        Wire::Eight => 8,
-        Wire::Four => 4,
+        WireType::I64 => 8,
+        WireType::I32 => 4,
         _ => varint_end(payload, 0)?,
     };
     payload.split_off(..length).ok_or(ProtobufError::Truncated)
 }
 
 #[inline]
-pub fn write_tag(number: u32, wire: Wire, out: &mut Vec<u8>) {
+pub fn write_tag(number: u32, wire: WireType, out: &mut Vec<u8>) {
     varint::write_unsigned(out, (number << 3 | wire as u32).into());
 }
 

@@ -42,7 +42,7 @@ pub enum Text<'t> {
     Whole,
 }
 
-/// One probe's search, for all datums of a schema.
+/// One selector's search, for all datums of a schema.
 pub struct Search {
     schema: Arc<Schema>,
     selector: Selector,
@@ -54,14 +54,14 @@ pub struct Search {
 }
 
 impl Search {
-    /// Creates the search for a probe that has been bound to the schema.
-    pub fn new(schema: &Arc<Schema>, probe: &FieldSelector, max_nesting: usize) -> Self {
+    /// Creates the search for a selector that has been bound to the schema.
+    pub fn new(schema: &Arc<Schema>, selector: &FieldSelector, max_nesting: usize) -> Self {
         Self {
             schema: schema.clone(),
-            selector: probe.selector.clone(),
+            selector: selector.selector.clone(),
             cache: schema.types.iter().map(|_| OnceLock::new()).collect(),
-            embedded: Embedded::new(&probe.selector),
-            awaited: probe.awaited().collect(),
+            embedded: Embedded::new(&selector.selector),
+            awaited: selector.awaited().collect(),
             max_nesting,
         }
     }

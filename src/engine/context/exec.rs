@@ -150,11 +150,11 @@ impl<'r, 'a> ExecContext<'r, 'a> {
             let class = match error {
                 CodecError::OutOfMemory => return Err(OutOfMemory),
                 CodecError::Undecodable(_) => ErrorClass::Decode,
-                CodecError::EncodeError(_) => ErrorClass::Expression,
-                CodecError::Missing(_) | CodecError::Refused(CipherError::NotText | CipherError::Undeclared) => {
+                CodecError::Encode(_) => ErrorClass::Expression,
+                CodecError::Missing(_) | CodecError::Cipher(CipherError::NotText | CipherError::Undeclared) => {
                     ErrorClass::Schema
                 }
-                CodecError::Refused(_) => ErrorClass::Decrypt,
+                CodecError::Cipher(_) => ErrorClass::Decrypt,
             };
             self.reject(row, step, Reason::error(class, format!("{}: {error}", action())));
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::codec::{Redact, Redacted, RowErrors, Scalar, Scan};
+use crate::codec::{Redact, RedactResult, RowErrors, Scalar, Scan};
 use crate::engine::context::ExecContext;
 use crate::engine::errors::OutOfMemory;
 use crate::schema::model::Schema;
@@ -97,7 +97,7 @@ impl LabelledEdit {
 }
 
 /// Replaces bytes that have no schema. They are text if they are UTF-8.
-pub fn redact_plain(redact: &dyn Redact, bytes: &[u8], out: &mut Vec<u8>) -> Redacted {
+pub fn redact_plain(redact: &dyn Redact, bytes: &[u8], out: &mut Vec<u8>) -> RedactResult {
     redact.unchecked_text(bytes, out).unwrap_or_else(|| redact.bytes(bytes, out))
 }
 

@@ -9,7 +9,7 @@ use crate::schema::selection::{FieldSelector, Selector};
 
 /// Refuses an edit that would miss a field that it names, or could not work on one. It need not find `latest_tags`.
 pub fn check(edit: &dyn Edit, selector: &FieldSelector, schema: &Schema, latest_tags: &[String]) -> Result<(), String> {
-    if let Some(refusal) = &selector.refusal {
+    if let Some(refusal) = &selector.error {
         return Err(refusal.clone());
     }
     let missing = selector.unmatched().find(|name| !latest_tags.iter().any(|tag| tag == name));

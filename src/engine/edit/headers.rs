@@ -1,7 +1,7 @@
 //! Edits headers. Those that name a schema always stay as they are.
 
 use super::apply::{EditKind, LabelledEdit, plain_scalar, redact_plain};
-use crate::codec::{CodecError, Leaf, Redact, Redacted};
+use crate::codec::{CodecError, Leaf, Redact, RedactResult};
 use crate::engine::context::{ExecContext, HiddenSource};
 use crate::engine::effects::MetadataPaths;
 use crate::engine::errors::OutOfMemory;
@@ -37,7 +37,7 @@ impl PhysicalStep for EditHeaders {
                 match self.encode(*headers, redact, &mut scratch, &mut encoded) {
                     Ok(()) if encoded.len() > budget => return errors.push((*row, CodecError::OutOfMemory)),
                     Ok(()) => spans.push((*row, start..encoded.len())),
-                    Err(error) => errors.push((*row, CodecError::Refused(error))),
+                    Err(error) => errors.push((*row, CodecError::Cipher(error))),
                 }
             }
         })?;
@@ -57,7 +57,7 @@ impl EditHeaders {
         redact: Option<&dyn Redact>,
         scratch: &mut Vec<u8>,
         out: &mut Vec<u8>,
-    ) -> Redacted {
+    ) -> RedactResult {
         let Some(redact) = redact else {
             let removes = self.edit.edit.kind() == EditKind::Remove;
             let kept = headers.iter().filter(|(name, _)| !(removes && self.names(name)));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::apply::{EditKind, LabelledEdit, plain_scalar, redact_plain};
 use super::check::{check, first_unfit};
-use crate::codec::{self, CodecError, Leaf, Redact, Redacted, Scalar, Scan, Scanner};
+use crate::codec::{self, CodecError, Leaf, Redact, RedactResult, Scalar, Scan, Scanner};
 use crate::engine::config::KeyFormat;
 use crate::engine::context::{Cache, ExecContext, HiddenSource, PipelineInfo};
 use crate::engine::effects::MetadataPaths;
@@ -88,7 +88,7 @@ impl EditKey {
                 let start = encoded.len();
                 match redact_key(redact, key, may_be_json, &mut encoded) {
                     Ok(()) => spans.push((*row, start..encoded.len())),
-                    Err(error) => errors.push((*row, CodecError::Refused(error))),
+                    Err(error) => errors.push((*row, CodecError::Cipher(error))),
                 }
             }
         })?;
@@ -228,7 +228,7 @@ fn json_string(key: &[u8]) -> Option<&[u8]> {
 }
 
 /// Replaces a whole key. A key that is a JSON string stays one.
-fn redact_key(redact: &dyn Redact, key: &[u8], may_be_json: bool, out: &mut Vec<u8>) -> Redacted {
+fn redact_key(redact: &dyn Redact, key: &[u8], may_be_json: bool, out: &mut Vec<u8>) -> RedactResult {
     let text = (may_be_json && key.starts_with(b"\"")).then(|| serde_json::from_slice::<String>(key).ok()).flatten();
     let Some(text) = text else { return redact_plain(redact, key, out) };
     let mut redacted = Vec::new();

@@ -160,7 +160,7 @@ fn by_signature(mut inputs: Inputs<DynamicColumn>, rows: &[u32]) -> SmallVec<[Un
     let mut sets: BTreeMap<Signature, Gathered> = BTreeMap::new();
     let mut taken: Vec<_> = inputs.iter().map(|input| vec![0; input.arrays.len()]).collect();
     for (index, row) in rows.iter().enumerate() {
-        let picks = || inputs.iter().map(|input| input.picks.get(index).map_or(0, |pick| *pick as usize));
+        let picks = || inputs.iter().map(|input| input.array_indexes.get(index).map_or(0, |pick| *pick as usize));
         let (rows, indexes) =
             sets.entry(picks().collect()).or_insert_with(|| (Vec::new(), vec![Vec::new(); inputs.len()]));
         rows.push(*row);

@@ -30,7 +30,7 @@ pub fn build(
         Source::Key(key) => ("__key", record_key::read(key, context, step, selection)?),
         Source::Column(column) => (&*column.name, scan.and_then(|scan| read(scan, column, selection, &mut errors))),
         Source::Digits(column) => {
-            (&*column.name, scan.and_then(|scan| scan.digits(column.selector, selection, &mut errors)).map(one_type))
+            (&*column.name, scan.and_then(|scan| scan.raw_text(column.selector, selection, &mut errors)).map(one_type))
         }
         Source::Default { value, parent } => {
             let size = value.to_data().get_slice_memory_size().unwrap_or(0) * selection.len();
@@ -50,7 +50,7 @@ pub fn build(
 
 /// Wraps an array for the evaluator, which needs no picks where there is one type.
 fn one_type(array: ArrayRef) -> DynamicColumn {
-    DynamicColumn { arrays: [array].into(), picks: Vec::new() }
+    DynamicColumn { arrays: [array].into(), array_indexes: Vec::new() }
 }
 
 fn read(scan: &dyn Scan, column: &BoundColumn, selection: &[u32], errors: &mut RowErrors) -> Option<DynamicColumn> {
@@ -66,7 +66,7 @@ fn read(scan: &dyn Scan, column: &BoundColumn, selection: &[u32], errors: &mut R
     let near = filter(&all, &picks.iter().map(|pick| Some(*pick == 0)).collect()).ok()?;
     let microseconds = DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into()));
     let far = scan.column(column.selector, &microseconds, &far_rows, errors)?;
-    Some(DynamicColumn { arrays: [near, far].into_iter().collect(), picks })
+    Some(DynamicColumn { arrays: [near, far].into_iter().collect(), array_indexes: picks })
 }
 
 fn key_text(context: &mut ExecContext, step: usize, selection: &[u32]) -> ArrayRef {

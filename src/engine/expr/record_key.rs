@@ -42,7 +42,7 @@ pub fn read(
         };
         context.reject_errors(step, errors, || "the key does not decode under its schema".to_owned())?;
         let Some(values) = values else { return Ok(None) };
-        for (row, pick) in group.rows.iter().zip(values.picks) {
+        for (row, pick) in group.rows.iter().zip(values.array_indexes) {
             picks[*row as usize] = Some(arrays.len() as u32 + pick);
         }
         arrays.extend(values.arrays);
@@ -52,7 +52,7 @@ pub fn read(
     if nulls > 0 {
         arrays.push(Arc::new(NullArray::new(nulls)));
     }
-    Ok(Some(DynamicColumn { arrays: arrays.into(), picks }))
+    Ok(Some(DynamicColumn { arrays: arrays.into(), array_indexes: picks }))
 }
 
 fn reader_for(column: &KeyColumn, group: &Group, options: ScanOptions) -> Result<Arc<KeyReader>, Reason> {

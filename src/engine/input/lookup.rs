@@ -8,7 +8,7 @@ use crate::schema::{Catalog, Lookup, LookupResult, Parsed, Registered, SchemaRef
 
 /// Returns a lookup's result, which is `None` if the registry has no such thing.
 pub fn find(catalog: &dyn Catalog, lookup: Lookup) -> Result<Option<Arc<Registered>>, Reason> {
-    match catalog.reply(&lookup) {
+    match catalog.result(&lookup) {
         Some(LookupResult::Found(found)) => Ok(Some(found)),
         Some(LookupResult::Unknown) => Ok(None),
         Some(LookupResult::Refused(why)) => {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::codec::json::escape;
+use crate::codec::json::decode_escape;
 
 /// How often JSON may lie in a string of other JSON. The key of a MongoDB change event has two levels.
 const MAX_ESCAPING: usize = 3;
@@ -78,7 +78,7 @@ pub fn at_any_escaping(text: &[u8], holds: impl Fn(&[u8]) -> bool) -> bool {
 fn unescape(mut text: &[u8]) -> Text {
     let mut out = Text::new();
     while let Some(at) = memchr::memchr(b'\\', text) {
-        let (character, length) = escape(&text[at..], 0).unwrap_or(('\\', 1));
+        let (character, length) = decode_escape(&text[at..], 0).unwrap_or(('\\', 1));
         out.extend_from_slice(&text[..at]);
         out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
         text = &text[at + length..];

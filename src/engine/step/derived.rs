@@ -20,7 +20,8 @@ impl DerivedSchema {
 
     /// Makes a schema of this format that can be registered.
     pub fn registrable(format: Format, model: Schema) -> Result<Self, String> {
-        let adopted = format.adopt(model).map_err(|why| format!("the output schema cannot be made: {why}"))?;
+        let adopted =
+            format.render_and_parse(model).map_err(|why| format!("the output schema cannot be made: {why}"))?;
         Ok(Self { schema: adopted.schema, source: Some((adopted.source, adopted.indexes)) })
     }
 

@@ -10,9 +10,9 @@ use super::scram::Scram;
 use crate::config::SaslConfig;
 use crate::document::values::Secret;
 use crate::http::tokens::Tokens;
-use crate::wire::api::Call;
+use crate::wire::api::RequestHeader;
 use crate::wire::code;
-use crate::wire::sasl::{self, Verdict};
+use crate::wire::sasl::{self, AuthenticateResponse};
 use crate::wire::writer::Frame;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -24,7 +24,11 @@ const LONGEST_LIFETIME: Duration = Duration::from_secs(365 * 86_400);
 
 /// A connection to a broker that returns one response for one request.
 pub trait Exchange: Send {
-    fn ask(&mut self, call: Call, request: Frame) -> impl Future<Output = anyhow::Result<Bytes>> + Send;
+    fn send_request(
+        &mut self,
+        call: RequestHeader,
+        request: Frame,
+    ) -> impl Future<Output = anyhow::Result<Bytes>> + Send;
 }
 
 pub struct Credentials {
@@ -39,13 +43,13 @@ enum Secrets {
 }
 
 /// An authentication that the broker has accepted.
-pub struct Accepted {
-    pub name: Name,
-    pub renewal: Renewal,
+pub struct Authenticated {
+    pub principal: Principal,
+    pub reauthentication: Reauthentication,
 }
 
 /// The principal as which weir has authenticated.
-pub enum Name {
+pub enum Principal {
     User(String),
     /// The principal is one of this token's claims.
     InToken(Secret),
@@ -54,12 +58,12 @@ pub enum Name {
 /// The time at which a connection must reauthenticate. A broker allows that even after the session has expired, so
 /// it can wait for the next request.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Renewal {
+pub struct Reauthentication {
     due: Option<Instant>,
     earliest: Option<Instant>,
 }
 
-impl Renewal {
+impl Reauthentication {
     pub fn is_due(&self) -> bool {
         self.due.is_some_and(|due| Instant::now() >= due)
     }
@@ -82,26 +86,30 @@ impl Credentials {
         Ok(Self { mechanism: config.mechanism(), secrets })
     }
 
-    pub async fn log_in(&self, broker: &mut impl Exchange) -> anyhow::Result<Accepted> {
+    pub async fn authenticate(&self, broker: &mut impl Exchange) -> anyhow::Result<Authenticated> {
         let accepted = timeout(TIMEOUT, self.exchange_tokens(broker)).await.context("no answer in 10 s").flatten();
         accepted.with_context(|| format!("weir's {} login failed", self.mechanism))
     }
 
-    pub async fn renew(&self, last: Renewal, broker: &mut impl Exchange) -> anyhow::Result<Accepted> {
+    pub async fn reauthenticate(
+        &self,
+        last: Reauthentication,
+        broker: &mut impl Exchange,
+    ) -> anyhow::Result<Authenticated> {
         if let Some(earliest) = last.earliest {
             sleep_until(earliest).await;
         }
-        let mut accepted = self.log_in(broker).await?;
-        accepted.renewal.earliest = Some(Instant::now() + RENEWAL_GAP);
+        let mut accepted = self.authenticate(broker).await?;
+        accepted.reauthentication.earliest = Some(Instant::now() + RENEWAL_GAP);
         Ok(accepted)
     }
 
-    async fn exchange_tokens(&self, broker: &mut impl Exchange) -> anyhow::Result<Accepted> {
+    async fn exchange_tokens(&self, broker: &mut impl Exchange) -> anyhow::Result<Authenticated> {
         self.handshake(broker).await?;
         let (name, last) = match &self.secrets {
             Secrets::Plain { username, password } => {
                 let last = send(broker, &format!("\0{username}\0{}", password.0)).await?;
-                (Name::User(username.clone()), last)
+                (Principal::User(username.clone()), last)
             }
             Secrets::Scram(scram) => {
                 let client_first = scram.client_first()?;
@@ -112,7 +120,7 @@ impl Credentials {
                     last.challenge == client_final.server_final,
                     "the broker does not know the password, so it may be an impostor"
                 );
-                (Name::User(scram.username.clone()), last)
+                (Principal::User(scram.username.clone()), last)
             }
             Secrets::Bearer { tokens, extensions } => {
                 let token = tokens.current().await.map_err(|failure| anyhow!(failure.cause))?;
@@ -122,17 +130,17 @@ impl Credentials {
                     tokens.reject(&token).await;
                     bail!("the broker refuses the token; check its audience, issuer and scope");
                 }
-                (Name::InToken(Secret(token.to_string())), last)
+                (Principal::InToken(Secret(token.to_string())), last)
             }
         };
         // The last third is for requests that wait at the broker behind a long fetch.
         let due = last.lifetime.map(|lifetime| Instant::now() + lifetime.min(LONGEST_LIFETIME) * 2 / 3);
-        Ok(Accepted { name, renewal: Renewal { due, earliest: None } })
+        Ok(Authenticated { principal: name, reauthentication: Reauthentication { due, earliest: None } })
     }
 
     async fn handshake(&self, broker: &mut impl Exchange) -> anyhow::Result<()> {
-        let (call, request) = sasl::ask_mechanism(self.mechanism);
-        let response = broker.ask(call, request).await?;
+        let (call, request) = sasl::handshake_request(self.mechanism);
+        let response = broker.send_request(call, request).await?;
         match sasl::mechanisms(call, &response)? {
             (code::NONE, _) => Ok(()),
             (code::ILLEGAL_SASL_STATE, _) => bail!("this port of the broker takes no login; remove kafka.sasl"),
@@ -148,9 +156,10 @@ struct SaslResponse {
 
 /// Sends a SaslAuthenticate request. An error leaves out the broker's own message, as that can quote what was sent.
 async fn send(broker: &mut impl Exchange, token: &str) -> anyhow::Result<SaslResponse> {
-    let (call, request) = sasl::ask_to_accept(token.as_bytes());
-    let response = broker.ask(call, request).await?;
-    let Verdict { error, challenge, lifetime } = Verdict::parse(call, &response)?;
+    let (call, request) = sasl::authenticate_request(token.as_bytes());
+    let response = broker.send_request(call, request).await?;
+    let AuthenticateResponse { error_code: error, auth_bytes, session_lifetime } =
+        AuthenticateResponse::parse(call, &response)?;
     ensure!(error == code::NONE, "the broker refuses the credentials in kafka.sasl (error {error})");
-    Ok(SaslResponse { challenge: String::from_utf8_lossy(challenge).into_owned(), lifetime })
+    Ok(SaslResponse { challenge: String::from_utf8_lossy(auth_bytes).into_owned(), lifetime: session_lifetime })
 }

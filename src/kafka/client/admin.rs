@@ -49,13 +49,13 @@ impl Admin {
     }
 
     /// Returns the topic's partition count, or `None` if it does not exist.
-    pub fn partitions(&self, topic: &str) -> anyhow::Result<Option<i32>> {
+    pub fn partition_count(&self, topic: &str) -> anyhow::Result<Option<i32>> {
         Ok(self.layout(topic)?.map(|layout| layout.partitions))
     }
 
     /// Creates the topic if it is absent, and waits until every partition has a leader.
     /// Returns its partition count, and whether this call created it.
-    pub fn ensure(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) -> anyhow::Result<(i32, bool)> {
+    pub fn ensure_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) -> anyhow::Result<(i32, bool)> {
         let mut layout = self.layout(topic)?;
         let created = layout.is_none() && self.create(topic, partitions, settings)?;
         let deadline = Instant::now() + VISIBLE_WITHIN;
@@ -74,14 +74,14 @@ impl Admin {
 
     /// Returns one of the topic's settings. It is also `None` if the topic is absent or weir may not describe it, as
     /// rdkafka does not tell these apart.
-    pub fn setting(&self, topic: &str, name: &str) -> anyhow::Result<Option<String>> {
+    pub fn topic_setting(&self, topic: &str, name: &str) -> anyhow::Result<Option<String>> {
         let failed = || format!("cannot read the settings of topic {topic}");
         let results = block_on(self.admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options()));
         let resource = results.with_context(failed)?.pop().transpose().with_context(failed)?;
         Ok(resource.and_then(|resource| resource.entries.into_iter().find(|entry| entry.name == name)?.value))
     }
 
-    pub fn delete_before(&self, topic: &str, partition: i32, offset: i64) -> anyhow::Result<()> {
+    pub fn delete_records_before(&self, topic: &str, partition: i32, offset: i64) -> anyhow::Result<()> {
         let failed = || format!("cannot delete the records before offset {offset} of {topic}, partition {partition}");
         let mut offsets = TopicPartitionList::new();
         offsets.add_partition_offset(topic, partition, Offset::Offset(offset)).with_context(failed)?;
@@ -93,7 +93,7 @@ impl Admin {
     }
 
     /// Deletes a topic, and waits until it is gone. One that is absent already is no error.
-    pub fn delete(&self, topic: &str) -> anyhow::Result<()> {
+    pub fn delete_topic(&self, topic: &str) -> anyhow::Result<()> {
         let failed = || format!("cannot delete topic {topic}");
         match block_on(self.admin.delete_topics(&[topic], &options())).with_context(failed)?.pop() {
             Some(Ok(_) | Err((_, RDKafkaErrorCode::UnknownTopicOrPartition))) | None => {}
@@ -119,7 +119,7 @@ impl Admin {
     }
 
     /// Returns the names of all topics that weir may describe.
-    pub fn names(&self) -> anyhow::Result<Vec<String>> {
+    pub fn topic_names(&self) -> anyhow::Result<Vec<String>> {
         let metadata = self.admin.inner().fetch_metadata(None, REQUEST_TIMEOUT).context("cannot list the topics")?;
         Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
     }
@@ -170,7 +170,7 @@ impl Admin {
         if layout.fewest_replicas < 2 {
             return warn!(target: LOG_TARGET, "topic {topic} cannot survive the loss of a broker: it has only one replica");
         }
-        match self.setting(topic, MIN_IN_SYNC) {
+        match self.topic_setting(topic, MIN_IN_SYNC) {
             Ok(Some(value)) if value == "1" => {
                 warn!(target: LOG_TARGET, "topic {topic} cannot survive the loss of a broker: its {MIN_IN_SYNC} is 1");
             }

@@ -20,5 +20,5 @@ pub use heartbeat::HeartbeatProducer;
 pub use mock::MockCluster;
 pub use record::ConsumedRecord;
 pub use settings::{ClientSettings, refused_properties};
-pub use side_output::{Letter, SideOutputProducer, Unwritten};
+pub use side_output::{SideOutputError, SideOutputProducer, SideOutputRecord};
 pub use transactional::{OutgoingRecord, TransactionError, TransactionalProducer};

@@ -17,7 +17,7 @@ use super::settings::ClientSettings;
 use crate::config::Config;
 use crate::kafka::transport::Connector;
 use crate::wire::record::{self, Record};
-use crate::wire::{api, configs};
+use crate::wire::{api, describe_configs};
 
 /// The most records of one call that wait in librdkafka's queue at a time.
 const MAX_QUEUED: usize = 4096;
@@ -52,7 +52,7 @@ const DEFAULTS: [(&str, &str); 9] = [
 ];
 
 /// A dead letter or a diverted record.
-pub trait Letter {
+pub trait SideOutputRecord {
     fn topic(&self) -> &str;
     fn record(&self) -> Record<'_>;
     /// Returns the timestamp, or `None` for the time of writing.
@@ -61,11 +61,11 @@ pub trait Letter {
 }
 
 #[derive(Debug)]
-pub enum Unwritten {
+pub enum SideOutputError {
     /// The record at this index was not written, and a later try may work.
-    ForNow(usize, ClientError),
+    Retriable(usize, ClientError),
     /// The records at these indexes can never be written, and the rest were.
-    Ever(Vec<usize>, ClientError),
+    Fatal(Vec<usize>, ClientError),
 }
 
 pub struct SideOutputProducer {
@@ -103,7 +103,7 @@ impl SideOutputProducer {
         Ok(producer)
     }
 
-    pub async fn write(&self, records: &[impl Letter]) -> Result<(), Unwritten> {
+    pub async fn write(&self, records: &[impl SideOutputRecord]) -> Result<(), SideOutputError> {
         let mut indexes: Vec<_> = (0..records.len()).collect();
         indexes.sort_by_key(|index| records[*index].topic());
         let mut refused = Vec::new();
@@ -112,16 +112,16 @@ impl SideOutputProducer {
         }
         refused.sort_by_key(|(index, _)| *index);
         let Some((_, cause)) = refused.last().cloned() else { return Ok(()) };
-        Err(Unwritten::Ever(refused.into_iter().map(|(index, _)| index).collect(), ClientError(cause)))
+        Err(SideOutputError::Fatal(refused.into_iter().map(|(index, _)| index).collect(), ClientError(cause)))
     }
 
     /// Writes the records at `indexes`, which have one topic, and adds those that it will never take to `refused`.
     async fn write_topic(
         &self,
-        records: &[impl Letter],
+        records: &[impl SideOutputRecord],
         mut indexes: &[usize],
         refused: &mut Vec<(usize, KafkaError)>,
-    ) -> Result<(), Unwritten> {
+    ) -> Result<(), SideOutputError> {
         let topic = records[indexes[0]].topic();
         while let Some(first) = indexes.first() {
             let batch_size = self.batch_sizes.get_with_by_ref(topic, self.described_batch_size(topic)).await;
@@ -130,7 +130,8 @@ impl SideOutputProducer {
                 indexes.iter().take(MAX_QUEUED).take_while(|index| size(&records[**index]) <= batch_size).count();
             let (window, rest) = indexes.split_at(small.max(1));
             indexes = rest;
-            let producer = self.producer(batch_size).map_err(|error| Unwritten::ForNow(*first, ClientError(error)))?;
+            let producer =
+                self.producer(batch_size).map_err(|error| SideOutputError::Retriable(*first, ClientError(error)))?;
             let deliveries: Vec<_> = window.iter().map(|index| send(&producer, &records[*index])).collect();
             let mut bytes_in_oversized_batches = 0;
             for (index, delivery) in window.iter().copied().zip(deliveries) {
@@ -146,7 +147,7 @@ impl SideOutputProducer {
                     DeliveryReport::BatchRefused(cause) | DeliveryReport::TopicRefused(cause) => {
                         refused.push((index, cause))
                     }
-                    DeliveryReport::Failed(cause) => return Err(Unwritten::ForNow(index, ClientError(cause))),
+                    DeliveryReport::Failed(cause) => return Err(SideOutputError::Retriable(index, ClientError(cause))),
                 }
             }
             if bytes_in_oversized_batches > 0 {
@@ -158,7 +159,7 @@ impl SideOutputProducer {
         Ok(())
     }
 
-    async fn write_unbatched(&self, record: &impl Letter) -> DeliveryReport {
+    async fn write_unbatched(&self, record: &impl SideOutputRecord) -> DeliveryReport {
         report(self.producer(UNBATCHED).and_then(|producer| send(&producer, record))).await
     }
 
@@ -166,9 +167,10 @@ impl SideOutputProducer {
     async fn described_batch_size(&self, topic: &str) -> usize {
         let describe = async |address| {
             let mut connection = self.connector.as_ref()?.connect(address).await.ok()?;
-            let version = connection.versions().await.ok()?.newest(api::DESCRIBE_CONFIGS, configs::VERSIONS)?;
-            let (call, request) = configs::request(version, topic);
-            configs::topic_config(call, &connection.ask(call, request).await.ok()?).ok()
+            let version =
+                connection.versions().await.ok()?.newest(api::DESCRIBE_CONFIGS, describe_configs::VERSIONS)?;
+            let (call, request) = describe_configs::request(version, topic);
+            describe_configs::topic_config(call, &connection.send_request(call, request).await.ok()?).ok()
         };
         let from_any_broker = async {
             for address in &self.bootstrap_servers {
@@ -211,14 +213,14 @@ fn batch_size_within(limit: usize) -> usize {
     1 << limit.clamp(512, LARGEST_BATCH).ilog2()
 }
 
-fn size(record: &impl Letter) -> usize {
+fn size(record: &impl SideOutputRecord) -> usize {
     let Record { key, value, .. } = record.record();
     let mut size = RECORD_OVERHEAD + key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len);
     record.headers(|(key, value)| size += key.len() + value.map_or(0, <[u8]>::len));
     size
 }
 
-fn send(producer: &FutureProducer, record: &impl Letter) -> Result<DeliveryFuture, KafkaError> {
+fn send(producer: &FutureProducer, record: &impl SideOutputRecord) -> Result<DeliveryFuture, KafkaError> {
     let mut headers = Some(OwnedHeaders::new());
     record.headers(|(key, value)| {
         headers = headers.take().map(|headers| headers.insert(Header { key: &String::from_utf8_lossy(key), value }));

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::wire::TopicId;
-use crate::wire::aborted::Aborted;
+use crate::wire::aborted::AbortedTransactions;
 use crate::wire::batch::{Batch, BatchError};
-use crate::wire::fetch::Fetched;
+use crate::wire::fetch::FetchedPartition;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct TopicPartition {
@@ -50,8 +50,12 @@ impl Delivery {
     }
 
     /// Takes the committed batches out of one partition of a Fetch response.
-    pub(super) fn from_response(topic_partition: TopicPartition, fetch_offset: i64, mut fetched: Fetched) -> Self {
-        let mut aborted = Aborted::new(&fetched.aborted);
+    pub(super) fn from_response(
+        topic_partition: TopicPartition,
+        fetch_offset: i64,
+        mut fetched: FetchedPartition,
+    ) -> Self {
+        let mut aborted = AbortedTransactions::new(&fetched.aborted_transactions);
         let mut batches = Vec::new();
         let mut next_offset = fetch_offset;
         let error = loop {
@@ -66,7 +70,7 @@ impl Delivery {
             let end = batch.header.last_offset().saturating_add(1);
             if end > next_offset {
                 next_offset = end;
-                if !is_aborted && !batch.header.is_control() && batch.header.count != 0 {
+                if !is_aborted && !batch.header.is_control() && batch.header.records_count != 0 {
                     batches.push(batch);
                 }
             }

@@ -17,9 +17,9 @@ use super::leaders::Leaders;
 use crate::config::Config;
 use crate::kafka::client::describe_error_code;
 use crate::kafka::transport::{Connection, Connector};
-use crate::wire::api::Call;
-use crate::wire::consume::{self, Wanted};
-use crate::wire::fetch::{Fetched, Response};
+use crate::wire::api::RequestHeader;
+use crate::wire::consume::{self, PartitionFetch};
+use crate::wire::fetch::{FetchedPartition, Response};
 use crate::wire::writer::Frame;
 use crate::wire::{TopicId, TopicRef, code};
 
@@ -90,7 +90,7 @@ enum Completion {
 }
 
 struct SentFetch {
-    call: Call,
+    call: RequestHeader,
     /// The name or id that the request gave for each partition's topic, and the fetch offset.
     partitions: HashMap<TopicPartition, (TopicRef, i64)>,
 }
@@ -190,9 +190,14 @@ impl Fetcher {
             let name = &topic_partition.topic;
             let topic = if by_id { TopicRef::Id(ids[name]) } else { TopicRef::Name(name.clone()) };
             sent.partitions.insert(topic_partition.clone(), (topic.clone(), *next_offset));
-            wanted.push(Wanted { topic, partition: topic_partition.partition, leader_epoch, offset: *next_offset });
+            wanted.push(PartitionFetch {
+                topic,
+                partition: topic_partition.partition,
+                leader_epoch,
+                offset: *next_offset,
+            });
         }
-        (consume::ask_records(call, &self.client_id, &self.rack, &wanted), sent)
+        (consume::fetch_request(call, &self.client_id, &self.rack, &wanted), sent)
     }
 
     fn start_fetch(&mut self, broker: i32, request: Frame, sent: SentFetch) {
@@ -207,7 +212,7 @@ impl Fetcher {
                     _ => connector.connect(&address).await?,
                 };
                 connection.set_max_response(MAX_RESPONSE);
-                connection.ask(sent.call, request).await.map(|response| (connection, response))
+                connection.send_request(sent.call, request).await.map(|response| (connection, response))
             };
             let response = tokio::time::timeout(FETCH_TIMEOUT, exchange).await.context("no answer in 60 s").flatten();
             let response = response.with_context(|| format!("broker {address}"));
@@ -281,7 +286,7 @@ impl Fetcher {
         response: anyhow::Result<(Connection, Bytes)>,
     ) -> Vec<Delivery> {
         self.connections.remove(&broker);
-        let mut responses = HashMap::<(TopicRef, i32), Fetched>::new();
+        let mut responses = HashMap::<(TopicRef, i32), FetchedPartition>::new();
         let mut cause = "the broker has left it out".to_owned();
         match response.and_then(|(connection, frame)| Ok((connection, Response::parse(sent.call, &frame)?, frame))) {
             Ok((connection, response, frame)) => {
@@ -307,12 +312,12 @@ impl Fetcher {
                 self.leaders.replicas.get_mut(&partition.topic_partition).filter(|replica| replica.broker == broker);
             let Some(replica) = replica else { continue };
             match responses.remove(&(topic.clone(), partition.topic_partition.partition)) {
-                Some(fetched) if fetched.error == code::NONE => {
+                Some(fetched) if fetched.error_code == code::NONE => {
                     partition.failure = None;
                     // A broker that names a nearer replica gives no records.
-                    if fetched.preferred_replica >= 0 && fetched.records.is_empty() {
-                        if self.leaders.addresses.contains_key(&fetched.preferred_replica) {
-                            replica.broker = fetched.preferred_replica;
+                    if fetched.preferred_read_replica >= 0 && fetched.records.is_empty() {
+                        if self.leaders.addresses.contains_key(&fetched.preferred_read_replica) {
+                            replica.broker = fetched.preferred_read_replica;
                         } else {
                             self.leaders.replicas.remove(&partition.topic_partition);
                         }
@@ -331,7 +336,7 @@ impl Fetcher {
                 }
                 failed => {
                     self.leaders.replicas.remove(&partition.topic_partition);
-                    let error = failed.map(|fetched| fetched.error);
+                    let error = failed.map(|fetched| fetched.error_code);
                     partition.fail(error.map_or_else(|| cause.clone(), describe_error_code));
                     if error == Some(code::OFFSET_OUT_OF_RANGE) {
                         let gap = Delivery::failed(

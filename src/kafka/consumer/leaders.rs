@@ -11,7 +11,7 @@ use super::delivery::TopicPartition;
 use crate::config::KafkaConfig;
 use crate::kafka::client::describe_error_code;
 use crate::kafka::transport::Connector;
-use crate::wire::api::Call;
+use crate::wire::api::RequestHeader;
 use crate::wire::{TopicId, code, consume, metadata};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -42,24 +42,25 @@ pub struct Leaders {
 impl Leaders {
     /// Sends a Metadata request. Returns `None` if the broker is too old for weir's own fetches.
     pub async fn request(connector: &Connector, address: &str, topics: &[Arc<str>]) -> Result<Option<Self>> {
-        let choices: [&[Call]; 2] = [&[consume::TOPIC_IDS, consume::FETCH_BY_ID], &[consume::LEADERS, consume::FETCH]];
+        let choices: [&[RequestHeader]; 2] =
+            [&[consume::TOPIC_IDS, consume::FETCH_BY_ID], &[consume::LEADERS, consume::FETCH]];
         let Some((call, frame)) = request_metadata(connector, address, &choices, topics).await? else {
             return Ok(None);
         };
         let response = metadata::Response::parse(call, &frame)?;
         let mut leaders = Self::default();
-        leaders.addresses.extend(response.brokers.iter().map(|broker| (broker.id, broker.address())));
+        leaders.addresses.extend(response.brokers.iter().map(|broker| (broker.node_id, broker.address())));
         for topic in response.topics()? {
             let name: Arc<str> = topic.name.into();
-            for leader in topic.leaders.iter().filter(|leader| leaders.addresses.contains_key(&leader.broker)) {
-                let replica = ReadReplica { broker: leader.broker, leader_epoch: leader.epoch };
+            for leader in topic.leaders.iter().filter(|leader| leaders.addresses.contains_key(&leader.leader_id)) {
+                let replica = ReadReplica { broker: leader.leader_id, leader_epoch: leader.leader_epoch };
                 leaders.replicas.insert(TopicPartition::new(name.clone(), leader.partition), replica);
             }
             if let Some(id) = topic.id.filter(|id| *id != NO_ID) {
                 leaders.ids.insert(name.clone(), id);
             }
-            if topic.error != code::NONE {
-                leaders.errors.insert(name, topic.error);
+            if topic.error_code != code::NONE {
+                leaders.errors.insert(name, topic.error_code);
             }
         }
         Ok(Some(leaders))
@@ -88,8 +89,8 @@ async fn request_topic_id(connector: &Connector, address: &str, topic: &str) -> 
     };
     let response = metadata::Response::parse(call, &frame)?;
     let found = response.topics()?.pop().context("it names no topic")?;
-    if found.error != code::NONE {
-        bail!(describe_error_code(found.error));
+    if found.error_code != code::NONE {
+        bail!(describe_error_code(found.error_code));
     }
     Ok(found.id.filter(|id| *id != NO_ID).map(hex::encode))
 }
@@ -98,16 +99,19 @@ async fn request_topic_id(connector: &Connector, address: &str, topic: &str) -> 
 async fn request_metadata(
     connector: &Connector,
     address: &str,
-    choices: &[&[Call]],
+    choices: &[&[RequestHeader]],
     topics: &[impl AsRef<str>],
-) -> Result<Option<(Call, Bytes)>> {
+) -> Result<Option<(RequestHeader, Bytes)>> {
     let exchange = async {
         let mut connection = connector.connect(address).await?;
         connection.set_max_response(MAX_RESPONSE);
         let supported = connection.versions().await?;
         let offered = choices.iter().find(|calls| calls.iter().all(|call| supported.supports(*call)));
         let Some(call) = offered.map(|calls| calls[0]) else { return Ok(None) };
-        connection.ask(call, consume::ask_topics(call, topics)).await.map(|response| Some((call, response)))
+        connection
+            .send_request(call, consume::metadata_request(call, topics))
+            .await
+            .map(|response| Some((call, response)))
     };
     let response = tokio::time::timeout(TIMEOUT, exchange).await.context("no answer in 5 s").flatten();
     response.with_context(|| format!("broker {address}"))

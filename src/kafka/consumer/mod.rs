@@ -14,5 +14,5 @@ pub use delivery::{Delivery, ReadError, TopicPartition};
 pub use fallback::FallbackFetcher;
 pub use fetcher::Fetcher;
 pub use leaders::topic_id;
-pub use partition_reader::Log;
+pub use partition_reader::PartitionReader;
 pub use settings::{IsolationLevel, consumer_settings};

@@ -13,9 +13,9 @@ use crate::kafka::client::{ClientErrorKind, ConsumedRecord, Consumer, Offset};
 const TIMEOUT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(100);
 
-pub struct Log(Consumer);
+pub struct PartitionReader(Consumer);
 
-impl Log {
+impl PartitionReader {
     /// Makes a reader of committed records. It never joins the group.
     pub fn new(config: &Config, group: &str) -> anyhow::Result<Self> {
         let mut settings = consumer_settings(config, group, IsolationLevel::ReadCommitted);

@@ -11,12 +11,12 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::link::{self, Link};
+use super::link::{self, Transport};
 use super::tls;
 use crate::config::KafkaConfig;
-use crate::kafka::auth::sasl::{Credentials, Exchange, Renewal};
-use crate::wire::api::Call;
-use crate::wire::versions::{self, BrokerVersions};
+use crate::kafka::auth::sasl::{Credentials, Exchange, Reauthentication};
+use crate::wire::api::RequestHeader;
+use crate::wire::api_versions::{self, BrokerVersions};
 use crate::wire::writer::Frame;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -32,7 +32,7 @@ pub const BROKER_WANTS_TLS: &str = "it speaks TLS; set tls under [kafka], or use
 pub struct Connector {
     tls: Option<TlsConnector>,
     pub credentials: Option<Arc<Credentials>>,
-    pub shows_certificate: bool,
+    pub has_client_certificate: bool,
 }
 
 impl Connector {
@@ -40,33 +40,33 @@ impl Connector {
         Ok(Self {
             tls: config.tls.as_ref().map(tls::connector).transpose()?,
             credentials: config.sasl.as_ref().map(Credentials::new).transpose()?.map(Arc::new),
-            shows_certificate: config.tls.as_ref().is_some_and(|tls| tls.identity.is_some()),
+            has_client_certificate: config.tls.as_ref().is_some_and(|tls| tls.identity.is_some()),
         })
     }
 
     /// Connects to `host:port`, and authenticates if weir has credentials.
     pub async fn connect(&self, address: &str) -> anyhow::Result<Connection> {
-        let mut connection = self.dial(address).await?;
+        let mut connection = self.connect_unauthenticated(address).await?;
         if let Some(credentials) = &self.credentials {
-            let accepted = credentials.log_in(&mut connection.channel).await?;
-            connection.session = Some((credentials.clone(), accepted.renewal));
+            let accepted = credentials.authenticate(&mut connection.channel).await?;
+            connection.session = Some((credentials.clone(), accepted.reauthentication));
         }
         Ok(connection)
     }
 
     /// Connects to `host:port`, and does not authenticate.
-    pub async fn dial(&self, address: &str) -> anyhow::Result<Connection> {
+    pub async fn connect_unauthenticated(&self, address: &str) -> anyhow::Result<Connection> {
         let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.context("no connection in 3 s")??;
-        link::tune(&stream)?;
+        link::set_socket_options(&stream)?;
         let link = match &self.tls {
             Some(tls) => tls_handshake(tls, address, stream).await?,
-            None => Link::Plain(stream),
+            None => Transport::Plain(stream),
         };
         Ok(Connection { channel: Channel { link, max_response: MAX_RESPONSE }, session: None })
     }
 }
 
-async fn tls_handshake(tls: &TlsConnector, address: &str, stream: TcpStream) -> anyhow::Result<Link> {
+async fn tls_handshake(tls: &TlsConnector, address: &str, stream: TcpStream) -> anyhow::Result<Transport> {
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
     let name = ServerName::try_from(host.to_owned()).context("TLS cannot check such a host name")?;
     let handshake = timeout(HANDSHAKE_TIMEOUT, tls.connect(name, link::under_tls(stream))).await;
@@ -74,14 +74,14 @@ async fn tls_handshake(tls: &TlsConnector, address: &str, stream: TcpStream) -> 
     const HUNG_UP: &str = "the broker hung up on the TLS handshake; if this is its plaintext port, remove kafka.tls";
     let handshake = handshake.context("no TLS handshake in 10 s")?;
     handshake
-        .map(Link::tls)
-        .map_err(|error| anyhow!(tls::broker_mismatch(&error).unwrap_or_else(|| HUNG_UP.to_owned())))
+        .map(Transport::tls)
+        .map_err(|error| anyhow!(tls::explain_broker_error(&error).unwrap_or_else(|| HUNG_UP.to_owned())))
 }
 
 /// A connection with one request in flight at a time. It is unusable after an error or a cancelled request.
 pub struct Connection {
     channel: Channel,
-    session: Option<(Arc<Credentials>, Renewal)>,
+    session: Option<(Arc<Credentials>, Reauthentication)>,
 }
 
 impl Connection {
@@ -92,25 +92,26 @@ impl Connection {
 
     /// Sends a request, after reauthenticating if that is due, and returns the response without its length.
     /// The caller sets the timeout.
-    pub async fn ask(&mut self, call: Call, request: Frame) -> anyhow::Result<Bytes> {
+    pub async fn send_request(&mut self, call: RequestHeader, request: Frame) -> anyhow::Result<Bytes> {
         if let Some((credentials, renewal)) = self.session.as_mut().filter(|(_, renewal)| renewal.is_due()) {
-            *renewal = credentials.renew(*renewal, &mut self.channel).await?.renewal;
+            *renewal = credentials.reauthenticate(*renewal, &mut self.channel).await?.reauthentication;
         }
-        self.channel.ask(call, request).await
+        self.channel.send_request(call, request).await
     }
 
     pub async fn versions(&mut self) -> anyhow::Result<BrokerVersions> {
-        let response = self.ask(versions::OLDEST, versions::OLDEST.start_request().into_frame()).await?;
-        Ok(BrokerVersions::parse(versions::OLDEST, &response)?.unwrap_or_default())
+        let response =
+            self.send_request(api_versions::OLDEST, api_versions::OLDEST.start_request().into_frame()).await?;
+        Ok(BrokerVersions::parse(api_versions::OLDEST, &response)?.unwrap_or_default())
     }
 
-    pub fn into_link(self) -> Link {
+    pub fn into_transport(self) -> Transport {
         self.channel.link
     }
 }
 
 struct Channel {
-    link: Link,
+    link: Transport,
     max_response: usize,
 }
 
@@ -137,8 +138,9 @@ impl Channel {
 }
 
 impl Exchange for Channel {
-    async fn ask(&mut self, call: Call, request: Frame) -> anyhow::Result<Bytes> {
-        let explain = |error| anyhow!(tls::broker_mismatch(&error).unwrap_or_else(|| "the broker hung up".to_owned()));
+    async fn send_request(&mut self, call: RequestHeader, request: Frame) -> anyhow::Result<Bytes> {
+        let explain =
+            |error| anyhow!(tls::explain_broker_error(&error).unwrap_or_else(|| "the broker hung up".to_owned()));
         // If the broker has refused weir's certificate, the reason waits to be read.
         self.send(&request).await.ok();
         let mut prefix = self.read_exactly(4).await.map_err(explain)?;

@@ -21,13 +21,13 @@ const MAX_PIECES: usize = 1024;
 
 pub type UnderTls = BufReader<TcpStream>;
 
-pub enum Link {
+pub enum Transport {
     Plain(TcpStream),
     Tls(Box<Mutex<TlsStream<UnderTls>>>),
 }
 
 /// Sets the options that every Kafka socket needs.
-pub fn tune(stream: &TcpStream) -> io::Result<()> {
+pub fn set_socket_options(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     socket2::SockRef::from(stream).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(Duration::from_secs(60)))
 }
@@ -36,7 +36,7 @@ pub fn under_tls(stream: TcpStream) -> UnderTls {
     BufReader::with_capacity(TLS_READ_AHEAD, stream)
 }
 
-impl Link {
+impl Transport {
     pub fn tls(stream: impl Into<TlsStream<UnderTls>>) -> Self {
         Self::Tls(Box::new(Mutex::new(stream.into())))
     }

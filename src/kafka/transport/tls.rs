@@ -81,7 +81,7 @@ fn is_about_a_certificate(alert: Alert) -> bool {
 }
 
 /// Explains an error of a connection to a broker, if it is one of TLS.
-pub fn broker_mismatch(error: &io::Error) -> Option<String> {
+pub fn explain_broker_error(error: &io::Error) -> Option<String> {
     let cause = cause_of(error)?;
     let remedy = match cause {
         Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) => {
@@ -104,7 +104,7 @@ pub fn broker_mismatch(error: &io::Error) -> Option<String> {
 }
 
 /// Explains an error of a connection from a client, if it is one of TLS.
-pub fn client_mismatch(error: &io::Error) -> Option<String> {
+pub fn explain_client_error(error: &io::Error) -> Option<String> {
     let cause = cause_of(error)?;
     let remedy = match cause {
         Error::InvalidMessage(_) => "it does not speak TLS, but this listener does; check its security.protocol",

@@ -7,11 +7,11 @@ use crate::kms::service::{DataKey, KeyService, ResponseFuture, UnwrapResult, Wra
 #[tokio::test]
 async fn forged_keys_are_looked_up_in_few_requests_and_only_once() {
     let vault = vault(Arc::default()).await;
-    let keyring = Keyring::of(&config(&vault, HOUR));
+    let keyring = Keyring::shared(&config(&vault, HOUR));
     let forged: Vec<_> = (0..5000_u32).map(|number| number.to_be_bytes().repeat(16)).collect();
     let lookups: Vec<_> = forged.iter().map(|name| pending_lookup(keyring.find(KeyName::Wrapped(name)))).collect();
     let metrics = Metrics::default();
-    assert!(settle(&lookups, &metrics, true).await && settle(&lookups[..1024], &metrics, true).await);
+    assert!(resolve(&lookups, &metrics, true).await && resolve(&lookups[..1024], &metrics, true).await);
     let is_refused = |name: &&Vec<u8>| matches!(keyring.find(KeyName::Wrapped(name)), Err(KeyError::Unknown));
     assert_eq!((forged.iter().filter(is_refused).count(), vault.seen().len()), (1024, 4));
     assert_eq!(metrics.key_requests.with_label_values(&["cards", "refused"]).get(), 4);
@@ -33,7 +33,7 @@ async fn only_a_forgery_or_a_version_that_stays_unknown_is_refused() {
             Some((400, json!({ "data": { "batch_results": [item] } })))
         })
         .await;
-        let keyring = Keyring::of(&config(&vault, HOUR));
+        let keyring = Keyring::shared(&config(&vault, HOUR));
         let find = || keyring.find(KeyName::Wrapped(&[1; 64]));
         look_up(&[pending_lookup(find())]).await;
         assert_eq!((!matches!(find(), Err(KeyError::Waiting(_)))).then(|| find().is_ok()), expected, "{error}");
@@ -44,7 +44,7 @@ async fn only_a_forgery_or_a_version_that_stays_unknown_is_refused() {
 async fn a_data_key_is_renewed_in_use_and_given_up_when_that_fails() {
     let is_sealed = Arc::new(AtomicBool::new(false));
     let vault = vault(is_sealed.clone()).await;
-    let keyring = Keyring::of(&config(&vault, Duration::from_millis(600)));
+    let keyring = Keyring::shared(&config(&vault, Duration::from_millis(600)));
     let until = async |holds: &dyn Fn() -> bool| {
         while !holds() {
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -72,10 +72,10 @@ async fn a_data_key_is_renewed_in_use_and_given_up_when_that_fails() {
 #[tokio::test]
 async fn a_reload_keeps_the_data_keys_unless_the_settings_change() {
     let vault = vault(Arc::default()).await;
-    let keyring = Keyring::of(&config(&vault, HOUR));
+    let keyring = Keyring::shared(&config(&vault, HOUR));
     assert!(look_up(&[pending_lookup(keyring.sealer([0; 16]))]).await);
-    assert!(Keyring::of(&config(&vault, HOUR)).sealer([0; 16]).is_ok());
-    assert!(Keyring::of(&config(&vault, HOUR * 2)).sealer([0; 16]).is_err());
+    assert!(Keyring::shared(&config(&vault, HOUR)).sealer([0; 16]).is_ok());
+    assert!(Keyring::shared(&config(&vault, HOUR * 2)).sealer([0; 16]).is_err());
 }
 
 /// A key service whose wrapped keys have this many bytes.

@@ -27,8 +27,8 @@ async fn ciphertexts_of_the_first_format_open_and_are_still_what_is_written() {
     let plain = texts(&sample["plain"]);
     let key = KeyBytes::parse(sample["key"].as_str().unwrap()).unwrap();
     let salt = hex::decode(sample["salt"].as_str().unwrap()).unwrap().try_into().unwrap();
-    let local = Keyring::of(&Arc::new(KeyConfig { versions: vec![key], ..KeyConfig::default() }));
-    let both = Keyring::of(&Arc::new(KeyConfig { versions: vec![key], ..(*config(&vault, HOUR)).clone() }));
+    let local = Keyring::shared(&Arc::new(KeyConfig { versions: vec![key], ..KeyConfig::default() }));
+    let both = Keyring::shared(&Arc::new(KeyConfig { versions: vec![key], ..(*config(&vault, HOUR)).clone() }));
     let by_fingerprint = texts(&sample["by_fingerprint"]);
     let by_vault = texts(&sample["by_vault"]);
 
@@ -51,7 +51,7 @@ async fn ciphertexts_of_the_first_format_open_and_are_still_what_is_written() {
 fn no_changed_bit_and_no_shortening_goes_unnoticed() {
     let sample = sample();
     let versions = vec![KeyBytes::parse(sample["key"].as_str().unwrap()).unwrap()];
-    let keyring = Keyring::of(&Arc::new(KeyConfig { versions, ..KeyConfig::default() }));
+    let keyring = Keyring::shared(&Arc::new(KeyConfig { versions, ..KeyConfig::default() }));
     let decrypt = Decryptor::new(&keyring, false);
     let text = texts(&sample["by_fingerprint"]).remove(1);
     let sealed = BASE64_STANDARD.decode(&text).unwrap();

@@ -49,7 +49,7 @@ fn config(vault: &Scripted, cache_time: Duration) -> Arc<KeyConfig> {
         timeout: Duration::from_secs(60),
         cache_time,
     };
-    Arc::new(KeyConfig { name: "cards".to_owned(), versions: Vec::new(), vault: Some(Arc::new(vault)) })
+    Arc::new(KeyConfig { name: "cards".to_owned(), versions: Vec::new(), service: Some(Arc::new(vault)) })
 }
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -60,5 +60,5 @@ fn pending_lookup<T>(lacking: Result<T, KeyError>) -> Lookup {
 }
 
 async fn look_up(lookups: &[Lookup]) -> bool {
-    settle(lookups, &Metrics::default(), true).await
+    resolve(lookups, &Metrics::default(), true).await
 }

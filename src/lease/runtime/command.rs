@@ -19,15 +19,15 @@ const RELEASE_WITHIN: Duration = Duration::from_secs(3);
 
 /// The lease topic at one moment.
 #[derive(Default)]
-pub struct Survey {
+pub struct LeaseSnapshot {
     state: State,
     as_of: i64,
 }
 
-impl Survey {
+impl LeaseSnapshot {
     pub fn take(config: &Config, admin: &Admin) -> anyhow::Result<Self> {
         let topic = &config.lease.topic;
-        let Some(partitions) = admin.partitions(topic)? else { return Ok(Self::default()) };
+        let Some(partitions) = admin.partition_count(topic)? else { return Ok(Self::default()) };
         let mut reader = Reader::new(config, partitions)?;
         let started = Instant::now();
         loop {
@@ -45,20 +45,20 @@ impl Survey {
     }
 
     /// Returns the tombstones for the leases and heartbeats of an election, live or not.
-    pub fn entries(&self, roles: &[String]) -> Entries {
+    pub fn tombstones(&self, roles: &[String]) -> LeaseTombstones {
         let roster = heartbeat::roster_name(roles.first().map_or("", String::as_str));
         let leased = roles.iter().filter(|role| self.state.lease(role).is_some());
         let leases = leased.map(|role| Record::Lease { role: role.clone(), lease: None });
         let heartbeat =
             |(member, _): (&str, _)| Record::Registration { role: roster.clone(), member: member.to_owned(), at: None };
-        Entries(leases.chain(self.state.roster(&roster).map(heartbeat)).collect())
+        LeaseTombstones(leases.chain(self.state.roster(&roster).map(heartbeat)).collect())
     }
 }
 
 /// The tombstones that erase an election from the lease topic.
-pub struct Entries(Vec<Record>);
+pub struct LeaseTombstones(Vec<Record>);
 
-impl Entries {
+impl LeaseTombstones {
     pub fn count(&self) -> usize {
         self.0.len()
     }
@@ -114,7 +114,7 @@ impl CommandLease {
         if Instant::now() < self.renewal_due { Ok(()) } else { self.renew() }
     }
 
-    pub fn erase(&mut self, entries: &Entries) -> Result<(), TransactionError> {
+    pub fn erase(&mut self, entries: &LeaseTombstones) -> Result<(), TransactionError> {
         for tombstone in &entries.0 {
             self.write(tombstone)?;
         }

@@ -91,7 +91,7 @@ impl Drop for Coordinator {
 
 /// Creates the lease topic if it is absent, and returns its partition count.
 pub(super) fn ensure_topic(admin: &Admin, topic: &str) -> anyhow::Result<i32> {
-    Ok(admin.ensure(topic, PARTITIONS, &SETTINGS)?.0)
+    Ok(admin.ensure_topic(topic, PARTITIONS, &SETTINGS)?.0)
 }
 
 fn warn_of_heartbeat_error(cause: &ClientError) {
@@ -161,7 +161,7 @@ impl Process {
     fn connect(&self, may_create: bool) -> anyhow::Result<Option<Reader>> {
         let admin = Admin::new(&self.config)?;
         let topic = &self.config.lease.topic;
-        let partitions = if may_create { Some(ensure_topic(&admin, topic)?) } else { admin.partitions(topic)? };
+        let partitions = if may_create { Some(ensure_topic(&admin, topic)?) } else { admin.partition_count(topic)? };
         self.heartbeat_producer.prepare();
         partitions.map(|partitions| Reader::new(&self.config, partitions)).transpose()
     }

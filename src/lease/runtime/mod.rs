@@ -12,7 +12,7 @@ mod reader;
 #[cfg(test)]
 mod tests;
 
-pub use command::{CommandLease, Entries, Survey};
+pub use command::{CommandLease, LeaseSnapshot, LeaseTombstones};
 pub use coordinator::Coordinator;
 pub use election::{Election, Owner};
 pub use held::HeldLease;

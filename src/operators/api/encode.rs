@@ -42,7 +42,8 @@ impl ColumnEncoder {
 
     /// Returns a function that appends the row at an index of `columns`, which have the types of the encoder's fields.
     pub fn over<'a>(&'a self, columns: &'a [ArrayRef]) -> impl Fn(usize, &mut Vec<u8>) -> Result<(), RecordError> + 'a {
-        let encoders: Vec<_> = self.0.iter().zip(columns).map(|((name, it), column)| (name, it.over(column))).collect();
+        let encoders: Vec<_> =
+            self.0.iter().zip(columns).map(|((name, it), column)| (name, it.row_encoder(column))).collect();
         move |index, out| {
             for (name, encode) in &encoders {
                 encode(index, out)

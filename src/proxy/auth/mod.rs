@@ -15,7 +15,7 @@ pub use sasl::{SaslStep, SaslTracker, name_in_token};
 
 use super::close::{CloseReason, Result};
 use crate::config::Admission;
-use crate::kafka::login::Renewal;
+use crate::kafka::sasl::Reauthentication;
 
 /// The client at the other end of one connection.
 pub struct Client {
@@ -29,7 +29,7 @@ pub struct Client {
     /// Whether weir has shown the broker its own certificate.
     pub shows_certificate: bool,
     /// When weir must authenticate again. It is set once weir has authenticated on the client's behalf.
-    pub renewal: Option<Renewal>,
+    pub renewal: Option<Reauthentication>,
     /// Whether the broker has shown that it serves this connection.
     pub is_accepted: bool,
     /// When the client's own SASL session expires.
@@ -63,7 +63,7 @@ impl Client {
     /// Refuses a client that would act as weir without being allowed to. To a broker that requires no
     /// SASL, weir's certificate alone would make any client weir.
     pub fn check_certificate_use(&self) -> Result {
-        if self.shows_certificate && !self.admission.may_lend && !self.sasl.has_begun {
+        if self.shows_certificate && !self.admission.may_use_proxy_credentials && !self.sasl.has_begun {
             return Err(CloseReason::Refused(
                 "the client has no login, so it would act under weir's certificate; bind the listener to 127.0.0.1, \
                  or set client_ca_file, or say allow_anonymous = true"

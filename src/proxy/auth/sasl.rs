@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
 use crate::wire::code;
-use crate::wire::sasl::Verdict;
+use crate::wire::sasl::AuthenticateResponse;
 
 #[derive(Default)]
 pub struct SaslTracker {
@@ -42,7 +42,7 @@ impl SaslTracker {
 
     /// Follows one SaslAuthenticate request and its response. `claim` is the claim that names a bearer token's
     /// principal.
-    pub fn exchange(&mut self, token: &[u8], verdict: &Verdict, claim: &str) -> SaslStep {
+    pub fn exchange(&mut self, token: &[u8], verdict: &AuthenticateResponse, claim: &str) -> SaslStep {
         let token = str::from_utf8(token).unwrap_or_default();
         self.exchanges = self.exchanges.saturating_add(1);
         let is_last = match self.mechanism.as_str() {
@@ -58,15 +58,15 @@ impl SaslTracker {
             }
             // RFC 7628: a refusal is a challenge with no error. The client then sends \x01, or another token.
             "OAUTHBEARER" => {
-                if token != "\x01" || verdict.error == code::NONE {
+                if token != "\x01" || verdict.error_code == code::NONE {
                     self.claimed = bearer_name(token, claim);
                 }
-                verdict.challenge.is_empty()
+                verdict.auth_bytes.is_empty()
             }
             // For a Kerberos ticket or an AWS signature, only the broker knows the principal.
             _ => false,
         };
-        if verdict.error != code::NONE {
+        if verdict.error_code != code::NONE {
             self.mechanism.clear();
             return SaslStep::Refused(self.claimed.take());
         }

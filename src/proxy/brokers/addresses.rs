@@ -89,7 +89,7 @@ impl Addresses {
     /// Takes in a whole cluster's brokers. They get their ports in the order of their ids, so that
     /// a run with no file comes to the same ones.
     pub fn learn_cluster(&self, brokers: &[Endpoint]) {
-        let by_id: BTreeMap<_, _> = brokers.iter().map(|broker| (broker.id, broker)).collect();
+        let by_id: BTreeMap<_, _> = brokers.iter().map(|broker| (broker.node_id, broker)).collect();
         let mut state = self.state.lock();
         if !by_id.is_empty() {
             state.live = by_id.keys().copied().collect();
@@ -102,13 +102,13 @@ impl Addresses {
     pub fn learn_port(&self, listener: &str, broker: &Endpoint) -> Option<u16> {
         let mut state = self.state.lock();
         self.learn(&mut state, [broker].into_iter());
-        state.stored.port_of(listener, broker.id)
+        state.stored.port_of(listener, broker.node_id)
     }
 
     fn learn<'b>(&self, state: &mut State, brokers: impl Iterator<Item = &'b Endpoint<'b>>) {
         let mut changed = false;
         for broker in brokers {
-            let id = broker.id;
+            let id = broker.node_id;
             let address = broker.address();
             state.live.insert(id);
             changed |= state.stored.brokers.insert(id, address.clone()).is_none_or(|before| before != address);

@@ -9,10 +9,10 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::addresses::Addresses;
-use crate::kafka::link::Link;
+use crate::kafka::link::Transport;
 use crate::kafka::{Connection, Connector};
 use crate::proxy::close::{CloseReason, Result};
-use crate::wire::api::Call;
+use crate::wire::api::RequestHeader;
 use crate::wire::metadata;
 use crate::wire::writer::Frame;
 
@@ -49,7 +49,7 @@ pub enum Target {
 
 /// A connection to a broker, and the address that was dialled.
 pub struct DialedBroker {
-    pub socket: Link,
+    pub socket: Transport,
     pub address: String,
 }
 
@@ -92,7 +92,7 @@ impl Cluster {
 
     pub async fn dial(&self, connector: &Connector, target: &Target) -> Result<DialedBroker> {
         let dial = |address: String| async {
-            Ok(DialedBroker { socket: connector.dial(&address).await?.into_link(), address })
+            Ok(DialedBroker { socket: connector.connect_unauthenticated(&address).await?.into_transport(), address })
         };
         let dial_any = async || self.try_each(dial).await.map_err(|error| CloseReason::Unreachable(error.to_string()));
         let mut cause = match target {
@@ -134,7 +134,7 @@ impl Cluster {
     }
 
     async fn request_brokers(&self, connector: &Connector, address: String) -> anyhow::Result<()> {
-        let (header, request) = metadata::ask_brokers(*metadata::FOR_BROKERS.end());
+        let (header, request) = metadata::brokers_request(*metadata::BROKERS_VERSIONS.end());
         let response = exchange(connector.connect(&address).await?, header, request).await?;
         self.addresses.learn_cluster(&metadata::Response::parse(header, &response)?.brokers);
         Ok(())
@@ -142,6 +142,10 @@ impl Cluster {
 }
 
 /// Sends one request on a connection of weir's own, and returns the response.
-pub async fn exchange(mut connection: Connection, header: Call, request: Frame) -> anyhow::Result<bytes::Bytes> {
-    timeout(RESPONSE_TIMEOUT, connection.ask(header, request)).await.context("no answer in 3 s")?
+pub async fn exchange(
+    mut connection: Connection,
+    header: RequestHeader,
+    request: Frame,
+) -> anyhow::Result<bytes::Bytes> {
+    timeout(RESPONSE_TIMEOUT, connection.send_request(header, request)).await.context("no answer in 3 s")?
 }

@@ -8,7 +8,7 @@ use tracing::{info, warn};
 
 use super::cluster::{Cluster, NoBrokerReachable, RESULT_TTL, exchange};
 use crate::kafka::{Connection, Connector};
-use crate::wire::versions;
+use crate::wire::api_versions;
 
 /// How long the broker that responded last is tried before the others are.
 const LAST_BROKER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -47,10 +47,15 @@ impl Readiness {
         // Authentication that has worked is not repeated with every probe.
         let authenticates = self.authenticates_for_clients && last_broker.is_none();
         let try_broker = |address: String| async move {
-            let connection: Connection =
-                if authenticates { connector.connect(&address).await } else { connector.dial(&address).await }?;
+            let connection: Connection = if authenticates {
+                connector.connect(&address).await
+            } else {
+                connector.connect_unauthenticated(&address).await
+            }?;
             // ApiVersions is the one request that needs no authentication.
-            exchange(connection, versions::OLDEST, versions::OLDEST.start_request().into_frame()).await.map(|_| address)
+            exchange(connection, api_versions::OLDEST, api_versions::OLDEST.start_request().into_frame())
+                .await
+                .map(|_| address)
         };
         // The last broker goes first, or one broker that is gone would hold up every few probes.
         let try_last_broker = async {

@@ -9,9 +9,9 @@ use crate::proxy::close::{CloseReason, MalformedBy, Peer, Result};
 use crate::proxy::inflight::Pending;
 use crate::proxy::io::{FrameReader, Purpose, UNBUDGETED};
 use crate::proxy::upstream::{Routes, Upstream};
-use crate::wire::api::{self, Call};
-use crate::wire::sasl::{self, Verdict};
-use crate::wire::{code, versions};
+use crate::wire::api::{self, RequestHeader};
+use crate::wire::sasl::{self, AuthenticateResponse};
+use crate::wire::{api_versions, code};
 
 /// A broker's own limit on a request before authentication (`sasl.server.max.receive.size`).
 const MAX_REQUEST: usize = 512 * 1024;
@@ -24,7 +24,7 @@ pub async fn handle_request(
     reader: &mut FrameReader,
     upstream: &mut Upstream<'_>,
     routes: &mut Routes,
-    header: Call,
+    header: RequestHeader,
     length: usize,
 ) -> Result {
     if length > MAX_REQUEST {
@@ -35,15 +35,15 @@ pub async fn handle_request(
     let _permit = if length > UNBUDGETED { permits.acquire().await.ok() } else { None };
     let frame = reader.read_frame(length, Purpose::Read).await?;
     let request = frame.bytes.clone();
-    match header.key {
+    match header.api_key {
         api::API_VERSIONS => api_versions(upstream, header, request).await,
-        _ if upstream.client.admission.logs_in => {
+        _ if upstream.client.admission.is_proxy_auth => {
             let message =
                 "weir logs in for this listener's clients (auth = \"proxy\"); remove the client's SASL settings";
             refuse(upstream, header, code::ILLEGAL_SASL_STATE, message).await
         }
         // In version 0 the tokens follow with no header, and nothing marks the last of them.
-        api::SASL_HANDSHAKE if header.version == 0 => {
+        api::SASL_HANDSHAKE if header.api_version == 0 => {
             let message = "SaslHandshake version 0 is not supported; the client must use version 1 (Kafka 1.0)";
             refuse(upstream, header, code::UNSUPPORTED_VERSION, message).await
         }
@@ -57,12 +57,12 @@ pub async fn handle_request(
     }
 }
 
-async fn api_versions(upstream: &mut Upstream<'_>, header: Call, request: Bytes) -> Result {
-    if header.version > api::NEWEST_API_VERSIONS {
-        upstream.respond_locally(versions::too_new(header, api::NEWEST_API_VERSIONS)).await;
+async fn api_versions(upstream: &mut Upstream<'_>, header: RequestHeader, request: Bytes) -> Result {
+    if header.api_version > api::NEWEST_API_VERSIONS {
+        upstream.respond_locally(api_versions::unsupported_version_response(header, api::NEWEST_API_VERSIONS)).await;
         return Ok(());
     }
-    let name = versions::software_name(header, &request).malformed_by(Peer::Client)?;
+    let name = api_versions::client_software_name(header, &request).malformed_by(Peer::Client)?;
     // A client that falls back to an old version no longer gives its name.
     if !name.is_empty() {
         upstream.client.software_name = name.chars().take(MAX_SOFTWARE_NAME).collect();
@@ -71,12 +71,12 @@ async fn api_versions(upstream: &mut Upstream<'_>, header: Call, request: Bytes)
 }
 
 /// Responds to a SASL request with an error, and closes the connection.
-async fn refuse(upstream: &mut Upstream<'_>, header: Call, error: i16, message: &str) -> Result {
-    upstream.respond_locally(sasl::refusal(header, error)).await;
+async fn refuse(upstream: &mut Upstream<'_>, header: RequestHeader, error: i16, message: &str) -> Result {
+    upstream.respond_locally(sasl::error_response(header, error)).await;
     Err(CloseReason::Refused(message.to_owned()))
 }
 
-async fn sasl_handshake(upstream: &mut Upstream<'_>, header: Call, request: Bytes) -> Result {
+async fn sasl_handshake(upstream: &mut Upstream<'_>, header: RequestHeader, request: Bytes) -> Result {
     let mechanism = header.request_body(&request).and_then(|(_, mut body)| body.string()).malformed_by(Peer::Client)?;
     upstream.client.sasl.handshake(mechanism);
     upstream.client.is_accepted = false;
@@ -88,12 +88,12 @@ async fn sasl_handshake(upstream: &mut Upstream<'_>, header: Call, request: Byte
     Ok(())
 }
 
-async fn sasl_authenticate(upstream: &mut Upstream<'_>, header: Call, request: Bytes) -> Result {
+async fn sasl_authenticate(upstream: &mut Upstream<'_>, header: RequestHeader, request: Bytes) -> Result {
     let token =
         header.request_body(&request).and_then(|(_, mut body)| body.nullable_bytes()).malformed_by(Peer::Client)?;
     // Waiting keeps a request that was sent behind this one from being routed as anonymous.
     let response = upstream.observe(header, request.clone().into()).await?;
-    let verdict = Verdict::parse(header, &response).malformed_by(Peer::Broker)?;
+    let verdict = AuthenticateResponse::parse(header, &response).malformed_by(Peer::Broker)?;
     let listener = upstream.listener;
     let client = &mut *upstream.client;
     let mechanism = client.sasl.mechanism.clone();
@@ -104,7 +104,7 @@ async fn sasl_authenticate(upstream: &mut Upstream<'_>, header: Call, request: B
         }
         SaslStep::Accepted => {
             client.is_accepted = true;
-            client.expires = verdict.lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime));
+            client.expires = verdict.session_lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime));
             listener.audit.report_authentication(client.address, &mechanism, client.principal());
         }
     }

@@ -26,9 +26,9 @@ use super::inflight::Queue;
 use super::io::{self, ByteStream, FrameReader, FrameWriter};
 use super::listener::{CurrentListener, Listener};
 use super::upstream::Upstream;
-use crate::kafka::link::{self, Link};
+use crate::kafka::link::{self, Transport};
 use crate::kafka::tls;
-use crate::wire::api::Call;
+use crate::wire::api::RequestHeader;
 
 /// A broker closes idle connections after this, but has none yet of a client that has sent nothing.
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
@@ -84,10 +84,10 @@ async fn tls_handshake(
     socket: TcpStream,
     port: Option<u16>,
     client: &mut Client,
-) -> Result<(Link, Target)> {
-    link::tune(&socket).map_err(|_| CloseReason::PeerClosed(Peer::Client))?;
+) -> Result<(Transport, Target)> {
+    link::set_socket_options(&socket).map_err(|_| CloseReason::PeerClosed(Peer::Client))?;
     let by_port = port.map_or(Target::Any, |port| Target::Port(listener.config.name.clone(), port));
-    let Some(acceptor) = &listener.tls else { return Ok((Link::Plain(socket), by_port)) };
+    let Some(acceptor) = &listener.tls else { return Ok((Transport::Plain(socket), by_port)) };
     let stream = timeout(TLS_HANDSHAKE_TIMEOUT, acceptor.accept(link::under_tls(socket)))
         .await
         .map_err(|_| CloseReason::Stalled(Peer::Client))?
@@ -99,7 +99,7 @@ async fn tls_handshake(
     }
     let hosts = listener.config.broker_hosts.as_ref();
     let broker = hosts.zip(handshake.server_name()).and_then(|(hosts, name)| hosts.broker(name));
-    Ok((Link::tls(stream), broker.map_or(by_port, Target::Broker)))
+    Ok((Transport::tls(stream), broker.map_or(by_port, Target::Broker)))
 }
 
 async fn dial(current: &CurrentListener, target: &Target) -> Result<BrokerConnection> {
@@ -109,7 +109,7 @@ async fn dial(current: &CurrentListener, target: &Target) -> Result<BrokerConnec
     Ok(BrokerConnection {
         stream: ByteStream::Socket(broker.socket),
         address: broker.address,
-        shows_certificate: brokers.connector.shows_certificate,
+        shows_certificate: brokers.connector.has_client_certificate,
     })
 }
 
@@ -147,7 +147,7 @@ async fn connect_and_relay(
         timeout(FIRST_REQUEST_TIMEOUT, client.reader.idle())
             .await
             .map_err(|_| CloseReason::Stalled(Peer::Client))??;
-        client.reader.peek(Call::SIZE).await?;
+        client.reader.peek(RequestHeader::SIZE).await?;
         connect.await
     });
     let BrokerConnection { stream, address, shows_certificate } =

@@ -15,7 +15,7 @@ use crate::proxy::sequence::RetryGate;
 use crate::proxy::share::{self, ShareSessions};
 use crate::proxy::upstream::{Routes, Upstream};
 use crate::proxy::versions::VersionPolicy;
-use crate::wire::api::{self, Call};
+use crate::wire::api::{self, RequestHeader};
 use crate::wire::{self, Malformed};
 
 /// The most that is read of a Produce request to find its `acks`. It is more than a client id and a transactional
@@ -79,23 +79,23 @@ impl<'a> RequestHandler<'a> {
 
     async fn handle_next(&mut self) -> Result {
         let listener = self.upstream.listener;
-        let (length, head) = self.reader.peek(Call::SIZE).await?;
-        let header = Call::parse(head).malformed_by(Peer::Client)?;
+        let (length, head) = self.reader.peek(RequestHeader::SIZE).await?;
+        let header = RequestHeader::parse(head).malformed_by(Peer::Client)?;
         self.upstream.writer.has_more = self.reader.has_more_than(length);
         let policy = listener.version_policy;
         // A client keeps the versions that it was offered under an earlier config.
         let offered = VersionPolicy { drops_on_produce: policy.drops_on_produce && self.state.expects_drops, ..policy };
         offered.check(header)?;
-        listener.metrics.count_request(header.key);
+        listener.metrics.count_request(header.api_key);
         self.upstream.authenticate_if_due().await?;
-        if matches!(header.key, api::API_VERSIONS | api::SASL_HANDSHAKE | api::SASL_AUTHENTICATE) {
+        if matches!(header.api_key, api::API_VERSIONS | api::SASL_HANDSHAKE | api::SASL_AUTHENTICATE) {
             let handshake =
                 handshake::handle_request(self.reader, &mut self.upstream, &mut self.routes, header, length);
             return Box::pin(handshake).await;
         }
         self.upstream.client.check_certificate_use()?;
-        let is_intercepted = match header.key {
-            api::PRODUCE => header.version >= 3 && listener.intercepts_produce(),
+        let is_intercepted = match header.api_key {
+            api::PRODUCE => header.api_version >= 3 && listener.intercepts_produce(),
             api::FETCH => policy.reads_fetch,
             api::SHARE_FETCH => true,
             api::SHARE_ACKNOWLEDGE => !self.state.share_sessions.is_empty(),
@@ -106,25 +106,25 @@ impl<'a> RequestHandler<'a> {
         } else {
             self.pass_through(header, length).await?;
         }
-        if header.key == api::PRODUCE {
+        if header.api_key == api::PRODUCE {
             let read_at = self.reader.last_read;
             let written_at = self.upstream.writer.last_write;
             // A request to which weir responds alone is never written.
             let latency = written_at.checked_duration_since(read_at).unwrap_or_else(|| read_at.elapsed());
-            listener.metrics.observe_added_latency(header.key, latency);
+            listener.metrics.observe_added_latency(header.api_key, latency);
         }
         Ok(())
     }
 
-    async fn intercept(&mut self, header: Call, length: usize) -> Result {
+    async fn intercept(&mut self, header: RequestHeader, length: usize) -> Result {
         let Self { reader, upstream, state, routes, permissions } = self;
         if !upstream.client.is_served() {
             Box::pin(upstream.check_served()).await?;
         }
-        let purpose = if header.key == api::PRODUCE { Purpose::Rewrite } else { Purpose::Read };
+        let purpose = if header.api_key == api::PRODUCE { Purpose::Rewrite } else { Purpose::Read };
         let frame = reader.read_frame(length, purpose).await?;
         let RequestState { retry_gate, share_sessions, .. } = state;
-        match header.key {
+        match header.api_key {
             api::PRODUCE => {
                 Box::pin(produce::handle_request(upstream, routes, permissions, retry_gate, header, frame)).await
             }
@@ -136,15 +136,15 @@ impl<'a> RequestHandler<'a> {
         }
     }
 
-    async fn pass_through(&mut self, header: Call, length: usize) -> Result {
-        let gets_response = header.key != api::PRODUCE || self.peek_acks(header, length).await? != 0;
+    async fn pass_through(&mut self, header: RequestHeader, length: usize) -> Result {
+        let gets_response = header.api_key != api::PRODUCE || self.peek_acks(header, length).await? != 0;
         if gets_response {
             self.upstream.queue.push(Pending::Relay(header)).await;
         }
         self.reader.copy_to(LENGTH_PREFIX + length, self.upstream.writer).await
     }
 
-    async fn peek_acks(&mut self, header: Call, length: usize) -> Result<i16> {
+    async fn peek_acks(&mut self, header: RequestHeader, length: usize) -> Result<i16> {
         loop {
             let head = &self.reader.buffered()[LENGTH_PREFIX..];
             match wire::produce::acks(header, &head[..head.len().min(length)]) {

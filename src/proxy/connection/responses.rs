@@ -12,11 +12,11 @@ use crate::proxy::inflight::{InFlightFetch, InFlightProduce, Pending, Queue};
 use crate::proxy::io::{BufferedFrame, FrameReader, FrameWriter, LENGTH_PREFIX, Purpose};
 use crate::proxy::listener::Listener;
 use crate::proxy::{fetch, produce};
-use crate::wire::api::{self, Call};
-use crate::wire::fetch_stream::{FetchWalker, mend_tags};
-use crate::wire::versions::BrokerVersions;
+use crate::wire::api::{self, RequestHeader};
+use crate::wire::api_versions::BrokerVersions;
+use crate::wire::fetch_stream::{FetchWalker, rewrite_final_tags};
 use crate::wire::writer::{Frame, Patcher};
-use crate::wire::{self, Malformed, endpoints, metadata, producers, versions};
+use crate::wire::{self, Malformed, api_versions, endpoints, init_producer_id, metadata};
 
 /// The most that may come between two runs of records in a streamed Fetch response.
 const MAX_FETCH_HEAD: usize = 4 << 20;
@@ -70,18 +70,18 @@ impl ResponseHandler<'_> {
         self.listener.proxy.brokers.cluster.address_of(target).is_some_and(|current| current != *address)
     }
 
-    async fn respond_with_records(&mut self, header: Call, pending: Pending) -> Result {
+    async fn respond_with_records(&mut self, header: RequestHeader, pending: Pending) -> Result {
         self.begin(header).await?;
         if self.listener.proxy.consumers.has_stale_pipelines() {
             return Box::pin(self.respond_without_records(header)).await;
         }
         self.respond(pending).await?;
         let latency = self.writer.last_write.saturating_duration_since(self.reader.last_read);
-        self.listener.metrics.observe_added_latency(header.key, latency);
+        self.listener.metrics.observe_added_latency(header.api_key, latency);
         Ok(())
     }
 
-    async fn respond_without_records(&mut self, header: Call) -> Result {
+    async fn respond_without_records(&mut self, header: RequestHeader) -> Result {
         let frame = self.read(header, Purpose::Read).await?;
         let response = fetch::without_records(header, &frame.bytes, self.listener).malformed_by(Peer::Broker)?;
         self.writer.send(&response).await
@@ -130,14 +130,14 @@ impl ResponseHandler<'_> {
     }
 
     /// Reads a response, and gives the request half a copy, as that may outlast the frame's reservation.
-    async fn read_and_copy(&mut self, header: Call, sender: oneshot::Sender<Bytes>) -> Result<BufferedFrame> {
+    async fn read_and_copy(&mut self, header: RequestHeader, sender: oneshot::Sender<Bytes>) -> Result<BufferedFrame> {
         let frame = self.read(header, Purpose::Read).await?;
         sender.send(Bytes::copy_from_slice(&frame.bytes)).ok();
         Ok(frame)
     }
 
     /// Waits for the response to the request with this header, and returns its length.
-    async fn begin(&mut self, header: Call) -> Result<usize> {
+    async fn begin(&mut self, header: RequestHeader) -> Result<usize> {
         self.reader.idle().await?;
         match self.reader.peek(4).await? {
             (length, id) if id == header.correlation_id.to_be_bytes() => {
@@ -151,14 +151,14 @@ impl ResponseHandler<'_> {
         }
     }
 
-    async fn read(&mut self, header: Call, purpose: Purpose) -> Result<BufferedFrame> {
+    async fn read(&mut self, header: RequestHeader, purpose: Purpose) -> Result<BufferedFrame> {
         let length = self.begin(header).await?;
         self.reader.read_frame(length, purpose).await
     }
 
-    async fn relay(&mut self, header: Call) -> Result {
+    async fn relay(&mut self, header: RequestHeader) -> Result {
         let length = self.begin(header).await?;
-        let is_inspected = match header.key {
+        let is_inspected = match header.api_key {
             api::METADATA | api::API_VERSIONS => true,
             api::INIT_PRODUCER_ID => self.listener.intercepts_produce(),
             _ => endpoints::carries_addresses(header),
@@ -166,7 +166,7 @@ impl ResponseHandler<'_> {
         if !is_inspected {
             return self.reader.copy_to(LENGTH_PREFIX + length, self.writer).await;
         }
-        if header.key == api::FETCH
+        if header.api_key == api::FETCH
             && (self.reader.buffered().len() < LENGTH_PREFIX + length || length > self.reader.max_buffered())
         {
             return self.stream_fetch(header, length).await;
@@ -176,15 +176,15 @@ impl ResponseHandler<'_> {
         self.writer.send(&response).await
     }
 
-    fn rewrite(&self, header: Call, response: Bytes) -> wire::Result<Frame> {
+    fn rewrite(&self, header: RequestHeader, response: Bytes) -> wire::Result<Frame> {
         let listener = self.listener;
         let proxy = &self.listener.proxy;
-        match header.key {
+        match header.api_key {
             api::API_VERSIONS => {
                 let Some(supported) = BrokerVersions::parse(header, &response)? else { return Ok(response.into()) };
                 let supported = self.destination.versions.get_or_init(|| supported);
                 let offered = |key| listener.version_policy.advertised_over(supported, key);
-                versions::narrow(header, response, offered, listener.version_policy.hidden_feature())
+                api_versions::narrow(header, response, offered, listener.version_policy.hidden_feature())
             }
             api::METADATA => {
                 let brokers = metadata::Response::parse(header, &response)?.brokers;
@@ -196,7 +196,7 @@ impl ResponseHandler<'_> {
                 Ok(patcher.finish())
             }
             api::INIT_PRODUCER_ID => {
-                if let Ok(identity) = producers::identity(header, &response)? {
+                if let Ok(identity) = init_producer_id::parse_response(header, &response)? {
                     proxy.producers.sequences.with(|table, now| table.issued(identity, now));
                     proxy.producers.sequences.commit();
                 }
@@ -207,7 +207,7 @@ impl ResponseHandler<'_> {
     }
 
     /// Passes a Fetch response on as it comes, and holds back only the leader hints at its end.
-    async fn stream_fetch(&mut self, header: Call, length: usize) -> Result {
+    async fn stream_fetch(&mut self, header: RequestHeader, length: usize) -> Result {
         let mut walker = FetchWalker::new(header);
         let mut left = length;
         let mut prefix = LENGTH_PREFIX;
@@ -229,7 +229,7 @@ impl ResponseHandler<'_> {
                 if tags.bytes.is_empty() {
                     return Ok(());
                 }
-                let tags_with_hints = mend_tags(&tags.bytes, self.listener).malformed_by(Peer::Broker)?;
+                let tags_with_hints = rewrite_final_tags(&tags.bytes, self.listener).malformed_by(Peer::Broker)?;
                 return self.writer.write(&mut [IoSlice::new(&tags_with_hints)]).await;
             }
             if arrived == left || arrived - passed > MAX_FETCH_HEAD {

@@ -10,9 +10,9 @@ use super::stall::StallReason;
 use crate::proxy::quirks::MarkerForm;
 use crate::proxy::rewriter::Results;
 use crate::rewrite::{BatchInput, BatchOutput, Mode};
-use crate::wire::aborted::Aborted;
+use crate::wire::aborted::AbortedTransactions;
 use crate::wire::batch::{Batch, BatchError, BatchHeader};
-use crate::wire::fetch::{AbortedTransaction, Wanted};
+use crate::wire::fetch::{AbortedTransaction, FetchPartition};
 
 enum Piece {
     /// A control batch, which passes untouched.
@@ -26,7 +26,7 @@ enum Piece {
 
 /// The batches of one fetched partition.
 pub struct Layout {
-    pub wanted: Wanted,
+    pub wanted: FetchPartition,
     /// The span of this partition's inputs among those of its topic.
     pub inputs: Range<usize>,
     pieces: Vec<Piece>,
@@ -73,13 +73,13 @@ impl Layout {
     pub fn new(
         mut records: Bytes,
         aborted: &[AbortedTransaction],
-        wanted: Wanted,
+        wanted: FetchPartition,
         marker: MarkerForm,
         inputs: &mut Vec<BatchInput>,
     ) -> Self {
         let first_input = inputs.len();
         let limit = wanted.max_bytes.max(records.len());
-        let mut aborted = Aborted::new(aborted);
+        let mut aborted = AbortedTransactions::new(aborted);
         let mut pieces = Vec::new();
         loop {
             let batch = match Batch::split_off(&mut records) {
@@ -93,12 +93,12 @@ impl Layout {
             };
             let header = batch.header;
             let is_aborted = aborted.covers(&batch);
-            pieces.push(if header.count != 0 && header.is_control() {
+            pieces.push(if header.records_count != 0 && header.is_control() {
                 Piece::Control(batch)
-            } else if header.count == 0 || is_aborted {
+            } else if header.records_count == 0 || is_aborted {
                 Piece::Gap(header)
             } else {
-                inputs.push(BatchInput::new(batch, wanted.index, Mode::Fetch { from: wanted.offset }));
+                inputs.push(BatchInput::new(batch, wanted.index, Mode::Fetch { from: wanted.fetch_offset }));
                 Piece::Data(header)
             });
         }
@@ -173,7 +173,7 @@ impl Layout {
             delivery.used.truncate(checkpoint.used);
             gap = checkpoint.gap;
         }
-        if let Some(gap) = gap.filter(|gap| gap.last_offset >= self.wanted.offset) {
+        if let Some(gap) = gap.filter(|gap| gap.last_offset >= self.wanted.fetch_offset) {
             self.add_marker(&mut delivery, gap.header, gap.last_offset);
         }
         delivery
@@ -183,7 +183,7 @@ impl Layout {
     fn add_marker(&self, delivery: &mut Delivery, dropped: &BatchHeader, last: i64) {
         match self.marker {
             MarkerForm::BelowFetchOffset if delivery.batches.is_empty() => {
-                delivery.batches.push(Batch::commit_marker(dropped, self.wanted.offset.saturating_sub(1), last));
+                delivery.batches.push(Batch::commit_marker(dropped, self.wanted.fetch_offset.saturating_sub(1), last));
             }
             MarkerForm::BelowFetchOffset => {}
             MarkerForm::AtLastDropped => {

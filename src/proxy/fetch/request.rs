@@ -9,15 +9,20 @@ use crate::proxy::close::{MalformedBy, Peer, Result};
 use crate::proxy::inflight::{InFlightFetch, Pending};
 use crate::proxy::route::Route;
 use crate::proxy::upstream::{Routes, Upstream};
-use crate::wire::api::Call;
+use crate::wire::api::RequestHeader;
 use crate::wire::fetch::{self, Request};
 
 /// Forwards a request with fetch sessions forced off: an incremental request leaves out the offsets, and markers
 /// need them.
-pub async fn handle_request(upstream: &mut Upstream<'_>, routes: &mut Routes, header: Call, frame: Bytes) -> Result {
+pub async fn handle_request(
+    upstream: &mut Upstream<'_>,
+    routes: &mut Routes,
+    header: RequestHeader,
+    frame: Bytes,
+) -> Result {
     let mut request = Request::parse(header, frame).malformed_by(Peer::Client)?;
     if request.incremental {
-        upstream.respond_locally(fetch::no_such_session(header)).await;
+        upstream.respond_locally(fetch::session_not_found_response(header)).await;
         return Ok(());
     }
     let names: Vec<_> = request.topics.iter().map(|(topic, _)| topic).collect();
@@ -31,7 +36,7 @@ pub async fn handle_request(upstream: &mut Upstream<'_>, routes: &mut Routes, he
     for ((_, partitions), route) in request.topics.iter_mut().zip(&routes) {
         let Route::Through(chain) = route else { continue };
         for partition in partitions {
-            if waiting.contains_key(&(chain.topic().clone(), partition.index, partition.offset)) {
+            if waiting.contains_key(&(chain.topic().clone(), partition.index, partition.fetch_offset)) {
                 partition.max_bytes = 0;
             }
         }

@@ -16,7 +16,7 @@ use crate::proxy::rewriter::FrameRewriter;
 use crate::proxy::route::Route;
 use crate::proxy::state::{Proxy, SideOutputResult};
 use crate::rewrite::{BatchInput, Chain, SideRecord};
-use crate::wire::fetch::{Fetched, Response, Wanted};
+use crate::wire::fetch::{FetchPartition, FetchedPartition, Response};
 use crate::wire::writer::Patcher;
 use crate::wire::{code, endpoints};
 
@@ -77,12 +77,12 @@ pub async fn handle_response(
 
 impl FetchRewriter<'_> {
     /// Takes a partition's records out of the response, and gives it this error code.
-    fn withhold(&mut self, partition: &Fetched, error: i16) {
+    fn withhold(&mut self, partition: &FetchedPartition, error: i16) {
         partition.replace(&mut self.patcher, error, &[]);
         self.has_stall = true;
     }
 
-    fn withhold_all(&mut self, partitions: &[Fetched], error: i16) {
+    fn withhold_all(&mut self, partitions: &[FetchedPartition], error: i16) {
         for partition in partitions {
             self.withhold(partition, error);
         }
@@ -91,21 +91,22 @@ impl FetchRewriter<'_> {
     async fn rewrite_topic(
         &mut self,
         chain: &Arc<Chain>,
-        partitions: Vec<Fetched>,
-        wanted: &HashMap<i32, Wanted>,
+        partitions: Vec<FetchedPartition>,
+        wanted: &HashMap<i32, FetchPartition>,
     ) -> Result {
         let mut inputs = Vec::new();
         let mut layouts = Vec::new();
         for partition in &partitions {
             // A partition that was not requested gets an offset past all its records.
-            let wanted = wanted.get(&partition.index).copied().unwrap_or(Wanted {
+            let wanted = wanted.get(&partition.index).copied().unwrap_or(FetchPartition {
                 index: partition.index,
-                offset: i64::MAX,
-                leader_epoch: -1,
+                fetch_offset: i64::MAX,
+                current_leader_epoch: -1,
                 max_bytes: 0,
             });
-            let aborted = if self.request.read_committed { &partition.aborted[..] } else { &[] };
-            let marker = marker_form(self.request.header.version, wanted.leader_epoch, &self.request.client_id);
+            let aborted = if self.request.read_committed { &partition.aborted_transactions[..] } else { &[] };
+            let marker =
+                marker_form(self.request.header.api_version, wanted.current_leader_epoch, &self.request.client_id);
             layouts.push(Layout::new(partition.records.clone(), aborted, wanted, marker, &mut inputs));
         }
         let mut results = self.rewriter.rewrite(chain, &inputs).await?.into_iter();
@@ -114,7 +115,7 @@ impl FetchRewriter<'_> {
             let delivery = layout.assemble(own, self.bytes_left, !self.has_data);
             let delivery =
                 self.write_dead_letters(chain, delivery, &layout, &mut inputs[layout.inputs.clone()]).await?;
-            self.deliver(chain, partition, layout.wanted.offset, delivery);
+            self.deliver(chain, partition, layout.wanted.fetch_offset, delivery);
         }
         Ok(())
     }
@@ -151,7 +152,7 @@ impl FetchRewriter<'_> {
         }
     }
 
-    fn deliver(&mut self, chain: &Chain, partition: &Fetched, offset: i64, delivery: Delivery) {
+    fn deliver(&mut self, chain: &Chain, partition: &FetchedPartition, offset: i64, delivery: Delivery) {
         for rewritten in &delivery.used {
             chain.count(&rewritten.counts);
         }
@@ -159,7 +160,7 @@ impl FetchRewriter<'_> {
             let batches: Vec<_> = delivery.batches.into_iter().map(|batch| batch.bytes).collect();
             self.bytes_left = self.bytes_left.saturating_sub(batches.iter().map(Bytes::len).sum());
             self.has_data |= !batches.is_empty();
-            return partition.replace(&mut self.patcher, partition.error, &batches);
+            return partition.replace(&mut self.patcher, partition.error_code, &batches);
         };
         let error = report_stall(self.proxy, chain, partition.index, offset, &stall_reason);
         if error == code::NONE {

@@ -19,7 +19,7 @@ pub use produce::{Forwarded, InFlightProduce, PartitionAction, PartitionResult, 
 use tokio::sync::oneshot;
 
 use super::io::BufferedFrame;
-use crate::wire::api::{self, Call};
+use crate::wire::api::{self, RequestHeader};
 use crate::wire::writer::Frame;
 
 /// A client with this many requests in flight is not read until it has taken a response.
@@ -28,13 +28,13 @@ const MAX_IN_FLIGHT: usize = 64;
 /// What the response half must do when a request's turn comes.
 pub enum Pending {
     /// The broker's response goes to the client, with at most its addresses and versions changed.
-    Relay(Call),
+    Relay(RequestHeader),
     /// The request was weir's own, so only the request half gets the response.
-    Internal(Call, oneshot::Sender<Bytes>),
+    Internal(RequestHeader, oneshot::Sender<Bytes>),
     /// The client gets the response, and the request half a copy.
-    Observed(Call, oneshot::Sender<Bytes>),
+    Observed(RequestHeader, oneshot::Sender<Bytes>),
     /// The request half gets the response, with memory to rewrite it, and then responds to the client itself.
-    Intercepted(Call, oneshot::Sender<BufferedFrame>),
+    Intercepted(RequestHeader, oneshot::Sender<BufferedFrame>),
     /// weir has made the response, and the broker sends none.
     Local(Frame),
     /// The request half waits until every earlier entry is done.
@@ -45,9 +45,9 @@ pub enum Pending {
 
 impl Pending {
     /// Returns the request's header, if its response brings records.
-    pub fn fetch_header(&self) -> Option<Call> {
+    pub fn fetch_header(&self) -> Option<RequestHeader> {
         match self {
-            Self::Relay(header) if matches!(header.key, api::FETCH | api::SHARE_FETCH) => Some(*header),
+            Self::Relay(header) if matches!(header.api_key, api::FETCH | api::SHARE_FETCH) => Some(*header),
             Self::Fetch(in_flight) => Some(in_flight.header),
             _ => None,
         }

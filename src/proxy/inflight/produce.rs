@@ -7,13 +7,13 @@ use bytes::Bytes;
 use super::origins::Origins;
 use crate::proxy::quirks::ProducerQuirks;
 use crate::proxy::sequence::{InFlightGuard, IncomingBatch, Key};
-use crate::wire::api::Call;
+use crate::wire::api::RequestHeader;
+use crate::wire::batch::ProducerIdAndEpoch;
 use crate::wire::code;
-use crate::wire::produce::{Answer, ByTopic};
-use crate::wire::producers::Identity;
+use crate::wire::produce::{ByTopic, PartitionResponse};
 
 pub struct InFlightProduce {
-    pub header: Call,
+    pub header: RequestHeader,
     pub topics: ByTopic<PartitionResult>,
     /// Whether some partition went to the broker, so that it will send a response.
     pub is_forwarded: bool,
@@ -29,13 +29,13 @@ pub struct PartitionResult {
     /// The batch's entry in the sequence table, if its producer is renumbered. That decides the response in the end.
     pub guard: Option<InFlightGuard>,
     /// The producer, if the batch is part of a transaction.
-    pub transactional: Option<Identity>,
+    pub transactional: Option<ProducerIdAndEpoch>,
 }
 
 pub enum PartitionAction {
     Forward(Box<Forwarded>),
     /// weir gives this response itself.
-    Respond(Box<Answer>),
+    Respond(Box<PartitionResponse>),
 }
 
 /// A batch that goes upstream in one piece, with the rest of its request.
@@ -59,17 +59,17 @@ impl PartitionResult {
         Self { index, action: PartitionAction::Forward(Box::new(forwarded)), guard: None, transactional: None }
     }
 
-    pub fn respond(response: Answer) -> Self {
+    pub fn respond(response: PartitionResponse) -> Self {
         let index = response.index;
         Self { index, action: PartitionAction::Respond(Box::new(response)), guard: None, transactional: None }
     }
 
     pub fn error(index: i32, error: i16) -> Self {
-        Self::respond(Answer::new(index, error))
+        Self::respond(PartitionResponse::new(index, error))
     }
 
     pub fn retry(index: i32, message: &str) -> Self {
-        Self::respond(Answer::new(index, code::TRY_AGAIN).with_message(message))
+        Self::respond(PartitionResponse::new(index, code::TRY_AGAIN).with_message(message))
     }
 
     /// Returns roughly how many bytes this keeps in memory.
@@ -79,13 +79,13 @@ impl PartitionResult {
             PartitionAction::Forward(forwarded) => size_of::<Forwarded>() + forwarded.origins.memory_size(),
             PartitionAction::Respond(response) => response.record_errors.len() * RECORD_ERROR_SIZE,
         };
-        size_of::<Self>() + size_of::<Answer>() + action
+        size_of::<Self>() + size_of::<PartitionResponse>() + action
     }
 
     /// Returns weir's own response, if that is an error.
-    pub fn refusal(&self) -> Option<&Answer> {
+    pub fn refusal(&self) -> Option<&PartitionResponse> {
         match &self.action {
-            PartitionAction::Respond(response) if response.error != code::NONE => Some(response),
+            PartitionAction::Respond(response) if response.error_code != code::NONE => Some(response),
             _ => None,
         }
     }

@@ -9,7 +9,7 @@ use bytes::BufMut;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader};
 
-use crate::kafka::link::Link;
+use crate::kafka::link::Transport;
 
 pub trait AsyncStream: AsyncBufRead + AsyncWrite + Send {}
 
@@ -18,7 +18,7 @@ impl<T: AsyncBufRead + AsyncWrite + Send> AsyncStream for T {}
 /// A socket, or any other stream. Sockets have their own variant, so that they need no dynamic call and
 /// can be spliced and corked.
 pub enum ByteStream {
-    Socket(Link),
+    Socket(Transport),
     Other(Mutex<Pin<Box<dyn AsyncStream>>>),
 }
 
@@ -32,7 +32,7 @@ impl ByteStream {
     #[cfg(target_os = "linux")]
     pub fn plaintext_socket(&self) -> Option<&tokio::net::TcpStream> {
         match self {
-            Self::Socket(Link::Plain(socket)) => Some(socket),
+            Self::Socket(Transport::Plain(socket)) => Some(socket),
             _ => None,
         }
     }

@@ -70,7 +70,7 @@ impl Advertise for Listener {
         let ListenerConfig { name, bind, advertised_host, broker_hosts, .. } = &self.config;
         let port = self.proxy.brokers.cluster.addresses.learn_port(name, broker);
         Ok(match broker_hosts {
-            Some(hosts) => (hosts.host(broker.id).into(), hosts.port.unwrap_or(bind.port())),
+            Some(hosts) => (hosts.host(broker.node_id).into(), hosts.port.unwrap_or(bind.port())),
             None => (advertised_host.into(), port.ok_or(Malformed::TooManyBrokers)?),
         })
     }

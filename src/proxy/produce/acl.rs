@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::proxy::close::{MalformedBy, Peer, Result};
 use crate::proxy::upstream::Upstream;
-use crate::wire::producers::Coded;
+use crate::wire::code::OrErrorCode;
 use crate::wire::{api, code, metadata, produce};
 
 /// How long a grant is remembered. The broker still checks every batch that it gets, so this only bounds how long a
@@ -34,25 +34,25 @@ impl Permissions {
         topic: &Arc<str>,
         highest: i32,
         needs_proof: bool,
-    ) -> Result<Coded<i32>> {
+    ) -> Result<OrErrorCode<i32>> {
         let suffices = |grant: &&Grant| {
             highest < grant.partitions && (grant.is_proven || !needs_proof) && grant.at.elapsed() < GRANT_TTL
         };
         if let Some(grant) = self.0.get(topic).filter(suffices) {
             return Ok(Ok(grant.partitions));
         }
-        let version = upstream.required_version(api::METADATA, metadata::FOR_OPERATIONS).await?;
-        let (header, request) = metadata::ask_operations(version, topic);
+        let version = upstream.required_version(api::METADATA, metadata::AUTHORIZED_OPERATIONS_VERSIONS).await?;
+        let (header, request) = metadata::authorized_operations_request(version, topic);
         let response = upstream.request(header, request).await?;
         let topics = metadata::Response::parse(header, &response)
             .and_then(metadata::Response::topics)
             .malformed_by(Peer::Broker)?;
         let Some(found) = topics.first() else { return Ok(Err(code::TRY_AGAIN)) };
         let may_write = match found.may_write() {
-            None if found.error == code::NONE && needs_proof => Some(may_produce_nothing(upstream, topic).await?),
+            None if found.error_code == code::NONE && needs_proof => Some(may_produce_nothing(upstream, topic).await?),
             reported => reported,
         };
-        Ok(match (found.error, may_write) {
+        Ok(match (found.error_code, may_write) {
             (_, Some(false)) | (code::TOPIC_AUTHORIZATION_FAILED, _) => {
                 let message = format!("refused a batch, as the broker does not let the client write {topic:?}");
                 upstream.listener.audit.report_refusal(upstream.client, "acl", &message);
@@ -78,7 +78,8 @@ async fn may_produce_nothing(upstream: &mut Upstream<'_>, topic: &Arc<str>) -> R
     let (header, request) = produce::empty_request(version, topic);
     let response = upstream.request(header, request).await?;
     let response = produce::Response::parse(header, &response).malformed_by(Peer::Broker)?;
-    let mut errors = response.topics.iter().flat_map(|(_, partitions)| partitions).map(|partition| partition.error);
+    let mut errors =
+        response.topics.iter().flat_map(|(_, partitions)| partitions).map(|partition| partition.error_code);
     Ok(errors
         .next()
         .is_some_and(|error| !matches!(error, code::TOPIC_AUTHORIZATION_FAILED | code::CLUSTER_AUTHORIZATION_FAILED)))

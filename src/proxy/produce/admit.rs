@@ -13,10 +13,9 @@ use crate::proxy::sequence::{
 };
 use crate::proxy::state::{Producers, SideOutputResult};
 use crate::rewrite::{BatchOutput, BlockReason, BlockedRecord};
-use crate::wire::batch::{Batch, BatchError, BatchHeader};
+use crate::wire::batch::{Batch, BatchError, BatchHeader, ProducerIdAndEpoch};
 use crate::wire::code;
-use crate::wire::produce::Answer;
-use crate::wire::producers::Identity;
+use crate::wire::produce::PartitionResponse;
 
 /// One batch, and what the pipelines made of it.
 pub struct ProcessedBatch<'a> {
@@ -60,7 +59,7 @@ impl<'a> ProcessedBatch<'a> {
             epoch: self.header.producer.epoch,
             transactional: self.header.is_transactional(),
             first: self.header.base_sequence,
-            count: self.header.count,
+            count: self.header.records_count,
             content,
             verdict,
             needs_parts: self.needs_parts,
@@ -80,7 +79,7 @@ fn verdict(rewritten: &BatchOutput) -> BatchVerdict {
             BatchVerdict::Later
         };
     }
-    let kept = rewritten.batch.as_ref().map_or(0, |batch| batch.header.count);
+    let kept = rewritten.batch.as_ref().map_or(0, |batch| batch.header.records_count);
     BatchVerdict::Keep(Selection::new(kept, &rewritten.left_out))
 }
 
@@ -110,7 +109,7 @@ pub async fn admit(context: &mut ProduceContext<'_, '_>, mut processed: Processe
     }
     let result = pass_untouched(context, &key, processed).await?;
     let comes_again =
-        result.refusal().is_some_and(|refusal| matches!(refusal.error, code::TRY_AGAIN | code::MESSAGE_TOO_LARGE));
+        result.refusal().is_some_and(|refusal| matches!(refusal.error_code, code::TRY_AGAIN | code::MESSAGE_TOO_LARGE));
     if comes_again && !context.retry_gate.hold(key, epoch, header.base_sequence, Instant::now()) {
         return Err(CloseReason::Limit("too many of its partitions are waiting for a retry".to_owned()));
     }
@@ -145,7 +144,7 @@ async fn pass_untouched(
             result
         }
         PassDecision::AlreadyWritten(base_offset) => {
-            let mut response = Answer::new(key.partition, code::NONE);
+            let mut response = PartitionResponse::new(key.partition, code::NONE);
             response.base_offset = base_offset;
             PartitionResult::respond(response)
         }
@@ -155,7 +154,7 @@ async fn pass_untouched(
             // If the journal fails, the worst that a restart does is that the broker refuses a retry.
             let tracker = Tracker::Table { guard: &guard, needs_journal: false };
             let result = Box::pin(write_in_parts(context, processed, tracker)).await?;
-            let failure = |refusal: &Answer| Outcome::Broker { error: refusal.error, base_offset: -1 };
+            let failure = |refusal: &PartitionResponse| Outcome::Broker { error: refusal.error_code, base_offset: -1 };
             guard.settle(result.refusal().map_or(Outcome::Local, failure)).ok();
             sequences.commit();
             result
@@ -168,14 +167,14 @@ async fn pass_untouched(
 pub async fn deliver(
     context: &mut ProduceContext<'_, '_>,
     processed: ProcessedBatch<'_>,
-    numbering: Option<(Identity, i32)>,
+    numbering: Option<(ProducerIdAndEpoch, i32)>,
 ) -> PartitionResult {
     let ProcessedBatch { target, header, result, .. } = processed;
     let mut rewritten = match result {
         Some(Ok(rewritten)) => rewritten,
         Some(Err(error)) => {
             context.report_bad_batch(target, &error.to_string());
-            let response = Answer::new(target.index, batch_error_code(error));
+            let response = PartitionResponse::new(target.index, batch_error_code(error));
             return PartitionResult::respond(response.with_message(error.to_string()));
         }
         None => return PartitionResult::retry(target.index, "weir is short of memory"),
@@ -192,7 +191,7 @@ pub async fn deliver(
         });
     }
     let forwarded = Forwarded {
-        origins: Origins::take_from(&mut rewritten, header.count),
+        origins: Origins::take_from(&mut rewritten, header.records_count),
         grown: rewritten.has_grown.then(|| (target.chain.topic().clone(), batch.bytes.len())),
         ..Forwarded::new(batch.bytes)
     };
@@ -205,8 +204,8 @@ pub async fn write_side_outputs_or_refuse(
     context: &mut ProduceContext<'_, '_>,
     target: TopicPartition<'_>,
     rewritten: &mut BatchOutput,
-) -> Result<(), Box<Answer>> {
-    let retry = |why: &str| Err(Box::new(Answer::new(target.index, code::TRY_AGAIN).with_message(why)));
+) -> Result<(), Box<PartitionResponse>> {
+    let retry = |why: &str| Err(Box::new(PartitionResponse::new(target.index, code::TRY_AGAIN).with_message(why)));
     if rewritten.blocked.is_empty() {
         let side_records = std::mem::take(&mut rewritten.side);
         match context.rewriter.write_side_outputs(&side_records.iter().collect::<Vec<_>>()).await {
@@ -226,7 +225,12 @@ pub async fn write_side_outputs_or_refuse(
 }
 
 /// Builds the INVALID_RECORD response, which names at most `errors_left` of the bad records.
-fn invalid_records(index: i32, first: &BlockedRecord, blocked: &[BlockedRecord], errors_left: &mut usize) -> Answer {
+fn invalid_records(
+    index: i32,
+    first: &BlockedRecord,
+    blocked: &[BlockedRecord],
+    errors_left: &mut usize,
+) -> PartitionResponse {
     let bad = || blocked.iter().filter(is_bad);
     let message = format!(
         "weir refused the batch for {} bad record(s); record {}: {}",
@@ -234,7 +238,7 @@ fn invalid_records(index: i32, first: &BlockedRecord, blocked: &[BlockedRecord],
         first.position,
         first.reason
     );
-    let mut response = Answer::new(index, code::INVALID_RECORD).with_message(message);
+    let mut response = PartitionResponse::new(index, code::INVALID_RECORD).with_message(message);
     response.record_errors =
         bad().take(*errors_left).map(|bad| (bad.position as i32, bad.reason.to_string())).collect();
     *errors_left -= response.record_errors.len();

@@ -11,7 +11,7 @@ use crate::proxy::state::{Producers, SizeLimit};
 use crate::proxy::upstream::Upstream;
 use crate::rewrite::Chain;
 use crate::wire::produce::Request;
-use crate::wire::{TopicRef, configs};
+use crate::wire::{TopicRef, describe_configs};
 
 /// A Produce request whose batches are being rewritten, and the connection that it came on.
 pub struct ProduceContext<'a, 'connection> {
@@ -46,8 +46,10 @@ impl ProduceContext<'_, '_> {
         if let Some(limit) = known.filter(|limit| limit.is_fresh_for(size)) {
             return Ok(limit);
         }
-        let config =
-            self.upstream.describe_configs(|version| configs::request(version, topic), configs::topic_config).await?;
+        let config = self
+            .upstream
+            .describe_configs(|version| describe_configs::request(version, topic), describe_configs::topic_config)
+            .await?;
         Ok(limits.note_described(topic, known, config))
     }
 

@@ -7,8 +7,9 @@ use super::split::{Tracker, write_in_parts};
 use crate::proxy::close::{MalformedBy, Peer, Result};
 use crate::proxy::inflight::PartitionResult;
 use crate::proxy::sequence::{BatchVerdict, Decision, InFlightGuard, IncomingBatch, Key, Outcome, Resumption};
-use crate::wire::producers::{self, Coded};
+use crate::wire::code::OrErrorCode;
 use crate::wire::{api, code};
+use crate::wire::{describe_producers, init_producer_id};
 
 /// How often the table is consulted for one batch. It may need a wait, the broker's state and a producer id, and a wait
 /// once more.
@@ -56,13 +57,13 @@ pub async fn renumber(
         };
         let Some(refusal) = result.refusal() else { return Ok(PartitionResult { guard: Some(guard), ..result }) };
         // A refused batch is settled at once, so that no later batch goes out behind it.
-        let outcome = if refusal.error != code::TRY_AGAIN && !guard.is_behind() {
-            Outcome::Broker { error: refusal.error, base_offset: -1 }
+        let outcome = if refusal.error_code != code::TRY_AGAIN && !guard.is_behind() {
+            Outcome::Broker { error: refusal.error_code, base_offset: -1 }
         } else {
             Outcome::Unsent
         };
         return Ok(match context.producers.settle(guard, outcome, incoming.epoch, context.quirks) {
-            Err(error) if error == refusal.error => result,
+            Err(error) if error == refusal.error_code => result,
             settled => PartitionResult::error(result.index, settled.err().unwrap_or(code::TRY_AGAIN)),
         });
     }
@@ -70,14 +71,18 @@ pub async fn renumber(
 }
 
 /// Gets what the table needs before it can decide, or returns the error code to give the client instead.
-async fn provide(context: &mut ProduceContext<'_, '_>, need: Decision, key: &Key, epoch: i16) -> Result<Coded<()>> {
+async fn provide(
+    context: &mut ProduceContext<'_, '_>,
+    need: Decision,
+    key: &Key,
+    epoch: i16,
+) -> Result<OrErrorCode<()>> {
     Ok(match need {
         Decision::NeedIdentity => {
-            let version =
-                context.upstream.required_version(api::INIT_PRODUCER_ID, producers::IDENTITY_VERSIONS).await?;
-            let (header, request) = producers::ask_identity(version);
+            let version = context.upstream.required_version(api::INIT_PRODUCER_ID, init_producer_id::VERSIONS).await?;
+            let (header, request) = init_producer_id::request(version);
             let response = context.upstream.request(header, request).await?;
-            match producers::identity(header, &response).malformed_by(Peer::Broker)? {
+            match init_producer_id::parse_response(header, &response).malformed_by(Peer::Broker)? {
                 Ok(identity) => {
                     context.producers.sequences.with(|table, _| table.assign(key, identity));
                     Ok(())
@@ -109,9 +114,9 @@ async fn resume(context: &mut ProduceContext<'_, '_>, key: &Key, epoch: i16) -> 
     if context.upstream.version(api::DESCRIBE_PRODUCERS, 0..=0).await?.is_none() {
         return Ok(Resumption::MustAbort);
     }
-    let (header, request) = producers::ask_state(&key.topic, key.partition);
+    let (header, request) = describe_producers::request(&key.topic, key.partition);
     let response = context.upstream.request(header, request).await?;
-    Ok(match producers::state(header, &response, key.producer_id).malformed_by(Peer::Broker)? {
+    Ok(match describe_producers::parse_response(header, &response, key.producer_id).malformed_by(Peer::Broker)? {
         Ok(state) => context.producers.sequences.with(|table, now| table.resume(key, epoch, state, now)),
         // DescribeProducers needs READ on the topic.
         Err(code::TOPIC_AUTHORIZATION_FAILED) => Resumption::MustAbort,

@@ -19,9 +19,9 @@ use crate::proxy::state::Producers;
 use crate::proxy::upstream::{Routes, Upstream};
 use crate::proxy::versions::NEWEST_PRODUCE_FOR_DROPPING;
 use crate::rewrite::{BatchInput, Chain, Mode};
-use crate::wire::api::Call;
+use crate::wire::api::RequestHeader;
 use crate::wire::batch::Batch;
-use crate::wire::produce::{Answer, ByTopic, PartitionData, Request};
+use crate::wire::produce::{ByTopic, PartitionData, PartitionResponse, Request};
 use crate::wire::{TopicRef, code};
 
 /// How many bad records one response names.
@@ -33,7 +33,7 @@ pub async fn handle_request(
     routes: &mut Routes,
     permissions: &mut Permissions,
     retry_gate: &mut RetryGate,
-    header: Call,
+    header: RequestHeader,
     frame: BufferedFrame,
 ) -> Result {
     let proxy = &upstream.listener.proxy;
@@ -68,7 +68,7 @@ pub async fn handle_request(
 async fn rewrite(mut context: ProduceContext<'_, '_>, routes: Vec<Route>) -> Result {
     let requested = std::mem::take(&mut context.request.topics);
     let uses_transactions_v2 =
-        context.request.is_transactional && context.request.call.version > NEWEST_PRODUCE_FOR_DROPPING;
+        context.request.is_transactional && context.request.header.api_version > NEWEST_PRODUCE_FOR_DROPPING;
     let mut topics = Vec::new();
     for ((topic, partitions), route) in requested.into_iter().zip(routes) {
         let results = match route {
@@ -125,7 +125,7 @@ async fn rewrite_topic(
         match single_batch(records) {
             Ok(batch) => inputs.push(BatchInput::new(batch, index, Mode::Produce)),
             Err(error) => {
-                let response = Answer::new(index, error.code()).with_message(error.to_string());
+                let response = PartitionResponse::new(index, error.code()).with_message(error.to_string());
                 results.push(PartitionResult::respond(response));
             }
         }
@@ -164,14 +164,16 @@ async fn forward(context: ProduceContext<'_, '_>, mut topics: ByTopic<PartitionR
     if request.acks == 0 {
         unreported_refusal = results().find_map(PartitionResult::refusal).cloned();
     } else {
-        let in_flight = InFlightProduce { header: request.call, topics, is_forwarded, quirks, throttle_time };
+        let in_flight = InFlightProduce { header: request.header, topics, is_forwarded, quirks, throttle_time };
         upstream.queue.push(Pending::Produce(Box::new(in_flight))).await;
     }
     if is_forwarded {
         upstream.writer.send(&request.with_topics(&forwarded)).await?;
     }
     upstream.drain_if_large(memory_size).await?;
-    let Some(Answer { error, message, .. }) = unreported_refusal else { return Ok(()) };
+    let Some(PartitionResponse { error_code: error, error_message: message, .. }) = unreported_refusal else {
+        return Ok(());
+    };
     // Closing is the only way to tell a client that sent acks=0, and is what a broker does.
     let message = message.unwrap_or_default();
     Err(CloseReason::Refused(format!("a batch sent with acks=0 was refused with error {error}: {message}")))

@@ -10,7 +10,7 @@ use crate::proxy::quirks::ProducerQuirks;
 use crate::proxy::sequence::Outcome;
 use crate::proxy::state::Producers;
 use crate::wire::endpoints::rewritten_hints;
-use crate::wire::produce::{Answer, Response};
+use crate::wire::produce::{PartitionResponse, Response};
 use crate::wire::writer::Frame;
 use crate::wire::{Malformed, code};
 use bytes::Bytes;
@@ -32,7 +32,7 @@ pub fn merge_response(listener: &Listener, in_flight: InFlightProduce, from_brok
         responses.extend(partitions.into_iter().map(|response| ((topic.clone(), response.index), response)));
     }
     let needs_commit = has_guards(&topics);
-    let mut merged = Response { throttle_time: upstream.throttle_time.max(throttle_time), ..Response::default() };
+    let mut merged = Response { throttle_time_ms: upstream.throttle_time_ms.max(throttle_time), ..Response::default() };
     for (topic, results) in topics {
         let settled = results.into_iter().map(|result| {
             let response = responses.remove(&(topic.clone(), result.index));
@@ -52,46 +52,46 @@ pub fn merge_response(listener: &Listener, in_flight: InFlightProduce, from_brok
 fn settle(
     producers: &Producers,
     result: PartitionResult,
-    from_broker: Option<Answer>,
+    from_broker: Option<PartitionResponse>,
     quirks: ProducerQuirks,
-) -> Option<Answer> {
+) -> Option<PartitionResponse> {
     let (mut response, outcome) = match result.action {
         PartitionAction::Respond(response) => (*response, Outcome::Local),
         PartitionAction::Forward(forwarded) => {
             let response = for_client(producers, &forwarded, from_broker?);
-            let outcome = Outcome::Broker { error: response.error, base_offset: response.base_offset };
+            let outcome = Outcome::Broker { error: response.error_code, base_offset: response.base_offset };
             (response, outcome)
         }
     };
     let epoch = result.transactional.map_or(-1, |producer| producer.epoch);
     match result.guard.map(|guard| producers.settle(guard, outcome, epoch, quirks)) {
         Some(Ok(base_offset)) => {
-            response.error = code::NONE;
+            response.error_code = code::NONE;
             response.base_offset = base_offset;
         }
-        Some(Err(error)) if error != response.error => response = Answer::new(result.index, error),
+        Some(Err(error)) if error != response.error_code => response = PartitionResponse::new(result.index, error),
         _ => {}
     }
-    if response.error == code::NONE && response.base_offset < 0 {
+    if response.error_code == code::NONE && response.base_offset < 0 {
         response.base_offset = quirks.unknown_offset;
     }
-    let retrying = result.transactional.filter(|_| response.error == code::TRY_AGAIN);
+    let retrying = result.transactional.filter(|_| response.error_code == code::TRY_AGAIN);
     let abort = retrying.and_then(|producer| producers.forced_aborts.get(&producer));
-    Some(abort.map_or(response, |error| Answer::new(result.index, error)))
+    Some(abort.map_or(response, |error| PartitionResponse::new(result.index, error)))
 }
 
 /// Restates the broker's response in terms of the batch that the client sent.
-fn for_client(producers: &Producers, forwarded: &Forwarded, mut response: Answer) -> Answer {
-    if let Some((topic, size)) = forwarded.grown.as_ref().filter(|_| is_too_large(response.error)) {
+fn for_client(producers: &Producers, forwarded: &Forwarded, mut response: PartitionResponse) -> PartitionResponse {
+    if let Some((topic, size)) = forwarded.grown.as_ref().filter(|_| is_too_large(response.error_code)) {
         // The topic's limit has been lowered. The retry is split.
         producers.size_limits.update(topic, |limit| limit.note_refused(*size));
-        return Answer::new(response.index, code::TRY_AGAIN);
+        return PartitionResponse::new(response.index, code::TRY_AGAIN);
     }
     forwarded.origins.translate(&mut response.record_errors, 0);
     if !forwarded.origins.are_unchanged() {
         response.base_offset = -1;
     }
-    if let Some((key, incoming)) = forwarded.untouched.as_ref().filter(|_| response.error == code::NONE) {
+    if let Some((key, incoming)) = forwarded.untouched.as_ref().filter(|_| response.error_code == code::NONE) {
         producers.sequences.with(|table, now| table.note_written(key, incoming, response.base_offset, now));
     }
     response

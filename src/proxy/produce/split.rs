@@ -16,7 +16,7 @@ use crate::proxy::sequence::{InFlightGuard, NextPart, PartEvent, Progress};
 use crate::proxy::state::SizeLimit;
 use crate::rewrite::{BatchInput, BatchOutput, Mode};
 use crate::wire::batch::{Batch, BatchError};
-use crate::wire::produce::{Answer, PartitionData, Response};
+use crate::wire::produce::{PartitionData, PartitionResponse, Response};
 use crate::wire::split::IndexedBatch;
 use crate::wire::{Malformed, code};
 
@@ -32,7 +32,7 @@ pub enum Tracker<'a> {
 enum Stop {
     /// The client must send it again.
     Retry(&'static str),
-    Failed(Answer),
+    Failed(PartitionResponse),
 }
 
 type OrStop<T> = Result<Result<T, Stop>>;
@@ -83,7 +83,7 @@ impl LazyBatch {
 }
 
 fn unreadable(error: BatchError) -> Stop {
-    Stop::Failed(Answer::new(0, batch_error_code(error)).with_message(error.to_string()))
+    Stop::Failed(PartitionResponse::new(0, batch_error_code(error)).with_message(error.to_string()))
 }
 
 /// A batch that is being written in parts.
@@ -153,10 +153,12 @@ impl Split<'_> {
     ) -> OrStop<Batch> {
         let whole = &self.output.batch;
         let may_fit = done == 0 && self.oversized.is_empty() && whole.bytes.len() < self.limit.refused;
-        if attempted == whole.header.count || (attempted == 0 && may_fit) {
+        if attempted == whole.header.records_count || (attempted == 0 && may_fit) {
             return Ok(Ok(whole.clone()));
         }
-        let end = (done..whole.header.count).find(|index| self.is_oversized(*index)).unwrap_or(whole.header.count);
+        let end = (done..whole.header.records_count)
+            .find(|index| self.is_oversized(*index))
+            .unwrap_or(whole.header.records_count);
         let indexed = or_stop!(self.output.indexed(rewriter, self.rewritten.payload_size).await?);
         let mut count = if attempted > 0 { attempted } else { indexed.count_within(done..end, self.limit.target()) };
         loop {
@@ -198,7 +200,7 @@ pub async fn write_in_parts(
         limit: context.size_limit(target.chain.topic(), output.bytes.len()).await?,
         output: LazyBatch::new(output),
         source: source.map(LazyBatch::new),
-        origins: Origins::take_from(&mut rewritten, header.count),
+        origins: Origins::take_from(&mut rewritten, header.records_count),
         origin_of: Vec::new(),
         oversized: HashSet::new(),
         rewritten,
@@ -222,18 +224,18 @@ async fn write_parts(
     context: &mut ProduceContext<'_, '_>,
     split: &mut Split<'_>,
     mut tracker: Tracker<'_>,
-) -> OrStop<Answer> {
+) -> OrStop<PartitionResponse> {
     let proxy = &context.upstream.listener.proxy;
     let TopicPartition { chain, index, .. } = split.target;
     or_stop!(split.reject_oversized(&mut context.rewriter).await?);
-    let mut response = Answer::new(index, code::NONE);
+    let mut response = PartitionResponse::new(index, code::NONE);
     let mut event = PartEvent::Begin;
     loop {
         if let Err(refusal) = write_side_outputs_or_refuse(context, split.target, &mut split.rewritten).await {
             return Ok(Err(Stop::Failed(*refusal)));
         }
         let progress = or_stop!(tracker.advance(event)).progress;
-        let remaining = progress.done..split.output.batch.header.count;
+        let remaining = progress.done..split.output.batch.header.records_count;
         if remaining.is_empty() {
             response.base_offset = if split.origins.are_unchanged() { progress.base_offset } else { -1 };
             return Ok(Ok(response));
@@ -244,7 +246,7 @@ async fn write_parts(
             continue;
         }
         let mut part = or_stop!(split.cut(&mut context.rewriter, progress).await?);
-        let count = part.header.count;
+        let count = part.header.records_count;
         let size = part.bytes.len();
         if let Some((producer, base_sequence)) = or_stop!(tracker.advance(PartEvent::Sending(count))).numbering {
             part = part.with_header(|header| {
@@ -259,16 +261,16 @@ async fn write_parts(
             }
         }
         response = send_part(context, split.target, part).await?;
-        event = match response.error {
+        event = match response.error_code {
             code::NONE | code::DUPLICATE_SEQUENCE_NUMBER => {
                 if size > split.limit.accepted {
                     split.limit.note_accepted(size);
                     proxy.producers.size_limits.update(chain.topic(), |limit| limit.note_accepted(size));
                 }
-                if progress.done == 0 && count < split.output.batch.header.count {
+                if progress.done == 0 && count < split.output.batch.header.records_count {
                     proxy.metrics.split_batches.with_label_values::<&str>(&[]).inc();
                 }
-                response.error = code::NONE;
+                response.error_code = code::NONE;
                 PartEvent::Written { base_offset: response.base_offset }
             }
             error if is_too_large(error) => {
@@ -277,7 +279,7 @@ async fn write_parts(
                 if count == 1 {
                     or_stop!(split.reject(&mut context.rewriter, progress.done).await?);
                 }
-                response = Answer::new(index, code::NONE);
+                response = PartitionResponse::new(index, code::NONE);
                 PartEvent::TooLarge
             }
             _ => {
@@ -288,17 +290,23 @@ async fn write_parts(
     }
 }
 
-async fn send_part(context: &mut ProduceContext<'_, '_>, target: TopicPartition<'_>, part: Batch) -> Result<Answer> {
-    let header = context.request.call;
+async fn send_part(
+    context: &mut ProduceContext<'_, '_>,
+    target: TopicPartition<'_>,
+    part: Batch,
+) -> Result<PartitionResponse> {
+    let header = context.request.header;
     let partition = PartitionData { index: target.index, records: part.bytes };
     context.upstream.authenticate_if_due().await?;
     let request = context.request.with_partition(target.topic, partition);
     let frame = context.upstream.request(header, request).await?;
     let parsed = Response::parse(header, &frame).malformed_by(Peer::Broker)?;
-    context.throttle_time = context.throttle_time.max(parsed.throttle_time);
+    context.throttle_time = context.throttle_time.max(parsed.throttle_time_ms);
     let mut partitions = parsed.topics.into_iter().flat_map(|(_, partitions)| partitions);
     let own = partitions.find(|partition| partition.index == target.index);
-    own.map(Answer::without_leader).ok_or(Malformed::Invalid(super::LACKS_PARTITION)).malformed_by(Peer::Broker)
+    own.map(PartitionResponse::without_leader)
+        .ok_or(Malformed::Invalid(super::LACKS_PARTITION))
+        .malformed_by(Peer::Broker)
 }
 
 pub fn is_too_large(error: i16) -> bool {

@@ -41,7 +41,7 @@ pub fn single_batch(mut records: Bytes) -> Result<Batch, InvalidRecords> {
         Err(InvalidRecords::SeveralBatches)
     } else if header.is_control() {
         Err(InvalidRecords::ControlBatch)
-    } else if header.count < 1 || header.last_offset_delta != header.count - 1 {
+    } else if header.records_count < 1 || header.last_offset_delta != header.records_count - 1 {
         Err(InvalidRecords::WrongCount)
     } else if header.is_idempotent() && header.base_sequence < 0 {
         Err(InvalidRecords::NoSequence)

@@ -21,11 +21,11 @@ impl FrameCatalog {
 }
 
 impl Catalog for FrameCatalog {
-    fn reply(&self, lookup: &Lookup) -> Option<LookupResult> {
+    fn result(&self, lookup: &Lookup) -> Option<LookupResult> {
         if self.unknown.lock().contains(lookup) {
             return Some(LookupResult::Unknown);
         }
-        let result = self.registry.as_ref()?.reply(lookup);
+        let result = self.registry.as_ref()?.result(lookup);
         if matches!(result, Some(LookupResult::Unknown)) {
             self.unknown.lock().insert(lookup.clone());
         }

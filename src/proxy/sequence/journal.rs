@@ -26,7 +26,7 @@ use std::time::Instant;
 use super::partition::{Entry, Numbering, PartitionSequence};
 use super::table::SequenceTable;
 use super::{Key, Progress, Selection};
-use crate::wire::producers::Identity;
+use crate::wire::batch::ProducerIdAndEpoch;
 use crate::wire::reader::Reader;
 use crate::wire::writer::Writer;
 use crate::wire::{self, Malformed};
@@ -146,7 +146,7 @@ pub fn encode(key: &Key, sequence: Option<&PartitionSequence>, out: &mut Vec<u8>
     let mut body = Writer::new(false);
     body.i64(key.producer_id).string(&key.topic).i32(key.partition).i8(sequence.is_some().into());
     if let Some(sequence) = sequence {
-        let upstream = sequence.upstream.unwrap_or(Identity { id: -1, epoch: -1 });
+        let upstream = sequence.upstream.unwrap_or(ProducerIdAndEpoch { id: -1, epoch: -1 });
         body.i16(sequence.epoch).i8(sequence.numbering as i8).i64(upstream.id).i16(upstream.epoch);
         body.i32(sequence.next_upstream).i32(sequence.next_client.unwrap_or(-1));
         body.i8(sequence.must_abort.into()).length(sequence.batches.len());
@@ -172,7 +172,7 @@ fn decode(version: i16, body: &mut Reader) -> wire::Result<(Key, Option<Partitio
     }
     let epoch = body.i16()?;
     let numbering = NUMBERINGS.get(body.i8()? as usize).ok_or(Malformed::Invalid("a numbering is unknown"))?;
-    let upstream = Some(Identity { id: body.i64()?, epoch: body.i16()? }).filter(|upstream| upstream.id >= 0);
+    let upstream = Some(ProducerIdAndEpoch { id: body.i64()?, epoch: body.i16()? }).filter(|upstream| upstream.id >= 0);
     let mut sequence = PartitionSequence::new(*numbering, epoch, upstream);
     sequence.next_upstream = body.i32()?;
     sequence.next_client = Some(body.i32()?).filter(|next| *next >= 0);

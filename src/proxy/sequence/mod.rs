@@ -25,7 +25,7 @@ pub use retry_gate::RetryGate;
 pub use store::{InFlightGuard, SequenceStore};
 pub use untouched::PassDecision;
 
-use crate::wire::producers::Identity;
+use crate::wire::batch::ProducerIdAndEpoch;
 
 /// Names one producer's batches for one partition, over all connections.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -96,7 +96,7 @@ impl Selection {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decision {
     /// Forward the kept records under this identity and first sequence.
-    Forward(Ticket, Identity, i32),
+    Forward(Ticket, ProducerIdAndEpoch, i32),
     /// Write the kept records in parts, as [`table::SequenceTable::advance_part`] says.
     Split(Ticket),
     /// Nothing is kept. Settling the ticket gives the response when its turn comes.

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::oldest::{CONTESTED, OldestBatchDetector, UNCONTESTED};
 use super::parts::Progress;
 use super::{BatchVerdict, Decision, IncomingBatch, Outcome, Reset, Selection, Settled, Ticket, advance, precedes};
+use crate::wire::batch::ProducerIdAndEpoch;
 use crate::wire::code;
-use crate::wire::producers::Identity;
 
 /// How many of a producer's last batches a broker recognises retries of.
 pub(super) const WINDOW: usize = 5;
@@ -34,7 +34,7 @@ pub enum Numbering {
 pub struct PartitionSequence {
     pub epoch: i16,
     pub numbering: Numbering,
-    pub upstream: Option<Identity>,
+    pub upstream: Option<ProducerIdAndEpoch>,
     pub next_upstream: i32,
     /// The sequence that the client's next batch should have. It is `None` until the oldest batch in flight is found.
     pub next_client: Option<i32>,
@@ -111,7 +111,7 @@ impl Entry {
 }
 
 impl PartitionSequence {
-    pub fn new(numbering: Numbering, epoch: i16, upstream: Option<Identity>) -> Self {
+    pub fn new(numbering: Numbering, epoch: i16, upstream: Option<ProducerIdAndEpoch>) -> Self {
         Self {
             epoch,
             numbering,
@@ -129,7 +129,7 @@ impl PartitionSequence {
         }
     }
 
-    pub(super) fn in_place(identity: Identity, next_upstream: i32) -> Self {
+    pub(super) fn in_place(identity: ProducerIdAndEpoch, next_upstream: i32) -> Self {
         Self { next_upstream, ..Self::new(Numbering::InPlace, identity.epoch, Some(identity)) }
     }
 
@@ -148,10 +148,10 @@ impl PartitionSequence {
 
     /// Returns an id and epoch under which nothing was written. A producer may raise its own epoch, but not in a
     /// transaction.
-    pub(super) fn next_identity(&self) -> Option<Identity> {
+    pub(super) fn next_identity(&self) -> Option<ProducerIdAndEpoch> {
         self.upstream
             .filter(|identity| self.numbering == Numbering::Borrowed && identity.epoch < i16::MAX - 1)
-            .map(|identity| Identity { epoch: identity.epoch + 1, ..identity })
+            .map(|identity| ProducerIdAndEpoch { epoch: identity.epoch + 1, ..identity })
     }
 
     /// Returns whether a transactional sequence no longer knows what the broker expects.

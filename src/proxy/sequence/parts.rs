@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::partition::{Entry, Numbering, PartitionSequence};
 use super::{Reset, Ticket, advance};
-use crate::wire::producers::Identity;
+use crate::wire::batch::ProducerIdAndEpoch;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Progress {
@@ -40,7 +40,7 @@ pub enum PartEvent {
 pub struct NextPart {
     pub progress: Progress,
     /// The producer and the first sequence to write it under, unless the producer has no id.
-    pub numbering: Option<(Identity, i32)>,
+    pub numbering: Option<(ProducerIdAndEpoch, i32)>,
 }
 
 impl Progress {

@@ -8,8 +8,9 @@ use super::partition::{Numbering, PartitionSequence, settle_forgotten};
 use super::parts::{NextPart, PartEvent};
 use super::untouched::PassDecision;
 use super::{Decision, IncomingBatch, Key, Outcome, Reset, Resumption, Settled, Ticket, advance};
+use crate::wire::batch::ProducerIdAndEpoch;
 use crate::wire::code;
-use crate::wire::producers::{Identity, ProducerState};
+use crate::wire::describe_producers::ProducerState;
 
 /// What the table's owner has yet to journal and count.
 #[derive(Default)]
@@ -81,7 +82,7 @@ impl SequenceTable {
 
     /// Notes that the broker gave a client this identity. What is remembered of it is then from an
     /// earlier cluster that counted its ids from 0 too, and would pass new batches off as retries.
-    pub fn issued(&mut self, identity: Identity, now: Instant) {
+    pub fn issued(&mut self, identity: ProducerIdAndEpoch, now: Instant) {
         let mut stale = Vec::new();
         self.edit(identity.id, now, |producer| {
             producer.issued_epoch = Some(identity.epoch);
@@ -148,7 +149,7 @@ impl SequenceTable {
     /// Returns the untouched sequence of an epoch, begun if need be, or `None` if the producer has moved on from that.
     fn untouched(&mut self, key: &Key, epoch: i16, now: Instant) -> Option<&mut PartitionSequence> {
         if self.get(key).is_none_or(|sequence| sequence.epoch < epoch && !sequence.is_renumbered()) {
-            let identity = Identity { id: key.producer_id, epoch };
+            let identity = ProducerIdAndEpoch { id: key.producer_id, epoch };
             self.insert(key, PartitionSequence::new(Numbering::Untouched, epoch, Some(identity)), now);
         }
         let producer = self.producers.get_mut(&key.producer_id)?;
@@ -175,7 +176,7 @@ impl SequenceTable {
         // A sequence of this same epoch was untouched until a reload, and has written.
         let is_new = earlier.map_or(was_issued, |earlier| earlier.epoch < incoming.epoch);
         if incoming.transactional {
-            let identity = Identity { id: key.producer_id, epoch: incoming.epoch };
+            let identity = ProducerIdAndEpoch { id: key.producer_id, epoch: incoming.epoch };
             return (is_new && incoming.first == 0).then(|| PartitionSequence::in_place(identity, 0));
         }
         // The next epoch upstream fences whatever the last one still has in flight.
@@ -191,7 +192,7 @@ impl SequenceTable {
     }
 
     /// Supplies the producer id for [`Decision::NeedIdentity`].
-    pub fn assign(&mut self, key: &Key, identity: Identity) {
+    pub fn assign(&mut self, key: &Key, identity: ProducerIdAndEpoch) {
         if let Some(sequence) = self.get_mut(key) {
             sequence.upstream.get_or_insert(identity);
         }
@@ -207,7 +208,7 @@ impl SequenceTable {
             Some(known) if known.epoch == epoch => advance(known.last_sequence, 1),
             _ => 0,
         };
-        self.insert(key, PartitionSequence::in_place(Identity { id: key.producer_id, epoch }, next), now);
+        self.insert(key, PartitionSequence::in_place(ProducerIdAndEpoch { id: key.producer_id, epoch }, next), now);
         Resumption::Resumed
     }
 

@@ -13,7 +13,7 @@ use crate::proxy::fetch::{StallReason, report_stall};
 use crate::proxy::route::Route;
 use crate::proxy::upstream::{Routes, Upstream};
 use crate::rewrite::Chain;
-use crate::wire::{TopicRef, configs};
+use crate::wire::{TopicRef, describe_configs};
 
 const DESCRIBE_AFTER: Duration = Duration::from_secs(5);
 
@@ -64,8 +64,12 @@ pub async fn is_copied_in_the_clear(
 }
 
 async fn describe_copies(upstream: &mut Upstream<'_>, group: &str) -> Result<BrokerCopies> {
-    let described =
-        upstream.describe_configs(|version| configs::group_request(version, group), configs::copied_to).await?;
+    let described = upstream
+        .describe_configs(
+            |version| describe_configs::group_request(version, group),
+            describe_configs::dead_letter_topic,
+        )
+        .await?;
     let lifetime = if described.is_some() { DESCRIBE_AFTER } else { DESCRIBE_AFTER_REFUSAL };
     Ok(BrokerCopies { topic: described.flatten().map(TopicRef::Name), expires: Some(Instant::now() + lifetime) })
 }

@@ -30,7 +30,7 @@ use super::rewriter::FrameRewriter;
 use super::route::Route;
 use super::upstream::{Routes, Upstream};
 use crate::config::Direction;
-use crate::wire::api::{self, Call};
+use crate::wire::api::{self, RequestHeader};
 use crate::wire::share::{self, AcknowledgeType, Request, Response};
 use crate::wire::{TopicId, TopicRef, code, endpoints};
 
@@ -41,7 +41,7 @@ type SessionRoutes = HashMap<TopicId, Route>;
 pub async fn handle_acknowledge(
     upstream: &mut Upstream<'_>,
     sessions: &mut ShareSessions,
-    header: Call,
+    header: RequestHeader,
     frame: Bytes,
 ) -> Result {
     let mut request = Request::parse(header, frame).malformed_by(Peer::Client)?;
@@ -56,7 +56,7 @@ pub async fn handle_fetch(
     upstream: &mut Upstream<'_>,
     route_cache: &mut Routes,
     sessions: &mut ShareSessions,
-    header: Call,
+    header: RequestHeader,
     frame: Bytes,
 ) -> Result {
     let mut request = Request::parse(header, frame).malformed_by(Peer::Client)?;
@@ -89,7 +89,7 @@ async fn session_routes(
 async fn rewrite_fetch(
     upstream: &mut Upstream<'_>,
     route_cache: &mut Routes,
-    header: Call,
+    header: RequestHeader,
     mut request: Request,
     session: &mut ShareSession,
     routes: &SessionRoutes,
@@ -116,7 +116,7 @@ async fn rewrite_fetch(
     let frame = buffered.bytes.clone();
     let mut response = Response::parse(header, &frame).malformed_by(Peer::Broker)?;
     let mut acquisitions = Acquisition::take_all(&mut response);
-    if response.error == code::NONE && !session.waiting.is_empty() {
+    if response.error_code == code::NONE && !session.waiting.is_empty() {
         renew_locks(upstream, session).await?;
         if takes_records {
             acquisitions.extend(session.waiting.drain(..).map(|(acquisition, _reservation)| acquisition));
@@ -142,9 +142,9 @@ async fn rewrite_fetch(
     }
     let mut patcher = response.rewritten(&frame);
     let list = header.response_body(&frame).malformed_by(Peer::Broker)?.starting_at(response.endpoints_at);
-    endpoints::replace_list(list, &mut patcher, upstream.listener).malformed_by(Peer::Broker)?;
+    endpoints::replace_node_endpoints(list, &mut patcher, upstream.listener).malformed_by(Peer::Broker)?;
     upstream.respond_locally(patcher.finish()).await;
-    upstream.listener.metrics.observe_added_latency(header.key, received_at.elapsed());
+    upstream.listener.metrics.observe_added_latency(header.api_key, received_at.elapsed());
     // `rewriter` holds the response's memory until that is written.
     upstream.drain().await?;
     drop(rewriter);

@@ -14,14 +14,14 @@ use crate::proxy::state::{Proxy, ShareWait, SideOutputResult};
 use crate::rewrite::{BatchInput, BatchOutput, BlockReason, BlockedRecord, Chain, Mode};
 use crate::wire::TopicId;
 use crate::wire::batch::{Batch, BatchError};
-use crate::wire::share::{Acquired, Response};
+use crate::wire::share::{AcquiredRecords, Response};
 
 /// The records of one partition that a member has acquired, as the broker sent them.
 pub struct Acquisition {
     pub topic: TopicId,
     pub index: i32,
     pub records: Bytes,
-    pub acquired: Vec<Acquired>,
+    pub acquired: Vec<AcquiredRecords>,
 }
 
 /// An acquisition's offsets, by what becomes of them. One that is in no list belongs to a bad record, whose lock is
@@ -29,9 +29,9 @@ pub struct Acquisition {
 #[derive(Default)]
 pub struct SortedOffsets {
     pub batches: Vec<Bytes>,
-    pub delivered: Vec<Acquired>,
-    pub dropped: Vec<Acquired>,
-    pub waiting: Vec<Acquired>,
+    pub delivered: Vec<AcquiredRecords>,
+    pub dropped: Vec<AcquiredRecords>,
+    pub waiting: Vec<AcquiredRecords>,
 }
 
 impl Acquisition {
@@ -155,7 +155,8 @@ impl OffsetSorter<'_> {
                 }
             };
             next = batch.header.last_offset().saturating_add(1);
-            let is_acquired = acquired.iter().any(|range| range.first < next && range.last >= batch.header.base_offset);
+            let is_acquired =
+                acquired.iter().any(|range| range.first_offset < next && range.last_offset >= batch.header.base_offset);
             if is_acquired && !batch.header.is_control() {
                 inputs.push(BatchInput::new(batch, *index, mode.clone()));
             }

@@ -11,7 +11,7 @@ use crate::proxy::close::{CloseReason, Result};
 use crate::proxy::io::{Budget, Reservation};
 use crate::wire::TopicId;
 use crate::wire::api::MAX_REQUEST_ENTRIES;
-use crate::wire::share::{Acquired, CLOSING_EPOCH, Member, OPENING_EPOCH, Request};
+use crate::wire::share::{AcquiredRecords, CLOSING_EPOCH, Member, OPENING_EPOCH, Request};
 
 /// The limit on one connection's sessions. Real clients have one.
 const MAX_SESSIONS: usize = 64;
@@ -93,7 +93,7 @@ impl ShareSession {
     }
 
     /// Keeps some offsets of an acquisition for a later response. With no memory for that, their locks run out.
-    pub fn keep(&mut self, budget: &Arc<Budget>, acquisition: &Acquisition, acquired: Vec<Acquired>) {
+    pub fn keep(&mut self, budget: &Arc<Budget>, acquisition: &Acquisition, acquired: Vec<AcquiredRecords>) {
         let mut reservation = budget.empty_reservation();
         if reservation.try_grow(acquisition.records.len()) {
             // A copy, which does not keep the whole response in memory.

@@ -71,7 +71,7 @@ fn renumbers(config: &Config) -> bool {
 }
 
 fn authenticates_for_clients(config: &Config) -> bool {
-    config.listeners.iter().any(|listener| listener.admission.logs_in)
+    config.listeners.iter().any(|listener| listener.admission.is_proxy_auth)
 }
 
 fn registry(config: &Config, metrics: &Metrics) -> anyhow::Result<Option<Registry>> {

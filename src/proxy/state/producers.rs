@@ -10,8 +10,8 @@ use super::size_limits::SizeLimits;
 use crate::proxy::log_throttle::LogThrottle;
 use crate::proxy::quirks::{FORCED_ABORT_PERIOD, ProducerQuirks};
 use crate::proxy::sequence::{InFlightGuard, Key, Outcome, SequenceStore, Settled};
+use crate::wire::batch::ProducerIdAndEpoch;
 use crate::wire::code;
-use crate::wire::producers::Identity;
 
 #[derive(Clone)]
 pub struct Producers {
@@ -20,7 +20,7 @@ pub struct Producers {
     pub has_inherited: bool,
     pub size_limits: SizeLimits,
     /// The transactional producers that were just told to abort, and with which error code.
-    pub forced_aborts: Cache<Identity, i16>,
+    pub forced_aborts: Cache<ProducerIdAndEpoch, i16>,
     log_throttle: LogThrottle,
 }
 
@@ -55,7 +55,7 @@ impl Producers {
             let Key { producer_id, topic, partition } = key;
             warn!(producer_id, topic = &**topic, partition, "a transaction must abort, as {cause}");
         }
-        self.forced_aborts.insert(Identity { id: key.producer_id, epoch }, quirks.abort_error);
+        self.forced_aborts.insert(ProducerIdAndEpoch { id: key.producer_id, epoch }, quirks.abort_error);
         quirks.abort_error
     }
 }

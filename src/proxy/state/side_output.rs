@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tracing::warn;
 
-use crate::kafka::{Letter, SideOutputProducer, Unwritten};
+use crate::kafka::{SideOutputError, SideOutputProducer, SideOutputRecord};
 use crate::proxy::log_throttle::LogThrottle;
 use crate::rewrite::{BlockedRecord, SideRecord};
 use crate::wire::record::{Header, Record};
@@ -18,7 +18,7 @@ pub enum SideOutputResult {
     Except(Vec<BlockedRecord>),
 }
 
-impl Letter for &SideRecord {
+impl SideOutputRecord for &SideRecord {
     fn topic(&self) -> &str {
         &self.topic
     }
@@ -50,12 +50,12 @@ impl SideOutputs {
         let Some(producer) = &self.producer else { return SideOutputResult::NotYet(None) };
         let (written, message) = match producer.write(records).await {
             Ok(()) => return SideOutputResult::All,
-            Err(Unwritten::ForNow(index, cause)) => {
+            Err(SideOutputError::Retriable(index, cause)) => {
                 let topic = &records[index].topic;
                 let message = format!("cannot write to {topic} for now, so the client must retry: {cause}");
                 (SideOutputResult::NotYet(Some(index)), message)
             }
-            Err(Unwritten::Ever(indexes, cause)) => {
+            Err(SideOutputError::Fatal(indexes, cause)) => {
                 let topic = indexes.last().map_or(&first.topic, |index| &records[*index].topic);
                 let message = format!("cannot write to {topic}, so its records fail instead: {cause}");
                 (SideOutputResult::Except(indexes.iter().map(|index| records[*index].blocked()).collect()), message)

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use moka::sync::Cache;
 
-use crate::wire::configs::TopicConfig;
+use crate::wire::describe_configs::TopicConfig;
 
 const DESCRIBE_AFTER: Duration = Duration::from_secs(10);
 

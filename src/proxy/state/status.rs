@@ -94,7 +94,7 @@ fn listener_status(proxy: &Proxy, ListenerConfig { name, bind, admission, .. }: 
         address: bind.to_string(),
         tls: admission.tls,
         client_certificates: admission.client_certificates,
-        auth: if admission.logs_in { "proxy" } else { "passthrough" }.to_owned(),
+        auth: if admission.is_proxy_auth { "proxy" } else { "passthrough" }.to_owned(),
         connections: proxy.metrics.connections.with_label_values(&[name]).get(),
     }
 }

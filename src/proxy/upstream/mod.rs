@@ -15,11 +15,11 @@ use super::close::{CloseReason, MalformedBy, Peer, Result};
 use super::inflight::{Pending, Queue};
 use super::io::{BufferedFrame, FrameWriter};
 use super::listener::Listener;
-use crate::kafka::login::{Exchange, Name};
-use crate::wire::api::{self, Call};
-use crate::wire::versions::{self, BrokerVersions};
+use crate::kafka::sasl::{Exchange, Principal};
+use crate::wire::api::{self, RequestHeader};
+use crate::wire::api_versions::{self, BrokerVersions};
 use crate::wire::writer::Frame;
-use crate::wire::{self, configs, metadata};
+use crate::wire::{self, describe_configs, metadata};
 
 /// The bytes that a request may keep in the queue outside the budgets.
 const MAX_UNBUDGETED: usize = 32 * 1024;
@@ -45,7 +45,7 @@ impl Drop for Upstream<'_> {
 }
 
 impl Exchange for Upstream<'_> {
-    async fn ask(&mut self, header: Call, request: Frame) -> anyhow::Result<Bytes> {
+    async fn send_request(&mut self, header: RequestHeader, request: Frame) -> anyhow::Result<Bytes> {
         Ok(self.request(header, request).await?)
     }
 }
@@ -63,21 +63,21 @@ impl Upstream<'_> {
     }
 
     /// Sends a request of weir's own with the client's rights, and waits for the response.
-    pub async fn request(&mut self, header: Call, request: Frame) -> Result<Bytes> {
+    pub async fn request(&mut self, header: RequestHeader, request: Frame) -> Result<Bytes> {
         let (sender, response) = oneshot::channel();
         self.forward(&request, Pending::Internal(header, sender)).await?;
         response.await.map_err(|_| BROKER_CLOSED)
     }
 
     /// Forwards a client's request, and waits for a copy of the response that the client gets.
-    pub async fn observe(&mut self, header: Call, request: Frame) -> Result<Bytes> {
+    pub async fn observe(&mut self, header: RequestHeader, request: Frame) -> Result<Bytes> {
         let (sender, response) = oneshot::channel();
         self.forward(&request, Pending::Observed(header, sender)).await?;
         response.await.map_err(|_| BROKER_CLOSED)
     }
 
     /// Forwards a client's request, and takes the response for rewriting.
-    pub async fn intercept(&mut self, header: Call, request: Frame) -> Result<BufferedFrame> {
+    pub async fn intercept(&mut self, header: RequestHeader, request: Frame) -> Result<BufferedFrame> {
         let (sender, response) = oneshot::channel();
         self.forward(&request, Pending::Intercepted(header, sender)).await?;
         response.await.map_err(|_| BROKER_CLOSED)
@@ -108,8 +108,9 @@ impl Upstream<'_> {
             self.drain().await?;
         }
         if self.versions.get().is_none() {
-            let response = self.request(versions::OLDEST, versions::OLDEST.start_request().into_frame()).await?;
-            let supported = BrokerVersions::parse(versions::OLDEST, &response).malformed_by(Peer::Broker)?;
+            let response =
+                self.request(api_versions::OLDEST, api_versions::OLDEST.start_request().into_frame()).await?;
+            let supported = BrokerVersions::parse(api_versions::OLDEST, &response).malformed_by(Peer::Broker)?;
             self.versions.get_or_init(|| supported.unwrap_or_default());
         }
         Ok(self.versions.get().and_then(|versions| versions.newest(key, usable)))
@@ -127,10 +128,12 @@ impl Upstream<'_> {
     /// Returns `None` if the broker lacks the API, or if `parse` does.
     pub async fn describe_configs<T>(
         &mut self,
-        build: impl FnOnce(i16) -> (Call, Frame),
-        parse: fn(Call, &[u8]) -> wire::Result<Option<T>>,
+        build: impl FnOnce(i16) -> (RequestHeader, Frame),
+        parse: fn(RequestHeader, &[u8]) -> wire::Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let Some(version) = self.version(api::DESCRIBE_CONFIGS, configs::VERSIONS).await? else { return Ok(None) };
+        let Some(version) = self.version(api::DESCRIBE_CONFIGS, describe_configs::VERSIONS).await? else {
+            return Ok(None);
+        };
         let (header, request) = build(version);
         let response = self.request(header, request).await?;
         parse(header, &response).malformed_by(Peer::Broker)
@@ -139,8 +142,8 @@ impl Upstream<'_> {
     /// Learns whether the broker serves this connection, with a small Metadata request. A broker that requires
     /// authentication hangs up on it, as it would on the client's own request.
     pub async fn check_served(&mut self) -> Result {
-        let version = self.required_version(api::METADATA, metadata::FOR_BROKERS).await?;
-        let (header, request) = metadata::ask_brokers(version);
+        let version = self.required_version(api::METADATA, metadata::BROKERS_VERSIONS).await?;
+        let (header, request) = metadata::brokers_request(version);
         self.request(header, request).await?;
         self.client.is_accepted = true;
         self.client.expires = None;
@@ -150,7 +153,7 @@ impl Upstream<'_> {
     /// Authenticates on the client's behalf, or does so again, if that is due before the next request. No request
     /// may be queued and not yet sent when this is called.
     pub async fn authenticate_if_due(&mut self) -> Result {
-        if self.client.admission.logs_in && self.client.renewal.is_none_or(|renewal| renewal.is_due()) {
+        if self.client.admission.is_proxy_auth && self.client.renewal.is_none_or(|renewal| renewal.is_due()) {
             Box::pin(self.authenticate()).await?;
         }
         Ok(())
@@ -167,22 +170,22 @@ impl Upstream<'_> {
         // The timeout of the authentication should not run while the broker holds a long fetch.
         self.drain().await?;
         let accepted = match last {
-            Some(last) => credentials.renew(last, self).await,
-            None => credentials.log_in(self).await,
+            Some(last) => credentials.reauthenticate(last, self).await,
+            None => credentials.authenticate(self).await,
         };
         let accepted = accepted.map_err(|cause| {
             listener.audit.report_failed_authentication(address, credentials.mechanism, None);
             CloseReason::Unreachable(format!("{cause:#}"))
         })?;
-        self.client.renewal = Some(accepted.renewal);
+        self.client.renewal = Some(accepted.reauthentication);
         self.client.is_accepted = true;
         if last.is_some() {
             debug!(client = %address, "renewed weir's login");
             return Ok(());
         }
-        let name = match accepted.name {
-            Name::User(name) => Some(name),
-            Name::InToken(token) => name_in_token(&token.0, &listener.config.principal_claim),
+        let name = match accepted.principal {
+            Principal::User(name) => Some(name),
+            Principal::InToken(token) => name_in_token(&token.0, &listener.config.principal_claim),
         };
         listener.audit.report_authentication(address, "proxy", name.as_deref());
         if !self.client.admission.client_certificates {

@@ -82,14 +82,16 @@ async fn look_up_names(
     if ids.is_empty() {
         return Ok(names);
     }
-    let Some(version) = upstream.version(api::METADATA, metadata::FOR_NAMES).await? else { return Ok(names) };
-    let (header, request) = metadata::ask_names(version, &ids);
+    let Some(version) = upstream.version(api::METADATA, metadata::TOPIC_NAMES_VERSIONS).await? else {
+        return Ok(names);
+    };
+    let (header, request) = metadata::topic_names_request(version, &ids);
     let response = upstream.request(header, request).await?;
     let topics = metadata::Response::parse(header, &response).and_then(metadata::Response::topics);
     for topic in topics.malformed_by(Peer::Broker)? {
         let Some(id) = topic.id else { continue };
-        if topic.error == code::TOPIC_AUTHORIZATION_FAILED {
-            names.insert(id, Err(topic.error));
+        if topic.error_code == code::TOPIC_AUTHORIZATION_FAILED {
+            names.insert(id, Err(topic.error_code));
         } else if !topic.name.is_empty() {
             // An id never comes to name another topic.
             upstream.listener.proxy.brokers.topic_names.insert(id, topic.name.into());

@@ -18,7 +18,7 @@ async fn only_retriable_errors_are_retried() {
     for (status, requests) in [(408, 3), (429, 3), (500, 3), (502, 3), (503, 3), (504, 3), (401, 1), (404, 1), (501, 1)]
     {
         let server = Scripted::start(move |request| (request.repeats < 2).then_some((status, Value::Null))).await;
-        let response = client(&server.url).0.ask(&schema(1)).await;
+        let response = client(&server.url).0.fetch(&schema(1)).await;
         assert_eq!((response.is_ok(), server.lines().len()), (requests == 3, requests), "{status}");
     }
 }
@@ -29,7 +29,7 @@ async fn a_silent_registry_times_out_on_every_try() {
     let config =
         config(&format!("http://{}", silent.local_addr().unwrap()), "timeout = '50ms'\nretries = 1", "test.toml");
     let metrics = Metrics::default();
-    let cause = Registry::new(&config.unwrap(), &metrics).unwrap().ask(&schema(1)).await.unwrap_err().to_string();
+    let cause = Registry::new(&config.unwrap(), &metrics).unwrap().fetch(&schema(1)).await.unwrap_err().to_string();
     assert!(cause.contains("timed out"), "{cause}");
     assert_eq!(metrics.registry_requests.with_label_values(&["failed"]).get(), 2);
 }
@@ -41,7 +41,7 @@ async fn retry_after_pauses_every_lookup() {
         let server = Scripted::start(move |_| Some((429, json!({ "retry_after": pause })))).await;
         let (registry, _) = client(&server.url);
         for id in 1..20 {
-            assert!(registry.ask(&schema(id)).await.unwrap_err().to_string().contains("429"));
+            assert!(registry.fetch(&schema(id)).await.unwrap_err().to_string().contains("429"));
         }
         assert_eq!(server.lines().len(), 1);
     }
@@ -52,7 +52,7 @@ async fn a_short_retry_after_is_waited_out() {
     let server = Scripted::start(|request| (request.repeats == 0).then(|| (429, json!({ "retry_after": "1" })))).await;
     let id = server.registry.register("s", LONG);
     let began = Instant::now();
-    found(client(&server.url).0.ask(&schema(id)).await);
+    found(client(&server.url).0.fetch(&schema(id)).await);
     assert!(began.elapsed() >= Duration::from_secs(1));
 }
 
@@ -80,7 +80,7 @@ async fn the_clients_id_and_secret_are_form_encoded_unless_the_provider_refuses_
         .await;
         let server = Scripted::start(|_| None).await;
         let keys = format!("oauth = {{ token_url = '{}', client_id = 'a:b', client_secret = 'p+q%' }}", provider.url);
-        configured(&server.url, &keys).ask(&schema(1)).await.unwrap();
+        configured(&server.url, &keys).fetch(&schema(1)).await.unwrap();
         assert_eq!(provider.lines().len(), requests);
     }
 }
@@ -91,7 +91,7 @@ async fn refused_credentials_are_not_tried_again_by_every_lookup() {
     let server = Scripted::start(|_| None).await;
     let registry = configured(&server.url, &oauth(&provider));
     for id in 1..200 {
-        assert!(registry.ask(&schema(id)).await.is_err());
+        assert!(registry.fetch(&schema(id)).await.is_err());
     }
     assert!(provider.lines().len() < 20, "{} requests", provider.lines().len());
 }
@@ -101,7 +101,7 @@ async fn each_kind_of_authentication_sends_its_headers() {
     let server = Scripted::start(|_| None).await;
     let cloud = "token = 't'\nlogical_cluster = 'lsrc-1'\nidentity_pool = ['pool-a', 'pool-b']";
     for keys in ["username = 'u'\npassword = 'p'", cloud] {
-        configured(&server.url, keys).ask(&schema(1)).await.unwrap();
+        configured(&server.url, keys).fetch(&schema(1)).await.unwrap();
     }
     let seen = server.seen();
     let names = ["authorization", "target-sr-cluster", "confluent-identity-pool-id"];
@@ -116,7 +116,7 @@ async fn many_requests_share_one_token_and_one_renewal_when_it_is_rejected() {
         Scripted::start(|request| (request.header("authorization") != "Bearer t1").then_some((401, Value::Null))).await;
     let registry = configured(&server.url, &oauth(&provider));
     let lookups = Vec::from_iter((1..30).map(schema));
-    futures_util::future::try_join_all(lookups.iter().map(|lookup| registry.ask(lookup))).await.unwrap();
+    futures_util::future::try_join_all(lookups.iter().map(|lookup| registry.fetch(lookup))).await.unwrap();
     let seen = provider.seen();
     assert_eq!((seen.len(), &*seen[0].body), (2, "grant_type=client_credentials&scope=a%20b"));
     assert_eq!(seen[0].header("authorization"), "Basic d2VpcjpodW50ZXIy");
@@ -126,7 +126,7 @@ async fn many_requests_share_one_token_and_one_renewal_when_it_is_rejected() {
 async fn a_request_renews_its_token_only_once() {
     let provider = provider(Value::Null).await;
     let server = Scripted::start(|_| Some((401, Value::Null))).await;
-    assert!(configured(&server.url, &oauth(&provider)).ask(&schema(1)).await.is_err());
+    assert!(configured(&server.url, &oauth(&provider)).fetch(&schema(1)).await.is_err());
     assert_eq!((provider.lines().len(), server.lines().len()), (2, 2));
 }
 
@@ -136,7 +136,7 @@ async fn a_token_is_renewed_before_the_registry_rejects_it() {
     let server = Scripted::start(|_| None).await;
     let registry = configured(&server.url, &oauth(&provider));
     until(async || {
-        registry.ask(&schema(1)).await.unwrap();
+        registry.fetch(&schema(1)).await.unwrap();
         server.seen().last().unwrap().header("authorization") == "Bearer t1"
     })
     .await;
@@ -147,7 +147,7 @@ async fn refused_credentials_are_an_outage_that_shows_no_secret() {
     let refusal = json!({ "error": "invalid_client", "error_description": "hunter2 is wrong" });
     let provider = Scripted::start(move |_| Some((401, refusal.clone()))).await;
     let server = Scripted::start(|_| None).await;
-    let cause = configured(&server.url, &oauth(&provider)).ask(&schema(1)).await.unwrap_err().to_string();
+    let cause = configured(&server.url, &oauth(&provider)).fetch(&schema(1)).await.unwrap_err().to_string();
     assert!(cause.contains("invalid_client") && !cause.contains("hunter2"), "{cause}");
 }
 
@@ -157,7 +157,7 @@ async fn no_redirect_is_followed() {
     let target = json!(elsewhere.url);
     let server = Scripted::start(move |_| Some((307, target.clone()))).await;
     for keys in ["token = 't'".to_owned(), oauth(&server)] {
-        assert!(configured(&server.url, &keys).ask(&schema(1)).await.unwrap_err().to_string().contains("redirect"));
+        assert!(configured(&server.url, &keys).fetch(&schema(1)).await.unwrap_err().to_string().contains("redirect"));
     }
     assert!(elsewhere.lines().is_empty());
 }

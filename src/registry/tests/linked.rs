@@ -113,7 +113,7 @@ async fn subjects_that_share_a_schema_cost_one_request_each_and_share_its_plans(
     for subject in ["a", "b", "a", "b"] {
         let lookup = under(server.registry.register(subject, LONG), subject);
         registry.resolve(std::slice::from_ref(&lookup), true).await;
-        serials.push(found(Ok(registry.reply(&lookup).unwrap())).serial);
+        serials.push(found(Ok(registry.result(&lookup).unwrap())).serial);
     }
     serials.dedup();
     assert_eq!((serials.len(), server.lines().len()), (1, 2));

@@ -14,7 +14,7 @@ fn of_subject(id: u32) -> Lookup {
 
 async fn resolved(registry: &Registry, lookup: &Lookup) -> Option<LookupResult> {
     registry.resolve(std::slice::from_ref(lookup), true).await;
-    registry.reply(lookup)
+    registry.result(lookup)
 }
 
 #[tokio::test]
@@ -90,7 +90,7 @@ async fn a_reference_is_fetched_once_for_all_schemas_that_have_it() {
     let references = json!([{ "name": "A", "subject": "a", "version": 1 }]);
     for (name, id) in [("B", 2), ("C", 3)] {
         post(&server.registry, name, json!({ "schema": record(name, "A"), "references": references })).await;
-        found(registry.ask(&schema(id)).await);
+        found(registry.fetch(&schema(id)).await);
     }
     assert_eq!(server.lines().iter().filter(|line| line.contains("/subjects/a/")).count(), 1);
 }
@@ -105,7 +105,7 @@ async fn a_schema_is_under_its_subject_after_a_soft_delete_and_under_an_alias() 
     .await;
     server.registry.register("s", LONG);
     for subject in ["s", "alias"] {
-        found(client(&server.url).0.ask(&Lookup::Under(SchemaRef::Id(1), subject.into())).await);
+        found(client(&server.url).0.fetch(&Lookup::Under(SchemaRef::Id(1), subject.into())).await);
     }
 }
 
@@ -113,6 +113,6 @@ async fn a_schema_is_under_its_subject_after_a_soft_delete_and_under_an_alias() 
 async fn a_404_for_a_registration_is_a_refusal_as_with_karapace() {
     let server = Scripted::start(|_| not_found(40401)).await;
     let lookup = Lookup::Register { source: source(LONG), subject: "s".into(), is_own: false };
-    let result = client(&server.url).0.ask(&lookup).await;
+    let result = client(&server.url).0.fetch(&lookup).await;
     assert!(matches!(result, Ok(LookupResult::Refused(why)) if why.contains("right to write")));
 }

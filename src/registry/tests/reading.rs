@@ -9,13 +9,13 @@ async fn many_waiting_requests_cost_one_fetch() {
     assert_eq!(resolved, [true; 50]);
     assert_eq!(metrics.registry_requests.with_label_values(&["found"]).get(), 1);
     drop(server);
-    assert!(matches!(registry.reply(&lookups[0]), Some(LookupResult::Found(_))));
+    assert!(matches!(registry.result(&lookups[0]), Some(LookupResult::Found(_))));
 }
 
 #[tokio::test]
 async fn only_the_registrys_own_word_makes_a_schema_unknown() {
     let server = MemoryRegistry::start().await.unwrap();
-    assert!(matches!(client(&server.url()).0.ask(&schema(9)).await, Ok(LookupResult::Unknown)));
+    assert!(matches!(client(&server.url()).0.fetch(&schema(9)).await, Ok(LookupResult::Unknown)));
     let (misdirected, _) = client(&format!("{}/wrong/path", server.url()));
     assert!(!misdirected.resolve(&[schema(9)], true).await);
 }
@@ -25,8 +25,8 @@ async fn the_next_url_is_tried_and_no_password_reaches_the_message() {
     let server = MemoryRegistry::start().await.unwrap();
     let wrong = format!("{}/wrong", server.url().replace("//", "//weir:hunter2@"));
     let (registry, _) = client(&format!("{wrong},{}", server.url()));
-    assert!(matches!(registry.ask(&schema(server.register("s", "\"long\""))).await, Ok(LookupResult::Found(_))));
-    let message = client(&wrong).0.ask(&schema(1)).await.unwrap_err().to_string();
+    assert!(matches!(registry.fetch(&schema(server.register("s", "\"long\""))).await, Ok(LookupResult::Found(_))));
+    let message = client(&wrong).0.fetch(&schema(1)).await.unwrap_err().to_string();
     assert!(message.contains("404") && !message.contains("hunter2"), "{message}");
 }
 
@@ -41,13 +41,13 @@ async fn references_tags_and_subjects_are_followed() {
     post(&server, "c", json!({ "schema": record("C", "shop.B"), "references": reference("b"), "metadata": tags }))
         .await;
 
-    let Ok(LookupResult::Found(latest)) = registry.ask(&Lookup::Latest("c".into())).await else { panic!() };
+    let Ok(LookupResult::Found(latest)) = registry.fetch(&Lookup::Latest("c".into())).await else { panic!() };
     assert_eq!(
         latest.parsed.as_ref().unwrap().at(&[]).unwrap().resolve(&["x", "x", "x"].map(String::from))[2][0].tags,
         ["PII".into()]
     );
-    assert!(matches!(registry.ask(&Lookup::Under(SchemaRef::Id(3), "c".into())).await, Ok(LookupResult::Found(_))));
-    assert!(matches!(registry.ask(&Lookup::Under(SchemaRef::Id(3), "b".into())).await, Ok(LookupResult::Unknown)));
+    assert!(matches!(registry.fetch(&Lookup::Under(SchemaRef::Id(3), "c".into())).await, Ok(LookupResult::Found(_))));
+    assert!(matches!(registry.fetch(&Lookup::Under(SchemaRef::Id(3), "b".into())).await, Ok(LookupResult::Unknown)));
 }
 
 #[tokio::test]
@@ -55,7 +55,7 @@ async fn a_rule_that_encrypts_the_payload_is_noted() {
     let server = MemoryRegistry::start().await.unwrap();
     let rules = json!({ "encodingRules": [{ "name": "seal", "type": "ENCRYPT_PAYLOAD" }] });
     post(&server, "s", json!({ "schema": LONG, "ruleSet": rules })).await;
-    let sealed = found(client(&server.url()).0.ask(&schema(1)).await);
+    let sealed = found(client(&server.url()).0.fetch(&schema(1)).await);
     assert!(sealed.encryption.of_payload);
 }
 
@@ -73,12 +73,12 @@ async fn ids_subjects_guids_and_references_stay_in_their_context() {
         let under = |schema| Lookup::Under(schema, "b".into());
         let latest = Lookup::Latest("b".into());
         for lookup in [schema(2), latest, Lookup::Schema(guids[3], None), under(SchemaRef::Id(2)), under(guids[3])] {
-            let read = found(registry.ask(&lookup).await).parsed.as_ref().unwrap().at(&[]).unwrap();
+            let read = found(registry.fetch(&lookup).await).parsed.as_ref().unwrap().at(&[]).unwrap();
             assert_eq!(read[read.resolve(&["x", "x"].map(String::from))[1][0].ty].name, "string", "{lookup:?}");
         }
         for lookup in [Lookup::Schema(guids[0], None), under(guids[2]), Lookup::Under(SchemaRef::Id(2), ":.:b".into())]
         {
-            assert!(matches!(registry.ask(&lookup).await, Ok(LookupResult::Unknown)), "{lookup:?}");
+            assert!(matches!(registry.fetch(&lookup).await, Ok(LookupResult::Unknown)), "{lookup:?}");
         }
     }
 }
@@ -95,7 +95,7 @@ async fn a_registry_without_contexts_does_not_pass_its_own_schema_off() {
     .await;
     let registry = configured(&server.url, "context = '.eu'");
     for lookup in [schema(1), Lookup::Under(SchemaRef::Id(1), "s".into())] {
-        assert!(registry.ask(&lookup).await.unwrap_err().to_string().contains("remove `context`"));
+        assert!(registry.fetch(&lookup).await.unwrap_err().to_string().contains("remove `context`"));
     }
 }
 
@@ -103,7 +103,7 @@ async fn a_registry_without_contexts_does_not_pass_its_own_schema_off() {
 async fn a_namesake_in_another_context_is_not_the_subject() {
     let server = Scripted::start(|_| Some((200, json!({ "schema": LONG, "id": 1, "subject": ":.eu:s" })))).await;
     for lookup in [Lookup::Latest("s".into()), Lookup::Version(source(LONG), "s".into())] {
-        assert!(matches!(client(&server.url).0.ask(&lookup).await, Ok(LookupResult::Unknown)));
+        assert!(matches!(client(&server.url).0.fetch(&lookup).await, Ok(LookupResult::Unknown)));
     }
 }
 
@@ -113,8 +113,8 @@ async fn a_guid_is_unknown_to_a_registry_without_them_but_not_to_a_wrong_url() {
         Scripted::start(|request| request.line.contains("guids").then(|| (404, json!({ "error_code": 0 })))).await;
     let guid = SchemaRef::Guid([7; 16]);
     for lookup in [Lookup::Schema(guid, None), Lookup::Under(guid, "s".into())] {
-        assert!(matches!(client(&server.url).0.ask(&lookup).await, Ok(LookupResult::Unknown)));
-        assert!(client(&format!("{}/wrong", server.url)).0.ask(&lookup).await.is_err());
+        assert!(matches!(client(&server.url).0.fetch(&lookup).await, Ok(LookupResult::Unknown)));
+        assert!(client(&format!("{}/wrong", server.url)).0.fetch(&lookup).await.is_err());
     }
 }
 

@@ -69,8 +69,11 @@ impl Scripted {
                     Some(scripted) => scripted,
                     None => call(&registry, head.method, &head.uri.to_string(), json).await,
                 };
-                let mut response =
-                    admin::answer(StatusCode::from_u16(status).unwrap(), "application/json", response_body.to_string());
+                let mut response = admin::response_with_body(
+                    StatusCode::from_u16(status).unwrap(),
+                    "application/json",
+                    response_body.to_string(),
+                );
                 if response.status().is_redirection() {
                     response.headers_mut().insert("location", response_body.as_str().unwrap().parse().unwrap());
                 }

@@ -27,7 +27,7 @@ async fn no_record_passes_under_tags_that_are_over_a_minute_old() {
 
     post(&server, "orders-value", json!({ "schema": schema, "metadata": { "tags": { "**.card": ["PII"] } } })).await;
     age(&registry, &tags(), 45);
-    assert!(registry.reply(&tags()).is_some());
+    assert!(registry.result(&tags()).is_some());
     until(async || run(&registry, MASK, &value).await == Ok(row(1, &["*", "b", "*"]))).await;
 }
 

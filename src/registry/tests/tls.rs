@@ -97,7 +97,7 @@ async fn both_ends_must_show_the_right_certificate() {
         let keys = format!("retries = 0\ntls = {{ {files} }}");
         let config = config(&serve_once(&server, &client), &keys, folder.path().join("proxy.toml")).unwrap();
         assert!(!format!("{config:?}").contains("BEGIN"));
-        let response = Registry::new(&config, &Metrics::default()).unwrap().ask(&schema(1)).await;
+        let response = Registry::new(&config, &Metrics::default()).unwrap().fetch(&schema(1)).await;
         assert_eq!(response.is_ok(), works, "{files}: {response:?}");
     }
 }

@@ -17,7 +17,7 @@ async fn only_weirs_own_subject_is_configured_and_only_a_new_schema_is_written()
     {
         let server = Scripted::start(|_| None).await;
         for _ in 0..2 {
-            assert_eq!(found(client(&server.url).0.ask(&register(LONG, is_own)).await).id, Some(1));
+            assert_eq!(found(client(&server.url).0.fetch(&register(LONG, is_own)).await).id, Some(1));
         }
         assert_eq!(server.lines(), expected);
         let settings = call(&server.registry, Method::GET, "/config/s", Value::Null).await.1;
@@ -32,7 +32,7 @@ async fn a_subject_that_must_exist_first_is_configured_afterwards() {
             (request.line == RELAX && request.repeats == 0).then(|| (404, json!({ "error_code": code })))
         };
         let server = Scripted::start(script).await;
-        found(client(&server.url).0.ask(&register(LONG, true)).await);
+        found(client(&server.url).0.fetch(&register(LONG, true)).await);
         assert_eq!(server.lines(), [LOOK_UP, RELAX, REGISTER, RELAX, READ_BACK]);
     }
 }
@@ -42,7 +42,7 @@ async fn no_subject_name_reaches_the_settings_of_others() {
     let server = Scripted::start(|_| None).await;
     for subject in ["", ".", "..", ":.eu:", ".\t."] {
         let lookup = Lookup::Register { source: source(LONG), subject: subject.into(), is_own: true };
-        assert!(matches!(client(&server.url).0.ask(&lookup).await, Ok(LookupResult::Refused(_))));
+        assert!(matches!(client(&server.url).0.fetch(&lookup).await, Ok(LookupResult::Refused(_))));
     }
     assert!(server.lines().is_empty());
 }
@@ -55,7 +55,7 @@ async fn a_schema_is_registered_in_the_context_with_its_references_and_outlasts_
     let source = Source::new(Format::Avro, record("B", "A"), references);
     let registry = configured(&server.url, "context = '.eu'");
     let lookup = Lookup::Version(source.clone(), "s".into());
-    assert!(matches!(registry.ask(&lookup).await, Ok(LookupResult::Unknown)));
+    assert!(matches!(registry.fetch(&lookup).await, Ok(LookupResult::Unknown)));
     let lookups = [Lookup::Register { source, subject: "s".into(), is_own: true }, lookup];
     for lookup in lookups.chunks(1) {
         assert!(registry.resolve(lookup, true).await);
@@ -63,7 +63,7 @@ async fn a_schema_is_registered_in_the_context_with_its_references_and_outlasts_
     assert!(server.lines().contains(&"PUT /config/:.eu:s".to_owned()));
     drop(server);
     for lookup in lookups {
-        let registered = found(Ok(registry.reply(&lookup).unwrap()));
+        let registered = found(Ok(registry.result(&lookup).unwrap()));
         assert!(registered.id == Some(2) && registered.parsed.is_ok());
     }
 }
@@ -74,7 +74,7 @@ async fn a_verdict_on_a_write_is_a_short_refusal_and_a_server_error_is_an_outage
         let error_body = json!({ "error_code": status, "message": "why\n".repeat(10_000) });
         let server =
             Scripted::start(move |request| (request.line != LOOK_UP).then(|| (status, error_body.clone()))).await;
-        match configured(&server.url, "retries = 0").ask(&register(LONG, true)).await {
+        match configured(&server.url, "retries = 0").fetch(&register(LONG, true)).await {
             Ok(LookupResult::Refused(reason)) => {
                 assert!(status < 500 && reason.len() < 600 && !reason.contains('\n'), "{reason}");
                 assert_eq!(reason.contains("why"), status > 403);
@@ -91,10 +91,10 @@ async fn a_read_only_user_works_soon_after_someone_else_has_registered() {
     let registry = client(&server.url).0;
     let lookups = [register(LONG, true)];
     registry.resolve(&lookups, true).await;
-    assert!(matches!(registry.reply(&lookups[0]), Some(LookupResult::Refused(_))));
+    assert!(matches!(registry.result(&lookups[0]), Some(LookupResult::Refused(_))));
     server.registry.register("s", LONG);
     until(async || {
-        registry.resolve(&lookups, true).await && matches!(registry.reply(&lookups[0]), Some(LookupResult::Found(_)))
+        registry.resolve(&lookups, true).await && matches!(registry.result(&lookups[0]), Some(LookupResult::Found(_)))
     })
     .await;
 }

@@ -57,7 +57,7 @@ fn no_stream_passes_a_bad_record_or_serves_a_share_consumer() {
         packed(schemas.rewrite(&chain, batch.clone(), Mode::Fetch { from: 0 }).batch.as_ref()),
         [(1, vec![0, 1])]
     );
-    let acquired = [crate::wire::share::Acquired { first: 3, last: 4, deliveries: 1 }].into();
+    let acquired = [crate::wire::share::AcquiredRecords { first_offset: 3, last_offset: 4, delivery_count: 1 }].into();
     assert_eq!(
         packed(schemas.rewrite(&chain, batch, Mode::Share { acquired }).batch.as_ref()),
         [(3, vec![3]), (4, vec![4])]
@@ -216,7 +216,8 @@ fn a_stream_that_lacks_a_column_follows_the_policy_before_another_pipeline() {
 fn rows_before_an_unreadable_batch_get_a_stream_of_their_own() {
     let schemas = numbered();
     let batch = |offset, count| {
-        batch_of(&[number(&schemas, 1)]).with_header(|header| (header.base_offset, header.count) = (offset, count))
+        batch_of(&[number(&schemas, 1)])
+            .with_header(|header| (header.base_offset, header.records_count) = (offset, count))
     };
     let jobs = [batch(0, 1), batch(1, 2), batch(3, 1)].map(|batch| BatchInput::new(batch, 0, Mode::Fetch { from: 0 }));
     let first = schemas.rewrite_all(&arrow_chain(""), &jobs).outputs.remove(0).unwrap();

@@ -21,7 +21,7 @@ pub struct Version {
 }
 
 impl Catalog for Library {
-    fn reply(&self, question: &Lookup) -> Option<LookupResult> {
+    fn result(&self, question: &Lookup) -> Option<LookupResult> {
         let find = |is_wanted: &dyn Fn(&Version) -> bool| {
             let versions = self.versions.lock();
             versions
@@ -46,7 +46,7 @@ impl Catalog for Library {
             (None, Lookup::Register { .. }) if self.is_read_only => Some(LookupResult::Refused("403 Forbidden".into())),
             (None, Lookup::Register { source, subject, .. }) => {
                 self.add(subject, source.format, &source.text);
-                self.reply(question)
+                self.result(question)
             }
             (found, _) => Some(found.unwrap_or(LookupResult::Unknown)),
         }
@@ -123,8 +123,9 @@ impl Library {
 
     /// For each record: its new value, nothing if it is left out, or why it is bad.
     pub fn fates(&self, keys: &str, batch: Batch) -> Vec<Result<Option<Vec<u8>>, String>> {
-        let acquired = [crate::wire::share::Acquired { first: 0, last: i64::MAX, deliveries: 1 }].into();
-        let mut fates = vec![Ok(None); batch.header.count as usize];
+        let acquired =
+            [crate::wire::share::AcquiredRecords { first_offset: 0, last_offset: i64::MAX, delivery_count: 1 }].into();
+        let mut fates = vec![Ok(None); batch.header.records_count as usize];
         let rewritten = self.rewrite(&chain(keys), batch, Mode::Share { acquired });
         for (offset, value) in values_of(rewritten.batch.as_ref()) {
             fates[offset as usize] = Ok(value);

@@ -46,7 +46,7 @@ pub struct Schemas {
 }
 
 impl Catalog for Schemas {
-    fn reply(&self, question: &Lookup) -> Option<LookupResult> {
+    fn result(&self, question: &Lookup) -> Option<LookupResult> {
         let id = match question {
             _ if self.silent.contains(question) => return None,
             Lookup::Under(SchemaRef::Id(id), _) if self.foreign.contains(id) => 0,
@@ -96,7 +96,8 @@ impl Schemas {
     fn run_encoded(&self, steps: &str, values: &[Vec<u8>]) -> Vec<Json> {
         let chain = chain(&format!("steps = [{steps}]"));
         // Share mode goes on past a bad record and keeps offsets, so one batch shows every row's fate.
-        let acquired = [crate::wire::share::Acquired { first: 0, last: i64::MAX, deliveries: 1 }].into();
+        let acquired =
+            [crate::wire::share::AcquiredRecords { first_offset: 0, last_offset: i64::MAX, delivery_count: 1 }].into();
         let rewritten = self.rewrite(&chain, batch_of(values), Mode::Share { acquired });
         let mut fates = vec![Json::Null; values.len()];
         for (offset, value) in values_of(rewritten.batch.as_ref()) {
@@ -160,7 +161,7 @@ fn map_records<T>(batch: Option<&Batch>, map: impl Fn(i64, Record) -> T) -> Vec<
     let (payload, mut at) = (batch.records(ROOM.batch_limit).unwrap(), 0);
     let records = std::iter::from_fn(|| Record::read(&payload, &mut at));
     let mapped: Vec<_> = records.map(|record| map(batch.header.offset_at(record.offset_delta), record)).collect();
-    assert_eq!(mapped.len(), batch.header.count as usize);
+    assert_eq!(mapped.len(), batch.header.records_count as usize);
     mapped
 }
 

@@ -11,7 +11,7 @@ const MAX_STEPS: usize = 100_000;
 
 /// Returns a default as a JSON record writes it, or `None` if it is no value of its type, as registries hold many such.
 /// A decimal becomes a string, to stay exact, and times stay integers.
-pub fn spelt_default(schema: &Schema, ty: TypeId, default: &Value) -> Option<Value> {
+pub fn json_default(schema: &Schema, ty: TypeId, default: &Value) -> Option<Value> {
     convert(schema, ty, default, &mut MAX_STEPS.clone())
 }
 

@@ -23,12 +23,12 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 pub use compatibility::incompatibilities;
-pub use default::spelt_default;
+pub use default::json_default;
 pub use document::Document;
 use graph::{Graph, NodeId};
 pub use parse::parse;
 
-use crate::schema::model::{Adopted, Detail, Field, Format, Schema, Source, Type, TypeId, mark_as_derived};
+use crate::schema::model::{Detail, Field, Format, RenderedSchema, Schema, Source, Type, TypeId, mark_as_derived};
 
 type Keywords = Map<String, Value>;
 
@@ -120,9 +120,9 @@ pub fn set_undeclared(record: &mut Type, stand_in: Field) {
 
 /// Renders `model` as a JSON Schema that holds all that it refers to. The model is kept rather than parsed again, since
 /// JSON Schema has no logical types.
-pub(super) fn render_and_parse(model: &Schema) -> Result<Adopted, String> {
+pub(super) fn render_and_parse(model: &Schema) -> Result<RenderedSchema, String> {
     let json = render::render(model)?;
     let document = Document::new(Arc::new(load::load(&json, &[])?));
     let schema = Arc::new(Schema { format: Format::Json, detail: Detail::new(document), ..model.clone() });
-    Ok(Adopted { schema, source: Source::new(Format::Json, json.to_string(), Vec::new()), indexes: Vec::new() })
+    Ok(RenderedSchema { schema, source: Source::new(Format::Json, json.to_string(), Vec::new()), indexes: Vec::new() })
 }

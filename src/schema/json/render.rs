@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::graph::{Bundle, Graph, Node};
 use super::notes::{gather, is_note};
-use super::{Constraints, Document, Keywords, Object, Property, TAGS, omits_null, spelt_default};
+use super::{Constraints, Document, Keywords, Object, Property, TAGS, json_default, omits_null};
 use crate::schema::model::{Field, Kind, Logical, Schema, Type, TypeId};
 
 /// The depth below which records go to `definitions`, since JSON parsers take only 128 levels.
@@ -256,7 +256,7 @@ impl<'a> Renderer<'a> {
 
     /// Returns a field's default. That of a logical type is left out, since it is not written as the values are.
     fn default(&self, field: &Field) -> Option<Value> {
-        let default = spelt_default(self.schema, field.ty, field.default.as_ref()?)?;
+        let default = json_default(self.schema, field.ty, field.default.as_ref()?)?;
         let is_plain =
             |ty| matches!(self.schema[ty].logical, Logical::None | Logical::Uuid | Logical::Unsigned | Logical::Json);
         (default.is_null() || self.schema.value_branches(&field.ty).all(is_plain)).then_some(default)

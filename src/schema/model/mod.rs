@@ -18,7 +18,7 @@ use arrow::datatypes::{DataType, Fields};
 
 pub use format::Format;
 pub use names::{identifier, is_identifier};
-pub use source::{Adopted, Annotations, Reference, Referenced, Source, TagRules};
+pub use source::{Annotations, Reference, Referenced, RenderedSchema, Source, TagRules};
 
 pub type TypeId = u32;
 

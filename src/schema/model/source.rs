@@ -89,7 +89,7 @@ impl TagRules {
 
 /// A schema that weir has made, ready to be written with and to be registered.
 #[derive(Debug, Clone)]
-pub struct Adopted {
+pub struct RenderedSchema {
     pub schema: Arc<Schema>,
     pub source: Arc<Source>,
     /// The message indexes of the root in the source, for Protobuf.

@@ -30,7 +30,7 @@ use indexes::IndexError;
 pub use indexes::Indexes;
 pub use model::Origin;
 
-use crate::schema::model::{Adopted, Annotations, Format, Schema, Source, TagRules};
+use crate::schema::model::{Annotations, Format, RenderedSchema, Schema, Source, TagRules};
 
 /// A `.proto` file with its imports.
 pub struct File {
@@ -104,7 +104,7 @@ impl File {
 }
 
 /// Renders `model` as `.proto` text and parses that.
-pub(super) fn render_and_parse(model: &Schema) -> Result<Adopted, String> {
+pub(super) fn render_and_parse(model: &Schema) -> Result<RenderedSchema, String> {
     let layout = layout::Layout::of(model)?;
     let root = layout.root_name();
     let (text, imports) = render::render(layout)?;
@@ -114,5 +114,9 @@ pub(super) fn render_and_parse(model: &Schema) -> Result<Adopted, String> {
     let references = references.map(|referenced| referenced.reference.clone()).collect();
     let file = File::parse(&text, annotations)?;
     let indexes = file.indexes_of(&root).ok_or_else(|| format!("`{root}` cannot be a record's message"))?;
-    Ok(Adopted { schema: file.message(&indexes)?, source: Source::new(Format::Protobuf, text, references), indexes })
+    Ok(RenderedSchema {
+        schema: file.message(&indexes)?,
+        source: Source::new(Format::Protobuf, text, references),
+        indexes,
+    })
 }

@@ -7,29 +7,29 @@ use crate::wire::varint;
 
 /// The low three bits of a tag.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Wire {
+pub enum WireType {
     Varint = 0,
-    Eight = 1,
-    Delimited = 2,
-    Group = 3,
-    GroupEnd = 4,
-    Four = 5,
+    I64 = 1,
+    Len = 2,
+    StartGroup = 3,
+    EndGroup = 4,
+    I32 = 5,
 }
 
 #[inline]
-pub fn wire(ty: FieldType) -> Wire {
+pub fn wire(ty: FieldType) -> WireType {
     match ty {
-        FieldType::Double | FieldType::Fixed64 | FieldType::Sfixed64 => Wire::Eight,
-        FieldType::Float | FieldType::Fixed32 | FieldType::Sfixed32 => Wire::Four,
-        FieldType::String | FieldType::Bytes | FieldType::Message => Wire::Delimited,
-        FieldType::Group => Wire::Group,
-        _ => Wire::Varint,
+        FieldType::Double | FieldType::Fixed64 | FieldType::Sfixed64 => WireType::I64,
+        FieldType::Float | FieldType::Fixed32 | FieldType::Sfixed32 => WireType::I32,
+        FieldType::String | FieldType::Bytes | FieldType::Message => WireType::Len,
+        FieldType::Group => WireType::StartGroup,
+        _ => WireType::Varint,
     }
 }
 
 #[inline]
 pub fn is_packable(ty: FieldType) -> bool {
-    !matches!(wire(ty), Wire::Delimited | Wire::Group)
+    !matches!(wire(ty), WireType::Len | WireType::StartGroup)
 }
 
 /// Returns the type's keyword in a `.proto` file.
@@ -41,8 +41,8 @@ pub fn keyword(ty: FieldType) -> String {
 #[inline(always)]
 pub fn read_number(ty: FieldType, payload: &[u8]) -> i64 {
     let raw = match wire(ty) {
-        Wire::Eight => payload.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)),
-        Wire::Four => payload.first_chunk().map(|bytes| u32::from_le_bytes(*bytes).into()),
+        WireType::I64 => payload.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)),
+        WireType::I32 => payload.first_chunk().map(|bytes| u32::from_le_bytes(*bytes).into()),
         _ => varint::read_unsigned(payload, &mut 0),
     };
     let raw = raw.unwrap_or(0);

@@ -5,13 +5,13 @@ use apache_avro::types::Value;
 
 use super::{Baseline, mask_card};
 use crate::schema::Format;
-use crate::testing::orders::{self, Serde};
+use crate::testing::orders::{self, OrderSerde};
 
 pub fn baseline() -> Result<Box<dyn Baseline>> {
-    Ok(Box::new(Serde::new(1)))
+    Ok(Box::new(OrderSerde::new(1)))
 }
 
-impl Baseline for Serde {
+impl Baseline for OrderSerde {
     fn name(&self) -> &'static str {
         "apache-avro values"
     }

@@ -18,9 +18,8 @@ use crate::engine::record::OwnedRecord;
 use crate::metrics::Metrics;
 use crate::rewrite::{BatchInput, Budget, Chain, Mode, Pipelines};
 use crate::schema::{Annotations, Catalog, Format, Lookup, LookupResult, Registered, SchemaRef};
-use crate::wire::batch::{Batch, BatchHeader};
+use crate::wire::batch::{Batch, BatchHeader, ProducerIdAndEpoch};
 use crate::wire::compression::Codec;
-use crate::wire::producers::Identity;
 use crate::wire::record::Record;
 
 const CONFIG: &str = r#"
@@ -56,7 +55,7 @@ pub struct Rig {
 struct OneSchema(Arc<Registered>);
 
 impl Catalog for OneSchema {
-    fn reply(&self, _: &Lookup) -> Option<LookupResult> {
+    fn result(&self, _: &Lookup) -> Option<LookupResult> {
         Some(LookupResult::Found(self.0.clone()))
     }
 }
@@ -116,7 +115,7 @@ fn batches_of(records: &[Record], batch_size: usize, codec: &str) -> Result<Vec<
     };
     let batch = |records: &[Record]| {
         let header = BatchHeader {
-            producer: Identity { id: 7, epoch: 0 },
+            producer: ProducerIdAndEpoch { id: 7, epoch: 0 },
             base_sequence: 0,
             ..BatchHeader::plain(records.len() as i32, 0)
         };
@@ -166,7 +165,8 @@ impl Orders {
         if kept.is_empty() {
             return Ok(None);
         }
-        let header = BatchHeader { count: kept.len() as i32, last_offset_delta: kept.len() as i32 - 1, ..batch.header };
+        let header =
+            BatchHeader { records_count: kept.len() as i32, last_offset_delta: kept.len() as i32 - 1, ..batch.header };
         let records = (0..).zip(&kept).map(|(offset_delta, (record, value))| Record {
             offset_delta,
             value: Some(value),

@@ -45,7 +45,7 @@ impl MemoryRegistry {
                         (status, json!({ "error_code": code, "message": message }))
                     }
                 };
-                admin::answer(status, "application/vnd.schemaregistry.v1+json", body.to_string())
+                admin::response_with_body(status, "application/vnd.schemaregistry.v1+json", body.to_string())
             }
         }));
         Ok(Self { address, store, _serving: AbortOnDropHandle::new(serving) })
@@ -57,7 +57,7 @@ impl MemoryRegistry {
     }
 
     /// Returns the text of a schema in the default context.
-    pub(crate) fn text(&self, id: u32) -> Option<String> {
+    pub(crate) fn schema_text(&self, id: u32) -> Option<String> {
         Some(self.store.lock().by_id(".", &id.to_string(), false).ok()?["schema"].as_str()?.to_owned())
     }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::snapshot;
-use crate::kafka::{Log, OutgoingRecord, TransactionError, TransactionalProducer};
+use crate::kafka::{OutgoingRecord, PartitionReader, TransactionError, TransactionalProducer};
 use crate::store::Rows;
 
 const INDEX_PARTITION: i32 = 0;
@@ -80,7 +80,7 @@ pub struct Index {
 }
 
 impl Index {
-    pub fn catch_up(&mut self, log: &Log, topic: &str) -> anyhow::Result<()> {
+    pub fn catch_up(&mut self, log: &PartitionReader, topic: &str) -> anyhow::Result<()> {
         log.read(topic, INDEX_PARTITION, self.next_offset, |record| {
             let entry = record.value().filter(|_| record.key() == Some(FORMAT));
             let entry = entry.and_then(|entry| serde_json::from_slice(entry).ok());
@@ -104,7 +104,7 @@ impl Index {
     /// Reads a slot's state at a cut. It calls `on_progress` often, with the bytes read and the bytes in all.
     pub fn load(
         &self,
-        log: &Log,
+        log: &PartitionReader,
         topic: &str,
         (epoch, slot): (i64, usize),
         mut on_progress: impl FnMut(usize, usize) -> anyhow::Result<()>,

@@ -5,12 +5,12 @@ use crate::wire::reader::Reader;
 const VERSION: i32 = 1;
 
 /// Returns the header of a container with this many entries.
-pub fn head(entries: usize) -> Vec<u8> {
+pub fn header(entries: usize) -> Vec<u8> {
     [VERSION, entries as i32].map(i32::to_be_bytes).concat()
 }
 
 /// Returns the header of an entry, or `None` if the `length` of its state is 2 GiB or more.
-pub fn entry_head(name: &str, length: usize) -> Option<Vec<u8>> {
+pub fn entry_header(name: &str, length: usize) -> Option<Vec<u8>> {
     let length = i32::try_from(length).ok()?;
     Some([&(name.len() as i32).to_be_bytes(), name.as_bytes(), &length.to_be_bytes()].concat())
 }

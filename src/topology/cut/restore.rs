@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use crate::kafka::{Log, TransactionError, TransactionalProducer};
+use crate::kafka::{PartitionReader, TransactionError, TransactionalProducer};
 use crate::store::Rows;
 use crate::store::encoding::CorruptState;
 use crate::topology::manifest::Names;
@@ -12,7 +12,7 @@ use crate::topology::state::position::Position;
 use crate::topology::state::watermark::NEVER;
 
 /// The changes that are left to write: each key whose value differs from the cut's, with its value at the cut.
-pub struct Rewind {
+pub struct ChangelogRestore {
     slot: i32,
     changes: std::vec::IntoIter<Change>,
     buffer: Vec<u8>,
@@ -21,11 +21,11 @@ pub struct Rewind {
 /// A key and its value, or `None` for a tombstone.
 type Change = (Box<[u8]>, Option<Box<[u8]>>);
 
-impl Rewind {
+impl ChangelogRestore {
     /// Compares a slot's changelog with the `wanted` state, and calls `on_record` for each record that it reads.
     /// Every slot must have been fenced.
     pub fn plan(
-        log: &Log,
+        log: &PartitionReader,
         (names, has_shuffle): (&Names, bool),
         slot: i32,
         mut wanted: Rows,
@@ -61,7 +61,7 @@ impl Rewind {
     }
 
     /// Commits as many of the changes as fit a short transaction.
-    pub fn write_some(&mut self, names: &Names, producer: &mut TransactionalProducer) -> Result<(), TransactionError> {
+    pub fn commit_next(&mut self, names: &Names, producer: &mut TransactionalProducer) -> Result<(), TransactionError> {
         const BYTES_PER_COMMIT: usize = 4 << 20;
         let mut bytes = 0;
         while bytes < BYTES_PER_COMMIT

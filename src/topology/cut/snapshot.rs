@@ -34,16 +34,16 @@ pub fn chunks<'s>(
     }
     let fields = move |prefixes: Vec<Vec<u8>>| {
         let rows = prefixes.into_iter().flat_map(move |prefix| store.with_prefix(&prefix));
-        rows.filter(move |(key, _)| Position::place(key).is_none_or(|(topic, _)| topic != shuffle))
+        rows.filter(move |(key, _)| Position::parse_key(key).is_none_or(|(topic, _)| topic != shuffle))
             .flat_map(|(key, value)| [key, value])
     };
     let mut entries = Vec::new();
     for (name, prefixes) in prefixes {
         let length: usize = fields(prefixes.clone()).map(|field| varint::size(field.len() as i64) + field.len()).sum();
-        let head = [container::entry_head(name, 1 + length).ok_or(name)?, vec![VERSION]].concat();
+        let head = [container::entry_header(name, 1 + length).ok_or(name)?, vec![VERSION]].concat();
         entries.push((head, fields(prefixes)));
     }
-    let mut pending = container::head(entries.len());
+    let mut pending = container::header(entries.len());
     entries.reverse();
     Ok(std::iter::from_fn(move || {
         while let Some((head, fields)) = entries.last_mut().filter(|_| pending.len() < CHUNK) {

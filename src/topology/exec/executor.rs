@@ -82,7 +82,7 @@ impl Executor {
                 self.save_watermarks(node);
             }
             Message::Mark { sender, mark } => {
-                self.barrier.hear(sender, mark);
+                self.barrier.receive(sender, mark);
                 self.store.put(&[store::BARRIER], Some(&self.barrier.encoded()));
             }
             Message::Entries(entries) => {
@@ -123,7 +123,8 @@ impl Executor {
             state.task.flush(&mut state.outbox);
             state.outbox.close_all();
             // A watermark that moved during a cut would send more rows through the shuffle.
-            let may_announce = !self.barrier.is_holding() && self.plan.stateful[node].config.effects.has_watermark;
+            let may_announce =
+                !self.barrier.are_sources_paused() && self.plan.stateful[node].config.effects.has_watermark;
             let announcement = if may_announce { state.watermarks.announce(sent) } else { None };
             self.dispatch(node, context)?;
             if let Some(announcement) = announcement {
@@ -140,7 +141,7 @@ impl Executor {
 
     /// Sends the mark of a cut that the barrier has given.
     pub fn mark(&mut self, mark: Mark, context: &mut dyn TaskContext) -> Result<(), TaskError> {
-        let peers = self.barrier.make(mark);
+        let peers = self.barrier.set_own(mark);
         self.store.put(&[store::BARRIER], Some(&self.barrier.encoded()));
         broadcast(&shuffle::mark_record(self.slot, mark), peers, context)
     }

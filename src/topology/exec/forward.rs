@@ -143,7 +143,7 @@ impl Forwarder<'_> {
                         if !lookups.contains(lookup) {
                             lookups.push(lookup.clone());
                         }
-                        first.get_or_insert_with(|| stall(row, location, lookup.unanswered(), true));
+                        first.get_or_insert_with(|| stall(row, location, lookup.wait_reason(), true));
                     }
                     _ => {}
                 }

@@ -28,7 +28,8 @@ impl<'b> Unpacker<'b> {
     {
         let (mut rows, mut bytes) = (Vec::with_capacity(ROWS_AT_ONCE), 0);
         while let Some(batch) = self.batches.as_slice().first() {
-            let is_full = bytes >= BYTES_AT_ONCE || rows.len() + batch.header.count.max(0) as usize > ROWS_AT_ONCE;
+            let is_full =
+                bytes >= BYTES_AT_ONCE || rows.len() + batch.header.records_count.max(0) as usize > ROWS_AT_ONCE;
             if is_full && bytes > 0 {
                 break;
             }
@@ -51,7 +52,7 @@ impl<'b> Unpacker<'b> {
             Cow::Owned(records) => arena.alloc(records),
         };
         let (header, mut at) = (&batch.header, 0);
-        for _ in 0..header.count {
+        for _ in 0..header.records_count {
             let record = Record::read(records, &mut at).ok_or(BatchError::Records)?;
             let mut row = Row::of_batch(record, header, self.partition);
             if row.offset < Some(self.from) {

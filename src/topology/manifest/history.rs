@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Manifest;
 use crate::config::Config;
-use crate::kafka::{self, Log};
+use crate::kafka::{self, PartitionReader};
 
 /// A record of the manifest topic other than the manifest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,8 +15,8 @@ use crate::kafka::{self, Log};
 pub enum Note {
     /// The changelog has been created, so a deleted one is not taken for an empty one.
     Begun(bool),
-    Topic(MadeTopic),
-    Schema(MadeSchema),
+    Topic(CreatedTopic),
+    Schema(RegisteredSchema),
     /// A restore to the cut of this epoch has begun.
     Restoring(i64),
     Restored(i64),
@@ -27,7 +27,7 @@ pub enum Note {
 
 /// A sink or dead-letter topic that weir has created.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MadeTopic {
+pub struct CreatedTopic {
     pub name: String,
     /// The topic's id, in hex. It tells the topic from a later one of its name.
     pub id: Option<String>,
@@ -35,7 +35,7 @@ pub struct MadeTopic {
 
 /// A schema that weir has registered.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MadeSchema {
+pub struct RegisteredSchema {
     pub subject: String,
     pub id: u32,
     /// Whether this schema was the subject's first version.
@@ -50,12 +50,12 @@ pub struct History {
     /// The epoch of a restore that has not finished.
     pub restoring: Option<i64>,
     pub is_removing: bool,
-    pub topics: Vec<MadeTopic>,
-    pub schemas: Vec<MadeSchema>,
+    pub topics: Vec<CreatedTopic>,
+    pub schemas: Vec<RegisteredSchema>,
 }
 
 impl History {
-    pub fn read(log: &Log, topic: &str) -> anyhow::Result<Self> {
+    pub fn read(log: &PartitionReader, topic: &str) -> anyhow::Result<Self> {
         let mut history = Self::default();
         if log.offsets(topic, 0)?.start > 0 {
             bail!("the first record of {topic} has been deleted; raise `version` to start new state");

@@ -15,22 +15,22 @@ pub struct Names {
 
 impl Names {
     pub fn of(config: &TopologyConfig) -> Self {
-        Self::after(&config.prefix)
+        Self::with_prefix(&config.prefix)
     }
 
-    pub fn after(prefix: &str) -> Self {
+    pub fn with_prefix(prefix: &str) -> Self {
         let [manifest, changelog, shuffle, cuts] = TopologyConfig::internal_topics(prefix);
         Self { prefix: prefix.to_owned(), manifest, changelog, shuffle, cuts }
     }
 
     /// Returns the names of the version of this topology whose manifest topic is `topic`, if it is one.
-    pub fn of_version_with(&self, topic: &str) -> Option<Self> {
+    pub fn of_manifest_topic(&self, topic: &str) -> Option<Self> {
         fn without_version(prefix: &str) -> &str {
             prefix.trim_end_matches(|each: char| each.is_ascii_digit())
         }
         let prefix = topic.strip_suffix("-manifest")?;
         let stem = without_version(prefix);
-        (stem != prefix && stem == without_version(&self.prefix)).then(|| Self::after(prefix))
+        (stem != prefix && stem == without_version(&self.prefix)).then(|| Self::with_prefix(prefix))
     }
 
     /// Returns the slots' transactional ids.
@@ -44,7 +44,7 @@ impl Names {
     }
 
     /// Returns the folder of the local snapshots.
-    pub fn snapshots(&self, config: &Config) -> PathBuf {
+    pub fn snapshot_folder(&self, config: &Config) -> PathBuf {
         config.data_dir.join("state").join(&self.prefix)
     }
 }

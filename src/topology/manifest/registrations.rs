@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use tracing::debug;
 
-use super::history::{self, MadeSchema, Note};
+use super::history::{self, Note, RegisteredSchema};
 use crate::config::Config;
 use crate::schema::{Catalog, Lookup, LookupResult};
 
@@ -29,12 +29,12 @@ impl Registrations {
     pub fn resolve(&self, catalog: &dyn Catalog, lookups: &[Lookup], resolve: impl Fn(&[Lookup]) -> bool) -> bool {
         for lookup in lookups {
             let Lookup::Register { source, subject, .. } = lookup else { continue };
-            if catalog.reply(lookup).is_some() || self.pending.lock().iter().any(|pending| pending.lookup == *lookup) {
+            if catalog.result(lookup).is_some() || self.pending.lock().iter().any(|pending| pending.lookup == *lookup) {
                 continue;
             }
             let before = [Lookup::Version(source.clone(), subject.clone()), Lookup::Latest(subject.clone())];
             resolve(&before);
-            match before.map(|lookup| catalog.reply(&lookup)) {
+            match before.map(|lookup| catalog.result(&lookup)) {
                 [Some(LookupResult::Unknown), Some(latest)] => {
                     let is_new_subject = matches!(latest, LookupResult::Unknown);
                     self.pending.lock().push(Pending { lookup: lookup.clone(), is_new_subject });
@@ -51,9 +51,9 @@ impl Registrations {
         let pending = self.pending.lock().clone();
         for Pending { lookup, is_new_subject } in pending {
             let Lookup::Register { subject, .. } = &lookup else { continue };
-            let Some(LookupResult::Found(found)) = catalog.reply(&lookup) else { continue };
+            let Some(LookupResult::Found(found)) = catalog.result(&lookup) else { continue };
             let Some(id) = found.id else { continue };
-            let note = Note::Schema(MadeSchema { subject: subject.to_string(), id, is_first: is_new_subject });
+            let note = Note::Schema(RegisteredSchema { subject: subject.to_string(), id, is_first: is_new_subject });
             match history::append(config, &self.manifest_topic, &note) {
                 Ok(()) => self.pending.lock().retain(|other| other.lookup != lookup),
                 Err(cause) => debug!("{cause:#}"),

@@ -73,7 +73,7 @@ impl Plan {
     pub fn registrations(&self, catalog: &dyn Catalog) -> Vec<Lookup> {
         let paths = self.stateful.iter().flat_map(|node| &node.paths);
         let derived = paths.flat_map(|planned| describe(&planned.chain, catalog).derived);
-        derived.map(|derived| derived.lookup).filter(|lookup| catalog.reply(lookup).is_none()).collect()
+        derived.map(|derived| derived.lookup).filter(|lookup| catalog.result(lookup).is_none()).collect()
     }
 
     /// Holds every path against the latest schemas. It also returns each sink's description, with its node.

@@ -14,7 +14,7 @@ use crate::store::{Rows, Store};
 use crate::topology::clock::now;
 use crate::topology::exec::TaskError;
 use crate::topology::state::changelog;
-use crate::topology::state::snapshot::{self, Stamp};
+use crate::topology::state::snapshot::{self, SnapshotHeader};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -39,7 +39,7 @@ impl<'r> Changelog<'r> {
     }
 
     fn snapshot_path(&self) -> PathBuf {
-        let folder = self.runtime.setup.names.snapshots(&self.runtime.member.config);
+        let folder = self.runtime.setup.names.snapshot_folder(&self.runtime.member.config);
         folder.join(format!("{}.snapshot", self.slot))
     }
 
@@ -110,7 +110,7 @@ impl<'r> Changelog<'r> {
         let path = self.snapshot_path();
         // The tombstone of a key that the snapshot has may since have been compacted away.
         let oldest = now().saturating_sub(setup.tombstone_retention.as_millis() as i64 / 2);
-        let is_wanted = |header: &Stamp| {
+        let is_wanted = |header: &SnapshotHeader| {
             header.state_id == setup.manifest.id
                 && (offsets.start..=offsets.end).contains(&header.offset)
                 && header.time > oldest
@@ -155,8 +155,11 @@ impl<'r> Changelog<'r> {
 
     /// Writes the local snapshot. Call it only right after a commit.
     pub fn save_snapshot(&mut self, store: &Store) {
-        let header =
-            Stamp { state_id: self.runtime.setup.manifest.id.clone(), offset: self.offset, time: self.confirmed_at };
+        let header = SnapshotHeader {
+            state_id: self.runtime.setup.manifest.id.clone(),
+            offset: self.offset,
+            time: self.confirmed_at,
+        };
         let path = self.snapshot_path();
         if let Some(rows) = store.flushed()
             && let Err(cause) = snapshot::save(&path, &header, rows)

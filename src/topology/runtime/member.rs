@@ -85,7 +85,7 @@ impl Member {
 struct NoRegistry;
 
 impl Catalog for NoRegistry {
-    fn reply(&self, _: &Lookup) -> Option<LookupResult> {
+    fn result(&self, _: &Lookup) -> Option<LookupResult> {
         None
     }
 

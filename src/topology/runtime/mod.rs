@@ -11,6 +11,6 @@ mod task;
 mod topologies;
 mod topology;
 
-pub use setup::KEPT;
+pub use setup::RETAINED_TOPIC_SETTINGS;
 pub use status::Status;
 pub use topologies::Topologies;

@@ -136,7 +136,7 @@ fn maintain_topics(runtime: &TopologyRuntime) {
         }
         let consumed = std::mem::take(&mut *runtime.consumed_shuffle.lock());
         for (slot, offset) in consumed.into_iter().take_while(|_| !runtime.is_stopping()) {
-            if let Err(cause) = member.admin.delete_before(&runtime.setup.names.shuffle, slot, offset) {
+            if let Err(cause) = member.admin.delete_records_before(&runtime.setup.names.shuffle, slot, offset) {
                 warn!(topology = runtime.name(), "the shuffle topic keeps growing: {cause:#}");
             }
         }

@@ -9,8 +9,8 @@ use tracing::debug;
 
 use super::member::Member;
 use crate::config::TopologyConfig;
-use crate::kafka::{self, Log};
-use crate::topology::manifest::history::{self, History, MadeTopic, Note};
+use crate::kafka::{self, PartitionReader};
+use crate::topology::manifest::history::{self, CreatedTopic, History, Note};
 use crate::topology::manifest::{Manifest, Names, Registrations};
 use crate::topology::plan::{Findings, Plan, Types};
 
@@ -20,7 +20,7 @@ const DEFAULT_MAX_SLOTS: i32 = 16;
 const LARGE_RECORDS: (&str, &str) = ("max.message.bytes", "16777216");
 
 /// The settings of a topic that Kafka never trims. Owners delete what they have committed, and nothing else may.
-pub const KEPT: [(&str, &str); 4] =
+pub const RETAINED_TOPIC_SETTINGS: [(&str, &str); 4] =
     [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1"), LARGE_RECORDS];
 
 /// The changelog's settings. Segments are small, as the active one is never compacted, and a restore reads all of it.
@@ -65,20 +65,20 @@ pub fn prepare(member: &Member, config: &TopologyConfig, registrations: &Registr
     let names = Names::of(config);
     let mut partitions = BTreeMap::new();
     for topic in config.source_topics() {
-        let count = admin.partitions(topic)?.with_context(|| format!("the topic {topic} does not exist"))?;
+        let count = admin.partition_count(topic)?.with_context(|| format!("the topic {topic} does not exist"))?;
         partitions.insert(topic.to_owned(), count);
     }
-    admin.ensure(&names.manifest, 1, &KEPT)?;
+    admin.ensure_topic(&names.manifest, 1, &RETAINED_TOPIC_SETTINGS)?;
     // The changelog is looked up first: a member that creates it meanwhile has written the manifest before.
-    let has_changelog = admin.partitions(&names.changelog)?.is_some();
-    let log = Log::new(&member.config, &config.prefix)?;
+    let has_changelog = admin.partition_count(&names.changelog)?.is_some();
+    let log = PartitionReader::new(&member.config, &config.prefix)?;
     let history = History::read(&log, &names.manifest)?;
     if let Some(reason) = history.unfinished() {
         bail!(reason);
     }
     let append = |note: Note| history::append(&member.config, &names.manifest, &note);
     let manifest = match history.manifest {
-        Some(_) if history.has_begun && admin.partitions(&names.changelog)?.is_none() => {
+        Some(_) if history.has_begun && admin.partition_count(&names.changelog)?.is_none() => {
             bail!("{} is gone, and the state with it; {START_ANEW}", names.changelog)
         }
         Some(manifest) => manifest,
@@ -97,9 +97,9 @@ pub fn prepare(member: &Member, config: &TopologyConfig, registrations: &Registr
     }
     let plan = Arc::new(plan(member, config, Some(manifest.types()?), registrations)?);
     let slots = manifest.slots as i32;
-    let shuffle = plan.has_shuffle().then_some((&names.shuffle, &KEPT[..]));
+    let shuffle = plan.has_shuffle().then_some((&names.shuffle, &RETAINED_TOPIC_SETTINGS[..]));
     for (topic, settings) in [(&names.changelog, &COMPACTED[..])].into_iter().chain(shuffle) {
-        let (count, _) = admin.ensure(topic, slots, settings)?;
+        let (count, _) = admin.ensure_topic(topic, slots, settings)?;
         if count < slots {
             bail!("the topic {topic} has fewer partitions than there are slots");
         }
@@ -108,13 +108,14 @@ pub fn prepare(member: &Member, config: &TopologyConfig, registrations: &Registr
         append(Note::Begun(true))?;
     }
     for topic in config.output_topics() {
-        let (count, is_created) = admin.ensure(topic, slots, &[LARGE_RECORDS])?;
+        let (count, is_created) = admin.ensure_topic(topic, slots, &[LARGE_RECORDS])?;
         partitions.insert(topic.to_owned(), count);
         if is_created {
-            append(Note::Topic(MadeTopic { name: topic.to_owned(), id: topic_id(member, topic) }))?;
+            append(Note::Topic(CreatedTopic { name: topic.to_owned(), id: topic_id(member, topic) }))?;
         }
     }
-    let retention = admin.setting(&names.changelog, "delete.retention.ms").inspect_err(|cause| debug!("{cause:#}"));
+    let retention =
+        admin.topic_setting(&names.changelog, "delete.retention.ms").inspect_err(|cause| debug!("{cause:#}"));
     // If it is not known, no snapshot is trusted.
     let retention_ms = retention.ok().flatten().and_then(|text| text.parse().ok()).unwrap_or(0);
     let tombstone_retention = Duration::from_millis(retention_ms);

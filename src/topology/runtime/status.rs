@@ -54,7 +54,8 @@ pub struct HeldSlot {
 pub struct StalledPartition {
     pub topic: String,
     pub partition: i32,
-    pub why: String,
+    #[serde(rename = "why")]
+    pub reason: String,
 }
 
 /// Collects what a topology's threads report.

@@ -10,7 +10,7 @@ use super::cut::{self, SaveOutcome};
 use super::renewing::run_while_renewing;
 use super::topology::TopologyRuntime;
 use crate::engine::record::Row;
-use crate::kafka::{Delivery, Log, OutgoingRecord, ReadError, TopicPartition, TransactionalProducer};
+use crate::kafka::{Delivery, OutgoingRecord, PartitionReader, ReadError, TopicPartition, TransactionalProducer};
 use crate::lease::HeldLease;
 use crate::schema::{Catalog, Lookup};
 use crate::topology::clock::now;
@@ -77,9 +77,9 @@ pub fn run(runtime: &TopologyRuntime, mut lease: HeldLease, not_before: Instant)
 fn check_history(
     runtime: &TopologyRuntime,
     should_continue: &mut impl FnMut() -> Result<bool, TaskError>,
-) -> Result<Option<Log>, TaskError> {
+) -> Result<Option<PartitionReader>, TaskError> {
     let check = || {
-        let reader = Log::new(&runtime.member.config, &runtime.setup.names.prefix)?;
+        let reader = PartitionReader::new(&runtime.member.config, &runtime.setup.names.prefix)?;
         runtime.check_history(&reader).map(|()| reader)
     };
     let started = Instant::now();
@@ -115,7 +115,7 @@ impl Task<'_> {
         let mut commit_at = Instant::now();
         loop {
             self.align_inputs();
-            self.inputs.open_due(&mut self.reader, &self.sources, self.executor.barrier.is_holding());
+            self.inputs.open_due(&mut self.reader, &self.sources, self.executor.barrier.are_sources_paused());
             let wait = commit_at.saturating_duration_since(Instant::now()).min(LONGEST_WAIT);
             for delivery in &self.reader.poll(wait, |error| self.runtime.warn_of_read_error(error)) {
                 self.process(delivery)?;
@@ -259,8 +259,8 @@ impl Task<'_> {
     }
 
     fn next_mark(&self, is_drained: bool) -> Option<Mark> {
-        let can_name_offsets = self.executor.barrier.is_holding() || self.inputs.knows_all_offsets();
-        self.executor.barrier.next(self.runtime.requested_cut().filter(|_| can_name_offsets), is_drained)
+        let can_name_offsets = self.executor.barrier.are_sources_paused() || self.inputs.knows_all_offsets();
+        self.executor.barrier.next_mark(self.runtime.requested_cut().filter(|_| can_name_offsets), is_drained)
     }
 
     /// Makes the steps of a cut that are due. It must follow a commit, and it ends with one.
@@ -272,7 +272,7 @@ impl Task<'_> {
                 {
                     SaveOutcome::Saved => {}
                     SaveOutcome::Interrupted => break,
-                    SaveOutcome::TooLarge => mark = mark.given_up(),
+                    SaveOutcome::TooLarge => mark = mark.abandoned(),
                 }
             }
             self.executor.mark(mark, &mut KafkaContext { runtime: self.runtime, producer: self.lease.producer() })?;

@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use super::member::Member;
 use super::setup::Setup;
 use super::status::{HeldSlot, StalledPartition, StatusRegistry};
-use crate::kafka::Log;
+use crate::kafka::PartitionReader;
 use crate::lease::Election;
 use crate::store::Store;
 use crate::topology::cut;
@@ -93,10 +93,10 @@ impl TopologyRuntime {
     ///
     /// A slot calls this just after it has fenced its last owner. A command writes its note first and then fences
     /// every slot, so an owner that finds no note here cannot write while the command does.
-    pub fn check_history(&self, reader: &Log) -> anyhow::Result<()> {
+    pub fn check_history(&self, reader: &PartitionReader) -> anyhow::Result<()> {
         let topic = &self.setup.names.manifest;
         let history = match History::read(reader, topic) {
-            Err(_) if self.member.admin.partitions(topic)?.is_none() => History::default(),
+            Err(_) if self.member.admin.partition_count(topic)?.is_none() => History::default(),
             read => read?,
         };
         let is_same = history.manifest.as_ref().is_some_and(|manifest| manifest.id == self.setup.manifest.id);
@@ -148,7 +148,7 @@ impl TopologyRuntime {
         let lag = |partition: &InputPartition| partition.lag(&context);
         let stalled = inputs.partitions.iter().filter_map(|partition| {
             let why = partition.stall_reason()?.to_owned();
-            Some(StalledPartition { topic: partition.topic.clone(), partition: partition.index, why })
+            Some(StalledPartition { topic: partition.topic.clone(), partition: partition.index, reason: why })
         });
         let held = HeldSlot {
             lag: inputs.partitions.iter().filter(|partition| partition.source.is_some()).map(lag).sum(),

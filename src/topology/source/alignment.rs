@@ -9,13 +9,13 @@ use std::collections::VecDeque;
 const ROW_OVERHEAD: usize = 200;
 
 #[derive(Default)]
-pub struct Lead {
+pub struct ReadAhead {
     /// The stream time after each run of records, and the bytes of state that the run takes.
     runs: VecDeque<(i64, usize)>,
     bytes: usize,
 }
 
-impl Lead {
+impl ReadAhead {
     /// Adds a run of records with these sizes, which has brought the partition to `stream_time`.
     pub fn add(&mut self, stream_time: i64, sizes: impl Iterator<Item = usize>) {
         let bytes = sizes.map(|size| size + ROW_OVERHEAD).sum();
@@ -24,7 +24,7 @@ impl Lead {
     }
 
     /// Returns the bytes that are later than `watermark`, which must never go back.
-    pub fn beyond(&mut self, watermark: i64) -> usize {
+    pub fn bytes_beyond(&mut self, watermark: i64) -> usize {
         while let Some((_, bytes)) = self.runs.pop_front_if(|(time, _)| *time <= watermark) {
             self.bytes -= bytes;
         }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use super::alignment::Lead;
+use super::alignment::ReadAhead;
 use super::context::SourceContext;
 use super::end_offsets::EndOffset;
 use super::reader::SourceReader;
@@ -41,7 +41,7 @@ pub struct InputPartition {
     is_recreated: bool,
     /// The time to assign the partition again, if it is not being read.
     pub(super) closed_until: Option<Instant>,
-    pub read_ahead: Lead,
+    pub read_ahead: ReadAhead,
     /// The time since which the partition waits for the other inputs of a join.
     pub(super) paused_since: Option<Instant>,
     stall: Option<PartitionStall>,
@@ -71,7 +71,7 @@ impl InputPartition {
             topic_id: stored.and_then(|stored| stored.topic_id),
             is_recreated: false,
             closed_until: Some(Instant::now()),
-            read_ahead: Lead::default(),
+            read_ahead: ReadAhead::default(),
             paused_since: None,
             stall: None,
             last_record_at: Instant::now(),
@@ -213,7 +213,7 @@ impl InputPartition {
         watermark: i64,
         budget: usize,
     ) {
-        if self.read_ahead.beyond(watermark) <= budget {
+        if self.read_ahead.bytes_beyond(watermark) <= budget {
             if self.paused_since.take().is_some() {
                 self.stall = None;
             }

@@ -21,7 +21,7 @@ impl Mark {
     const NONE: Self = Self { epoch: -1, step: OVER };
 
     /// Returns the mark with which a slot abandons this cut.
-    pub fn given_up(self) -> Self {
+    pub fn abandoned(self) -> Self {
         Self { step: OVER, ..self }
     }
 
@@ -55,19 +55,19 @@ impl Barrier {
     }
 
     /// Returns whether the slot's sources are paused for a cut.
-    pub fn is_holding(&self) -> bool {
+    pub fn are_sources_paused(&self) -> bool {
         self.own.step != OVER
     }
 
     /// Returns the mark that is due. `is_drained` says that the slot has sent all that follows from what it has read.
-    pub fn next(&self, requested: Option<i64>, is_drained: bool) -> Option<Mark> {
+    pub fn next_mark(&self, requested: Option<i64>, is_drained: bool) -> Option<Mark> {
         let Mark { epoch, step } = self.own;
-        if !self.is_holding() {
+        if !self.are_sources_paused() {
             // Never the same cut twice: others may have a snapshot from before the sources were read again.
             return requested.filter(|requested| *requested > epoch).map(|epoch| Mark { epoch, step: 0 });
         }
-        if requested != Some(epoch) || self.received.iter().any(|mark| *mark >= self.own.given_up()) {
-            return Some(self.own.given_up());
+        if requested != Some(epoch) || self.received.iter().any(|mark| *mark >= self.own.abandoned()) {
+            return Some(self.own.abandoned());
         }
         let have_all_arrived = step == 0 || self.received.iter().all(|mark| *mark >= self.own);
         let next_step = if step > self.rounds { OVER } else { step + 1 };
@@ -80,13 +80,13 @@ impl Barrier {
     }
 
     /// Makes `mark` the slot's own, and returns the number of slots that it must be sent to.
-    pub fn make(&mut self, mark: Mark) -> usize {
+    pub fn set_own(&mut self, mark: Mark) -> usize {
         self.own = mark;
         if mark.step == 0 { 0 } else { self.received.len() }
     }
 
     /// Records a mark that has come through the shuffle.
-    pub fn hear(&mut self, sender: usize, mark: Mark) {
+    pub fn receive(&mut self, sender: usize, mark: Mark) {
         if let Some(last) = self.received.get_mut(sender) {
             *last = mark;
         }

@@ -20,7 +20,7 @@ impl Position {
     }
 
     /// Returns the topic and the partition in a position's key, or `None` for a key of another kind.
-    pub fn place(key: &[u8]) -> Option<(&str, i32)> {
+    pub fn parse_key(key: &[u8]) -> Option<(&str, i32)> {
         let (partition, topic) = key.strip_prefix(&[store::POSITION])?.split_first_chunk()?;
         Some((str::from_utf8(topic).ok()?, i32::from_be_bytes(*partition)))
     }

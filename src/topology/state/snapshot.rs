@@ -14,7 +14,7 @@ const MAGIC: &[u8] = b"weir snapshot 1\n";
 
 /// The header of a snapshot, which identifies the state in it.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Stamp {
+pub struct SnapshotHeader {
     /// The manifest's id, which tells this topology from an earlier one of its name.
     pub state_id: String,
     /// The changelog offset from which a replay brings the snapshot up to date.
@@ -24,7 +24,7 @@ pub struct Stamp {
 }
 
 /// Writes the magic line, the header, each key and value behind its length, and an XXH3 of all that.
-pub fn save(path: &Path, header: &Stamp, rows: &Rows) -> io::Result<()> {
+pub fn save(path: &Path, header: &SnapshotHeader, rows: &Rows) -> io::Result<()> {
     if let Some(folder) = path.parent() {
         std::fs::create_dir_all(folder)?;
     }
@@ -52,14 +52,17 @@ pub fn save(path: &Path, header: &Stamp, rows: &Rows) -> io::Result<()> {
 }
 
 /// Parses a snapshot file. Returns `None` if `is_wanted` rejects its header.
-pub fn parse(bytes: &[u8], is_wanted: impl Fn(&Stamp) -> bool) -> Result<Option<(Stamp, Rows)>, CorruptState> {
+pub fn parse(
+    bytes: &[u8],
+    is_wanted: impl Fn(&SnapshotHeader) -> bool,
+) -> Result<Option<(SnapshotHeader, Rows)>, CorruptState> {
     let (contents, checksum) = bytes.split_last_chunk().ok_or(CorruptState)?;
     if xxh3_64(contents).to_be_bytes() != *checksum {
         return Err(CorruptState);
     }
     let mut reader = Reader(contents.strip_prefix(MAGIC).ok_or(CorruptState)?);
     let state_id = String::from_utf8_lossy(reader.bytes()?).into_owned();
-    let header = Stamp { state_id, offset: reader.long()?, time: reader.long()? };
+    let header = SnapshotHeader { state_id, offset: reader.long()?, time: reader.long()? };
     if !is_wanted(&header) {
         return Ok(None);
     }

@@ -8,7 +8,7 @@ use crate::topology::cut::archive::{Begun, Entry, Stored};
 use crate::topology::cut::record::{self, Cut};
 use crate::topology::cut::{container, snapshot};
 use crate::topology::exec::shuffle::{self, Message};
-use crate::topology::history::{History, MadeSchema, MadeTopic};
+use crate::topology::history::{CreatedTopic, History, RegisteredSchema};
 use crate::topology::state::barrier::{Barrier, Mark};
 use crate::topology::state::changelog;
 
@@ -41,7 +41,10 @@ fn the_first_formats_of_a_cut_still_open() {
 
     let first = Mark { epoch: 3, step: 1 };
     assert!(matches!(shuffle::parse(&mark[0]), Ok((0, Message::Mark { sender: 1, mark })) if mark == first));
-    assert_eq!(Barrier::new(2, 1, Some(&barrier[0])).unwrap().next(Some(3), true), Some(Mark { step: 2, ..first }));
+    assert_eq!(
+        Barrier::new(2, 1, Some(&barrier[0])).unwrap().next_mark(Some(3), true),
+        Some(Mark { step: 2, ..first })
+    );
 
     let index =
         Vec::from_iter(lines("cut-index-v1.jsonl").iter().map(|line| serde_json::from_str::<Entry>(line).unwrap()));
@@ -65,15 +68,15 @@ fn notes_tell_unfinished_commands_and_what_was_made_outlasts_a_reset() {
     let states = Vec::from_iter(lines("notes-v1.jsonl").iter().map(state));
     let (usable, unfinished) = ((true, false), (true, true));
     assert_eq!(states, [usable, usable, usable, unfinished, usable, unfinished, (false, false)]);
-    assert_eq!(history.topics, [MadeTopic { name: "groups".to_owned(), id: Some("0f".repeat(16)) }]);
-    assert_eq!(history.schemas, [MadeSchema { subject: "groups-value".to_owned(), id: 2, is_first: true }]);
+    assert_eq!(history.topics, [CreatedTopic { name: "groups".to_owned(), id: Some("0f".repeat(16)) }]);
+    assert_eq!(history.schemas, [RegisteredSchema { subject: "groups-value".to_owned(), id: 2, is_first: true }]);
     assert!(history.apply(b"no manifest").is_err());
     assert!(history.apply(&manifest).is_ok() && history.manifest.is_some());
 }
 
 #[test]
 fn only_versions_of_the_same_topology_are_taken_for_its_own() {
-    let prefix = |topic: &str| Names::after("weir-t-v2").of_version_with(topic).map(|names| names.prefix);
+    let prefix = |topic: &str| Names::with_prefix("weir-t-v2").of_manifest_topic(topic).map(|names| names.prefix);
     assert_eq!(prefix("weir-t-v13-manifest").as_deref(), Some("weir-t-v13"));
     for other in ["weir-t-v-manifest", "weir-t-v1-v1-manifest", "weir-t2-v1-manifest", "weir-t-v1-changelog"] {
         assert_eq!(prefix(other), None);
@@ -118,8 +121,8 @@ fn krabkas_vectors_hold() {
                 let entries = Vec::from_iter(entries.iter().map(|(name, state)| (name.as_str(), &state[..])));
                 let written = entries
                     .iter()
-                    .flat_map(|(name, state)| [container::entry_head(name, state.len()).unwrap(), state.to_vec()]);
-                assert_eq!([container::head(entries.len()), written.flatten().collect()].concat(), encoded);
+                    .flat_map(|(name, state)| [container::entry_header(name, state.len()).unwrap(), state.to_vec()]);
+                assert_eq!([container::header(entries.len()), written.flatten().collect()].concat(), encoded);
                 assert_eq!(container::parse(&encoded), Some(entries));
             }
             _ => continue,

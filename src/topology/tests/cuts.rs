@@ -73,13 +73,14 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
         let heard_at = Vec::from_iter((0..slots).map(|_| rng.usize(1..40)));
         let lapse = if seed % 2 == 0 { 0..0 } else { Some(rng.usize(40..200)).map(|at| at..at + 8).unwrap() };
         let mut turn = 0;
-        let is_holding = |cluster: &Cluster| cluster.slots.iter().any(|slot| slot.executor.barrier.is_holding());
+        let is_holding =
+            |cluster: &Cluster| cluster.slots.iter().any(|slot| slot.executor.barrier.are_sources_paused());
         while turn < 200 || is_holding(&cluster) {
             assert!(turn < 5000, "seed {seed}: the cut never ends");
             turn += usize::from(!cluster.sent("out").is_empty());
             let (slot, partition) = (rng.usize(..slots), rng.usize(..PARTITIONS));
             match rng.u8(..10) {
-                0..2 if !cluster.slots[partition % slots].executor.barrier.is_holding() => {
+                0..2 if !cluster.slots[partition % slots].executor.barrier.are_sources_paused() => {
                     cluster.read((0, partition), rng.usize(1..5));
                 }
                 0..2 => {}
@@ -89,7 +90,7 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
                     while cluster.commit(slot).unwrap() {}
                     before_cut.extend((written..cluster.sent("out").len()).filter(|_| !is_stored[slot]));
                     let requested = (turn >= heard_at[slot] && !lapse.contains(&turn)).then_some(7);
-                    while let Some(mark) = cluster.slots[slot].executor.barrier.next(requested, true) {
+                    while let Some(mark) = cluster.slots[slot].executor.barrier.next_mark(requested, true) {
                         if cluster.slots[slot].executor.barrier.needs_snapshot(mark) {
                             let offsets = cluster.slots[slot].committed.1.0.clone();
                             restored.slots[slot].committed = (stored(&cluster, slot), (offsets, 0));

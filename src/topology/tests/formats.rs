@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::*;
 use crate::topology::manifest::Manifest;
 use crate::topology::state::changelog;
-use crate::topology::state::snapshot::{self, Stamp};
+use crate::topology::state::snapshot::{self, SnapshotHeader};
 
 pub const NODES: &str = "node = [
     { name = 'a', source = { topics = ['a'], timestamp = 'at' } },
@@ -32,7 +32,7 @@ fn state_in_the_first_formats_is_carried_on() {
     let mut cluster = Cluster::new(NODES, 1);
     assert_eq!((manifest.conflict(&cluster.plan.config), &manifest.types().unwrap()), (None, &cluster.plan.types));
     let (stamp, rows) = snapshot::parse(&std::fs::read(sample("snapshot-v1")).unwrap(), |_| true).unwrap().unwrap();
-    assert_eq!(stamp, Stamp { state_id: manifest.id, offset: 7, time: NOW });
+    assert_eq!(stamp, SnapshotHeader { state_id: manifest.id, offset: 7, time: NOW });
     let logged = hex_lines("changelog-v1.hex");
     let logged = logged
         .iter()
@@ -56,7 +56,7 @@ fn state_in_the_first_formats_is_carried_on() {
 fn a_snapshot_with_any_byte_changed_or_missing_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let (path, stamp) =
-        (folder.path().join("state/0.snapshot"), Stamp { state_id: "id".to_owned(), offset: 3, time: NOW });
+        (folder.path().join("state/0.snapshot"), SnapshotHeader { state_id: "id".to_owned(), offset: 3, time: NOW });
     let rows: Rows = [(b"key"[..].into(), b"value"[..].into()), (b"large"[..].into(), vec![7; 1 << 17].into())].into();
     snapshot::save(&path, &stamp, &rows).unwrap();
     let bytes = std::fs::read(&path).unwrap();

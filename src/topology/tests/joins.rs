@@ -1,6 +1,6 @@
 use super::*;
 use crate::operators::api::EMITTED_AT_ONCE;
-use crate::topology::source::alignment::Lead;
+use crate::topology::source::alignment::ReadAhead;
 
 fn joining(options: &str, slots: usize) -> Cluster {
     let join = format!(
@@ -77,10 +77,11 @@ fn the_horizon_lies_a_window_and_its_grace_beyond_the_slower_side() {
     cluster.produce(0, 0, &[event(1, Some("x"), None, 1000)]);
     cluster.produce(1, 0, &[event(2, Some("x"), None, 9000)]);
     cluster.run_to_end();
-    let (alignment_watermark, mut lead) = (cluster.slots[0].executor.alignment_watermark(1).unwrap(), Lead::default());
+    let (alignment_watermark, mut lead) =
+        (cluster.slots[0].executor.alignment_watermark(1).unwrap(), ReadAhead::default());
     [1140, 1141].into_iter().for_each(|time| lead.add(time, [800].into_iter()));
     assert_eq!(
-        (alignment_watermark, lead.beyond(alignment_watermark), lead.beyond(alignment_watermark + 1)),
+        (alignment_watermark, lead.bytes_beyond(alignment_watermark), lead.bytes_beyond(alignment_watermark + 1)),
         (1140, 1000, 0)
     );
 }

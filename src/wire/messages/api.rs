@@ -80,23 +80,23 @@ pub fn name(key: i16) -> &'static str {
 
 /// The fixed fields of a request's header. They are also needed to read its response.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Call {
-    pub key: i16,
-    pub version: i16,
+pub struct RequestHeader {
+    pub api_key: i16,
+    pub api_version: i16,
     pub correlation_id: i32,
 }
 
-impl Call {
+impl RequestHeader {
     pub const SIZE: usize = 8;
 
     pub fn parse(request: &[u8]) -> Result<Self> {
         let mut reader = Reader::new(request, false);
-        Ok(Self { key: reader.i16()?, version: reader.i16()?, correlation_id: reader.i32()? })
+        Ok(Self { api_key: reader.i16()?, api_version: reader.i16()?, correlation_id: reader.i32()? })
     }
 
     /// Returns whether this is a flexible version (KIP-482). It is correct only for the APIs that weir parses.
     pub fn is_flexible(&self) -> bool {
-        let first_flexible_version = match self.key {
+        let first_flexible_version = match self.api_key {
             PRODUCE | METADATA => 9,
             FETCH => 12,
             FIND_COORDINATOR | API_VERSIONS => 3,
@@ -105,7 +105,7 @@ impl Call {
             SASL_HANDSHAKE => i16::MAX,
             _ => 0,
         };
-        self.version >= first_flexible_version
+        self.api_version >= first_flexible_version
     }
 
     /// Returns the client id of a request, and a reader at the start of its body.
@@ -124,7 +124,7 @@ impl Call {
         let mut body = Reader::new(response, self.is_flexible());
         body.skip(4)?;
         // A client must be able to read this one response before it knows the broker's versions.
-        if self.key != API_VERSIONS {
+        if self.api_key != API_VERSIONS {
             body.skip_tags()?;
         }
         Ok(body)
@@ -137,7 +137,7 @@ impl Call {
 
     pub fn start_request_as(&self, client_id: &str) -> Writer {
         let mut writer = Writer::new(self.is_flexible());
-        writer.i16(self.key).i16(self.version).i32(self.correlation_id);
+        writer.i16(self.api_key).i16(self.api_version).i32(self.correlation_id);
         writer.i16(client_id.len() as i16).raw(client_id.as_bytes()).no_tags();
         writer
     }
@@ -145,7 +145,7 @@ impl Call {
     pub fn start_response(&self) -> Writer {
         let mut writer = Writer::new(self.is_flexible());
         writer.i32(self.correlation_id);
-        if self.key != API_VERSIONS {
+        if self.api_key != API_VERSIONS {
             writer.no_tags();
         }
         writer

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use super::api::{self, Call};
+use super::api::{self, RequestHeader};
 use super::code;
 use crate::wire::primitives::Result;
 use crate::wire::primitives::reader::Reader;
@@ -14,7 +14,7 @@ const SUPPORTED_FEATURES: usize = 0;
 const FINALIZED_FEATURES: usize = 2;
 
 /// The ApiVersions request that every broker supports.
-pub const OLDEST: Call = Call { key: api::API_VERSIONS, version: 0, correlation_id: 0 };
+pub const OLDEST: RequestHeader = RequestHeader { api_key: api::API_VERSIONS, api_version: 0, correlation_id: 0 };
 
 /// The versions that a broker supports. Kafka closes the connection on any other.
 #[derive(Debug, Default)]
@@ -36,7 +36,7 @@ impl ApiVersion {
 
 impl BrokerVersions {
     /// Reads an ApiVersions response. Returns `None` if it has an error code.
-    pub fn parse(header: Call, response: &[u8]) -> Result<Option<Self>> {
+    pub fn parse(header: RequestHeader, response: &[u8]) -> Result<Option<Self>> {
         let mut body = header.response_body(response)?;
         if body.i16()? != code::NONE {
             return Ok(None);
@@ -52,29 +52,29 @@ impl BrokerVersions {
         (oldest <= newest).then_some(newest)
     }
 
-    pub fn supports(&self, header: Call) -> bool {
-        self.newest(header.key, header.version..=header.version).is_some()
+    pub fn supports(&self, header: RequestHeader) -> bool {
+        self.newest(header.api_key, header.api_version..=header.api_version).is_some()
     }
 }
 
 /// Returns a request's `ClientSoftwareName` (KIP-511), which is empty before v3.
-pub fn software_name(header: Call, request: &[u8]) -> Result<&str> {
-    if header.version < 3 {
+pub fn client_software_name(header: RequestHeader, request: &[u8]) -> Result<&str> {
+    if header.api_version < 3 {
         return Ok("");
     }
     header.request_body(request)?.1.string()
 }
 
 /// Builds the response to a request that is too new: a v0 body that names the versions to try instead.
-pub fn too_new(header: Call, newest: i16) -> Frame {
-    let mut writer = Call { version: 0, ..header }.start_response();
+pub fn unsupported_version_response(header: RequestHeader, newest: i16) -> Frame {
+    let mut writer = RequestHeader { api_version: 0, ..header }.start_response();
     writer.i16(code::UNSUPPORTED_VERSION).length(1).i16(api::API_VERSIONS).i16(0).i16(newest);
     writer.into_frame()
 }
 
 /// Cuts a broker's response down to the versions that `offered` returns, and removes `hidden_feature`.
 pub fn narrow(
-    header: Call,
+    header: RequestHeader,
     response: Bytes,
     offered: impl Fn(i16) -> Option<RangeInclusive<i16>>,
     hidden_feature: Option<&str>,

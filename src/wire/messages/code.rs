@@ -37,4 +37,4 @@ pub const TRANSACTION_ABORTABLE: i16 = 120;
 pub const TRY_AGAIN: i16 = NOT_ENOUGH_REPLICAS;
 
 /// A value, or the error code that the broker sent instead.
-pub type Coded<T> = Result<T, i16>;
+pub type OrErrorCode<T> = Result<T, i16>;

@@ -1,20 +1,20 @@
 //! The Fetch and Metadata requests with which weir reads topics itself.
 
-use super::api::{self, Call};
+use super::api::{self, RequestHeader};
 use crate::wire::primitives::TopicRef;
 use crate::wire::primitives::writer::Frame;
 
 /// Fetch v11 (Kafka 2.3), the first version that names a replica to read from (KIP-392).
-pub const FETCH: Call = Call { key: api::FETCH, version: 11, correlation_id: 0 };
+pub const FETCH: RequestHeader = RequestHeader { api_key: api::FETCH, api_version: 11, correlation_id: 0 };
 
 /// Metadata v8, for the leaders of partitions.
-pub const LEADERS: Call = Call { key: api::METADATA, version: 8, correlation_id: 0 };
+pub const LEADERS: RequestHeader = RequestHeader { api_key: api::METADATA, api_version: 8, correlation_id: 0 };
 
 /// Fetch v13 (Kafka 3.1). It names topics by id, so it never reads one that was made again under the name (KIP-516).
-pub const FETCH_BY_ID: Call = Call { version: 13, ..FETCH };
+pub const FETCH_BY_ID: RequestHeader = RequestHeader { api_version: 13, ..FETCH };
 
 /// Metadata v10 (Kafka 2.8), the first version that reports topic ids.
-pub const TOPIC_IDS: Call = Call { key: api::METADATA, version: 10, correlation_id: 0 };
+pub const TOPIC_IDS: RequestHeader = RequestHeader { api_key: api::METADATA, api_version: 10, correlation_id: 0 };
 
 const REPLICA_ID: i32 = -1;
 const MAX_WAIT_MS: i32 = 250;
@@ -26,7 +26,7 @@ const NO_SESSION_EPOCH: i32 = -1;
 const PARTITION_MAX_BYTES: i32 = 1 << 20;
 
 /// A partition to fetch, and the offset to fetch it from.
-pub struct Wanted {
+pub struct PartitionFetch {
     pub topic: TopicRef,
     pub partition: i32,
     pub leader_epoch: i32,
@@ -34,13 +34,13 @@ pub struct Wanted {
 }
 
 /// Returns whether a Fetch response has a throttle time.
-pub fn is_throttled(header: Call, response: &[u8]) -> bool {
+pub fn is_throttled(header: RequestHeader, response: &[u8]) -> bool {
     header.response_body(response).and_then(|mut body| body.i32()).is_ok_and(|milliseconds| milliseconds > 0)
 }
 
 /// Builds a Fetch request for committed records, with no session. Only the first partition that has any is sure to
 /// return a whole batch.
-pub fn ask_records(header: Call, client_id: &str, rack: &str, wanted: &[Wanted]) -> Frame {
+pub fn fetch_request(header: RequestHeader, client_id: &str, rack: &str, wanted: &[PartitionFetch]) -> Frame {
     // Brokers apply quotas by the client id.
     let mut writer = header.start_request_as(client_id);
     writer.i32(REPLICA_ID).i32(MAX_WAIT_MS).i32(MIN_BYTES).i32(MAX_BYTES);
@@ -64,7 +64,7 @@ pub fn ask_records(header: Call, client_id: &str, rack: &str, wanted: &[Wanted])
 }
 
 /// Builds a Metadata request that creates no topic. `header` is [`LEADERS`] or [`TOPIC_IDS`].
-pub fn ask_topics(header: Call, topics: &[impl AsRef<str>]) -> Frame {
+pub fn metadata_request(header: RequestHeader, topics: &[impl AsRef<str>]) -> Frame {
     let mut writer = header.start_request();
     writer.length(topics.len());
     for topic in topics {

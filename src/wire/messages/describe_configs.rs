@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::api::{self, Call};
+use super::api::{self, RequestHeader};
 use super::code;
 use crate::wire::primitives::Result;
 use crate::wire::primitives::writer::Frame;
@@ -26,17 +26,17 @@ pub struct TopicConfig {
 }
 
 /// Builds a request for the configs of a topic that [`TopicConfig`] holds.
-pub fn request(version: i16, topic: &str) -> (Call, Frame) {
+pub fn request(version: i16, topic: &str) -> (RequestHeader, Frame) {
     describe(version, TOPIC_RESOURCE, topic, [MAX_MESSAGE_BYTES, COMPRESSION_TYPE])
 }
 
 /// Builds a request for the dead-letter configs of a share group.
-pub fn group_request(version: i16, group: &str) -> (Call, Frame) {
+pub fn group_request(version: i16, group: &str) -> (RequestHeader, Frame) {
     describe(version, GROUP_RESOURCE, group, [QUEUE_TOPIC, COPIES_RECORDS])
 }
 
-fn describe(version: i16, resource_type: i8, resource_name: &str, keys: [&str; 2]) -> (Call, Frame) {
-    let header = Call { key: api::DESCRIBE_CONFIGS, version, correlation_id: 0 };
+fn describe(version: i16, resource_type: i8, resource_name: &str, keys: [&str; 2]) -> (RequestHeader, Frame) {
+    let header = RequestHeader { api_key: api::DESCRIBE_CONFIGS, api_version: version, correlation_id: 0 };
     let mut writer = header.start_request();
     writer.length(1).i8(resource_type).string(resource_name);
     writer.length(2).string(keys[0]).string(keys[1]);
@@ -48,7 +48,7 @@ fn describe(version: i16, resource_type: i8, resource_name: &str, keys: [&str; 2
 }
 
 /// Reads the response to [`request`]. Returns `None` if the broker refuses it, or does not report the limit.
-pub fn topic_config(header: Call, response: &[u8]) -> Result<Option<TopicConfig>> {
+pub fn topic_config(header: RequestHeader, response: &[u8]) -> Result<Option<TopicConfig>> {
     let configs = entries(header, response)?;
     let recompresses = value(&configs, COMPRESSION_TYPE).is_some_and(|codec| codec != "producer");
     let limit = value(&configs, MAX_MESSAGE_BYTES).and_then(|limit| limit.parse::<u32>().ok());
@@ -57,7 +57,7 @@ pub fn topic_config(header: Call, response: &[u8]) -> Result<Option<TopicConfig>
 
 /// Reads the response to [`group_request`], and returns the topic to which the broker copies the group's dead letters,
 /// if any. The outer `Option` is `None` if the broker refuses the request, or has no such configs.
-pub fn copied_to(header: Call, response: &[u8]) -> Result<Option<Option<Arc<str>>>> {
+pub fn dead_letter_topic(header: RequestHeader, response: &[u8]) -> Result<Option<Option<Arc<str>>>> {
     let configs = entries(header, response)?;
     let queue = value(&configs, QUEUE_TOPIC).filter(|name| !name.is_empty());
     let Some(copies) = value(&configs, COPIES_RECORDS) else { return Ok(None) };
@@ -69,7 +69,7 @@ fn value<'a>(configs: &[(&str, &'a str)], wanted: &str) -> Option<&'a str> {
     configs.iter().find(|(name, _)| *name == wanted).map(|(_, value)| *value)
 }
 
-fn entries(header: Call, response: &[u8]) -> Result<Vec<(&str, &str)>> {
+fn entries(header: RequestHeader, response: &[u8]) -> Result<Vec<(&str, &str)>> {
     let mut body = header.response_body(response)?;
     body.skip(4)?; // ThrottleTimeMs
     let mut configs = Vec::new();
@@ -85,7 +85,7 @@ fn entries(header: Call, response: &[u8]) -> Result<Vec<(&str, &str)>> {
             }
             // ReadOnly, ConfigSource and IsSensitive.
             config.skip(3)?;
-            if header.version >= 1 {
+            if header.api_version >= 1 {
                 config.skip_structs(|synonym| {
                     synonym.skip_string()?;
                     synonym.skip_string()?;

@@ -1,7 +1,7 @@
 //! DescribeProducers requests and responses.
 
-use super::api::{self, Call};
-use super::code::{self, Coded};
+use super::api::{self, RequestHeader};
+use super::code::{self, OrErrorCode};
 use crate::wire::primitives::writer::Frame;
 use crate::wire::primitives::{Malformed, Result};
 
@@ -14,15 +14,19 @@ pub struct ProducerState {
     pub in_transaction: bool,
 }
 
-pub fn ask_state(topic: &str, partition: i32) -> (Call, Frame) {
-    let header = Call { key: api::DESCRIBE_PRODUCERS, version: 0, correlation_id: 0 };
+pub fn request(topic: &str, partition: i32) -> (RequestHeader, Frame) {
+    let header = RequestHeader { api_key: api::DESCRIBE_PRODUCERS, api_version: 0, correlation_id: 0 };
     let mut writer = header.start_request();
     writer.length(1).string(topic).length(1).i32(partition).no_tags().no_tags();
     (header, writer.into_frame())
 }
 
-/// Picks one producer out of the response to [`ask_state`].
-pub fn state(header: Call, response: &[u8], producer_id: i64) -> Result<Coded<Option<ProducerState>>> {
+/// Picks one producer out of the response to [`request`].
+pub fn parse_response(
+    header: RequestHeader,
+    response: &[u8],
+    producer_id: i64,
+) -> Result<OrErrorCode<Option<ProducerState>>> {
     let mut body = header.response_body(response)?;
     body.skip(4)?; // ThrottleTimeMs
     let mut state = None;

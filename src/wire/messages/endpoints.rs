@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::api::{self, Call};
+use super::api::{self, RequestHeader};
 use super::{fetch, produce, share};
 use crate::wire::primitives::Result;
 use crate::wire::primitives::reader::Reader;
@@ -14,7 +14,7 @@ use crate::wire::primitives::writer::{Frame, Patcher, Writer};
 /// A broker, as a response names it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Endpoint<'a> {
-    pub id: i32,
+    pub node_id: i32,
     pub host: &'a str,
     pub port: i32,
     /// Where the host and the port lie in what was read.
@@ -47,7 +47,7 @@ impl<'a> Endpoint<'a> {
     pub fn read(reader: &mut Reader<'a>) -> Result<Self> {
         let id = reader.i32()?;
         let (span, (host, port)) = reader.spanned(|reader| Ok((reader.string()?, reader.i32()?)))?;
-        Ok(Self { id, host, port, span })
+        Ok(Self { node_id: id, host, port, span })
     }
 
     pub fn read_with_rack(reader: &mut Reader<'a>) -> Result<Self> {
@@ -67,11 +67,11 @@ impl<'a> Endpoint<'a> {
 }
 
 /// Returns whether responses to this request can hold addresses. Metadata has a module of its own.
-pub fn carries_addresses(header: Call) -> bool {
-    match header.key {
-        api::PRODUCE => header.version >= 10,
-        api::FETCH => header.version >= 16,
-        api::DESCRIBE_QUORUM => header.version >= 2,
+pub fn carries_addresses(header: RequestHeader) -> bool {
+    match header.api_key {
+        api::PRODUCE => header.api_version >= 10,
+        api::FETCH => header.api_version >= 16,
+        api::DESCRIBE_QUORUM => header.api_version >= 2,
         api::FIND_COORDINATOR
         | api::DESCRIBE_CLUSTER
         | api::DESCRIBE_CONFIGS
@@ -82,10 +82,10 @@ pub fn carries_addresses(header: Call) -> bool {
 }
 
 /// Rewrites a response for which [`carries_addresses`] holds.
-pub fn rewrite(header: Call, response: Bytes, advertiser: &impl Advertise) -> Result<Frame> {
+pub fn rewrite(header: RequestHeader, response: Bytes, advertiser: &impl Advertise) -> Result<Frame> {
     let mut patcher = Patcher::new(response.clone(), header.is_flexible());
     let mut body = header.response_body(&response)?;
-    match header.key {
+    match header.api_key {
         api::PRODUCE => {
             let tags_at = produce::Response::parse(header, &response)?.tags_at;
             replace_hints(&response, tags_at, &mut patcher, advertiser)?;
@@ -96,11 +96,11 @@ pub fn rewrite(header: Call, response: Bytes, advertiser: &impl Advertise) -> Re
         }
         api::SHARE_FETCH => {
             let endpoints_at = share::Response::parse(header, &response)?.endpoints_at;
-            replace_list(body.starting_at(endpoints_at), &mut patcher, advertiser)?;
+            replace_node_endpoints(body.starting_at(endpoints_at), &mut patcher, advertiser)?;
         }
         api::SHARE_ACKNOWLEDGE => {
             share::acknowledged(header, &mut body)?;
-            replace_list(body, &mut patcher, advertiser)?;
+            replace_node_endpoints(body, &mut patcher, advertiser)?;
         }
         api::FIND_COORDINATOR => {
             for coordinator in coordinators(header, body)? {
@@ -119,7 +119,7 @@ pub fn rewrite(header: Call, response: Bytes, advertiser: &impl Advertise) -> Re
 }
 
 /// Replaces the addresses in a `NodeEndpoints` array.
-pub fn replace_list(mut list: Reader, patcher: &mut Patcher, advertiser: &impl Advertise) -> Result<()> {
+pub fn replace_node_endpoints(mut list: Reader, patcher: &mut Patcher, advertiser: &impl Advertise) -> Result<()> {
     list.skip_structs(|entry| Endpoint::read_with_rack(entry)?.replace(patcher, advertiser))
 }
 
@@ -149,7 +149,7 @@ pub fn rewritten_hints(tags: &[u8], advertiser: &impl Advertise) -> Result<Vec<(
         for (broker, rack) in brokers {
             let (host, port) = advertiser.advertise(&broker)?;
             let rack = rack.map(String::from_utf8_lossy);
-            writer.i32(broker.id).string(&host).i32(port.into()).nullable_string(rack.as_deref()).no_tags();
+            writer.i32(broker.node_id).string(&host).i32(port.into()).nullable_string(rack.as_deref()).no_tags();
         }
         fields = vec![(tag, writer.into_vec())];
         Ok(())
@@ -157,11 +157,11 @@ pub fn rewritten_hints(tags: &[u8], advertiser: &impl Advertise) -> Result<Vec<(
     Ok(fields)
 }
 
-fn coordinators(header: Call, mut body: Reader) -> Result<Vec<Endpoint>> {
-    if header.version >= 1 {
+fn coordinators(header: RequestHeader, mut body: Reader) -> Result<Vec<Endpoint>> {
+    if header.api_version >= 1 {
         body.skip(4)?; // ThrottleTimeMs
     }
-    if header.version >= 4 {
+    if header.api_version >= 4 {
         return body.structs(|entry| {
             entry.skip_string()?;
             let endpoint = Endpoint::read(entry)?;
@@ -171,21 +171,21 @@ fn coordinators(header: Call, mut body: Reader) -> Result<Vec<Endpoint>> {
         });
     }
     body.skip(2)?;
-    if header.version >= 1 {
+    if header.api_version >= 1 {
         body.skip_string()?;
     }
     Ok(vec![Endpoint::read(&mut body)?])
 }
 
-fn cluster_brokers(header: Call, mut body: Reader) -> Result<Vec<Endpoint>> {
+fn cluster_brokers(header: RequestHeader, mut body: Reader) -> Result<Vec<Endpoint>> {
     body.skip(4 + 2)?; // ThrottleTimeMs, ErrorCode
     body.skip_string()?; // ErrorMessage
-    body.skip(usize::from(header.version >= 1))?; // EndpointType
+    body.skip(usize::from(header.api_version >= 1))?; // EndpointType
     body.skip_string()?; // ClusterId
     body.skip(4)?; // ControllerId
     body.structs(|entry| {
         let endpoint = Endpoint::read_with_rack(entry)?;
-        entry.skip(usize::from(header.version >= 2))?; // IsFenced
+        entry.skip(usize::from(header.api_version >= 2))?; // IsFenced
         Ok(endpoint)
     })
 }
@@ -221,7 +221,7 @@ fn remove_quorum_listeners(mut body: Reader, patcher: &mut Patcher) -> Result<()
 }
 
 /// Makes the configs that hold addresses look as passwords do: null and sensitive.
-fn hide_address_configs(header: Call, mut body: Reader, patcher: &mut Patcher) -> Result<()> {
+fn hide_address_configs(header: RequestHeader, mut body: Reader, patcher: &mut Patcher) -> Result<()> {
     fn hide_value(entry: &mut Reader, patcher: &mut Patcher) -> Result<bool> {
         let hidden = ADDRESS_CONFIGS.contains(&entry.string()?);
         let (value, ()) = entry.spanned(Reader::skip_string)?;
@@ -243,10 +243,10 @@ fn hide_address_configs(header: Call, mut body: Reader, patcher: &mut Patcher) -
             if hidden {
                 patcher.replace(sensitive).i8(1);
             }
-            if header.version >= 1 {
+            if header.api_version >= 1 {
                 entry.skip_structs(|synonym| hide_value(synonym, patcher).and_then(|_| synonym.skip(1)))?;
             }
-            if header.version >= 3 {
+            if header.api_version >= 3 {
                 entry.skip(1)?;
                 entry.skip_string()?;
             }

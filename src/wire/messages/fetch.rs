@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::api::Call;
+use super::api::RequestHeader;
 use super::code;
 use super::partitions::{ByTopic, reject_duplicate_partitions};
 use crate::wire::primitives::reader::Reader;
@@ -21,8 +21,8 @@ pub struct Request {
     pub read_committed: bool,
     /// Whether it lists only what changed since the last request of a session (KIP-227).
     pub incremental: bool,
-    pub topics: ByTopic<Wanted>,
-    header: Call,
+    pub topics: ByTopic<FetchPartition>,
+    header: RequestHeader,
     frame: Bytes,
     /// Where `MaxBytes`, `IsolationLevel` and the session fields lie.
     fetch_options_span: Range<usize>,
@@ -32,17 +32,17 @@ pub struct Request {
 
 /// One partition of a Fetch request.
 #[derive(Debug, Clone, Copy)]
-pub struct Wanted {
+pub struct FetchPartition {
     pub index: i32,
-    pub offset: i64,
+    pub fetch_offset: i64,
     /// The leader epoch that the client knows, or -1.
-    pub leader_epoch: i32,
+    pub current_leader_epoch: i32,
     pub max_bytes: usize,
 }
 
 impl Request {
-    pub fn parse(header: Call, frame: Bytes) -> Result<Self> {
-        let version = header.version;
+    pub fn parse(header: RequestHeader, frame: Bytes) -> Result<Self> {
+        let version = header.api_version;
         let (client_id, mut body) = header.request_body(&frame)?;
         // ReplicaId (up to v14), MaxWaitMs and MinBytes.
         body.skip(if version <= 14 { 12 } else { 8 })?;
@@ -72,7 +72,12 @@ impl Request {
                 }
                 let (limit, max_bytes) = partition.spanned(Reader::i32)?;
                 partition_limits.push(limit);
-                partitions.push(Wanted { index, offset, leader_epoch, max_bytes: max_bytes.max(0) as usize });
+                partitions.push(FetchPartition {
+                    index,
+                    fetch_offset: offset,
+                    current_leader_epoch: leader_epoch,
+                    max_bytes: max_bytes.max(0) as usize,
+                });
                 partition.tags(check_partition_tag)
             })?;
             Ok((name, partitions))
@@ -96,7 +101,7 @@ impl Request {
         let mut patcher = Patcher::new(std::mem::take(&mut self.frame), self.header.is_flexible());
         let writer =
             patcher.replace(self.fetch_options_span.clone()).i32(self.max_bytes as i32).i8(self.read_committed.into());
-        if self.header.version >= FIRST_WITH_SESSIONS {
+        if self.header.api_version >= FIRST_WITH_SESSIONS {
             writer.i32(0).i32(-1);
         }
         for (wanted, limit) in self.topics.iter().flat_map(|(_, partitions)| partitions).zip(&self.partition_limits) {
@@ -118,26 +123,26 @@ fn check_partition_tag(tag: usize, field: &[u8]) -> Result<()> {
 }
 
 /// Builds a `FETCH_SESSION_ID_NOT_FOUND` response, which makes the client start again with a full request.
-pub fn no_such_session(header: Call) -> Frame {
+pub fn session_not_found_response(header: RequestHeader) -> Frame {
     let mut writer = header.start_response();
     writer.i32(0).i16(code::FETCH_SESSION_ID_NOT_FOUND).i32(0).length(0).no_tags();
     writer.into_frame()
 }
 
 /// One partition of a Fetch response, and the spans of the fields that weir may replace.
-pub struct Fetched {
+pub struct FetchedPartition {
     pub index: i32,
-    pub error: i16,
-    pub aborted: Vec<AbortedTransaction>,
+    pub error_code: i16,
+    pub aborted_transactions: Vec<AbortedTransaction>,
     /// The broker to read from instead, or -1.
-    pub preferred_replica: i32,
+    pub preferred_read_replica: i32,
     pub records: Bytes,
     error_span: Range<usize>,
     aborted_span: Range<usize>,
     records_span: Range<usize>,
 }
 
-impl Fetched {
+impl FetchedPartition {
     /// Reads a partition up to the length of its records.
     pub(super) fn read_up_to_records(version: i16, reader: &mut Reader) -> Result<Self> {
         let index = reader.i32()?;
@@ -150,9 +155,9 @@ impl Fetched {
         let preferred_replica = if version >= 11 { reader.i32()? } else { -1 };
         Ok(Self {
             index,
-            error,
-            aborted,
-            preferred_replica,
+            error_code: error,
+            aborted_transactions: aborted,
+            preferred_read_replica: preferred_replica,
             records: Bytes::new(),
             error_span,
             aborted_span,
@@ -164,7 +169,7 @@ impl Fetched {
     /// transactions is emptied.
     pub fn replace(&self, patcher: &mut Patcher, error: i16, batches: &[Bytes]) {
         patcher.replace(self.error_span.clone()).i16(error);
-        if !self.aborted.is_empty() {
+        if !self.aborted_transactions.is_empty() {
             patcher.replace(self.aborted_span.clone()).length(0);
         }
         patcher.replace(self.records_span.clone()).records(batches);
@@ -172,20 +177,20 @@ impl Fetched {
 }
 
 pub struct Response {
-    pub topics: ByTopic<Fetched>,
+    pub topics: ByTopic<FetchedPartition>,
     /// Where the tagged fields that end the response begin.
     pub tags_at: usize,
 }
 
 impl Response {
-    pub fn parse(header: Call, frame: &Bytes) -> Result<Self> {
+    pub fn parse(header: RequestHeader, frame: &Bytes) -> Result<Self> {
         let mut body = Self::at_topics(header, frame)?;
         let topics = body.structs(|topic| {
-            let name = topic.topic(header.version >= FIRST_WITH_TOPIC_IDS)?;
+            let name = topic.topic(header.api_version >= FIRST_WITH_TOPIC_IDS)?;
             let partitions = topic.structs(|partition| {
-                let head = Fetched::read_up_to_records(header.version, partition)?;
+                let head = FetchedPartition::read_up_to_records(header.api_version, partition)?;
                 let (records_span, contents) = partition.spanned(Reader::bytes_span)?;
-                Ok(Fetched { records: frame.slice(contents), records_span, ..head })
+                Ok(FetchedPartition { records: frame.slice(contents), records_span, ..head })
             })?;
             Ok((name, partitions))
         })?;
@@ -193,9 +198,9 @@ impl Response {
     }
 
     /// Returns a reader at the `Responses` array.
-    pub(super) fn at_topics(header: Call, frame: &[u8]) -> Result<Reader<'_>> {
+    pub(super) fn at_topics(header: RequestHeader, frame: &[u8]) -> Result<Reader<'_>> {
         let mut body = header.response_body(frame)?;
-        body.skip(if header.version >= FIRST_WITH_SESSIONS { 10 } else { 4 })?;
+        body.skip(if header.api_version >= FIRST_WITH_SESSIONS { 10 } else { 4 })?;
         Ok(body)
     }
 }

@@ -1,8 +1,8 @@
 //! Follows a Fetch response (v16 and up) as it streams by, to stop at the leader hints that end it.
 
-use super::api::Call;
+use super::api::RequestHeader;
 use super::endpoints::{Advertise, rewritten_hints};
-use super::fetch::{Fetched, Response};
+use super::fetch::{FetchedPartition, Response};
 use crate::wire::primitives::Result;
 use crate::wire::primitives::reader::Reader;
 use crate::wire::primitives::writer::Writer;
@@ -18,14 +18,14 @@ enum Next {
 
 #[derive(Clone, Copy)]
 pub struct FetchWalker {
-    header: Call,
+    header: RequestHeader,
     next: Next,
     topics_left: usize,
     partitions_left: usize,
 }
 
 impl FetchWalker {
-    pub fn new(header: Call) -> Self {
+    pub fn new(header: RequestHeader) -> Self {
         Self { header, next: Next::Header, topics_left: 0, partitions_left: 0 }
     }
 
@@ -73,7 +73,7 @@ impl FetchWalker {
                 self.next = Next::Topic;
             }
             Next::Partition => {
-                Fetched::read_up_to_records(self.header.version, &mut reader)?;
+                FetchedPartition::read_up_to_records(self.header.api_version, &mut reader)?;
                 self.next = Next::Records(reader.length()?.unwrap_or(0));
             }
             Next::Records(left) => {
@@ -92,7 +92,7 @@ impl FetchWalker {
 
 /// Rewrites the final tagged fields of a response whose length has already gone out. Spare bytes are filled with a
 /// field that no client knows. Hints that do not fit are left out, which costs the client one Metadata request.
-pub fn mend_tags(tags: &[u8], advertiser: &impl Advertise) -> Result<Vec<u8>> {
+pub fn rewrite_final_tags(tags: &[u8], advertiser: &impl Advertise) -> Result<Vec<u8>> {
     const PADDING_TAG: u8 = 127;
     /// The size of the tag, and of a length written in four bytes so that its own size does not vary.
     const PADDING_HEAD: usize = 5;

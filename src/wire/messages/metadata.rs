@@ -2,25 +2,25 @@
 
 use std::ops::RangeInclusive;
 
-use super::api::{self, Call};
+use super::api::{self, RequestHeader};
 use super::endpoints::Endpoint;
 use crate::wire::primitives::reader::Reader;
 use crate::wire::primitives::writer::{Frame, Writer};
 use crate::wire::primitives::{Result, TopicId};
 
-/// The versions in which [`ask_brokers`] can write its request.
-pub const FOR_BROKERS: RangeInclusive<i16> = 1..=4;
-/// The versions in which [`ask_operations`] can write its request.
-pub const FOR_OPERATIONS: RangeInclusive<i16> = 1..=8;
-/// The versions in which [`ask_names`] can write its request.
-pub const FOR_NAMES: RangeInclusive<i16> = 10..=12;
+/// The versions in which [`brokers_request`] can write its request.
+pub const BROKERS_VERSIONS: RangeInclusive<i16> = 1..=4;
+/// The versions in which [`authorized_operations_request`] can write its request.
+pub const AUTHORIZED_OPERATIONS_VERSIONS: RangeInclusive<i16> = 1..=8;
+/// The versions in which [`topic_names_request`] can write its request.
+pub const TOPIC_NAMES_VERSIONS: RangeInclusive<i16> = 10..=12;
 
-const fn header(version: i16) -> Call {
-    Call { key: api::METADATA, version, correlation_id: 0 }
+const fn header(version: i16) -> RequestHeader {
+    RequestHeader { api_key: api::METADATA, api_version: version, correlation_id: 0 }
 }
 
 /// Builds a request for the brokers alone.
-pub fn ask_brokers(version: i16) -> (Call, Frame) {
+pub fn brokers_request(version: i16) -> (RequestHeader, Frame) {
     let header = header(version);
     let mut writer = header.start_request();
     writer.length(0);
@@ -28,7 +28,7 @@ pub fn ask_brokers(version: i16) -> (Call, Frame) {
 }
 
 /// Builds a request for a topic's partitions, and from v8 for what the connection's principal may do with it (KIP-430).
-pub fn ask_operations(version: i16, topic: &str) -> (Call, Frame) {
+pub fn authorized_operations_request(version: i16, topic: &str) -> (RequestHeader, Frame) {
     let header = header(version);
     let mut writer = header.start_request();
     writer.length(1).string(topic);
@@ -36,7 +36,7 @@ pub fn ask_operations(version: i16, topic: &str) -> (Call, Frame) {
 }
 
 /// Builds a request for the topics with these ids. Below v12 a broker can only list all that it has.
-pub fn ask_names(version: i16, ids: &[TopicId]) -> (Call, Frame) {
+pub fn topic_names_request(version: i16, ids: &[TopicId]) -> (RequestHeader, Frame) {
     let header = header(version);
     let mut writer = header.start_request();
     if version >= 12 {
@@ -51,16 +51,16 @@ pub fn ask_names(version: i16, ids: &[TopicId]) -> (Call, Frame) {
 }
 
 /// Writes what follows a request's topics.
-fn finish(header: Call, mut writer: Writer, includes_operations: bool) -> Frame {
-    if header.version >= 4 {
+fn finish(header: RequestHeader, mut writer: Writer, includes_operations: bool) -> Frame {
+    if header.api_version >= 4 {
         // AllowAutoTopicCreation.
         writer.i8(0);
     }
-    if (8..=10).contains(&header.version) {
+    if (8..=10).contains(&header.api_version) {
         // IncludeClusterAuthorizedOperations.
         writer.i8(0);
     }
-    if header.version >= 8 {
+    if header.api_version >= 8 {
         writer.i8(includes_operations.into());
     }
     writer.no_tags();
@@ -74,7 +74,7 @@ pub struct Response<'a> {
 }
 
 pub struct Topic<'a> {
-    pub error: i16,
+    pub error_code: i16,
     pub name: &'a str,
     pub id: Option<TopicId>,
     /// The leader of each partition.
@@ -86,8 +86,8 @@ pub struct Topic<'a> {
 pub struct Leader {
     pub partition: i32,
     /// The leader's node id, or -1 if there is none.
-    pub broker: i32,
-    pub epoch: i32,
+    pub leader_id: i32,
+    pub leader_epoch: i32,
 }
 
 impl Topic<'_> {
@@ -98,13 +98,13 @@ impl Topic<'_> {
 }
 
 impl<'a> Response<'a> {
-    pub fn parse(header: Call, response: &'a [u8]) -> Result<Self> {
+    pub fn parse(header: RequestHeader, response: &'a [u8]) -> Result<Self> {
         let mut body = header.response_body(response)?;
-        if header.version >= 3 {
+        if header.api_version >= 3 {
             body.skip(4)?; // ThrottleTimeMs
         }
-        let brokers = body.structs(if header.version >= 1 { Endpoint::read_with_rack } else { Endpoint::read })?;
-        Ok(Self { brokers, version: header.version, rest: body })
+        let brokers = body.structs(if header.api_version >= 1 { Endpoint::read_with_rack } else { Endpoint::read })?;
+        Ok(Self { brokers, version: header.api_version, rest: body })
     }
 
     /// Reads on to the topics, which only the responses to weir's own requests (v1 and up) need.
@@ -130,10 +130,10 @@ impl<'a> Response<'a> {
                 for _ in 0..if version >= 5 { 3 } else { 2 } {
                     partition.each(|replica| replica.skip(4))?;
                 }
-                Ok(Leader { partition: index, broker, epoch })
+                Ok(Leader { partition: index, leader_id: broker, leader_epoch: epoch })
             })?;
             let operations = (version >= 8).then(|| topic.i32()).transpose()?.filter(|bits| *bits != i32::MIN);
-            Ok(Topic { error, name, id, leaders, operations })
+            Ok(Topic { error_code: error, name, id, leaders, operations })
         })
     }
 }

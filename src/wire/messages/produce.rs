@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 
-use super::api::{self, Call};
+use super::api::{self, RequestHeader};
 use super::code;
 pub use super::partitions::ByTopic;
 use super::partitions::reject_duplicate_partitions;
@@ -15,9 +15,9 @@ use crate::wire::primitives::{Result, TopicRef};
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
 /// Reads a request of any version as far as `acks`. If that is 0, the broker sends no response.
-pub fn acks(header: Call, request: &[u8]) -> Result<i16> {
+pub fn acks(header: RequestHeader, request: &[u8]) -> Result<i16> {
     let (_, mut body) = header.request_body(request)?;
-    if header.version >= 3 {
+    if header.api_version >= 3 {
         body.skip_string()?;
     }
     body.i16()
@@ -31,8 +31,8 @@ pub const EMPTY_VERSIONS: RangeInclusive<i16> = 3..=8;
 const NO_BATCH: &[u8] = &[0];
 
 /// Builds a request with no batch for a topic's first partition, so that it can write nothing.
-pub fn empty_request(version: i16, topic: &str) -> (Call, Frame) {
-    let header = Call { key: api::PRODUCE, version, correlation_id: 0 };
+pub fn empty_request(version: i16, topic: &str) -> (RequestHeader, Frame) {
+    let header = RequestHeader { api_key: api::PRODUCE, api_version: version, correlation_id: 0 };
     let acks = 1;
     let timeout_ms = 10_000;
     let partition = 0;
@@ -47,7 +47,7 @@ pub struct Request {
     pub is_transactional: bool,
     pub acks: i16,
     pub topics: ByTopic<PartitionData>,
-    pub call: Call,
+    pub header: RequestHeader,
     frame: Bytes,
     acks_at: usize,
     topics_span: Range<usize>,
@@ -59,7 +59,7 @@ pub struct PartitionData {
 }
 
 impl Request {
-    pub fn parse(header: Call, frame: Bytes) -> Result<Self> {
+    pub fn parse(header: RequestHeader, frame: Bytes) -> Result<Self> {
         let (client_id, mut body) = header.request_body(&frame)?;
         let is_transactional = body.raw_string()?.is_some();
         let acks_at = body.position();
@@ -67,7 +67,7 @@ impl Request {
         body.skip(4)?; // TimeoutMs
         let (topics_span, topics) = body.spanned(|body| {
             body.structs(|topic| {
-                let name = topic.topic(header.version >= FIRST_WITH_TOPIC_IDS)?;
+                let name = topic.topic(header.api_version >= FIRST_WITH_TOPIC_IDS)?;
                 let partitions = topic.structs(|partition| {
                     Ok(PartitionData { index: partition.i32()?, records: frame.slice(partition.bytes_span()?) })
                 })?;
@@ -77,7 +77,7 @@ impl Request {
         body.skip_tags()?;
         reject_duplicate_partitions(&topics, |partition| partition.index)?;
         let client_id = frame.slice_ref(client_id);
-        Ok(Self { client_id, is_transactional, acks, topics, call: header, acks_at, topics_span, frame })
+        Ok(Self { client_id, is_transactional, acks, topics, header, acks_at, topics_span, frame })
     }
 
     pub fn unchanged(self) -> Frame {
@@ -96,7 +96,7 @@ impl Request {
     }
 
     fn patched(&self, acks: i16, topics: &ByTopic<PartitionData>) -> Frame {
-        let mut patcher = Patcher::new(self.frame.clone(), self.call.is_flexible());
+        let mut patcher = Patcher::new(self.frame.clone(), self.header.is_flexible());
         patcher.replace(self.acks_at..self.acks_at + 2).i16(acks);
         write_topics(patcher.replace(self.topics_span.clone()), topics, |writer, partition| {
             writer.i32(partition.index).records(std::slice::from_ref(&partition.records)).no_tags();
@@ -118,36 +118,36 @@ fn write_topics<T>(writer: &mut Writer, topics: &ByTopic<T>, write: impl Fn(&mut
 
 /// One partition of a Produce response.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Answer {
+pub struct PartitionResponse {
     pub index: i32,
-    pub error: i16,
+    pub error_code: i16,
     pub base_offset: i64,
     pub log_append_time: i64,
     pub log_start_offset: i64,
     /// The batch index and the error message of each bad record, in ascending order.
     pub record_errors: Vec<(i32, String)>,
-    pub message: Option<String>,
+    pub error_message: Option<String>,
     /// The broker's tagged fields, which name the current leader.
     tags: Bytes,
 }
 
-impl Answer {
+impl PartitionResponse {
     pub fn new(index: i32, error: i16) -> Self {
         Self {
             index,
-            error,
+            error_code: error,
             base_offset: -1,
             log_append_time: -1,
             // On this error, -1 makes Java send the batch again until it times out.
             log_start_offset: if error == code::UNKNOWN_PRODUCER_ID { 0 } else { -1 },
             record_errors: Vec::new(),
-            message: None,
+            error_message: None,
             tags: Bytes::new(),
         }
     }
 
     pub fn with_message(self, message: impl Into<String>) -> Self {
-        Self { message: Some(message.into()), ..self }
+        Self { error_message: Some(message.into()), ..self }
     }
 
     /// Removes the leader hint, for a response that lacks the endpoints which go with it.
@@ -166,14 +166,14 @@ impl Answer {
             let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
             response.record_errors =
                 reader.structs(|bad| Ok((bad.i32()?, text(bad.raw_string()?.unwrap_or_default()))))?;
-            response.message = reader.raw_string()?.map(text);
+            response.error_message = reader.raw_string()?.map(text);
         }
         response.tags = frame.slice(reader.spanned(Reader::skip_tags)?.0);
         Ok(response)
     }
 
     fn write(&self, version: i16, writer: &mut Writer) {
-        writer.i32(self.index).i16(self.error).i64(self.base_offset).i64(self.log_append_time);
+        writer.i32(self.index).i16(self.error_code).i64(self.base_offset).i64(self.log_append_time);
         if version >= 5 {
             writer.i64(self.log_start_offset);
         }
@@ -182,7 +182,7 @@ impl Answer {
             for (index, message) in &self.record_errors {
                 writer.i32(*index).string(message).no_tags();
             }
-            writer.nullable_string(self.message.as_deref());
+            writer.nullable_string(self.error_message.as_deref());
         }
         if self.tags.is_empty() {
             writer.no_tags()
@@ -194,31 +194,31 @@ impl Answer {
 
 #[derive(Default)]
 pub struct Response {
-    pub topics: ByTopic<Answer>,
-    pub throttle_time: i32,
+    pub topics: ByTopic<PartitionResponse>,
+    pub throttle_time_ms: i32,
     /// Where the tagged fields that end the response begin.
     pub tags_at: usize,
 }
 
 impl Response {
-    pub fn parse(header: Call, frame: &Bytes) -> Result<Self> {
+    pub fn parse(header: RequestHeader, frame: &Bytes) -> Result<Self> {
         let mut body = header.response_body(frame)?;
         let topics = body.structs(|topic| {
-            let name = topic.topic(header.version >= FIRST_WITH_TOPIC_IDS)?;
+            let name = topic.topic(header.api_version >= FIRST_WITH_TOPIC_IDS)?;
             let mut partitions = Vec::new();
             topic.each(|partition| {
-                partitions.push(Answer::read(header.version, frame, partition)?);
+                partitions.push(PartitionResponse::read(header.api_version, frame, partition)?);
                 Ok(())
             })?;
             Ok((name, partitions))
         })?;
-        Ok(Self { topics, throttle_time: body.i32()?, tags_at: body.position() })
+        Ok(Self { topics, throttle_time_ms: body.i32()?, tags_at: body.position() })
     }
 
-    pub fn into_frame(self, header: Call, hints: &[(usize, Vec<u8>)]) -> Frame {
+    pub fn into_frame(self, header: RequestHeader, hints: &[(usize, Vec<u8>)]) -> Frame {
         let mut writer = header.start_response();
-        write_topics(&mut writer, &self.topics, |writer, response| response.write(header.version, writer));
-        writer.i32(self.throttle_time);
+        write_topics(&mut writer, &self.topics, |writer, response| response.write(header.api_version, writer));
+        writer.i32(self.throttle_time_ms);
         if header.is_flexible() {
             writer.tags(hints);
         }

@@ -2,59 +2,63 @@
 
 use std::time::Duration;
 
-use super::api::{self, Call};
+use super::api::{self, RequestHeader};
 use crate::wire::primitives::Result;
 use crate::wire::primitives::writer::Frame;
 
-pub fn ask_mechanism(mechanism: &str) -> (Call, Frame) {
-    let header = Call { key: api::SASL_HANDSHAKE, version: 1, correlation_id: 0 };
+pub fn handshake_request(mechanism: &str) -> (RequestHeader, Frame) {
+    let header = RequestHeader { api_key: api::SASL_HANDSHAKE, api_version: 1, correlation_id: 0 };
     let mut writer = header.start_request();
     writer.string(mechanism);
     (header, writer.into_frame())
 }
 
 /// Reads a SaslHandshake response, and returns its error code and the broker's mechanisms.
-pub fn mechanisms(header: Call, response: &[u8]) -> Result<(i16, Vec<&str>)> {
+pub fn mechanisms(header: RequestHeader, response: &[u8]) -> Result<(i16, Vec<&str>)> {
     let mut body = header.response_body(response)?;
     Ok((body.i16()?, body.structs(|entry| entry.string())?))
 }
 
 /// Builds an error response to a request of either API.
-pub fn refusal(header: Call, error: i16) -> Frame {
+pub fn error_response(header: RequestHeader, error: i16) -> Frame {
     let mut writer = header.start_response();
     writer.i16(error);
-    if header.key == api::SASL_AUTHENTICATE {
+    if header.api_key == api::SASL_AUTHENTICATE {
         writer.nullable_string(None);
     }
     writer.length(0);
-    if header.key == api::SASL_AUTHENTICATE && header.version >= 1 {
+    if header.api_key == api::SASL_AUTHENTICATE && header.api_version >= 1 {
         writer.i64(0).no_tags();
     }
     writer.into_frame()
 }
 
-pub fn ask_to_accept(token: &[u8]) -> (Call, Frame) {
-    let header = Call { key: api::SASL_AUTHENTICATE, version: 1, correlation_id: 0 };
+pub fn authenticate_request(token: &[u8]) -> (RequestHeader, Frame) {
+    let header = RequestHeader { api_key: api::SASL_AUTHENTICATE, api_version: 1, correlation_id: 0 };
     let mut writer = header.start_request();
     writer.length(token.len()).raw(token);
     (header, writer.into_frame())
 }
 
 /// A SaslAuthenticate response.
-pub struct Verdict<'a> {
-    pub error: i16,
-    pub challenge: &'a [u8],
+pub struct AuthenticateResponse<'a> {
+    pub error_code: i16,
+    pub auth_bytes: &'a [u8],
     /// How long the session lasts, if not for ever (KIP-368).
-    pub lifetime: Option<Duration>,
+    pub session_lifetime: Option<Duration>,
 }
 
-impl<'a> Verdict<'a> {
-    pub fn parse(header: Call, response: &'a [u8]) -> Result<Self> {
+impl<'a> AuthenticateResponse<'a> {
+    pub fn parse(header: RequestHeader, response: &'a [u8]) -> Result<Self> {
         let mut body = header.response_body(response)?;
         let error = body.i16()?;
         body.skip_string()?;
         let challenge = body.nullable_bytes()?.unwrap_or_default();
-        let millis = if header.version >= 1 { body.i64()? } else { 0 };
-        Ok(Self { error, challenge, lifetime: (millis > 0).then(|| Duration::from_millis(millis as u64)) })
+        let millis = if header.api_version >= 1 { body.i64()? } else { 0 };
+        Ok(Self {
+            error_code: error,
+            auth_bytes: challenge,
+            session_lifetime: (millis > 0).then(|| Duration::from_millis(millis as u64)),
+        })
     }
 }

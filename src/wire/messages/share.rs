@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 
-use super::api::{self, Call};
+use super::api::{self, RequestHeader};
 use super::code;
 use crate::wire::primitives::reader::Reader;
 use crate::wire::primitives::writer::{Frame, Patcher, Writer};
@@ -54,8 +54,8 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn parse(header: Call, frame: Bytes) -> Result<Self> {
-        let is_fetch = header.key == api::SHARE_FETCH;
+    pub fn parse(header: RequestHeader, frame: Bytes) -> Result<Self> {
+        let is_fetch = header.api_key == api::SHARE_FETCH;
         let (client_id, mut body) = header.request_body(&frame)?;
         let (member, ()) = body.spanned(|body| body.skip_string().and_then(|()| body.skip_string()))?;
         let session_epoch = body.i32()?;
@@ -73,7 +73,7 @@ impl Request {
         let mut forgotten = Vec::new();
         if is_fetch {
             // BatchSize; from v2 ShareAcquireMode and IsRenewAck.
-            body.skip(if header.version >= 2 { 6 } else { 4 })?;
+            body.skip(if header.api_version >= 2 { 6 } else { 4 })?;
             topics = body.structs(read_topic)?;
             body.skip_structs(|topic| {
                 let id = topic.topic_id()?;
@@ -119,7 +119,7 @@ pub enum AcknowledgeType {
 }
 
 /// A topic, a partition and ascending offsets in it.
-pub type PartitionOffsets = (TopicId, i32, Vec<Acquired>);
+pub type PartitionOffsets = (TopicId, i32, Vec<AcquiredRecords>);
 
 /// Builds a ShareAcknowledge request that gives all these offsets one type.
 pub fn acknowledge_request(
@@ -128,8 +128,8 @@ pub fn acknowledge_request(
     session_epoch: i32,
     kind: AcknowledgeType,
     partitions: &[PartitionOffsets],
-) -> (Call, Frame) {
-    let header = Call { key: api::SHARE_ACKNOWLEDGE, version, correlation_id: 0 };
+) -> (RequestHeader, Frame) {
+    let header = RequestHeader { api_key: api::SHARE_ACKNOWLEDGE, api_version: version, correlation_id: 0 };
     let mut writer = header.start_request();
     writer.raw(&member.0).i32(session_epoch);
     if version >= 2 {
@@ -142,7 +142,7 @@ pub fn acknowledge_request(
         for (_, index, offsets) in partitions {
             writer.i32(*index).length(offsets.len());
             for range in offsets {
-                writer.i64(range.first).i64(range.last).length(1).i8(kind as i8).no_tags();
+                writer.i64(range.first_offset).i64(range.last_offset).length(1).i8(kind as i8).no_tags();
             }
             writer.no_tags();
         }
@@ -153,10 +153,10 @@ pub fn acknowledge_request(
 }
 
 /// Reads a ShareAcknowledge response up to its endpoints, and returns the partitions that have no error.
-pub fn acknowledged(header: Call, body: &mut Reader) -> Result<Vec<(TopicId, i32)>> {
+pub fn acknowledged(header: RequestHeader, body: &mut Reader) -> Result<Vec<(TopicId, i32)>> {
     body.skip(4)?; // ThrottleTimeMs
     read_error(body)?;
-    body.skip(if header.version >= 2 { 4 } else { 0 })?; // AcquisitionLockTimeoutMs
+    body.skip(if header.api_version >= 2 { 4 } else { 0 })?; // AcquisitionLockTimeoutMs
     let mut acknowledged = Vec::new();
     body.skip_structs(|topic| {
         let id = topic.topic_id()?;
@@ -173,24 +173,24 @@ pub fn acknowledged(header: Call, body: &mut Reader) -> Result<Vec<(TopicId, i32
 
 /// A range of offsets that the broker has locked for this consumer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Acquired {
-    pub first: i64,
-    pub last: i64,
-    pub deliveries: i16,
+pub struct AcquiredRecords {
+    pub first_offset: i64,
+    pub last_offset: i64,
+    pub delivery_count: i16,
 }
 
 /// One partition of a ShareFetch response.
 #[derive(Default)]
-pub struct Shared {
+pub struct SharePartition {
     pub index: i32,
     /// The partition's errors and leader, as they are encoded. It is empty for a partition that weir adds.
     status: Bytes,
     /// The record batches. After parsing, one piece holds them all.
     pub batches: Vec<Bytes>,
-    pub acquired: Vec<Acquired>,
+    pub acquired: Vec<AcquiredRecords>,
 }
 
-impl Shared {
+impl SharePartition {
     fn write(&self, writer: &mut Writer) {
         writer.i32(self.index);
         if self.status.is_empty() {
@@ -199,7 +199,7 @@ impl Shared {
         }
         writer.raw(&self.status).records(&self.batches).length(self.acquired.len());
         for range in &self.acquired {
-            writer.i64(range.first).i64(range.last).i16(range.deliveries).no_tags();
+            writer.i64(range.first_offset).i64(range.last_offset).i16(range.delivery_count).no_tags();
         }
         writer.no_tags();
     }
@@ -207,14 +207,14 @@ impl Shared {
 
 /// A ShareFetch response.
 pub struct Response {
-    pub error: i16,
-    pub topics: Vec<(TopicId, Vec<Shared>)>,
+    pub error_code: i16,
+    pub topics: Vec<(TopicId, Vec<SharePartition>)>,
     topics_at: usize,
     pub endpoints_at: usize,
 }
 
 impl Response {
-    pub fn parse(header: Call, frame: &Bytes) -> Result<Self> {
+    pub fn parse(header: RequestHeader, frame: &Bytes) -> Result<Self> {
         let mut body = header.response_body(frame)?;
         body.skip(4)?; // ThrottleTimeMs
         let error = read_error(&mut body)?;
@@ -231,17 +231,21 @@ impl Response {
                 })?;
                 let batches = vec![frame.slice(partition.bytes_span()?)];
                 let acquired = partition.structs(|range| {
-                    Ok(Acquired { first: range.i64()?, last: range.i64()?, deliveries: range.i16()? })
+                    Ok(AcquiredRecords {
+                        first_offset: range.i64()?,
+                        last_offset: range.i64()?,
+                        delivery_count: range.i16()?,
+                    })
                 })?;
-                Ok(Shared { index, status: frame.slice(status), batches, acquired })
+                Ok(SharePartition { index, status: frame.slice(status), batches, acquired })
             })?;
             Ok((id, partitions))
         })?;
-        Ok(Self { error, topics, topics_at, endpoints_at: body.position() })
+        Ok(Self { error_code: error, topics, topics_at, endpoints_at: body.position() })
     }
 
     /// Returns a partition's entry, which is added if there is none.
-    pub fn partition(&mut self, topic: TopicId, index: i32) -> &mut Shared {
+    pub fn partition(&mut self, topic: TopicId, index: i32) -> &mut SharePartition {
         fn entry<T>(list: &mut Vec<T>, is_it: impl Fn(&T) -> bool, new: T) -> &mut T {
             let at = list.iter().position(is_it).unwrap_or(list.len());
             if at == list.len() {
@@ -250,7 +254,7 @@ impl Response {
             &mut list[at]
         }
         let (_, partitions) = entry(&mut self.topics, |(id, _)| *id == topic, (topic, Vec::new()));
-        entry(partitions, |partition| partition.index == index, Shared { index, ..Shared::default() })
+        entry(partitions, |partition| partition.index == index, SharePartition { index, ..SharePartition::default() })
     }
 
     /// Starts a copy of `frame` that has the topics as they are now. Its endpoints can still be replaced.

@@ -12,13 +12,13 @@ pub struct AbortedTransaction {
 }
 
 /// Tracks which producers are inside an aborted transaction while a partition's batches are read.
-pub struct Aborted {
+pub struct AbortedTransactions {
     /// The aborted transactions that have not begun yet, with the earliest last.
     upcoming: Vec<AbortedTransaction>,
     producers: HashSet<i64>,
 }
 
-impl Aborted {
+impl AbortedTransactions {
     pub fn new(transactions: &[AbortedTransaction]) -> Self {
         let mut upcoming = transactions.to_vec();
         upcoming.sort_unstable_by_key(|transaction| std::cmp::Reverse(transaction.first_offset));

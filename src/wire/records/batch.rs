@@ -47,7 +47,7 @@ pub enum BatchError {
 
 /// The producer id and epoch under which batches are written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Identity {
+pub struct ProducerIdAndEpoch {
     pub id: i64,
     pub epoch: i16,
 }
@@ -55,14 +55,14 @@ pub struct Identity {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BatchHeader {
     pub base_offset: i64,
-    pub leader_epoch: i32,
+    pub partition_leader_epoch: i32,
     pub attributes: i16,
     pub last_offset_delta: i32,
     pub base_timestamp: i64,
     pub max_timestamp: i64,
-    pub producer: Identity,
+    pub producer: ProducerIdAndEpoch,
     pub base_sequence: i32,
-    pub count: i32,
+    pub records_count: i32,
 }
 
 impl BatchHeader {
@@ -70,14 +70,14 @@ impl BatchHeader {
     pub fn plain(count: i32, timestamp: i64) -> Self {
         Self {
             base_offset: 0,
-            leader_epoch: -1,
+            partition_leader_epoch: -1,
             attributes: 0,
             last_offset_delta: count - 1,
             base_timestamp: timestamp,
             max_timestamp: timestamp,
-            producer: Identity { id: -1, epoch: -1 },
+            producer: ProducerIdAndEpoch { id: -1, epoch: -1 },
             base_sequence: -1,
-            count,
+            records_count: count,
         }
     }
 
@@ -89,14 +89,14 @@ impl BatchHeader {
         let mut reader = reader.starting_at(CHECKED_FROM);
         Ok(Self {
             base_offset,
-            leader_epoch,
+            partition_leader_epoch: leader_epoch,
             attributes: reader.i16()?,
             last_offset_delta: reader.i32()?,
             base_timestamp: reader.i64()?,
             max_timestamp: reader.i64()?,
-            producer: Identity { id: reader.i64()?, epoch: reader.i16()? },
+            producer: ProducerIdAndEpoch { id: reader.i64()?, epoch: reader.i16()? },
             base_sequence: reader.i32()?,
-            count: reader.i32()?,
+            records_count: reader.i32()?,
         })
     }
 
@@ -134,7 +134,7 @@ impl BatchHeader {
         let mut head = &mut bytes[..HEADER_SIZE];
         head.put_i64(self.base_offset);
         head.put_i32(length);
-        head.put_i32(self.leader_epoch);
+        head.put_i32(self.partition_leader_epoch);
         head.put_i8(2);
         head.put_u32(0);
         head.put_i16(self.attributes);
@@ -144,7 +144,7 @@ impl BatchHeader {
         head.put_i64(self.producer.id);
         head.put_i16(self.producer.epoch);
         head.put_i32(self.base_sequence);
-        head.put_i32(self.count);
+        head.put_i32(self.records_count);
         let crc = checksum(&bytes);
         bytes[CRC_AT..CHECKED_FROM].copy_from_slice(&crc);
         Batch { header: self, bytes: bytes.into() }
@@ -221,8 +221,8 @@ impl Batch {
     pub fn records(&self, limit: usize) -> Result<Cow<'_, [u8]>, BatchError> {
         let payload = &self.bytes[HEADER_SIZE..];
         match self.codec()? {
-            _ if self.header.count < 0 => Err(BatchError::Records),
-            _ if self.header.count > MAX_RECORDS => Err(BatchError::TooManyRecords),
+            _ if self.header.records_count < 0 => Err(BatchError::Records),
+            _ if self.header.records_count > MAX_RECORDS => Err(BatchError::TooManyRecords),
             Codec::None => Ok(payload.into()),
             codec => codec.decompress(payload, limit).map(Cow::Owned).map_err(|error| match error {
                 DecompressError::TooLarge => BatchError::TooLarge,
@@ -254,10 +254,10 @@ impl Batch {
     pub fn commit_marker(dropped: &BatchHeader, first: i64, last: i64) -> Self {
         let header = BatchHeader {
             base_offset: first,
-            leader_epoch: dropped.leader_epoch,
+            partition_leader_epoch: dropped.partition_leader_epoch,
             attributes: TRANSACTIONAL | CONTROL,
             last_offset_delta: last.saturating_sub(first).try_into().unwrap_or(i32::MAX),
-            producer: Identity { id: i64::MAX, epoch: 0 },
+            producer: ProducerIdAndEpoch { id: i64::MAX, epoch: 0 },
             ..BatchHeader::plain(1, dropped.max_timestamp)
         };
         let mut bytes = vec![0; HEADER_SIZE];

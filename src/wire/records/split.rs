@@ -32,7 +32,7 @@ impl IndexedBatch {
         };
         let mut bounds = vec![0];
         let mut at = 0;
-        for _ in 0..batch.header.count {
+        for _ in 0..batch.header.records_count {
             Record::read(&payload, &mut at).ok_or(BatchError::Records)?;
             bounds.push(at);
         }
@@ -46,9 +46,9 @@ impl IndexedBatch {
         let mut draft = Vec::with_capacity(HEADER_SIZE + self.size(&records));
         draft.resize(HEADER_SIZE, 0);
         let mut at = self.bounds[records.start as usize];
-        header.count = records.end - records.start;
-        header.last_offset_delta = header.count - 1;
-        for offset_delta in 0..header.count {
+        header.records_count = records.end - records.start;
+        header.last_offset_delta = header.records_count - 1;
+        for offset_delta in 0..header.records_count {
             let record = Record::read(&self.payload, &mut at).ok_or(BatchError::Records)?;
             header.max_timestamp = header.max_timestamp.max(self.header.timestamp_of(&record));
             Record { offset_delta, ..record }.write(&mut draft);
@@ -73,7 +73,7 @@ impl IndexedBatch {
         let mut oversized = Vec::new();
         // No codec adds more than this to data that it cannot compress.
         let worst_case = |size: usize| HEADER_SIZE + size + size / 5 + 64;
-        for index in 0..self.header.count {
+        for index in 0..self.header.records_count {
             let alone = index..index + 1;
             if worst_case(self.size(&alone)) > limit && self.slice(alone)?.bytes.len() > limit {
                 oversized.push(index);

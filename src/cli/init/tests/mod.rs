@@ -23,7 +23,7 @@ const TOPIC: &str = "orders";
 struct Latest(Option<Arc<Registered>>);
 
 impl Catalog for Latest {
-    fn reply(&self, _: &Lookup) -> Option<LookupResult> {
+    fn result(&self, _: &Lookup) -> Option<LookupResult> {
         Some(self.0.clone().map_or(LookupResult::Unknown, LookupResult::Found))
     }
 }

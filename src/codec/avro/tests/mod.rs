@@ -104,8 +104,8 @@ fn datums_scan_interleaved_as_they_do_one_by_one() {
         }
         let any = |path| Selector::Any { paths: vec![Pattern::parse(path).unwrap()], tags: Vec::new(), optional: true };
         for selectors in [vec![], vec![Selector::Whole, any("*")], vec![Selector::Except(Vec::new()), any("*.*")]] {
-            let mut probes = Vec::from_iter(selectors.into_iter().map(FieldSelector::new));
-            let program = compile(&schema.ours, &mut probes, rng.bool(), [0, 2, 100, 100][rng.usize(..4)]);
+            let mut selectors = Vec::from_iter(selectors.into_iter().map(FieldSelector::new));
+            let program = compile(&schema.ours, &mut selectors, rng.bool(), [0, 2, 100, 100][rng.usize(..4)]);
             fuzzing::assert_interleaved_is_one_by_one(
                 &program.unwrap(),
                 &Vec::from_iter(datums.iter().map(Vec::as_slice)),
@@ -433,8 +433,8 @@ fn leaves_and_counts_cover_all_that_is_selected() {
             {"name": "d", "type": {"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2}}]}}]}"#;
     let schema = std::sync::Arc::new(avro::parse(text, &Annotations::default()).unwrap());
     let paths = ["a", "b", "p", "p.d"].map(|path| Pattern::parse(path).unwrap()).into();
-    let mut probes = [FieldSelector::new(Selector::Any { paths, tags: vec!["PII".to_owned()], optional: false })];
-    let scanner = scanner(&schema, &mut probes, ScanOptions { validates: false, max_nesting: 100 }).unwrap();
+    let mut selectors = [FieldSelector::new(Selector::Any { paths, tags: vec!["PII".to_owned()], optional: false })];
+    let scanner = scanner(&schema, &mut selectors, ScanOptions { validates: false, max_nesting: 100 }).unwrap();
     let datums = [&b"\x02\x02x\x00\x02o\x02\x02k\x0e\x00\x02\x02\x00\x02\xff"[..]; 3];
     let scan = scanner.scan(&datums, &[0, 1, 2], BUDGET, &mut Vec::new());
 

@@ -41,9 +41,9 @@ pub fn run(
     datums: &[Vec<u8>],
     work: impl FnOnce(&mut dyn Scan, &[u32], &mut RowErrors),
 ) -> Option<Vec<Vec<u8>>> {
-    let mut probes = [FieldSelector::new(selector.clone())];
-    let scanner = scanner(schema, &mut probes, ScanOptions { validates: true, max_nesting: 100 }).unwrap();
-    if probes[0].refusal.is_some() {
+    let mut selectors = [FieldSelector::new(selector.clone())];
+    let scanner = scanner(schema, &mut selectors, ScanOptions { validates: true, max_nesting: 100 }).unwrap();
+    if selectors[0].error.is_some() {
         return None;
     }
     let slices: Vec<_> = datums.iter().map(Vec::as_slice).collect();
@@ -159,7 +159,7 @@ fn what_is_left_decodes_under_the_derived_schema() {
                 continue;
             };
             let derived = derive::without(schema, &mut FieldSelector::new(selector.clone())).unwrap();
-            let adopted = Format::Avro.adopt(derived).unwrap();
+            let adopted = Format::Avro.render_and_parse(derived).unwrap();
             // The scanner holds blocks to their stated sizes, which `apache-avro` ignores.
             run(&adopted.schema, &Selector::Whole, &left, |_, _, _| {});
             for (before, after) in datums.iter().zip(left) {

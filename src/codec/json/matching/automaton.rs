@@ -46,7 +46,7 @@ pub struct Step {
 /// A span that a step notes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Capture {
-    pub probe: usize,
+    pub selector_index: usize,
     pub finding: Finding,
     pub origin: Option<u32>,
 }
@@ -57,12 +57,12 @@ pub struct Node {
     pub location: Arc<Location>,
     keys: Option<Keys>,
     item: Option<StepId>,
-    /// The probes that take a scalar here.
+    /// The selectors that take a scalar here.
     pub scalar_takers: Box<[usize]>,
-    /// The probes that look for JSON text in a string here, as indexes into the location's state.
+    /// The selectors that look for JSON text in a string here, as indexes into the location's state.
     pub searchers: Box<[usize]>,
     pub declared: Option<TypeId>,
-    /// The probes for one column that pass here, and how many parts of their paths lie behind.
+    /// The selectors for one column that pass here, and how many parts of their paths lie behind.
     pub columns: Box<[(usize, u32)]>,
     /// The indexes of the tracked paths that must find a key if there is a value here.
     pub entering: Box<[usize]>,
@@ -73,13 +73,13 @@ pub struct Node {
 
 pub struct Automaton {
     schema: Arc<Schema>,
-    probes: Vec<FieldSelector>,
+    selectors: Vec<FieldSelector>,
     /// The paths that a walk gathers evidence of, in ascending order.
     pub tracked: Vec<PathId>,
     pub steps: Vec<Step>,
     pub nodes: Vec<Node>,
     root: Option<StepId>,
-    /// For each probe, the steps to the value of a JSON text.
+    /// For each selector, the steps to the value of a JSON text.
     entries: Vec<HashMap<Positions, StepId>>,
     step_ids: HashMap<Step, StepId>,
     node_ids: HashMap<Arc<Location>, NodeId>,
@@ -87,11 +87,11 @@ pub struct Automaton {
 }
 
 impl Automaton {
-    pub fn new(schema: Arc<Schema>, probes: Vec<FieldSelector>, tracked: Vec<PathId>) -> Self {
+    pub fn new(schema: Arc<Schema>, selectors: Vec<FieldSelector>, tracked: Vec<PathId>) -> Self {
         Self {
             schema,
-            entries: vec![HashMap::new(); probes.len()],
-            probes,
+            entries: vec![HashMap::new(); selectors.len()],
+            selectors,
             tracked,
             steps: vec![Step::default()],
             nodes: vec![Node::default()],
@@ -103,15 +103,15 @@ impl Automaton {
     }
 
     fn rules(&mut self) -> SelectorRules<'_> {
-        SelectorRules(Selection { schema: &self.schema, probes: &mut self.probes })
+        SelectorRules(Selection { schema: &self.schema, selectors: &mut self.selectors })
     }
 
-    pub fn probe_count(&self) -> usize {
-        self.probes.len()
+    pub fn selector_count(&self) -> usize {
+        self.selectors.len()
     }
 
-    pub fn selector(&self, probe: usize) -> &Selector {
-        &self.probes[probe].selector
+    pub fn selector(&self, selector_index: usize) -> &Selector {
+        &self.selectors[selector_index].selector
     }
 
     /// Returns the step to a datum's value. Ids from earlier datums are void.
@@ -125,22 +125,22 @@ impl Automaton {
 
     #[cold]
     fn restart(&mut self) -> Checked<StepId> {
-        *self = Self::new(self.schema.clone(), std::mem::take(&mut self.probes), std::mem::take(&mut self.tracked));
+        *self = Self::new(self.schema.clone(), std::mem::take(&mut self.selectors), std::mem::take(&mut self.tracked));
         let transition = self.rules().root();
         let root = self.step(&Location::default(), transition)?;
         Ok(*self.root.insert(root))
     }
 
-    /// Returns the step to the value of a JSON text, for a probe whose paths have matched this far.
-    pub fn entry(&mut self, probe: usize, positions: &Positions) -> Checked<StepId> {
-        if let Some(step) = self.entries[probe].get(positions) {
+    /// Returns the step to the value of a JSON text, for a selector whose paths have matched this far.
+    pub fn entry(&mut self, selector_index: usize, positions: &Positions) -> Checked<StepId> {
+        if let Some(step) = self.entries[selector_index].get(positions) {
             return Ok(*step);
         }
-        let string = Location { state: vec![(probe, positions.clone())], ..Location::default() };
+        let string = Location { state: vec![(selector_index, positions.clone())], ..Location::default() };
         let mut transition = Transition::default();
         transition.carry(string.state.clone());
         let step = self.step(&string, transition)?;
-        self.entries[probe].insert(positions.clone(), step);
+        self.entries[selector_index].insert(positions.clone(), step);
         Ok(step)
     }
 
@@ -231,9 +231,9 @@ impl Automaton {
         let mut found: Vec<_> =
             transition.found.iter().filter_map(|path| self.tracked.binary_search(path).ok()).collect();
         let mut waypoints = Vec::new();
-        for (probe, waypoint) in self.waypoints(from, &location) {
+        for (selector_index, waypoint) in self.waypoints(from, &location) {
             // All that the path can name is hidden with the value.
-            if waypoint.is_literal && location.covered.contains(&probe) {
+            if waypoint.is_literal && location.covered.contains(&selector_index) {
                 found.push(waypoint.path);
             }
             waypoints.push(waypoint);
@@ -249,36 +249,47 @@ impl Automaton {
         })
     }
 
-    /// Returns one span to hide or read for each probe, and one to count for each further path or tag.
+    /// Returns one span to hide or read for each selector, and one to count for each further path or tag.
     fn captures(&self, from: &Location, transition: &Transition) -> Box<[Capture]> {
         let mut captures = Vec::new();
-        for (&probe, ty) in &transition.captures {
+        for (&selector_index, ty) in &transition.captures {
             let ty = ty.filter(|ty| is_original(&self.schema, *ty));
-            let mut origins = transition.found.range((probe, 0)..(probe + 1, 0)).map(|(_, origin)| *origin as u32);
-            if self.selector(probe).is_inverse() {
-                captures.push(Capture { probe, finding: Finding::Value(ty), origin: Some(0) });
+            let mut origins =
+                transition.found.range((selector_index, 0)..(selector_index + 1, 0)).map(|(_, origin)| *origin as u32);
+            if self.selector(selector_index).is_inverse() {
+                captures.push(Capture { selector_index, finding: Finding::Value(ty), origin: Some(0) });
                 continue;
             }
-            if !from.covered.contains(&probe) {
-                captures.push(Capture { probe, finding: Finding::Value(ty), origin: origins.next() });
+            if !from.covered.contains(&selector_index) {
+                captures.push(Capture { selector_index, finding: Finding::Value(ty), origin: origins.next() });
             }
-            captures.extend(origins.map(|origin| Capture { probe, finding: Finding::Covered, origin: Some(origin) }));
+            captures.extend(origins.map(|origin| Capture {
+                selector_index,
+                finding: Finding::Covered,
+                origin: Some(origin),
+            }));
         }
-        captures.extend(transition.parts.iter().map(|&probe| Capture { probe, finding: Finding::Part, origin: None }));
+        captures.extend(transition.parts.iter().map(|&selector_index| Capture {
+            selector_index,
+            finding: Finding::Part,
+            origin: None,
+        }));
         captures.into()
     }
 
-    /// Returns the tracked paths that name the key between two locations literally, each with its probe.
+    /// Returns the tracked paths that name the key between two locations literally, each with its selector.
     fn waypoints(&self, from: &Location, to: &Location) -> Vec<(usize, Waypoint)> {
         let mut waypoints = Vec::new();
-        for (probe, positions) in to.state.iter().filter(|(probe, _)| !self.selector(*probe).is_inverse()) {
-            let before = from.state.iter().find(|(other, _)| other == probe).map(|(_, positions)| positions);
+        for (selector_index, positions) in
+            to.state.iter().filter(|(selector_index, _)| !self.selector(*selector_index).is_inverse())
+        {
+            let before = from.state.iter().find(|(other, _)| other == selector_index).map(|(_, positions)| positions);
             for (index, matched) in positions.iter().filter(|at| before.is_none_or(|before| !before.contains(at))) {
-                let Ok(path) = self.tracked.binary_search(&(*probe, *index)) else { continue };
-                let pattern = &self.selector(*probe).paths()[*index];
+                let Ok(path) = self.tracked.binary_search(&(*selector_index, *index)) else { continue };
+                let pattern = &self.selector(*selector_index).paths()[*index];
                 if pattern.is_named_at(*matched) {
                     let is_literal = pattern.is_literal_to(*matched);
-                    waypoints.push((*probe, Waypoint { path, depth: *matched as u32, is_literal }));
+                    waypoints.push((*selector_index, Waypoint { path, depth: *matched as u32, is_literal }));
                 }
             }
         }
@@ -294,25 +305,31 @@ impl Automaton {
         }
         let location = Arc::new(location);
         let id = self.nodes.len() as NodeId;
-        let rules = SelectorRules(Selection { schema: &self.schema, probes: &mut self.probes });
+        let rules = SelectorRules(Selection { schema: &self.schema, selectors: &mut self.selectors });
         let positions = || {
-            location.state.iter().flat_map(|(probe, positions)| positions.iter().map(|position| (*probe, *position)))
+            location
+                .state
+                .iter()
+                .flat_map(|(selector_index, positions)| positions.iter().map(|position| (*selector_index, *position)))
         };
-        let entering = positions().filter(|(probe, position)| rules.enters(&location, *probe, *position));
-        let takers =
-            location.state.iter().filter(|(probe, positions)| rules.takes_scalar(&location, *probe, positions));
+        let entering =
+            positions().filter(|(selector_index, position)| rules.enters(&location, *selector_index, *position));
+        let takers = location
+            .state
+            .iter()
+            .filter(|(selector_index, positions)| rules.takes_scalar(&location, *selector_index, positions));
         let searches =
             |index: &usize| rules.searches_text(&location, location.state[*index].0, &location.state[*index].1);
         let node = Node {
-            scalar_takers: takers.map(|(probe, _)| *probe).collect(),
+            scalar_takers: takers.map(|(selector_index, _)| *selector_index).collect(),
             searchers: (0..location.state.len()).filter(searches).collect(),
             declared: location.types.first().copied().filter(|ty| is_original(rules.0.schema, *ty)),
             columns: positions()
-                .filter(|(probe, _)| rules.selector(*probe).is_column())
-                .map(|(probe, (_, behind))| (probe, behind as u32))
+                .filter(|(selector_index, _)| rules.selector(*selector_index).is_column())
+                .map(|(selector_index, (_, behind))| (selector_index, behind as u32))
                 .collect(),
             entering: entering
-                .filter_map(|(probe, (path, _))| self.tracked.binary_search(&(probe, path)).ok())
+                .filter_map(|(selector_index, (path, _))| self.tracked.binary_search(&(selector_index, path)).ok())
                 .collect(),
             is_json_text: rules.is_json_text(&location),
             allows_scalar: rules.allows_scalar(&location),

@@ -1,4 +1,4 @@
-//! Binds the probes to a schema: walks it once, to note in the probes what they match.
+//! Binds the selectors to a schema: walks it once, to note in each what it matches.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -8,23 +8,24 @@ use crate::schema::selection::{FieldSelector, Positions, Selection, Selector, St
 
 const MAX_LOCATIONS: usize = 100_000;
 
-/// A probe, and the index of one of its paths.
+/// A selector, and the index of one of its paths.
 pub type PathId = (usize, usize);
 
 /// Returns the paths to gather evidence of. Those that are not optional, and that name no declared
-/// field, must find a key wherever they enter free-form JSON. Those of an inverse probe decide whether it
+/// field, must find a key wherever they enter free-form JSON. Those of an inverse selector decide whether it
 /// takes a string for JSON text.
-pub fn bind(schema: &Schema, probes: &mut [FieldSelector]) -> Result<Vec<PathId>, String> {
+pub fn bind(schema: &Schema, selectors: &mut [FieldSelector]) -> Result<Vec<PathId>, String> {
     let mut awaited = BTreeSet::new();
-    for (index, probe) in probes.iter().enumerate() {
-        if let Selector::Any { paths, optional: false, .. } = &probe.selector {
+    for (index, selector) in selectors.iter().enumerate() {
+        if let Selector::Any { paths, optional: false, .. } = &selector.selector {
             awaited.extend((0..paths.len()).map(|path| (index, path)));
         }
     }
-    let inverse = probes.iter().enumerate().filter(|(_, probe)| probe.selector.is_inverse());
-    let sparing: Vec<_> =
-        inverse.flat_map(|(index, probe)| (0..probe.selector.paths().len()).map(move |path| (index, path))).collect();
-    let mut selection = Selection { schema, probes };
+    let inverse = selectors.iter().enumerate().filter(|(_, selector)| selector.selector.is_inverse());
+    let sparing: Vec<_> = inverse
+        .flat_map(|(index, selector)| (0..selector.selector.paths().len()).map(move |path| (index, path)))
+        .collect();
+    let mut selection = Selection { schema, selectors };
     let mut seen = HashSet::new();
     let mut queue = vec![(schema.root, selection.start().1)];
     while let Some((ty, mut state)) = queue.pop() {
@@ -40,9 +41,12 @@ pub fn bind(schema: &Schema, probes: &mut [FieldSelector]) -> Result<Vec<PathId>
             Kind::Union(branches) => queue.extend(branches.iter().map(|branch| (*branch, state.clone()))),
             Kind::Record(fields) => {
                 for field in fields {
-                    for (probe, positions) in &state {
-                        let ended = selection.probes[*probe].selector.advance(positions, &field.name, &field.aliases).0;
-                        awaited.retain(|(owner, path)| owner != probe || !ended.contains(path));
+                    for (selector_index, positions) in &state {
+                        let ended = selection.selectors[*selector_index]
+                            .selector
+                            .advance(positions, &field.name, &field.aliases)
+                            .0;
+                        awaited.retain(|(owner, path)| owner != selector_index || !ended.contains(path));
                     }
                     queue.push((field.ty, selection.field(field, &state).1));
                 }
@@ -55,10 +59,11 @@ pub fn bind(schema: &Schema, probes: &mut [FieldSelector]) -> Result<Vec<PathId>
     Ok(awaited.into_iter().collect())
 }
 
-/// Returns the probes that select all the keys that a record does not declare, by the tags that those have.
+/// Returns the selectors that select all the keys that a record does not declare, by the tags that those have.
 pub fn by_undeclared_tags(selection: &mut Selection, record: TypeId, state: &State) -> Vec<usize> {
     let Some(others) = undeclared(&selection.schema[record]) else { return Vec::new() };
-    let with_tags = state.iter().filter(|(probe, _)| !selection.probes[*probe].selector.tags().is_empty());
-    let state = with_tags.map(|(probe, _)| (*probe, Positions::new())).collect();
+    let with_tags =
+        state.iter().filter(|(selector_index, _)| !selection.selectors[*selector_index].selector.tags().is_empty());
+    let state = with_tags.map(|(selector_index, _)| (*selector_index, Positions::new())).collect();
     selection.field(others, &state).0
 }

@@ -1,14 +1,14 @@
-//! The kinds of things that a probe can find in a datum.
+//! The kinds of things that a selector can find in a datum.
 
 use crate::codec::json::text::error::JsonError;
 use crate::schema::model::TypeId;
 
-/// The kind of thing that a probe has found at a span.
+/// The kind of thing that a selector has found at a span.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Finding {
-    /// The value that the probe wants, and the type that is declared for it.
+    /// The value that the selector wants, and the type that is declared for it.
     Value(Option<TypeId>),
-    /// A value that the probe wants and that another of its spans covers. This one is only counted.
+    /// A value that the selector wants and that another of its spans covers. This one is only counted.
     Covered,
     /// A string, number or boolean where its paths go on.
     Scalar(Option<TypeId>),
@@ -24,6 +24,6 @@ pub enum Finding {
     DeadEnd(u32),
     /// A value on the path to the column that the schema does not allow.
     WrongShape,
-    /// The whole datum has no key for one of the probe's paths.
+    /// The whole datum has no key for one of the selector's paths.
     NoMatch,
 }

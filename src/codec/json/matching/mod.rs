@@ -1,4 +1,4 @@
-//! Matches the keys of a datum against the probes' paths and tags.
+//! Matches the keys of a datum against the selectors' paths and tags.
 //!
 //! `selector` has the rules, and `automaton` caches them as tables.
 

@@ -1,4 +1,4 @@
-//! Decides what the probes select at a key or an item.
+//! Decides what the selectors select at a key or an item.
 //!
 //! Declared fields follow the rules of every format. JSON adds keys that nothing declares, and values of another shape
 //! than declared, and neither may carry anything past a mask. A key may also stand for something other than one name: a
@@ -23,12 +23,12 @@ impl<'a> SelectorRules<'a> {
         let schema = self.0.schema;
         let (whole, state) = self.0.start();
         let mut transition = Transition::default();
-        for probe in whole {
-            transition.capture(probe, Some(schema.value_type()));
+        for selector_index in whole {
+            transition.capture(selector_index, Some(schema.value_type()));
         }
-        for (probe, _) in &state {
-            if matches!(self.selector(*probe), Selector::FreeForm(path) if path.parts.is_empty()) {
-                transition.capture(*probe, None);
+        for (selector_index, _) in &state {
+            if matches!(self.selector(*selector_index), Selector::FreeForm(path) if path.parts.is_empty()) {
+                transition.capture(*selector_index, None);
             }
         }
         if schema.is_bare {
@@ -61,9 +61,9 @@ impl<'a> SelectorRules<'a> {
                         is_declared = true;
                         self.field(&fields[index], key, &location.state, &mut transition);
                     } else if let Some(others) = undeclared(&schema[object]) {
-                        for probe in by_undeclared_tags(&mut self.0, object, &location.state) {
-                            transition.capture(probe, None);
-                            self.note_tags(probe, others, &location.state, &mut transition);
+                        for selector_index in by_undeclared_tags(&mut self.0, object, &location.state) {
+                            transition.capture(selector_index, None);
+                            self.note_tags(selector_index, others, &location.state, &mut transition);
                         }
                     }
                 }
@@ -80,8 +80,8 @@ impl<'a> SelectorRules<'a> {
             return transition;
         }
         let has_any_key = !maps.is_empty() || !has_record && self.is_free_form(location);
-        for (probe, positions) in &location.state {
-            let selector = self.selector(*probe);
+        for (selector_index, positions) in &location.state {
+            let selector = self.selector(*selector_index);
             let (ended, mut onward) = selector.advance(positions, key, &[]);
             // To `select`, a key that the schema gives a type is as good as declared.
             let is_typed = matches!(selector, Selector::Unselected(_)) && !other_keys.is_empty();
@@ -92,19 +92,19 @@ impl<'a> SelectorRules<'a> {
             }
             if !selector.is_inverse() {
                 if ended.is_empty() && selector.is_column() && names_part(selector, positions, key) {
-                    transition.parts.insert(*probe);
+                    transition.parts.insert(*selector_index);
                 }
-                transition.follow(*probe, (ended, onward), maps.first().copied());
+                transition.follow(*selector_index, (ended, onward), maps.first().copied());
             } else if has_any_key && !ended.is_empty() {
-                transition.found.extend(ended.into_iter().map(|path| (*probe, path)));
-                transition.onward.remove(probe);
+                transition.found.extend(ended.into_iter().map(|path| (*selector_index, path)));
+                transition.onward.remove(selector_index);
                 if matches!(selector, Selector::Unselected(_)) {
-                    transition.carry([(*probe, [KEPT].into())]);
+                    transition.carry([(*selector_index, [KEPT].into())]);
                 }
             } else if has_any_key && !onward.is_empty() {
-                transition.carry([(*probe, onward)]);
+                transition.carry([(*selector_index, onward)]);
             } else if maps.is_empty() {
-                transition.capture(*probe, None);
+                transition.capture(*selector_index, None);
             }
         }
         transition
@@ -112,28 +112,33 @@ impl<'a> SelectorRules<'a> {
 
     fn field(&mut self, field: &Field, key: &str, state: &State, transition: &mut Transition) {
         let (selecting, below) = self.0.field(field, state);
-        for probe in selecting {
-            transition.capture(probe, Some(field.ty));
-            self.note_tags(probe, field, state, transition);
+        for selector_index in selecting {
+            transition.capture(selector_index, Some(field.ty));
+            self.note_tags(selector_index, field, state, transition);
         }
         transition.types.insert(field.ty);
         transition.carry(below);
         // A path goes on even into a plain value, since an object may stand in its offset.
-        for (probe, positions) in state {
-            if let selector @ Selector::Any { .. } = self.selector(*probe) {
-                transition.follow(*probe, selector.advance(positions, &field.name, &field.aliases), Some(field.ty));
+        for (selector_index, positions) in state {
+            if let selector @ Selector::Any { .. } = self.selector(*selector_index) {
+                transition.follow(
+                    *selector_index,
+                    selector.advance(positions, &field.name, &field.aliases),
+                    Some(field.ty),
+                );
                 // A glob may match the alias that the record uses.
-                transition.follow(*probe, selector.advance(positions, key, &[]), Some(field.ty));
+                transition.follow(*selector_index, selector.advance(positions, key, &[]), Some(field.ty));
             }
         }
     }
 
-    /// Notes which of a probe's tags are on or in a field that it selects.
-    fn note_tags(&self, probe: usize, field: &Field, state: &State, transition: &mut Transition) {
-        let selector = self.selector(probe);
+    /// Notes which of a selector's tags are on or in a field that it selects.
+    fn note_tags(&self, selector_index: usize, field: &Field, state: &State, transition: &mut Transition) {
+        let selector = self.selector(selector_index);
         if !selector.tags().is_empty() {
-            let tags = self.0.counters(probe, field, state).into_iter().filter(|tag| *tag >= selector.paths().len());
-            transition.found.extend(tags.map(|tag| (probe, tag)));
+            let tags =
+                self.0.counters(selector_index, field, state).into_iter().filter(|tag| *tag >= selector.paths().len());
+            transition.found.extend(tags.map(|tag| (selector_index, tag)));
         }
     }
 
@@ -149,21 +154,21 @@ impl<'a> SelectorRules<'a> {
         transition
     }
 
-    /// Returns the location that a transition leads to, with only the probes that can still select something.
+    /// Returns the location that a transition leads to, with only the selectors that can still select something.
     pub fn destination(&self, from: &Location, transition: &mut Transition) -> Location {
         let mut location = Location { types: std::mem::take(&mut transition.types), ..Location::default() };
         let may_have_record = !self.objects(&location).is_empty();
-        for (probe, positions) in std::mem::take(&mut transition.onward) {
-            let selector = self.selector(probe);
-            if transition.captures.contains_key(&probe) || from.covered.contains(&probe) {
+        for (selector_index, positions) in std::mem::take(&mut transition.onward) {
+            let selector = self.selector(selector_index);
+            if transition.captures.contains_key(&selector_index) || from.covered.contains(&selector_index) {
                 if matches!(selector, Selector::Any { .. }) && !positions.is_empty() {
-                    location.covered.insert(probe);
-                    location.state.push((probe, positions));
+                    location.covered.insert(selector_index);
+                    location.state.push((selector_index, positions));
                 }
             } else if may_have_record || (selector.is_inverse() || !positions.is_empty()) && !positions.contains(&KEPT)
             {
                 location.is_flat |= selector.is_column() && (from.is_flat || transition.is_flat);
-                location.state.push((probe, positions));
+                location.state.push((selector_index, positions));
             }
         }
         location
@@ -196,9 +201,10 @@ impl<'a> SelectorRules<'a> {
             keys.extend([schema[branch].name.clone(), schema[branch].full_name()]);
         }
         let mut has_globs = false;
-        for (probe, positions) in &location.state {
+        for (selector_index, positions) in &location.state {
             for (path, matched) in positions {
-                let parts = self.selector(*probe).paths().get(*path).map_or(&[][..], |path| &path.parts[*matched..]);
+                let parts =
+                    self.selector(*selector_index).paths().get(*path).map_or(&[][..], |path| &path.parts[*matched..]);
                 match parts.iter().find(|part| !matches!(part, Part::AnyDepth)) {
                     Some(Part::Name(name)) => keys.extend([name.clone()]),
                     Some(Part::Glob(glob)) => has_globs |= glob.glob().glob() != "*",
@@ -211,16 +217,18 @@ impl<'a> SelectorRules<'a> {
 
     /// Returns whether the next part of some path is a wildcard.
     pub fn has_wildcard(&self, location: &Location) -> bool {
-        location.state.iter().any(|(probe, positions)| {
-            let next = |(path, matched): &(usize, usize)| self.selector(*probe).paths().get(*path)?.parts.get(*matched);
+        location.state.iter().any(|(selector_index, positions)| {
+            let next = |(path, matched): &(usize, usize)| {
+                self.selector(*selector_index).paths().get(*path)?.parts.get(*matched)
+            };
             positions.iter().filter_map(next).any(|part| !matches!(part, Part::Name(_)))
         })
     }
 
-    /// Returns whether a probe selects a string, number or boolean that stands where its paths go on.
-    pub fn takes_scalar(&self, location: &Location, probe: usize, positions: &Positions) -> bool {
-        match self.selector(probe) {
-            _ if location.covered.contains(&probe) => false,
+    /// Returns whether a selector selects a string, number or boolean that stands where its paths go on.
+    pub fn takes_scalar(&self, location: &Location, selector_index: usize, positions: &Positions) -> bool {
+        match self.selector(selector_index) {
+            _ if location.covered.contains(&selector_index) => false,
             Selector::Except(_) => true,
             Selector::Unselected(_) => !positions.contains(&KEPT),
             // What should have been a record may be that record as text.
@@ -233,12 +241,12 @@ impl<'a> SelectorRules<'a> {
         }
     }
 
-    /// Returns whether a probe looks for JSON text in a string that stands where its paths go on.
-    pub fn searches_text(&self, location: &Location, probe: usize, positions: &Positions) -> bool {
+    /// Returns whether a selector looks for JSON text in a string that stands where its paths go on.
+    pub fn searches_text(&self, location: &Location, selector_index: usize, positions: &Positions) -> bool {
         let allows_text = self.allows(location, |kind| matches!(kind, Kind::String));
-        match self.selector(probe) {
+        match self.selector(selector_index) {
             _ if positions.is_empty() || positions.contains(&KEPT) => false,
-            Selector::Any { .. } => !self.takes_scalar(location, probe, positions),
+            Selector::Any { .. } => !self.takes_scalar(location, selector_index, positions),
             Selector::Except(_) | Selector::Unselected(_) => allows_text,
             Selector::FreeForm(_) => self.is_free_form(location),
             _ => false,
@@ -293,8 +301,8 @@ impl<'a> SelectorRules<'a> {
     }
 
     /// Returns whether a path that names no declared field must find a key, given a value here.
-    pub fn enters(&self, location: &Location, probe: usize, (path, matched): (usize, usize)) -> bool {
-        let Selector::Any { paths, .. } = self.selector(probe) else { return false };
+    pub fn enters(&self, location: &Location, selector_index: usize, (path, matched): (usize, usize)) -> bool {
+        let Selector::Any { paths, .. } = self.selector(selector_index) else { return false };
         let is_fieldless = !location.types.is_empty() && !location.types.iter().any(|ty| self.holds_object(*ty));
         self.starts_free_form(location)
             || self.is_json_text(location)
@@ -309,8 +317,8 @@ impl<'a> SelectorRules<'a> {
         location.types.iter().flat_map(move |ty| schema.branches(ty)).copied()
     }
 
-    pub fn selector(&self, probe: usize) -> &Selector {
-        &self.0.probes[probe].selector
+    pub fn selector(&self, selector_index: usize) -> &Selector {
+        &self.0.selectors[selector_index].selector
     }
 
     /// Returns the transition for a key, in all of its readings. `holds_object` tells whether its value is an object.
@@ -341,14 +349,14 @@ impl<'a> SelectorRules<'a> {
         let branches = self.wrapped(location, key);
         let mut transition = Transition::default();
         transition.carry(location.state.clone());
-        for (probe, positions) in &location.state {
-            if let selector @ Selector::Any { paths, .. } = self.selector(*probe) {
+        for (selector_index, positions) in &location.state {
+            if let selector @ Selector::Any { paths, .. } = self.selector(*selector_index) {
                 let (mut ended, onward) = selector.advance(positions, key, &[]);
                 // `**.long` means longitudes, and not every `{"long": 1}`.
                 let is_named_literally =
                     |path: &Pattern| path.is_literal_to(path.parts.len()) && path.text.ends_with(key);
                 ended.retain(|path| is_named_literally(&paths[*path]));
-                transition.follow(*probe, (ended, onward), branches.first().copied());
+                transition.follow(*selector_index, (ended, onward), branches.first().copied());
             }
         }
         transition.types.extend(branches);
@@ -363,9 +371,9 @@ impl<'a> SelectorRules<'a> {
             return transition;
         }
         // It is not an undeclared key after all.
-        transition.captures.retain(|probe, _| !self.selector(*probe).is_inverse());
+        transition.captures.retain(|selector_index, _| !self.selector(*selector_index).is_inverse());
         let mut location = location.clone();
-        location.state.retain(|(probe, _)| !self.selector(*probe).is_column());
+        location.state.retain(|(selector_index, _)| !self.selector(*selector_index).is_column());
         let mut rest = key;
         while let Some((name, after)) = self.declared_start(&location, rest) {
             let mut outer = self.key(&location, name);

@@ -56,16 +56,10 @@ fn an_unexpected_shape_does_not_slip_past() {
         assert_gives(mask(r#"{"customer":"a","others":[1]}"#), r#"{"customer":"xx","others":[0]}"#);
     }
     assert_gives(masked(&orders(), any("**.email"), r#"{"note":{"email":"a"}}"#), r#"{"note":{"email":"xx"}}"#);
-    assert!(matches!(
-        removed(&orders(), any("customer.email"), r#"{"customer":"a"}"#),
-        Err(CodecError::EncodeError(_))
-    ));
+    assert!(matches!(removed(&orders(), any("customer.email"), r#"{"customer":"a"}"#), Err(CodecError::Encode(_))));
     let email = Selector::Column(pattern("customer.email"));
     let value = StringArray::from(vec!["b"]);
-    assert!(matches!(
-        written(&orders(), email, r#"{"customer":[{"email":"a"}]}"#, &value),
-        Err(CodecError::EncodeError(_))
-    ));
+    assert!(matches!(written(&orders(), email, r#"{"customer":[{"email":"a"}]}"#, &value), Err(CodecError::Encode(_))));
 }
 
 #[test]
@@ -85,7 +79,7 @@ fn undeclared_keys_are_hidden_unless_kept_whole() {
 fn a_selection_removes_scalars_that_block_its_paths() {
     let select = |datum| removed(&schemaless(), Selector::Unselected(patterns(&["a.b"])), datum);
     assert_gives(select(r#"{"a":[1, {"b":2,"c":3}, "d", null],"a":"e"}"#), r#"{"a":[{"b":2}, null]}"#);
-    assert!(matches!(select(r#" "secret" "#), Err(CodecError::EncodeError(_))));
+    assert!(matches!(select(r#" "secret" "#), Err(CodecError::Encode(_))));
     assert_gives(masked(&schemaless(), Selector::Except(patterns(&["a"])), r#""b""#), r#""xx""#);
 }
 
@@ -137,7 +131,7 @@ fn a_key_is_added_only_where_its_object_is() {
     assert_gives(written(&schemaless(), added(), "{}", &NullArray::new(1)), r#"{"a":null}"#);
     assert!(matches!(
         written(&schemaless(), added(), "{}", &Float64Array::from(vec![f64::NAN])),
-        Err(CodecError::EncodeError(_))
+        Err(CodecError::Encode(_))
     ));
 }
 
@@ -146,7 +140,7 @@ fn free_form_json_read_whole_is_its_text() {
     assert_eq!(column(&orders(), "meta", r#"{"meta":{ "a":1.0 }}"#).map(json_of).unwrap(), r#""{ \"a\":1.0 }""#);
     let write = |text| written(&orders(), Selector::Column(pattern("meta")), "{}", &StringArray::from(vec![text]));
     assert_gives(write("{ }"), r#"{"meta":{ }}"#);
-    assert_eq!(write(r#"1,"id":2"#), Err(CodecError::EncodeError("it is not JSON")));
+    assert_eq!(write(r#"1,"id":2"#), Err(CodecError::Encode("it is not JSON")));
 }
 
 #[test]
@@ -182,9 +176,9 @@ fn the_budget_bounds_spans_masks_and_columns() {
     let schema =
         native(&json!({ "properties": { "a": { "type": "array", "items": { "type": "integer" } }, "b": {} } }));
     let datum = json!({ "a": vec![0; 500], "b": "b".repeat(600) }).to_string();
-    let mut probes =
+    let mut selectors =
         [Selector::Column(pattern("a")), any("b"), Selector::Except(patterns(&["a", "b.c.d"]))].map(FieldSelector::new);
-    let scanner = scanner(&schema, &mut probes, LENIENT).unwrap();
+    let scanner = scanner(&schema, &mut selectors, LENIENT).unwrap();
     let datums = [datum.as_bytes()];
     let mut errors = RowErrors::new();
     scanner.scan(&datums, &[0], 100, &mut errors);

@@ -153,7 +153,7 @@ fn a_column_is_read_and_written_in_any_form() {
     assert_gives(write("a", r#"{"a.b":1}"#), r#"{"a":"new"}"#);
     assert_gives(write("log", r#"{"log":"a","log.level":1}"#), r#"{"log":"new","log.level":1}"#);
     assert_eq!(write("after.no", &after(r#"{"no":3}"#)), Ok(after(r#"{"no":"new"}"#)));
-    assert!(matches!(write("a.b", r#"{"a":[{"b":1}]}"#), Err(CodecError::EncodeError(_))));
+    assert!(matches!(write("a.b", r#"{"a":[{"b":1}]}"#), Err(CodecError::Encode(_))));
 }
 
 fn sales() -> Arc<Schema> {

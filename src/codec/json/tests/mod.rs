@@ -109,7 +109,7 @@ fn free_form(schema: &Arc<Schema>, path: &str, datum: &str) -> Result<ArrayRef, 
     let selectors = vec![Selector::FreeForm(pattern(path))];
     with_scan(schema, selectors, datum, |scan, errors| {
         let mixed = scan.free_form(0, &[0], errors).unwrap();
-        mixed.arrays[mixed.picks[0] as usize].clone()
+        mixed.arrays[mixed.array_indexes[0] as usize].clone()
     })
 }
 

@@ -123,7 +123,7 @@ fn damaged(document: &str, rng: &mut Rng) -> Vec<u8> {
 fn takes_and_refuses_what_serde_json_does() {
     let schema = schemaless();
     let scanners = [vec![], vec![FieldSelector::new(any("**.id"))]]
-        .map(|mut probes| scanner(&schema, &mut probes, LENIENT).unwrap());
+        .map(|mut selectors| scanner(&schema, &mut selectors, LENIENT).unwrap());
     for Case { mut rng, documents, .. } in cases(100) {
         for datum in documents.iter().cycle().take(100).map(|document| damaged(document, &mut rng)) {
             let expected = serde_json::from_slice::<Value>(&datum).map_err(|error| error.to_string());
@@ -140,7 +140,7 @@ fn takes_and_refuses_what_serde_json_does() {
 #[test]
 fn what_is_read_whole_is_written_back_and_is_valid() {
     for case in cases(100) {
-        let adopted = Format::Json.adopt((*case.schema).clone()).unwrap();
+        let adopted = Format::Json.render_and_parse((*case.schema).clone()).unwrap();
         for document in &case.documents {
             assert_eq!(verdict(&case.schema, STRICT, document), Ok(()));
             let output = encoded(&adopted.schema, &column(&case.schema, "", document).unwrap()).unwrap();
@@ -201,8 +201,9 @@ fn masks_change_what_they_name_and_nothing_else() {
 fn what_is_left_after_a_drop_satisfies_the_derived_schema() {
     for mut case in cases(150) {
         let path = case.path();
-        let adopted =
-            Format::Json.adopt(derive::without(&case.schema, &mut FieldSelector::new(any(&path))).unwrap()).unwrap();
+        let adopted = Format::Json
+            .render_and_parse(derive::without(&case.schema, &mut FieldSelector::new(any(&path))).unwrap())
+            .unwrap();
         for schema in [&case.schema, &schemaless()] {
             let outputs = case.edited(schema, any(&path), |scan, rows, errors| scan.remove(0, rows, errors));
             let drop = |keys: &[String], members: &mut Vec<(String, Tree)>| {
@@ -225,8 +226,9 @@ fn a_selection_leaves_no_undeclared_key() {
         };
         // A list of anything is free-form as a whole, and the documents keep that key out of both.
         case.assert_edits(name, &outputs, |tree| tree.visit(&[], &select));
-        let adopted =
-            Format::Json.adopt(derive::without(&case.schema, &mut FieldSelector::new(selector)).unwrap()).unwrap();
+        let adopted = Format::Json
+            .render_and_parse(derive::without(&case.schema, &mut FieldSelector::new(selector)).unwrap())
+            .unwrap();
         assert_satisfies(&adopted.source.text, &outputs[0]);
     }
 }
@@ -264,7 +266,7 @@ fn a_write_sets_every_occurrence_or_adds_the_key() {
             }
         });
         let derived = derive::with(&case.schema, &[(&[UNDECLARED.to_owned()], Some(DataType::Utf8))]).unwrap();
-        let adopted = Format::Json.adopt(derived).unwrap();
+        let adopted = Format::Json.render_and_parse(derived).unwrap();
         let outputs =
             case.edited(&case.schema, Selector::Added { path: pattern(UNDECLARED), output: adopted.schema }, write);
         case.assert_edits(UNDECLARED, &outputs, |tree| set(tree, UNDECLARED));
@@ -279,7 +281,7 @@ fn avro_values_go_to_json_and_back() {
         let mut rng = Rng::with_seed(seed);
         let schema = Arc::new(avro::parse(&avro_arbitrary::schema(&mut rng), &Annotations::default()).unwrap());
         let Ok(data_type) = whole_arrow_type(&schema, schema.root) else { continue };
-        let adopted = Format::Json.adopt((*schema).clone()).unwrap();
+        let adopted = Format::Json.render_and_parse((*schema).clone()).unwrap();
         let reader = crate::codec::scanner(&schema, &mut [FieldSelector::new(Selector::Whole)], LENIENT).unwrap();
         for datum in (0..3).map(|_| avro_arbitrary::datum(&schema, &mut rng)) {
             let value = reader

@@ -62,7 +62,7 @@ fn the_json_schema_suite_gives_its_verdicts() {
     for file in files("json-schema-test-suite") {
         for group in items(std::fs::read_to_string(&file).unwrap().trim()) {
             let schema = Arc::new(json::parse(member(group, "schema"), &Annotations::default()).unwrap());
-            let adopted = Format::Json.adopt((*schema).clone()).unwrap();
+            let adopted = Format::Json.render_and_parse((*schema).clone()).unwrap();
             for test in items(member(group, "tests")) {
                 let datum = member(test, "data");
                 let is_valid = member(test, "valid") == "true";
@@ -114,7 +114,7 @@ fn public_schemas_mask_one_field_and_derive() {
             scanner(&schema, &mut [], STRICT).unwrap();
             for field in schema.fields(&schema.root).filter(|_| !schema.is_bare) {
                 let adopted = Format::Json
-                    .adopt(derive::without(&schema, &mut FieldSelector::new(any(&field.name))).unwrap())
+                    .render_and_parse(derive::without(&schema, &mut FieldSelector::new(any(&field.name))).unwrap())
                     .unwrap();
                 scanner(&native(&serde_json::from_str(&adopted.source.text).unwrap()), &mut [], STRICT).unwrap();
             }

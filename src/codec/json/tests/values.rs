@@ -145,7 +145,7 @@ fn free_form_values_have_the_types_of_their_own_rows() {
     let rows = Vec::from_iter(0..8);
     let scanner = scanner(&schemaless(), &mut [FieldSelector::new(Selector::FreeForm(pattern("a")))], LENIENT).unwrap();
     let mixed = scanner.scan(&datums, &rows, BUDGET, &mut Vec::new()).free_form(0, &rows, &mut Vec::new()).unwrap();
-    for (pick, (_, data_type, text)) in mixed.picks.iter().zip(expected) {
+    for (pick, (_, data_type, text)) in mixed.array_indexes.iter().zip(expected) {
         let array = mixed.arrays[*pick as usize].clone();
         assert_eq!((array.data_type().clone(), json_of(array)), (data_type, text.to_owned()));
     }
@@ -171,8 +171,8 @@ fn the_deepest_value_that_is_allowed_fits_the_stack() {
     assert!(
         verdict(&schemaless(), LENIENT, nested(100)).is_ok() && verdict(&schemaless(), LENIENT, nested(101)).is_err()
     );
-    let mut probes = [any("**.b"), any("a")].map(FieldSelector::new);
-    let scanner = scanner(&schemaless(), &mut probes, ScanOptions { max_nesting: 500, ..LENIENT }).unwrap();
+    let mut selectors = [any("**.b"), any("a")].map(FieldSelector::new);
+    let scanner = scanner(&schemaless(), &mut selectors, ScanOptions { max_nesting: 500, ..LENIENT }).unwrap();
     let mut errors = RowErrors::new();
     scanner.scan(&[nested(500).as_bytes()], &[0], BUDGET, &mut errors).mask(1, &[0], Some(&Crosses), &mut errors);
     assert_eq!(errors, []);

@@ -38,7 +38,7 @@ impl From<JsonError> for CodecError {
     fn from(error: JsonError) -> Self {
         match error {
             JsonError::OutOfMemory => Self::OutOfMemory,
-            JsonError::Refused(cause) => Self::Refused(cause),
+            JsonError::Refused(cause) => Self::Cipher(cause),
             _ => Self::Undecodable(error.to_string().into()),
         }
     }

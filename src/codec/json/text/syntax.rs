@@ -77,7 +77,7 @@ fn rest_of_string(bytes: &[u8], at: usize) -> Checked<(usize, bool)> {
 #[cold]
 fn escaped_string(bytes: &[u8], mut at: usize) -> Checked<usize> {
     while byte(bytes, at) == b'\\' {
-        let Some((_, end)) = escape(bytes, at) else {
+        let Some((_, end)) = decode_escape(bytes, at) else {
             return Err(if code_unit(bytes, at).is_some() { JsonError::HalfSurrogate } else { JsonError::Syntax });
         };
         at = plain_run(bytes, end);
@@ -93,7 +93,7 @@ fn code_unit(bytes: &[u8], at: usize) -> Option<u32> {
 
 /// Returns the character that the escape at `at` stands for, and the offset after it. Half a surrogate pair is refused:
 /// readers disagree on what it means.
-pub fn escape(bytes: &[u8], at: usize) -> Option<(char, usize)> {
+pub fn decode_escape(bytes: &[u8], at: usize) -> Option<(char, usize)> {
     let unit = |at: usize| code_unit(bytes, at);
     let simple = match byte(bytes, at + 1) {
         itself @ (b'"' | b'\\' | b'/') => itself.into(),
@@ -164,7 +164,7 @@ fn non_finite(bytes: &[u8], at: usize) -> Checked<usize> {
 
 /// Converts a text for parsers that hold to RFC 8259: it loses its byte order mark, and finite numbers stand in for the
 /// others.
-pub fn strict(text: &str) -> String {
+pub fn to_strict_json(text: &str) -> String {
     const STAND_INS: [&str; 3] = [" 0.5 ", " 1e308 ", " -1e308 "];
     let mut rest = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
     let mut strict = String::with_capacity(rest.len());
@@ -274,7 +274,7 @@ pub fn unquote<'a>(quoted: &'a str, scratch: &'a mut String) -> &'a str {
     }
     scratch.clear();
     while let Some(at) = memchr::memchr(b'\\', rest.as_bytes())
-        && let Some((character, end)) = escape(rest.as_bytes(), at)
+        && let Some((character, end)) = decode_escape(rest.as_bytes(), at)
     {
         scratch.push_str(&rest[..at]);
         scratch.push(character);

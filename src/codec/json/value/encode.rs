@@ -20,7 +20,7 @@ const WRONG_TYPE: EncodeError = "its type is not the column's";
 const MAX_NESTING: usize = 500;
 
 /// The detail of a schema whose JSON is for people. Records never get NaN or infinity, which strict parsers refuse.
-pub struct SpellsNonFinite;
+pub struct WritesNonFinite;
 
 struct JsonEncoder(Arc<Schema>);
 
@@ -139,7 +139,7 @@ pub fn encode(schema: &Schema, ty: TypeId, array: &dyn Array, row: usize, out: &
 
 /// Returns the word for a float that is not finite, if the schema allows one.
 fn non_finite(schema: &Schema, array: &dyn Array, row: usize) -> Option<&'static str> {
-    schema.detail.get::<SpellsNonFinite>()?;
+    schema.detail.get::<WritesNonFinite>()?;
     let number = match array.as_primitive_opt::<Float32Type>() {
         Some(floats) => floats.value(row).into(),
         None => array.as_primitive_opt::<Float64Type>()?.value(row),

@@ -155,6 +155,6 @@ impl<'a> DynamicColumnBuilder<'a> {
 
     pub fn finish(self) -> Option<DynamicColumn> {
         let arrays = self.builders.into_iter().map(|(.., builder)| builder.finish().ok()).collect::<Option<_>>()?;
-        Some(DynamicColumn { arrays, picks: self.picks })
+        Some(DynamicColumn { arrays, array_indexes: self.picks })
     }
 }

@@ -6,7 +6,7 @@ use super::typed::{branch_for, with_fields};
 use super::wrapper::unwrap;
 use crate::codec::json::text::error::{Checked, JsonError};
 use crate::codec::json::text::syntax::{byte, items, members, plain_run, unquote};
-use crate::codec::{Redact, Redacted};
+use crate::codec::{Redact, RedactResult};
 use crate::schema::SchemaRef;
 use crate::schema::model::{Kind, Logical, Schema, Type, TypeId};
 
@@ -75,7 +75,7 @@ impl Redaction<'_> {
     }
 
     #[inline]
-    fn text(&mut self, quoted: &str, out: &mut Vec<u8>) -> Redacted {
+    fn text(&mut self, quoted: &str, out: &mut Vec<u8>) -> RedactResult {
         let start = out.len();
         out.push(b'"');
         self.redactor.text(unquote(quoted, &mut self.scratch.text), out)?;
@@ -91,7 +91,7 @@ impl Redaction<'_> {
     }
 
     /// Masks a string that encodes something other than text. One that turns out not to is masked as text.
-    fn typed_string(&mut self, ty: &Type, json: &str, out: &mut Vec<u8>) -> Redacted {
+    fn typed_string(&mut self, ty: &Type, json: &str, out: &mut Vec<u8>) -> RedactResult {
         let read = scalar::read(ty, json, self.scratch);
         // Encrypted as text, what is not base64 would come back as bytes.
         if !ty.is_text_or_bytes() || read.is_err() {

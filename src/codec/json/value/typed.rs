@@ -9,8 +9,8 @@ use super::scalar::{self, Scalar, Scratch, allows_text};
 use super::wrapper::unwrap;
 use crate::codec::json::text::error::JsonError;
 use crate::codec::json::text::syntax::{byte, items, members};
+use crate::schema::json::json_default;
 use crate::schema::json::other_keys::OtherKeys;
-use crate::schema::json::spelt_default;
 use crate::schema::model::{Field, Kind, Logical, Schema, TypeId};
 
 /// Returns whether a field is the map that stands for the keys that its record does not declare.
@@ -134,7 +134,7 @@ impl Defaults {
         for record in schema.reachable() {
             let Kind::Record(fields) = &schema[record].kind else { continue };
             for (index, field) in fields.iter().enumerate() {
-                let default = field.default.as_ref().and_then(|default| spelt_default(schema, field.ty, default));
+                let default = field.default.as_ref().and_then(|default| json_default(schema, field.ty, default));
                 if let Some(default) = default.filter(|default| !default.is_null()) {
                     texts.insert((record, index), default.to_string());
                 }
@@ -161,7 +161,7 @@ impl Defaults {
             default = default.as_object()?.get(name).or_else(|| levels.get(level)?[0].default.as_ref())?;
         }
         let ty = levels.last()?[0].ty;
-        Some((spelt_default(schema, ty, default)?.to_string(), ty))
+        Some((json_default(schema, ty, default)?.to_string(), ty))
     }
 }
 

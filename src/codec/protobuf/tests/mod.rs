@@ -44,8 +44,8 @@ fn run(
     datum: &[u8],
     work: impl FnOnce(&mut dyn Scan, &mut RowErrors),
 ) -> Outcome<Vec<u8>> {
-    let mut probes: Vec<_> = selectors.iter().cloned().map(FieldSelector::new).collect();
-    let scanner = scanner(schema, &mut probes, options).unwrap();
+    let mut selectors: Vec<_> = selectors.iter().cloned().map(FieldSelector::new).collect();
+    let scanner = scanner(schema, &mut selectors, options).unwrap();
     let datums = [&[0xff][..], datum, datum];
     let mut errors = RowErrors::new();
     let mut out = Vec::new();
@@ -81,8 +81,8 @@ fn read(schema: &Arc<Schema>, path: &str, datum: &[u8]) -> Outcome<ArrayRef> {
 fn write(schema: &Arc<Schema>, columns: &[(Selector, ArrayRef)], datum: &[u8]) -> Outcome<Vec<u8>> {
     let selectors: Vec<_> = columns.iter().map(|(selector, _)| selector.clone()).collect();
     run(schema, &selectors, LENIENT, datum, |scan, errors| {
-        for (probe, (_, values)) in columns.iter().enumerate() {
-            scan.write(probe, &[1], values, errors);
+        for (selector_index, (_, values)) in columns.iter().enumerate() {
+            scan.write(selector_index, &[1], values, errors);
         }
     })
 }

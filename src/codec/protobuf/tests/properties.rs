@@ -11,7 +11,7 @@ use crate::codec::protobuf::{encoder, fuzzing};
 use crate::codec::{self, avro};
 use crate::engine::output::SchemaAdapter;
 use crate::schema::protobuf::tests::{compiled, first_message};
-use crate::schema::{Adopted, Annotations, Format, derive};
+use crate::schema::{Annotations, Format, RenderedSchema, derive};
 use crate::wire::tests::{replay_fuzz_inputs, seed_fuzzer};
 
 struct Case {
@@ -79,7 +79,7 @@ fn along(path: &str, here: &str, named: Verdict, other: Verdict) -> Verdict {
     }
 }
 
-fn oracle_of(adopted: &Adopted) -> MessageDescriptor {
+fn oracle_of(adopted: &RenderedSchema) -> MessageDescriptor {
     compiled(&adopted.source.text, &[]).get_message_by_name(&adopted.schema.record_name()).unwrap()
 }
 
@@ -184,7 +184,7 @@ fn derived_schemas_read_what_is_left() {
         let (path, _) = case.path(true);
         let selector = if case.rng.bool() { any(&path) } else { Selector::Unselected(vec![pattern(&path)]) };
         let adopted = Format::Protobuf
-            .adopt(derive::without(&case.schema, &mut FieldSelector::new(selector.clone())).unwrap())
+            .render_and_parse(derive::without(&case.schema, &mut FieldSelector::new(selector.clone())).unwrap())
             .unwrap();
         let left = remove(&case.schema, selector, datum).unwrap();
         let seen = view(&decode(&oracle_of(&adopted), &left));
@@ -205,7 +205,7 @@ fn added_fields_are_all_that_changes() {
         let paths = ["text", "list"].map(|name| [&parent[..], &[name.to_owned()]].concat());
         let types: Vec<_> =
             paths.iter().zip(&values).map(|(path, values)| (&path[..], Some(values.data_type().clone()))).collect();
-        let adopted = Format::Protobuf.adopt(derive::with(&case.schema, &types).unwrap()).unwrap();
+        let adopted = Format::Protobuf.render_and_parse(derive::with(&case.schema, &types).unwrap()).unwrap();
         let added =
             |path: &Vec<String>| Selector::Added { path: Pattern::literal(path), output: adopted.schema.clone() };
         let columns: Vec<_> = paths.iter().map(added).zip(values.clone()).collect();
@@ -226,11 +226,11 @@ fn avro_values_survive_a_round_trip_through_protobuf() {
         let mut rng = Rng::with_seed(seed);
         let text = avro::tests::arbitrary::schema(&mut rng);
         let from = Arc::new(crate::schema::avro::parse(&text, &Annotations::default()).unwrap());
-        let adopted = match Format::Protobuf.adopt((*from).clone()) {
+        let adopted = match Format::Protobuf.render_and_parse((*from).clone()) {
             Err(why) if why.contains("cannot tell") => continue,
             adopted => adopted.unwrap_or_else(|why| panic!("{why}: {text}")),
         };
-        assert_eq!(adopted.source, Format::Protobuf.adopt((*from).clone()).unwrap().source);
+        assert_eq!(adopted.source, Format::Protobuf.render_and_parse((*from).clone()).unwrap().source);
         let oracle = oracle_of(&adopted);
         let context = format!("{text}\n{}", adopted.source.text);
         let conform = match SchemaAdapter::new(&from, &adopted.schema) {

@@ -78,8 +78,9 @@ fn public_schemas_parse_mask_and_convert() {
             let mut datums = std::iter::repeat_with(|| arbitrary::datum(&oracle, &mut rng));
             let datum = datums.find(|datum| DynamicMessage::decode(oracle.clone(), &datum[..]).is_ok()).unwrap();
             check(&schema, &oracle, &datum, 2);
-            let adopted =
-                Format::Protobuf.adopt((*schema).clone()).unwrap_or_else(|why| panic!("{}: {why}", oracle.full_name()));
+            let adopted = Format::Protobuf
+                .render_and_parse((*schema).clone())
+                .unwrap_or_else(|why| panic!("{}: {why}", oracle.full_name()));
             let mut differences = incompatibilities(&adopted.schema, &schema);
             differences.retain(|difference| !difference.contains("lacks the message"));
             assert_eq!(differences, Vec::<String>::new(), "{}", adopted.source.text);

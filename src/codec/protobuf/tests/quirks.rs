@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 
 use super::oracle::view_arrow;
 use super::*;
-use crate::codec::{Redact, Redacted, Scalar};
+use crate::codec::{Redact, RedactResult, Scalar};
 use crate::schema::protobuf::tests::first_message;
 
 fn proto3(fields: &str) -> Arc<Schema> {
@@ -107,14 +107,14 @@ fn an_unlisted_number_is_unknown_only_to_a_closed_enum() {
 fn a_digest_replaces_an_implicit_empty_string_too() {
     struct Digest;
     impl Redact for Digest {
-        fn text(&self, _: &str, out: &mut Vec<u8>) -> Redacted {
+        fn text(&self, _: &str, out: &mut Vec<u8>) -> RedactResult {
             out.push(b'#');
             Ok(())
         }
-        fn bytes(&self, _: &[u8], _: &mut Vec<u8>) -> Redacted {
+        fn bytes(&self, _: &[u8], _: &mut Vec<u8>) -> RedactResult {
             Ok(())
         }
-        fn may_zero(&self) -> Redacted {
+        fn may_zero(&self) -> RedactResult {
             Ok(())
         }
     }
@@ -166,7 +166,7 @@ fn malformed_fields_are_refused() {
 }
 
 #[test]
-fn only_validation_looks_inside_what_no_probe_enters() {
+fn only_validation_looks_inside_what_no_selector_enters() {
     let schema = proto2("optional P p = 1; optional string s = 2; repeated fixed32 f = 3; optional int32 n = 4;");
     for (datum, reason) in [
         (&b"\x0a\x01\x08"[..], "too early"),
@@ -216,13 +216,13 @@ fn the_budget_is_respected() {
 }
 
 #[test]
-fn probes_learn_what_they_match() {
+fn selectors_learn_what_they_match() {
     let schema = proto3("P p = 1; map<string, P> m = 2;");
-    let mut probes = [column("p"), any("*.a"), any("p.c"), any("m.c")].map(FieldSelector::new);
-    scanner(&schema, &mut probes, LENIENT).unwrap();
-    assert_eq!(probes[0].overlaps, [1, 2].into());
-    assert_eq!(probes.each_ref().map(|probe| probe.awaited().count()), [0, 0, 1, 1]);
-    assert_eq!(probes.map(|probe| probe.unmatched().count()), [0, 0, 1, 0]);
+    let mut selectors = [column("p"), any("*.a"), any("p.c"), any("m.c")].map(FieldSelector::new);
+    scanner(&schema, &mut selectors, LENIENT).unwrap();
+    assert_eq!(selectors[0].overlaps, [1, 2].into());
+    assert_eq!(selectors.each_ref().map(|selector| selector.awaited().count()), [0, 0, 1, 1]);
+    assert_eq!(selectors.map(|selector| selector.unmatched().count()), [0, 0, 1, 0]);
 }
 
 #[test]

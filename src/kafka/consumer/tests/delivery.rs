@@ -6,11 +6,10 @@ use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopi
 use kafka_protocol::protocol::Encodable;
 
 use crate::kafka::consumer::{Delivery, ReadError, TopicPartition};
-use crate::wire::batch::{Batch, BatchError, BatchHeader};
+use crate::wire::batch::{Batch, BatchError, BatchHeader, ProducerIdAndEpoch};
 use crate::wire::compression::Codec;
 use crate::wire::consume;
 use crate::wire::fetch::Response;
-use crate::wire::producers::Identity;
 use crate::wire::record::Record;
 
 #[test]
@@ -19,7 +18,7 @@ fn a_response_says_whether_a_quota_has_emptied_it() {
         let mut frame = vec![0; 4];
         FetchResponse::default()
             .with_throttle_time_ms(milliseconds)
-            .encode(&mut frame, consume::FETCH.version)
+            .encode(&mut frame, consume::FETCH.api_version)
             .unwrap();
         assert_eq!(consume::is_throttled(consume::FETCH, &frame), milliseconds > 0);
     }
@@ -29,14 +28,14 @@ fn batch(base_offset: i64, count: i32, producer: i64) -> Bytes {
     let attributes = if producer < 0 { 0 } else { 0x10 };
     let header = BatchHeader { base_offset, attributes, last_offset_delta: 1, ..BatchHeader::plain(count, 0) };
     let records = (0..count).map(|offset_delta| Record { offset_delta, ..Record::default() });
-    let header = BatchHeader { producer: Identity { id: producer, epoch: 0 }, ..header };
+    let header = BatchHeader { producer: ProducerIdAndEpoch { id: producer, epoch: 0 }, ..header };
     header.with_records(Codec::None, records).unwrap().bytes
 }
 
 fn abort_marker(base_offset: i64, producer: i64) -> Bytes {
     let header = BatchHeader { base_offset, attributes: 0x30, ..BatchHeader::plain(1, 0) };
     let record = Record { key: Some(&[0; 4]), value: Some(&[0; 6]), ..Record::default() };
-    let header = BatchHeader { producer: Identity { id: producer, epoch: 0 }, ..header };
+    let header = BatchHeader { producer: ProducerIdAndEpoch { id: producer, epoch: 0 }, ..header };
     header.with_records(Codec::None, [record]).unwrap().bytes
 }
 
@@ -48,7 +47,7 @@ fn delivered(from: i64, log: &[&[u8]]) -> (Vec<i64>, i64, Option<ReadError>) {
     let topic =
         FetchableTopicResponse::default().with_partitions(vec![partition.with_records(Some(log.concat().into()))]);
     let mut frame = vec![0; 4];
-    FetchResponse::default().with_responses(vec![topic]).encode(&mut frame, consume::FETCH.version).unwrap();
+    FetchResponse::default().with_responses(vec![topic]).encode(&mut frame, consume::FETCH.api_version).unwrap();
     let fetched = Response::parse(consume::FETCH, &frame.into()).unwrap().topics.remove(0).1.remove(0);
     let Delivery { batches, next_offset, error, .. } =
         Delivery::from_response(TopicPartition::new("t", 0), from, fetched);

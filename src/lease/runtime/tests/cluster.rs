@@ -121,7 +121,7 @@ fn a_transaction_tracks_its_end_and_never_commits_after_a_loss() {
     let cluster = Cluster::new("tracking");
     let topic = &cluster.config.lease.topic;
     let admin = Admin::new(&cluster.config).unwrap();
-    assert_eq!(admin.ensure(topic, 16, &[("retention.ms", "-1")]).unwrap(), (16, cluster.mock.is_none()));
+    assert_eq!(admin.ensure_topic(topic, 16, &[("retention.ms", "-1")]).unwrap(), (16, cluster.mock.is_none()));
     let mut producer = TransactionalProducer::new(&cluster.config, topic).unwrap();
     assert_eq!(producer.fence(|| true), Ok(true));
     producer.track(topic);
@@ -134,9 +134,9 @@ fn a_transaction_tracks_its_end_and_never_commits_after_a_loss() {
     time_until(|| producer.identity().is_some());
 
     if cluster.mock.is_none() {
-        assert_eq!(admin.partitions("absent").unwrap(), None);
-        assert_eq!(admin.setting(topic, "retention.ms").unwrap().as_deref(), Some("-1"));
-        admin.delete_before(topic, 3, 500).unwrap();
+        assert_eq!(admin.partition_count("absent").unwrap(), None);
+        assert_eq!(admin.topic_setting(topic, "retention.ms").unwrap().as_deref(), Some("-1"));
+        admin.delete_records_before(topic, 3, 500).unwrap();
         let start = Instant::now();
         for _ in 0..20 {
             producer.send(junk(topic, 3)).unwrap();

@@ -3,10 +3,14 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
 use crate::proxy::auth::{SaslStep, SaslTracker};
 use crate::wire::code;
-use crate::wire::sasl::Verdict;
+use crate::wire::sasl::AuthenticateResponse;
 
-fn verdict(accepted: bool, challenge: &str) -> Verdict<'_> {
-    Verdict { error: if accepted { code::NONE } else { 58 }, challenge: challenge.as_bytes(), lifetime: None }
+fn verdict(accepted: bool, challenge: &str) -> AuthenticateResponse<'_> {
+    AuthenticateResponse {
+        error_code: if accepted { code::NONE } else { 58 },
+        auth_bytes: challenge.as_bytes(),
+        session_lifetime: None,
+    }
 }
 
 fn principal(mechanism: &str, exchanges: &[(&str, bool)]) -> Option<String> {

@@ -7,7 +7,7 @@ use crate::rewrite::tests::arrow_streams::{arrow_chain, packed};
 use crate::rewrite::tests::{batch_of, chain, number, numbered, values_of};
 use crate::wire::batch::{Batch, BatchError, BatchHeader};
 use crate::wire::compression::Codec;
-use crate::wire::fetch::{AbortedTransaction, Wanted};
+use crate::wire::fetch::{AbortedTransaction, FetchPartition};
 use crate::wire::record::Record;
 
 /// Steps that keep positive numbers, drop zeros and fail on negative ones. 9 makes its record grow.
@@ -16,7 +16,7 @@ const STEPS: &str = "steps = [{ require = 'n >= 0' }, { filter = 'n > 0' }, \
 
 fn data(base_offset: i64, ns: &[i64]) -> Batch {
     let values: Vec<_> = ns.iter().map(|n| number(&numbered(), *n)).collect();
-    batch_of(&values).with_header(|header| (header.base_offset, header.leader_epoch) = (base_offset, 4))
+    batch_of(&values).with_header(|header| (header.base_offset, header.partition_leader_epoch) = (base_offset, 4))
 }
 
 fn fetch(batches: &[&[u8]], aborted: &[AbortedTransaction], offset: i64, marker: MarkerForm) -> Delivery {
@@ -24,7 +24,7 @@ fn fetch(batches: &[&[u8]], aborted: &[AbortedTransaction], offset: i64, marker:
     let layout = Layout::new(
         Bytes::from(batches.concat()),
         aborted,
-        Wanted { index: 0, offset, leader_epoch: -1, max_bytes: 0 },
+        FetchPartition { index: 0, fetch_offset: offset, current_leader_epoch: -1, max_bytes: 0 },
         marker,
         &mut inputs,
     );
@@ -45,7 +45,7 @@ fn shape(delivery: &Delivery) -> Vec<(bool, Vec<i64>, i64)> {
 fn a_dropped_tail_ends_in_a_marker_with_the_batchs_leader_epoch() {
     let delivery = fetch(&[&data(10, &[0, 0]).bytes, &data(12, &[1, 0, 1, 0]).bytes], &[], 10, AtLastDropped);
     assert_eq!(shape(&delivery), [(false, vec![12, 14], 14), (true, vec![15], 15)]);
-    assert_eq!(delivery.batches[1].header.leader_epoch, 4);
+    assert_eq!(delivery.batches[1].header.partition_leader_epoch, 4);
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn rows_are_passed_only_with_the_arrow_stream_that_holds_them() {
     let log = [data(0, &[1, 1]), data(2, &[0]), Batch::commit_marker(&data(3, &[1]).header, 3, 3), data(4, &[1, 0])];
     let log = Bytes::from(log.map(|batch| batch.bytes).concat());
     let deliver = |results: usize, bytes_left: usize, is_first: bool| {
-        let wanted = Wanted { index: 0, offset: 0, leader_epoch: -1, max_bytes: 0 };
+        let wanted = FetchPartition { index: 0, fetch_offset: 0, current_leader_epoch: -1, max_bytes: 0 };
         let mut inputs = Vec::new();
         let layout = Layout::new(log.clone(), &[], wanted, AtLastDropped, &mut inputs);
         let mut rewritten = numbered().rewrite_all(&arrow_chain("steps = [{ filter = 'n > 0' }]"), &inputs).outputs;

@@ -4,7 +4,7 @@ use crate::proxy::sequence::journal::{Discarded, Journal, MAGIC, MIN_GROWTH, enc
 use crate::proxy::sequence::partition::{Entry, Numbering, PartitionSequence};
 use crate::proxy::sequence::table::SequenceTable;
 use crate::proxy::sequence::{Key, Progress, Selection};
-use crate::wire::producers::Identity;
+use crate::wire::batch::ProducerIdAndEpoch;
 
 /// Format version 1, as released: a header, a sequence that is then removed, and one with two batches.
 const VERSION_1: &[u8] = include_bytes!("../../../../tests/formats/journal-v1");
@@ -17,7 +17,7 @@ fn key(producer_id: i64) -> Key {
 const VERSION_2: &[u8] = include_bytes!("../../../../tests/formats/journal-v2");
 
 fn sequence() -> PartitionSequence {
-    let mut sequence = PartitionSequence::new(Numbering::Borrowed, 3, Some(Identity { id: 900, epoch: 1 }));
+    let mut sequence = PartitionSequence::new(Numbering::Borrowed, 3, Some(ProducerIdAndEpoch { id: 900, epoch: 1 }));
     sequence.next_client = Some(20);
     sequence.next_upstream = 9;
     sequence.batches.push_back(Entry::new(0, 10, u64::MAX, Selection { kept: 4, digest: 5 }, 0));

@@ -5,9 +5,9 @@ use std::time::Instant;
 use crate::proxy::sequence::table::SequenceTable;
 use crate::proxy::sequence::*;
 use crate::wire::code;
-use crate::wire::producers::ProducerState;
+use crate::wire::describe_producers::ProducerState;
 
-const UPSTREAM: Identity = Identity { id: 900, epoch: 0 };
+const UPSTREAM: ProducerIdAndEpoch = ProducerIdAndEpoch { id: 900, epoch: 0 };
 const LATER: Decision = Decision::Error(code::TRY_AGAIN);
 
 struct Fixture {
@@ -206,14 +206,14 @@ fn an_unknown_transactional_producer_resumes_or_must_abort() {
     assert_eq!(fixture.table.resume(&fixture.key, 0, state(true), fixture.now), Resumption::MustAbort);
     assert_eq!(fixture.table.resume(&fixture.key, 0, state(false), fixture.now), Resumption::Resumed);
     assert_eq!(fixture.admit(incoming), LATER);
-    assert!(matches!(fixture.admit(incoming), Decision::Forward(_, Identity { id: 1, epoch: 0 }, 17)));
+    assert!(matches!(fixture.admit(incoming), Decision::Forward(_, ProducerIdAndEpoch { id: 1, epoch: 0 }, 17)));
 }
 
 #[test]
 fn an_id_that_the_broker_hands_out_again_starts_with_no_memory() {
     let mut fixture = Fixture::running();
     assert!(matches!(fixture.admit(batch(0, 5)), Decision::Replay(_)));
-    fixture.table.issued(Identity { id: 1, epoch: 0 }, fixture.now);
+    fixture.table.issued(ProducerIdAndEpoch { id: 1, epoch: 0 }, fixture.now);
     assert_eq!(fixture.forward(batch(0, 5)).2, 0);
 }
 
@@ -272,7 +272,7 @@ fn a_batch_that_was_turned_away_and_given_up_is_no_gap() {
 fn an_epoch_whose_batches_the_broker_has_lost_must_abort() {
     let transactional = |epoch, first| IncomingBatch { transactional: true, epoch, ..batch(first, 5) };
     let mut fixture = Fixture::new();
-    fixture.table.issued(Identity { id: 1, epoch: 0 }, fixture.now);
+    fixture.table.issued(ProducerIdAndEpoch { id: 1, epoch: 0 }, fixture.now);
     for (first, error) in [(0, code::NONE), (10, code::OUT_OF_ORDER_SEQUENCE_NUMBER)] {
         let (ticket, ..) = fixture.forward(transactional(0, first));
         assert_eq!(fixture.settle(ticket, broker(error)).err().unwrap_or(code::NONE), error);

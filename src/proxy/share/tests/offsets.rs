@@ -1,8 +1,11 @@
 use crate::proxy::share::offsets::extract;
-use crate::wire::share::Acquired;
+use crate::wire::share::AcquiredRecords;
 
-fn ranges(bounds: &[(i64, i64)]) -> Vec<Acquired> {
-    bounds.iter().map(|&(first, last)| Acquired { first, last, deliveries: 2 }).collect()
+fn ranges(bounds: &[(i64, i64)]) -> Vec<AcquiredRecords> {
+    bounds
+        .iter()
+        .map(|&(first, last)| AcquiredRecords { first_offset: first, last_offset: last, delivery_count: 2 })
+        .collect()
 }
 
 #[test]

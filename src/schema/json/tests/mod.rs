@@ -57,7 +57,7 @@ fn without(schema: &Schema, path: &str) -> Schema {
 }
 
 fn adopted(model: Schema) -> Value {
-    serde_json::from_str(&Format::Json.adopt(model).unwrap().source.text).unwrap()
+    serde_json::from_str(&Format::Json.render_and_parse(model).unwrap().source.text).unwrap()
 }
 
 #[test]

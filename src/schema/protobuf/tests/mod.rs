@@ -60,9 +60,9 @@ fn tags(schema: &Schema) -> Vec<String> {
     schema.fields(&schema.root).map(|field| field.tags.join("+")).collect()
 }
 
-fn without(schema: &Schema, path: &str) -> Adopted {
+fn without(schema: &Schema, path: &str) -> RenderedSchema {
     let selector = Selector::Any { paths: vec![Pattern::parse(path).unwrap()], tags: Vec::new(), optional: false };
-    Format::Protobuf.adopt(derive::without(schema, &mut FieldSelector::new(selector)).unwrap()).unwrap()
+    Format::Protobuf.render_and_parse(derive::without(schema, &mut FieldSelector::new(selector)).unwrap()).unwrap()
 }
 
 #[test]
@@ -206,7 +206,7 @@ fn a_derived_file_keeps_all_that_did_not_change() {
     let order = parse(text, &imports).message(&[1, 0]).unwrap();
     let reduced = without(&without(&order, "card").schema, "to.street").schema;
     let added = derive::with(&reduced, &[(&["big".to_owned()], Some(DataType::Boolean))]).unwrap();
-    let adopted = Format::Protobuf.adopt(added).unwrap();
+    let adopted = Format::Protobuf.render_and_parse(added).unwrap();
     let expected = r#"syntax = "proto2";
 package shop;
 import "common.proto";
@@ -251,7 +251,7 @@ fn a_file_from_avro_has_the_same_shape() {
         { "name": "at", "type": { "type": "long", "logicalType": "timestamp-millis" } },
     ]);
     let text = json!({ "type": "record", "name": "Row", "namespace": "n", "fields": fields }).to_string();
-    let adopted = Format::Protobuf.adopt(avro::parse(&text, &Annotations::default()).unwrap()).unwrap();
+    let adopted = Format::Protobuf.render_and_parse(avro::parse(&text, &Annotations::default()).unwrap()).unwrap();
     let expected = r#"syntax = "proto3";
 package n;
 import "confluent/meta.proto";
@@ -288,8 +288,8 @@ message WeirWrapper_2 {
 }
 "#;
     assert_eq!(adopted.source.text, expected.trim_end());
-    assert_eq!(Format::Protobuf.adopt((*adopted.schema).clone()).unwrap().source.text, expected.trim_end());
-    assert!(Format::Protobuf.adopt(Schema::free_form()).is_err());
+    assert_eq!(Format::Protobuf.render_and_parse((*adopted.schema).clone()).unwrap().source.text, expected.trim_end());
+    assert!(Format::Protobuf.render_and_parse(Schema::free_form()).is_err());
 }
 
 #[test]

@@ -6,8 +6,8 @@ use kafka_protocol::messages::{self as oracle, ApiKey, BrokerId, ResponseHeader}
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 use uuid::Uuid;
 
-use super::api::{self, Call};
-use super::fetch_stream::{FetchWalker, mend_tags};
+use super::api::{self, RequestHeader};
+use super::fetch_stream::{FetchWalker, rewrite_final_tags};
 use super::{endpoints, fetch, metadata, produce};
 use crate::wire::fuzzing::{self, Local};
 use crate::wire::primitives::writer::{Frame, Patcher};
@@ -18,37 +18,40 @@ use crate::wire::tests::seed_fuzzer;
 const REAL: (&str, i32) = ("kafka-7.internal.example", 9092);
 const LOCAL: (&str, i32) = ("weir.test", 19_007);
 
-fn header(key: i16, version: i16) -> Call {
-    Call { key, version, correlation_id: 42 }
+fn header(key: i16, version: i16) -> RequestHeader {
+    RequestHeader { api_key: key, api_version: version, correlation_id: 42 }
 }
 
 fn text(text: &'static str) -> StrBytes {
     StrBytes::from_static_str(text)
 }
 
-fn request<M: Encodable + HeaderVersion>(header: Call, message: &M) -> Bytes {
+fn request<M: Encodable + HeaderVersion>(header: RequestHeader, message: &M) -> Bytes {
     let encoded = oracle::RequestHeader::default()
-        .with_request_api_key(header.key)
-        .with_request_api_version(header.version)
+        .with_request_api_key(header.api_key)
+        .with_request_api_version(header.api_version)
         .with_correlation_id(42)
         .with_client_id(Some(text("app")));
     let mut bytes = BytesMut::new();
-    encoded.encode(&mut bytes, M::header_version(header.version)).unwrap();
-    message.encode(&mut bytes, header.version).unwrap();
+    encoded.encode(&mut bytes, M::header_version(header.api_version)).unwrap();
+    message.encode(&mut bytes, header.api_version).unwrap();
     fuzzed(header, bytes.freeze())
 }
 
-fn response<M: Encodable + HeaderVersion>(header: Call, message: &M) -> Bytes {
+fn response<M: Encodable + HeaderVersion>(header: RequestHeader, message: &M) -> Bytes {
     let mut bytes = BytesMut::new();
-    ResponseHeader::default().with_correlation_id(42).encode(&mut bytes, M::header_version(header.version)).unwrap();
-    message.encode(&mut bytes, header.version).unwrap();
+    ResponseHeader::default()
+        .with_correlation_id(42)
+        .encode(&mut bytes, M::header_version(header.api_version))
+        .unwrap();
+    message.encode(&mut bytes, header.api_version).unwrap();
     fuzzed(header, bytes.freeze())
 }
 
 /// Damages a message in seeded ways, checks that none causes a panic, and returns it unchanged.
-fn fuzzed(header: Call, frame: Bytes) -> Bytes {
-    let key = fuzzing::KEYS.iter().position(|key| *key == header.key).unwrap();
-    let input = [&[key as u8, header.version as u8], &frame[..]].concat();
+fn fuzzed(header: RequestHeader, frame: Bytes) -> Bytes {
+    let key = fuzzing::KEYS.iter().position(|key| *key == header.api_key).unwrap();
+    let input = [&[key as u8, header.api_version as u8], &frame[..]].concat();
     let mut rng = Rng::with_seed(7);
     seed_fuzzer("frame", &input);
     for _ in 0..50 {
@@ -60,23 +63,23 @@ fn fuzzed(header: Call, frame: Bytes) -> Bytes {
     frame
 }
 
-fn decode_request<M: Decodable + HeaderVersion>(header: Call, frame: &Frame) -> M {
+fn decode_request<M: Decodable + HeaderVersion>(header: RequestHeader, frame: &Frame) -> M {
     let mut bytes = frame.body();
-    oracle::RequestHeader::decode(&mut bytes, M::header_version(header.version)).unwrap();
-    let message = M::decode(&mut bytes, header.version).unwrap();
+    oracle::RequestHeader::decode(&mut bytes, M::header_version(header.api_version)).unwrap();
+    let message = M::decode(&mut bytes, header.api_version).unwrap();
     assert!(bytes.is_empty());
     message
 }
 
-fn decode_response<M: Decodable + HeaderVersion>(header: Call, mut bytes: Bytes) -> M {
-    ResponseHeader::decode(&mut bytes, M::header_version(header.version)).unwrap();
-    let message = M::decode(&mut bytes, header.version).unwrap();
+fn decode_response<M: Decodable + HeaderVersion>(header: RequestHeader, mut bytes: Bytes) -> M {
+    ResponseHeader::decode(&mut bytes, M::header_version(header.api_version)).unwrap();
+    let message = M::decode(&mut bytes, header.api_version).unwrap();
     assert!(bytes.is_empty());
     message
 }
 
 /// Checks that rewriting the response with a real address gives exactly the response with the local one.
-fn assert_rewritten<M: Encodable + HeaderVersion>(header: Call, message: impl Fn((&'static str, i32)) -> M) {
+fn assert_rewritten<M: Encodable + HeaderVersion>(header: RequestHeader, message: impl Fn((&'static str, i32)) -> M) {
     assert!(endpoints::carries_addresses(header));
     let rewritten = endpoints::rewrite(header, response(header, &message(REAL)), &Local).unwrap();
     assert_eq!(rewritten.body(), response(header, &message(LOCAL)), "{header:?}");
@@ -134,7 +137,7 @@ fn metadata_addresses_are_replaced_in_every_version() {
             broker.replace(&mut patcher, &Local).unwrap();
         }
         assert_eq!(patcher.finish().body(), message(LOCAL));
-        if header.version >= 8 {
+        if header.api_version >= 8 {
             assert_eq!(parsed.topics().unwrap()[0].name, "orders");
         }
     }
@@ -236,7 +239,7 @@ fn a_streamed_fetch_is_mended_at_its_length_however_it_is_cut() {
                     arrived = arrived.max(passed);
                 }
             }
-            let mended = [&frame[..passed], &mend_tags(&frame[passed..], &Local).unwrap()].concat();
+            let mended = [&frame[..passed], &rewrite_final_tags(&frame[passed..], &Local).unwrap()].concat();
             assert_eq!(mended.len(), frame.len());
             let message: oracle::FetchResponse = decode_response(header, mended.into());
             assert_eq!(
@@ -252,7 +255,7 @@ fn produce_messages_survive_being_taken_apart() {
     use oracle::produce_request::{PartitionProduceData, TopicProduceData};
     use oracle::produce_response::{BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse};
     for header in (3..=13).map(|version| header(api::PRODUCE, version)) {
-        let (name, id) = if header.version >= 13 { ("", Uuid::max()) } else { ("orders", Uuid::nil()) };
+        let (name, id) = if header.api_version >= 13 { ("", Uuid::max()) } else { ("orders", Uuid::nil()) };
         let with = |indexes: &[i32]| {
             let partition = |index: &i32| {
                 PartitionProduceData::default().with_index(*index).with_records(Some(vec![1; 3000].into()))
@@ -290,35 +293,41 @@ fn fetch_messages_are_patched_in_every_version() {
     for header in (4..=18).map(|version| header(api::FETCH, version)) {
         let topic = FetchTopic::default()
             .with_partitions(vec![FetchPartition::default().with_fetch_offset(31).with_partition_max_bytes(99)]);
-        let topic = if header.version >= 13 {
+        let topic = if header.api_version >= 13 {
             topic.with_topic_id(Uuid::max())
         } else {
             topic.with_topic(text("orders").into())
         };
         let plain =
             oracle::FetchRequest::default().with_isolation_level(1).with_max_bytes(500).with_topics(vec![topic]);
-        let opening =
-            if header.version >= 7 { plain.clone().with_session_id(8).with_session_epoch(0) } else { plain.clone() };
+        let opening = if header.api_version >= 7 {
+            plain.clone().with_session_id(8).with_session_epoch(0)
+        } else {
+            plain.clone()
+        };
         let mut parsed = fetch::Request::parse(header, request(header, &opening)).unwrap();
         let wanted = parsed.topics[0].1[0];
-        assert_eq!((wanted.offset, wanted.max_bytes, parsed.read_committed, parsed.incremental), (31, 99, true, false));
+        assert_eq!(
+            (wanted.fetch_offset, wanted.max_bytes, parsed.read_committed, parsed.incremental),
+            (31, 99, true, false)
+        );
         assert_eq!(decode_request::<oracle::FetchRequest>(header, &parsed.take_sessionless_frame()), plain);
 
-        let frame = response(header, &fetch_response(header.version, b"records", None));
+        let frame = response(header, &fetch_response(header.api_version, b"records", None));
         let mut patcher = Patcher::new(frame.clone(), header.is_flexible());
         for partition in
             fetch::Response::parse(header, &frame).unwrap().topics.iter().flat_map(|(_, partitions)| partitions)
         {
-            assert_eq!((&partition.records[..], partition.aborted[0].first_offset), (&b"records"[..], 9));
+            assert_eq!((&partition.records[..], partition.aborted_transactions[0].first_offset), (&b"records"[..], 9));
             partition.replace(&mut patcher, 0, &[Bytes::from_static(b"n"), Bytes::from_static(b"ew")]);
         }
-        assert_eq!(patcher.finish().body(), response(header, &fetch_response(header.version, b"new", None)));
+        assert_eq!(patcher.finish().body(), response(header, &fetch_response(header.api_version, b"new", None)));
     }
 }
 
 #[test]
 fn absurd_counts_are_refused_without_allocating() {
-    let mut frame = BytesMut::from(&[0; Call::SIZE + 2 + 2 + 2 + 4][..]);
+    let mut frame = BytesMut::from(&[0; RequestHeader::SIZE + 2 + 2 + 2 + 4][..]);
     frame.put_i32(i32::MAX);
     let error = produce::Request::parse(header(api::PRODUCE, 3), frame.freeze()).err().unwrap();
     assert_eq!(error.to_string(), "an array count is larger than the frame that holds it");

@@ -23,7 +23,7 @@ fn a_batch_keeps_every_header_field_and_record_under_each_codec() {
     let records = [first, Record { offset_delta: 5, value: Some(&value), ..Record::default() }];
     let header = BatchHeader {
         base_offset: 100,
-        leader_epoch: 3,
+        partition_leader_epoch: 3,
         attributes: 0x58,
         last_offset_delta: 9,
         ..BatchHeader::plain(2, 1234)

@@ -1,11 +1,11 @@
-use crate::wire::records::batch::{Batch, BatchHeader, Identity};
+use crate::wire::records::batch::{Batch, BatchHeader, ProducerIdAndEpoch};
 use crate::wire::records::compression::Codec;
 use crate::wire::records::record::Record;
 use crate::wire::records::split::IndexedBatch;
 
 fn batch(codec: Codec, values: &[Vec<u8>]) -> Batch {
     let header = BatchHeader {
-        producer: Identity { id: 7, epoch: 1 },
+        producer: ProducerIdAndEpoch { id: 7, epoch: 1 },
         base_sequence: i32::MAX - 2,
         ..BatchHeader::plain(values.len() as i32, 1000)
     };
@@ -35,7 +35,7 @@ fn parts_fit_and_keep_every_record_with_its_time_and_sequence() {
             assert_eq!(part.header.base_sequence, (i32::MAX - 2).wrapping_add(next) & i32::MAX);
             let payload = part.records(1 << 20).unwrap();
             let mut at = 0;
-            for offset_delta in 0..part.header.count {
+            for offset_delta in 0..part.header.records_count {
                 let record = Record::read(&payload, &mut at).unwrap();
                 assert_eq!((record.offset_delta, record.value.unwrap()), (offset_delta, &values[next as usize][..]));
                 assert_eq!(part.header.timestamp_of(&record), 1000 + i64::from(next));

@@ -6,8 +6,9 @@ use fastrand::Rng;
 
 use super::{PARTITIONS, Scenario};
 use crate::proxy::sequence::advance;
+use crate::wire::batch::ProducerIdAndEpoch;
 use crate::wire::code;
-use crate::wire::producers::{Identity, ProducerState};
+use crate::wire::describe_producers::ProducerState;
 
 pub const CLIENT_ID: i64 = 1;
 const LARGEST_BATCH: usize = 5;
@@ -26,7 +27,7 @@ pub fn is_oversized(record: u32) -> bool {
 
 pub struct Write {
     pub partition: usize,
-    pub producer: Identity,
+    pub producer: ProducerIdAndEpoch,
     pub first: i32,
     pub records: Vec<u32>,
 }
@@ -50,7 +51,7 @@ pub struct Broker {
     scenario: Scenario,
     partitions: [Partition; PARTITIONS],
     last_id: i64,
-    pub transactional: Identity,
+    pub transactional: ProducerIdAndEpoch,
 }
 
 impl Broker {
@@ -59,7 +60,7 @@ impl Broker {
             scenario,
             partitions: Default::default(),
             last_id: CLIENT_ID,
-            transactional: Identity { id: CLIENT_ID, epoch: 0 },
+            transactional: ProducerIdAndEpoch { id: CLIENT_ID, epoch: 0 },
         }
     }
 
@@ -71,9 +72,9 @@ impl Broker {
         }
     }
 
-    pub fn new_identity(&mut self) -> Identity {
+    pub fn new_identity(&mut self) -> ProducerIdAndEpoch {
         self.last_id += 1;
-        Identity { id: self.last_id, epoch: 0 }
+        ProducerIdAndEpoch { id: self.last_id, epoch: 0 }
     }
 
     pub fn produce(&mut self, writes: &[Write], mut faults: Option<&mut Rng>) -> Vec<(i16, i64)> {

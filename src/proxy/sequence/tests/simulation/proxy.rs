@@ -9,13 +9,13 @@ use super::broker::{Broker, CLIENT_ID, MAX_SIZE, Write, size};
 use super::client::{PartitionResponse, Sent};
 use super::split::{Next, Split};
 use super::{Connection, Scenario};
-use crate::proxy::sequence::journal;
 use crate::proxy::sequence::table::SequenceTable;
 use crate::proxy::sequence::{
     BatchVerdict, Decision, IncomingBatch, Key, Outcome, PassDecision, Reset, Resumption, RetryGate, Selection, Ticket,
+    journal,
 };
+use crate::wire::batch::ProducerIdAndEpoch;
 use crate::wire::code;
-use crate::wire::producers::Identity;
 
 pub struct Proxy {
     scenario: Scenario,
@@ -132,7 +132,7 @@ impl Proxy {
         self.accepted = [0, MAX_SIZE, MAX_SIZE * 2][self.restarts % 3];
     }
 
-    pub fn issued(&mut self, identity: Identity) {
+    pub fn issued(&mut self, identity: ProducerIdAndEpoch) {
         self.table.issued(identity, self.now);
         self.commit();
     }
@@ -264,7 +264,7 @@ impl Proxy {
             }
             return Ok(match decision {
                 PassDecision::Forward => {
-                    let producer = Identity { id: CLIENT_ID, epoch: batch.epoch };
+                    let producer = ProducerIdAndEpoch { id: CLIENT_ID, epoch: batch.epoch };
                     session.writes.push(Write {
                         partition: batch.partition,
                         producer,
