@@ -23,7 +23,7 @@ use crate::schema::model::Schema;
 use crate::schema::{Format, Parsed, Registered};
 use crate::wire::record::Record;
 
-/// The bytes that a row takes beside its datum, on its way through the steps.
+/// The bytes that a row takes in addition to its datum while the steps run.
 const ROW_COST: usize = size_of::<Row>() + size_of::<Rejection>();
 
 /// The schemas of the streams that one pipeline has seen.
@@ -42,7 +42,7 @@ impl From<OutOfMemory> for StreamError {
     }
 }
 
-/// What takes the place of a record that holds a stream.
+/// The replacement for a record that holds a stream.
 enum Replacement {
     Unchanged,
     /// One encoded record, with a new stream.

@@ -43,7 +43,7 @@ impl Chain {
         derived_subjects: Vec<SubjectNameStrategy>,
     ) -> Self {
         let value_subject = |pipeline: &Arc<Pipeline>| {
-            let strategy = &pipeline.info.options.input.naming;
+            let strategy = &pipeline.info.options.input.subject_strategy;
             (!strategy.needs_record()).then(|| strategy.subject(&topic, "").into())
         };
         let info = ChainInfo {

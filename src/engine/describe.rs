@@ -52,7 +52,7 @@ impl OutputSchema {
     }
 }
 
-/// What new records in one format are read under.
+/// The schema that new records in one format are read under.
 enum LatestWriter {
     Known(Arc<Registered>),
     /// There is no telling, for this reason.
@@ -119,11 +119,11 @@ fn latest_writer(
     let input = &pipeline.info.options.input;
     Ok(match format {
         InputFormat::Arrow => LatestWriter::Unknown("each Arrow stream brings its own schema".to_owned()),
-        InputFormat::Registry if input.naming.needs_record() => {
+        InputFormat::Registry if input.subject_strategy.needs_record() => {
             LatestWriter::Unknown("each record names its own subject".to_owned())
         }
         InputFormat::Registry => {
-            let subject = input.naming.subject(topic, "");
+            let subject = input.subject_strategy.subject(topic, "");
             match lookup::find(catalog, Lookup::Latest(subject.as_str().into()))? {
                 Some(latest) => LatestWriter::Known(latest),
                 None => LatestWriter::Unknown(format!("the subject {subject} has no schema yet")),

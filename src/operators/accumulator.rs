@@ -11,9 +11,10 @@ use super::scalar::{Argument, Scalar, ScalarKind};
 use crate::store::encoding::{CorruptState, Reader, write_i256};
 use crate::wire::varint;
 
-/// The digits that an average of decimals gets beyond their scale.
+/// The number of digits by which an average of decimals exceeds their scale.
 const AVERAGE_DIGITS: u8 = 4;
 
+/// The aggregate functions, by their names in SQL.
 pub const FUNCTIONS: [(&str, Function); 13] = [
     ("count", Function::Count),
     ("sum", Function::Sum),
@@ -39,13 +40,14 @@ pub enum Function {
     Max,
     BoolAnd,
     BoolOr,
-    /// The variance, or with `is_root` the standard deviation.
+    /// The variance, or its square root, the standard deviation, if `is_root` is set.
     Variance {
         of_sample: bool,
         is_root: bool,
     },
 }
 
+/// An aggregate function, bound to the type of its argument.
 #[derive(Debug, Clone)]
 pub struct Aggregate {
     function: Function,
@@ -53,18 +55,20 @@ pub struct Aggregate {
     pub result: DataType,
 }
 
+/// The running state of one aggregate for one group.
 #[derive(Debug, Clone)]
 pub struct Accumulator {
+    /// The number of non-null values so far.
     count: i64,
     state: State,
 }
 
 #[derive(Debug, Clone)]
 enum State {
-    /// There is no more than the count.
-    Nothing,
+    CountOnly,
+    /// The sum of integers or of unscaled decimals.
     Exact(i256),
-    /// The sum, and what rounding has lost of it, so that the order of the rows hardly matters.
+    /// The sum of floats, and the compensation for its rounding error, so that the order of the rows hardly matters.
     Float(f64, f64),
     /// The least or the greatest value, once there is one.
     Extreme(Option<Scalar<'static>>),
@@ -72,7 +76,7 @@ enum State {
     Moments(f64, f64),
 }
 
-/// A result does not fit its type.
+/// The error for a result that does not fit its type.
 pub struct Overflow;
 
 impl Aggregate {
@@ -92,7 +96,7 @@ impl Aggregate {
 
     pub fn new(function: Function, argument: &DataType) -> Self {
         let kind = ScalarKind::of(argument);
-        let wider = |digits: u8, decimals: u8| match *argument {
+        let widened = |digits: u8, decimals: u8| match *argument {
             DataType::Decimal128(precision, scale) if scale as u8 + decimals <= 38 => {
                 DataType::Decimal128((precision + digits).min(38), scale + decimals as i8)
             }
@@ -104,8 +108,8 @@ impl Aggregate {
         let result = match function {
             Function::Count => DataType::Int64,
             Function::Min | Function::Max | Function::BoolAnd | Function::BoolOr => argument.clone(),
-            Function::Sum => wider(10, 0),
-            Function::Avg if kind == ScalarKind::Decimal => wider(AVERAGE_DIGITS, AVERAGE_DIGITS),
+            Function::Sum => widened(10, 0),
+            Function::Avg if kind == ScalarKind::Decimal => widened(AVERAGE_DIGITS, AVERAGE_DIGITS),
             Function::Avg | Function::Variance { .. } => DataType::Float64,
         };
         Self { function, kind, result }
@@ -113,7 +117,7 @@ impl Aggregate {
 
     pub fn empty(&self) -> Accumulator {
         let state = match self.function {
-            Function::Count => State::Nothing,
+            Function::Count => State::CountOnly,
             Function::Min | Function::Max | Function::BoolAnd | Function::BoolOr => State::Extreme(None),
             Function::Variance { .. } => State::Moments(0.0, 0.0),
             Function::Sum | Function::Avg if self.kind == ScalarKind::Double => State::Float(0.0, 0.0),
@@ -122,53 +126,62 @@ impl Aggregate {
         Accumulator { count: 0, state }
     }
 
-    /// Takes the argument of the row at `index`, which may be null.
+    /// Adds the argument of the row at `index` to an accumulator, unless it is null.
     #[inline]
     pub fn add(&self, into: &mut Accumulator, argument: &Argument, index: usize) -> Result<(), CorruptState> {
         let Some(value) = argument.get(index) else { return Ok(()) };
         let state = match (&into.state, value) {
-            (State::Nothing, _) => State::Nothing,
+            (State::CountOnly, _) => State::CountOnly,
             (State::Exact(_), Scalar::Long(number)) => State::Exact(number.into()),
             (State::Exact(_), Scalar::Decimal(number)) => State::Exact(number),
             (State::Float(..), Scalar::Double(number)) => State::Float(number, 0.0),
             (State::Moments(..), Scalar::Double(number)) => State::Moments(number, 0.0),
             // Only a value that is kept needs a copy.
-            (State::Extreme(held), value) => State::Extreme(self.is_better(&value, held).then(|| value.into_owned())),
+            (State::Extreme(current), value) => {
+                State::Extreme(self.is_better(&value, current).then(|| value.into_owned()))
+            }
             _ => return Err(CorruptState),
         };
         self.merge(into, Accumulator { count: 1, state })
     }
 
-    fn is_better(&self, offered: &Scalar, held: &Option<Scalar>) -> bool {
+    fn is_better(&self, candidate: &Scalar, current: &Option<Scalar>) -> bool {
         let is_least = matches!(self.function, Function::Min | Function::BoolAnd);
         let better = if is_least { Ordering::Less } else { Ordering::Greater };
-        held.as_ref().is_none_or(|held| offered.compare(held) == better)
+        current.as_ref().is_none_or(|current| candidate.compare(current) == better)
     }
 
     #[inline]
     pub fn merge(&self, into: &mut Accumulator, other: Accumulator) -> Result<(), CorruptState> {
-        let (before, added) = (into.count as f64, other.count as f64);
+        let before = into.count as f64;
+        let added = other.count as f64;
         match (&mut into.state, other.state) {
             _ if other.count == 0 => {}
-            (State::Nothing, State::Nothing) => {}
-            // No result has as many digits as the limits do, so a sum that stays there is refused.
+            (State::CountOnly, State::CountOnly) => {}
+            // A sum that has overflowed stays at a limit. No result type has that many digits, so writing it fails.
             (State::Exact(sum), State::Exact(_)) if [i256::MIN, i256::MAX].contains(sum) => {}
-            (State::Exact(sum), State::Exact(more)) => {
-                *sum = sum.checked_add(more).filter(|_| ![i256::MIN, i256::MAX].contains(&more)).unwrap_or(i256::MAX);
+            (State::Exact(sum), State::Exact(other_sum)) => {
+                *sum = sum
+                    .checked_add(other_sum)
+                    .filter(|_| ![i256::MIN, i256::MAX].contains(&other_sum))
+                    .unwrap_or(i256::MAX);
             }
-            (State::Float(sum, lost), State::Float(more, more_lost)) => {
-                let total = *sum + more;
-                let error = if sum.abs() >= more.abs() { (*sum - total) + more } else { (more - total) + *sum };
-                (*sum, *lost) = (total, if total.is_finite() { *lost + more_lost + error } else { 0.0 });
+            (State::Float(sum, compensation), State::Float(other_sum, other_compensation)) => {
+                let total = *sum + other_sum;
+                let error =
+                    if sum.abs() >= other_sum.abs() { (*sum - total) + other_sum } else { (other_sum - total) + *sum };
+                *sum = total;
+                *compensation = if total.is_finite() { *compensation + other_compensation + error } else { 0.0 };
             }
             (State::Moments(mean, squares), State::Moments(other_mean, other_squares)) => {
-                let (distance, share) = (other_mean - *mean, added / (before + added));
-                (*mean, *squares) =
-                    (*mean + distance * share, *squares + other_squares + distance * distance * before * share);
+                let distance = other_mean - *mean;
+                let share = added / (before + added);
+                *mean += distance * share;
+                *squares = *squares + other_squares + distance * distance * before * share;
             }
-            (State::Extreme(held), State::Extreme(offered)) => {
-                if offered.as_ref().is_some_and(|offered| self.is_better(offered, held)) {
-                    *held = offered;
+            (State::Extreme(current), State::Extreme(candidate)) => {
+                if candidate.as_ref().is_some_and(|candidate| self.is_better(candidate, current)) {
+                    *current = candidate;
                 }
             }
             _ => return Err(CorruptState),
@@ -177,11 +190,13 @@ impl Aggregate {
         Ok(())
     }
 
+    /// Reads an accumulator that `Accumulator::write` has encoded.
     pub fn read(&self, reader: &mut Reader) -> Result<Accumulator, CorruptState> {
-        let (count, empty) = (reader.long()?, self.empty());
+        let count = reader.long()?;
+        let empty = self.empty();
         let state = match empty.state {
             _ if count == 0 => return Ok(empty),
-            State::Nothing => State::Nothing,
+            State::CountOnly => State::CountOnly,
             State::Exact(_) => State::Exact(reader.i256()?),
             State::Float(..) => State::Float(reader.double()?, reader.double()?),
             State::Moments(..) => State::Moments(reader.double()?, reader.double()?),
@@ -192,21 +207,22 @@ impl Aggregate {
 
     /// Appends the result as a nullable Avro value. If that overflows, it appends null.
     pub fn write_result(&self, Accumulator { count, state }: &Accumulator, out: &mut Vec<u8>) -> Result<(), Overflow> {
-        let least = if let Function::Variance { of_sample: true, .. } = self.function { 2 } else { 1 };
-        if *count < least && self.function != Function::Count {
+        let min_count = if let Function::Variance { of_sample: true, .. } = self.function { 2 } else { 1 };
+        if *count < min_count && self.function != Function::Count {
             out.push(NULL);
             return Ok(());
         }
-        let (start, rows) = (out.len(), *count as f64);
+        let start = out.len();
+        let rows = *count as f64;
         out.push(PRESENT);
         match (state, self.function) {
-            (State::Nothing, _) => varint::write(out, *count),
+            (State::CountOnly, _) => varint::write(out, *count),
             (State::Extreme(Some(value)), _) => value.write(out),
             (State::Extreme(None), _) => out[start] = NULL,
-            (State::Float(sum, lost), Function::Avg) => out.extend(((sum + lost) / rows).to_le_bytes()),
-            (State::Float(sum, lost), _) => out.extend((sum + lost).to_le_bytes()),
+            (State::Float(sum, compensation), Function::Avg) => out.extend(((sum + compensation) / rows).to_le_bytes()),
+            (State::Float(sum, compensation), _) => out.extend((sum + compensation).to_le_bytes()),
             (State::Moments(_, squares), function) => {
-                let variance = squares / (rows + 1.0 - least as f64);
+                let variance = squares / (rows + 1.0 - min_count as f64);
                 let is_root = matches!(function, Function::Variance { is_root: true, .. });
                 out.extend(if is_root { variance.sqrt() } else { variance }.to_le_bytes());
             }
@@ -220,25 +236,31 @@ impl Aggregate {
         Ok(())
     }
 
+    /// Appends an exact sum or its average. Returns `None` if that does not fit the result's type.
     fn write_exact(&self, sum: i256, count: i64, out: &mut Vec<u8>) -> Option<()> {
         match self.result {
             DataType::Decimal128(precision, _) | DataType::Decimal256(precision, _) => {
                 let scaled = || sum.checked_mul(10_i64.pow(AVERAGE_DIGITS.into()).into())?.checked_div(count.into());
                 let result = if self.function == Function::Avg { scaled()? } else { sum };
-                Decimal256Type::is_valid_decimal_precision(result, precision).then(|| write_i256(out, result))
+                if !Decimal256Type::is_valid_decimal_precision(result, precision) {
+                    return None;
+                }
+                write_i256(out, result);
             }
-            DataType::Float64 => sum.to_i128().map(|sum| out.extend((sum as f64 / count as f64).to_le_bytes())),
-            _ => i64::try_from(sum.to_i128()?).ok().map(|sum| varint::write(out, sum)),
+            DataType::Float64 => out.extend((sum.to_i128()? as f64 / count as f64).to_le_bytes()),
+            _ => varint::write(out, i64::try_from(sum.to_i128()?).ok()?),
         }
+        Some(())
     }
 }
 
 impl Accumulator {
+    /// Appends the accumulator in its stored format.
     pub fn write(&self, out: &mut Vec<u8>) {
         varint::write(out, self.count);
         match &self.state {
             _ if self.count == 0 => {}
-            State::Nothing | State::Extreme(None) => {}
+            State::CountOnly | State::Extreme(None) => {}
             State::Exact(sum) => write_i256(out, *sum),
             State::Float(one, other) | State::Moments(one, other) => {
                 out.extend([one, other].into_iter().flat_map(|part| part.to_le_bytes()))

@@ -11,7 +11,7 @@ use crate::engine::{self, Client};
 
 pub struct Chain {
     pub(super) engine: engine::Chain,
-    /// The same pipelines as the engine's chain has, with their config and metrics.
+    /// The pipelines of the engine's chain, with their config and metrics.
     pub(super) pipelines: Vec<Arc<Pipeline>>,
 }
 

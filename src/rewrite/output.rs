@@ -11,7 +11,7 @@ use crate::wire::record::{Header, Record};
 /// A record's position is its offset, or on produce its index in the batch.
 #[derive(Debug, Default)]
 pub struct BatchOutput {
-    /// `None` if no record is kept. A batch that nothing changed is the one that came.
+    /// The batch of the kept records, if there are any. It is the input batch itself if nothing changed.
     pub batch: Option<Batch>,
     pub blocked: Vec<BlockedRecord>,
     pub side: Vec<SideRecord>,

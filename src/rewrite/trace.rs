@@ -16,7 +16,7 @@ use crate::wire::batch::{Batch, BatchError, BatchHeader};
 use crate::wire::compression::Codec;
 use crate::wire::record::Record;
 
-/// What became of one record.
+/// The outcome of one record.
 #[derive(Debug, Default)]
 pub struct Trace {
     /// The records that came out. An Arrow stream can become several.

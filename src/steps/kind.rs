@@ -14,7 +14,7 @@ pub struct StepKind {
     pub read: fn(Item, &ReadContext) -> Option<Arc<dyn Step>>,
 }
 
-/// What a step's reader may know of the config around it.
+/// The parts of the surrounding config that a step's reader may use.
 pub struct ReadContext<'a> {
     /// The step's own table.
     pub table: &'a Table<'a>,

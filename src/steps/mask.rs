@@ -151,7 +151,7 @@ impl Edit for Masking {
     }
 }
 
-/// What replaces text and bytes.
+/// The replacement for text and bytes.
 pub enum Mask {
     Stars { keep_first: usize, keep_last: usize },
     Hmac(Hmac<Sha256>),

@@ -1,4 +1,4 @@
-//! The step `validate`. The scan checks the value, as the step's effects ask; the step itself checks the subject.
+//! The step `validate`. The scan checks the value, as the step's effects require; the step itself checks the subject.
 
 use std::sync::Arc;
 
@@ -48,7 +48,7 @@ impl PhysicalStep for CheckSubject {
     fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory> {
         let Some(named) = context.named else { return Ok(()) };
         let exec = &*context.exec;
-        let own = exec.subject(&exec.pipeline().options.input.naming, &self.record_name);
+        let own = exec.subject(&exec.pipeline().options.input.subject_strategy, &self.record_name);
         let derived = exec.chain.derived_subjects.iter().map(|strategy| exec.subject(strategy, &self.record_name));
         let mut pending = None;
         for lookup in [own.clone()].into_iter().chain(derived).map(|subject| Lookup::Under(named, subject)) {

@@ -69,9 +69,10 @@ impl<'a> Reader<'a> {
 }
 
 pub fn write_i256(out: &mut Vec<u8>, number: i256) {
-    let (wide, sign) = (number.to_be_bytes(), if number.is_negative() { 0xff } else { 0 });
-    let spare = wide.windows(2).take_while(|pair| pair[0] == sign && (pair[1] ^ sign) < 0x80).count();
-    varint::write_prefixed(out, &wide[spare..]);
+    let bytes = number.to_be_bytes();
+    let sign = if number.is_negative() { 0xff } else { 0 };
+    let padding = bytes.windows(2).take_while(|pair| pair[0] == sign && (pair[1] ^ sign) < 0x80).count();
+    varint::write_prefixed(out, &bytes[padding..]);
 }
 
 pub fn write_optional(out: &mut Vec<u8>, bytes: Option<&[u8]>) {

@@ -96,7 +96,7 @@ impl Driver {
     /// Registers a schema under the topic's subject, and writes the topic's later rows with it.
     pub fn write_with(&mut self, topic: &str, schema: &Schema) -> Result<(), Error> {
         let record = schema.parsed.at(&schema.indexes).map_err(Error)?.record_name();
-        let subject = self.input(topic)?.naming.subject(topic, &record);
+        let subject = self.input(topic)?.subject_strategy.subject(topic, &record);
         let writer = self.add(&subject, schema)?;
         self.writers.insert(topic.to_owned(), writer);
         Ok(())

@@ -55,11 +55,12 @@ impl Preview {
         let mut catalog = DryRunCatalog::default();
         let mut entries = Vec::new();
         let pipeline = config.pipelines.iter().find(|pipeline| pipeline.name == self.pipeline);
-        let naming = pipeline.map(|pipeline| &pipeline.input.naming).filter(|naming| !naming.needs_record());
+        let strategy =
+            pipeline.map(|pipeline| &pipeline.input.subject_strategy).filter(|strategy| !strategy.needs_record());
         let lookup = |schema, part: Part| {
             let subject = match part {
                 Part::Key => Some(format!("{}-key", self.topic)),
-                Part::Value => naming.map(|naming| naming.subject(&self.topic, "")),
+                Part::Value => strategy.map(|strategy| strategy.subject(&self.topic, "")),
             };
             Lookup::Schema(schema, subject.map(Into::into))
         };

@@ -205,10 +205,11 @@ fn topics_in_use(config: &Config, own: &TopologyConfig) -> BTreeMap<String, Stri
 fn is_named_by_others(session: &Session, subject: &str) -> bool {
     let others = session.config.topologies.iter().filter(|topology| topology.name != session.topology.name);
     let of_nodes = others.flat_map(|topology| &topology.nodes).filter_map(|node| match &node.kind {
-        NodeKind::Source(source) => Some(&source.input.naming),
+        NodeKind::Source(source) => Some(&source.input.subject_strategy),
         NodeKind::Sink(sink) => Some(&sink.output.naming),
         _ => None,
     });
-    let of_pipelines = session.config.pipelines.iter().flat_map(|each| [&each.input.naming, &each.output.naming]);
+    let of_pipelines =
+        session.config.pipelines.iter().flat_map(|each| [&each.input.subject_strategy, &each.output.naming]);
     of_nodes.chain(of_pipelines).any(|naming| matches!(naming, SubjectNameStrategy::Given(given) if given == subject))
 }

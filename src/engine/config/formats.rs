@@ -154,7 +154,8 @@ pub struct SchemaFile {
 pub struct InputConfig {
     /// The formats, which are tried in turn.
     pub formats: Vec<InputFormat>,
-    pub naming: SubjectNameStrategy,
+    /// The strategy that names the subject of a value's schema.
+    pub subject_strategy: SubjectNameStrategy,
     /// The schema of JSON that has no schema prefix.
     pub schema_file: Option<SchemaFile>,
     pub key: KeyFormat,
@@ -167,7 +168,7 @@ impl Default for InputConfig {
         let formats = vec![InputFormat::Registry];
         Self {
             formats,
-            naming: SubjectNameStrategy::Topic,
+            subject_strategy: SubjectNameStrategy::Topic,
             schema_file: None,
             key: KeyFormat::Bytes,
             guards: Vec::new(),
@@ -180,7 +181,7 @@ impl InputConfig {
         use InputFormat::{Bytes, Json};
         let input = Self {
             formats: table.value(input_keys::format, |item| item.list(|item| item.choice(&INPUT_FORMATS))),
-            naming: SubjectNameStrategy::read(table, input_keys::subject, input_keys::strategy)
+            subject_strategy: SubjectNameStrategy::read(table, input_keys::subject, input_keys::strategy)
                 .unwrap_or_else(|| table.value(input_keys::strategy, SubjectNameStrategy::of_strategy)),
             schema_file: table.get(input_keys::schema_file).and_then(|item| schema_file(table, item)),
             key: table.value(input_keys::key, |item| item.choice(&KEY_FORMATS)),
@@ -205,7 +206,7 @@ impl InputConfig {
 
     /// Returns the subject whose latest version describes JSON that has no schema prefix.
     pub fn json_subject(&self) -> Option<&str> {
-        match (&self.naming, &self.schema_file) {
+        match (&self.subject_strategy, &self.schema_file) {
             (SubjectNameStrategy::Given(subject), None) if self.formats.contains(&InputFormat::Json) => Some(subject),
             _ => None,
         }
@@ -222,7 +223,7 @@ fn schema_file(table: &Table, item: Item) -> Option<SchemaFile> {
 
 #[derive(Debug, Clone)]
 pub struct OutputConfig {
-    /// `None` stands for the format that a record came in.
+    /// The format to write. If it is `None`, each record keeps its own.
     pub format: Option<OutputFormat>,
     pub naming: SubjectNameStrategy,
     pub register: Register,

@@ -11,7 +11,7 @@ use crate::framing::Framing;
 use crate::kms::Keyring;
 use crate::schema::model::Schema;
 
-/// What all pipelines of a config share.
+/// The environment that all pipelines of a config share.
 #[derive(Clone)]
 pub struct Environment {
     pub framing: Framing,

@@ -10,7 +10,7 @@ use moka::policy::EvictionPolicy;
 
 use crate::limits::Limits;
 
-/// What an entry takes beside its value's own weight.
+/// The bytes that an entry takes in addition to its value's own weight.
 const ENTRY_WEIGHT: usize = 2048;
 
 /// The number of a `Cache`, and two hashes of the key with secret seeds.

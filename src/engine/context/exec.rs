@@ -16,7 +16,7 @@ use crate::wire::record::Headers;
 /// Holds rewritten keys, values and headers for as long as their rows live.
 pub type Arena = typed_arena::Arena<Vec<u8>>;
 
-/// What a caller brings beside its records.
+/// The context that a caller passes with its records.
 #[derive(Clone, Copy)]
 pub struct RequestContext<'a> {
     pub catalog: &'a dyn Catalog,
@@ -25,7 +25,7 @@ pub struct RequestContext<'a> {
     pub now: i64,
 }
 
-/// What all pipelines share in one run of a chain.
+/// The state that all pipelines share in one run of a chain.
 #[derive(Clone, Copy)]
 pub struct Scope<'r, 'a> {
     pub request: RequestContext<'r>,
@@ -50,7 +50,7 @@ pub struct ExecContext<'r, 'a> {
     pub projected: Vec<Projected>,
     /// The hidden values of this pipeline and of the earlier ones that a key or a header may still hold.
     pub hidden: HiddenValues,
-    /// `None` where nothing is counted.
+    /// The counts of hidden values, if the caller keeps any.
     pub hidden_counts: Option<&'r mut HiddenCounts>,
     is_rejected: Vec<bool>,
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::codec::{Leaf, Scalar};
 use crate::engine::errors::StepId;
 
-/// What a hidden value was in its record.
+/// The part of its record that a hidden value came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HiddenSource {
     /// A column of the value, or a header.

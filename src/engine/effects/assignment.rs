@@ -10,7 +10,7 @@ pub struct Assignment<'a> {
     pub value: Derivation<'a>,
 }
 
-/// What a new value is computed from.
+/// The inputs that a new value is computed from.
 #[derive(Clone, Copy)]
 pub enum Derivation<'a> {
     Sql(&'a Expression),

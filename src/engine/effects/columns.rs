@@ -91,7 +91,7 @@ pub enum Columns {
     AllBut(Root, Vec<Pattern>),
 }
 
-/// What a config alone tells of whether some columns have a value at or inside one column.
+/// Whether some columns have a value at or inside one column, as far as the config alone shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Overlap {
     None,

@@ -13,7 +13,7 @@ use crate::path::Pattern;
 /// The `column` label of a mask that picks its columns with `except`.
 const ALL_BUT_EXCEPTIONS: &str = "**";
 
-/// What a step reads, writes, hides and drops.
+/// The declaration of what a step reads, writes, hides and drops.
 ///
 /// The check on hiding follows columns through the config by these. A step's kernel gets only the columns that they
 /// name, and can do only what they declare.
@@ -26,7 +26,7 @@ pub struct Effects {
     pub(crate) drops: Drops,
 }
 
-/// What a step reads, beside what it writes from and what it hides.
+/// The data that a step reads, apart from the inputs of its writes and the columns that it hides.
 #[derive(Debug, Clone)]
 pub enum Reads {
     Nothing,
@@ -60,7 +60,7 @@ pub enum Drops {
 pub struct Hiding {
     pub targets: Targets,
     pub method: Method,
-    /// Where a hidden value may stay. `None` for a step whose values are not looked for in the key and headers.
+    /// The key and header paths in which a hidden value may stay. It is `None` for a step with no leak check.
     pub allow_clear: Option<MetadataPaths>,
 }
 

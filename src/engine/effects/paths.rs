@@ -77,7 +77,7 @@ impl HeaderPattern {
     }
 }
 
-/// What a step names in a record's key and headers.
+/// The paths that a step names in a record's key and headers.
 #[derive(Debug, Clone, Default)]
 pub struct MetadataPaths {
     /// `__key`, the whole key.

@@ -7,12 +7,12 @@ use crate::wire::record::{Header, Headers, Record};
 
 #[derive(Debug, Clone)]
 pub struct DeadLetter {
-    /// The same for each time that one record fails, so that a reader can drop repeats.
+    /// An id that is the same each time that one record fails, so that a reader can drop repeats.
     pub id: u128,
     pub error: RecordError,
     /// The name of the pipeline or topology.
     pub owner: Arc<str>,
-    /// Where in that the record failed, as in "step 2-filter".
+    /// The part of the owner in which the record failed, as in "step 2-filter".
     pub location: String,
     pub source_topic: Arc<str>,
     pub partition: i32,

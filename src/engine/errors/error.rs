@@ -23,7 +23,7 @@ pub enum ErrorClass {
     Late,
     /// A program's own step or processor has rejected the record, or has failed on it.
     Custom,
-    /// weir cannot read or write such records. That is no fault of theirs, so no policy may discard them.
+    /// weir cannot read or write such records. The records themselves are valid, so no policy may discard them.
     Unsupported,
 }
 

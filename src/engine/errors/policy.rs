@@ -17,7 +17,7 @@ pub enum OnError {
     DeadLetter,
 }
 
-/// What must be done with a rejected row.
+/// The action to take for a rejected row.
 #[derive(Debug, Clone, Copy)]
 pub enum Disposition<'a> {
     Drop,

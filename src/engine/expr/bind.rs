@@ -1,4 +1,4 @@
-//! Finds what each name in a step stands for, under one writer's schema.
+//! Binds each name in a step to a field or to metadata, under one writer's schema.
 
 use std::collections::BTreeSet;
 
@@ -27,29 +27,30 @@ pub enum Latest<'a> {
 
 /// Binds names to fields, and collects the selectors that a scan needs to find those.
 pub struct Binder<'a> {
-    /// The value's schema as the earlier steps have left it. `None` where steps run without the value.
+    /// The value's schema after the earlier steps. It is `None` where steps run without the value.
     writer: Option<&'a Schema>,
-    /// The value's schema as it came.
+    /// The value's schema before any step.
     original: Option<&'a Schema>,
     latest: Latest<'a>,
     key: KeyFormat,
     pub selectors: Vec<FieldSelector>,
     /// The names of the columns that the bound expressions read.
     pub columns_read: BTreeSet<String>,
-    /// About how many bytes the bound expressions keep in memory.
+    /// The approximate number of bytes that the bound expressions keep in memory.
     pub weight: usize,
 }
 
-/// The fields that a path names in one schema, level by level, and the parts that are left: keys
-/// of a map or of free-form JSON, or branches of a union.
-struct Found<'a, 'p> {
+/// A path, resolved in one schema.
+struct ResolvedPath<'a, 'p> {
+    /// The fields that the path names, level by level.
     levels: Vec<Vec<&'a Field>>,
+    /// The remaining segments: keys of a map or of free-form JSON, or branches of a union.
     inner: &'p [String],
     is_free_form: bool,
 }
 
 impl<'a> Binder<'a> {
-    /// Starts with the `selectors` of the earlier steps that share the scan.
+    /// Creates a binder that starts with the `selectors` of the earlier steps that share the scan.
     pub fn new(
         writer: Option<&'a Schema>,
         original: Option<&'a Schema>,
@@ -70,6 +71,7 @@ impl<'a> Binder<'a> {
         self.writer.ok_or_else(|| PlanError::new("the record has no value"))
     }
 
+    /// Returns the subject's latest version, if it has one. Fails with `NeedsLatest` until that is looked up.
     pub fn latest(&self) -> Result<Option<&'a Schema>, PlanError> {
         match self.latest {
             Latest::NotLookedUp => Err(PlanError(PlanErrorKind::NeedsLatest)),
@@ -83,7 +85,7 @@ impl<'a> Binder<'a> {
         let mut inputs = Vec::new();
         let is_json = self.writer.is_some_and(|writer| writer.format == Format::Json);
         for (input, usage) in expression.inputs().iter().zip(expression.usages()) {
-            inputs.push(match (Metadata::of(input), self.key, input) {
+            let source = match (Metadata::of(input), self.key, input) {
                 (Some(Metadata::Key), KeyFormat::Text, _) => (Source::KeyText, 0),
                 (Some(Metadata::Key), KeyFormat::Registry, _) => (Source::key(Vec::new()), 0),
                 (Some(Metadata::KeyField(path)), ..) => (Source::key(path), 0),
@@ -97,7 +99,8 @@ impl<'a> Binder<'a> {
                     read => read,
                 },
                 (None, _, other) => return Err(format!("{other} has no value").into()),
-            });
+            };
+            inputs.push(source);
         }
         let wants_exact = target.is_some_and(|target| target.is_integer() || target.is_decimal());
         let bound = BoundExpr::new(expression, inputs, wants_exact)?;
@@ -110,69 +113,73 @@ impl<'a> Binder<'a> {
     pub fn target(&mut self, path: &[String]) -> Result<Option<BoundColumn>, PlanError> {
         let writer = self.writer()?;
         let path = &writer.as_declared(path);
-        let path = match find(writer, path)? {
+        let path = match resolve_path(writer, path)? {
             Some(_) => path.to_vec(),
             None => self.former_path(path)?.unwrap_or_else(|| path.to_vec()),
         };
-        if let Some(found) = find(writer, &path)? {
-            return match self.column(&found)? {
+        if let Some(resolved) = resolve_path(writer, &path)? {
+            return match self.column(&resolved)? {
                 (column, 0) => Ok(Some(column)),
                 (column, _) => {
                     Err(format!("`{}` lies inside `{}`, which is set whole", path.join("."), column.name).into())
                 }
             };
         }
-        let (levels, parent) = (writer.resolve(&path), &path[..path.len() - 1]);
-        let holder = levels.last().map_or(&writer.root, |level| &level[0].ty);
+        let levels = writer.resolve(&path);
+        let parent = &path[..path.len() - 1];
+        let parent_type = levels.last().map_or(&writer.root, |level| &level[0].ty);
         if levels.len() < parent.len() {
             return Err(missing(writer, parent).into());
         }
-        if !writer.branches(holder).iter().any(|branch| matches!(writer[*branch].kind, Kind::Record(_))) {
+        if !writer.branches(parent_type).iter().any(|branch| matches!(writer[*branch].kind, Kind::Record(_))) {
             return Err(format!("`{}` is not a record, so it cannot get a field", parent.join(".")).into());
         }
-        let has_keys = writer.branches(holder).iter().any(|branch| matches!(writer[*branch].kind, Kind::Map(_)))
-            || writer.fields(holder).any(|field| field.role != FieldRole::Column);
+        let has_keys = writer.branches(parent_type).iter().any(|branch| matches!(writer[*branch].kind, Kind::Map(_)))
+            || writer.fields(parent_type).any(|field| field.role != FieldRole::Column);
         if has_keys && writer.format != Format::Json {
             return Err(format!("`{}` lies inside `{}`, which is set whole", path.join("."), parent.join(".")).into());
         }
         Ok(None)
     }
 
-    /// Returns what the writer calls a field that the latest schema has renamed.
+    /// Returns the writer's path for a field that the latest schema has renamed.
     pub fn former_path(&self, path: &[String]) -> Result<Option<Vec<String>>, PlanError> {
         let wanted = self.latest()?.map(|latest| latest.resolve(path)).unwrap_or_default();
-        Ok(Some(trace(self.writer()?, &wanted)).filter(|former| former.len() == path.len()))
+        Ok(Some(writer_names(self.writer()?, &wanted)).filter(|former| former.len() == path.len()))
     }
 
-    /// Refuses a path that an earlier step has removed, which the latest schema would have read as a default.
+    /// Fails if an earlier step has removed the path, which would otherwise be read as the latest schema's default.
     pub fn refuse_removed(&self, path: &[String]) -> Result<(), String> {
-        if self.original.is_some_and(|original| matches!(find(original, &original.as_declared(path)), Ok(Some(_)))) {
+        if self
+            .original
+            .is_some_and(|original| matches!(resolve_path(original, &original.as_declared(path)), Ok(Some(_))))
+        {
             return Err(format!("an earlier step has removed `{}`", path.join(".")));
         }
         Ok(())
     }
 
-    /// Binds a path that is read. Returns its source, and the number of the path's last parts that lie inside the column.
+    /// Binds a path that is read. Returns its source, and the number of trailing segments that lie inside the column.
     pub fn read(&mut self, path: &[String]) -> Result<(Source, usize), PlanError> {
         let writer = self.writer()?;
-        if let Some(found) = find(writer, &writer.as_declared(path))? {
-            return self.column(&found).map(|(column, inner)| (Source::Column(column), inner));
+        if let Some(resolved) = resolve_path(writer, &writer.as_declared(path))? {
+            return self.column(&resolved).map(|(column, inner)| (Source::Column(column), inner));
         }
         self.refuse_removed(path)?;
         let latest = self.latest()?.ok_or_else(|| missing(writer, path))?;
         let declared = latest.as_declared(path);
-        let wanted = find(latest, &declared)?.ok_or_else(|| missing(writer, path))?;
-        self.evolved(latest, &wanted)
+        let wanted = resolve_path(latest, &declared)?.ok_or_else(|| missing(writer, path))?;
+        self.read_evolved(latest, &wanted)
     }
 
-    /// Follows the latest schema's fields into the writer's, and takes its default where those end.
-    fn evolved(&mut self, latest: &Schema, wanted: &Found) -> Result<(Source, usize), PlanError> {
+    /// Binds a path of the latest schema to the writer's fields, or to the latest's default if the writer lacks them.
+    fn read_evolved(&mut self, latest: &Schema, wanted: &ResolvedPath) -> Result<(Source, usize), PlanError> {
         let writer = self.writer()?;
-        let present = writer.resolve(&trace(writer, &wanted.levels));
+        let present = writer.resolve(&writer_names(writer, &wanted.levels));
         let [first_missing, below @ ..] = &wanted.levels[present.len()..] else {
             let path = [&names(&present), wanted.inner].concat();
-            let found = find(writer, &path)?.ok_or_else(|| missing(writer, &path))?;
-            return self.column(&found).map(|(column, inner)| (Source::Column(column), inner));
+            let resolved = resolve_path(writer, &path)?.ok_or_else(|| missing(writer, &path))?;
+            return self.column(&resolved).map(|(column, inner)| (Source::Column(column), inner));
         };
         if wanted.is_free_form {
             return Ok((Source::Default { value: arrow::array::new_null_array(&DataType::Null, 1), parent: None }, 0));
@@ -187,12 +194,18 @@ impl<'a> Binder<'a> {
         Ok((Source::Default { value, parent }, wanted.inner.len()))
     }
 
-    fn column(&mut self, Found { levels, inner, is_free_form }: &Found) -> Result<(BoundColumn, usize), PlanError> {
-        let (writer, path) = (self.writer()?, names(levels));
+    /// Binds the column of a resolved path. Also returns the number of trailing segments that lie inside it.
+    fn column(
+        &mut self,
+        ResolvedPath { levels, inner, is_free_form }: &ResolvedPath,
+    ) -> Result<(BoundColumn, usize), PlanError> {
+        let writer = self.writer()?;
+        let path = names(levels);
         if *is_free_form {
             let pattern = Pattern::literal(&[&path, *inner].concat());
             let name = pattern.text.clone();
-            return Ok((BoundColumn { name, selector: self.select(Selector::FreeForm(pattern)), data_type: None }, 0));
+            let selector = self.select(Selector::FreeForm(pattern));
+            return Ok((BoundColumn { name, selector, data_type: None }, 0));
         }
         let name = path.join(".");
         if levels.iter().any(|level| level.iter().any(|field| field.name != level[0].name)) {
@@ -200,7 +213,7 @@ impl<'a> Binder<'a> {
         }
         let types = levels.last().into_iter().flatten().map(|field| arrow_type(writer, field.ty));
         let mut types: Vec<_> =
-            types.collect::<Result<_, _>>().map_err(|why| format!("`{name}` cannot be read whole: {why}"))?;
+            types.collect::<Result<_, _>>().map_err(|reason| format!("`{name}` cannot be read whole: {reason}"))?;
         types.dedup();
         let [data_type] =
             types.try_into().map_err(|_| format!("`{name}` has different types in the branches of a union"))?;
@@ -214,8 +227,9 @@ fn names(levels: &[Vec<&Field>]) -> Vec<String> {
 }
 
 /// Returns the writer's names for as many of another version's fields as it has, by number or else by alias.
-fn trace(writer: &Schema, wanted: &[Vec<&Field>]) -> Vec<String> {
-    let (mut path, mut parents) = (Vec::new(), vec![writer.root]);
+fn writer_names(writer: &Schema, wanted: &[Vec<&Field>]) -> Vec<String> {
+    let mut path = Vec::new();
+    let mut parents = vec![writer.root];
     for level in wanted {
         let is_same = |own: &&Field| {
             level.iter().any(|field| match own.number.zip(field.number) {
@@ -223,27 +237,28 @@ fn trace(writer: &Schema, wanted: &[Vec<&Field>]) -> Vec<String> {
                 None => own.name == field.name || field.aliases.contains(&own.name),
             })
         };
-        let found: Vec<_> = parents.iter().flat_map(|parent| writer.fields(parent)).filter(is_same).collect();
-        let Some(first) = found.first() else { break };
+        let fields: Vec<_> = parents.iter().flat_map(|parent| writer.fields(parent)).filter(is_same).collect();
+        let Some(first) = fields.first() else { break };
         path.push(first.name.clone());
-        parents = found.iter().map(|field| field.ty).collect();
+        parents = fields.iter().map(|field| field.ty).collect();
     }
     path
 }
 
-/// Follows a path. Returns `None` where a record lacks the field, which another version of the schema may have.
-fn find<'a, 'p>(schema: &'a Schema, path: &'p [String]) -> Result<Option<Found<'a, 'p>>, String> {
+/// Resolves a path. Returns `None` where a record lacks the field, which another version of the schema may have.
+fn resolve_path<'a, 'p>(schema: &'a Schema, path: &'p [String]) -> Result<Option<ResolvedPath<'a, 'p>>, String> {
     let levels = schema.resolve(path);
-    let (ty, inner) = (levels.last().map_or(schema.root, |level| level[0].ty), &path[levels.len()..]);
+    let ty = levels.last().map_or(schema.root, |level| level[0].ty);
+    let inner = &path[levels.len()..];
     let is_free_form = schema.is_free_form(ty);
     let Some(next) = inner.first().filter(|_| !is_free_form) else {
-        return Ok(Some(Found { levels, inner, is_free_form }));
+        return Ok(Some(ResolvedPath { levels, inner, is_free_form }));
     };
     let branches: Vec<TypeId> = schema.value_branches(&ty).collect();
     let is_map = matches!(branches[..], [only] if matches!(schema[only].kind, Kind::Map(_)));
     let is_branch = branches.len() > 1 && branches.iter().any(|branch| schema[*branch].name == *next);
     if !levels.is_empty() && (is_map || is_branch) {
-        return Ok(Some(Found { levels, inner, is_free_form }));
+        return Ok(Some(ResolvedPath { levels, inner, is_free_form }));
     }
     if !levels.is_empty() && branches.iter().any(|branch| matches!(schema[*branch].kind, Kind::Array(_))) {
         let array = path[..levels.len()].join(".");
@@ -261,9 +276,6 @@ pub fn missing(schema: &Schema, path: &[String]) -> String {
     // SQL reads "PAID" as a name.
     let is_text = path.len() == 1 && (wanted.starts_with(char::is_uppercase) || wanted.contains(' '));
     let hint = hint.or_else(|| is_text.then(|| "text takes single quotes".to_owned()));
-    format!(
-        "the schema has no column `{}`{}",
-        path.join("."),
-        hint.map(|hint| format!(" ({hint})")).unwrap_or_default()
-    )
+    let hint = hint.map(|hint| format!(" ({hint})")).unwrap_or_default();
+    format!("the schema has no column `{}`{hint}", path.join("."))
 }

@@ -1,4 +1,4 @@
-//! Casts that lose nothing.
+//! Lossless casts between Arrow types.
 
 use arrow::array::{Array, ArrayRef, AsArray, make_comparator};
 use arrow::buffer::OffsetBuffer;
@@ -6,8 +6,8 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type};
 use weir_sql::normalize_floats;
 
-/// Casts values, or returns `None` if any would change: Arrow's cast alone cuts 10.5 to 10 and rounds decimals.
-/// Floats take the nearest value, and times are cut to the column's unit.
+/// Casts values, or returns `None` if any would change: Arrow's cast alone truncates 10.5 to 10 and rounds decimals.
+/// Floats take the nearest value, and times are truncated to the column's unit.
 pub fn checked_cast(values: ArrayRef, target: &DataType) -> Option<ArrayRef> {
     let source = values.data_type();
     if source == target {
@@ -28,44 +28,47 @@ pub fn checked_cast(values: ArrayRef, target: &DataType) -> Option<ArrayRef> {
     };
     if source.is_floating() && target.is_decimal() {
         // Arrow's cast would show the float's binary error as digits.
-        let fitted = cast(&cast(&values, &DataType::Utf8)?, target)?;
-        let back = cast(&cast(&fitted, &DataType::Utf8)?, source)?;
-        return equal(&normalize_floats(&values), &back).then_some(fitted);
+        let converted = cast(&cast(&values, &DataType::Utf8)?, target)?;
+        let round_trip = cast(&cast(&converted, &DataType::Utf8)?, source)?;
+        return equal(&normalize_floats(&values), &round_trip).then_some(converted);
     }
-    let fitted = cast(&values, target)?;
+    let converted = cast(&values, target)?;
     let is_exact = match target {
         DataType::Float16 | DataType::Float32 if source.is_numeric() => {
-            let (before, after) = (cast(&values, &DataType::Float64)?, cast(&fitted, &DataType::Float64)?);
+            let before = cast(&values, &DataType::Float64)?;
+            let after = cast(&converted, &DataType::Float64)?;
             let mut pairs = before.as_primitive::<Float64Type>().iter().zip(after.as_primitive::<Float64Type>());
             pairs.all(|(wide, narrow)| wide.map(f64::is_finite) == narrow.map(f64::is_finite))
         }
         DataType::Decimal128(..) | DataType::Decimal256(..) if source.is_string() => {
-            // Wide enough to show the digits that the column's scale would lose.
+            // This type is wide enough to show the digits that the column's scale would lose.
             let wide = DataType::Decimal256(76, 38);
-            equal(&cast(&values, &wide)?, &cast(&fitted, &wide)?)
+            equal(&cast(&values, &wide)?, &cast(&converted, &wide)?)
         }
         _ if target.is_floating() || target.is_string() => true,
-        _ if source.is_numeric() || source.is_nested() => match cast(&fitted, source) {
-            // Compared as numbers, for which -0.0 is 0.0.
-            Some(back) if source.is_floating() => {
-                let (before, after) = (cast(&values, &DataType::Float64)?, cast(&back, &DataType::Float64)?);
+        _ if source.is_numeric() || source.is_nested() => match cast(&converted, source) {
+            // Floats are compared as numbers, for which -0.0 is 0.0.
+            Some(round_trip) if source.is_floating() => {
+                let before = cast(&values, &DataType::Float64)?;
+                let after = cast(&round_trip, &DataType::Float64)?;
                 before.as_primitive::<Float64Type>().iter().eq(after.as_primitive::<Float64Type>())
             }
-            Some(back) => equal(&values, &back),
+            Some(round_trip) => equal(&values, &round_trip),
             // There is no cast back to the null type, as in an empty list.
-            None => parts_fit(&values, target),
+            None => children_fit(&values, target),
         },
         _ => true,
     };
-    is_exact.then_some(fitted)
+    is_exact.then_some(converted)
 }
 
-fn parts_fit(values: &ArrayRef, target: &DataType) -> bool {
+/// Returns whether each child array of a nested array can be cast without loss.
+fn children_fit(values: &ArrayRef, target: &DataType) -> bool {
     use DataType::{FixedSizeList, LargeList, List, Map, Struct};
-    let fits = |part: ArrayRef, target: &DataType| checked_cast(part, target).is_some();
+    let fits = |child: ArrayRef, target: &DataType| checked_cast(child, target).is_some();
     match (values.data_type(), target) {
         (Struct(_), Struct(fields)) => {
-            // Arrow's cast goes by name if it can, and else by position.
+            // Arrow's cast matches fields by name if it can, and otherwise by position.
             let members = values.as_struct();
             let by_name: Option<Vec<_>> =
                 fields.iter().map(|field| members.column_by_name(field.name()).cloned()).collect();
@@ -89,8 +92,11 @@ fn equal(one: &dyn Array, other: &dyn Array) -> bool {
         .is_ok_and(|compare| (0..one.len()).all(|row| compare(row, row).is_eq()))
 }
 
-/// Returns the offsets and items of a list's slice. The slice keeps all items, and one that does not fit may not be its own.
-pub fn used_items(ends: &OffsetBuffer<i32>, items: &ArrayRef) -> (OffsetBuffer<i32>, ArrayRef) {
-    let (first, last) = (ends[0] as usize, ends[ends.len() - 1] as usize);
-    (OffsetBuffer::from_lengths(ends.lengths()), items.slice(first, last - first))
+/// Returns the offsets and items that a sliced list refers to.
+///
+/// A slice keeps the items of the whole list, so an item that fails a cast may belong to none of its rows.
+pub fn used_items(offsets: &OffsetBuffer<i32>, items: &ArrayRef) -> (OffsetBuffer<i32>, ArrayRef) {
+    let first = offsets[0] as usize;
+    let last = offsets[offsets.len() - 1] as usize;
+    (OffsetBuffer::from_lengths(offsets.lengths()), items.slice(first, last - first))
 }

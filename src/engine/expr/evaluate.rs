@@ -17,7 +17,7 @@ use crate::engine::context::ExecContext;
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::record::Projected;
 
-/// What a result is cast to.
+/// The type that a result is cast to.
 #[derive(Clone, Copy)]
 pub enum Target<'a> {
     Type(&'a DataType),

@@ -16,7 +16,7 @@ use crate::framing::Indexes;
 pub struct BoundColumn {
     pub name: String,
     pub selector: usize,
-    /// `None` in free-form JSON.
+    /// The type that the schema declares. Free-form JSON has none.
     pub data_type: Option<DataType>,
 }
 
@@ -44,7 +44,7 @@ pub struct KeyColumn {
 /// A scanner whose one selector finds a key's column.
 pub struct KeyReader {
     pub scanner: Box<dyn Scanner>,
-    /// `None` in free-form JSON.
+    /// The type that the schema declares. Free-form JSON has none.
     pub data_type: Option<DataType>,
 }
 

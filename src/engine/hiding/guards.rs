@@ -205,7 +205,9 @@ fn paths_within(schema: &Schema, within: &[String], secret: &Pattern) -> Vec<Pat
         for matched in open {
             let mut note = |reached| next.extend([reached]);
             secret.advance(matched, name, &[], &mut note);
-            fields.iter().for_each(|field| secret.advance(matched, &field.name, &field.aliases, &mut note));
+            for field in &fields {
+                secret.advance(matched, &field.name, &field.aliases, &mut note);
+            }
         }
         open = next;
     }

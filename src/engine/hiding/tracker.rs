@@ -15,7 +15,7 @@ use crate::schema::selection::FieldSelector;
 /// The most that a record's hidden values, times the bytes of its key and headers, may come to.
 const MAX_COMPARISONS: usize = 1 << 28;
 
-/// What a mask writes for the types that JSON writes as text.
+/// The zero values that a mask writes for the types that JSON writes as text.
 const ZEROS: [&str; 5] =
     ["00000000-0000-0000-0000-000000000000", "1970-01-01", "00:00:00", "1970-01-01T00:00:00Z", "1970-01-01T00:00:00"];
 

@@ -139,7 +139,7 @@ fn resolve(context: &mut ExecContext, step: usize, part: Part, group: Group) -> 
         Ok(Parsed::Messages(file)) if group.indexes.len() > 1 => nested::split(context, step, part, file, group),
         _ => [group].into(),
     };
-    if part == Part::Value && context.pipeline().options.input.naming.needs_record() {
+    if part == Part::Value && context.pipeline().options.input.subject_strategy.needs_record() {
         groups.retain(|group| {
             let outcome = look_up_by_record_name(context, group);
             outcome.inspect_err(|reason| context.reject_all(&group.rows, step, reason)).is_ok()
@@ -151,7 +151,7 @@ fn resolve(context: &mut ExecContext, step: usize, part: Part, group: Group) -> 
 /// Looks a group's schema up again now that the record's name is known, as Confluent's deserializers do.
 fn look_up_by_record_name(context: &ExecContext, group: &mut Group) -> Result<(), Reason> {
     let schema = lookup::schema_at(&group.writer, &group.indexes)?;
-    let subject = context.subject(&context.pipeline().options.input.naming, &schema.record_name());
+    let subject = context.subject(&context.pipeline().options.input.subject_strategy, &schema.record_name());
     let writer = lookup::writer(context.catalog(), group.named, Some(subject))?;
     // The datums and indexes were found under the first writer, and must hold under this one too.
     let is_read_alike = writer.context == group.writer.context

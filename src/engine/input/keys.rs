@@ -91,7 +91,7 @@ fn likely_names_schema(framing: Framing, record: &Record) -> bool {
     !is_long && matches!(prefixed_schema(framing, record), Some(SchemaRef::Id(1..MAX_LIKELY_ID)))
 }
 
-/// What is known of one topic's keys.
+/// The known formats of one topic's keys.
 pub struct KeyFormats {
     /// Whether the config says that every key names its schema.
     is_declared: bool,

@@ -27,7 +27,7 @@ impl<'a> Writer<'a> {
 
     /// Returns the values' subject, in the context of their schema.
     pub fn subject(&self, config: &InputConfig, topic: &str, schema: &Schema) -> Arc<str> {
-        let formatted = || config.naming.subject(topic, &schema.record_name()).into();
+        let formatted = || config.subject_strategy.subject(topic, &schema.record_name()).into();
         self.registered.subject(self.subject.cloned().unwrap_or_else(formatted))
     }
 

@@ -1,4 +1,4 @@
-//! Turns whole values of one schema into values of another.
+//! Converts whole values of one schema into values of another.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::schema::arrow_type::whole_arrow_type;
 use crate::schema::model::{Field, Kind, Logical, Schema, Type, TypeId};
 use crate::schema::{Format, identifier};
 
-/// How one part of a value is converted.
+/// The conversion of a value, or of one part of it, to the target schema.
 pub struct SchemaAdapter {
     /// The part's path, for messages.
     name: String,
@@ -31,14 +31,16 @@ enum Conversion {
     Members(Vec<Member>),
 }
 
+/// The origin of one field or branch of the target.
 enum Member {
-    /// Made from the source's member at this index, with a default in place of null.
-    Of(usize, SchemaAdapter, Option<ArrayRef>),
-    /// Made from the source itself, which is a branch of the target.
-    Itself(SchemaAdapter),
+    /// It is converted from the source's member at this index. The default, if there is one, replaces null.
+    Nested(usize, SchemaAdapter, Option<ArrayRef>),
+    /// It is converted from the whole source, which is a branch of the target.
+    Whole(SchemaAdapter),
     Constant(ArrayRef),
 }
 
+/// Matches the types of two schemas, to build adapters.
 struct Matcher<'a> {
     from: &'a Schema,
     to: &'a Schema,
@@ -52,26 +54,26 @@ impl SchemaAdapter {
     /// Returns the most bytes of defaults that one item of a list or map gets.
     pub fn defaults_per_item(&self) -> usize {
         match &self.conversion {
-            Conversion::Items(items) => items.defaults().max(items.defaults_per_item()),
-            _ => self.parts().map(Self::defaults_per_item).max().unwrap_or(0),
+            Conversion::Items(items) => items.default_bytes().max(items.defaults_per_item()),
+            _ => self.children().map(Self::defaults_per_item).max().unwrap_or(0),
         }
     }
 
-    fn defaults(&self) -> usize {
+    fn default_bytes(&self) -> usize {
         let Conversion::Members(members) = &self.conversion else { return 0 };
         let own = members.iter().map(|member| match member {
-            Member::Constant(value) | Member::Of(_, _, Some(value)) => {
+            Member::Constant(value) | Member::Nested(_, _, Some(value)) => {
                 value.to_data().get_slice_memory_size().unwrap_or(0)
             }
             _ => 0,
         });
-        own.chain(self.parts().map(Self::defaults)).sum()
+        own.chain(self.children().map(Self::default_bytes)).sum()
     }
 
-    fn parts(&self) -> impl Iterator<Item = &Self> {
+    fn children(&self) -> impl Iterator<Item = &Self> {
         let members = if let Conversion::Members(members) = &self.conversion { &members[..] } else { &[] };
         members.iter().filter_map(|member| match member {
-            Member::Of(_, part, _) | Member::Itself(part) => Some(part),
+            Member::Nested(_, part, _) | Member::Whole(part) => Some(part),
             Member::Constant(_) => None,
         })
     }
@@ -84,16 +86,16 @@ impl SchemaAdapter {
             (Conversion::JsonText(encoder), _) => return json_text(&**encoder, values).ok_or_else(does_not_fit),
             (Conversion::Items(items), DataType::List(item)) => {
                 let list = values.as_list::<i32>();
-                let (ends, used) = used_items(list.offsets(), list.values());
-                ListArray::try_new(item.clone(), ends, items.apply(&used)?, list.nulls().cloned())
+                let (offsets, used) = used_items(list.offsets(), list.values());
+                ListArray::try_new(item.clone(), offsets, items.apply(&used)?, list.nulls().cloned())
                     .map(|list| Arc::new(list) as _)
             }
             (Conversion::Items(items), DataType::Map(entry, _)) if let DataType::Struct(fields) = entry.data_type() => {
                 let map = values.as_map();
-                let ((ends, keys), (_, used)) =
-                    (used_items(map.offsets(), map.keys()), used_items(map.offsets(), map.values()));
+                let (offsets, keys) = used_items(map.offsets(), map.keys());
+                let (_, used) = used_items(map.offsets(), map.values());
                 StructArray::try_new(fields.clone(), vec![keys, items.apply(&used)?], None)
-                    .and_then(|entries| MapArray::try_new(entry.clone(), ends, entries, map.nulls().cloned(), false))
+                    .and_then(|entries| MapArray::try_new(entry.clone(), offsets, entries, map.nulls().cloned(), false))
                     .map(|map| Arc::new(map) as _)
             }
             (Conversion::Members(members), DataType::Struct(fields)) => return self.members(members, fields, values),
@@ -106,9 +108,9 @@ impl SchemaAdapter {
         let failed = |_| format!("`{}` cannot be put together", self.name);
         let repeated = |one: &ArrayRef| take(one, &UInt32Array::from_value(0, values.len()), None).map_err(failed);
         let column = |member: &Member| match member {
-            Member::Itself(adapter) => adapter.apply(values),
+            Member::Whole(adapter) => adapter.apply(values),
             Member::Constant(value) => repeated(value),
-            Member::Of(index, adapter, default) => {
+            Member::Nested(index, adapter, default) => {
                 let column = adapter.apply(values.as_struct().column(*index))?;
                 match default.as_ref().filter(|_| column.null_count() > 0) {
                     Some(default) => {
@@ -139,7 +141,7 @@ impl Conversion {
             }
             (Self::Members(members), DataType::Struct(fields)) => {
                 let member = |(member, field): (&Member, &FieldRef)| match member {
-                    Member::Of(_, part, _) | Member::Itself(part) => typed(field, &part.data_type),
+                    Member::Nested(_, part, _) | Member::Whole(part) => typed(field, &part.data_type),
                     Member::Constant(_) => field.clone(),
                 };
                 DataType::Struct(members.iter().zip(fields).map(member).collect())
@@ -150,7 +152,8 @@ impl Conversion {
 }
 
 fn json_text(encoder: &dyn Encoder, values: &ArrayRef) -> Option<ArrayRef> {
-    let (mut texts, mut text) = (StringBuilder::new(), Vec::new());
+    let mut texts = StringBuilder::new();
+    let mut text = Vec::new();
     for row in 0..values.len() {
         text.clear();
         let encoded = values.is_valid(row).then(|| encoder.encode(values, row, &mut text)).transpose().ok()?;
@@ -165,7 +168,8 @@ impl Matcher<'_> {
         let sources: Vec<_> = self.from.value_branches(&from).collect();
         let targets: Vec<_> = self.to.value_branches(&to).collect();
         let mismatch = || {
-            let (from, to) = (sources.first().unwrap_or(&from), targets.first().unwrap_or(&to));
+            let from = sources.first().unwrap_or(&from);
+            let to = targets.first().unwrap_or(&to);
             format!("`{name}` is of type {}, which cannot become {}", self.from[*from].name, self.to[*to].name)
         };
         let conversion = match (&sources[..], &targets[..]) {
@@ -193,14 +197,17 @@ impl Matcher<'_> {
                         Type { kind: Kind::String, logical: Logical::None, .. } => given == DataType::Binary,
                         _ => false,
                     };
-                    // Protobuf holds times that nanoseconds do not.
+                    // Protobuf holds times outside the range of a timestamp in nanoseconds.
                     let is_time = [&given, &data_type].iter().all(|it| matches!(it, DataType::Timestamp(_, Some(_))));
                     if is_exact_in_json && self.to.format == Format::Json
                         || is_time && self.to.format == Format::Protobuf
                     {
                         data_type = given;
                     }
-                    is_plain.then_some(Conversion::Cast).ok_or_else(mismatch)?
+                    if !is_plain {
+                        return Err(mismatch());
+                    }
+                    Conversion::Cast
                 }
             },
             // Protobuf has a message with a oneof where the others have a union.
@@ -226,26 +233,27 @@ impl Matcher<'_> {
         let member = |target: &Field| {
             let name = if parent.is_empty() { target.name.clone() } else { format!("{parent}.{}", target.name) };
             let find = |is_same: &dyn Fn(&Field) -> bool| sources.iter().position(is_same);
-            let source = match by_number && sources.iter().any(|source| source.number.and(target.number).is_some()) {
+            let source = if by_number && sources.iter().any(|source| source.number.and(target.number).is_some()) {
                 // A field that a step has added has a number of weir's choosing.
-                true => find(&|source| source.number == target.number).or_else(|| {
+                find(&|source| source.number == target.number).or_else(|| {
                     find(&|source| {
                         source.name == target.name && targets.iter().all(|other| other.number != source.number)
                     })
-                }),
-                false => find(&|source| source.name == target.name).or_else(|| {
+                })
+            } else {
+                find(&|source| source.name == target.name).or_else(|| {
                     find(&|source| target.aliases.contains(&source.name) || identifier(&source.name) == target.name)
-                }),
+                })
             };
-            let (data_type, is_nullable) =
-                (whole_arrow_type(self.to, target.ty)?, self.to.null_branch(target.ty).is_some());
+            let data_type = whole_arrow_type(self.to, target.ty)?;
+            let is_nullable = self.to.null_branch(target.ty).is_some();
             let default = default_column(self.to, target.ty, &data_type, target.default.as_ref());
             let default = default.filter(|default| is_nullable || default.logical_null_count() == 0);
             match source {
                 Some(index) => {
-                    // In Protobuf a field with no presence is its zero when it is not there.
+                    // In Protobuf an absent field without presence reads as its zero value.
                     let null_default = default.filter(|_| !is_nullable && self.to.format == Format::Protobuf);
-                    Ok(Member::Of(index, self.adapter(&name, sources[index].ty, target.ty)?, null_default))
+                    Ok(Member::Nested(index, self.adapter(&name, sources[index].ty, target.ty)?, null_default))
                 }
                 None => default
                     .map(Member::Constant)
@@ -255,7 +263,9 @@ impl Matcher<'_> {
         targets.iter().map(member).collect()
     }
 
-    /// Pairs each source with a branch of its own. The most alike are paired first: by name, by type, as numbers, by position.
+    /// Pairs each source branch with a target branch of its own.
+    ///
+    /// The most similar are paired first: by name, then by type, then as numbers, then by position.
     fn branches(&self, name: &str, sources: &[TypeId], targets: &[TypeId]) -> Option<Vec<Member>> {
         let mut pairs =
             Vec::from_iter((0..sources.len()).flat_map(|index| (0..targets.len()).map(move |target| (index, target))));
@@ -265,21 +275,22 @@ impl Matcher<'_> {
             targets.iter().map(|target| whole_arrow_type(self.to, *target).ok()).collect::<Option<_>>()?;
         pairs.sort_by_cached_key(|&(index, target)| {
             let has_name = identifier(&self.to[targets[target]].name) == identifier(&self.from[sources[index]].name);
-            (
-                !has_name,
-                given[index] != wanted[target],
-                !(given[index].is_numeric() && wanted[target].is_numeric()),
-                target != index,
-            )
+            let has_type = given[index] == wanted[target];
+            let are_numbers = given[index].is_numeric() && wanted[target].is_numeric();
+            (!has_name, !has_type, !are_numbers, target != index)
         });
-        let (mut members, mut is_paired) = (Vec::from_iter(targets.iter().map(|_| None)), vec![false; sources.len()]);
+        let mut members = Vec::from_iter(targets.iter().map(|_| None));
+        let mut is_paired = vec![false; sources.len()];
         for (index, target) in pairs {
             if !is_paired[index]
                 && members[target].is_none()
                 && let Ok(adapter) = self.adapter(name, sources[index], targets[target])
             {
-                members[target] =
-                    Some(if sources.len() == 1 { Member::Itself(adapter) } else { Member::Of(index, adapter, None) });
+                members[target] = Some(if sources.len() == 1 {
+                    Member::Whole(adapter)
+                } else {
+                    Member::Nested(index, adapter, None)
+                });
                 is_paired[index] = true;
             }
         }

@@ -31,7 +31,7 @@ pub struct Conversion {
     reader: ValueReader,
     adapter: SchemaAdapter,
     encoder: Box<dyn Encoder>,
-    /// Checks the result, since a JSON Schema can ask for more than types.
+    /// Checks the result, since a JSON Schema can constrain more than types.
     pub validator: Option<Box<dyn Scanner>>,
 }
 

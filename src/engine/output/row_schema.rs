@@ -12,19 +12,19 @@ use crate::schema::Format;
 use crate::schema::model::{Field, Kind, Schema, TypeId};
 use crate::schema::versions::leaves;
 
-/// The types of one schema that stand for a stored record.
+/// The types of one schema that correspond to a stored record.
 #[derive(Clone)]
 struct Counterpart<'a> {
     schema: &'a Schema,
     types: Vec<TypeId>,
 }
 
-/// A stored record, and its counterpart in each schema that has a say.
+/// A stored record, and its counterpart in each schema that may give a field its name or default.
 struct Counterparts<'a> {
     stored: TypeId,
-    /// In the schema that the steps leave.
+    /// The counterpart in the schema after the steps.
     derived: Counterpart<'a>,
-    /// In the schema that the value came with.
+    /// The counterpart in the schema that the value was written with.
     writer: Counterpart<'a>,
     latest: Option<Counterpart<'a>>,
 }
@@ -38,7 +38,7 @@ impl<'a> Counterpart<'a> {
         self.types.iter().flat_map(|ty| leaves(self.schema, *ty))
     }
 
-    /// Returns the field that stands for `wanted`, which is one of the `columns`.
+    /// Returns the field that corresponds to `wanted`, which is one of the `columns`.
     fn find(&self, wanted: &Field, columns: &[Field]) -> Option<&'a Field> {
         let records = self.leaves().filter_map(|ty| match &self.schema[ty].kind {
             Kind::Record(fields) => Some(fields),
@@ -68,7 +68,7 @@ impl<'a> Counterpart<'a> {
     }
 }
 
-/// Derives the schema, or says why there is none. Returns `None` if a missing column needs the latest version.
+/// Derives the schema, or returns why it cannot. Returns `None` if a missing column needs the latest version.
 pub fn derive(
     columns: &Fields,
     writer: &Schema,
@@ -77,7 +77,7 @@ pub fn derive(
 ) -> Option<Result<Arc<Schema>, String>> {
     let mut stored = match Schema::of_arrow("Row", columns) {
         Ok(stored) => Schema { format: Format::Avro, ..stored },
-        Err(why) => return Some(Err(why)),
+        Err(reason) => return Some(Err(reason)),
     };
     let known = if let Latest::Is(latest) = latest { Some(Counterpart::root(latest)) } else { None };
     let mut queue = vec![Counterparts {
@@ -90,7 +90,7 @@ pub fn derive(
         let Kind::Record(mut fields) = stored[counterparts.stored].kind.clone() else { continue };
         let columns = fields.clone();
         for field in &mut fields {
-            let Some((derived, writer, later)) = counterparts.follow(field, &columns) else {
+            let Some((derived, writer, in_latest)) = counterparts.follow(field, &columns) else {
                 if matches!(latest, Latest::NotLookedUp) {
                     return None;
                 }
@@ -100,7 +100,7 @@ pub fn derive(
                 stored,
                 derived: derived.clone(),
                 writer: writer.clone(),
-                latest: later.clone(),
+                latest: in_latest.clone(),
             };
             queue.extend(leaves(&stored, field.ty).into_iter().map(inner));
         }
@@ -120,16 +120,19 @@ impl<'a> Counterparts<'a> {
             let latest = self.latest.as_ref().map(|latest| latest.branch(&field.name));
             return Some((self.derived.branch(&field.name), self.writer.branch(&field.name), latest));
         }
-        let later = self.latest.as_ref().and_then(|latest| latest.find(field, columns));
-        let find = |place: &Counterpart<'a>| place.find(field, columns).or_else(|| place.find(later?, columns));
-        let (own, original) = (find(&self.derived), find(&self.writer));
-        match own {
-            Some(own) => field.name.clone_from(&own.name),
-            // What a step has removed is not known, which the default would hide.
-            None if original.is_some() => {}
-            None => field.default = later.and_then(|later| later.default.clone()).or(field.default.take()),
+        let in_latest = self.latest.as_ref().and_then(|latest| latest.find(field, columns));
+        let find = |counterpart: &Counterpart<'a>| {
+            counterpart.find(field, columns).or_else(|| counterpart.find(in_latest?, columns))
+        };
+        let in_derived = find(&self.derived);
+        let in_writer = find(&self.writer);
+        match in_derived {
+            Some(in_derived) => field.name.clone_from(&in_derived.name),
+            // The value of a field that a step has removed is unknown, and a default would hide that.
+            None if in_writer.is_some() => {}
+            None => field.default = in_latest.and_then(|in_latest| in_latest.default.clone()).or(field.default.take()),
         }
-        let latest = self.latest.as_ref().map(|latest| latest.inside(later));
-        own.map(|_| (self.derived.inside(own), self.writer.inside(original), latest))
+        let latest = self.latest.as_ref().map(|latest| latest.inside(in_latest));
+        in_derived.map(|_| (self.derived.inside(in_derived), self.writer.inside(in_writer), latest))
     }
 }

@@ -67,7 +67,7 @@ pub fn hides_nothing(pipeline: &PipelineInfo, schema: &Arc<Schema>) -> bool {
     is_compiled && selectors.iter().all(|selector| selector.selected.is_empty())
 }
 
-/// What one plan does to copies of the rows.
+/// The result of running one plan on copies of the rows.
 struct Trial<'a> {
     rows: Vec<Row<'a>>,
     /// For each row, why it was rejected.

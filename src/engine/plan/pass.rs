@@ -9,7 +9,7 @@ use crate::framing::Part;
 use crate::schema::SchemaRef;
 
 pub struct Pass {
-    /// `None` if no step reads the value.
+    /// The scanner of the value, if any step reads that.
     pub scanner: Option<Box<dyn Scanner>>,
     /// The physical steps, each with the index of its step. There is at least one.
     pub steps: Vec<(usize, Box<dyn PhysicalStep>)>,

@@ -21,7 +21,7 @@ pub struct Plan {
     pub hides_nothing: bool,
 }
 
-/// What planning has found out, beside how to run.
+/// The findings of planning, apart from the passes to run.
 #[derive(Default)]
 pub struct PlanNotes {
     pub columns: ColumnNotes,

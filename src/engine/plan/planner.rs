@@ -22,7 +22,7 @@ use crate::schema::model::Schema;
 use crate::schema::selection::FieldSelector;
 use crate::schema::{Encryption, Format, Registered};
 
-/// What a plan is made for.
+/// The conditions that a plan is made for.
 #[derive(Clone, Copy)]
 pub struct PlanOptions<'a> {
     pub pipeline: &'a PipelineInfo,

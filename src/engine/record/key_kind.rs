@@ -1,4 +1,4 @@
-//! The ways in which a key with fields can be written.
+//! The encodings of a key that has fields.
 
 use crate::framing::Indexes;
 

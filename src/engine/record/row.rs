@@ -1,4 +1,4 @@
-//! A record on its way through a chain.
+//! A record as it passes through a chain.
 
 use crate::wire::batch::BatchHeader;
 use crate::wire::record::Record;
@@ -8,7 +8,7 @@ use crate::wire::record::Record;
 pub struct Row<'a> {
     pub record: Record<'a>,
     pub timestamp: i64,
-    /// `None` for a record that has not been written yet.
+    /// The record's offset, if it has been written already.
     pub offset: Option<i64>,
     pub partition: i32,
     /// The length of the value's schema prefix, once the row has been sorted by schema.

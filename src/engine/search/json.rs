@@ -4,22 +4,22 @@ use smallvec::SmallVec;
 
 use crate::codec::json::decode_escape;
 
-/// How often JSON may lie in a string of other JSON. The key of a MongoDB change event has two levels.
+/// The most levels of JSON inside a string of other JSON. The key of a MongoDB change event has two levels.
 const MAX_ESCAPING: usize = 3;
 
-/// The most items of an array that are held against a short value.
+/// The most items of an array that are compared with a short value.
 const MAX_ITEMS: usize = 64;
 
 type Text = SmallVec<[u8; 256]>;
 
-/// Whether the bytes start as a JSON object or array, as a string that holds one, or as a Kafka Connect struct.
+/// Returns whether the bytes start as a JSON object or array, as a string that holds one, or as a Kafka Connect struct.
 #[inline]
 pub fn is_structured(bytes: &[u8]) -> bool {
     let bytes = bytes.trim_ascii_start();
     matches!(bytes, [b'{' | b'[', ..] | [b'"', b'{', ..]) || bytes.starts_with(b"Struct{")
 }
 
-/// The payload of `{"schema": …, "payload": …}`, which Kafka Connect's JSON converter writes.
+/// Returns the payload of `{"schema": …, "payload": …}`, which Kafka Connect's JSON converter writes.
 #[inline]
 pub fn connect_payload(bytes: &[u8]) -> Option<&[u8]> {
     let schema = after_tokens(bytes, &["{", "\"schema\"", ":"])?;
@@ -28,13 +28,13 @@ pub fn connect_payload(bytes: &[u8]) -> Option<&[u8]> {
     Some(payload.trim_ascii_end().strip_suffix(b"}")?.trim_ascii_end())
 }
 
-/// What follows the tokens, which may have white space around them.
+/// Returns what follows the tokens, which may have white space around them.
 fn after_tokens<'a>(text: &'a [u8], tokens: &[&str]) -> Option<&'a [u8]> {
     let start = text.trim_ascii_start();
     tokens.iter().try_fold(start, |rest, token| Some(rest.strip_prefix(token.as_bytes())?.trim_ascii_start()))
 }
 
-/// What follows the object at the start of the text.
+/// Returns what follows the object at the start of the text.
 fn after_object(text: &[u8]) -> Option<&[u8]> {
     let mut bytes = text.strip_prefix(b"{")?.iter();
     let mut depth = 1_usize;
@@ -55,9 +55,9 @@ pub fn unquoted(text: &[u8]) -> &[u8] {
     if let [b'"', inner @ .., b'"'] = text { inner } else { text }
 }
 
-/// Whether `holds` is true of the text as it is, or with one or more levels of JSON escapes resolved.
-pub fn at_any_escaping(text: &[u8], holds: impl Fn(&[u8]) -> bool) -> bool {
-    if holds(text) {
+/// Returns whether `is_match` is true of the text as it is, or with one or more levels of JSON escapes resolved.
+pub fn at_any_escaping(text: &[u8], is_match: impl Fn(&[u8]) -> bool) -> bool {
+    if is_match(text) {
         return true;
     }
     let mut resolved: Option<Text> = None;
@@ -67,14 +67,14 @@ pub fn at_any_escaping(text: &[u8], holds: impl Fn(&[u8]) -> bool) -> bool {
             break;
         }
         let unescaped = unescape(escaped);
-        if holds(resolved.insert(unescaped)) {
+        if is_match(resolved.insert(unescaped)) {
             return true;
         }
     }
     false
 }
 
-/// A backslash that starts no escape stays.
+/// Resolves one level of JSON escapes. A backslash that starts no escape is kept.
 fn unescape(mut text: &[u8]) -> Text {
     let mut out = Text::new();
     while let Some(at) = memchr::memchr(b'\\', text) {
@@ -87,7 +87,7 @@ fn unescape(mut text: &[u8]) -> Text {
     out
 }
 
-/// Whether `"name": value` or `name=value` stands at any depth, with a value for which `is_wanted` is true.
+/// Returns whether `"name": value` or `name=value` occurs at any depth, with a value for which `is_wanted` is true.
 pub fn has_member(text: &[u8], name: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> bool {
     memchr::memchr2_iter(b':', b'=', text).any(|at| {
         ends_in_name(text[..at].trim_ascii_end(), name) && scalars(text[at + 1..].trim_ascii_start()).any(&is_wanted)
@@ -100,7 +100,7 @@ fn ends_in_name(text: &[u8], name: &[u8]) -> bool {
     text[start..].eq_ignore_ascii_case(name) && matches!(text[..start], [.., b'"' | b'{' | b','])
 }
 
-/// The value at the start of the text, or the items of the array there, without quotes.
+/// Returns the value at the start of the text, or the items of the array there, without quotes.
 fn scalars(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     // Avro's JSON encoding wraps the value of a union in an object that names its type.
     let types = ["\"string\"", "\"int\"", "\"long\"", "\"boolean\"", "\"float\"", "\"double\""];
@@ -115,7 +115,7 @@ fn scalars(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     scalars.take(if items.is_some() { MAX_ITEMS } else { 1 })
 }
 
-/// Only short values are compared, so a longer one is cut off.
+/// Splits the text into its first scalar and the rest. Only short values are compared, so a longer one is truncated.
 fn split_scalar(text: &[u8]) -> (&[u8], &[u8]) {
     let head = &text[..text.len().min(64)];
     if let Some(inner) = head.strip_prefix(b"\"") {

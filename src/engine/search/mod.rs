@@ -1,6 +1,6 @@
 //! Searches a key or a header for a value that a step has hidden.
 //!
-//! A long value counts wherever it stands. A short one would turn up by chance, so it counts only under its own name.
+//! A long value matches at any position. A short one would occur by chance, so it matches only under its own name.
 
 mod json;
 mod text;
@@ -17,13 +17,13 @@ use text::{contains, contains_token};
 use crate::codec::Scalar;
 use crate::wire::varint;
 
-/// A value is long from this many bytes of text, or digits of a number.
+/// The minimum length of a long value, in bytes of text or digits of a number.
 pub const LONG: usize = 8;
 
-/// A shorter varint would turn up in random bytes.
+/// The minimum length of a varint that matches inside other bytes. A shorter one would occur in random bytes.
 const LONG_VARINT: usize = 6;
 
-/// Bytes that are nearly all zero are a small number.
+/// The minimum number of nonzero bytes in a long binary value. Bytes that are nearly all zero are a small number.
 const LONG_NONZERO_BYTES: usize = 4;
 
 /// A hidden value, with the name of the field that held it.
@@ -31,9 +31,10 @@ pub struct Needle<'a> {
     name: &'a str,
     value: Scalar<'a>,
     /// The text of a number or a boolean.
-    spelling: Buffer,
+    formatted: Buffer,
 }
 
+/// A byte buffer that holds a short formatted value without allocating.
 #[derive(Default)]
 struct Buffer(SmallVec<[u8; 48]>);
 
@@ -63,7 +64,7 @@ impl Buffer {
         buffer
     }
 
-    /// A number with `scale` of its digits behind the point.
+    /// Formats a number with `scale` of its digits after the decimal point.
     fn decimal(unscaled: impl std::fmt::Display, scale: usize) -> Self {
         let mut buffer = Self::of(unscaled);
         if scale > 0 {
@@ -78,7 +79,7 @@ impl Buffer {
 
 impl<'a> Needle<'a> {
     pub fn new(name: &'a str, value: Scalar<'a>) -> Self {
-        let spelling = match value {
+        let formatted = match value {
             Scalar::Text(_) | Scalar::Bytes(_) => Buffer::default(),
             Scalar::Boolean(flag) => Buffer::of(flag),
             Scalar::Integer(number) => Buffer::of(number),
@@ -92,19 +93,20 @@ impl<'a> Needle<'a> {
                 None => Buffer::decimal(unscaled, scale.into()),
             },
         };
-        Self { name, value, spelling }
+        Self { name, value, formatted }
     }
 
-    /// The value as text, with no zeros at the end of a fraction.
+    /// Returns the value as text, without trailing zeros in a fraction.
     fn text(&self) -> &[u8] {
         match self.value {
             Scalar::Text(bytes) | Scalar::Bytes(bytes) => bytes,
             Scalar::Decimal { scale: 1.., .. } => {
-                let text = &self.spelling.0[..];
-                let text = &text[..text.len() - text.iter().rev().take_while(|digit| **digit == b'0').count()];
+                let text = &self.formatted.0[..];
+                let trailing_zeros = text.iter().rev().take_while(|digit| **digit == b'0').count();
+                let text = &text[..text.len() - trailing_zeros];
                 text.strip_suffix(b".").unwrap_or(text)
             }
-            _ => &self.spelling.0,
+            _ => &self.formatted.0,
         }
     }
 
@@ -122,7 +124,7 @@ impl<'a> Needle<'a> {
         }
     }
 
-    /// The value as 64 bits, if it is a whole number or the text of one.
+    /// Returns the value as 64 bits, if it is a whole number or the text of one.
     fn integer(&self) -> Option<i64> {
         let number = match self.value {
             Scalar::Integer(number) => number,
@@ -133,24 +135,25 @@ impl<'a> Needle<'a> {
         i64::try_from(number).ok().or_else(|| u64::try_from(number).ok().map(u64::cast_signed))
     }
 
-    /// The shortest two's complement of a decimal, which is how Avro and Kafka Connect write it.
+    /// Returns the shortest two's complement of a decimal, which is how Avro and Kafka Connect write it.
     fn unscaled_bytes(&self) -> Option<Buffer> {
         let Scalar::Decimal { unscaled, .. } = self.value else { return None };
         let bytes = unscaled.to_be_bytes();
         let is_padding = |pair: &&[u8]| matches!(pair, [0, 0..=0x7f] | [0xff, 0x80..=0xff]);
-        Some(Buffer(bytes[bytes.windows(2).take_while(is_padding).count()..].into()))
+        let padding = bytes.windows(2).take_while(is_padding).count();
+        Some(Buffer(bytes[padding..].into()))
     }
 
-    /// Whether an undecoded key, or a header's value, holds it.
+    /// Returns whether an undecoded key, or a header's value, contains the hidden value.
     pub fn is_in(&self, bytes: &[u8]) -> bool {
         let bytes = connect_payload(bytes).unwrap_or(bytes);
         if self.is_long() {
             return self.is_in_binary(bytes) || json::at_any_escaping(bytes, |text| self.is_in_text(text));
         }
-        self.has_member(bytes, |token| self.is_spelt(token))
+        self.has_member(bytes, |token| self.matches_token(token))
     }
 
-    /// Whether JSON, or the text of a Kafka Connect struct, has a field of its name with any value.
+    /// Returns whether JSON, or the text of a Kafka Connect struct, has a non-null field with the hidden field's name.
     pub fn has_namesake_in(&self, bytes: &[u8]) -> bool {
         self.has_member(connect_payload(bytes).unwrap_or(bytes), |token| token != b"null")
     }
@@ -161,7 +164,7 @@ impl<'a> Needle<'a> {
             && json::at_any_escaping(bytes, |text| json::has_member(text, self.name.as_bytes(), &is_wanted))
     }
 
-    /// Whether a header has both its name and its value.
+    /// Returns whether a header has both the name and the value of the hidden field.
     pub fn is_header(&self, name: &[u8], value: &[u8]) -> bool {
         if !self.is_named(name) {
             return false;
@@ -174,16 +177,19 @@ impl<'a> Needle<'a> {
                 value == number.to_be_bytes() || i32::try_from(number).is_ok_and(|small| value == small.to_be_bytes())
             }),
         };
-        is_binary || self.is_spelt(value) || json::at_any_escaping(value, |text| self.is_spelt(json::unquoted(text)))
+        is_binary
+            || self.matches_token(value)
+            || json::at_any_escaping(value, |text| self.matches_token(json::unquoted(text)))
     }
 
-    /// Whether a field of a decoded key holds it.
+    /// Returns whether a field of a decoded key contains the hidden value.
     pub fn is_in_field(&self, name: &str, value: Scalar) -> bool {
         let field = Needle::new(name, value);
-        self.is_in(field.text()) || self.is_named(name.as_bytes()) && self.is_spelt(field.text())
+        self.is_in(field.text()) || self.is_named(name.as_bytes()) && self.matches_token(field.text())
     }
 
-    /// Whether an Avro, Protobuf or JSON key may have it in a field. Most keys are ruled out without their schema.
+    /// Returns whether an Avro, Protobuf or JSON key may have the hidden value in a field.
+    /// This rules out most keys without their schema.
     pub fn may_be_encoded_in(&self, key: &[u8]) -> bool {
         if !matches!(self.value, Scalar::Text(_) | Scalar::Bytes(_) | Scalar::Integer(_)) {
             return true;
@@ -200,8 +206,8 @@ impl<'a> Needle<'a> {
         !name.is_empty() && name.eq_ignore_ascii_case(self.name.as_bytes())
     }
 
-    /// Whether the whole of `token` is the value.
-    fn is_spelt(&self, token: &[u8]) -> bool {
+    /// Returns whether the whole of `token` is the hidden value.
+    fn matches_token(&self, token: &[u8]) -> bool {
         let number = |text: &[u8]| str::from_utf8(text).ok()?.parse::<f64>().ok();
         match self.value {
             _ if token == self.text() => true,
@@ -219,10 +225,10 @@ impl<'a> Needle<'a> {
             Scalar::Bytes(bytes) if bytes.len() > text.len() => false,
             _ if contains_token(text, self.text()) => true,
             Scalar::Bytes(bytes) => contains(text, &Buffer::base64(bytes).0) || contains(text, &Buffer::hex(bytes).0),
-            // Java prints large doubles so.
+            // Java prints large doubles in scientific notation.
             Scalar::Float(number) => contains_token(text, &Buffer::of(format_args!("{number:E}")).0),
             Scalar::Decimal { .. } => {
-                contains_token(text, &self.spelling.0) || self.has_member(text, |token| self.is_spelt(token))
+                contains_token(text, &self.formatted.0) || self.has_member(text, |token| self.matches_token(token))
             }
             _ => false,
         }
@@ -238,7 +244,9 @@ impl<'a> Needle<'a> {
     }
 }
 
-/// Forms of fewer than six bytes must be the whole of `bytes`, and must not be a word.
+/// Returns whether `bytes` contain a binary encoding of `number`.
+///
+/// An encoding of fewer than six bytes must be the whole of `bytes`, and must not be alphanumeric text.
 fn has_long_integer(bytes: &[u8], number: i64) -> bool {
     let is_whole = |form: &[u8]| bytes == form && !bytes.iter().all(u8::is_ascii_alphanumeric);
     let has_varint = |varint: &Varint| {
@@ -250,7 +258,7 @@ fn has_long_integer(bytes: &[u8], number: i64) -> bool {
         || varints(number).iter().any(has_varint)
 }
 
-/// The number as Protobuf's varint, and as Avro's.
+/// Encodes a number as Protobuf's varint and as Avro's.
 fn varints(number: i64) -> [Varint; 2] {
     [Varint::of(number.cast_unsigned()), Varint::of(varint::zigzag(number))]
 }

@@ -16,7 +16,7 @@ use crate::schema::{Format, derive, json};
 
 /// The type of the values that a step gives a column.
 pub struct NewValue {
-    /// `None` if it may differ from row to row.
+    /// The value's type, unless that may differ from row to row.
     pub data_type: Option<DataType>,
     /// The type for a column that is added to a format with fixed types. `None` if it is not known.
     pub fixed_type: Option<DataType>,

@@ -7,7 +7,7 @@ use arrow::error::ArrowError;
 use super::panics::{Panic, catch_panic};
 use crate::engine::expr::checked_cast;
 
-/// What a kernel or a processor gives for a batch of rows: new columns, a selection, and errors for single rows.
+/// The output of a kernel or a processor for a batch of rows: new columns, a selection, and errors for single rows.
 #[derive(Default)]
 pub struct KernelOutput {
     columns: Vec<(String, ArrayRef)>,

@@ -8,7 +8,7 @@ pub trait PhysicalStep: Send + Sync + 'static {
     fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory>;
 }
 
-/// What a step does to the records of one schema. [`StepPlanner::kernel`](crate::step::StepPlanner::kernel) makes one.
+/// The plan of a step for the records of one schema. [`StepPlanner::kernel`](crate::step::StepPlanner::kernel) makes one.
 pub struct StepPlan {
     /// They run in turn, each on the rows that the one before has not rejected.
     pub(crate) steps: Vec<Box<dyn PhysicalStep>>,

@@ -24,7 +24,7 @@ use crate::engine::hiding::ciphertext::Write;
 use crate::schema::model::Schema;
 use crate::schema::selection::{FieldSelector, Selector};
 
-/// What the steps before one have left: the schema, and the pass that the step may share with them.
+/// The state after a step's predecessors: the schema, and the pass that the step may share with them.
 #[derive(Clone, Copy)]
 pub struct PassState<'a> {
     pub pipeline: &'a PipelineInfo,
@@ -52,7 +52,7 @@ pub struct ColumnNotes {
     pub removed: BTreeSet<String>,
 }
 
-/// What a step adds to its pass.
+/// A step's additions to its pass.
 pub struct PlannedStep {
     /// The selectors of the whole pass.
     pub selectors: Vec<FieldSelector>,

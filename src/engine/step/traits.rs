@@ -30,7 +30,7 @@ pub struct StepConfig {
 }
 
 impl StepConfig {
-    /// Puts another step in this one's place, under the same name and policy.
+    /// Replaces the step, and keeps its name and policy.
     pub fn replace(&mut self, step: impl Step) {
         self.effects = Arc::new(step.effects());
         self.step = Arc::new(step);

@@ -17,7 +17,7 @@ pub struct OperatorEffects {
     pub emits_updates: bool,
 }
 
-/// What an operator keeps of the rows on one side.
+/// The data that an operator keeps of the rows on one side.
 #[derive(Debug, Clone, Default)]
 pub struct OperatorInput {
     /// The columns that decide which slot gets a row.
@@ -31,7 +31,7 @@ pub struct OperatorInput {
     pub name: Option<&'static str>,
 }
 
-/// What an operator's output columns are made from.
+/// The origin of an operator's output columns.
 #[derive(Debug, Clone)]
 pub enum OperatorOutput {
     /// Each is made from the key or value of the same name.

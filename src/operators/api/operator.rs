@@ -46,7 +46,7 @@ pub struct OperatorKind {
     pub read: fn(Item) -> ReadOperator,
 }
 
-/// What a reader has made of an operator's table. Whatever is `None` has been noted as a problem.
+/// The result of reading an operator's table. Whatever is `None` has been noted as a problem.
 pub enum ReadOperator {
     /// An operator that reads the node's `from`.
     OfNode(Option<Arc<dyn Operator>>),

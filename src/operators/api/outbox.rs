@@ -20,7 +20,7 @@ pub fn record_header(node: u16, kind: u8) -> Vec<u8> {
     [&[VERSION][..], &node.to_be_bytes(), &[kind]].concat()
 }
 
-/// What one node of one slot has yet to send.
+/// The messages that one node of one slot has yet to send.
 pub struct Outbox {
     node: u16,
     /// For each receiver, the record that is being filled.

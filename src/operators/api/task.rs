@@ -71,7 +71,7 @@ pub trait OperatorTask: Send {
     }
 }
 
-/// The rows that have come down one path, with the columns that the operator's effects ask for.
+/// The rows that have come down one path, with the columns that the operator's effects require.
 pub struct InputBatch<'a> {
     pub side: u8,
     /// The records. Where the operator keeps whole values, each value is encoded in the columns of its side.

@@ -16,35 +16,35 @@ fn step(kind: &str, picks: &str) -> String {
     format!("{{ {kind} = {{ key = 'k', {picks} }} }}")
 }
 
-/// Each value after one step, or why it is bad.
-fn through(
+/// Runs one step, and returns each new value or its error message.
+fn run_through(
     library: &Library,
     input: &str,
     step: &str,
     secrets: &[&str],
     values: &[Vec<u8>],
 ) -> Vec<Result<Vec<u8>, String>> {
-    let fates = library.fates(&format!("{input}\n{}", keys(step, secrets)), batch_of(values));
-    fates.into_iter().map(|fate| fate.map(Option::unwrap)).collect()
+    let outcomes = library.outcomes(&format!("{input}\n{}", keys(step, secrets)), batch_of(values));
+    outcomes.into_iter().map(|outcome| outcome.map(Option::unwrap)).collect()
 }
 
-/// Encrypts, checks that decrypting gives the same bytes again, and gives the encrypted values.
-fn sealed(library: &Library, input: &str, picks: &str, values: &[Vec<u8>]) -> Vec<Vec<u8>> {
-    let all = |fates: Vec<Result<Vec<u8>, String>>| Vec::from_iter(fates.into_iter().map(Result::unwrap));
-    let sealed = all(through(library, input, &step("encrypt", picks), &[OLD], values));
-    assert_eq!(all(through(library, input, &step("decrypt", picks), &[NEW, OLD], &sealed)), values);
-    sealed
+/// Encrypts, checks that decrypting gives the same bytes again, and returns the encrypted values.
+fn encrypt_checked(library: &Library, input: &str, picks: &str, values: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    let all = |outcomes: Vec<Result<Vec<u8>, String>>| Vec::from_iter(outcomes.into_iter().map(Result::unwrap));
+    let encrypted = all(run_through(library, input, &step("encrypt", picks), &[OLD], values));
+    assert_eq!(all(run_through(library, input, &step("decrypt", picks), &[NEW, OLD], &encrypted)), values);
+    encrypted
 }
 
 fn is_ciphertext(value: &Json) -> bool {
     value.as_str().is_some_and(|text| text.starts_with("weirA"))
 }
 
-fn holds(value: &[u8], part: &str) -> bool {
+fn contains(value: &[u8], part: &str) -> bool {
     memchr::memmem::find(value, part.as_bytes()).is_some()
 }
 
-fn refusal(text: &str) -> String {
+fn config_error(text: &str) -> String {
     let text = format!("registry.url = 'http://r'\n{text}");
     Config::parse(&text, "test.toml", &Overrides::default()).unwrap_err().to_string()
 }
@@ -54,13 +54,13 @@ fn text_in_every_format_keeps_its_schema_and_comes_back_after_a_rotation() {
     for schema in ORDERS {
         let library = Library::of(&[schema]);
         let values = orders().map(|order| library.encode(1, &order));
-        let sealed = sealed(&library, "", "columns = ['customer', '*.sku']", &values);
-        let mut order = library.decode(&sealed[0]);
+        let encrypted = encrypt_checked(&library, "", "columns = ['customer', '*.sku']", &values);
+        let mut order = library.decode(&encrypted[0]);
         for path in ["/customer/name", "/customer/email", "/items/0/sku", "/items/1/sku"] {
             let clear = orders()[0].pointer(path).unwrap().clone();
             assert!(is_ciphertext(&std::mem::replace(order.pointer_mut(path).unwrap(), clear)), "{path}");
         }
-        assert_eq!((order, &sealed[1], library.versions().len()), (orders()[0].clone(), &values[1], 1));
+        assert_eq!((order, &encrypted[1], library.versions().len()), (orders()[0].clone(), &values[1], 1));
     }
 }
 
@@ -78,10 +78,10 @@ fn avro_bytes_maps_and_unions_are_reached_by_tag_at_any_length() {
         json!({ "scan": secret, "notes": { "key": if length.is_multiple_of(2) { json!(secret) } else { json!([secret, ""]) } }, "open": "public" })
     };
     let values = [0, 1, 2, 7, 1000, 3001].map(|length| library.encode(1, &row(length)));
-    let sealed = sealed(&library, "", "tags = ['PII']", &values);
-    assert_eq!(sealed[0], values[0], "empty values stay");
-    for value in &sealed[1..] {
-        assert!(!holds(value, "secret") && holds(value, "key") && library.decode(value)["open"] == "public");
+    let encrypted = encrypt_checked(&library, "", "tags = ['PII']", &values);
+    assert_eq!(encrypted[0], values[0], "empty values stay");
+    for value in &encrypted[1..] {
+        assert!(!contains(value, "secret") && contains(value, "key") && library.decode(value)["open"] == "public");
     }
 }
 
@@ -90,48 +90,51 @@ fn protobuf_bytes_maps_and_oneofs_are_reached_and_nothing_undeclared_is_lost() {
     let text = r#"syntax = "proto3"; message Row { bytes scan = 1; map<string, string> notes = 2;
         oneof way { string mail = 3; int32 room = 4; } string absent = 5; Inner inner = 6; }
         message Inner { string name = 1; }"#;
-    let (library, picks) =
-        (Library::of(&[(Format::Protobuf, text)]), "columns = ['scan', 'notes', 'mail', 'absent', 'inner']");
-    let framed = |datum: &[u8]| [b"\0\0\0\0\x01\0", datum].concat();
+    let library = Library::of(&[(Format::Protobuf, text)]);
+    let picks = "columns = ['scan', 'notes', 'mail', 'absent', 'inner']";
+    let prefixed = |datum: &[u8]| [b"\0\0\0\0\x01\0", datum].concat();
     let values =
-        [framed(b"\x0a\x07secret\xff\x12\x0d\x0a\x03key\x12\x06secret\x1a\x06secret\x78\x01"), framed(b"\x20\x07")];
-    let sealed = sealed(&library, "", picks, &values);
-    assert!(!holds(&sealed[0], "secret") && holds(&sealed[0], "key") && sealed[1] == values[1]);
-    let undeclared = through(&library, "", &step("encrypt", picks), &[OLD], &[framed(b"\x32\x04\x12\x02hi")]);
+        [prefixed(b"\x0a\x07secret\xff\x12\x0d\x0a\x03key\x12\x06secret\x1a\x06secret\x78\x01"), prefixed(b"\x20\x07")];
+    let encrypted = encrypt_checked(&library, "", picks, &values);
+    assert!(!contains(&encrypted[0], "secret") && contains(&encrypted[0], "key") && encrypted[1] == values[1]);
+    let undeclared = run_through(&library, "", &step("encrypt", picks), &[OLD], &[prefixed(b"\x32\x04\x12\x02hi")]);
     assert!(undeclared[0].as_ref().unwrap_err().ends_with("fields that the schema does not declare"));
 }
 
 #[test]
-fn json_with_no_schema_keeps_its_spelling_and_lets_no_number_pass() {
-    let (library, input, picks) = (Library::default(), "input.format = 'json'", "columns = ['a']");
+fn json_with_no_schema_keeps_its_formatting_and_lets_no_number_pass() {
+    let library = Library::default();
+    let input = "input.format = 'json'";
+    let picks = "columns = ['a']";
     let value = r#"{ "z": 1.10, "a": {"b": ["secret \"é\"\n", null, ""]}, "a": "secret" }"#;
-    assert!(!holds(&sealed(&library, input, picks, &[value.into()])[0], "secret"));
+    assert!(!contains(&encrypt_checked(&library, input, picks, &[value.into()])[0], "secret"));
     let values = [r#"{"a": 4111}"#, r#"{"a": ["x", true]}"#, "{}"].map(Vec::from);
-    let fates = through(&library, input, &step("encrypt", picks), &[OLD], &values);
+    let outcomes = run_through(&library, input, &step("encrypt", picks), &[OLD], &values);
     let not_text = "a cannot be encrypted: only plain text and bytes can hold ciphertext";
     let missing = "a cannot be encrypted: the value has no `a` (optional = true allows that)";
-    assert_eq!(fates, [not_text, not_text, missing].map(|why| Err(why.to_owned())));
+    assert_eq!(outcomes, [not_text, not_text, missing].map(|reason| Err(reason.to_owned())));
 }
 
 #[test]
 fn json_under_a_schema_with_bytes_holds_them_in_base64() {
     let library = Library::of(&[(Format::Avro, &record("Row", &[field("scan", json!("bytes"))]).to_string())]);
-    let (input, picks) = ("input = { format = 'json', subject = 'orders-value' }", "columns = ['scan']");
+    let input = "input = { format = 'json', subject = 'orders-value' }";
+    let picks = "columns = ['scan']";
     assert!(is_ciphertext(
-        &library.decode(&sealed(&library, input, picks, &[br#"{"scan":"/wAB"}"#.into()])[0])["scan"]
+        &library.decode(&encrypt_checked(&library, input, picks, &[br#"{"scan":"/wAB"}"#.into()])[0])["scan"]
     ));
-    assert!(through(&library, input, &step("encrypt", picks), &[OLD], &[br#"{"scan":"?"}"#.into()])[0].is_err());
+    assert!(run_through(&library, input, &step("encrypt", picks), &[OLD], &[br#"{"scan":"?"}"#.into()])[0].is_err());
 }
 
 #[test]
 fn a_column_that_cannot_hold_ciphertext_or_is_missing_stops_every_record() {
     for schema in ORDERS {
-        for (column, why) in [
+        for (column, reason) in [
             ("id", "`id` cannot be encrypted: only plain text and bytes can hold ciphertext"),
             ("items", "`items` cannot be encrypted: only plain text and bytes can hold ciphertext"),
         ] {
             let keys = keys(&step("encrypt", &format!("columns = ['{column}']")), &[OLD]);
-            assert_eq!(Library::of(&[schema]).run(&keys, &orders()), [why, why]);
+            assert_eq!(Library::of(&[schema]).run(&keys, &orders()), [reason, reason]);
         }
     }
     let run = |picks| Library::of(&ORDERS[..1]).run(&keys(&step("encrypt", picks), &[OLD]), &orders()).remove(0);
@@ -141,48 +144,51 @@ fn a_column_that_cannot_hold_ciphertext_or_is_missing_stops_every_record() {
 
 #[test]
 fn no_two_values_share_a_key_and_a_nonce() {
-    let (library, values) = (Library::default(), vec![br#"{"a":["x","x"]}"#.to_vec(); 1500]);
-    let runs = (0..2).flat_map(|_| sealed(&library, "input.format = 'json'", "columns = ['a']", &values));
+    let library = Library::default();
+    let values = vec![br#"{"a":["x","x"]}"#.to_vec(); 1500];
+    let runs = (0..2).flat_map(|_| encrypt_checked(&library, "input.format = 'json'", "columns = ['a']", &values));
     let texts = runs.flat_map(|value| library.decode(&value)["a"].as_array().unwrap().clone());
     assert_eq!(texts.collect::<HashSet<_>>().len(), 6000);
 }
 
 #[test]
 fn each_bad_ciphertext_is_one_bad_record() {
-    let (library, input) = (Library::default(), "input.format = 'json'");
-    let good = sealed(&library, input, "columns = ['a']", &[br#"{"a":"4111"}"#.into()]).remove(0);
-    let foreign = through(&library, input, &step("encrypt", "columns = ['a']"), &[NEW], &[br#"{"a":"1"}"#.into()]);
+    let library = Library::default();
+    let input = "input.format = 'json'";
+    let good = encrypt_checked(&library, input, "columns = ['a']", &[br#"{"a":"4111"}"#.into()]).remove(0);
+    let under_other_key =
+        run_through(&library, input, &step("encrypt", "columns = ['a']"), &[NEW], &[br#"{"a":"1"}"#.into()]);
     let mut altered = good.clone();
     altered[60] = if altered[60] == b'A' { b'B' } else { b'A' };
-    let values = [altered, foreign[0].clone().unwrap(), good, br#"{"a":"weird"}"#.into()];
-    let bad = |why: &str| Err(format!("a cannot be decrypted: it {why}"));
+    let values = [altered, under_other_key[0].clone().unwrap(), good, br#"{"a":"weird"}"#.into()];
+    let bad = |reason: &str| Err(format!("a cannot be decrypted: it {reason}"));
     let mut expected = [
         bad("has been altered"),
         bad("names a key that is not configured, or that the key service refuses"),
         Ok(br#"{"a":"4111"}"#.to_vec()),
         bad("is no ciphertext of a version that this weir knows"),
     ];
-    assert_eq!(through(&library, input, &step("decrypt", "columns = ['a']"), &[OLD], &values), expected);
+    assert_eq!(run_through(&library, input, &step("decrypt", "columns = ['a']"), &[OLD], &values), expected);
     expected[3] = Ok(values[3].clone());
     let lenient = step("decrypt", "columns = ['a'], allow_plaintext = true");
-    assert_eq!(through(&library, input, &lenient, &[OLD], &values), expected);
+    assert_eq!(run_through(&library, input, &lenient, &[OLD], &values), expected);
 }
 
 #[test]
 fn a_client_with_no_principal_gets_every_encrypt_and_no_decrypt() {
-    let (library, picks) = (Library::of(&ORDERS[..1]), "columns = ['customer.email']");
-    let stored = sealed(&library, "", picks, &[library.encode(1, &orders()[0])]);
+    let library = Library::of(&ORDERS[..1]);
+    let picks = "columns = ['customer.email']";
+    let stored = encrypt_checked(&library, "", picks, &[library.encode(1, &orders()[0])]);
     let seen = |audience: &str, steps: &str| {
         let pipelines = pipelines(&format!("{PIPELINE}{audience}\n{}", keys(steps, &[OLD]))).0;
         let chain = pipelines.chain("app", Direction::Produce, &"orders".into(), None)?;
-        let rewritten = library.rewrite(&chain, batch_of(&stored), Mode::Produce);
+        let output = library.rewrite(&chain, batch_of(&stored), Mode::Produce);
         Some(
-            values_of(rewritten.batch.as_ref())
-                .pop()
-                .map(|(_, value)| library.decode(&value.unwrap())["customer"].take()),
+            values_of(output.batch.as_ref()).pop().map(|(_, value)| library.decode(&value.unwrap())["customer"].take()),
         )
     };
-    let (decrypt, mask) = (step("decrypt", picks), "{ mask = { columns = ['customer.name'] } }");
+    let decrypt = step("decrypt", picks);
+    let mask = "{ mask = { columns = ['customer.name'] } }";
     assert_eq!(seen("principals = ['billing']", &decrypt), None);
     for audience in ["", "principals = ['billing']", "except_principals = ['audit']"] {
         let customer = seen(audience, &format!("{decrypt}, {mask}")).unwrap().unwrap();
@@ -201,8 +207,8 @@ fn later_steps_see_the_plaintext() {
         let picks = "columns = ['customer.email']";
         let later = "{ filter = \"customer.email LIKE 'ann@%'\" }, { mask = { columns = ['*.email'], keep_last = 3 } }";
         let steps = format!("{}, {}, {later}", step("encrypt", picks), step("decrypt", picks));
-        let fates = Library::of(&[schema]).run(&keys(&steps, &[OLD]), &orders());
-        assert_eq!((&fates[0]["customer"]["email"], &fates[1]), (&json!("************com"), &Json::Null));
+        let outcomes = Library::of(&[schema]).run(&keys(&steps, &[OLD]), &orders());
+        assert_eq!((&outcomes[0]["customer"]["email"], &outcomes[1]), (&json!("************com"), &Json::Null));
     }
 }
 
@@ -222,11 +228,12 @@ fn a_retry_has_the_same_digest_and_the_same_dead_letter_ids() {
 
 #[test]
 fn mistakes_in_the_config_are_named_and_show_no_secret() {
-    let (encrypt, decrypt) = (step("encrypt", "columns = ['a']"), step("decrypt", "columns = ['a']"));
+    let encrypt = step("encrypt", "columns = ['a']");
+    let decrypt = step("decrypt", "columns = ['a']");
     let with_key = |source: &str| format!("{PIPELINE}steps = [{encrypt}]\n[keys.k]\n{source}");
     let with_steps = |settings: &str, steps: &str| format!("{PIPELINE}{settings}\n{}", keys(steps, &[OLD]));
-    let letters = "on_error = 'dead-letter'\ndead_letter_topic = 'dead'";
-    let later = format!("{}{letters}\nsteps = [{{ require = 'b' }}]", PIPELINE.replace("'p'", "'q'"));
+    let dead_lettering = "on_error = 'dead-letter'\ndead_letter_topic = 'dead'";
+    let later = format!("{}{dead_lettering}\nsteps = [{{ require = 'b' }}]", PIPELINE.replace("'p'", "'q'"));
     for (text, expected) in [
         (with_key(""), "has no source"),
         (with_key(&format!("secrets = ['{}']", &OLD[..40])), "is not 32 bytes"),
@@ -239,12 +246,12 @@ fn mistakes_in_the_config_are_named_and_show_no_secret() {
         (with_steps("", &encrypt.replace("'k'", &format!("'{OLD}'"))), "test.toml:7:30: `key` is not the name"),
         (with_steps("", "{ encrypt = { key = 'k' } }"), "encrypts nothing"),
         (with_steps("", &format!("{encrypt}, {{ filter = \"a < 'x'\" }}")), "may not decide"),
-        (with_steps(letters, &encrypt), "which it hides, in the clear to its dead letters"),
+        (with_steps(dead_lettering, &encrypt), "which it hides, in the clear to its dead letters"),
         (with_steps("", &decrypt) + &later, "decrypts, in the clear to its dead letters"),
         (with_steps("principals = 'a'", &step("decrypt", "tags = 'a', allow_anonymous = true")), "for anyone"),
     ] {
-        let refusal = refusal(&text);
-        assert!(refusal.contains(expected) && !refusal.contains(&OLD[..20]), "{refusal}");
+        let message = config_error(&text);
+        assert!(message.contains(expected) && !message.contains(&OLD[..20]), "{message}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! From each format to each.
+//! Conversions between formats, and to a subject's latest schema.
 
 use super::library::{Library, ORDERS, orders};
 use super::*;
@@ -20,7 +20,7 @@ fn every_format_converts_to_every_other() {
         let library = Library::of(&[schema]);
         let value = library.encode(1, &orders()[0]);
         let plain =
-            library.fates("output.format = 'json'\nsteps = [{ select = ['id', 'amount'] }]", batch_of(&[value]));
+            library.outcomes("output.format = 'json'\nsteps = [{ select = ['id', 'amount'] }]", batch_of(&[value]));
         assert_eq!((plain, library.versions().len()), (vec![Ok(Some(br#"{"id":1,"amount":10.5}"#.to_vec()))], 1));
     }
 }
@@ -34,8 +34,8 @@ fn every_format_converts_to_the_latest_schema_of_every_other() {
             let library = Library::of(&[schema]);
             let id = library.add("contract", format, text);
             let values = orders().map(|order| library.encode(1, &order));
-            for (fate, order) in library.fates(TO_LATEST, batch_of(&values)).into_iter().zip(orders()) {
-                let value = fate.unwrap().unwrap();
+            for (outcome, order) in library.outcomes(TO_LATEST, batch_of(&values)).into_iter().zip(orders()) {
+                let value = outcome.unwrap().unwrap();
                 assert_eq!((u32::from(value[4]), library.decode(&value)), (id, order), "{:?} to {format:?}", schema.0);
             }
         }
@@ -50,18 +50,20 @@ fn conversion_fills_defaults_and_refuses_each_value_that_does_not_fit() {
     let tier = json!({ "name": "tier", "type": "string", "default": "basic" });
     library.add("contract", Format::Avro, &record("Row", &[tier, numbers("int")]).to_string());
     let rows = [1, 1 << 40, 3].map(|number: i64| json!({ "numbers": [0, number], "gone": "x" }));
-    let misfit = json!("the value does not fit the output schema: `numbers` has a value that its new type cannot hold");
+    let does_not_fit =
+        json!("the value does not fit the output schema: `numbers` has a value that its new type cannot hold");
     let converted = |number| json!({ "tier": "basic", "numbers": [0, number] });
-    assert_eq!(library.run(TO_LATEST, &rows), [converted(1), misfit, converted(3)]);
+    assert_eq!(library.run(TO_LATEST, &rows), [converted(1), does_not_fit, converted(3)]);
 
     library.add("contract", Format::Avro, &record("Row", &[field("needed", json!("int"))]).to_string());
-    let refusal = "the value cannot be converted: `needed` has no default, and the value lacks it";
-    assert_eq!(library.run(&format!("on_error = 'skip'\n{TO_LATEST}"), &rows[..1]), [refusal]);
+    let message = "the value cannot be converted: `needed` has no default, and the value lacks it";
+    assert_eq!(library.run(&format!("on_error = 'skip'\n{TO_LATEST}"), &rows[..1]), [message]);
 }
 
 #[test]
 fn a_converted_value_must_pass_the_latest_json_schema() {
-    let (library, [mut refund, _]) = (Library::of(&ORDERS[..1]), orders());
+    let library = Library::of(&ORDERS[..1]);
+    let [mut refund, _] = orders();
     library.add("contract", ORDERS[2].0, ORDERS[2].1);
     refund["amount"] = json!(-12345.5);
     let message = library.run(TO_LATEST, &[refund]).remove(0).to_string();
@@ -83,15 +85,15 @@ fn unions_convert_branch_by_branch() {
 #[test]
 fn a_recursive_value_is_refused_and_never_cut_short() {
     let node = record("Node", &[field("id", json!("long")), field("next", json!(["null", "Node"]))]);
-    let (library, row) =
-        (Library::of(&[(Format::Avro, &node.to_string())]), [json!({ "id": 1, "next": { "id": 2, "next": null } })]);
-    let refusal = "the value cannot be converted: `Node` contains itself; drop the field that holds it";
-    assert_eq!(library.run("output.format = 'json'", &row), [refusal]);
+    let library = Library::of(&[(Format::Avro, &node.to_string())]);
+    let row = [json!({ "id": 1, "next": { "id": 2, "next": null } })];
+    let message = "the value cannot be converted: `Node` contains itself; drop the field that holds it";
+    assert_eq!(library.run("output.format = 'json'", &row), [message]);
     assert_eq!(library.run("output.format = 'json'\nsteps = [{ drop = ['next'] }]", &row), [json!({ "id": 1 })]);
 }
 
 #[test]
-fn a_branch_that_must_widen_does_not_take_anothers_place() {
+fn a_branch_that_must_widen_does_not_displace_another() {
     let row = |ty: Json| record("Row", &[field("v", ty)]).to_string();
     let library = Library::of(&[(Format::Avro, &row(json!(["int", "string"])))]);
     library.add("contract", Format::Avro, &row(json!(["string", "long"])));
@@ -122,8 +124,8 @@ fn json_that_was_read_under_avro_is_made_to_fit_its_json_schema() {
 #[test]
 fn a_value_of_the_latest_schema_also_loses_what_that_does_not_declare() {
     let schema = json!({ "type": "object", "properties": { "id": { "type": "integer" } } }).to_string();
-    let (library, keys) =
-        (Library::of(&[(Format::Json, &schema)]), "output = { strategy = 'topic', register = 'latest' }");
+    let library = Library::of(&[(Format::Json, &schema)]);
+    let keys = "output = { strategy = 'topic', register = 'latest' }";
     assert_eq!(library.run(keys, &[json!({ "id": 1, "ssn": "7" })]), [json!({ "id": 1 })]);
 }
 

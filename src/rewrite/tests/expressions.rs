@@ -1,3 +1,5 @@
+//! SQL expressions in `filter`, `with_columns` and `set_headers`.
+
 use super::*;
 
 fn shop() -> Schemas {
@@ -47,8 +49,8 @@ fn filters_read_every_kind_of_column() {
         "__offset = 0 AND __partition = 3 AND __topic = 'orders' AND __principal = 'alice' AND __client_id = 'till-1'",
         "orderId = 1 AND __timestamp > '2023-01-01' AND __key IS NULL AND header('x') IS NULL AND cardinality(__headers) = 0",
     ] {
-        let fates = shop().run(&format!("{{ filter = \"{condition}\" }}"), &[order(json!({})), other.clone()]);
-        assert_eq!(fates, [order(json!({})), Json::Null], "{condition}");
+        let outcomes = shop().run(&format!("{{ filter = \"{condition}\" }}"), &[order(json!({})), other.clone()]);
+        assert_eq!(outcomes, [order(json!({})), Json::Null], "{condition}");
     }
 }
 
@@ -67,10 +69,10 @@ fn each_expression_sees_its_steps_input_and_later_steps_see_its_output() {
 
 #[test]
 fn whole_arrays_can_be_replaced() {
-    let fates = shop()
+    let outcomes = shop()
         .run(r#"{ with_columns = { "user.tags" = "['x', user.email]", items = "items[1:1]" } }"#, &[order(json!({}))]);
     assert_eq!(
-        fates,
+        outcomes,
         [order(json!({ "user": { "email": "A@x.org", "tags": ["x", "A@x.org"] }, "items": [{ "sku": "a" }] }))]
     );
 }
@@ -83,13 +85,13 @@ fn a_failing_row_is_one_bad_record_and_its_message_has_no_value() {
         shop().run("{ filter = '100 / qty > 1' }", &rows),
         [rows[0].clone(), bad.clone(), rows[2].clone(), bad.clone(), bad, Json::Null]
     );
-    let fates = shop().run("{ filter = 'CAST(user.email AS INT) > 1' }", &rows[..1]);
-    assert_eq!(fates, ["the condition cannot be computed: a value cannot be converted"]);
+    let outcomes = shop().run("{ filter = 'CAST(user.email AS INT) > 1' }", &rows[..1]);
+    assert_eq!(outcomes, ["the condition cannot be computed: a value cannot be converted"]);
 }
 
 #[test]
 fn numbers_are_right_or_refused() {
-    for (assignment, row, refusal) in [
+    for (assignment, row, expected) in [
         ("orderId = 'orderId + 1'", json!({ "orderId": i64::MAX }), "overflows"),
         ("orderId = 'orderId * 2'", json!({ "orderId": i64::MAX }), "overflows"),
         ("orderId = '-orderId'", json!({ "orderId": i64::MIN }), "overflows"),
@@ -100,8 +102,8 @@ fn numbers_are_right_or_refused() {
         ("orderId = 'qty'", json!({ "qty": null }), "not nullable"),
         ("status = 'user.email'", json!({}), "not one of the enum's symbols"),
     ] {
-        let fate = shop().run(&format!("{{ with_columns = {{ {assignment} }} }}"), &[order(row)]).remove(0);
-        assert!(fate.as_str().is_some_and(|message| message.contains(refusal)), "{assignment}: {fate}");
+        let outcome = shop().run(&format!("{{ with_columns = {{ {assignment} }} }}"), &[order(row)]).remove(0);
+        assert!(outcome.as_str().is_some_and(|message| message.contains(expected)), "{assignment}: {outcome}");
     }
     assert_eq!(
         shop().run("{ with_columns = { orderId = 'price * 2' } }", &[order(json!({}))]),
@@ -113,20 +115,20 @@ fn numbers_are_right_or_refused() {
 fn decimals_stay_exact() {
     let money = json!({ "type": "bytes", "logicalType": "decimal", "precision": 20, "scale": 2 });
     let schemas = Schemas::of(&[json!([field("net", money), field("rate", json!("double"))])]);
-    let framed = |cents: i64| {
+    let prefixed = |cents: i64| {
         let bytes = cents.to_be_bytes();
         let digits = &bytes[(cents.leading_zeros() as usize - 1) / 8..];
         [&[0, 0, 0, 0, 1, digits.len() as u8 * 2], digits, &1e30_f64.to_le_bytes()].concat()
     };
     let run = |expression: &str, cents| {
-        schemas.run_encoded(&format!("{{ with_columns = {{ net = '{expression}' }} }}"), &[framed(cents)]).remove(0)
+        schemas.run_encoded(&format!("{{ with_columns = {{ net = '{expression}' }} }}"), &[prefixed(cents)]).remove(0)
     };
-    // More digits than a float has.
-    assert_eq!(run("net * 1.1", 900_719_925_474_099_310), schemas.decode(&framed(990_791_918_021_509_241)));
-    assert_eq!(run("round(net * 1.19, 2)", 1001), schemas.decode(&framed(1191)));
+    // These have more digits than a float holds.
+    assert_eq!(run("net * 1.1", 900_719_925_474_099_310), schemas.decode(&prefixed(990_791_918_021_509_241)));
+    assert_eq!(run("round(net * 1.19, 2)", 1001), schemas.decode(&prefixed(1191)));
     assert_eq!(run("net * 1.19", 1001), "the new value of net does not fit its type, Decimal128(20, 2)");
     // A decimal literal must not drag a float column into a decimal that it overflows.
-    assert_eq!(run("CASE WHEN rate > 0.5 AND net > 0.5 THEN net END", 1001), schemas.decode(&framed(1001)));
+    assert_eq!(run("CASE WHEN rate > 0.5 AND net > 0.5 THEN net END", 1001), schemas.decode(&prefixed(1001)));
 }
 
 #[test]
@@ -141,10 +143,8 @@ fn the_clock_is_read_for_each_batch() {
 #[test]
 fn headers_are_set_removed_and_otherwise_kept_in_order() {
     let schemas = numbered();
-    let (value, before) = (
-        number(&schemas, 7),
-        encode_headers(&[(b"a", Some(b"1")), (b"n", None), (b"a", Some(b"2")), (b"gone", Some(b""))]),
-    );
+    let value = number(&schemas, 7);
+    let before = encode_headers(&[(b"a", Some(b"1")), (b"n", None), (b"a", Some(b"2")), (b"gone", Some(b""))]);
     let batch = batch_of_records(vec![Record {
         value: Some(&value),
         headers: Headers::parse(&before).unwrap(),
@@ -175,18 +175,18 @@ fn integers_and_casts_do_not_pass_through_floats() {
 
 #[test]
 fn a_literal_never_reaches_a_message() {
-    let fate = shop().run(r#"{ filter = "orderId <> 'hunter2'" }"#, &[order(json!({}))]).remove(0);
-    assert!(fate.as_str().is_some_and(|message| !message.contains("hunter2")), "{fate}");
+    let outcome = shop().run(r#"{ filter = "orderId <> 'hunter2'" }"#, &[order(json!({}))]).remove(0);
+    assert!(outcome.as_str().is_some_and(|message| !message.contains("hunter2")), "{outcome}");
 }
 
 #[test]
-fn a_null_member_does_not_excuse_the_number_beside_it() {
+fn a_number_beside_a_null_member_must_still_fit() {
     let price = record("Price", &[field("amount", json!("long")), field("note", json!(["null", "string"]))]);
     let schemas = Schemas::of(&[json!([field("price", price)])]);
     let row = |amount| json!({ "price": { "amount": amount, "note": null } });
     let step = "{ with_columns.price = \"named_struct('amount', price.amount / 2.0, 'note', NULL)\" }";
-    let fates = schemas.run(step, &[row(20), row(21)]);
-    assert!(fates[0] == row(10) && fates[1].to_string().contains("does not fit"), "{fates:?}");
+    let outcomes = schemas.run(step, &[row(20), row(21)]);
+    assert!(outcomes[0] == row(10) && outcomes[1].to_string().contains("does not fit"), "{outcomes:?}");
 }
 
 fn chained(count: usize, operator: &str, term: impl Fn(usize) -> String) -> String {
@@ -195,7 +195,8 @@ fn chained(count: usize, operator: &str, term: impl Fn(usize) -> String) -> Stri
 
 #[test]
 fn long_expressions_work_on_a_small_stack() {
-    let (kept, dropped) = (order(json!({ "orderId": 999 })), order(json!({ "orderId": 5000 })));
+    let kept = order(json!({ "orderId": 999 }));
+    let dropped = order(json!({ "orderId": 5000 }));
     for condition in [
         chained(1000, " OR ", |n| format!("orderId = {n}")),
         chained(1000, " OR ", |n| format!("(orderId = {n} AND user.email LIKE 'A%')")),
@@ -204,14 +205,14 @@ fn long_expressions_work_on_a_small_stack() {
         format!("CASE {} END", chained(1000, " ", |n| format!("WHEN orderId = {n} THEN true"))),
         format!("{} < 1000000", chained(250, " + ", |_| "orderId".to_owned())),
     ] {
-        let fates = shop().run(&format!("{{ filter = \"{condition}\" }}"), &[kept.clone(), dropped.clone()]);
-        assert_eq!(fates, [kept.clone(), Json::Null], "{}", &condition[..60]);
+        let outcomes = shop().run(&format!("{{ filter = \"{condition}\" }}"), &[kept.clone(), dropped.clone()]);
+        assert_eq!(outcomes, [kept.clone(), Json::Null], "{}", &condition[..60]);
     }
 }
 
 #[test]
 fn an_expression_beyond_the_limits_is_refused() {
-    for (sql, why) in [
+    for (sql, reason) in [
         (chained(300, " + ", |_| "a".to_owned()), "over 256 operations deep"),
         (chained(49_000, " + ", |_| "a".to_owned()), "over 256 operations deep"),
         (chained(49_000, " + ", |_| "a".to_owned()) + " +", "Expected: an expression"),
@@ -221,13 +222,14 @@ fn an_expression_beyond_the_limits_is_refused() {
         ("(".repeat(5000) + "a" + &")".repeat(5000), "limit"),
     ] {
         let error = weir_sql::Expression::parse(&sql).unwrap_err().to_string();
-        assert!(error.contains(why), "{error}");
+        assert!(error.contains(reason), "{error}");
     }
 }
 
 #[test]
-fn a_record_that_asks_a_function_for_too_much_is_bad_by_itself() {
-    let (small, large) = (order(json!({ "qty": 3 })), order(json!({ "qty": 2_000_000_000 })));
+fn only_the_record_whose_function_result_is_too_large_is_bad() {
+    let small = order(json!({ "qty": 3 }));
+    let large = order(json!({ "qty": 2_000_000_000 }));
     for call in [
         "length(repeat('*', qty))",
         "length(lpad(status, qty))",
@@ -241,9 +243,9 @@ fn a_record_that_asks_a_function_for_too_much_is_bad_by_itself() {
         "length(regexp_replace(repeat('a', qty / 200000 + 1), 'a', repeat('b', qty / 200000 + 1), 'g'))",
         "length(array_to_string(range(qty / 200000 + 1), repeat(',', qty / 200000)))",
     ] {
-        let fates =
+        let outcomes =
             shop().run(&format!("{{ filter = \"{call} > 0\" }}"), &[small.clone(), large.clone(), small.clone()]);
-        let refusal = json!("the condition cannot be computed: a function's result would be over 16 MiB");
-        assert_eq!(fates, [small.clone(), refusal, small.clone()], "{call}");
+        let message = json!("the condition cannot be computed: a function's result would be over 16 MiB");
+        assert_eq!(outcomes, [small.clone(), message, small.clone()], "{call}");
     }
 }

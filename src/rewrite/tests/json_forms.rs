@@ -1,11 +1,11 @@
 //! Whole steps on the other forms of a JSON value: keys with dots, text in strings, wrappers and near-JSON.
 
 use super::library::Library;
-use super::unframed::{json_steps, texts};
+use super::unprefixed::{json_steps, texts};
 use super::*;
 
-/// What becomes of one value under the subject's schema.
-fn under(schema: (Format, &str), steps: &str, value: Json) -> Json {
+/// Runs steps on one JSON value that the subject's schema describes.
+fn run_with_schema(schema: (Format, &str), steps: &str, value: Json) -> Json {
     let keys = format!("input = {{ format = 'json', subject = 'orders-value' }}\nsteps = [{steps}]");
     Library::of(&[schema]).run_batch(&keys, batch_of(&[value.to_string().into_bytes()])).remove(0)
 }
@@ -29,14 +29,14 @@ fn a_path_names_a_declared_key_with_dots() {
     let nested = |ip: &str| json!({ "client": { "ip": ip }, "n": 1 });
     let upper = "{ with_columns = { 'client.ip' = 'upper(client.ip)' } }";
     for form in [&flat as &dyn Fn(&str) -> Json, &nested] {
-        assert_eq!(under(schema, "{ mask.columns = ['client.ip'] }", form("ab")), form("**"));
-        assert_eq!(under(schema, upper, form("ab")), form("AB"));
+        assert_eq!(run_with_schema(schema, "{ mask.columns = ['client.ip'] }", form("ab")), form("**"));
+        assert_eq!(run_with_schema(schema, upper, form("ab")), form("AB"));
     }
     let library = Library::of(&[schema]);
     let run = |step: &str| library.run_batch(&format!("steps = [{step}]"), batch_of(&[library.encode(1, &flat("ab"))]));
     assert_eq!(run("{ drop = ['client.ip'] }"), [json!({ "n": 1 })]);
     assert_eq!(run("{ select = ['client.ip'] }"), [json!({ "client.ip": "ab" })]);
-    let message = under(schema, "{ drop = ['client.ip'] }, { filter = \"client.ip = 'a'\" }", flat("ab"));
+    let message = run_with_schema(schema, "{ drop = ['client.ip'] }, { filter = \"client.ip = 'a'\" }", flat("ab"));
     assert!(message.as_str().unwrap().contains("an earlier step has removed `client.ip`"), "{message}");
 }
 
@@ -52,7 +52,10 @@ fn a_mask_reaches_through_the_wrapper_of_a_union() {
     let buyer = record("Buyer", &[field("email", json!("string"))]);
     let sale = record("Sale", &[field("buyer", json!(["null", buyer]))]).to_string();
     let value = |email: &str| json!({ "buyer": { "Buyer": { "email": email } } });
-    assert_eq!(under((Format::Avro, &sale), "{ mask.columns = ['buyer.email'] }", value("a@b")), value("***"));
+    assert_eq!(
+        run_with_schema((Format::Avro, &sale), "{ mask.columns = ['buyer.email'] }", value("a@b")),
+        value("***")
+    );
 }
 
 #[test]

@@ -21,12 +21,12 @@ pub fn parse(toml: &str) -> Result<Config, String> {
     Config::parse(&text, "test.toml", &Overrides::default()).map_err(|error| error.to_string())
 }
 
-/// A pipeline on JSON values.
+/// Returns the TOML of a pipeline on JSON values.
 pub fn json_pipeline(name: &str, on: &str, rest: &str) -> String {
     format!("[[pipeline]]\nname = '{name}'\non = '{on}'\ntopics = ['orders']\ninput.format = 'json'\n{rest}\n")
 }
 
-/// Runs all pipelines of a config.
+/// Returns a driver that runs all pipelines of a config.
 pub fn driver(toml: &str) -> Driver {
     let config = parse(toml).unwrap_or_else(|error| panic!("{error}"));
     Driver::pipelines(&config, &Vec::from_iter(config.pipelines.iter().map(|it| it.name.as_str()))).unwrap()
@@ -36,7 +36,7 @@ pub fn with_steps(on: &str, steps: &str) -> Driver {
     driver(&json_pipeline("p", on, &format!("steps = [{steps}]")))
 }
 
-/// What a row becomes in a topic, or why it is bad.
+/// Sends a row, and returns what arrives in `topic`, or the row's error message.
 pub fn send_to(driver: &mut Driver, topic: &str, row: Json) -> Result<Json, String> {
     let errors = driver.errors().len();
     let rows = driver.rows(topic).len();
@@ -58,7 +58,7 @@ pub fn bytes(bytes: impl AsRef<[u8]>) -> Json {
     json!({ "__base64": base64::Engine::encode(&base64::prelude::BASE64_STANDARD, bytes) })
 }
 
-/// Keys of an `email` and an `id`, in each format.
+/// Returns the schema of a key with an `email` and an `id`, in each format.
 pub fn key_schemas() -> [Schema; 3] {
     let avro = record("Key", &[field("email", json!("string")), field("id", json!("long"))]);
     let json =
@@ -98,7 +98,7 @@ fn a_step_on_keys_and_headers_alone_reads_no_value() {
 }
 
 #[test]
-fn a_field_of_a_framed_key_is_masked_in_every_format() {
+fn a_field_of_a_prefixed_key_is_masked_in_every_format() {
     for schema in key_schemas() {
         let run = |on: &str, mask: &str| {
             let mut driver = with_steps(on, &format!("{{ mask = {{ {mask} }} }}"));
@@ -122,7 +122,7 @@ fn a_field_of_a_framed_key_is_masked_in_every_format() {
 }
 
 #[test]
-fn a_framed_key_that_is_a_string_or_a_uuid_stays_readable() {
+fn a_prefixed_key_that_is_a_string_or_a_uuid_stays_readable() {
     let uuid = "123e4567-e89b-12d3-a456-426614174000";
     let run = |schema: &str, key: &str| {
         let mut driver = with_steps("produce", &format!("{{ mask = {{ columns = '__key', {HMAC} }} }}"));
@@ -157,16 +157,16 @@ fn a_field_of_a_json_key_is_masked_with_or_without_its_schema() {
 }
 
 #[test]
-fn a_long_that_starts_as_a_frame_is_hashed_whole_with_one_lookup() {
-    let mut schemas = Schemas { silent: vec![Lookup::Latest("orders-key".into())], ..Schemas::default() };
+fn a_long_that_starts_like_a_schema_prefix_is_hashed_whole_with_one_lookup() {
+    let mut schemas = Schemas { unresolved: vec![Lookup::Latest("orders-key".into())], ..Schemas::default() };
     let chain = chain(&format!("steps = [{{ mask = {{ columns = '__key', {HMAC} }} }}]"));
     let keys: Vec<_> = (0..50_i64).map(|number| (number << 24 | 7).to_be_bytes()).collect();
     let batch = batch_of_records(keys.iter().map(|key| Record { key: Some(key), ..Record::default() }).collect());
     assert_eq!(
         schemas.rewrite_all(&chain, &[BatchInput::new(batch.clone(), 0, Mode::Produce)]).lookups,
-        schemas.silent
+        schemas.unresolved
     );
-    schemas.silent.clear();
+    schemas.unresolved.clear();
     let hashed =
         map_records(schemas.rewrite(&chain, batch, Mode::Produce).batch.as_ref(), |_, it| it.key.unwrap().to_vec());
     assert_eq!(hashed, Vec::from_iter(keys.iter().map(|key| hmac(key).into_bytes())));
@@ -215,12 +215,14 @@ fn keys_and_headers_come_back_from_their_ciphertext() {
     let paths = "columns = ['__key', '__headers.a', '__headers.b'], key = 'k'";
     let encrypt = format!("{{ encrypt = {{ {paths} }} }}");
     let row = json!({ "__key": KIM, "__headers": { "a": "text", "b": bytes([0xff, 1]), "c": "clear" } });
-    let sealed = send(&mut with_steps("fetch", &encrypt), row.clone()).unwrap();
-    assert!(sealed["__key"] != KIM && sealed["__headers"]["a"] != "text" && sealed["__headers"]["c"] == "clear");
+    let encrypted = send(&mut with_steps("fetch", &encrypt), row.clone()).unwrap();
+    assert!(
+        encrypted["__key"] != KIM && encrypted["__headers"]["a"] != "text" && encrypted["__headers"]["c"] == "clear"
+    );
     let mut decrypting = with_steps("fetch", &format!("{{ decrypt = {{ {paths} }} }}"));
-    assert_eq!(send(&mut decrypting, sealed.clone()).as_ref(), Ok(&sealed));
+    assert_eq!(send(&mut decrypting, encrypted.clone()).as_ref(), Ok(&encrypted));
     decrypting.log_in(Some("alice"));
-    assert_eq!(send(&mut decrypting, sealed), Ok(row));
+    assert_eq!(send(&mut decrypting, encrypted), Ok(row));
 }
 
 #[test]
@@ -246,8 +248,8 @@ fn headers_keep_their_order_and_those_that_name_a_schema() {
     ] {
         let headers = encode_headers(&sent);
         let batch = batch_of_records(vec![Record { headers: Headers::parse(&headers).unwrap(), ..Record::default() }]);
-        let rewritten = numbered().rewrite(&chain(&format!("steps = [{{ {step} }}]")), batch, Mode::Produce);
-        let headers = map_records(rewritten.batch.as_ref(), |_, record| record.headers.as_bytes().to_vec());
+        let output = numbered().rewrite(&chain(&format!("steps = [{{ {step} }}]")), batch, Mode::Produce);
+        let headers = map_records(output.batch.as_ref(), |_, record| record.headers.as_bytes().to_vec());
         assert_eq!(headers, [encode_headers(&expected)], "{step}");
     }
 }
@@ -268,18 +270,19 @@ fn hidden_values_are_counted_by_path_for_each_batch_and_not_past_a_blocked_recor
     };
     assert_eq!(counts(), [0; 4]);
     let headers = encode_headers(&[(b"a1", Some(b"x")), (b"a2", Some(b"y")), (b"a3", None)]);
-    let job = |numbers: &[i64], mode| {
+    let input = |numbers: &[i64], mode| {
         let values: Vec<_> = numbers.iter().map(|n| number(&schemas, *n)).collect();
         let headers = Headers::parse(&headers).unwrap();
         let records =
             values.iter().map(|value| Record { key: Some(b"k"), value: Some(value), headers, ..Record::default() });
         BatchInput::new(batch_of_records(records.collect()), 0, mode)
     };
-    let batches = schemas.rewrite_all(&chain, &[job(&[1, 1], Mode::Produce), job(&[1, 1, 1], Mode::Produce)]).outputs;
+    let batches =
+        schemas.rewrite_all(&chain, &[input(&[1, 1], Mode::Produce), input(&[1, 1, 1], Mode::Produce)]).outputs;
     chain.count(&batches[1].as_ref().unwrap().counts);
     assert_eq!(counts(), [3, 0, 3, 6]);
     for from in [0, 2, 2] {
-        let fetched = schemas.rewrite_all(&chain, &[job(&[1, 1, 0, 1], Mode::Fetch { from })]).outputs;
+        let fetched = schemas.rewrite_all(&chain, &[input(&[1, 1, 0, 1], Mode::Fetch { from })]).outputs;
         chain.count(&fetched[0].as_ref().unwrap().counts);
         assert_eq!(counts(), [5, 0, 5, 10]);
     }

@@ -11,7 +11,7 @@ fn leaks(result: Result<Json, String>) -> bool {
 }
 
 #[test]
-fn every_hiding_step_in_every_format_rejects_what_stays_behind() {
+fn every_hiding_step_in_every_format_rejects_a_copy_in_the_key_or_a_header() {
     for step in [MASK, "{ drop = 'email' }", "{ encrypt = { columns = 'email', key = 'k' } }", "{ mask.except = 'id' }"]
     {
         for schema in key_schemas() {
@@ -54,7 +54,7 @@ fn short_values_leak_only_under_their_own_name() {
 }
 
 #[test]
-fn a_long_number_is_found_in_a_binary_or_framed_key_under_any_name() {
+fn a_long_number_is_found_in_a_binary_or_prefixed_key_under_any_name() {
     let row = |key: Json| json!({ "account": 987_654_321, "__key": key });
     let mut driver = with_steps("produce", "{ drop = 'account' }");
     assert!(leaks(send(&mut driver, row(bytes(987_654_321_i64.to_be_bytes())))));
@@ -81,7 +81,7 @@ fn what_a_mask_leaves_as_it_is_does_not_leak() {
 }
 
 #[test]
-fn allow_clear_covers_only_the_places_and_the_step_that_it_names() {
+fn allow_clear_covers_only_the_paths_that_it_names_and_its_own_step() {
     let run = |step: &str, mut row: Json| {
         row["email"] = json!(KIM);
         leaks(send(&mut with_steps("produce", step), row))
@@ -109,7 +109,7 @@ fn allow_clear_covers_only_the_places_and_the_step_that_it_names() {
 }
 
 #[test]
-fn records_are_judged_at_the_end_of_the_chain() {
+fn records_are_checked_for_leaks_at_the_end_of_the_chain() {
     let row = || json!({ "email": KIM, "__key": KIM });
     let mask = json_pipeline("p", "produce", &format!("steps = [{MASK}]"));
     let hash = format!("steps = [{{ mask = {{ columns = '__key', {HMAC} }} }}]");
@@ -128,7 +128,7 @@ fn records_are_judged_at_the_end_of_the_chain() {
 }
 
 #[test]
-fn side_records_are_judged_as_they_leave() {
+fn side_outputs_are_checked_for_leaks_as_they_are_written() {
     let row = || json!({ "email": KIM, "__key": KIM });
     let hash = format!("{{ mask = {{ columns = '__key', {HMAC} }} }}");
     let divert = "{ divert = { when = 'true', topic = 'other' } }";
@@ -137,18 +137,18 @@ fn side_records_are_judged_as_they_leave() {
     assert!(leaks(send_to(&mut early, "other", row())) && early.rows("other").is_empty());
 
     let mask = json_pipeline("p", "produce", &format!("steps = [{MASK}]"));
-    for (raw, letters) in [(false, 0), (true, 1)] {
+    for (raw, dead_letters) in [(false, 0), (true, 1)] {
         let rest = format!(
             "on_error = 'dead-letter'\ndead_letter_topic = 'dead'\ndead_letter_raw = {raw}\nsteps = [{{ require = 'false' }}]"
         );
         let mut driver = driver(&format!("{mask}{}", json_pipeline("q", "produce", &rest)));
         assert_eq!(send(&mut driver, row()).unwrap_err().contains("is still in"), !raw);
-        assert_eq!(driver.rows("dead").len(), letters);
+        assert_eq!(driver.rows("dead").len(), dead_letters);
     }
 }
 
 #[test]
-fn a_leak_goes_by_the_hiding_step_and_counts_in_its_pipeline_alone() {
+fn a_leak_follows_the_hiding_steps_policy_and_counts_in_its_pipeline_alone() {
     let schemas = numbered();
     let values =
         ["4111222233334444", "5111222233334444"].map(|card| schemas.encode(1, json!({ "n": 1, "card": card })));
@@ -160,11 +160,11 @@ fn a_leak_goes_by_the_hiding_step_and_counts_in_its_pipeline_alone() {
         let own = "dead_letter_topic = 'dead'\ndead_letter_raw = true\nsteps = [{ mask.columns = 'card', on_error = 'dead-letter' }]";
         let (all, metrics) = pipelines(&format!("{PIPELINE}{settings}\n{own}\n{later}"));
         let chain = all.chain("app", Direction::Produce, &"orders".into(), None).unwrap();
-        let rewritten = schemas.rewrite(&chain, batch.clone(), Mode::Produce);
-        assert_eq!(values_of(rewritten.batch.as_ref()).len(), kept);
-        let letters: Vec<_> = rewritten.side.iter().map(|side| side.record().value.unwrap()).collect();
-        assert_eq!(letters, values[..2 - kept]);
-        chain.count(&rewritten.counts);
+        let output = schemas.rewrite(&chain, batch.clone(), Mode::Produce);
+        assert_eq!(values_of(output.batch.as_ref()).len(), kept);
+        let dead_letters: Vec<_> = output.side.iter().map(|side| side.record().value.unwrap()).collect();
+        assert_eq!(dead_letters, values[..2 - kept]);
+        chain.count(&output.counts);
         let count = |pipeline, outcome| metrics.records.with_label_values(&[pipeline, outcome]).get();
         assert_eq!([count("p", "dead_lettered"), count("p", "kept"), count("q", "dropped")], [1, 1, kept as u64]);
     }
@@ -198,7 +198,7 @@ fn arrow_streams_carry_no_hidden_value_in_or_out() {
 }
 
 #[test]
-fn a_topology_is_judged_on_what_it_writes() {
+fn a_topology_is_checked_for_leaks_in_what_it_writes() {
     let run = |steps: &str, middle: &str| {
         let source =
             format!("{{ name = 'a', source = {{ topics = 'orders', input.format = 'json' }}, steps = [{steps}] }}");

@@ -1,4 +1,4 @@
-//! A registry of all three formats that answers at once, with another library's codec for each.
+//! A registry of all three formats that resolves every lookup at once, with another library's codec for each.
 
 use parking_lot::Mutex;
 use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, Value as Proto, prost::Message};
@@ -7,7 +7,7 @@ use super::*;
 
 #[derive(Default)]
 pub struct Library {
-    /// A schema's id is its place plus one.
+    /// A schema's id is its index plus one.
     versions: Mutex<Vec<Version>>,
     pub is_read_only: bool,
 }
@@ -21,7 +21,7 @@ pub struct Version {
 }
 
 impl Catalog for Library {
-    fn result(&self, question: &Lookup) -> Option<LookupResult> {
+    fn result(&self, lookup: &Lookup) -> Option<LookupResult> {
         let find = |is_wanted: &dyn Fn(&Version) -> bool| {
             let versions = self.versions.lock();
             versions
@@ -33,7 +33,7 @@ impl Catalog for Library {
             SchemaRef::Id(id) => version.registered.id == Some(*id),
             SchemaRef::Guid(guid) => version.registered.id == Some(guid[0].into()),
         };
-        let found = match question {
+        let found = match lookup {
             Lookup::Schema(named, _) => find(&|version| has_id(version, named)),
             Lookup::DataKey { .. } => None,
             Lookup::Latest(subject) | Lookup::Tags(subject) => find(&|version| *version.subject == **subject),
@@ -42,11 +42,11 @@ impl Catalog for Library {
                 find(&|version| version.text == source.text && *version.subject == **subject)
             }
         };
-        match (found, question) {
+        match (found, lookup) {
             (None, Lookup::Register { .. }) if self.is_read_only => Some(LookupResult::Refused("403 Forbidden".into())),
             (None, Lookup::Register { source, subject, .. }) => {
                 self.add(subject, source.format, &source.text);
-                self.result(question)
+                self.result(lookup)
             }
             (found, _) => Some(found.unwrap_or(LookupResult::Unknown)),
         }
@@ -54,7 +54,7 @@ impl Catalog for Library {
 }
 
 impl Library {
-    /// With these as the versions of `orders-value`.
+    /// Creates a registry with these as the versions of `orders-value`.
     pub fn of(versions: &[(Format, &str)]) -> Self {
         let library = Self::default();
         for (format, text) in versions {
@@ -93,10 +93,11 @@ impl Library {
         [&[0][..], &id.to_be_bytes(), &datum].concat()
     }
 
-    /// A value with no frame is JSON.
+    /// Decodes a value. One that has no schema prefix is read as JSON.
     pub fn decode(&self, value: &[u8]) -> Json {
         let [0, _, _, _, id, datum @ ..] = value else { return serde_json::from_slice(value).unwrap() };
-        let (Version { format, text, .. }, mut datum) = (&self.versions()[*id as usize - 1], datum);
+        let Version { format, text, .. } = &self.versions()[*id as usize - 1];
+        let mut datum = datum;
         match format {
             Format::Avro => {
                 let schema = apache_avro::Schema::parse_str(text).unwrap();
@@ -117,35 +118,35 @@ impl Library {
     }
 
     pub fn rewrite(&self, chain: &Chain, batch: Batch, mode: Mode) -> BatchOutput {
-        let origin = RequestContext { catalog: self, client_id: b"", now: 0 };
-        chain.rewrite(&[BatchInput::new(batch, 3, mode)], origin, ROOM).outputs.pop().unwrap().unwrap()
+        let context = RequestContext { catalog: self, client_id: b"", now: 0 };
+        chain.rewrite(&[BatchInput::new(batch, 3, mode)], context, BUDGET).outputs.pop().unwrap().unwrap()
     }
 
-    /// For each record: its new value, nothing if it is left out, or why it is bad.
-    pub fn fates(&self, keys: &str, batch: Batch) -> Vec<Result<Option<Vec<u8>>, String>> {
+    /// Runs a pipeline. Returns for each record its new value, `None` if it is dropped, or its error message.
+    pub fn outcomes(&self, keys: &str, batch: Batch) -> Vec<Result<Option<Vec<u8>>, String>> {
         let acquired =
             [crate::wire::share::AcquiredRecords { first_offset: 0, last_offset: i64::MAX, delivery_count: 1 }].into();
-        let mut fates = vec![Ok(None); batch.header.records_count as usize];
-        let rewritten = self.rewrite(&chain(keys), batch, Mode::Share { acquired });
-        for (offset, value) in values_of(rewritten.batch.as_ref()) {
-            fates[offset as usize] = Ok(value);
+        let mut outcomes = vec![Ok(None); batch.header.records_count as usize];
+        let output = self.rewrite(&chain(keys), batch, Mode::Share { acquired });
+        for (offset, value) in values_of(output.batch.as_ref()) {
+            outcomes[offset as usize] = Ok(value);
         }
-        for blocked in rewritten.blocked {
-            let BlockReason::Bad(_, fault) = blocked.reason else { panic!("{blocked:?}") };
-            fates[blocked.position as usize] = Err(fault.message.to_string());
+        for blocked in output.blocked {
+            let BlockReason::Bad(_, error) = blocked.reason else { panic!("{blocked:?}") };
+            outcomes[blocked.position as usize] = Err(error.message.to_string());
         }
-        fates
+        outcomes
     }
 
-    /// The same as JSON: a row, null, or a message.
+    /// Runs a pipeline, and returns each record's outcome as JSON: a row, null, or an error message.
     pub fn run_batch(&self, keys: &str, batch: Batch) -> Vec<Json> {
-        let shown = |fate: Result<Option<Vec<u8>>, String>| {
-            fate.map_or_else(Json::from, |value| value.map_or(Json::Null, |value| self.decode(&value)))
+        let shown = |outcome: Result<Option<Vec<u8>>, String>| {
+            outcome.map_or_else(Json::from, |value| value.map_or(Json::Null, |value| self.decode(&value)))
         };
-        self.fates(keys, batch).into_iter().map(shown).collect()
+        self.outcomes(keys, batch).into_iter().map(shown).collect()
     }
 
-    /// For rows of schema 1.
+    /// Encodes rows under schema 1, and runs them as `run_batch` does.
     pub fn run(&self, keys: &str, rows: &[Json]) -> Vec<Json> {
         self.run_batch(keys, batch_of(&rows.iter().map(|row| self.encode(1, row)).collect::<Vec<_>>()))
     }

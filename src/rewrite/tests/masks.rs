@@ -1,3 +1,5 @@
+//! The step `mask` on values.
+
 use super::*;
 
 fn people() -> Schemas {
@@ -55,10 +57,10 @@ fn an_hmac_is_the_one_of_rfc_4231() {
 #[test]
 fn a_mask_that_finds_nothing_fails_unless_it_is_optional() {
     for pick in ["columns = ['card', 'owner.mail']", "columns = ['*r.mail']", "tags = ['PII', 'SECRET']"] {
-        let fate = masked(&format!("{{ mask = {{ {pick} }} }}"), "41");
+        let outcome = masked(&format!("{{ mask = {{ {pick} }} }}"), "41");
         assert!(
-            fate.as_str().is_some_and(|message| message.starts_with("the schema has no column or tag")),
-            "{pick}: {fate}"
+            outcome.as_str().is_some_and(|message| message.starts_with("the schema has no column or tag")),
+            "{pick}: {outcome}"
         );
     }
     // `card` could hold JSON text with that key.
@@ -84,7 +86,8 @@ fn steps_that_touch_the_same_bytes_run_one_after_the_other() {
 
 #[test]
 fn nothing_passes_a_mask_unread() {
-    let (schemas, good) = (numbered(), number(&numbered(), 1));
+    let schemas = numbered();
+    let good = number(&numbered(), 1);
     let values = [
         [&good[..], b"4111"].concat(),
         b"{\"card\": 4111}".to_vec(),
@@ -93,16 +96,18 @@ fn nothing_passes_a_mask_unread() {
         vec![0, 0, 0, 0, 1, 2, 2, 0xff],
     ];
     let reasons = ["bytes follow", "does not start with", "does not start with", "does not know", "not UTF-8"];
-    for (fate, reason) in schemas.run_encoded("{ mask = { columns = ['card'] } }", &values).iter().zip(reasons) {
-        assert!(fate.as_str().is_some_and(|message| message.contains(reason)), "{fate}");
+    for (outcome, reason) in schemas.run_encoded("{ mask = { columns = ['card'] } }", &values).iter().zip(reasons) {
+        assert!(outcome.as_str().is_some_and(|message| message.contains(reason)), "{outcome}");
     }
 }
 
 #[test]
 fn a_schema_named_in_a_header_is_followed() {
-    let (schemas, chain) = (numbered(), chain("steps = [{ mask = { columns = ['card'] } }]"));
-    // The datum starts with a zero, as a frame would.
-    let (datum, name) = (number(&schemas, 0).split_off(5), &b"__value_schema_id"[..]);
+    let schemas = numbered();
+    let chain = chain("steps = [{ mask = { columns = ['card'] } }]");
+    // The datum starts with a zero, as a schema prefix does.
+    let datum = number(&schemas, 0).split_off(5);
+    let name = &b"__value_schema_id"[..];
     let run = |headers: &[Header]| {
         let headers = encode_headers(headers);
         let record = Record { value: Some(&datum), headers: Headers::parse(&headers).unwrap(), ..Record::default() };

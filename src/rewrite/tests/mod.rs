@@ -15,7 +15,7 @@ mod schemas;
 mod shapes;
 mod tags;
 mod undeclared;
-mod unframed;
+mod unprefixed;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -34,22 +34,24 @@ use crate::wire::batch::{Batch, BatchHeader};
 use crate::wire::compression::Codec;
 use crate::wire::record::{Header, Headers, Record};
 
-const ROOM: Budget = Budget { total: 1 << 24, batch_limit: 1 << 24 };
+const BUDGET: Budget = Budget { total: 1 << 24, batch_limit: 1 << 24 };
 
-/// A registry that has answered everything but what is `silent`. The last schema is the latest.
+/// A catalog of Avro schemas, in which the last schema is the latest.
 #[derive(Default)]
 pub struct Schemas {
     registered: HashMap<u32, Arc<Registered>>,
-    oracles: HashMap<u32, apache_avro::Schema>,
-    silent: Vec<Lookup>,
-    foreign: Vec<u32>,
+    avro_schemas: HashMap<u32, apache_avro::Schema>,
+    /// The lookups that have no result yet.
+    unresolved: Vec<Lookup>,
+    /// The ids of the schemas that are not registered under the topic's subject.
+    unregistered: Vec<u32>,
 }
 
 impl Catalog for Schemas {
-    fn result(&self, question: &Lookup) -> Option<LookupResult> {
-        let id = match question {
-            _ if self.silent.contains(question) => return None,
-            Lookup::Under(SchemaRef::Id(id), _) if self.foreign.contains(id) => 0,
+    fn result(&self, lookup: &Lookup) -> Option<LookupResult> {
+        let id = match lookup {
+            _ if self.unresolved.contains(lookup) => return None,
+            Lookup::Under(SchemaRef::Id(id), _) if self.unregistered.contains(id) => 0,
             Lookup::Schema(schema, _) | Lookup::Under(schema, _) => match schema {
                 SchemaRef::Id(id) => *id,
                 SchemaRef::Guid(guid) => guid[0].into(),
@@ -66,55 +68,62 @@ fn avro(id: u32, text: &str) -> Arc<Registered> {
 }
 
 impl Schemas {
-    /// Schemas 1, 2 and so on, each a record of these fields.
+    /// Registers a record schema for each list of fields, with the ids 1, 2 and so on.
     pub fn of(versions: &[Json]) -> Self {
         let mut schemas = Self::default();
         for (id, fields) in (1..).zip(versions) {
             let text = json!({ "type": "record", "name": "Row", "fields": fields }).to_string();
             schemas.registered.insert(id, avro(id, &text));
-            schemas.oracles.insert(id, apache_avro::Schema::parse_str(&text).unwrap());
+            schemas.avro_schemas.insert(id, apache_avro::Schema::parse_str(&text).unwrap());
         }
         schemas
     }
 
     pub fn encode(&self, id: u32, row: impl TryInto<Value, Error: std::fmt::Debug>) -> Vec<u8> {
-        let value = row.try_into().unwrap().resolve(&self.oracles[&id]).unwrap();
-        let datum = GenericDatumWriter::builder(&self.oracles[&id]).build().unwrap().write_value_to_vec(value).unwrap();
+        let value = row.try_into().unwrap().resolve(&self.avro_schemas[&id]).unwrap();
+        let datum =
+            GenericDatumWriter::builder(&self.avro_schemas[&id]).build().unwrap().write_value_to_vec(value).unwrap();
         [&[0][..], &id.to_be_bytes(), &datum].concat()
     }
 
-    fn decode(&self, framed: &[u8]) -> Json {
-        let schema = &self.oracles[&u32::from_be_bytes(framed[1..5].try_into().unwrap())];
-        GenericDatumReader::builder(schema).build().unwrap().read_value(&mut &framed[5..]).unwrap().try_into().unwrap()
+    fn decode(&self, prefixed: &[u8]) -> Json {
+        let schema = &self.avro_schemas[&u32::from_be_bytes(prefixed[1..5].try_into().unwrap())];
+        GenericDatumReader::builder(schema)
+            .build()
+            .unwrap()
+            .read_value(&mut &prefixed[5..])
+            .unwrap()
+            .try_into()
+            .unwrap()
     }
 
-    /// For each row of schema 1: what it becomes, null if it is left out, or why it is bad.
+    /// Runs steps on rows of schema 1. Returns for each its new value, null if it is dropped, or its error message.
     fn run(&self, steps: &str, rows: &[Json]) -> Vec<Json> {
         self.run_encoded(steps, &rows.iter().map(|row| self.encode(1, row.clone())).collect::<Vec<_>>())
     }
 
     fn run_encoded(&self, steps: &str, values: &[Vec<u8>]) -> Vec<Json> {
         let chain = chain(&format!("steps = [{steps}]"));
-        // Share mode goes on past a bad record and keeps offsets, so one batch shows every row's fate.
+        // Share mode goes on past a bad record and keeps offsets, so one batch shows every row's outcome.
         let acquired =
             [crate::wire::share::AcquiredRecords { first_offset: 0, last_offset: i64::MAX, delivery_count: 1 }].into();
-        let rewritten = self.rewrite(&chain, batch_of(values), Mode::Share { acquired });
-        let mut fates = vec![Json::Null; values.len()];
-        for (offset, value) in values_of(rewritten.batch.as_ref()) {
-            fates[offset as usize] = self.decode(&value.unwrap());
+        let output = self.rewrite(&chain, batch_of(values), Mode::Share { acquired });
+        let mut outcomes = vec![Json::Null; values.len()];
+        for (offset, value) in values_of(output.batch.as_ref()) {
+            outcomes[offset as usize] = self.decode(&value.unwrap());
         }
-        for blocked in rewritten.blocked {
-            let BlockReason::Bad(_, fault) = blocked.reason else { panic!("{blocked:?}") };
-            fates[blocked.position as usize] = json!(&*fault.message);
+        for blocked in output.blocked {
+            let BlockReason::Bad(_, error) = blocked.reason else { panic!("{blocked:?}") };
+            outcomes[blocked.position as usize] = json!(&*error.message);
         }
-        fates
+        outcomes
     }
 
-    pub fn rewrite_all(&self, chain: &Chain, jobs: &[BatchInput]) -> RewriteResult {
+    pub fn rewrite_all(&self, chain: &Chain, inputs: &[BatchInput]) -> RewriteResult {
         chain.rewrite(
-            jobs,
+            inputs,
             RequestContext { catalog: self, client_id: b"till-1", now: 1_800_000_000_123_456_789 },
-            ROOM,
+            BUDGET,
         )
     }
 
@@ -131,12 +140,10 @@ pub fn pipelines(toml: &str) -> (Pipelines, Metrics) {
     (Pipelines::new(&config.unwrap_or_else(|error| panic!("{error}")), &metrics).unwrap(), metrics)
 }
 
-/// A pipeline with these keys, and any that follow it.
+/// Builds the chain of a produce pipeline with these TOML keys, which may go on to declare more pipelines.
 pub fn chain(keys: &str) -> Chain {
-    pipelines(&format!("{PIPELINE}{keys}"))
-        .0
-        .chain("app", Direction::Produce, &"orders".into(), Some(&"alice".into()))
-        .unwrap()
+    let (pipelines, _) = pipelines(&format!("{PIPELINE}{keys}"));
+    pipelines.chain("app", Direction::Produce, &"orders".into(), Some(&"alice".into())).unwrap()
 }
 
 pub fn batch_of(values: &[Vec<u8>]) -> Batch {
@@ -158,7 +165,8 @@ fn encode_headers(headers: &[Header]) -> Vec<u8> {
 
 fn map_records<T>(batch: Option<&Batch>, map: impl Fn(i64, Record) -> T) -> Vec<T> {
     let Some(batch) = batch else { return Vec::new() };
-    let (payload, mut at) = (batch.records(ROOM.batch_limit).unwrap(), 0);
+    let payload = batch.records(BUDGET.batch_limit).unwrap();
+    let mut at = 0;
     let records = std::iter::from_fn(|| Record::read(&payload, &mut at));
     let mapped: Vec<_> = records.map(|record| map(batch.header.offset_at(record.offset_delta), record)).collect();
     assert_eq!(mapped.len(), batch.header.records_count as usize);
@@ -177,7 +185,7 @@ fn record(name: &str, fields: &[Json]) -> Json {
     json!({ "type": "record", "name": name, "fields": fields })
 }
 
-/// Rows of a number `n` and a string `card`.
+/// Returns a catalog whose one schema has a number `n` and a string `card`.
 pub fn numbered() -> Schemas {
     Schemas::of(&[json!([field("n", json!("long")), field("card", json!("string"))])])
 }

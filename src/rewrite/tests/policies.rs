@@ -1,3 +1,5 @@
+//! Error policies, side outputs, and which pipelines apply to a record.
+
 use super::*;
 
 fn numbers(schemas: &Schemas, batch: Option<&Batch>) -> Vec<(i64, i64)> {
@@ -10,8 +12,9 @@ fn produce(keys: &str, ns: &[i64]) -> BatchOutput {
 }
 
 #[test]
-fn a_batch_that_nothing_changes_is_the_one_that_came() {
-    let (schemas, chain) = (numbered(), chain("steps = [{ filter = 'n > 0' }, { with_columns = { n = 'abs(n)' } }]"));
+fn an_unchanged_batch_is_not_copied() {
+    let schemas = numbered();
+    let chain = chain("steps = [{ filter = 'n > 0' }, { with_columns = { n = 'abs(n)' } }]");
     let batch = batch_of(&[number(&schemas, 1), number(&schemas, 2)]);
     assert_eq!(
         schemas.rewrite(&chain, batch.clone(), Mode::Produce).batch.unwrap().bytes.as_ptr(),
@@ -21,19 +24,17 @@ fn a_batch_that_nothing_changes_is_the_one_that_came() {
 
 #[test]
 fn results_do_not_depend_on_batch_boundaries() {
-    let (schemas, chain) = (
-        numbered(),
-        chain("on_error = 'skip'\nsteps = [{ filter = '1000 / (n % 7) > 200' }, { with_columns = { n = '-n' } }]"),
-    );
+    let schemas = numbered();
+    let chain =
+        chain("on_error = 'skip'\nsteps = [{ filter = '1000 / (n % 7) > 200' }, { with_columns = { n = '-n' } }]");
     let values: Vec<_> = (0..2500).map(|n| number(&schemas, n)).collect();
     let expected: Vec<_> = (0..2500).filter(|n| (1..5).contains(&(n % 7))).map(|n| -n).collect();
     for size in [1, 3, 1024, 2500] {
-        let jobs: Vec<_> =
+        let inputs: Vec<_> =
             values.chunks(size).map(|values| BatchInput::new(batch_of(values), 0, Mode::Produce)).collect();
         let mut kept = Vec::new();
-        for rewritten in schemas.rewrite_all(&chain, &jobs).outputs {
-            let (offsets, ns): (Vec<_>, Vec<_>) =
-                numbers(&schemas, rewritten.unwrap().batch.as_ref()).into_iter().unzip();
+        for output in schemas.rewrite_all(&chain, &inputs).outputs {
+            let (offsets, ns): (Vec<_>, Vec<_>) = numbers(&schemas, output.unwrap().batch.as_ref()).into_iter().unzip();
             assert!(offsets.into_iter().eq(0..ns.len() as i64));
             kept.extend(ns);
         }
@@ -47,7 +48,7 @@ fn each_step_may_have_its_own_policy() {
         { require = 'n <> 2', on_error = 'dead-letter' }, { require = 'n <> 3', on_error = 'fail', name = 'three' }]";
     let passed = produce(keys, &[0, 1, 2, 4]);
     assert_eq!((numbers(&numbered(), passed.batch.as_ref()), passed.left_out), (vec![(0, 0), (1, 4)], vec![1, 2]));
-    assert_eq!(passed.side.iter().map(|letter| letter.position).collect::<Vec<_>>(), [2]);
+    assert_eq!(passed.side.iter().map(|dead_letter| dead_letter.position).collect::<Vec<_>>(), [2]);
     let refused = produce(keys, &[3, 0, 3]);
     assert_eq!((refused.batch, refused.blocked.len()), (None, 2));
     assert_eq!(refused.blocked[1].reason.to_string(), "pipeline p, step three: the requirement on `n` is not met");
@@ -58,13 +59,13 @@ fn a_dead_letter_is_its_pipelines_input_and_a_diverted_record_its_steps() {
     let keys = "steps = [{ mask = { columns = ['card'] } }]\n[[pipeline]]\nname = 'q'\non = 'produce'\ntopics = ['orders']\n\
         on_error = 'dead-letter'\ndead_letter_topic = 'dead'\nallow_clear = 'n'\nsteps = [{ with_columns = { n = 'n * 10' } }, \
         { divert = { when = 'n = 10', topic = 'tens' } }, { require = 'n > 20' }]";
-    let aside: Vec<_> = produce(keys, &[1, 2, 3])
+    let side_outputs: Vec<_> = produce(keys, &[1, 2, 3])
         .side
         .iter()
         .map(|side| (side.topic.to_string(), numbered().decode(side.record().value.unwrap())))
         .collect();
     assert_eq!(
-        aside,
+        side_outputs,
         [
             ("tens".to_owned(), json!({ "n": 10, "card": "****" })),
             ("dead".to_owned(), json!({ "n": 2, "card": "****" }))
@@ -96,11 +97,12 @@ fn tombstones_skip_only_the_steps_that_read_the_value() {
 fn an_observing_pipeline_counts_and_changes_nothing() {
     let steps = "steps = [{ filter = 'n > 1' }, { require = 'n > 2' }, { mask = { columns = ['card'] } }]";
     let (pipelines, metrics) = pipelines(&format!("{PIPELINE}mode = 'observe'\n{steps}"));
-    let (schemas, chain) = (numbered(), pipelines.chain("app", Direction::Produce, &"orders".into(), None).unwrap());
+    let schemas = numbered();
+    let chain = pipelines.chain("app", Direction::Produce, &"orders".into(), None).unwrap();
     let batch = batch_of(&[1, 2, 3, 4].map(|n| number(&schemas, n)));
-    let rewritten = schemas.rewrite(&chain, batch.clone(), Mode::Produce);
-    assert_eq!((rewritten.batch, chain.can_drop()), (Some(batch), false));
-    chain.count(&rewritten.counts);
+    let output = schemas.rewrite(&chain, batch.clone(), Mode::Produce);
+    assert_eq!((output.batch, chain.can_drop()), (Some(batch), false));
+    chain.count(&output.counts);
     assert_eq!(
         ["dropped", "failed", "kept"].map(|outcome| metrics.records.with_label_values(&["p", outcome]).get()),
         [1, 1, 2]
@@ -113,7 +115,8 @@ fn an_unknown_principal_gets_every_hiding_pipeline() {
         let (pipelines, _) = pipelines(&format!("{PIPELINE}{keys}"));
         pipelines.chain("app", Direction::Produce, &"orders".into(), principal.map(Arc::from).as_ref()).is_some()
     };
-    let (mask, filter) = ("steps = [{ mask = { columns = ['card'] } }]", "steps = [{ filter = 'n > 0' }]");
+    let mask = "steps = [{ mask = { columns = ['card'] } }]";
+    let filter = "steps = [{ filter = 'n > 0' }]";
     let for_each = |keys: String| [Some("alice"), Some("bob"), None].map(|principal| applies(&keys, principal));
     assert_eq!(for_each(format!("principals = ['alice']\n{mask}")), [true, false, true]);
     assert_eq!(for_each(format!("except_principals = ['alice']\n{mask}")), [false, true, true]);

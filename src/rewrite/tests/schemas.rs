@@ -1,8 +1,11 @@
+//! Schema evolution, lookups that are pending, and unusual schemas.
+
 use super::*;
 
 fn evolved() -> Schemas {
     let address = |fields: &[Json]| field("address", json!(["null", record("Address", fields)]));
-    let (city, zip) = (field("city", json!("string")), json!({ "name": "zip", "type": "string", "default": "none" }));
+    let city = field("city", json!("string"));
+    let zip = json!({ "name": "zip", "type": "string", "default": "none" });
     Schemas::of(&[
         json!([field("mail", json!("string")), address(std::slice::from_ref(&city))]),
         json!([{ "name": "tier", "type": "int", "default": 3 }, { "name": "email", "type": "string", "aliases": ["mail"] }, address(&[city, zip])]),
@@ -46,20 +49,20 @@ fn mixed_schemas_keep_their_order_and_a_mask_follows_aliases() {
 fn records_wait_for_the_registry_and_never_become_bad() {
     let mut schemas = evolved();
     let chain = chain("on_error = 'skip'\nsteps = [{ validate = true }, { filter = 'tier > 0' }]");
-    let job =
+    let input =
         BatchInput::new(batch_of(&[schemas.encode(1, json!({ "mail": "a", "address": null }))]), 0, Mode::Produce);
     let subject = || "orders-value".into();
-    for question in [
+    for lookup in [
         Lookup::Schema(SchemaRef::Id(1), Some(subject())),
         Lookup::Latest(subject()),
         Lookup::Under(SchemaRef::Id(1), subject()),
     ] {
-        schemas.silent = vec![question.clone()];
-        let mut progress = schemas.rewrite_all(&chain, std::slice::from_ref(&job));
-        assert_eq!(progress.lookups, schemas.silent);
+        schemas.unresolved = vec![lookup.clone()];
+        let mut result = schemas.rewrite_all(&chain, std::slice::from_ref(&input));
+        assert_eq!(result.lookups, schemas.unresolved);
         assert_eq!(
-            progress.outputs.remove(0).unwrap().blocked,
-            [BlockedRecord { position: 0, reason: BlockReason::Waiting(question) }]
+            result.outputs.remove(0).unwrap().blocked,
+            [BlockedRecord { position: 0, reason: BlockReason::Waiting(lookup) }]
         );
     }
 }
@@ -67,15 +70,16 @@ fn records_wait_for_the_registry_and_never_become_bad() {
 #[test]
 fn validate_checks_all_text_and_the_subject() {
     let mut schemas = numbered();
-    let (step, values) = ("{ validate = true }", [number(&schemas, 1), vec![0, 0, 0, 0, 1, 2, 2, 0xff]]);
+    let step = "{ validate = true }";
+    let values = [number(&schemas, 1), vec![0, 0, 0, 0, 1, 2, 2, 0xff]];
     let not_text = json!("the value does not decode under its schema: a string is not UTF-8");
     assert_eq!(schemas.run_encoded(step, &values), [schemas.decode(&values[0]), not_text]);
-    schemas.foreign = vec![1];
+    schemas.unregistered = vec![1];
     assert_eq!(schemas.run_encoded(step, &values[..1]), ["schema 1 is not registered under the subject orders-value"]);
 }
 
 #[test]
-fn a_value_that_is_no_record_is_the_column_value() {
+fn a_value_that_is_not_a_record_is_read_as_the_column_value() {
     let mut schemas = Schemas::default();
     for (id, text) in [(1, "\"string\""), (2, "\"bytes\"")] {
         schemas.registered.insert(id, avro(id, text));
@@ -97,10 +101,11 @@ fn a_format_that_weir_cannot_read_fails_whatever_the_policy() {
 
 #[test]
 fn one_field_cannot_be_set_under_two_names() {
-    let (schemas, row) = (evolved(), json!({ "tier": 1, "email": "a", "address": null }));
-    let fates =
+    let schemas = evolved();
+    let row = json!({ "tier": 1, "email": "a", "address": null });
+    let outcomes =
         schemas.run_encoded("{ with_columns = { email = 'tier', mail = 'tier + 1' } }", &[schemas.encode(2, row)]);
-    assert_eq!(fates, ["`email` is set twice, once under an alias"]);
+    assert_eq!(outcomes, ["`email` is set twice, once under an alias"]);
 }
 
 #[test]
@@ -114,37 +119,38 @@ fn select_takes_a_column_by_its_alias() {
 }
 
 #[test]
-fn a_record_that_swells_when_read_or_masked_is_held_to_the_limit() {
+fn a_record_that_expands_when_read_or_masked_is_held_to_the_limit() {
     let wide = record("Wide", &(0..20).map(|index| field(&format!("f{index}"), json!("long"))).collect::<Vec<_>>());
     let item = record("Item", &[field("sku", json!("string")), field("wide", json!(["null", wide]))]);
     let schemas = Schemas::of(&[json!([field("items", json!({ "type": "array", "items": item }))])]);
-    let job = |items: usize| {
+    let input = |items: usize| {
         let mut value = vec![0, 0, 0, 0, 1];
         crate::wire::varint::write(&mut value, items as i64);
         value.resize(value.len() + items * 2 + 1, 0);
         BatchInput::new(batch_of(&[value]), 0, Mode::Produce)
     };
-    let origin = RequestContext { catalog: &schemas, client_id: b"", now: 0 };
+    let context = RequestContext { catalog: &schemas, client_id: b"", now: 0 };
     for step in [
         "mask = { columns = ['items'], with = 'hmac', key = 'k' }",
         "mask = { columns = ['items.sku'] }",
         "filter = 'items IS NULL'",
     ] {
-        let (chain, jobs) = (chain(&format!("steps = [{{ {step} }}]")), [job(1), job(10_000)]);
-        let outcomes = |jobs: &[BatchInput], total| {
-            let results = chain.rewrite(jobs, origin, Budget { total, batch_limit: 1 << 16 }).outputs;
-            results.into_iter().map(|result| result.err()).collect::<Vec<_>>()
+        let chain = chain(&format!("steps = [{{ {step} }}]"));
+        let inputs = [input(1), input(10_000)];
+        let errors = |inputs: &[BatchInput], total| {
+            let outputs = chain.rewrite(inputs, context, Budget { total, batch_limit: 1 << 16 }).outputs;
+            outputs.into_iter().map(|output| output.err()).collect::<Vec<_>>()
         };
-        assert_eq!(outcomes(&jobs, 1 << 15), [], "{step}");
-        assert_eq!(outcomes(&jobs, 1 << 16), [None], "{step}");
-        assert_eq!(outcomes(&jobs[1..], 1 << 16), [Some(crate::wire::batch::BatchError::TooLarge)], "{step}");
+        assert_eq!(errors(&inputs, 1 << 15), [], "{step}");
+        assert_eq!(errors(&inputs, 1 << 16), [None], "{step}");
+        assert_eq!(errors(&inputs[1..], 1 << 16), [Some(crate::wire::batch::BatchError::TooLarge)], "{step}");
     }
 }
 
 #[test]
 fn a_waiting_record_counts_in_no_pipeline() {
     let mut schemas = numbered();
-    schemas.silent = vec![Lookup::Schema(SchemaRef::Id(1), Some("orders-value".into()))];
+    schemas.unresolved = vec![Lookup::Schema(SchemaRef::Id(1), Some("orders-value".into()))];
     let chain = chain(&format!(
         "mode = 'observe'\nsteps = [{{ filter = 'false' }}]\n{}steps = [{{ filter = 'n > 0' }}]",
         PIPELINE.replace("'p'", "'q'")

@@ -17,7 +17,7 @@ fn drop_reaches_through_records_and_arrays() {
 }
 
 #[test]
-fn select_keeps_what_it_names_and_what_leads_there() {
+fn select_keeps_the_named_columns_and_their_parents() {
     let first = json!({ "id": 1, "items": [{ "sku": "a" }, { "sku": "bb" }] });
     in_each_format("{ select = ['items.sku', 'id'] }", [first, json!({ "id": 2, "items": [] })]);
 }
@@ -42,7 +42,8 @@ fn new_fields_of_a_last_record_come_before_those_around_it() {
 #[test]
 fn a_typo_fails_and_an_unchanged_shape_keeps_its_id() {
     for schema in ORDERS {
-        let (library, order) = (Library::of(&[schema]), &orders()[..1]);
+        let library = Library::of(&[schema]);
+        let order = &orders()[..1];
         for (step, message) in [
             ("drop = ['amont']", "the schema has no column or tag `amont` to drop (did you mean `amount`?)"),
             ("select = ['id', 'amont']", "the schema has no column `amont` (did you mean `amount`?)"),
@@ -54,7 +55,7 @@ fn a_typo_fails_and_an_unchanged_shape_keeps_its_id() {
         }
         let value = library.encode(1, &order[0]);
         let steps = "steps = [{ drop = ['amont'], optional = true }, { select = ['*'] }]";
-        assert_eq!(library.fates(steps, batch_of(std::slice::from_ref(&value))), [Ok(Some(value))]);
+        assert_eq!(library.outcomes(steps, batch_of(std::slice::from_ref(&value))), [Ok(Some(value))]);
         assert_eq!(library.versions().len(), 1);
     }
 }
@@ -92,8 +93,8 @@ fn a_recursive_type_loses_a_field_at_every_depth() {
     let node = record("Node", &[field("secret", json!("string")), field("next", json!(["null", "Node"]))]);
     let row = json!({ "secret": "a", "next": { "secret": "b", "next": { "secret": "c", "next": null } } });
     let library = Library::of(&[(Format::Avro, &node.to_string())]);
-    let fates = library.run("steps = [{ drop = ['**.secret'] }]", std::slice::from_ref(&row));
-    assert_eq!(fates, [json!({ "next": { "next": { "next": null } } })]);
+    let outcomes = library.run("steps = [{ drop = ['**.secret'] }]", std::slice::from_ref(&row));
+    assert_eq!(outcomes, [json!({ "next": { "next": { "next": null } } })]);
     assert_eq!(
         library.run("steps = [{ drop = ['secret'] }]", std::slice::from_ref(&row)),
         [json!({ "next": row["next"] })]
@@ -109,14 +110,15 @@ fn steps_follow_renamed_fields_into_older_records() {
     let protobuf = protobuf.map(|fields| format!("syntax = 'proto3'; message Row {{ {fields} }}"));
     for (format, [old, new]) in [(Format::Avro, [old, new]), (Format::Protobuf, protobuf)] {
         let steps = "steps = [{ with_columns = { email = 'upper(email)' } }, { select = ['email', 'tier'] }]";
-        let fates = Library::of(&[(format, &old), (format, &new)]).run(steps, &[json!({ "mail": "a", "x": 1 })]);
-        assert_eq!(fates, [json!({ "mail": "A" })], "{format:?}");
+        let outcomes = Library::of(&[(format, &old), (format, &new)]).run(steps, &[json!({ "mail": "a", "x": 1 })]);
+        assert_eq!(outcomes, [json!({ "mail": "A" })], "{format:?}");
     }
 }
 
 #[test]
 fn only_auto_registers_and_no_policy_discards_what_the_registry_refuses() {
-    let (mut library, order) = (Library::of(&ORDERS[..1]), &orders()[..1]);
+    let mut library = Library::of(&ORDERS[..1]);
+    let order = &orders()[..1];
     let steps = "on_error = 'skip'\nsteps = [{ select = ['id'] }]";
     let lookup = format!("output = {{ register = 'lookup', strategy = 'topic-record' }}\n{steps}");
     let absent = "the output schema is not registered under orders-shop.Order; `weir check --online` prints it";
@@ -144,21 +146,21 @@ fn a_later_pipeline_takes_the_derived_schema_and_validate_accepts_it() {
 fn a_schema_guid_in_a_header_stays_until_the_shape_changes() {
     for schema in ORDERS {
         let library = Library::of(&[schema]);
-        let framed = library.encode(1, &orders()[0]);
-        let (indexes, datum) = framed[5..].split_at(usize::from(schema.0 == Format::Protobuf));
+        let prefixed = library.encode(1, &orders()[0]);
+        let (indexes, datum) = prefixed[5..].split_at(usize::from(schema.0 == Format::Protobuf));
         let guid = [&[1; 17][..], indexes].concat();
         let headers = encode_headers(&[(b"trace", Some(b"t")), (b"__value_schema_id", Some(&guid))]);
         let record = Record { value: Some(datum), headers: Headers::parse(&headers).unwrap(), ..Record::default() };
         let run = |step: &str| {
-            let rewritten =
+            let output =
                 library.rewrite(&chain(&format!("steps = [{step}]")), batch_of_records(vec![record]), Mode::Produce);
-            map_records(rewritten.batch.as_ref(), |_, record| {
+            map_records(output.batch.as_ref(), |_, record| {
                 (record.headers.iter().count(), record.value.unwrap().to_vec())
             })
             .remove(0)
         };
         let (headers, masked) = run("{ mask = { columns = ['customer.name'] } }");
-        let masked = library.decode(&[&framed[..5], indexes, &masked].concat());
+        let masked = library.decode(&[&prefixed[..5], indexes, &masked].concat());
         assert_eq!((headers, &masked["customer"]["name"]), (2, &json!("***")));
         let (headers, selected) = run("{ select = ['id'] }");
         assert_eq!((headers, library.decode(&selected)), (1, json!({ "id": 1 })));
@@ -176,15 +178,15 @@ fn keys_are_decoded_under_their_own_schemas() {
     let value = library.encode(1, &one);
     let records = keys.iter().map(|key| Record { key: key.as_deref(), value: Some(&value), ..Record::default() });
     let steps = "input.key = 'registry'\nsteps = [{ filter = '__key.id = 2' }, { select = ['id'] }, { with_columns = { id = '__key.id' } }]";
-    let mut fates = library.run_batch(steps, batch_of_records(records.collect()));
-    assert!(fates.pop().unwrap().as_str().unwrap().starts_with("the key cannot be read"));
-    assert_eq!(Json::from(fates), json!([null, { "id": 2 }, null, { "id": 2 }, null, { "id": 2 }, null]));
+    let mut outcomes = library.run_batch(steps, batch_of_records(records.collect()));
+    assert!(outcomes.pop().unwrap().as_str().unwrap().starts_with("the key cannot be read"));
+    assert_eq!(Json::from(outcomes), json!([null, { "id": 2 }, null, { "id": 2 }, null, { "id": 2 }, null]));
 
     let bare = library.encode(library.add("orders-key", Format::Avro, "\"string\""), &json!("k"));
     for (format, key) in [("registry", &bare[..]), ("string", b"k")] {
         let batch = batch_of_records(vec![Record { key: Some(key), value: Some(&value), ..Record::default() }]);
-        let fates = library
+        let outcomes = library
             .run_batch(&format!("input.key = '{format}'\nsteps = [{{ filter = \"upper(__key) = 'K'\" }}]"), batch);
-        assert_eq!(fates, std::slice::from_ref(&one));
+        assert_eq!(outcomes, std::slice::from_ref(&one));
     }
 }

@@ -7,7 +7,7 @@ const MASK: &str = "steps = [{ mask = { tags = ['PII'] } }]";
 const DROP: &str = "steps = [{ drop = { tags = ['PII'] } }]";
 const KEY: &str = "[keys.k]\nsecrets = 'AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8='";
 
-/// The orders, and a later version in which the registry tags `customer.email` and `items.sku`.
+/// Returns a registry with an order's schema, and a later version in which the registry tags `customer.email` and `items.sku`.
 fn tagged_later(format: Format, text: &str) -> Library {
     let library = Library::of(&[(format, text)]);
     let tags = ["**.email", "**.sku"].map(|pattern| (pattern.to_owned(), vec!["PII".to_owned()])).into();
@@ -26,7 +26,8 @@ fn mask_and_drop_follow_the_latest_version() {
         assert_eq!(library.run(MASK, std::slice::from_ref(&order)), [expected.clone()], "{format:?}");
 
         let reshapes_first = "steps = [{ drop = ['amount'] }, { mask = { tags = ['PII'] } }]";
-        let masked = library.fates(reshapes_first, batch_of(&[library.encode(1, &order)])).remove(0).unwrap().unwrap();
+        let masked =
+            library.outcomes(reshapes_first, batch_of(&[library.encode(1, &order)])).remove(0).unwrap().unwrap();
         assert!(masked.windows(15).any(|part| part == [b'*'; 15]), "{format:?}");
 
         expected["customer"] = json!({ "name": "Ann" });
@@ -100,8 +101,8 @@ fn a_tag_on_a_field_that_the_record_lacks_is_no_error() {
         let rows = [json!({ "note": "a" })];
         for keys in [MASK, DROP] {
             assert_eq!(library.run(keys, &rows), rows, "{format:?}");
-            let misspelt = library.run(&keys.replace("PII", "PIL"), &rows);
-            assert!(misspelt[0].as_str().unwrap().contains("no column or tag `PIL`"), "{format:?}");
+            let mistyped = library.run(&keys.replace("PII", "PIL"), &rows);
+            assert!(mistyped[0].as_str().unwrap().contains("no column or tag `PIL`"), "{format:?}");
         }
     }
 }
@@ -155,17 +156,17 @@ fn a_tag_that_the_latest_version_has_lost_still_hides_old_records() {
 fn no_record_passes_while_the_latest_version_is_unreadable() {
     let mut schemas = Schemas::of(&[json!([tagged("phone", &[])])]);
     schemas.registered.insert(2, Registered::new(Some(2), Err("its type is THRIFT".to_owned())));
-    let fates = schemas.run("{ mask = { tags = ['PII'] } }", &[json!({ "phone": "a" })]);
-    assert_eq!(fates, ["the tags of the subject's latest version cannot be applied: its type is THRIFT"]);
+    let outcomes = schemas.run("{ mask = { tags = ['PII'] } }", &[json!({ "phone": "a" })]);
+    assert_eq!(outcomes, ["the tags of the subject's latest version cannot be applied: its type is THRIFT"]);
 }
 
 #[test]
 fn a_schema_whose_registry_has_dropped_its_options_passes_no_step_that_goes_by_tags() {
     let stripped = "syntax = 'proto3'; import 'confluent/meta.proto'; message Person { string email = 1; }";
     let library = Library::of(&[(Format::Protobuf, stripped)]);
-    let framed = |email: &str| [&[0, 0, 0, 0, 1, 0, 10, 1], email.as_bytes()].concat();
-    let fate = |steps| library.fates(steps, batch_of(&[framed("a")])).remove(0);
-    let refusal = fate("steps = [{ mask = { tags = ['PII'], optional = true } }]").unwrap_err();
-    assert!(refusal.contains("may have dropped its tags"), "{refusal}");
-    assert_eq!(fate("steps = [{ mask.columns = ['email'] }]"), Ok(Some(framed("*"))));
+    let prefixed = |email: &str| [&[0, 0, 0, 0, 1, 0, 10, 1], email.as_bytes()].concat();
+    let outcome = |steps| library.outcomes(steps, batch_of(&[prefixed("a")])).remove(0);
+    let message = outcome("steps = [{ mask = { tags = ['PII'], optional = true } }]").unwrap_err();
+    assert!(message.contains("may have dropped its tags"), "{message}");
+    assert_eq!(outcome("steps = [{ mask.columns = ['email'] }]"), Ok(Some(prefixed("*"))));
 }

@@ -10,8 +10,8 @@ use crate::testing::{Driver, Schema};
 
 const KEY: &str = "[keys.k]\nsecrets = ['AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=']";
 
-/// What the pipelines, each with these steps, make of a row, or why it is bad.
-fn through(schema: &Schema, pipelines: &[&str], row: &Json) -> Result<Json, String> {
+/// Runs a row through one pipeline for each list of steps. Returns the new row, or its error message.
+fn run_through(schema: &Schema, pipelines: &[&str], row: &Json) -> Result<Json, String> {
     let names = &["p0", "p1"][..pipelines.len()];
     let mut toml = format!("registry.url = 'http://r'\n{KEY}\n");
     for (name, steps) in names.iter().zip(pipelines) {
@@ -47,11 +47,11 @@ fn protobuf_of(body: &str) -> String {
 }
 
 #[track_caller]
-fn assert_bad(outcome: Result<Json, String>, why: &str) {
-    assert!(outcome.as_ref().is_err_and(|error| error.contains(why)), "{outcome:?}");
+fn assert_bad(outcome: Result<Json, String>, reason: &str) {
+    assert!(outcome.as_ref().is_err_and(|error| error.contains(reason)), "{outcome:?}");
 }
 
-/// `email`, and `props`, a map of strings, in both formats.
+/// Returns an Avro and a Protobuf schema with `email` and with `props`, a map of strings.
 fn visits() -> [Schema; 2] {
     let protobuf = protobuf_of("message Visit { string email = 1; map<string, string> props = 2; }");
     let avro = [field("email", json!("string")), field("props", map_of(json!("string")))];
@@ -78,14 +78,14 @@ fn every_step_reaches_the_keys_of_a_map() {
             ("{ select = ['email', 'props.tier'] }", "kim", props("", "", "gold")),
             ("{ mask = { columns = ['props.email'] } }, { drop = ['props.tier'] }", "kim", props("**", "c", "")),
         ] {
-            assert_eq!(through(&schema, &[steps], &row), Ok(json!({ "email": email, "props": props })), "{steps}");
+            assert_eq!(run_through(&schema, &[steps], &row), Ok(json!({ "email": email, "props": props })), "{steps}");
         }
         let encrypt = "{ encrypt = { columns = ['props.email'], key = 'k' } }";
-        let sealed = through(&schema, &[encrypt], &row).unwrap();
-        assert!(sealed["props"]["email"].as_str().unwrap().starts_with("weir"));
+        let encrypted = run_through(&schema, &[encrypt], &row).unwrap();
+        assert!(encrypted["props"]["email"].as_str().unwrap().starts_with("weir"));
         let decrypt = "{ decrypt = { columns = ['props.email'], key = 'k', allow_anonymous = true } }";
-        assert_eq!(through(&schema, &[decrypt], &sealed), Ok(row.clone()));
-        assert_bad(through(&schema, &[r#"{ with_columns = { "props.email" = "'x'" } }"#], &row), "is set whole");
+        assert_eq!(run_through(&schema, &[decrypt], &encrypted), Ok(row.clone()));
+        assert_bad(run_through(&schema, &[r#"{ with_columns = { "props.email" = "'x'" } }"#], &row), "is set whole");
     }
 }
 
@@ -95,24 +95,24 @@ fn a_path_that_the_schema_does_not_declare_must_find_something_in_each_record() 
     let renamed = json!({ "email": "kim", "props": { "mail": "ab" } });
     let empty = json!({ "email": "kim", "props": {} });
     for schema in visits() {
-        assert_bad(through(&schema, &[&mask("props.email")], &renamed), "has no `props.email`");
-        assert_bad(through(&schema, &[&mask("**.emial")], &empty), "has no `**.emial`");
-        assert_bad(through(&schema, &[&mask("*.email")], &empty), "has no `*.email`");
-        assert_bad(through(&schema, &["{ drop = ['props', '**.emial'] }"], &renamed), "`**.emial`");
-        assert_eq!(through(&schema, &[&mask("props.email")], &empty), Ok(empty.clone()));
-        assert_eq!(through(&schema, &[&mask("**.email")], &renamed).unwrap()["email"], "***");
+        assert_bad(run_through(&schema, &[&mask("props.email")], &renamed), "has no `props.email`");
+        assert_bad(run_through(&schema, &[&mask("**.emial")], &empty), "has no `**.emial`");
+        assert_bad(run_through(&schema, &[&mask("*.email")], &empty), "has no `*.email`");
+        assert_bad(run_through(&schema, &["{ drop = ['props', '**.emial'] }"], &renamed), "`**.emial`");
+        assert_eq!(run_through(&schema, &[&mask("props.email")], &empty), Ok(empty.clone()));
+        assert_eq!(run_through(&schema, &[&mask("**.email")], &renamed).unwrap()["email"], "***");
         let optional = "{ mask = { columns = ['props.email'], optional = true } }";
-        assert_eq!(through(&schema, &[optional], &renamed), Ok(renamed.clone()));
+        assert_eq!(run_through(&schema, &[optional], &renamed), Ok(renamed.clone()));
     }
 }
 
 #[test]
-fn a_null_on_the_way_counts_only_where_a_path_names_it() {
+fn a_null_parent_counts_only_where_a_path_names_it() {
     let image = record("Image", &[field("props", map_of(json!(["null", "string"])))]);
     let schema = avro_of(&[field("before", json!(["null", image])), field("after", json!(["null", "Image"]))]);
     let mask = |path: &str, props: Json| {
         let row = json!({ "before": null, "after": { "props": props } });
-        through(&schema, &[&format!("{{ mask = {{ columns = ['{path}'] }} }}")], &row)
+        run_through(&schema, &[&format!("{{ mask = {{ columns = ['{path}'] }} }}")], &row)
     };
     assert!(mask("before.props.email", json!({ "mail": "a" })).is_ok());
     assert!(mask("*.props.email", json!({ "email": null })).is_ok());
@@ -141,10 +141,10 @@ fn a_path_may_name_or_leave_out_the_keys_of_a_map_of_records() {
             ("{ select = ['contacts.home.kind'] }", json!({ "contacts": { "home": { "kind": "b" } } })),
             ("{ select = ['contacts.work'] }", json!({ "contacts": { "work": one("c", "d") } })),
         ] {
-            assert_eq!(through(&schema, &[steps], &row), Ok(expected), "{steps}");
+            assert_eq!(run_through(&schema, &[steps], &row), Ok(expected), "{steps}");
         }
         let keyed = json!({ "contacts": { "kind": one("a", "b") } });
-        let spared = through(&schema, &["{ mask = { except = ['contacts.kind'] } }"], &keyed);
+        let spared = run_through(&schema, &["{ mask = { except = ['contacts.kind'] } }"], &keyed);
         assert_eq!(spared, Ok(json!({ "contacts": { "kind": one("*", "b") } })));
     }
 }
@@ -171,10 +171,10 @@ fn every_step_reaches_into_json_text() {
             ("{ select = ['after.no'] }", r#"{"no":3}"#),
             ("{ mask = { columns = ['after.email'] } }, { drop = ['**.no'] }", r#"{"email":"***"}"#),
         ] {
-            assert_eq!(through(&schema, &[steps], &row), Ok(json!({ "after": expected })), "{steps}");
+            assert_eq!(run_through(&schema, &[steps], &row), Ok(json!({ "after": expected })), "{steps}");
         }
-        assert_bad(through(&schema, &["{ mask = { columns = ['after.mail'] } }"], &row), "has no `after.mail`");
-        assert_bad(through(&schema, &[r#"{ with_columns = { "after.email" = "'x'" } }"#], &row), "not a record");
+        assert_bad(run_through(&schema, &["{ mask = { columns = ['after.mail'] } }"], &row), "has no `after.mail`");
+        assert_bad(run_through(&schema, &[r#"{ with_columns = { "after.email" = "'x'" } }"#], &row), "not a record");
     }
 }
 
@@ -183,10 +183,10 @@ fn broken_text_is_bad_only_where_it_is_declared_as_json() {
     let row = json!({ "after": r#"{"email":"kim"# });
     let steps = ["{ mask = { columns = ['**.email'], optional = true } }"];
     let declared = avro_of(&[field("after", json!({ "type": "string", "connect.name": "io.debezium.data.Json" }))]);
-    assert_bad(through(&declared, &steps, &row), "is not JSON");
+    assert_bad(run_through(&declared, &steps, &row), "is not JSON");
     let plain = avro_of(&[field("after", json!(["null", "string"]))]);
-    assert_eq!(through(&plain, &steps, &row), Ok(row.clone()));
-    let nulled = through(&plain, &["{ mask = { except = ['**.no'], with = 'null' } }"], &row);
+    assert_eq!(run_through(&plain, &steps, &row), Ok(row.clone()));
+    let nulled = run_through(&plain, &["{ mask = { except = ['**.no'], with = 'null' } }"], &row);
     assert_eq!(nulled, Ok(json!({ "after": null })));
 }
 
@@ -195,7 +195,7 @@ const BOXES: &str = r#"
     message Buyer { string email = 1; string card = 2 [(confluent.field_meta).tags = "PII"]; }
     message Seller { string mail = 1; }"#;
 
-/// A `Box` whose payload is this message, in Protobuf's text format.
+/// Returns a `Box` whose payload is this message, given in Protobuf's text format.
 fn boxed(email: &str, name: &str, payload: &str) -> Json {
     let descriptor = compiled(&protobuf_of(BOXES), &[]).get_message_by_name(name).unwrap();
     let payload = DynamicMessage::parse_text_format(descriptor, payload).unwrap().encode_to_vec();
@@ -215,14 +215,15 @@ fn every_step_reaches_into_an_any_of_a_declared_type() {
         ("{ drop = ['body.email'] }", "kim", "card: 'c'"),
         ("{ select = ['email', 'note', 'body.card'] }", "kim", "card: 'c'"),
     ] {
-        assert_eq!(through(&schema, &[steps], &row), Ok(boxed(email, "shop.Buyer", payload)), "{steps}");
+        assert_eq!(run_through(&schema, &[steps], &row), Ok(boxed(email, "shop.Buyer", payload)), "{steps}");
     }
     let nested = |email: &str| format!("body {{ [type.googleapis.com/shop.Buyer] {{ email: '{email}' }} }}");
-    let masked = through(&schema, &["{ mask = { columns = ['**.email'] } }"], &boxed("", "shop.Box", &nested("ab")));
+    let masked =
+        run_through(&schema, &["{ mask = { columns = ['**.email'] } }"], &boxed("", "shop.Box", &nested("ab")));
     assert_eq!(masked, Ok(boxed("", "shop.Box", &nested("**"))));
     let seller = boxed("kim", "shop.Seller", "mail: 'ab'");
-    assert_bad(through(&schema, &["{ mask = { columns = ['body.email'] } }"], &seller), "has no `body.email`");
-    assert_bad(through(&schema, &[r#"{ with_columns = { "body.email" = "'x'" } }"#], &row), "is set whole");
+    assert_bad(run_through(&schema, &["{ mask = { columns = ['body.email'] } }"], &seller), "has no `body.email`");
+    assert_bad(run_through(&schema, &[r#"{ with_columns = { "body.email" = "'x'" } }"#], &row), "is set whole");
 }
 
 #[test]
@@ -230,12 +231,13 @@ fn a_derived_schema_still_declares_what_an_any_may_hold() {
     let schema = Schema::protobuf(&protobuf_of(BOXES)).unwrap();
     let mut expected = boxed("kim", "shop.Buyer", "card: '*'");
     expected.as_object_mut().unwrap().remove("note");
-    let (drop, mask) = ("{ drop = ['note'] }", "{ mask = { tags = ['PII'] } }");
+    let drop = "{ drop = ['note'] }";
+    let mask = "{ mask = { tags = ['PII'] } }";
     for pipelines in [&[drop, mask][..], &[&format!("{drop}, {mask}")]] {
-        assert_eq!(through(&schema, pipelines, &boxed("kim", "shop.Buyer", "card: 'c'")), Ok(expected.clone()));
+        assert_eq!(run_through(&schema, pipelines, &boxed("kim", "shop.Buyer", "card: 'c'")), Ok(expected.clone()));
     }
     let steps = "{ drop = ['email'] }, { mask = { columns = ['**.email'], optional = true } }";
-    let left = through(&schema, &[steps], &boxed("kim", "shop.Box", "email: 'ab'")).unwrap();
+    let left = run_through(&schema, &[steps], &boxed("kim", "shop.Box", "email: 'ab'")).unwrap();
     assert_eq!(left["body"]["value"], "");
 }
 
@@ -246,14 +248,17 @@ fn an_any_of_an_unknown_type_is_bad_where_a_path_could_match_in_it() {
     let unknown = |value: &str| with_body(json!({ "type_url": "type.googleapis.com/other.Thing", "value": value }));
     for pick in ["columns = ['**.email']", "columns = ['body.email']", "tags = ['PII']", "except = ['body.card']"] {
         let steps = format!("{{ mask = {{ {pick} }} }}");
-        assert_bad(through(&schema, &[&steps], &unknown("CgFh")), "do not declare");
+        assert_bad(run_through(&schema, &[&steps], &unknown("CgFh")), "do not declare");
         for empty in [with_body(Json::Null), with_body(json!({ "type_url": "", "value": "" }))] {
-            assert_eq!(through(&schema, &[&steps], &empty), Ok(empty), "{pick}");
+            assert_eq!(run_through(&schema, &[&steps], &empty), Ok(empty), "{pick}");
         }
     }
     for (pick, value) in [("columns = ['email']", "CgFh"), ("columns = ['body.value']", ""), ("except = ['**.id']", "")]
     {
-        assert_eq!(through(&schema, &[&format!("{{ mask = {{ {pick} }} }}")], &unknown("CgFh")), Ok(unknown(value)));
+        assert_eq!(
+            run_through(&schema, &[&format!("{{ mask = {{ {pick} }} }}")], &unknown("CgFh")),
+            Ok(unknown(value))
+        );
     }
 }
 

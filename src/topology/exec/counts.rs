@@ -23,7 +23,7 @@ struct NodeCounts {
     first_hidden: Vec<usize>,
 }
 
-/// What `weir status` counts for a whole topology.
+/// The counts that `weir status` shows for a whole topology.
 #[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Totals {

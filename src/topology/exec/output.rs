@@ -35,7 +35,7 @@ impl<'a> Start<'a> {
     }
 }
 
-/// What one chain has made of some rows.
+/// The output of one path's chain for some rows.
 pub struct PathOutput<'a> {
     pub rows: Vec<Row<'a>>,
     /// Each row's rejection, unless it has passed.
@@ -95,7 +95,7 @@ pub struct Delayed {
     pub dead_letter: Option<Vec<u8>>,
 }
 
-/// What would become of some rows on all paths. Nothing has been sent or stored yet.
+/// The outcome of some rows on all paths. Nothing has been sent or stored yet.
 pub struct Evaluation<'s, 'a> {
     pub start: Start<'s>,
     /// The rows, with their event times and keys.

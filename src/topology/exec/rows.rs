@@ -1,4 +1,4 @@
-//! Makes a partition's batches into rows.
+//! Unpacks a partition's record batches into rows.
 
 use std::borrow::Cow;
 
@@ -7,26 +7,27 @@ use crate::engine::record::Row;
 use crate::wire::batch::{Batch, BatchError};
 use crate::wire::record::{Headers, Record};
 
-/// Enough rows to share the cost of a run among them, and few enough to stay in the processor's cache.
+/// The number of rows in one run: enough to share its fixed cost, and few enough to stay in the processor's cache.
 pub const ROWS_AT_ONCE: usize = 1024;
 const BYTES_AT_ONCE: usize = 4 << 20;
 
 pub struct Unpacker<'b> {
     pub batches: std::slice::Iter<'b, Batch>,
     pub partition: i32,
-    /// Records before this offset are left out.
+    /// The first offset to return. Earlier records are skipped.
     pub from: i64,
-    /// The most bytes of one batch, once it is decompressed.
+    /// The maximum size of one decompressed batch, in bytes.
     pub limit: usize,
 }
 
 impl<'b> Unpacker<'b> {
-    /// Returns the rows of the next few batches, and the offset of the batch behind them if that cannot be read.
-    pub fn some<'a>(&mut self, arena: &'a Arena) -> (Vec<Row<'a>>, Option<(i64, BatchError)>)
+    /// Returns the rows of the next few batches, and the offset and error of the following batch if it is unreadable.
+    pub fn next_rows<'a>(&mut self, arena: &'a Arena) -> (Vec<Row<'a>>, Option<(i64, BatchError)>)
     where
         'b: 'a,
     {
-        let (mut rows, mut bytes) = (Vec::with_capacity(ROWS_AT_ONCE), 0);
+        let mut rows = Vec::with_capacity(ROWS_AT_ONCE);
+        let mut bytes = 0;
         while let Some(batch) = self.batches.as_slice().first() {
             let is_full =
                 bytes >= BYTES_AT_ONCE || rows.len() + batch.header.records_count.max(0) as usize > ROWS_AT_ONCE;
@@ -34,11 +35,11 @@ impl<'b> Unpacker<'b> {
                 break;
             }
             self.batches.next();
-            let whole = rows.len();
+            let rows_before = rows.len();
             match self.unpack(batch, arena, &mut rows) {
                 Ok(size) => bytes += size,
                 Err(error) => {
-                    rows.truncate(whole);
+                    rows.truncate(rows_before);
                     return (rows, Some((batch.header.base_offset, error)));
                 }
             }
@@ -46,19 +47,21 @@ impl<'b> Unpacker<'b> {
         (rows, None)
     }
 
+    /// Appends the rows of one batch, and returns the decompressed size of its records.
     fn unpack<'a>(&self, batch: &'a Batch, arena: &'a Arena, rows: &mut Vec<Row<'a>>) -> Result<usize, BatchError> {
         let records: &[u8] = match batch.records(self.limit)? {
-            Cow::Borrowed(records) => warmed(records),
+            Cow::Borrowed(records) => prefetched(records),
             Cow::Owned(records) => arena.alloc(records),
         };
-        let (header, mut at) = (&batch.header, 0);
+        let header = &batch.header;
+        let mut at = 0;
         for _ in 0..header.records_count {
             let record = Record::read(records, &mut at).ok_or(BatchError::Records)?;
             let mut row = Row::of_batch(record, header, self.partition);
             if row.offset < Some(self.from) {
                 continue;
             }
-            // weir's producer could not write such a name.
+            // weir's producer cannot write a header name that is not UTF-8.
             row.has_lost_headers =
                 !record.headers.is_empty() && record.headers.iter().any(|(name, _)| str::from_utf8(name).is_err());
             let headers = if row.has_lost_headers { Headers::default() } else { record.headers };
@@ -70,7 +73,7 @@ impl<'b> Unpacker<'b> {
 }
 
 /// Brings the bytes into the cache with loads that overlap. Reading records would wait for each in turn.
-fn warmed(bytes: &[u8]) -> &[u8] {
+fn prefetched(bytes: &[u8]) -> &[u8] {
     const CACHE_LINE: usize = 64;
     std::hint::black_box(bytes.chunks(CACHE_LINE).fold(0, |all, line| all ^ line[0]));
     bytes

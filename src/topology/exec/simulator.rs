@@ -1,4 +1,4 @@
-//! Runs a topology on a log in memory, slot by slot, with crashes between commits.
+//! Runs a topology on an in-memory log, slot by slot, with crashes between commits.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,16 +16,29 @@ use crate::topology::plan::{Location, Plan};
 use crate::topology::state::watermark::{NEVER, Progress};
 use crate::wire::record::Record;
 
-/// Past any window, and far from overflowing when one is added.
+/// A time that is past any window, yet does not overflow when a window's length is added.
 const END_OF_TIME: i64 = i64::MAX / 2;
 
 /// The index of a source in the plan, and a partition of it.
 type SourcePartition = (usize, usize);
 
-/// For each partition, the next offset and the stream time. Then the next offset of the shuffle.
-type Positions = (BTreeMap<SourcePartition, (usize, i64)>, usize);
+/// How far a slot has read.
+#[derive(Clone, Default)]
+pub struct Positions {
+    /// The next offset and the stream time of each source partition.
+    pub sources: BTreeMap<SourcePartition, (usize, i64)>,
+    /// The next offset of the slot's shuffle partition.
+    pub shuffle: usize,
+}
 
-/// What a slot has done since its last commit.
+/// The state from which a slot restarts after a crash.
+#[derive(Default)]
+pub struct Committed {
+    pub rows: Rows,
+    pub positions: Positions,
+}
+
+/// The output of a slot since its last commit.
 #[derive(Default)]
 struct Pending {
     sent: Vec<(String, OwnedRecord)>,
@@ -34,7 +47,7 @@ struct Pending {
 
 pub struct Slot {
     pub executor: Executor,
-    pub committed: (Rows, Positions),
+    pub committed: Committed,
     positions: Positions,
     pending: Pending,
 }
@@ -45,19 +58,19 @@ pub struct Simulator {
     budget: usize,
     pub input: BTreeMap<SourcePartition, Vec<OwnedRecord>>,
     pub idle: Vec<SourcePartition>,
-    /// What has been committed. Slot 0 reads its shuffle from `shuffle 0`, which is no name of a real topic.
+    /// The committed records of each topic. Slot 0 reads its shuffle from `shuffle 0`, which no real topic can be named.
     pub topics: BTreeMap<String, Vec<OwnedRecord>>,
-    /// Topics that refuse every record.
+    /// The topics that refuse every record.
     pub unwritable: BTreeSet<String>,
     pub slots: Vec<Slot>,
     pub metrics: Metrics,
-    /// Why each skipped or dead-lettered record was bad.
+    /// The error message of each skipped or dead-lettered record.
     pub bad_records: Vec<String>,
     /// The stalled partitions. The `row` of each stall is its offset.
     pub stalls: BTreeMap<SourcePartition, Stall>,
     /// Whether a partition that is read to its end will have no more records, and so holds no window open.
     pub has_ended: bool,
-    /// The time in Unix milliseconds, which moves on with each commit.
+    /// The time in Unix milliseconds, which advances with each commit.
     pub clock: i64,
 }
 
@@ -105,12 +118,12 @@ fn shuffle(slot: usize) -> String {
 }
 
 impl Simulator {
-    /// `now` is in Unix milliseconds.
+    /// Creates a simulator with empty topics, whose clock starts at `now`, in Unix milliseconds.
     pub fn new(plan: Plan, slots: usize, catalog: Arc<dyn Catalog + Send>, budget: usize, now: i64) -> Self {
         let plan = Arc::new(plan);
         let slot = |slot| Slot {
             executor: executor(&plan, slot, slots, Rows::new(), budget),
-            committed: Default::default(),
+            committed: Committed::default(),
             positions: Positions::default(),
             pending: Pending::default(),
         };
@@ -131,39 +144,42 @@ impl Simulator {
         }
     }
 
-    /// Reads up to `most` records of a partition. Returns whether there were any.
-    pub fn read(&mut self, partition: SourcePartition, most: usize) -> Result<bool, TaskError> {
+    /// Reads up to `max_records` records of a partition. Returns whether there were any.
+    pub fn read(&mut self, partition: SourcePartition, max_records: usize) -> Result<bool, TaskError> {
         let Self { plan, catalog, unwritable, clock, slots, .. } = self;
         let slot = partition.1 % slots.len();
         let Slot { executor, positions, pending, .. } = &mut slots[slot];
-        let (next, stream_time) = positions.0.entry(partition).or_insert((0, NEVER));
-        let rows = self.input[&partition].iter().zip(0..).skip(*next).take(most).map(|(record, offset)| Row {
+        let (next, stream_time) = positions.sources.entry(partition).or_insert((0, NEVER));
+        let rows = self.input[&partition].iter().zip(0..).skip(*next).take(max_records).map(|(record, offset)| Row {
             record: record.record(),
             offset: Some(offset),
             partition: partition.1 as i32,
             timestamp: record.timestamp.unwrap_or(*clock),
             ..Row::default()
         });
-        let (rows, mut context) =
-            (Vec::from_iter(rows), Transaction { plan, catalog: &**catalog, unwritable, now: *clock, pending });
+        let rows = Vec::from_iter(rows);
+        let mut context = Transaction { plan, catalog: &**catalog, unwritable, now: *clock, pending };
         let stall = executor.read(partition.0, &rows, stream_time, &mut context)?;
         let done = stall.as_ref().map_or(rows.len(), |stall| stall.row);
         *next += done;
         self.stalls.remove(&partition);
-        self.stalls.extend(stall.map(|stall| (partition, Stall { row: *next, ..stall })));
+        if let Some(stall) = stall {
+            self.stalls.insert(partition, Stall { row: *next, ..stall });
+        }
         Ok(done > 0)
     }
 
-    pub fn receive(&mut self, slot: usize, most: usize) -> Result<bool, TaskError> {
+    /// Reads up to `max_records` records of a slot's shuffle. Returns whether there were any.
+    pub fn receive(&mut self, slot: usize, max_records: usize) -> Result<bool, TaskError> {
         let Self { plan, catalog, unwritable, clock, slots, .. } = self;
         let Slot { executor, positions, pending, .. } = &mut slots[slot];
-        let (before, mut context) =
-            (positions.1, Transaction { plan, catalog: &**catalog, unwritable, now: *clock, pending });
-        for record in self.topics.get(&shuffle(slot)).into_iter().flatten().skip(before).take(most) {
+        let before = positions.shuffle;
+        let mut context = Transaction { plan, catalog: &**catalog, unwritable, now: *clock, pending };
+        for record in self.topics.get(&shuffle(slot)).into_iter().flatten().skip(before).take(max_records) {
             executor.receive(record.value.as_deref().unwrap_or_default(), &mut context)?;
-            positions.1 += 1;
+            positions.shuffle += 1;
         }
-        Ok(positions.1 > before)
+        Ok(positions.shuffle > before)
     }
 
     /// Returns the progress of a slot's partitions of one source.
@@ -171,7 +187,7 @@ impl Simulator {
         let own =
             self.input.iter().filter(|(partition, _)| partition.0 == source && partition.1 % self.slots.len() == slot);
         let progress = |(partition, records): (&SourcePartition, &Vec<OwnedRecord>)| {
-            let (next, time) = self.slots[slot].positions.0.get(partition).copied().unwrap_or((0, NEVER));
+            let (next, time) = self.slots[slot].positions.sources.get(partition).copied().unwrap_or((0, NEVER));
             let time = if self.has_ended && next == records.len() { END_OF_TIME } else { time };
             Progress { time, is_idle: self.idle.contains(partition), as_of: self.clock }
         };
@@ -188,13 +204,13 @@ impl Simulator {
         let is_more_due = executor.prepare_commit(&progress, &mut context)?;
         let log = |key: &[u8], value: Option<&[u8]>| {
             match value {
-                Some(value) => committed.0.insert(key.into(), value.into()),
-                None => committed.0.remove(key),
+                Some(value) => committed.rows.insert(key.into(), value.into()),
+                None => committed.rows.remove(key),
             };
             Ok::<_, TaskError>(())
         };
         executor.store.flush(log)?;
-        committed.1 = positions.clone();
+        committed.positions = positions.clone();
         executor.counts.report(&plan.config, &self.metrics);
         let has_sent = !pending.sent.is_empty();
         for (topic, sent) in pending.sent.drain(..) {
@@ -204,18 +220,20 @@ impl Simulator {
         Ok(has_sent || is_more_due)
     }
 
-    /// Has a slot go on from its last commit.
+    /// Restarts a slot from its last commit.
     pub fn crash(&mut self, index: usize) {
         let count = self.slots.len();
         let slot = &mut self.slots[index];
-        slot.executor = executor(&self.plan, index, count, slot.committed.0.clone(), self.budget);
-        (slot.positions, slot.pending) = (slot.committed.1.clone(), Pending::default());
+        slot.executor = executor(&self.plan, index, count, slot.committed.rows.clone(), self.budget);
+        slot.positions = slot.committed.positions.clone();
+        slot.pending = Pending::default();
     }
 
-    /// Does some of the work, in any order.
+    /// Runs a random sequence of reads, commits and crashes.
     pub fn run_randomly(&mut self, rng: &mut Rng) -> Result<(), TaskError> {
         for _ in 0..200 {
-            let (slot, partition) = (rng.usize(..self.slots.len()), rng.choice(self.input.keys()).copied());
+            let slot = rng.usize(..self.slots.len());
+            let partition = rng.choice(self.input.keys()).copied();
             match (rng.u8(..10), partition) {
                 (0..4, Some(partition)) => _ = self.read(partition, rng.usize(1..12))?,
                 (4..6, _) => _ = self.receive(slot, rng.usize(1..5))?,
@@ -226,7 +244,7 @@ impl Simulator {
         Ok(())
     }
 
-    /// Does all that is left.
+    /// Runs every slot until none has work left.
     pub fn run_to_end(&mut self) -> Result<(), TaskError> {
         let mut is_busy = true;
         while std::mem::take(&mut is_busy) {
@@ -244,7 +262,7 @@ impl Simulator {
         Ok(())
     }
 
-    /// Crashes every slot, and so loses what an error has made void.
+    /// Crashes every slot, which discards the uncommitted work that an error has invalidated.
     pub fn crash_all(&mut self) {
         for slot in 0..self.slots.len() {
             self.crash(slot);
@@ -255,6 +273,7 @@ impl Simulator {
         self.topics.get(topic).map_or(&[], Vec::as_slice)
     }
 
+    /// Returns the number of committed records that had this outcome at a node.
     pub fn count(&self, node: &str, outcome: &str) -> u64 {
         self.metrics.topology_records.with_label_values(&[&self.plan.config.name, node, outcome]).get()
     }

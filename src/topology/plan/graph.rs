@@ -41,7 +41,7 @@ pub struct StatefulNode {
     pub paths: Vec<PlannedPath>,
 }
 
-/// What makes a dead letter of a row on one side of a stateful node.
+/// The plan that makes a dead letter of a row on one side of a stateful node.
 pub struct InputPlan {
     /// Encodes the row's values. It has no columns where the node keeps whole rows, which come encoded.
     pub value_encoder: ColumnEncoder,
@@ -54,7 +54,7 @@ pub struct PlannedPath {
     pub chain: Chain,
     /// The index among the stateful nodes of the one at its end. `None` for a path to a sink.
     pub target: Option<usize>,
-    /// `None` unless it ends at a node whose late rows are written.
+    /// The writers of late rows, if the path ends at a node that writes those.
     pub late: Option<LateWriters>,
 }
 

@@ -165,7 +165,7 @@ impl Task<'_> {
         let mut unpacker = Unpacker { batches: delivery.batches.iter(), partition: *index, from, limit };
         while unpacker.batches.len() > 0 {
             let arena = Arena::new();
-            let (rows, unreadable) = unpacker.some(&arena);
+            let (rows, unreadable) = unpacker.next_rows(&arena);
             for rows in rows.chunks(rows_at_once) {
                 self.process_rows(input, rows)?;
                 self.runtime.check_state_size(&self.executor.store)?;

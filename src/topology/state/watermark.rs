@@ -49,7 +49,7 @@ impl Progress {
     }
 }
 
-/// What one slot tells all slots of its input to a node.
+/// The message in which one slot tells all slots of its input to a node.
 #[derive(Debug, Clone, Copy)]
 pub struct Announcement {
     progress: Progress,

@@ -36,7 +36,8 @@ fn the_first_formats_of_a_cut_still_open() {
     let rows: Rows = hex_lines("changelog-v1.hex").iter().map(row).collect();
     assert_eq!(snapshot::parse(&snapshot[0]).as_ref(), Ok(&rows));
     assert!((0..snapshot[0].len()).all(|length| snapshot::parse(&snapshot[0][..length]).is_err()));
-    let (cluster, store) = (Cluster::new(NODES, 1), Store::new(rows, Arc::default()));
+    let cluster = Cluster::new(NODES, 1);
+    let store = Store::new(rows, Arc::default());
     assert_eq!(Vec::from_iter(snapshot::chunks(&cluster.plan, &store, "shuffle").unwrap()), *snapshot);
 
     let first = Mark { epoch: 3, step: 1 };
@@ -57,8 +58,9 @@ fn the_first_formats_of_a_cut_still_open() {
 }
 
 #[test]
-fn notes_tell_unfinished_commands_and_what_was_made_outlasts_a_reset() {
-    let (manifest, mut history) = (std::fs::read(sample("manifest-v1.json")).unwrap(), History::default());
+fn notes_record_unfinished_commands_and_created_resources_outlast_a_reset() {
+    let manifest = std::fs::read(sample("manifest-v1.json")).unwrap();
+    let mut history = History::default();
     history.apply(&manifest).unwrap();
     history.apply(br#"{"of_a_later_release":1}"#).unwrap();
     let state = |note: &String| {
@@ -66,7 +68,8 @@ fn notes_tell_unfinished_commands_and_what_was_made_outlasts_a_reset() {
         (history.manifest.is_some() && history.has_begun, history.unfinished().is_some())
     };
     let states = Vec::from_iter(lines("notes-v1.jsonl").iter().map(state));
-    let (usable, unfinished) = ((true, false), (true, true));
+    let usable = (true, false);
+    let unfinished = (true, true);
     assert_eq!(states, [usable, usable, usable, unfinished, usable, unfinished, (false, false)]);
     assert_eq!(history.topics, [CreatedTopic { name: "groups".to_owned(), id: Some("0f".repeat(16)) }]);
     assert_eq!(history.schemas, [RegisteredSchema { subject: "groups-value".to_owned(), id: 2, is_first: true }]);
@@ -83,29 +86,31 @@ fn only_versions_of_the_same_topology_are_taken_for_its_own() {
     }
 }
 
-/// Runs where `WEIR_PUBLIC_FILES` names a folder of other projects' test files, as CI has it.
+/// This test runs only where `WEIR_PUBLIC_FILES` names a folder of other projects' test files, as CI has it.
 #[test]
-fn krabkas_vectors_hold() {
+fn krabkas_test_vectors_match() {
     let Some(root) = std::env::var_os("WEIR_PUBLIC_FILES") else { return };
     let file = std::fs::read(std::path::Path::new(&root).join("../krabka-vectors.json")).unwrap();
     let vectors: Json = serde_json::from_slice(&file).unwrap();
-    let (text, number) = (|value: &Json| value.as_str().unwrap().to_owned(), |value: &Json| value.as_i64().unwrap());
-    let (bytes, list) =
-        (|value: &Json| hex::decode(text(value)).unwrap(), |value: &Json| value.as_array().unwrap().clone());
+    let text = |value: &Json| value.as_str().unwrap().to_owned();
+    let number = |value: &Json| value.as_i64().unwrap();
+    let bytes = |value: &Json| hex::decode(text(value)).unwrap();
+    let list = |value: &Json| value.as_array().unwrap().clone();
 
     let mut checked = 0;
     for vector in list(&vectors["records"]) {
-        let (fields, encoded) = (&vector["decoded"], bytes(&vector["hex"]));
+        let fields = &vector["decoded"];
+        let encoded = bytes(&vector["hex"]);
         match text(&vector["layout"]).as_str() {
             "barrier_key" => {
                 let epoch = (fields["kind"] == 2).then(|| number(&fields["epoch"]));
                 assert_eq!(record::epoch_of(&encoded, &text(&fields["group"])), epoch);
             }
             "barrier_cut_value" => {
-                let offset = |place: &Json| (number(&place["partition"]) as i32, number(&place["offset"]));
+                let offset = |entry: &Json| (number(&entry["partition"]) as i32, number(&entry["offset"]));
                 let topic =
                     |topic: &Json| (text(&topic["topic"]), list(&topic["partitions"]).iter().map(offset).collect());
-                let missing = |place: &Json| (text(&place["topic"]), number(&place["partition"]) as i32);
+                let missing = |entry: &Json| (text(&entry["topic"]), number(&entry["partition"]) as i32);
                 let cut = Cut {
                     triggered_at: number(&fields["triggered_at"]),
                     completed_at: number(&fields["completed_at"]),

@@ -7,7 +7,7 @@ use crate::topology::cut::snapshot;
 use crate::topology::exec::{Destination, TaskContext, TaskError};
 use crate::wire::record::Record;
 
-/// A join behind a window, and a window behind that: three rounds.
+/// A window, a join and another window in a row, so that a cut takes three rounds.
 const CHAIN: &str = "node = [
     { name = 'a', source = { topics = ['a'], timestamp = 'at' } },
     { name = 'g', from = 'a', group_by = { keys = 'key', window = '50ms', grace = '1s', emit = 'final', aggregates.n = 'count(*)' } },
@@ -19,12 +19,15 @@ const CHAIN: &str = "node = [
 
 const PARTITIONS: usize = 3;
 
-/// Takes a slot's marks.
-struct Marks<'c>(&'c Library, &'c mut BTreeMap<String, Vec<Sent>>);
+/// A context that appends a slot's marks to the shuffle topics.
+struct MarkCollector<'c> {
+    library: &'c Library,
+    topics: &'c mut BTreeMap<String, Vec<OwnedRecord>>,
+}
 
-impl TaskContext for Marks<'_> {
+impl TaskContext for MarkCollector<'_> {
     fn catalog(&self) -> &dyn Catalog {
-        self.0
+        self.library
     }
 
     fn resolve(&self, _: &[Lookup]) -> bool {
@@ -37,15 +40,16 @@ impl TaskContext for Marks<'_> {
 
     fn send(&mut self, to: Destination, record: Record, _: Option<i64>) -> Result<(), TaskError> {
         let Destination::Shuffle(slot) = to else { panic!("a mark goes only to slots") };
-        self.1.entry(format!("shuffle {slot}")).or_default().push(Sent::new(record, None));
+        self.topics.entry(format!("shuffle {slot}")).or_default().push(OwnedRecord::new(record, None));
         Ok(())
     }
 }
 
-fn fed(slots: usize, seed: u64) -> Cluster {
-    let (mut cluster, mut rng) = (Cluster::new(CHAIN, slots), Rng::with_seed(seed));
+fn with_input(slots: usize, seed: u64) -> Cluster {
+    let mut cluster = Cluster::new(CHAIN, slots);
+    let mut rng = Rng::with_seed(seed);
     for partition in 0..PARTITIONS {
-        // Spread over a longer time, so that windows close all along.
+        // The events are spread over a longer time, so that windows close all along.
         let slower = |mut event: Json| {
             event["at"] = (event["at"].as_i64().unwrap() * 8).into();
             event
@@ -55,22 +59,26 @@ fn fed(slots: usize, seed: u64) -> Cluster {
     cluster
 }
 
-fn stored(cluster: &Cluster, slot: usize) -> Rows {
+fn snapshot_rows(cluster: &Cluster, slot: usize) -> Rows {
     let chunks = snapshot::chunks(&cluster.plan, &cluster.slots[slot].executor.store, "shuffle").unwrap();
     snapshot::parse(&chunks.flatten().collect::<Vec<_>>()).unwrap()
 }
 
 #[test]
 fn a_complete_cut_and_its_replay_give_each_result_once() {
-    let (mut complete, mut partial) = (0, 0);
+    let mut complete = 0;
+    let mut partial = 0;
     for seed in 0..24 {
         let mut rng = Rng::with_seed(seed);
         let slots = rng.usize(1..5);
-        let (mut cluster, mut restored, mut whole) = (fed(slots, seed), fed(slots, seed), fed(slots, seed));
-        let (mut is_stored, mut before_cut) = (vec![false; slots], Vec::new());
-        // When each slot hears of the cut, and when the command's lease seems to lapse for a moment.
+        let mut cluster = with_input(slots, seed);
+        let mut restored = with_input(slots, seed);
+        let mut uninterrupted = with_input(slots, seed);
+        let mut is_stored = vec![false; slots];
+        let mut before_cut = Vec::new();
+        // These are the turns at which each slot learns of the cut, and at which the command's lease seems to lapse.
         // Turns count from the first result, so that the cut has results on both sides.
-        let heard_at = Vec::from_iter((0..slots).map(|_| rng.usize(1..40)));
+        let requested_at = Vec::from_iter((0..slots).map(|_| rng.usize(1..40)));
         let lapse = if seed % 2 == 0 { 0..0 } else { Some(rng.usize(40..200)).map(|at| at..at + 8).unwrap() };
         let mut turn = 0;
         let is_holding =
@@ -78,7 +86,8 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
         while turn < 200 || is_holding(&cluster) {
             assert!(turn < 5000, "seed {seed}: the cut never ends");
             turn += usize::from(!cluster.sent("out").is_empty());
-            let (slot, partition) = (rng.usize(..slots), rng.usize(..PARTITIONS));
+            let slot = rng.usize(..slots);
+            let partition = rng.usize(..PARTITIONS);
             match rng.u8(..10) {
                 0..2 if !cluster.slots[partition % slots].executor.barrier.are_sources_paused() => {
                     cluster.read((0, partition), rng.usize(1..5));
@@ -89,24 +98,28 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
                     let written = cluster.sent("out").len();
                     while cluster.commit(slot).unwrap() {}
                     before_cut.extend((written..cluster.sent("out").len()).filter(|_| !is_stored[slot]));
-                    let requested = (turn >= heard_at[slot] && !lapse.contains(&turn)).then_some(7);
+                    let requested = (turn >= requested_at[slot] && !lapse.contains(&turn)).then_some(7);
                     while let Some(mark) = cluster.slots[slot].executor.barrier.next_mark(requested, true) {
                         if cluster.slots[slot].executor.barrier.needs_snapshot(mark) {
-                            let offsets = cluster.slots[slot].committed.1.0.clone();
-                            restored.slots[slot].committed = (stored(&cluster, slot), (offsets, 0));
+                            let offsets = cluster.slots[slot].committed.positions.sources.clone();
+                            restored.slots[slot].committed.rows = snapshot_rows(&cluster, slot);
+                            restored.slots[slot].committed.positions.sources = offsets;
                             is_stored[slot] = true;
                         }
-                        let Cluster { library, driver } = &mut cluster;
-                        driver.slots[slot].executor.mark(mark, &mut Marks(library, &mut driver.topics)).unwrap();
+                        let Cluster { library, simulator } = &mut cluster;
+                        simulator.slots[slot]
+                            .executor
+                            .mark(mark, &mut MarkCollector { library, topics: &mut simulator.topics })
+                            .unwrap();
                         cluster.commit(slot).unwrap();
                     }
                 }
                 _ => cluster.crash(slot),
             }
         }
-        whole.run_to_end();
+        uninterrupted.run_to_end();
         cluster.run_to_end();
-        let expected = sorted(whole.rows("out"));
+        let expected = sorted(uninterrupted.rows("out"));
         assert_eq!(sorted(cluster.rows("out")), expected, "seed {seed}");
         if is_stored.contains(&false) {
             assert!(!lapse.is_empty(), "seed {seed}");
@@ -117,7 +130,7 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
         restored.crash_all();
         restored.run_to_end();
         let results = cluster.rows("out");
-        let before_cut = Vec::from_iter(before_cut.into_iter().map(|place| results[place].clone()));
+        let before_cut = Vec::from_iter(before_cut.into_iter().map(|index| results[index].clone()));
         complete += usize::from(!before_cut.is_empty() && !restored.sent("out").is_empty());
         assert_eq!(sorted([before_cut, restored.rows("out")].concat()), expected, "seed {seed}");
     }
@@ -126,11 +139,16 @@ fn a_complete_cut_and_its_replay_give_each_result_once() {
 
 #[test]
 fn a_large_snapshot_comes_in_bounded_chunks_and_without_the_shuffles_offset() {
-    let (cluster, place) = (Cluster::new(CHAIN, 1), crate::topology::state::position::Position::key);
+    let cluster = Cluster::new(CHAIN, 1);
+    let position_key = crate::topology::state::position::Position::key;
     let row = |key: &[u8], size: usize| (Box::from(key), vec![7; size].into_boxed_slice());
-    let kept =
-        Rows::from([row(b"g\0\0big", 1 << 20), row(b"g\0\0next", 0), row(b"j\0\x02", 9), row(&place("a", 0), 3)]);
-    let all = kept.clone().into_iter().chain([row(&place("shuffle", 0), 3), row(b"b", 4)]);
+    let kept = Rows::from([
+        row(b"g\0\0big", 1 << 20),
+        row(b"g\0\0next", 0),
+        row(b"j\0\x02", 9),
+        row(&position_key("a", 0), 3),
+    ]);
+    let all = kept.clone().into_iter().chain([row(&position_key("shuffle", 0), 3), row(b"b", 4)]);
     let store = Store::new(all.collect(), Arc::default());
     let chunks = Vec::from_iter(snapshot::chunks(&cluster.plan, &store, "shuffle").unwrap());
     assert_eq!(Vec::from_iter(chunks.iter().map(|chunk| chunk.len() >> 10)), [512, 512, 0]);

@@ -27,22 +27,22 @@ pub fn hex_lines(name: &str) -> Vec<Vec<Vec<u8>>> {
 }
 
 #[test]
-fn state_in_the_first_formats_is_carried_on() {
+fn a_run_resumes_from_state_in_the_first_formats() {
     let manifest = Manifest::parse(&std::fs::read(sample("manifest-v1.json")).unwrap()).unwrap();
     let mut cluster = Cluster::new(NODES, 1);
     assert_eq!((manifest.conflict(&cluster.plan.config), &manifest.types().unwrap()), (None, &cluster.plan.types));
-    let (stamp, rows) = snapshot::parse(&std::fs::read(sample("snapshot-v1")).unwrap(), |_| true).unwrap().unwrap();
-    assert_eq!(stamp, SnapshotHeader { state_id: manifest.id, offset: 7, time: NOW });
+    let (header, rows) = snapshot::parse(&std::fs::read(sample("snapshot-v1")).unwrap(), |_| true).unwrap().unwrap();
+    assert_eq!(header, SnapshotHeader { state_id: manifest.id, offset: 7, time: NOW });
     let logged = hex_lines("changelog-v1.hex");
     let logged = logged
         .iter()
         .map(|record| (record[0][..].into(), changelog::decode(Some(&record[1])).unwrap().unwrap().into()));
     assert_eq!(rows, logged.collect::<Rows>());
 
-    cluster.slots[0].committed.0 = rows;
+    cluster.slots[0].committed.rows = rows;
     cluster.crash(0);
     let shuffled =
-        |mut record: Vec<Vec<u8>>| Sent { key: None, value: record.pop(), headers: Vec::new(), timestamp: None };
+        |mut record: Vec<Vec<u8>>| OwnedRecord { key: None, value: record.pop(), headers: Vec::new(), timestamp: None };
     cluster.topics.insert("shuffle 0".to_owned(), hex_lines("shuffle-v1.hex").into_iter().map(shuffled).collect());
     cluster.produce(0, 0, &[event(9, None, None, 1000)]);
     cluster.run_to_end();
@@ -55,14 +55,14 @@ fn state_in_the_first_formats_is_carried_on() {
 #[test]
 fn a_snapshot_with_any_byte_changed_or_missing_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, stamp) =
-        (folder.path().join("state/0.snapshot"), SnapshotHeader { state_id: "id".to_owned(), offset: 3, time: NOW });
+    let path = folder.path().join("state/0.snapshot");
+    let header = SnapshotHeader { state_id: "id".to_owned(), offset: 3, time: NOW };
     let rows: Rows = [(b"key"[..].into(), b"value"[..].into()), (b"large"[..].into(), vec![7; 1 << 17].into())].into();
-    snapshot::save(&path, &stamp, &rows).unwrap();
+    snapshot::save(&path, &header, &rows).unwrap();
     let bytes = std::fs::read(&path).unwrap();
     assert_eq!(
         (snapshot::parse(&bytes, |_| true), snapshot::parse(&bytes, |_| false)),
-        (Ok(Some((stamp, rows))), Ok(None))
+        (Ok(Some((header, rows))), Ok(None))
     );
     for at in (0..64).chain(bytes.len() - 16..bytes.len()) {
         let changed = [&bytes[..at], &[bytes[at] ^ 1], &bytes[at + 1..]].concat();

@@ -1,3 +1,5 @@
+//! Interval joins.
+
 use super::*;
 use crate::operators::api::EMITTED_AT_ONCE;
 use crate::topology::source::alignment::ReadAhead;
@@ -16,7 +18,9 @@ fn joining(options: &str, slots: usize) -> Cluster {
 #[test]
 fn every_pair_within_the_window_comes_out_once() {
     for seed in 0..12 {
-        let (mut rng, is_left, mut sides) = (Rng::with_seed(seed), seed % 2 == 0, [Vec::new(), Vec::new()]);
+        let mut rng = Rng::with_seed(seed);
+        let is_left = seed % 2 == 0;
+        let mut sides = [Vec::new(), Vec::new()];
         let mut cluster = joining(if is_left { "type = 'left'" } else { "type = 'inner'" }, rng.usize(1..5));
         for (source, partition) in [(0, 0), (0, 1), (0, 2), (1, 0), (1, 1)] {
             let own = events(&mut rng, (source * 1000 + partition * 100) as i64);
@@ -33,7 +37,9 @@ fn every_pair_within_the_window_comes_out_once() {
                 .filter(|right| !left["key"].is_null() && right["key"] == left["key"])
                 .filter(is_near)
                 .collect();
-            expected.extend((is_left && partners.is_empty()).then(|| json!([left["id"], left["n"], null])));
+            if is_left && partners.is_empty() {
+                expected.push(json!([left["id"], left["n"], null]));
+            }
             expected.extend(partners.iter().map(|right| json!([left["id"], left["n"], right["id"]])));
         }
         let pairs = cluster.rows("out").into_iter().map(|row| json!([row["left_id"], row["left_n"], row["right_id"]]));
@@ -58,7 +64,8 @@ fn a_pair_has_the_left_key_the_later_time_and_its_prefixes() {
 
 #[test]
 fn a_row_with_more_partners_than_are_emitted_at_once_meets_each_once() {
-    let (mut cluster, count) = (joining("type = 'left'", 1), 2 * EMITTED_AT_ONCE as i64 + 1);
+    let mut cluster = joining("type = 'left'", 1);
+    let count = 2 * EMITTED_AT_ONCE as i64 + 1;
     let end = event(-1, Some("end"), None, 100_000);
     cluster.produce(0, 0, &Vec::from_iter((0..count).map(|id| event(id, Some("x"), None, 10))));
     cluster.produce(1, 0, &[]);
@@ -72,16 +79,22 @@ fn a_row_with_more_partners_than_are_emitted_at_once_meets_each_once() {
 }
 
 #[test]
-fn the_horizon_lies_a_window_and_its_grace_beyond_the_slower_side() {
+fn the_alignment_watermark_lies_a_window_and_its_grace_beyond_the_slower_side() {
     let mut cluster = joining("type = 'inner'", 1);
     cluster.produce(0, 0, &[event(1, Some("x"), None, 1000)]);
     cluster.produce(1, 0, &[event(2, Some("x"), None, 9000)]);
     cluster.run_to_end();
-    let (alignment_watermark, mut lead) =
-        (cluster.slots[0].executor.alignment_watermark(1).unwrap(), ReadAhead::default());
-    [1140, 1141].into_iter().for_each(|time| lead.add(time, [800].into_iter()));
+    let alignment_watermark = cluster.slots[0].executor.alignment_watermark(1).unwrap();
+    let mut read_ahead = ReadAhead::default();
+    for time in [1140, 1141] {
+        read_ahead.add(time, [800].into_iter());
+    }
     assert_eq!(
-        (alignment_watermark, lead.bytes_beyond(alignment_watermark), lead.bytes_beyond(alignment_watermark + 1)),
+        (
+            alignment_watermark,
+            read_ahead.bytes_beyond(alignment_watermark),
+            read_ahead.bytes_beyond(alignment_watermark + 1)
+        ),
         (1140, 1000, 0)
     );
 }

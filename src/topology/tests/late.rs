@@ -18,49 +18,49 @@ fn at(times: &[i64]) -> Vec<Json> {
     times.iter().map(|time| event(*time, Some("secret"), Some(1), *time)).collect()
 }
 
-fn settled(toml: &str, times: &[i64]) -> Cluster {
+fn run_with_times(toml: &str, times: &[i64]) -> Cluster {
     let mut cluster = Cluster::new(toml, 2);
     cluster.produce(0, 0, &at(times));
     cluster.run_to_end();
     cluster
 }
 
-/// The last count of each window, by its start.
+/// Returns the last count of each window, by its start.
 fn counts(cluster: &Cluster) -> BTreeMap<i64, i64> {
     let pair = |row: &Json| (row["window_start"].as_i64().unwrap(), row["rows"].as_i64().unwrap());
     cluster.rows("out").iter().map(pair).collect()
 }
 
-fn header(sent: &Sent, name: &str) -> String {
+fn header(sent: &OwnedRecord, name: &str) -> String {
     let value = sent.record().headers.iter().find(|(key, _)| *key == name.as_bytes()).and_then(|(_, value)| value);
     String::from_utf8(value.unwrap().to_vec()).unwrap()
 }
 
 fn late_offsets(cluster: &Cluster) -> Vec<(String, String)> {
-    let place = |sent| (header(sent, "weir.source.partition"), header(sent, "weir.source.offset"));
-    cluster.sent(LATE).iter().map(place).collect()
+    let source_position = |sent| (header(sent, "weir.source.partition"), header(sent, "weir.source.offset"));
+    cluster.sent(LATE).iter().map(source_position).collect()
 }
 
 #[test]
 fn updates_take_rows_for_a_day() {
-    let cluster = settled(&toml("", "", "window = '1m'"), &[0, HOUR, 1, 24 * HOUR, 2, 25 * HOUR, 3]);
+    let cluster = run_with_times(&toml("", "", "window = '1m'"), &[0, HOUR, 1, 24 * HOUR, 2, 25 * HOUR, 3]);
     assert_eq!(counts(&cluster)[&0], 3);
     assert_eq!(cluster.rows(LATE), at(&[3]));
 }
 
 #[test]
 fn a_late_row_is_written_as_the_steps_leave_it() {
-    let whole = settled(&toml("", "", FINAL), &[500, 7]);
-    let [letter] = whole.sent(LATE) else { panic!("{:?}", whole.sent(LATE)) };
-    assert_eq!((&letter.key, &letter.value), (&Some(b"k".to_vec()), &whole.input[&(0, 0)][1].value));
-    let headers = ["weir.error.class", "weir.event.time", "weir.source.offset"].map(|name| header(letter, name));
+    let whole = run_with_times(&toml("", "", FINAL), &[500, 7]);
+    let [dead_letter] = whole.sent(LATE) else { panic!("{:?}", whole.sent(LATE)) };
+    assert_eq!((&dead_letter.key, &dead_letter.value), (&Some(b"k".to_vec()), &whole.input[&(0, 0)][1].value));
+    let headers = ["weir.error.class", "weir.event.time", "weir.source.offset"].map(|name| header(dead_letter, name));
     assert_eq!(headers, ["late", "7", "1"]);
     assert!(whole.bad_records.is_empty() && whole.count("g", "late") == 1);
 
-    let masked = settled(&toml("dead_letter_topic = 'dead'", "{ mask.columns = ['key'] }", FINAL), &[500, 7]);
+    let masked = run_with_times(&toml("dead_letter_topic = 'dead'", "{ mask.columns = ['key'] }", FINAL), &[500, 7]);
     assert_eq!(masked.rows("dead"), [event(7, Some("******"), Some(1), 7)]);
 
-    let reshaped = settled(&toml("", "{ drop = ['key'] }", FINAL), &[500, 7]);
+    let reshaped = run_with_times(&toml("", "{ drop = ['key'] }", FINAL), &[500, 7]);
     assert_eq!(reshaped.rows(LATE), [json!({ "id": 7, "n": 1, "at": 7 })]);
 }
 
@@ -73,36 +73,39 @@ fn a_late_row_holds_no_more_than_the_state_where_it_would_show_a_hidden_column()
         ("{ with_columns.copy = 'key' }, { drop = ['key'] }", json!({ "n": 1, "rows": true })),
         ("{ drop = ['key'] }", json!({ "id": 7, "n": 1, "at": 7 })),
     ] {
-        let cluster = settled(&(toml("", steps, &by_n) + hides), &[500, 7]);
+        let cluster = run_with_times(&(toml("", steps, &by_n) + hides), &[500, 7]);
         assert_eq!((cluster.rows(LATE), &cluster.sent(LATE)[0].key), (vec![expected], &None), "{steps}");
     }
 }
 
 #[test]
 fn a_late_row_can_be_skipped_or_stall_its_partition() {
-    let skipping = settled(&toml("on_late = 'skip'", "", FINAL), &[500, 7, 900]);
+    let skipping = run_with_times(&toml("on_late = 'skip'", "", FINAL), &[500, 7, 900]);
     assert_eq!(
         (skipping.count("g", "late"), counts(&skipping), skipping.topics.get(LATE)),
         (1, [(500, 1)].into(), None)
     );
 
-    let failing = settled(&toml("on_late = 'fail'", "", FINAL), &[500, 7, 900]);
+    let failing = run_with_times(&toml("on_late = 'fail'", "", FINAL), &[500, 7, 900]);
     let stall = &failing.stalls[&(0, 0)];
     assert_eq!((stall.row, stall.why.as_str()), (1, "node g: the row is late: its window has closed"));
 }
 
 #[test]
-fn a_row_that_is_late_on_both_sides_of_a_join_has_a_letter_for_each() {
+fn a_row_that_is_late_on_both_sides_of_a_join_has_a_dead_letter_for_each() {
     let join = "{ name = 'j', join = { left = 'a', right = 'a', left_key = 'id', right_key = 'id', window = '10ms' } }";
-    let cluster =
-        settled(&format!("node = [{SOURCE}, {join}, {{ name = 'out', from = 'j', sink.topic = 'out' }}]"), &[500, 7]);
+    let cluster = run_with_times(
+        &format!("node = [{SOURCE}, {join}, {{ name = 'out', from = 'j', sink.topic = 'out' }}]"),
+        &[500, 7],
+    );
     assert_eq!(cluster.rows(LATE), at(&[7, 7]));
     assert_ne!(header(&cluster.sent(LATE)[0], "weir.error.id"), header(&cluster.sent(LATE)[1], "weir.error.id"));
 }
 
 #[test]
 fn each_row_is_counted_or_written_as_late_once_whatever_idles_closes_early_and_crashes() {
-    let (mut late, mut closed_early) = (0, 0);
+    let mut late = 0;
+    let mut closed_early = 0;
     for seed in 0..24 {
         let mut rng = Rng::with_seed(seed);
         let window = if seed % 2 == 0 { "window = '20ms'" } else { "window = '20ms', emit = 'final'" };
@@ -112,7 +115,7 @@ fn each_row_is_counted_or_written_as_late_once_whatever_idles_closes_early_and_c
             for (partition, own) in all.iter().enumerate() {
                 cluster.produce(0, partition, &own[round * 15..if round == 3 { 61 } else { round * 15 + 15 }]);
             }
-            // Idle partitions that have more to read are as those that wake.
+            // An idle partition that has more to read stands for one that becomes active again.
             cluster.idle = (0..3).filter(|_| rng.bool()).map(|partition| (0, partition)).collect();
             cluster.run_randomly(&mut rng);
         }
@@ -143,7 +146,7 @@ fn near_max_state_the_oldest_windows_close_and_stay_closed() {
     assert_eq!((counts(&cluster)[&0], counts(&cluster)[&4800], cluster.rows(LATE)), (1, 2, at(&[1])));
 }
 
-/// The first release stored the watermark, when it last moved, and three numbers for each of the two slots.
+/// Truncates a watermark row to its first format: the watermark, when it last moved, and three numbers for each of the two slots.
 fn in_first_format((key, value): (Box<[u8]>, Box<[u8]>)) -> (Box<[u8]>, Box<[u8]>) {
     if key[0] != crate::store::WATERMARKS {
         return (key, value);
@@ -157,12 +160,12 @@ fn in_first_format((key, value): (Box<[u8]>, Box<[u8]>)) -> (Box<[u8]>, Box<[u8]
 
 #[test]
 fn a_window_that_a_shorter_grace_has_closed_does_not_open_again() {
-    let before = settled(&toml("", "", "window = '100ms', grace = '100ms'"), &[0, 1, 150, 320]);
+    let before = run_with_times(&toml("", "", "window = '100ms', grace = '100ms'"), &[0, 1, 150, 320]);
     for is_of_first_release in [false, true] {
         let mut after = Cluster::new(&toml("", "", "window = '100ms'"), 2);
         for (slot, stored) in after.slots.iter_mut().zip(&before.slots) {
-            let rows = &stored.committed.0;
-            slot.committed.0 = if is_of_first_release {
+            let rows = &stored.committed.rows;
+            slot.committed.rows = if is_of_first_release {
                 rows.clone().into_iter().map(in_first_format).collect()
             } else {
                 rows.clone()

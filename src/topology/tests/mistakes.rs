@@ -1,4 +1,4 @@
-//! What `weir check` finds before any record does.
+//! The mistakes in a topology that `weir check` finds before any record is read.
 
 use super::*;
 use crate::topology::manifest::Manifest;
@@ -67,7 +67,8 @@ fn mistakes_in_columns_and_types_are_found_from_the_schemas() {
             "node m: both sides give a column `left_id`; set left_prefix or right_prefix",
         ),
     ] {
-        let (config, library) = (config(&topology(middle)).unwrap(), library());
+        let config = config(&topology(middle)).unwrap();
+        let library = library();
         let found = Plan::new(&config.topologies[0], Default::default(), &library, &config.environment())
             .map_or_else(|found| found, |plan| plan.check(&library).0);
         assert_eq!(found.problem_messages(), [message]);
@@ -79,7 +80,7 @@ fn only_a_change_to_what_the_state_means_is_a_conflict() {
     let original = topology(
         "from = 'a', steps = [{ filter = 'n > 0' }], group_by = { window = '1m', aggregates.total = 'sum(n)' }",
     );
-    let plan = Cluster::new(&original, 1).driver.plan;
+    let plan = Cluster::new(&original, 1).simulator.plan;
     let manifest =
         Manifest::parse(&serde_json::to_vec(&Manifest::new(&plan.config, 4, BTreeMap::new(), &plan.types)).unwrap())
             .unwrap();
@@ -105,7 +106,7 @@ fn only_a_change_to_what_the_state_means_is_a_conflict() {
 fn spaces_in_a_literal_and_the_prefixes_of_a_join_belong_to_the_state() {
     let keyed = "from = 'a', group_by = { keys.is = \"key = 'a b'\", aggregates.rows = 'count(*)' }";
     for (middle, old, new) in [(keyed, "a b", "ab"), (JOIN, "window", "left_prefix = 'l_', window")] {
-        let plan = Cluster::new(&topology(middle), 1).driver.plan;
+        let plan = Cluster::new(&topology(middle), 1).simulator.plan;
         let manifest = Manifest::new(&plan.config, 1, BTreeMap::new(), &plan.types);
         let changed = config(&topology(&middle.replace(old, new))).unwrap();
         assert!(manifest.conflict(&changed.topologies[0]).is_some(), "{new}");

@@ -1,4 +1,4 @@
-//! Runs topologies from their TOML on the driver's log in memory.
+//! Runs topologies from their TOML on the simulator's in-memory log.
 
 mod cut_formats;
 mod cuts;
@@ -17,7 +17,7 @@ use serde_json::{Value as Json, json};
 
 use super::plan::Plan;
 use crate::config::{Config, Overrides};
-use crate::engine::record::OwnedRecord as Sent;
+use crate::engine::record::OwnedRecord;
 use crate::rewrite::tests::library::Library;
 use crate::schema::Format;
 use crate::store::{Rows, Store};
@@ -36,7 +36,7 @@ fn config(toml: &str) -> Result<Config, String> {
     Config::parse(&text, "test.toml", &Overrides::default()).map_err(|error| error.to_string())
 }
 
-/// The topics `a` and `b` have events, which give their times.
+/// A source on the topic `a`. The topics `a` and `b` hold events, whose column `at` is their event time.
 const SOURCE: &str = "{ name = 'a', source = { topics = ['a'], timestamp = 'at' } }";
 
 fn library() -> Library {
@@ -50,52 +50,53 @@ fn event(id: i64, key: Option<&str>, n: Option<i64>, at: i64) -> Json {
     json!({ "id": id, "key": key, "n": n, "at": at })
 }
 
-/// A driver whose events another library writes and reads, and which expects no slot to halt.
+/// A simulator whose events another library encodes and decodes. It panics if a slot fails.
 struct Cluster {
     library: Arc<Library>,
-    driver: Simulator,
+    simulator: Simulator,
 }
 
 impl Deref for Cluster {
     type Target = Simulator;
 
     fn deref(&self) -> &Simulator {
-        &self.driver
+        &self.simulator
     }
 }
 
 impl DerefMut for Cluster {
     fn deref_mut(&mut self) -> &mut Simulator {
-        &mut self.driver
+        &mut self.simulator
     }
 }
 
 impl Cluster {
     fn new(toml: &str, slots: usize) -> Self {
-        let (library, config) = (Arc::new(library()), config(toml).unwrap_or_else(|error| panic!("{error}")));
+        let library = Arc::new(library());
+        let config = config(toml).unwrap_or_else(|error| panic!("{error}"));
         let plan = Plan::new(&config.topologies[0], Default::default(), &*library, &config.environment()).unwrap();
-        Self { driver: Simulator::new(plan, slots, library.clone(), 1 << 24, NOW), library }
+        Self { simulator: Simulator::new(plan, slots, library.clone(), 1 << 24, NOW), library }
     }
 
     fn produce(&mut self, source: usize, partition: usize, events: &[Json]) {
         let values = events.iter().map(|event| (!event.is_null()).then(|| self.library.encode(1, event)));
-        self.driver.input.entry((source, partition)).or_default().extend(values.map(keyed));
+        self.simulator.input.entry((source, partition)).or_default().extend(values.map(keyed));
     }
 
-    fn read(&mut self, place: (usize, usize), most: usize) -> bool {
-        self.driver.read(place, most).unwrap()
+    fn read(&mut self, partition: (usize, usize), max_records: usize) -> bool {
+        self.simulator.read(partition, max_records).unwrap()
     }
 
-    fn receive(&mut self, slot: usize, most: usize) -> bool {
-        self.driver.receive(slot, most).unwrap()
+    fn receive(&mut self, slot: usize, max_records: usize) -> bool {
+        self.simulator.receive(slot, max_records).unwrap()
     }
 
     fn run_randomly(&mut self, rng: &mut Rng) {
-        self.driver.run_randomly(rng).unwrap();
+        self.simulator.run_randomly(rng).unwrap();
     }
 
     fn run_to_end(&mut self) {
-        self.driver.run_to_end().unwrap();
+        self.simulator.run_to_end().unwrap();
     }
 
     fn rows(&self, topic: &str) -> Vec<Json> {
@@ -106,11 +107,11 @@ impl Cluster {
     }
 }
 
-fn keyed(value: Option<Vec<u8>>) -> Sent {
-    Sent { key: Some(b"k".to_vec()), value, headers: Vec::new(), timestamp: Some(NOW) }
+fn keyed(value: Option<Vec<u8>>) -> OwnedRecord {
+    OwnedRecord { key: Some(b"k".to_vec()), value, headers: Vec::new(), timestamp: Some(NOW) }
 }
 
-/// Events of one partition: roughly in order, some far behind, and a last one that closes every window before it.
+/// Returns the events of one partition: roughly in order, some far behind, and a last one that closes every window before it.
 fn events(rng: &mut Rng, first_id: i64) -> Vec<Json> {
     let one = |index: i64| {
         let at = 1000 + index * 10 - if rng.u8(..8) == 0 { rng.i64(0..400) } else { rng.i64(0..30) };
@@ -124,7 +125,7 @@ fn events(rng: &mut Rng, first_id: i64) -> Vec<Json> {
     (0..60).map(one).chain([event(-1, Some("end"), None, 100_000)]).collect()
 }
 
-/// Those that `is_late` does not refuse, given each one's time and the greatest before it.
+/// Returns the events that are on time. `is_late` gets each event's time and the greatest time before it.
 fn on_time(events: &[Json], is_late: impl Fn(i64, i64) -> bool) -> Vec<Json> {
     let mut stream_time = NEVER;
     let is_on_time = |event: &&Json| {

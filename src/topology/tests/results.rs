@@ -10,7 +10,7 @@ fn aggregated(events: &[&Json]) -> Json {
     json!({ "rows": events.len(), "some": ns().count(), "sum": sum, "min": ns().min(), "big": ns().filter(|n| *n < 50).max() })
 }
 
-fn joined(one: Json, other: Json) -> Json {
+fn merged(one: Json, other: Json) -> Json {
     [one, other].iter().flat_map(|object| object.as_object().unwrap().clone()).collect()
 }
 
@@ -26,7 +26,8 @@ fn grouped(group_by: &str, slots: usize) -> Cluster {
 #[test]
 fn the_last_update_of_each_key_is_right_whatever_the_order_and_the_crashes() {
     for seed in 0..12 {
-        let (mut rng, mut all) = (Rng::with_seed(seed), Vec::new());
+        let mut rng = Rng::with_seed(seed);
+        let mut all = Vec::new();
         let mut cluster = grouped(&format!("keys = ['key'], {AGGREGATES}"), rng.usize(1..5));
         for partition in 0..4 {
             all.extend(events(&mut rng, 0));
@@ -40,7 +41,7 @@ fn the_last_update_of_each_key_is_right_whatever_the_order_and_the_crashes() {
         for (key, row) in last {
             let own: Vec<_> = all.iter().filter(|event| event["key"] == row["key"]).collect();
             assert_eq!(key, json!({ "key": row["key"] }).to_string());
-            assert_eq!(row, joined(json!({ "key": row["key"] }), aggregated(&own)), "seed {seed}");
+            assert_eq!(row, merged(json!({ "key": row["key"] }), aggregated(&own)), "seed {seed}");
         }
     }
 }
@@ -48,7 +49,8 @@ fn the_last_update_of_each_key_is_right_whatever_the_order_and_the_crashes() {
 #[test]
 fn each_window_comes_out_once_with_all_its_rows_that_were_not_late() {
     for seed in 0..12 {
-        let (mut rng, mut counted) = (Rng::with_seed(seed), Vec::new());
+        let mut rng = Rng::with_seed(seed);
+        let mut counted = Vec::new();
         let mut cluster = grouped(
             &format!("keys = ['key'], window = '100ms', grace = '50ms', emit = 'final', {AGGREGATES}"),
             rng.usize(1..7),
@@ -65,7 +67,7 @@ fn each_window_comes_out_once_with_all_its_rows_that_were_not_late() {
             windows.entry((event["key"].as_str(), event["at"].as_i64().unwrap() / 100 * 100)).or_default().push(event);
         }
         let row = |((key, start), own): ((Option<&str>, i64), Vec<&Json>)| {
-            joined(json!({ "key": key, "window_start": start, "window_end": start + 100 }), aggregated(&own))
+            merged(json!({ "key": key, "window_start": start, "window_end": start + 100 }), aggregated(&own))
         };
         assert_eq!(sorted(cluster.rows("out")), sorted(windows.into_iter().map(row).collect()), "seed {seed}");
         assert_eq!(cluster.count("g", "late") as usize, 4 * 61 - counted.len());
@@ -82,13 +84,15 @@ fn a_window_can_feed_a_longer_one() {
         {{ name = 'short', from = 'a', group_by = {{ keys = 'key', window = '100ms', grace = '1s', emit = 'final', aggregates.rows = 'count(*)' }} }}]"
     );
     for seed in 0..8 {
-        let (mut rng, mut cluster, mut expected) = (Rng::with_seed(seed), Cluster::new(&nodes, 3), BTreeMap::new());
+        let mut rng = Rng::with_seed(seed);
+        let mut cluster = Cluster::new(&nodes, 3);
+        let mut expected = BTreeMap::new();
         for partition in 0..3 {
             let own = events(&mut rng, 0);
             cluster.produce(0, partition, &own);
-            own[..60]
-                .iter()
-                .for_each(|event| *expected.entry(event["at"].as_i64().unwrap() / 300 * 300).or_insert(0) += 1);
+            for event in &own[..60] {
+                *expected.entry(event["at"].as_i64().unwrap() / 300 * 300).or_insert(0) += 1;
+            }
         }
         cluster.run_randomly(&mut rng);
         cluster.run_to_end();
@@ -169,8 +173,9 @@ fn event_time_is_taken_before_any_step_drops_or_changes_a_row() {
 #[test]
 fn without_a_shuffle_each_partition_has_its_own_groups() {
     let mut cluster = grouped("shuffle = false, aggregates.sum = 'sum(n)'", 2);
-    (0..3)
-        .for_each(|partition| cluster.produce(0, partition, &[1, 10].map(|n| event(0, None, Some(n << partition), 0))));
+    for partition in 0..3 {
+        cluster.produce(0, partition, &[1, 10].map(|n| event(0, None, Some(n << partition), 0)));
+    }
     cluster.run_to_end();
     assert_eq!(
         (sorted(cluster.rows("out")), cluster.topics.len()),
@@ -261,13 +266,13 @@ fn branches_fan_out_and_merge_into_sinks_of_every_format() {
 }
 
 #[test]
-fn a_bad_record_is_lettered_once_or_stops_every_branch_before_it() {
+fn a_bad_record_is_dead_lettered_once_or_stops_every_branch_before_it() {
     let nodes = format!(
         "node = [{SOURCE}, {{ name = 'all', from = 'a', sink.topic = 'all' }}, {{ name = 'ok', from = 'a', steps = [{{ require = 'id > 0' }}] }},
         {{ name = 'one', from = 'ok', sink.topic = 'one' }}, {{ name = 'two', from = 'ok', sink.topic = 'two' }}]"
     );
     let input = [event(1, None, None, 0), event(0, None, None, 0), event(2, None, None, NOW + 3_700_000), Json::Null];
-    let [failing, lettering] = ["", "on_error = 'dead-letter'\ndead_letter_topic = 'dead'\n"].map(|policy| {
+    let [failing, dead_lettering] = ["", "on_error = 'dead-letter'\ndead_letter_topic = 'dead'\n"].map(|policy| {
         let mut cluster = Cluster::new(&format!("{policy}{nodes}"), 1);
         cluster.produce(0, 0, &input);
         cluster.run_to_end();
@@ -277,11 +282,11 @@ fn a_bad_record_is_lettered_once_or_stops_every_branch_before_it() {
     let why = "node ok, step 1-require: the requirement on `id` is not met";
     assert_eq!(failing.stalls[&(0, 0)], Stall { row: 1, why: why.to_owned(), is_waiting: false });
     assert_eq!(
-        (lettering.rows("dead"), lettering.rows("one")),
+        (dead_lettering.rows("dead"), dead_lettering.rows("one")),
         (input[1..3].to_vec(), vec![input[0].clone(), Json::Null])
     );
-    let header = |letter: usize, name: &str| {
-        str::from_utf8(lettering.sent("dead")[letter].record().headers.last(name.as_bytes()).unwrap()).unwrap()
+    let header = |index: usize, name: &str| {
+        str::from_utf8(dead_lettering.sent("dead")[index].record().headers.last(name.as_bytes()).unwrap()).unwrap()
     };
     assert_eq!([header(0, "weir.error.message"), header(1, "weir.source.offset")], [why, "2"]);
     assert_eq!(header(1, "weir.error.message"), "node a: the timestamp is further ahead of the clock than max_future");

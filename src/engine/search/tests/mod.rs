@@ -17,7 +17,7 @@ fn is_in(value: Scalar, bytes: impl AsRef<[u8]>) -> bool {
 
 #[test]
 fn long_text_is_found_as_it_is_and_under_any_json_escaping() {
-    for (value, holder) in [
+    for (value, haystack) in [
         ("kim@example.org", "user:kim@example.org:7"),
         ("kim@example.org", r#"{"to":"kim\u0040example.org"}"#),
         ("Zoë \"Z\" 😀/x", r#"{"n":"Zo\u00eb \"Z\" \ud83d\ude00\/x"}"#),
@@ -26,14 +26,14 @@ fn long_text_is_found_as_it_is_and_under_any_json_escaping() {
         ("12345678", "eu-000012345678/3"),
         ("4111111111111111", "2024011541111111111111117"),
     ] {
-        assert!(is_in(text(value), holder), "{value} in {holder}");
-        assert!(may_contain(holder.as_bytes(), value.as_bytes()), "{value} in {holder}");
+        assert!(is_in(text(value), haystack), "{value} in {haystack}");
+        assert!(may_contain(haystack.as_bytes(), value.as_bytes()), "{value} in {haystack}");
     }
 }
 
 #[test]
-fn a_part_of_a_longer_number_id_or_timestamp_is_chance() {
-    for (value, holder) in [
+fn a_part_of_a_longer_number_id_or_timestamp_does_not_match() {
+    for (value, haystack) in [
         ("12345678", "1700012345678"),
         ("12345678", "00-4bf92f3512345678a3ce929d0e0e4736-00f067aa0ba902b7-01"),
         ("12345678", "abcd12345678"),
@@ -44,20 +44,20 @@ fn a_part_of_a_longer_number_id_or_timestamp_is_chance() {
         ("0000000000000000", "00-0000000000000000a3ce929d0e0e4736-00f067aa0ba902b7-01"),
         ("customers", r#"{"schema":{"name":"shop.customers.Key","x":"}"},"payload":{"id":1}}"#),
     ] {
-        assert!(!is_in(text(value), holder), "{value} in {holder}");
+        assert!(!is_in(text(value), haystack), "{value} in {haystack}");
     }
 }
 
 #[test]
-fn no_slice_of_a_random_trace_id_or_uuid_counts() {
+fn no_slice_of_a_random_trace_id_or_uuid_matches() {
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..300 {
         let trace = format!("00-{:032x}-{:016x}-01", rng.u128(1 << 127..), rng.u64(1 << 63..));
         let uuid = SchemaRef::Guid(rng.u128(..).to_be_bytes()).to_string();
-        for holder in [trace, uuid] {
-            let slices = (8..=12).flat_map(|length| holder.as_bytes().windows(length));
+        for haystack in [trace, uuid] {
+            let slices = (8..=12).flat_map(|length| haystack.as_bytes().windows(length));
             for slice in slices.filter(|slice| !slice.contains(&b'-')) {
-                assert!(!is_in(Scalar::Text(slice), &holder), "{} in {holder}", slice.escape_ascii());
+                assert!(!is_in(Scalar::Text(slice), &haystack), "{} in {haystack}", slice.escape_ascii());
             }
         }
     }
@@ -83,8 +83,8 @@ fn long_numbers_are_found_in_their_usual_forms() {
 }
 
 #[test]
-fn short_values_count_only_under_their_own_name() {
-    for (value, holder, expected) in [
+fn short_values_match_only_under_their_own_name() {
+    for (value, haystack, expected) in [
         (text("1234"), "1234", false),
         (text("1234"), r#"{"id":1234}"#, false),
         (text("1234"), r#"{"spin":1234,"pin":12345}"#, false),
@@ -99,7 +99,7 @@ fn short_values_count_only_under_their_own_name() {
         (Scalar::Boolean(true), r#"{"schema":{"pin":true},"payload":{"pin":false}}"#, false),
         (decimal(-5, 2), r#"{"pin":-0.05}"#, true),
     ] {
-        assert_eq!(is_in(value, holder), expected, "{value:?} in {holder}");
+        assert_eq!(is_in(value, haystack), expected, "{value:?} in {haystack}");
     }
     let seven = Needle::new("pin", Scalar::Integer(7));
     for value in [&b"7"[..], b"\"7\"", &[0, 0, 0, 7], br#"{"schema":null,"payload":7}"#] {
@@ -109,7 +109,7 @@ fn short_values_count_only_under_their_own_name() {
 }
 
 #[test]
-fn the_quick_test_misses_no_position() {
+fn may_contain_misses_no_position() {
     for length in 8..70 {
         for start in 0..=length - 8 {
             let mut bytes = vec![b'.'; length];
@@ -131,9 +131,9 @@ fn no_bytes_make_the_search_panic() {
         ["{", "}", "[", "\"", "\\", "\\u", "d83d", ":", ",", "=", "pin", "\"schema\"", "\"payload\"", "0", "é"];
     let mut rng = fastrand::Rng::with_seed(2);
     for _ in 0..20_000 {
-        let holder: String = (0..rng.usize(..12)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
+        let haystack: String = (0..rng.usize(..12)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
         for value in [text("kim@example.org"), text("7"), Scalar::Integer(i128::MIN), Scalar::Float(f64::NAN)] {
-            assert!(!is_in(value, &holder), "{holder}");
+            assert!(!is_in(value, &haystack), "{haystack}");
         }
     }
 }

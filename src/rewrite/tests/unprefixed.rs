@@ -1,4 +1,4 @@
-//! Plain JSON and plain bytes.
+//! Values with no schema prefix: plain JSON and plain bytes.
 
 use super::library::{Library, ORDERS, orders};
 use super::*;
@@ -7,9 +7,9 @@ pub fn texts(keys: &str, values: &[&str]) -> Vec<String> {
     let values: Vec<_> = values.iter().map(|value| value.as_bytes().to_vec()).collect();
     let text = |value: Option<Vec<u8>>| String::from_utf8(value.unwrap_or_default()).unwrap();
     Library::default()
-        .fates(keys, batch_of(&values))
+        .outcomes(keys, batch_of(&values))
         .into_iter()
-        .map(|fate| fate.map_or_else(|why| why, text))
+        .map(|outcome| outcome.map_or_else(|reason| reason, text))
         .collect()
 }
 
@@ -45,10 +45,10 @@ fn every_step_works_with_no_schema_and_leaves_the_rest_as_it_came() {
 fn formats_are_tried_in_turn() {
     let library = Library::of(&ORDERS[..1]);
     let values = [library.encode(1, &orders()[0]), br#"{"id": 7, "x": 1}"#.to_vec(), b"{broken".to_vec()];
-    let fates =
+    let outcomes =
         library.run_batch("input.format = ['registry', 'json']\nsteps = [{ select = ['id'] }]", batch_of(&values));
-    assert_eq!(fates[..2], [json!({ "id": 1 }), json!({ "id": 7 })]);
-    assert!(fates[2].as_str().unwrap().starts_with("the value does not decode"));
+    assert_eq!(outcomes[..2], [json!({ "id": 1 }), json!({ "id": 7 })]);
+    assert!(outcomes[2].as_str().unwrap().starts_with("the value does not decode"));
     let keys = "input.format = ['json', 'bytes']\nsteps = [{ with_columns = { value = \"'seen'\" } }]";
     assert_eq!(texts(keys, &["{}", "{broken"]), [r#"{"value":"seen"}"#, "seen"]);
 }
@@ -62,9 +62,9 @@ fn json_with_no_schema_converts_to_a_registered_one() {
             "input.format = 'json'\noutput = { strategy = 'topic', register = 'latest' }",
             "input = { format = 'json', subject = 'orders-value' }\noutput.format = 'avro'",
         ] {
-            let fates = Library::of(&[schema]).run_batch(keys, batch_of(&values));
-            assert_eq!(fates[..2], orders(), "{:?}: {keys}", schema.0);
-            assert!(!fates[2].as_str().unwrap().contains("secret"));
+            let outcomes = Library::of(&[schema]).run_batch(keys, batch_of(&values));
+            assert_eq!(outcomes[..2], orders(), "{:?}: {keys}", schema.0);
+            assert!(!outcomes[2].as_str().unwrap().contains("secret"));
         }
     }
 }
@@ -89,7 +89,8 @@ fn a_schema_file_types_and_validates_json() {
 #[test]
 fn a_protobuf_field_is_found_under_its_json_name() {
     let proto = "syntax = 'proto3'; message M { string card_number = 1; string tax_id = 2 [json_name = 'TIN']; }";
-    let (library, value) = (Library::of(&[(Format::Protobuf, proto)]), br#"{"cardNumber":"4111","TIN":"7"}"#);
+    let library = Library::of(&[(Format::Protobuf, proto)]);
+    let value = br#"{"cardNumber":"4111","TIN":"7"}"#;
     let run = |keys: &str| {
         let keys = format!("input = {{ format = 'json', subject = 'orders-value' }}\n{keys}");
         library.run_batch(&keys, batch_of(&[value.to_vec()])).remove(0)
