@@ -45,6 +45,7 @@ declare_table! {
     }
 }
 
+/// A checked `[[test]]`.
 #[derive(Debug, Clone)]
 pub struct Case {
     pub name: String,
@@ -62,7 +63,7 @@ pub struct Case {
     pub input: Input,
     pub expect: Vec<String>,
     pub is_exact: bool,
-    /// For each bad record, a part of its message.
+    /// A part of the expected message of each bad record.
     pub errors: Vec<String>,
 }
 
@@ -146,7 +147,7 @@ fn make_offline(root: &mut DeTable) {
 pub(super) fn read_all(root: &Table, pipelines: &[PipelineConfig], topologies: &[TopologyConfig]) -> Vec<Case> {
     let mut cases: Vec<Case> = Vec::new();
     let pipelines: Vec<_> = pipelines.iter().map(|pipeline| pipeline.name.as_str()).collect();
-    // A topology that has a problem is not among them, and a test that names it has none of its own.
+    // A topology that has a problem is missing from the list. A test that names it must not be reported too.
     let are_all_read = root.get(root_keys::topology).map_or(0, |item| item.one_or_many().len()) == topologies.len();
     let topologies: Vec<_> = topologies.iter().map(|topology| topology.name.as_str()).collect();
     for table in root.tables(root_keys::test) {
@@ -177,11 +178,12 @@ fn read(table: &Table, pipelines: &[&str], topologies: Option<&[&str]>) -> Optio
     let subjects = table.get(test_keys::subjects).into_iter().flat_map(Item::dotted_entries);
     let subjects = subjects.filter_map(|(subject, item)| Some((subject, file(item.text()?)))).collect();
     let input = match (table.get(test_keys::input), table.get(test_keys::input_file)) {
-        (Some(item), None) => item.list(row).map(Input::Rows),
+        (Some(item), None) => item.list(read_row).map(Input::Rows),
         (None, Some(item)) => item.text().map(file).map(Input::File),
         _ => table.problem("a test needs its rows in one way".to_owned(), "give it either `input` or `input_file`"),
     };
-    let expect = table.get(test_keys::expect).into_iter().flat_map(Item::one_or_many).filter_map(row).collect();
+    let expected_rows = table.get(test_keys::expect).into_iter().flat_map(Item::one_or_many);
+    let expect = expected_rows.filter_map(read_row).collect();
     let errors = table.get(test_keys::expect_errors).and_then(expected_errors);
     if !table.has(test_keys::expect) && !table.has(test_keys::expect_errors) {
         table.problem::<()>("this test expects nothing".to_owned(), "add `expect`, which is [] if no row comes out");
@@ -213,17 +215,17 @@ fn expected_errors(item: Item) -> Option<Vec<String>> {
 
 /// Reads the name of a pipeline or topology. It must be among `names`, if those are known.
 fn known_name(item: Item, kind: &str, names: Option<&[&str]>) -> Option<String> {
-    match (item.text()?, names) {
-        (name, Some(names)) if !names.contains(&name.as_str()) => {
-            let remedy =
-                suggest(&name, names.iter().copied()).unwrap_or_else(|| format!("name a [[{kind}]] of this file"));
-            item.problem(format!("no {kind} is named `{name}`"), &remedy)
-        }
-        (name, _) => Some(name),
+    let name = item.text()?;
+    if let Some(names) = names
+        && !names.contains(&name.as_str())
+    {
+        let remedy = suggest(&name, names.iter().copied()).unwrap_or_else(|| format!("name a [[{kind}]] of this file"));
+        return item.problem(format!("no {kind} is named `{name}`"), &remedy);
     }
+    Some(name)
 }
 
-fn row(item: Item) -> Option<String> {
+fn read_row(item: Item) -> Option<String> {
     let text = item.text()?;
     match serde_json::from_str::<serde::de::IgnoredAny>(&text) {
         Ok(_) => Some(text),

@@ -120,6 +120,10 @@ pub(super) fn read_all(
     listeners
 }
 
+pub(super) fn names(listeners: &[ListenerConfig]) -> Vec<&str> {
+    listeners.iter().map(|listener| listener.name.as_str()).collect()
+}
+
 fn clash(one: SocketAddr, other: SocketAddr) -> bool {
     one.port() == other.port() && (one.ip() == other.ip() || one.ip().is_unspecified() || other.ip().is_unspecified())
 }
@@ -127,7 +131,7 @@ fn clash(one: SocketAddr, other: SocketAddr) -> bool {
 fn read(table: &Table, is_first: bool, overrides: &Overrides, has_credentials: bool) -> Option<ListenerConfig> {
     let tls_table = table.get(listener_keys::tls).and_then(Item::table);
     let tls = tls_table.as_ref().and_then(ListenerTls::read);
-    let logs_in = table.value(listener_keys::auth, |auth| auth.choice(&AUTH_MODES));
+    let is_proxy_auth = table.value(listener_keys::auth, |auth| auth.choice(&AUTH_MODES));
     let allow_anonymous = table.flag(listener_keys::allow_anonymous);
     let principal_claim = table.value(listener_keys::principal_claim, Item::text);
     let broker_hosts = broker_hosts(table);
@@ -140,15 +144,10 @@ fn read(table: &Table, is_first: bool, overrides: &Overrides, has_credentials: b
     }
     let bind = bind_address(table, listener_keys::bind, ("--listen", flag))?;
     let client_certificates = tls_table.is_some_and(|tls| tls.has(listener_tls_keys::client_ca_file));
-    let may_lend = bind.ip().is_loopback() || client_certificates || allow_anonymous;
-    let admission = Admission {
-        tls: tls.is_some(),
-        client_certificates,
-        is_proxy_auth: logs_in,
-        may_use_proxy_credentials: may_lend,
-    };
-    if let Some(auth) = table.get(listener_keys::auth).filter(|_| logs_in) {
-        check_proxy_auth(auth, bind, may_lend, has_credentials);
+    let may_use_proxy_credentials = bind.ip().is_loopback() || client_certificates || allow_anonymous;
+    let admission = Admission { tls: tls.is_some(), client_certificates, is_proxy_auth, may_use_proxy_credentials };
+    if let Some(auth) = table.get(listener_keys::auth).filter(|_| is_proxy_auth) {
+        check_proxy_auth(auth, bind, may_use_proxy_credentials, has_credentials);
     }
     let broker_ports = match (range, bind.port()) {
         _ if table.has(listener_keys::broker_hosts) => Vec::new(),
@@ -165,14 +164,14 @@ fn read(table: &Table, is_first: bool, overrides: &Overrides, has_credentials: b
 }
 
 /// Notes a problem unless weir has credentials, and the listener's clients may use them.
-fn check_proxy_auth(auth: Item, bind: SocketAddr, may_lend: bool, has_credentials: bool) {
+fn check_proxy_auth(auth: Item, bind: SocketAddr, may_use_proxy_credentials: bool, has_credentials: bool) {
     if !has_credentials {
         auth.problem::<()>(
             "weir has no login to lend".to_owned(),
             "set sasl, or tls with a certificate, under [kafka]",
         );
     }
-    if !may_lend {
+    if !may_use_proxy_credentials {
         auth.problem::<()>(
             format!("auth = \"proxy\" would lend weir's login to anyone who can reach {bind}"),
             "bind to 127.0.0.1, or set client_ca_file in the listener's tls, or say allow_anonymous = true",

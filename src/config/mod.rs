@@ -1,6 +1,7 @@
 //! `proxy.toml` as checked types.
 
 pub mod cases;
+mod dataflow;
 mod extensions;
 pub mod findings;
 pub mod hiding;
@@ -13,7 +14,6 @@ mod node;
 mod pipeline;
 mod registry;
 mod sasl;
-mod scope;
 mod sources;
 mod step;
 mod topology;
@@ -27,18 +27,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use dataflow::{
+    Direction, LateRow, NodeConfig, NodeKind, OwnTopics, PipelineConfig, SourceConfig, StatefulConfig, TopologyConfig,
+};
 pub use extensions::Extensions;
 pub use kafka::KafkaConfig;
 pub use lease::LeaseConfig;
 pub use listener::{Admission, ListenerConfig};
-pub use node::{LateRow, NodeConfig, NodeKind, SourceConfig, StatefulConfig};
-pub use pipeline::{Direction, PipelineConfig};
 pub use registry::{RegistryAuth, RegistryConfig};
 pub use sasl::SaslConfig;
-pub use scope::OwnTopics;
 pub use sources::Sources;
-pub use topology::TopologyConfig;
 
+use self::dataflow::{Dataflow, find_span};
 use crate::document::declare::declare_table;
 use crate::document::problem::ConfigError;
 use crate::document::values::duration;
@@ -103,7 +103,7 @@ pub struct Config {
     pub(crate) cases: Vec<cases::Case>,
     pub(crate) limits: Limits,
     pub(crate) lease: LeaseConfig,
-    /// It stays whole under `--only`.
+    /// The topics that weir writes for itself. `--only` removes none of them.
     pub(crate) own_topics: OwnTopics,
     pub(crate) sources: Sources,
 }
@@ -150,7 +150,19 @@ impl Config {
 
     /// Replaces each key in a key service with one that follows from its name, for a run that keeps nothing.
     pub(crate) fn make_keys_local(&mut self) {
-        self.keys.iter_mut().for_each(keys::make_local);
+        for key in &mut self.keys {
+            keys::make_local(key);
+        }
+    }
+
+    /// Returns the parts of the config that the hiding check looks at.
+    pub(crate) fn dataflow(&self) -> Dataflow<'_> {
+        Dataflow {
+            listener_names: listener::names(&self.listeners),
+            pipelines: &self.pipelines,
+            topologies: &self.topologies,
+            own_topics: &self.own_topics,
+        }
     }
 
     /// Reads a config that is never served, and so never reloaded.
@@ -171,9 +183,9 @@ impl Config {
             admin_keys::bind,
             ("--admin", overrides.admin.as_deref()),
         );
-        let has_login =
+        let has_credentials =
             kafka_section.has(kafka::kafka_keys::sasl) || kafka.tls.as_ref().is_some_and(|tls| tls.identity.is_some());
-        let listeners = listener::read_all(root, overrides, admin, has_login);
+        let listeners = listener::read_all(root, overrides, admin, has_credentials);
         let has_registry =
             registry_section.has(registry::registry_keys::url) || overrides.schema_registry_url.is_some();
         let keys = keys::read_all(root.get(root_keys::keys));
@@ -187,7 +199,20 @@ impl Config {
         let lease = LeaseConfig::read(&root.section(root_keys::lease));
         let data_dir = overrides.data_dir.clone().unwrap_or_else(|| root.folder().join(data_dir));
         let own_topics = OwnTopics::new(&pipelines, &topologies, &lease.topic);
-        hiding::check(root, &listeners, &own_topics, &mut pipelines, &mut topologies);
+        let leaks = hiding::find_leaks(&Dataflow {
+            listener_names: listener::names(&listeners),
+            pipelines: &pipelines,
+            topologies: &topologies,
+            own_topics: &own_topics,
+        });
+        for violation in &leaks.violations {
+            root.problem_within(
+                |entries| find_span(entries, &violation.path),
+                violation.message(),
+                &violation.remedy(),
+            );
+        }
+        leaks.apply_safeguards(&mut pipelines, &mut topologies);
         Some(Self {
             own_topics,
             namespace,

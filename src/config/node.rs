@@ -1,23 +1,19 @@
-//! `[[topology.node]]`.
+//! Reads the `[[topology.node]]` tables.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use weir_sql::Expression;
 
+use super::dataflow::{LateRow, NodeConfig, NodeKind, SinkConfig, SourceConfig, StatefulConfig};
 use super::step::{StepReader, step_keys};
 use crate::document::declare::declare_table;
 use crate::document::values::duration;
 use crate::document::{Item, Table};
-use crate::engine::config::{
-    InputConfig, KeyFormat, NamedExpr, OutputConfig, SubjectNameStrategy, input_keys, output_keys,
-};
-use crate::engine::effects::Metadata;
+use crate::engine::config::{InputConfig, KeyFormat, OutputConfig, SubjectNameStrategy, input_keys, output_keys};
 use crate::engine::errors::OnError;
-use crate::engine::step::StepConfig;
 use crate::operators;
 use crate::operators::api::read::{LONGEST, VOLATILE, VOLATILE_REMEDY, named_expression};
-use crate::operators::api::{Operator, OperatorEffects, OperatorInput, OperatorKind, ReadOperator, Window};
+use crate::operators::api::{Operator, OperatorKind, ReadOperator};
 
 const STARTS_AT_END: [(&str, bool); 2] = [("earliest", false), ("latest", true)];
 
@@ -60,107 +56,10 @@ declare_table! {
     }
 }
 
-#[derive(Debug, Clone)]
-pub struct NodeConfig {
-    pub name: String,
-    /// The indexes of the nodes that it reads. An operator with several sides has one for each side.
-    pub parents: Vec<usize>,
-    /// The steps, which run on the node's input. In a source or a join, they run on its output.
-    pub steps: Vec<StepConfig>,
-    pub kind: NodeKind,
-    pub late_row: LateRow,
-}
-
-/// How much of a late row is written. The check on hiding lowers it, so that no hidden column gets out in one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum LateRow {
-    /// What the node would have kept of it.
-    State,
-    /// Its value, as the steps leave it.
-    Value,
-    /// Its value, its key and its headers.
-    Record,
-}
-
-#[derive(Debug, Clone)]
-pub enum NodeKind {
-    Source(Box<SourceConfig>),
-    Steps,
-    Stateful(StatefulConfig),
-    Sink(SinkConfig),
-}
-
-#[derive(Debug, Clone)]
-pub struct SourceConfig {
-    pub topics: Vec<String>,
-    pub input: InputConfig,
-    pub timestamp: Option<NamedExpr>,
-    pub starts_at_end: bool,
-    pub idle_timeout: Duration,
-    pub max_future: Duration,
-}
-
-#[derive(Debug, Clone)]
-pub struct StatefulConfig {
-    pub operator: Arc<dyn Operator>,
-    pub effects: OperatorEffects,
-}
-
-#[derive(Debug, Clone)]
-pub struct SinkConfig {
-    pub topic: String,
-    pub output: OutputConfig,
-}
-
-impl NodeConfig {
-    pub fn source(&self) -> Option<&SourceConfig> {
-        if let NodeKind::Source(source) = &self.kind { Some(source) } else { None }
-    }
-
-    pub fn stateful(&self) -> Option<&StatefulConfig> {
-        if let NodeKind::Stateful(stateful) = &self.kind { Some(stateful) } else { None }
-    }
-
-    pub fn sink(&self) -> Option<&SinkConfig> {
-        if let NodeKind::Sink(sink) = &self.kind { Some(sink) } else { None }
-    }
-
-    pub fn is_stateful(&self) -> bool {
-        self.stateful().is_some()
-    }
-
-    /// Returns whether the node is an operator with several sides, whose steps so run on its output.
-    pub fn has_sides(&self) -> bool {
-        self.stateful().is_some_and(|stateful| stateful.effects.inputs.len() > 1)
-    }
-
-    /// Returns what a stateful node keeps of the rows on one side.
-    pub fn input(&self, side: u8) -> Option<&OperatorInput> {
-        self.stateful()?.effects.inputs.get(usize::from(side))
-    }
-
-    pub fn window(&self) -> Option<Window> {
-        self.stateful()?.effects.window
-    }
-
-    pub(super) fn reads_value(&self) -> bool {
-        self.is_stateful()
-            || self.steps.iter().any(|step| step.effects.reads_value())
-            || self.source().is_some_and(|source| source.timestamp.is_some())
-            || self.sink().is_some_and(|sink| sink.output.converts())
-    }
-
-    /// Returns whether the node reads a field of a decoded key.
-    pub fn reads_key_fields(&self) -> bool {
-        let own: Vec<_> = match &self.kind {
-            NodeKind::Source(source) => source.timestamp.iter().collect(),
-            NodeKind::Stateful(stateful) => stateful.effects.inputs.iter().flat_map(OperatorInput::columns).collect(),
-            NodeKind::Steps | NodeKind::Sink(_) => Vec::new(),
-        };
-        let in_steps = self.steps.iter().flat_map(|step| step.effects.inputs());
-        let mut inputs = own.into_iter().flat_map(|named| named.expression.inputs()).chain(in_steps);
-        inputs.any(|input| matches!(Metadata::of(input), Some(Metadata::KeyField(_))))
-    }
+/// A node whose parents are known only by name so far.
+pub(super) struct UnlinkedNode {
+    pub config: NodeConfig,
+    pub parent_names: Vec<String>,
 }
 
 /// Reads the nodes of one config.
@@ -170,8 +69,7 @@ pub(super) struct NodeReader<'a> {
 }
 
 impl NodeReader<'_> {
-    /// Reads a node, and returns it with the names of its parents.
-    pub fn read(&self, table: &Table, on_error: OnError) -> Option<(NodeConfig, Vec<String>)> {
+    pub fn read(&self, table: &Table, on_error: OnError) -> Option<UnlinkedNode> {
         let name = table.require(node_keys::name).and_then(Item::name);
         let step_tables = table.tables(node_keys::steps);
         let steps = self.steps.read_all(&step_tables, true, on_error, &mut Vec::new());
@@ -182,12 +80,12 @@ impl NodeReader<'_> {
         if steps.iter().flat_map(|step| step.effects.expressions()).any(Expression::is_volatile) {
             table.problem::<()>(VOLATILE.to_owned(), VOLATILE_REMEDY);
         }
-        let (kind, parents) = self.read_kind(table);
+        let (kind, parent_names) = self.read_kind(table);
         let node = NodeConfig { name: name?, parents: Vec::new(), steps, kind: kind?, late_row: LateRow::Record };
         if node.source().is_some_and(|source| source.input.key != KeyFormat::Registry) && node.reads_key_fields() {
             return table.problem("this source does not decode keys".to_owned(), "set input.key = \"registry\"");
         }
-        Some((node, parents?))
+        Some(UnlinkedNode { config: node, parent_names: parent_names? })
     }
 
     /// Reads what the node does, and the names of its parents.
@@ -201,16 +99,18 @@ impl NodeReader<'_> {
         match present[..] {
             [] => (Some(NodeKind::Steps), from()),
             [(name, item)] => {
-                match self.operators.iter().find(|kind| kind.key.name == name).map(|it| (it.read)(item)) {
+                let operator_kind = self.operators.iter().find(|kind| kind.key.name == name);
+                match operator_kind.map(|kind| (kind.read)(item)) {
                     Some(ReadOperator::OfNode(operator)) => (operator.map(stateful), from()),
                     Some(ReadOperator::WithSides(read)) => {
                         read.map(|(operator, sides)| (stateful(operator), sides)).unzip()
                     }
-                    None if name == node_keys::sink.name => (item.table().as_ref().and_then(sink), from()),
-                    None => (item.table().as_ref().and_then(source), Some(Vec::new())),
+                    None if name == node_keys::sink.name => (item.table().as_ref().and_then(read_sink), from()),
+                    None => (item.table().as_ref().and_then(read_source), Some(Vec::new())),
                 }
             }
             [(one, _), (other, _), ..] => {
+                // Reading `from` keeps it from being reported as an unknown key too.
                 table.get(node_keys::from);
                 (table.problem(format!("this node has both `{one}` and `{other}`"), "make two nodes of it"), None)
             }
@@ -218,7 +118,7 @@ impl NodeReader<'_> {
     }
 }
 
-fn source(table: &Table) -> Option<NodeKind> {
+fn read_source(table: &Table) -> Option<NodeKind> {
     let topics = table.require(source_keys::topics).and_then(|item| item.list(Item::name));
     let input = InputConfig::read(&table.section(source_keys::input));
     let timestamp = table.get(source_keys::timestamp).and_then(|item| named_expression("timestamp", item));
@@ -229,7 +129,7 @@ fn source(table: &Table) -> Option<NodeKind> {
     Some(NodeKind::Source(Box::new(source)))
 }
 
-fn sink(table: &Table) -> Option<NodeKind> {
+fn read_sink(table: &Table) -> Option<NodeKind> {
     let topic = table.require(sink_keys::topic).and_then(Item::name);
     let mut output = OutputConfig::read(table, "");
     // The topic is the topology's, so its schemas go where its readers look for them.

@@ -1,19 +1,16 @@
-//! `[[pipeline]]`.
-
-use std::fmt;
+//! Reads and checks the `[[pipeline]]` tables.
 
 use super::step::{self, StepReader};
-use super::{ListenerConfig, root_keys};
+use super::{Direction, ListenerConfig, PipelineConfig, root_keys};
 use crate::document::declare::declare_table;
 use crate::document::{Item, NAME_RULE, Table, is_name, suggest};
 use crate::engine::config::{
-    InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, PipelineOptions, Register, input_keys, output_keys,
+    InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, Register, input_keys, output_keys,
 };
-use crate::engine::effects::{Columns, Drops, Effects, Metadata, Reads, Writes, paths};
+use crate::engine::effects::{Effects, Metadata, Writes, paths};
 use crate::engine::errors::{ON_ERROR, OnError};
 use crate::engine::step::StepConfig;
 use crate::glob::Glob;
-use crate::steps::filter::Filter;
 
 const DIRECTIONS: [(&str, Direction); 2] = [("produce", Direction::Produce), ("fetch", Direction::Fetch)];
 const DROPS_TOMBSTONES: [(&str, bool); 2] = [("keep", false), ("drop", true)];
@@ -56,130 +53,6 @@ declare_table! {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    Produce,
-    Fetch,
-}
-
-impl fmt::Display for Direction {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(if *self == Self::Produce { "produce" } else { "fetch" })
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct PipelineConfig {
-    pub name: String,
-    pub direction: Direction,
-    pub topics: Vec<Glob>,
-    /// The listeners that it runs on. `None` stands for all.
-    pub listeners: Option<Vec<String>>,
-    pub principals: Option<Vec<Glob>>,
-    pub except_principals: Vec<Glob>,
-    pub dead_letter_topic: Option<String>,
-    pub dead_letter_raw: bool,
-    pub allow_clear: Vec<Columns>,
-    pub partial_transactions: bool,
-    pub drop_tombstones: bool,
-    pub observe: bool,
-    /// The policy for the output, and for steps with no policy of their own.
-    pub on_error: OnError,
-    pub input: InputConfig,
-    pub output: OutputConfig,
-    pub steps: Vec<StepConfig>,
-    /// What comes out of it with a value that a retry would not repeat.
-    volatile: Vec<weir_sql::Input>,
-}
-
-impl PipelineConfig {
-    /// Returns the options with which the engine runs it.
-    pub fn options(&self) -> PipelineOptions {
-        PipelineOptions {
-            dead_letter_topic: self.dead_letter_topic.as_deref().map(Into::into),
-            dead_letter_raw: self.dead_letter_raw,
-            drop_tombstones: self.drop_tombstones,
-            observe: self.observe,
-            keeps_keys_distinct: self.direction == Direction::Produce,
-            ..PipelineOptions::new(&self.name, self.input.clone(), self.output.clone(), self.on_error)
-        }
-    }
-
-    /// Returns whether a record that enters may not come out.
-    pub fn can_drop(&self) -> bool {
-        let drops = |step: &StepConfig| step.on_error != OnError::Fail || step.effects.drops != Drops::None;
-        let reads_arrow = self.input.formats.contains(&InputFormat::Arrow);
-        let output_drops = (self.may_reshape() || reads_arrow) && self.on_error != OnError::Fail;
-        // An Arrow stream becomes any number of records.
-        let unpacks = reads_arrow && self.output.converts();
-        !self.observe && (self.drop_tombstones || output_drops || unpacks || self.steps.iter().any(drops))
-    }
-
-    pub fn reads_value(&self) -> bool {
-        self.output.converts() || self.steps.iter().any(|step| step.effects.reads_value())
-    }
-
-    /// Returns whether a value may leave under another schema than it came with.
-    pub fn may_reshape(&self) -> bool {
-        self.output.converts() || self.steps.iter().any(|step| step.effects.may_reshape())
-    }
-
-    fn needs_registry(&self) -> bool {
-        self.reads_value() && self.input.needs_registry()
-            || self.output.needs_registry()
-            || self.input.key == KeyFormat::Registry
-    }
-
-    /// Returns whether it may be there to keep something from a reader. A client whose principal is not
-    /// known gets every such pipeline.
-    pub fn may_hide(&self) -> bool {
-        let hides = |step: &StepConfig| {
-            let effects = &step.effects;
-            effects.hides.is_some()
-                || !effects.assignments().is_empty()
-                || matches!(effects.reads, Reads::Condition(_) | Reads::Kernel(_)) && self.direction == Direction::Fetch
-        };
-        // The latest schema may lack fields.
-        self.output.register == Register::Latest || self.steps.iter().any(hides)
-    }
-
-    /// Has the pipeline leave out the records that it would write to other topics.
-    pub fn discard_side_records(&mut self) {
-        self.dead_letter_topic = None;
-        self.input.guards.clear();
-        if self.on_error == OnError::DeadLetter {
-            self.on_error = OnError::Skip;
-        }
-        for step in &mut self.steps {
-            if step.on_error == OnError::DeadLetter {
-                step.on_error = OnError::Skip;
-            }
-            if let (Reads::Condition(when), Drops::DivertedTo(_)) = (&step.effects.reads, &step.effects.drops) {
-                step.replace(Filter(when.is_not_true()));
-            }
-        }
-    }
-
-    /// Has the pipeline read and write the topic's own subject, in the format that that has.
-    pub fn discard_formats(&mut self) {
-        self.input = InputConfig { key: self.input.key, ..InputConfig::default() };
-        self.output = OutputConfig::own(&self.name);
-    }
-
-    /// Returns the topics that weir itself writes for this pipeline.
-    pub fn side_topics(&self) -> impl Iterator<Item = &str> {
-        let diverted = self.steps.iter().filter_map(|step| step.effects.diverts_to());
-        self.dead_letter_topic.as_deref().into_iter().chain(diverted)
-    }
-
-    /// Returns its `dead_letter_topic`, if a record can ever go there.
-    pub(super) fn written_dead_letter_topic(&self) -> Option<&str> {
-        let has_policy =
-            self.on_error == OnError::DeadLetter || self.steps.iter().any(|step| step.on_error == OnError::DeadLetter);
-        self.dead_letter_topic.as_deref().filter(|_| has_policy && !self.observe)
-    }
-}
-
 pub(super) fn read_all(
     root: &Table,
     steps: &StepReader,
@@ -214,31 +87,33 @@ fn read(
     let output = OutputConfig::read(&table.section(pipeline_keys::output), &name);
     let direction =
         table.require(pipeline_keys::on).and_then(|item| item.choice(&DIRECTIONS)).unwrap_or(Direction::Produce);
-    let topics = table.require(pipeline_keys::topics).and_then(|item| item.list(topic)).unwrap_or_default();
+    let topics = table.require(pipeline_keys::topics).and_then(|item| item.list(read_topic)).unwrap_or_default();
     let on_error = table.value(pipeline_keys::on_error, OnError::read);
-    let steps = if output.converts() {
+    let step_tables = if output.converts() {
         table.tables(pipeline_keys::steps)
     } else {
-        let steps = table.require(pipeline_keys::steps);
-        steps.and_then(|item| item.list(Some)).into_iter().flatten().filter_map(Item::table).collect()
+        let items = table.require(pipeline_keys::steps).and_then(|item| item.list(Some));
+        items.into_iter().flatten().filter_map(Item::table).collect()
     };
     let shares_topics = |other: &&PipelineConfig| {
         let is_shared = |own: &Glob| other.topics.iter().any(|glob| !own.common_samples(glob).is_empty());
         other.direction == direction && !other.observe && topics.iter().any(is_shared)
     };
     let mut volatile: Vec<_> = earlier.iter().filter(shares_topics).flat_map(|other| other.volatile.clone()).collect();
-    let steps = reader.read_all(&steps, direction == Direction::Produce, on_error, &mut volatile);
+    let steps = reader.read_all(&step_tables, direction == Direction::Produce, on_error, &mut volatile);
     let pipeline = PipelineConfig {
         name,
         direction,
         topics,
-        listeners: table.get(pipeline_keys::listeners).and_then(|item| item.list(|item| listener(item, listeners))),
-        principals: table.get(pipeline_keys::principals).and_then(|item| item.list(principal)),
+        listeners: table
+            .get(pipeline_keys::listeners)
+            .and_then(|item| item.list(|item| read_listener(item, listeners))),
+        principals: table.get(pipeline_keys::principals).and_then(|item| item.list(read_principal)),
         except_principals: table
             .get(pipeline_keys::except_principals)
             .into_iter()
             .flat_map(Item::one_or_many)
-            .filter_map(principal)
+            .filter_map(read_principal)
             .collect(),
         dead_letter_topic: table.get(pipeline_keys::dead_letter_topic).and_then(Item::name),
         dead_letter_raw: table.flag(pipeline_keys::dead_letter_raw),
@@ -253,14 +128,15 @@ fn read(
         volatile,
     };
     check_side_topics(table, &pipeline);
-    check_audience(table, &pipeline);
+    check_anonymous_decrypt(table, &pipeline);
     check_formats(table, &pipeline);
     pipeline
 }
 
-fn check_audience(table: &Table, pipeline: &PipelineConfig) {
-    let is_open = |step: &StepConfig| matches!(step.effects.writes, Writes::Plaintext { allows_anonymous: true, .. });
-    if (pipeline.principals.is_some() || !pipeline.except_principals.is_empty()) && pipeline.steps.iter().any(is_open) {
+fn check_anonymous_decrypt(table: &Table, pipeline: &PipelineConfig) {
+    let allows_anonymous =
+        |step: &StepConfig| matches!(step.effects.writes, Writes::Plaintext { allows_anonymous: true, .. });
+    if pipeline.selects_principals() && pipeline.steps.iter().any(allows_anonymous) {
         let message =
             format!("pipeline `{}` picks its principals, but would decrypt for anyone with none", pipeline.name);
         table.problem::<()>(message, "remove allow_anonymous");
@@ -269,8 +145,9 @@ fn check_audience(table: &Table, pipeline: &PipelineConfig) {
 
 fn check_side_topics(table: &Table, pipeline: &PipelineConfig) {
     let name = &pipeline.name;
-    let policies = pipeline.steps.iter().map(|step| step.on_error);
-    if policies.chain(pipeline.may_reshape().then_some(pipeline.on_error)).any(|policy| policy == OnError::DeadLetter) {
+    let step_writes_dead_letters = pipeline.steps.iter().any(|step| step.on_error == OnError::DeadLetter);
+    let output_writes_dead_letters = pipeline.may_reshape() && pipeline.on_error == OnError::DeadLetter;
+    if step_writes_dead_letters || output_writes_dead_letters {
         table.require(pipeline_keys::dead_letter_topic);
     }
     if let Some(topic) = pipeline.side_topics().find(|topic| pipeline.topic_names().any(|name| name == *topic)) {
@@ -280,24 +157,29 @@ fn check_side_topics(table: &Table, pipeline: &PipelineConfig) {
 }
 
 fn check_formats(table: &Table, pipeline: &PipelineConfig) {
-    let (input, output, is_produce) = (&pipeline.input, &pipeline.output, pipeline.direction == Direction::Produce);
-    let refuse = |holds: bool, message: &str, remedy: &str| {
-        if holds {
+    let PipelineConfig { input, output, .. } = pipeline;
+    let is_produce = pipeline.direction == Direction::Produce;
+    let refuse_if = |condition: bool, message: &str, remedy: &str| {
+        if condition {
             table.problem::<()>(format!("pipeline `{}` {message}", pipeline.name), remedy);
         }
     };
     let effects = || pipeline.steps.iter().map(|step| &*step.effects);
     let is_divert = |effects: &Effects| effects.diverts_to().is_some();
-    let (from_arrow, to_arrow) =
-        (input.formats.contains(&InputFormat::Arrow), output.format == Some(OutputFormat::Arrow));
-    refuse(to_arrow && is_produce, "packs records into Arrow streams, which works on fetch only", "set on = \"fetch\"");
-    refuse(
+    let from_arrow = input.formats.contains(&InputFormat::Arrow);
+    let to_arrow = output.format == Some(OutputFormat::Arrow);
+    refuse_if(
+        to_arrow && is_produce,
+        "packs records into Arrow streams, which works on fetch only",
+        "set on = \"fetch\"",
+    );
+    refuse_if(
         from_arrow && output.converts() && !to_arrow && !is_produce,
         "makes a record of each row of an Arrow stream, and on fetch those would have no offsets",
         "set on = \"produce\"",
     );
-    refuse(from_arrow && effects().any(is_divert), "cannot divert rows of an Arrow stream", "use filter");
-    refuse(
+    refuse_if(from_arrow && effects().any(is_divert), "cannot divert rows of an Arrow stream", "use filter");
+    refuse_if(
         input.formats.contains(&InputFormat::Registry)
             && effects().skip_while(|effects| !effects.removes()).any(is_divert),
         "diverts records whose new shape has no schema id yet",
@@ -306,20 +188,20 @@ fn check_formats(table: &Table, pipeline: &PipelineConfig) {
     let is_schemaless =
         input.formats.contains(&InputFormat::Json) && input.schema_file.is_none() && input.json_subject().is_none();
     let needs_types = matches!(output.format, Some(OutputFormat::Avro | OutputFormat::Protobuf | OutputFormat::Arrow));
-    refuse(
+    refuse_if(
         is_schemaless && needs_types && output.register != Register::Latest,
         "converts JSON that has no schema",
         "set input.schema_file or input.subject, or output.register = \"latest\"",
     );
     let mut metadata = effects().flat_map(Effects::inputs).filter_map(Metadata::of);
-    refuse(
+    refuse_if(
         input.key != KeyFormat::Registry && metadata.any(|column| matches!(column, Metadata::KeyField(_))),
         "reads a field of the key, but does not decode keys",
         "set input.key = \"registry\"",
     );
 }
 
-fn topic(item: Item) -> Option<Glob> {
+fn read_topic(item: Item) -> Option<Glob> {
     let text = item.text()?;
     // A comma or a space in a name is a list that was meant, and would match nothing.
     let as_name =
@@ -333,8 +215,9 @@ fn topic(item: Item) -> Option<Glob> {
     }
 }
 
-fn listener(item: Item, listeners: &[ListenerConfig]) -> Option<String> {
-    let (name, known) = (item.text()?, || listeners.iter().map(|listener| listener.name.as_str()));
+fn read_listener(item: Item, listeners: &[ListenerConfig]) -> Option<String> {
+    let name = item.text()?;
+    let known = || listeners.iter().map(|listener| listener.name.as_str());
     if known().any(|known| known == name) {
         return Some(name);
     }
@@ -342,7 +225,7 @@ fn listener(item: Item, listeners: &[ListenerConfig]) -> Option<String> {
     item.problem(format!("no listener is named `{name}`"), &remedy)
 }
 
-fn principal(item: Item) -> Option<Glob> {
+fn read_principal(item: Item) -> Option<Glob> {
     let name = item.text()?;
     match name.strip_prefix("User:") {
         Some(bare) => item.problem("a principal is the bare login name".to_owned(), &format!("write \"{bare}\"")),

@@ -1,4 +1,4 @@
-//! The `steps` of a pipeline or a node: what every step has, and the checks that span steps.
+//! Reads the `steps` of a pipeline or a node: the keys that every step has, and the checks that span steps.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ declare_table! {
     }
 }
 
-// A plain list of columns has no room for these, so they may stand beside the step too.
+// A plain list of columns cannot hold these keys, so they may stand beside the step too.
 declare_table! {
     mod beside_keys {
         /// Beside `drop`, `mask`, `encrypt` or `decrypt`: allows a column or tag that a record lacks.
@@ -38,7 +38,8 @@ pub(super) struct StepReader<'a> {
 }
 
 impl StepReader<'_> {
-    /// Reads a list of steps. `volatile` lists what earlier steps have given a value that a retry would not repeat.
+    /// Reads a list of steps. `volatile` lists the columns and headers to which earlier steps have given a value
+    /// that a retry would not repeat.
     pub fn read_all(
         &self,
         tables: &[Table],
@@ -57,7 +58,7 @@ impl StepReader<'_> {
             } else if steps.iter().any(|other| other.name == step.name) {
                 table.problem::<()>(format!("two steps are named `{}`", step.name), "give each its own name");
             }
-            follow_volatile(&step.effects, volatile);
+            update_volatile(&step.effects, volatile);
             steps.push(step);
         }
         steps
@@ -119,13 +120,15 @@ fn set_allow_clear(effects: &mut Effects, item: Item) -> Option<()> {
 }
 
 fn is_volatile(expression: &Expression, volatile: &[Input]) -> bool {
-    expression.is_volatile() || expression.inputs().iter().any(|input| volatile.iter().any(|it| overlap(input, it)))
+    let is_volatile_input = |input: &Input| volatile.iter().any(|other| overlaps(input, other));
+    expression.is_volatile() || expression.inputs().iter().any(is_volatile_input)
 }
 
-/// Adds what a step makes volatile, and removes what it decrypts again.
-fn follow_volatile(effects: &Effects, volatile: &mut Vec<Input>) {
+/// Adds the inputs that a step makes volatile, and removes those that it decrypts again.
+fn update_volatile(effects: &Effects, volatile: &mut Vec<Input>) {
     let mut assignments = effects.assignments();
-    assignments.retain(|it| it.value.expressions().iter().any(|expression| is_volatile(expression, volatile)));
+    assignments
+        .retain(|assignment| assignment.value.expressions().iter().any(|expression| is_volatile(expression, volatile)));
     for assignment in assignments {
         let names = assignment.column.names;
         volatile.push(if assignment.column.root == Root::Headers {
@@ -144,7 +147,7 @@ fn follow_volatile(effects: &Effects, volatile: &mut Vec<Input>) {
     }
 }
 
-fn overlap(one: &Input, other: &Input) -> bool {
+fn overlaps(one: &Input, other: &Input) -> bool {
     match (one, other) {
         (Input::Path(one), Input::Path(other)) => one.starts_with(other) || other.starts_with(one),
         (_, Input::Header(_)) if Metadata::of(one) == Some(Metadata::Headers) => true,

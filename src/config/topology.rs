@@ -1,26 +1,24 @@
-//! `[[topology]]`.
+//! Reads and checks the `[[topology]]` tables.
 
-use std::time::Duration;
-
-use super::node::{NodeConfig, NodeKind, NodeReader};
-use super::root_keys;
+use super::node::{NodeReader, UnlinkedNode};
+use super::{NodeConfig, NodeKind, TopologyConfig, root_keys};
 use crate::document::declare::declare_table;
 use crate::document::values::{bytes, duration, within};
 use crate::document::{Item, Table, suggest};
 use crate::engine::config::InputFormat;
-use crate::engine::effects::{Columns, paths};
+use crate::engine::effects::paths;
 use crate::engine::errors::{ON_ERROR, OnError};
 
-/// A member may hold every slot, each with two Kafka clients.
+/// The most slots of a topology. A member may hold every slot, each with two Kafka clients.
 const MAX_SLOTS: usize = 256;
 
-/// As many as krabka keeps at most.
+/// The most cuts that are retained, which is as many as krabka keeps at most.
 const MAX_RETAINED_CUTS: usize = 100;
 
-/// Each path from a source or stateful node to the next is planned on its own.
+/// The most paths into one node. Each path from a source or stateful node to the next is planned on its own.
 const MAX_PATHS: usize = 256;
 
-/// Leaves room in a topic's name for the version and the suffix.
+/// The most bytes of namespace and name together. The rest of a topic's name is for the version and the suffix.
 const MAX_NAME: usize = 200;
 
 const SKIPS_GAPS: [(&str, bool); 2] = [("fail", false), ("earliest", true)];
@@ -56,72 +54,6 @@ declare_table! {
     }
 }
 
-#[derive(Debug, Clone)]
-pub struct TopologyConfig {
-    pub name: String,
-    /// What its topics, group and roles are named after.
-    pub prefix: String,
-    pub slots: Option<usize>,
-    pub on_error: OnError,
-    pub dead_letter_topic: Option<String>,
-    pub on_late: OnError,
-    /// Where late rows are written, if any can be.
-    pub late_topic: Option<String>,
-    pub dead_letter_raw: bool,
-    pub allow_clear: Vec<Columns>,
-    /// Whether to go on from a partition's start when the next offset is gone.
-    pub skips_gaps: bool,
-    pub max_state: usize,
-    pub commit_interval: Duration,
-    pub retained_cuts: usize,
-    /// Each after those that it reads.
-    pub nodes: Vec<NodeConfig>,
-}
-
-impl TopologyConfig {
-    /// The manifest, changelog, shuffle and cuts of the version that has this prefix.
-    pub fn internal_topics(prefix: &str) -> [String; 4] {
-        ["manifest", "changelog", "shuffle", "cuts"].map(|part| format!("{prefix}-{part}"))
-    }
-
-    fn has_dead_letter_policy(&self) -> bool {
-        let policies = self.nodes.iter().flat_map(|node| &node.steps).map(|step| step.on_error);
-        policies.chain([self.on_error]).any(|policy| policy == OnError::DeadLetter)
-    }
-
-    /// Its `dead_letter_topic`, if a record can ever go there.
-    pub(super) fn written_dead_letter_topic(&self) -> Option<&str> {
-        self.dead_letter_topic.as_deref().filter(|_| self.has_dead_letter_policy())
-    }
-
-    pub fn source_topics(&self) -> impl Iterator<Item = &str> {
-        self.nodes.iter().filter_map(NodeConfig::source).flat_map(|source| &source.topics).map(String::as_str)
-    }
-
-    pub fn sink_topics(&self) -> impl Iterator<Item = &str> {
-        self.nodes.iter().filter_map(NodeConfig::sink).map(|sink| sink.topic.as_str())
-    }
-
-    /// The topic of its dead letters, or else that of its late rows.
-    pub fn letter_topic(&self) -> Option<&str> {
-        self.dead_letter_topic.as_deref().or(self.late_topic.as_deref())
-    }
-
-    /// Its sinks, and the topic of its dead letters and late rows.
-    pub fn output_topics(&self) -> impl Iterator<Item = &str> {
-        self.sink_topics().chain(self.letter_topic())
-    }
-
-    /// Whether records of the node `from` reach the node `to`.
-    pub fn reaches(&self, from: usize, to: usize) -> bool {
-        let mut is_reached = vec![false; self.nodes.len()];
-        for (index, node) in self.nodes.iter().enumerate() {
-            is_reached[index] = index == from || node.parents.iter().any(|parent| is_reached[*parent]);
-        }
-        is_reached[to]
-    }
-}
-
 pub(super) fn read_all(root: &Table, nodes: &NodeReader, namespace: &str, has_registry: bool) -> Vec<TopologyConfig> {
     let mut topologies: Vec<TopologyConfig> = Vec::new();
     for table in root.tables(root_keys::topology) {
@@ -130,7 +62,8 @@ pub(super) fn read_all(root: &Table, nodes: &NodeReader, namespace: &str, has_re
             table.problem::<()>(format!("two topologies are named `{}`", topology.name), "give each its own name");
         }
         check_graph(&table, &topology);
-        check_data(&table, &topology, has_registry);
+        check_topics(&table, &topology);
+        check_registry(&table, &topology, has_registry);
         topologies.push(topology);
     }
     topologies
@@ -155,7 +88,7 @@ fn read(table: &Table, reader: &NodeReader, namespace: &str) -> Option<TopologyC
         return table.problem("this topology has no nodes".to_owned(), "add a [[topology.node]] with a source");
     }
     let nodes: Vec<_> = tables.iter().map(|node| reader.read(node, on_error)).collect();
-    let nodes = ordered(&tables, nodes.into_iter().collect::<Option<_>>()?)?;
+    let nodes = sort_topologically(&tables, nodes.into_iter().collect::<Option<_>>()?)?;
     let name = name?;
     if namespace.len() + name.len() > MAX_NAME {
         return table.problem("this name is too long for the topics that are named after it".to_owned(), "shorten it");
@@ -181,38 +114,52 @@ fn read(table: &Table, reader: &NodeReader, namespace: &str) -> Option<TopologyC
     })
 }
 
-/// Takes each node with the names of its parents, and puts it behind them.
-fn ordered(tables: &[Table], nodes: Vec<(NodeConfig, Vec<String>)>) -> Option<Vec<NodeConfig>> {
-    let (names, mut is_sound) = (|| nodes.iter().map(|(node, _)| node.name.as_str()), true);
-    for (index, ((node, parents), table)) in nodes.iter().zip(tables).enumerate() {
-        let mut refuse = |message: String, remedy: &str| is_sound &= table.problem::<()>(message, remedy).is_some();
-        if names().take(index).any(|name| name == node.name) {
-            refuse(format!("two nodes are named `{}`", node.name), "give each its own name");
-        }
-        for parent in parents.iter().filter(|parent| names().all(|name| name != *parent)) {
-            refuse(format!("no node is named `{parent}`"), &suggest(parent, names()).unwrap_or("add it".to_owned()));
-        }
+/// Puts each node after its parents, and resolves their names to indexes.
+fn sort_topologically(tables: &[Table], nodes: Vec<UnlinkedNode>) -> Option<Vec<NodeConfig>> {
+    if !check_node_names(tables, &nodes) {
+        return None;
     }
-    let (mut waiting, mut ordered) = (Vec::from_iter(nodes.into_iter().zip(tables)), Vec::<NodeConfig>::new());
-    while is_sound && !waiting.is_empty() {
+    let mut waiting: Vec<_> = nodes.into_iter().zip(tables).collect();
+    let mut sorted: Vec<NodeConfig> = Vec::new();
+    while !waiting.is_empty() {
         let indexes = |names: &[String]| -> Option<Vec<_>> {
-            names.iter().map(|name| ordered.iter().position(|node| node.name == *name)).collect()
+            names.iter().map(|name| sorted.iter().position(|node| node.name == *name)).collect()
         };
-        let Some((next, parents)) =
-            waiting.iter().enumerate().find_map(|(next, ((_, names), _))| Some((next, indexes(names)?)))
-        else {
-            let ((node, _), table) = &waiting[0];
-            return table
-                .problem(format!("node `{}` lies on or behind a cycle", node.name), "let records flow one way");
+        let ready =
+            waiting.iter().enumerate().find_map(|(index, (node, _))| Some((index, indexes(&node.parent_names)?)));
+        let Some((index, parents)) = ready else {
+            let (node, table) = &waiting[0];
+            let message = format!("node `{}` lies on or behind a cycle", node.config.name);
+            return table.problem(message, "let records flow one way");
         };
-        ordered.push(NodeConfig { parents, ..waiting.remove(next).0.0 });
+        let (node, _) = waiting.remove(index);
+        sorted.push(NodeConfig { parents, ..node.config });
     }
-    is_sound.then_some(ordered)
+    Some(sorted)
+}
+
+/// Notes each repeated node name and each unknown parent. Returns true if there is none.
+fn check_node_names(tables: &[Table], nodes: &[UnlinkedNode]) -> bool {
+    let names = || nodes.iter().map(|node| node.config.name.as_str());
+    let mut are_valid = true;
+    for (index, (node, table)) in nodes.iter().zip(tables).enumerate() {
+        if names().take(index).any(|name| name == node.config.name) {
+            table.problem::<()>(format!("two nodes are named `{}`", node.config.name), "give each its own name");
+            are_valid = false;
+        }
+        for parent in node.parent_names.iter().filter(|parent| names().all(|name| name != *parent)) {
+            let remedy = suggest(parent, names()).unwrap_or("add it".to_owned());
+            table.problem::<()>(format!("no node is named `{parent}`"), &remedy);
+            are_valid = false;
+        }
+    }
+    are_valid
 }
 
 fn check_graph(table: &Table, topology: &TopologyConfig) {
     let refuse = |message: String, remedy: &str| table.problem(message, remedy).unwrap_or(());
-    let (nodes, mut path_counts) = (&topology.nodes, Vec::<usize>::new());
+    let nodes = &topology.nodes;
+    let mut path_counts: Vec<usize> = Vec::new();
     for (index, node) in nodes.iter().enumerate() {
         let name = &node.name;
         match (node.sink().is_some(), nodes.iter().find(|other| other.parents.contains(&index))) {
@@ -222,9 +169,9 @@ fn check_graph(table: &Table, topology: &TopologyConfig) {
             (false, None) => refuse(format!("nothing reads the node `{name}`"), "name it in a `from`, or remove it"),
             _ => {}
         }
-        let mut stateful =
-            (index + 1..nodes.len()).filter(|later| nodes[*later].is_stateful() && topology.reaches(index, *later));
-        match (&node.kind, stateful.next().map(|later| &nodes[later].name)) {
+        let stateful_after =
+            (index + 1..nodes.len()).find(|later| nodes[*later].is_stateful() && topology.reaches(index, *later));
+        match (&node.kind, stateful_after.map(|later| &nodes[later].name)) {
             (NodeKind::Stateful(own), Some(later)) if own.effects.emits_updates => refuse(
                 format!("`{later}` would count each update of `{name}` as a new row"),
                 "give the first a window and emit = \"final\"",
@@ -238,23 +185,27 @@ fn check_graph(table: &Table, topology: &TopologyConfig) {
             }
             _ => {}
         }
-        let feeder = (0..index).find(|earlier| nodes[*earlier].is_stateful() && topology.reaches(*earlier, index));
-        if let (Some(feeder), true) = (feeder, node.stateful().is_some_and(|own| !own.effects.shuffles)) {
+        let stateful_before =
+            (0..index).find(|earlier| nodes[*earlier].is_stateful() && topology.reaches(*earlier, index));
+        if let Some(earlier) = stateful_before
+            && node.stateful().is_some_and(|own| !own.effects.shuffles)
+        {
             let message =
-                format!("`{name}` keeps state per partition, but the rows of `{}` have none", nodes[feeder].name);
+                format!("`{name}` keeps state per partition, but the rows of `{}` have none", nodes[earlier].name);
             refuse(message, "remove shuffle = false");
         }
-        let through = |parent: &usize| if nodes[*parent].is_stateful() { 1 } else { path_counts[*parent] };
-        path_counts.push(node.parents.iter().map(through).fold(0, usize::saturating_add).max(1));
+        let paths_through = |parent: &usize| if nodes[*parent].is_stateful() { 1 } else { path_counts[*parent] };
+        path_counts.push(node.parents.iter().map(paths_through).fold(0, usize::saturating_add).max(1));
     }
     if path_counts.iter().any(|count| *count > MAX_PATHS) {
         refuse(format!("records can reach a node in over {MAX_PATHS} ways"), "merge fewer branches");
     }
 }
 
-fn check_data(table: &Table, topology: &TopologyConfig, has_registry: bool) {
+fn check_topics(table: &Table, topology: &TopologyConfig) {
     let refuse = |message: String, remedy: &str| table.problem(message, remedy).unwrap_or(());
-    let (name, sources) = (&topology.name, Vec::from_iter(topology.source_topics()));
+    let name = &topology.name;
+    let sources: Vec<_> = topology.source_topics().collect();
     for (index, topic) in sources.iter().enumerate() {
         if sources[..index].contains(topic) {
             refuse(
@@ -269,7 +220,10 @@ fn check_data(table: &Table, topology: &TopologyConfig, has_registry: bool) {
     if topology.has_dead_letter_policy() {
         table.require(topology_keys::dead_letter_topic);
     }
-    let nodes = &topology.nodes;
+}
+
+fn check_registry(table: &Table, topology: &TopologyConfig, has_registry: bool) {
+    let TopologyConfig { name, nodes, .. } = topology;
     let needs_registry = |(index, node): (usize, &NodeConfig)| match &node.kind {
         NodeKind::Source(source) => {
             let is_read =
@@ -277,14 +231,14 @@ fn check_data(table: &Table, topology: &TopologyConfig, has_registry: bool) {
             is_read && source.input.needs_registry()
         }
         NodeKind::Sink(sink) => {
-            let is_made = |earlier: usize| nodes[earlier].is_stateful() && topology.reaches(earlier, index);
-            sink.output.needs_registry() || !sink.output.converts() && (0..index).any(is_made)
+            let makes_rows = |earlier: usize| nodes[earlier].is_stateful() && topology.reaches(earlier, index);
+            sink.output.needs_registry() || !sink.output.converts() && (0..index).any(makes_rows)
         }
         _ => false,
     };
     if !has_registry && nodes.iter().enumerate().any(needs_registry) {
         let message =
             format!("topology `{name}` reads or writes records by their schemas, but no schema registry is set");
-        refuse(message, "set url under [registry], or use the format \"json\" in its sources and sinks");
+        table.problem::<()>(message, "set url under [registry], or use the format \"json\" in its sources and sinks");
     }
 }

@@ -23,7 +23,7 @@ impl Server {
     pub(crate) async fn reload(&mut self, mut config: Config) -> anyhow::Result<Vec<&'static str>> {
         let waiting = keep_fixed_settings(&self.config, &mut config)?;
         let changed = self.config.sources.changes(&config.sources).join(", ");
-        let less_hidden = hiding::less_hidden(&self.config, &config);
+        let less_hidden = hiding::less_hidden(&self.config.dataflow(), &config.dataflow());
         let before = self.view.read().clone();
         let proxy = Arc::new(before.proxy.successor(&self.config, &config)?);
         let with_bound_ports = |(new, bound): (&ListenerConfig, &ListenerConfig)| ListenerConfig {
@@ -64,7 +64,7 @@ impl Server {
         view.proxy.metrics.reloads.with_label_values(&["applied"]).inc();
         info!(target: AUDIT, event = "config_reloaded", changed, "reloaded the config");
         for change in less_hidden {
-            warn!(target: AUDIT, event = "config_hides_less", column = change.column, owner = change.owner, place = change.place, "a column that was hidden now comes out");
+            warn!(target: AUDIT, event = "config_hides_less", column = change.column, owner = change.owner, place = change.destination, "a column that was hidden now comes out");
         }
         Ok(waiting)
     }

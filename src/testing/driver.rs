@@ -281,7 +281,7 @@ impl Driver {
             Run::Pipelines(run) => {
                 run.tested.iter().filter_map(|pipeline| pipeline.config.dead_letter_topic.as_deref()).collect()
             }
-            Run::Topology(run) => Vec::from_iter(run.config.letter_topic()),
+            Run::Topology(run) => Vec::from_iter(run.config.side_output_topic()),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Online;
 use crate::cli::common::DryRunCatalog;
 use crate::config::Config;
-use crate::config::hiding::{self, Exposure, Fate, SchemaColumn};
+use crate::config::hiding::{self, Exposure, SchemaColumn, Visibility};
 use crate::document::problem::printable;
 use crate::engine::effects::{Column, Root};
 use crate::rewrite::Pipelines;
@@ -33,28 +33,30 @@ pub(super) async fn print(config: &Config, pipelines: &Pipelines, online: Online
             }
         };
         println!("topic {topic} comes out");
-        for Exposure { readers, columns } in hiding::exposure(config, topic, schema.as_deref().and_then(columns)) {
+        for Exposure { readers, columns } in
+            hiding::exposure(&config.dataflow(), topic, schema.as_deref().and_then(columns))
+        {
             println!("  for {}", printable(&readers));
-            for (fate, names) in columns {
-                println!("    {}: {}", label(fate), printable(&names.join(", ")));
+            for (visibility, names) in columns {
+                println!("    {}: {}", label(visibility), printable(&names.join(", ")));
             }
         }
     }
     Ok(())
 }
 
-fn label(fate: Fate) -> &'static str {
-    match fate {
-        Fate::Clear => "clear",
-        Fate::Rewritten => "rewritten",
-        Fate::Hidden => "hidden",
-        Fate::Absent => "not at all",
+fn label(visibility: Visibility) -> &'static str {
+    match visibility {
+        Visibility::Clear => "clear",
+        Visibility::Rewritten => "rewritten",
+        Visibility::Hidden => "hidden",
+        Visibility::Absent => "not at all",
     }
 }
 
 /// Lists the columns of a schema. Returns `None` for JSON that declares no columns.
 fn columns(schema: &Schema) -> Option<Vec<SchemaColumn>> {
-    let root = SchemaColumn { name: String::new(), spellings: vec![Column::whole(Root::Value)], tags: Vec::new() };
+    let root = SchemaColumn { name: String::new(), paths: vec![Column::whole(Root::Value)], tags: Vec::new() };
     let mut columns = Vec::new();
     add_inside(schema, schema.root, &root, &mut Vec::new(), &mut columns).then_some(columns)
 }
@@ -85,9 +87,9 @@ fn add_inside(
         let alias_paths = |outer: &Column| {
             Vec::from_iter(names.chunks(1).map(|name| outer.join(&Column::new(Root::Value, name).names)))
         };
-        let paths: Vec<_> = outer.spellings.iter().flat_map(alias_paths).take(MAX_ALIAS_PATHS).collect();
+        let paths: Vec<_> = outer.paths.iter().flat_map(alias_paths).take(MAX_ALIAS_PATHS).collect();
         let tags = [&outer.tags[..], &field.tags].concat();
-        let column = SchemaColumn { name: paths[0].to_string(), spellings: paths, tags };
+        let column = SchemaColumn { name: paths[0].to_string(), paths, tags };
         if !add_inside(schema, field.ty, &column, enclosing, columns) {
             match columns.iter_mut().find(|known| known.name == column.name) {
                 // Among a union's records, the one with the fewest tags shows the most.

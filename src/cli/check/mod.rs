@@ -11,7 +11,7 @@ use clap::Args;
 
 use crate::cli::common::Options;
 use crate::config::Config;
-use crate::config::findings::{self, Finding, Turn};
+use crate::config::findings::{self, Finding, PathSegment};
 use crate::engine::OutputSchema;
 use crate::engine::config::{OutputConfig, Register, SubjectNameStrategy};
 use crate::metrics::Metrics;
@@ -47,17 +47,17 @@ impl Online<'_> {
 
 /// The problems of one pipeline or topology.
 struct Findings {
-    table: [Turn; 2],
+    table: [PathSegment; 2],
     findings: Vec<Finding>,
 }
 
 impl Findings {
     fn new(key: &'static str, index: usize) -> Self {
-        Self { table: [Turn::Key(key), Turn::Index(index)], findings: Vec::new() }
+        Self { table: [PathSegment::Key(key), PathSegment::Index(index)], findings: Vec::new() }
     }
 
-    fn add(&mut self, path: &[Turn], message: String, remedy: &'static str) {
-        self.findings.push(Finding { way: [&self.table, path].concat(), message, remedy });
+    fn add(&mut self, path: &[PathSegment], message: String, remedy: &'static str) {
+        self.findings.push(Finding { path: [&self.table, path].concat(), message, remedy });
     }
 }
 

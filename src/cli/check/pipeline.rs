@@ -7,7 +7,7 @@ use anyhow::Context;
 
 use super::{Findings, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_derived};
 use crate::cli::common::{DryRunCatalog, REGISTRY_UNAVAILABLE};
-use crate::config::findings::Turn;
+use crate::config::findings::PathSegment;
 use crate::config::{Config, Direction};
 use crate::engine::Description;
 use crate::engine::config::Register;
@@ -46,7 +46,7 @@ pub(super) async fn check(
         for derived in &description.derived {
             for problem in check_derived(&own.output, derived, registry).await.context(REGISTRY_UNAVAILABLE)? {
                 found.add(
-                    &[Turn::Key("output")],
+                    &[PathSegment::Key("output")],
                     format!("pipeline {name} on topic {topic}, {problem}"),
                     REFUSED_SCHEMA,
                 );
@@ -59,7 +59,7 @@ pub(super) async fn check(
     for topic in own.side_topics() {
         println!("  needs the topic {topic}, and WRITE on it for weir's own login");
         let step = own.steps.iter().position(|step| step.effects.diverts_to() == Some(topic));
-        let path = step.map_or(vec![Turn::Key("dead_letter_topic")], path_to_step);
+        let path = step.map_or(vec![PathSegment::Key("dead_letter_topic")], path_to_step);
         if online.lacks(topic) {
             found.add(&path, format!("pipeline {name} writes to the topic {topic}, which does not exist"), NO_TOPIC);
         }
@@ -72,8 +72,8 @@ pub(super) async fn check(
     Ok(())
 }
 
-fn path_to_step(step: usize) -> Vec<Turn> {
-    vec![Turn::Key("steps"), Turn::Index(step), Turn::Action]
+fn path_to_step(step: usize) -> Vec<PathSegment> {
+    vec![PathSegment::Key("steps"), PathSegment::Index(step), PathSegment::Action]
 }
 
 async fn describe(pipeline: &Pipeline, topic: &str, registry: Option<&Registry>) -> anyhow::Result<Description> {
@@ -107,7 +107,7 @@ async fn check_steps(
                 continue;
             }
             let step = rest.steps.get_mut(problem.0);
-            let path = if step.is_some() { path_to_step(problem.0) } else { vec![Turn::Key("output")] };
+            let path = if step.is_some() { path_to_step(problem.0) } else { vec![PathSegment::Key("output")] };
             let message = format!("pipeline {}{on_topic}, {}", pipeline.config.name, pipeline.problem(&problem));
             found.add(&path, message, MAKES_RECORDS_BAD);
             // Later steps may read the columns that it would add.

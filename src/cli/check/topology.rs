@@ -4,7 +4,7 @@ use anyhow::Context;
 
 use super::{Findings, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_derived};
 use crate::cli::common::{DryRunCatalog, REGISTRY_UNAVAILABLE};
-use crate::config::findings::Turn;
+use crate::config::findings::PathSegment;
 use crate::config::{Config, Direction, NodeConfig, TopologyConfig};
 use crate::rewrite::Pipelines;
 use crate::topology::{self, Location, Names, Plan};
@@ -56,13 +56,14 @@ pub(super) async fn check(
                 println!("  node {} writes to {}", node.name, sink.topic);
                 for problem in check_derived(&sink.output, derived, registry).await.context(REGISTRY_UNAVAILABLE)? {
                     let message = format!("topology {name}, node {}: {problem}", node.name);
-                    found.add(&path_to_node(node, &[Turn::Action]), message, REFUSED_SCHEMA);
+                    found.add(&path_to_node(node, &[PathSegment::Action]), message, REFUSED_SCHEMA);
                 }
             }
         }
         for (node, source) in topology.nodes.iter().filter_map(|node| Some((node, node.source()?))) {
             for (index, topic) in source.topics.iter().enumerate().filter(|(_, topic)| online.lacks(topic)) {
-                let path = path_to_node(node, &[Turn::Action, Turn::Key("topics"), Turn::Index(index)]);
+                let path =
+                    path_to_node(node, &[PathSegment::Action, PathSegment::Key("topics"), PathSegment::Index(index)]);
                 found.add(&path, format!("topology {name}, the topic {topic} does not exist"), NO_TOPIC);
             }
         }
@@ -71,15 +72,15 @@ pub(super) async fn check(
     Ok(())
 }
 
-fn path_to_node(node: &NodeConfig, rest: &[Turn]) -> Vec<Turn> {
-    [&[Turn::Key("node"), Turn::Named(node.name.clone())], rest].concat()
+fn path_to_node(node: &NodeConfig, rest: &[PathSegment]) -> Vec<PathSegment> {
+    [&[PathSegment::Key("node"), PathSegment::Named(node.name.clone())], rest].concat()
 }
 
-fn path_to_location(topology: &TopologyConfig, location: Location) -> Vec<Turn> {
+fn path_to_location(topology: &TopologyConfig, location: Location) -> Vec<PathSegment> {
     let node = &topology.nodes[location.node];
     match location.step {
-        Some(step) => path_to_node(node, &[Turn::Key("steps"), Turn::Index(step), Turn::Action]),
-        None => path_to_node(node, &[Turn::Action]),
+        Some(step) => path_to_node(node, &[PathSegment::Key("steps"), PathSegment::Index(step), PathSegment::Action]),
+        None => path_to_node(node, &[PathSegment::Action]),
     }
 }
 

@@ -118,7 +118,7 @@ fn retarget(config: &mut Config, topic: &str) {
         pipeline.discard_formats();
         if pipeline.side_topics().next().is_some() {
             println!("Note:     here, {} drops what it would divert or send as a dead letter", pipeline.name);
-            pipeline.discard_side_records();
+            pipeline.discard_side_outputs();
         }
     }
 }

@@ -210,5 +210,5 @@ fn looks_truncated(new: &Config, in_force: &Config) -> bool {
         || new.pipelines.len() < in_force.pipelines.len()
         || steps(new) < steps(in_force)
         || nodes(new) < nodes(in_force)
-        || !hiding::less_hidden(in_force, new).is_empty()
+        || !hiding::less_hidden(&in_force.dataflow(), &new.dataflow()).is_empty()
 }

@@ -1,17 +1,17 @@
-//! How each column of a topic comes out for each kind of reader.
+//! Works out how each column of a topic comes out for each kind of reader.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::routing::{Client, Routing};
-use crate::config::{Config, Direction, PipelineConfig};
+use crate::config::dataflow::{Dataflow, Direction, PipelineConfig};
 use crate::engine::effects::{Column, Columns, Method, Root, Writes};
 use crate::engine::step::StepConfig;
 use crate::glob::FILLER;
 
-/// From the most that a reader can get of a column to the least.
+/// What a reader gets of a column, ordered from the most to the least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fate {
+pub enum Visibility {
     Clear,
     Rewritten,
     Hidden,
@@ -21,55 +21,65 @@ pub enum Fate {
 /// A column of a topic's records, with nothing declared inside it.
 pub struct SchemaColumn {
     pub name: String,
-    /// Its path by names, and by any aliases.
-    pub spellings: Vec<Column>,
-    /// With those of the fields around it.
+    /// The column's path by names, and then its paths by any aliases.
+    pub paths: Vec<Column>,
+    /// The column's tags, with those of the fields that enclose it.
     pub tags: Vec<Arc<str>>,
 }
 
-/// What one kind of reader gets.
+/// The columns that one kind of reader gets, by their visibility.
 pub struct Exposure {
+    /// The readers, in words.
     pub readers: String,
-    pub columns: BTreeMap<Fate, Vec<String>>,
+    pub columns: BTreeMap<Visibility, Vec<String>>,
 }
 
+/// Returns the exposure of a topic's columns to each kind of reader.
+///
 /// `declared` has the columns of the topic's schema, if there is one. Where producers get different
 /// pipelines, a column shows the most that any of them lets into the topic.
-pub fn exposure(config: &Config, topic: &str, declared: Option<Vec<SchemaColumn>>) -> Vec<Exposure> {
-    let routing = Routing::of(config);
-    let all = [Direction::Produce, Direction::Fetch].map(|direction| routing.all(topic, direction));
-    let columns = columns(declared, all.iter().flat_map(|chain| chain.steps()));
+pub fn exposure(dataflow: &Dataflow, topic: &str, declared: Option<Vec<SchemaColumn>>) -> Vec<Exposure> {
+    let routing = Routing::new(dataflow);
+    let on_produce = routing.full_chain(topic, Direction::Produce);
+    let on_fetch = routing.full_chain(topic, Direction::Fetch);
+    let columns = initial_columns(declared, on_produce.steps().into_iter().chain(on_fetch.steps()));
     let produced: Vec<_> = routing.chains(topic, Direction::Produce).iter().map(|(chain, _)| chain.steps()).collect();
     let exposure = |readers: String, fetched: &[&StepConfig]| {
-        let mut fates: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let mut by_visibility: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (column, start) in &columns {
-            let each = produced.iter().map(|steps| column.fate(*start, steps.iter().chain(fetched).copied()));
-            fates.entry(each.min().unwrap_or(*start)).or_default().push(column.name.clone());
+            let by_producer =
+                produced.iter().map(|steps| column.visibility_after(*start, steps.iter().chain(fetched).copied()));
+            let most_visible = by_producer.min().unwrap_or(*start);
+            by_visibility.entry(most_visible).or_default().push(column.name.clone());
         }
-        Exposure { readers, columns: fates }
+        Exposure { readers, columns: by_visibility }
     };
-    if all[1].pipelines.is_empty() {
+    if on_fetch.pipelines.is_empty() {
         return vec![exposure("every reader".to_owned(), &[])];
     }
-    let pipelines: Vec<_> = all[1].pipelines.iter().map(|(_, pipeline)| *pipeline).collect();
+    let pipelines: Vec<_> = on_fetch.pipelines.iter().map(|(_, pipeline)| *pipeline).collect();
     let chains = routing.chains(topic, Direction::Fetch);
     let through_weir = chains.iter().rev().map(|(chain, clients)| {
-        let readers =
-            if chains.len() == 1 { "every reader through weir".to_owned() } else { readers(clients, &pipelines) };
+        let readers = if chains.len() == 1 {
+            "every reader through weir".to_owned()
+        } else {
+            describe_readers(clients, &pipelines)
+        };
         exposure(readers, &chain.steps())
     });
     through_weir.chain([exposure("a reader that goes straight to the brokers".to_owned(), &[])]).collect()
 }
 
-/// The declared columns, those that only the steps name, and the key and headers, each as it is before any step.
-fn columns<'a>(
+/// Returns the declared columns, those that only the steps name, and the key and headers, each with its visibility
+/// before any step.
+fn initial_columns<'a>(
     declared: Option<Vec<SchemaColumn>>,
     steps: impl Iterator<Item = &'a StepConfig>,
-) -> Vec<(SchemaColumn, Fate)> {
-    let plain = |name: &str, column| SchemaColumn { name: name.to_owned(), spellings: vec![column], tags: Vec::new() };
+) -> Vec<(SchemaColumn, Visibility)> {
+    let plain = |name: &str, column| SchemaColumn { name: name.to_owned(), paths: vec![column], tags: Vec::new() };
     let any = |root| Column { root, names: vec![FILLER.to_owned()] };
     let is_declared = declared.is_some();
-    let mut columns: Vec<_> = declared.into_iter().flatten().map(|column| (column, Fate::Clear)).collect();
+    let mut columns: Vec<_> = declared.into_iter().flatten().map(|column| (column, Visibility::Clear)).collect();
     for effects in steps.map(|step| &*step.effects) {
         let assigned = effects.assignments().into_iter().map(|assignment| (Columns::only(&assignment.column), true));
         let hidden = effects.hides.iter().flat_map(|hiding| hiding.targets.columns()).map(|named| (named, false));
@@ -83,26 +93,31 @@ fn columns<'a>(
                     continue;
                 }
                 let is_added = is_assigned && is_declared && path.root() == Root::Value;
-                let start = if is_added { Fate::Absent } else { Fate::Clear };
+                let start = if is_added { Visibility::Absent } else { Visibility::Clear };
                 match &path {
                     Columns::Tag(tag) if !is_declared => {
                         let column = plain(&format!("(columns tagged {tag})"), any(Root::Value));
                         columns.push((SchemaColumn { tags: vec![tag.as_str().into()], ..column }, start));
                     }
-                    _ => columns.extend(path.samples().pop().map(|column| (plain(&path.text(), column), start))),
+                    _ => {
+                        if let Some(column) = path.samples().pop() {
+                            columns.push((plain(&path.text(), column), start));
+                        }
+                    }
                 }
             }
         }
     }
     if !is_declared {
-        columns.push((plain("(other columns)", any(Root::Value)), Fate::Clear));
+        columns.push((plain("(other columns)", any(Root::Value)), Visibility::Clear));
     }
     for (root, whole, rest) in
         [(Root::Key, "__key", "(the rest of the key)"), (Root::Headers, "__headers", "(other headers)")]
     {
-        let own: Vec<_> = columns.iter().map(|(column, _)| &column.spellings[0]).filter(|it| it.root == root).collect();
+        let paths = columns.iter().map(|(column, _)| &column.paths[0]);
+        let own: Vec<_> = paths.filter(|path| path.root == root).collect();
         if !own.iter().any(|column| column.names.is_empty() || **column == any(root)) {
-            columns.push((plain(if own.is_empty() { whole } else { rest }, any(root)), Fate::Clear));
+            columns.push((plain(if own.is_empty() { whole } else { rest }, any(root)), Visibility::Clear));
         }
     }
     columns
@@ -112,35 +127,40 @@ impl SchemaColumn {
     fn is_in(&self, columns: &Columns) -> bool {
         match columns {
             Columns::Tag(tag) => self.tags.iter().any(|own| **own == *tag),
-            Columns::Path(..) => self.spellings.iter().any(|column| columns.include(column)),
-            Columns::AllBut(..) => self.spellings.iter().all(|column| columns.include(column)),
+            Columns::Path(..) => self.paths.iter().any(|column| columns.include(column)),
+            Columns::AllBut(..) => self.paths.iter().all(|column| columns.include(column)),
         }
     }
 
-    fn fate<'a>(&self, start: Fate, steps: impl Iterator<Item = &'a StepConfig>) -> Fate {
-        let mut fate = start;
-        // What a decrypt would bring back.
+    /// Returns the visibility of the column after some steps.
+    fn visibility_after<'a>(&self, start: Visibility, steps: impl Iterator<Item = &'a StepConfig>) -> Visibility {
+        let mut visibility = start;
+        // The visibility that a decrypt would bring back.
         let mut plaintext = None;
         for effects in steps.map(|step| &*step.effects) {
             let is_picked = |columns: Vec<Columns>| columns.iter().any(|columns| self.is_in(columns));
             if let Some(hiding) = effects.hides.as_ref().filter(|hiding| is_picked(hiding.targets.columns())) {
-                plaintext = (hiding.method == Method::Encrypt).then_some(fate);
-                fate = if hiding.method == Method::Remove { Fate::Absent } else { fate.max(Fate::Hidden) };
+                plaintext = (hiding.method == Method::Encrypt).then_some(visibility);
+                visibility = if hiding.method == Method::Remove {
+                    Visibility::Absent
+                } else {
+                    visibility.max(Visibility::Hidden)
+                };
             }
             if matches!(&effects.writes, Writes::Plaintext { targets, .. } if is_picked(targets.columns())) {
-                fate = plaintext.take().unwrap_or(fate);
+                visibility = plaintext.take().unwrap_or(visibility);
             }
             if is_picked(effects.assignments().iter().map(|assignment| Columns::only(&assignment.column)).collect()) {
-                fate = Fate::Rewritten;
+                visibility = Visibility::Rewritten;
                 plaintext = None;
             }
         }
-        fate
+        visibility
     }
 }
 
-/// Clients in words, by what a topic's fetch pipelines tell apart.
-fn readers(clients: &[&Client], pipelines: &[&PipelineConfig]) -> String {
+/// Describes clients in words, by what a topic's fetch pipelines tell apart.
+fn describe_readers(clients: &[&Client], pipelines: &[&PipelineConfig]) -> String {
     let globs: Vec<_> = pipelines.iter().flat_map(|pipeline| pipeline.principal_globs()).collect();
     let by_listener = pipelines.iter().any(|pipeline| pipeline.listeners.is_some());
     let mut kinds: BTreeMap<&str, Vec<String>> = BTreeMap::new();
@@ -150,7 +170,7 @@ fn readers(clients: &[&Client], pipelines: &[&PipelineConfig]) -> String {
             Some(name) if globs.iter().any(|glob| glob.is_name() && glob.text == *name) => format!("principal {name}"),
             Some(name) => {
                 let mut matching: Vec<_> =
-                    globs.iter().filter(|it| it.matches(name)).map(|it| it.text.as_str()).collect();
+                    globs.iter().filter(|glob| glob.matches(name)).map(|glob| glob.text.as_str()).collect();
                 matching.sort_unstable();
                 matching.dedup();
                 match (&matching[..], globs.is_empty()) {

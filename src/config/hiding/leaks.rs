@@ -1,130 +1,193 @@
-//! Judges a trail where its record leaves by a side door, and words what it finds.
+//! Checks a secret's lineage at an egress, and collects the violations and guards that follow.
 
 use std::collections::BTreeSet;
 
-use super::secret::{Owner, Secret};
-use super::trail::{Carrier, Trail};
-use crate::config::LateRow;
-use crate::config::findings::Turn;
+use super::lineage::{Lineage, TaintedColumn};
+use crate::config::dataflow::{LateRow, NodeKind, Owner, PathSegment, PipelineConfig, Secret, TopologyConfig};
 use crate::engine::effects::{Columns, Guard, Overlap};
 
-/// What a guard stands at, by its indexes in the config.
+/// The pipeline or source node whose records a guard checks, by its indexes in the config.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Input {
+pub enum GuardedInput {
     Pipeline(usize),
     Source { topology: usize, node: usize },
 }
 
-/// A way by which a record gets somewhere without passing the steps that hide.
-pub struct Door<'a> {
+/// A point at which a record is written somewhere without passing the steps that hide: a taint sink.
+pub struct Egress<'a> {
     pub owner: Owner<'a>,
-    /// From its owner's table on.
-    pub way: Vec<Turn>,
-    /// As in "to its dead letters in `orders-dead`".
+    /// The path from the owner's table to the config value that a violation is reported at.
+    pub path: Vec<PathSegment>,
+    /// The destination in words, as in "to its dead letters in `orders-dead`".
     pub destination: String,
     pub remedy: String,
     pub allow_clear: &'a [Columns],
-    /// As `dead_letter_raw` does.
+    /// True if every column may go there, as with `dead_letter_raw`.
     pub allows_all: bool,
-    /// `None` where a doubt is no reason to stop a record.
-    pub guarded: Option<Input>,
+    /// The input that gets a guard for a possible leak, or `None` where a doubt is no reason to stop a record.
+    pub guarded: Option<GuardedInput>,
 }
 
-/// The columns of one pipeline or topology that leak through one door.
-pub struct Refusal {
-    pub way: Vec<Turn>,
+/// The columns of one pipeline or topology that are certain to leak at one egress.
+pub struct Violation {
+    /// The path from the top-level table to the config value that is reported.
+    pub path: Vec<PathSegment>,
     owner: String,
     destination: String,
-    /// As in "pipeline `cards` hides".
+    /// The secret's owner and what it does, as in "pipeline `cards` hides".
     hider: String,
     remedy: String,
-    /// In words, and as `allow_clear` names them.
-    columns: Vec<(String, String)>,
+    columns: Vec<ColumnLabel>,
 }
 
-impl Refusal {
-    fn new(door: &Door, secret: &Secret, column: (String, String)) -> Self {
-        let table = [Turn::Key(door.owner.kind()), Turn::Named(door.owner.name().to_owned())];
-        let hider = if secret.owner == door.owner { "it".to_owned() } else { secret.owner.to_string() };
+impl Violation {
+    fn new(egress: &Egress, secret: &Secret, column: ColumnLabel) -> Self {
+        let table = [PathSegment::Key(egress.owner.kind()), PathSegment::Named(egress.owner.name().to_owned())];
+        let hider = if secret.owner == egress.owner { "it".to_owned() } else { secret.owner.to_string() };
         Self {
-            way: [&table, &door.way[..]].concat(),
-            owner: door.owner.to_string(),
-            destination: door.destination.clone(),
+            path: [&table, &egress.path[..]].concat(),
+            owner: egress.owner.to_string(),
+            destination: egress.destination.clone(),
             hider: format!("{hider} {}", secret.verb()),
-            remedy: door.remedy.clone(),
+            remedy: egress.remedy.clone(),
             columns: vec![column],
         }
     }
 
     pub fn message(&self) -> String {
         let Self { owner, destination, hider, .. } = self;
-        let columns: Vec<_> = self.columns.iter().map(|(words, _)| words.as_str()).collect();
+        let columns: Vec<_> = self.columns.iter().map(|column| column.description.as_str()).collect();
         format!("{owner} would write {}, which {hider}, in the clear {destination}", columns.join(" and "))
     }
 
     pub fn remedy(&self) -> String {
-        let names: Vec<_> = self.columns.iter().map(|(_, name)| format!("{name:?}")).collect();
+        let names: Vec<_> = self.columns.iter().map(|column| format!("{:?}", column.name)).collect();
         format!("{}; if it may go there, set allow_clear = [{}] on {}", self.remedy, names.join(", "), self.owner)
     }
 }
 
+/// A column that is written in the clear somewhere.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClearColumn {
+    /// A path or a tag, as the config writes it.
+    pub column: String,
+    /// The pipeline or topology that lets the column out, in words.
+    pub owner: String,
+    /// The destination of the column, in words.
+    pub destination: String,
+}
+
+/// The most that one node may write of a late row.
+pub struct LateRowLimit {
+    /// The index of the topology in the config.
+    pub topology: usize,
+    pub node_name: String,
+    pub most: LateRow,
+}
+
+/// The results of the hiding check.
 #[derive(Default)]
 pub struct Leaks {
-    pub refusals: Vec<Refusal>,
-    pub guards: Vec<(Input, Guard)>,
-    /// What the config lets out on purpose: the column, who writes it, and where to.
-    pub allowed: BTreeSet<[String; 3]>,
-    /// The most that may be written of a late row, by topology and node.
-    pub late_rows: Vec<(usize, String, LateRow)>,
+    pub violations: Vec<Violation>,
+    guards: Vec<(GuardedInput, Guard)>,
+    /// The columns that the config lets out on purpose.
+    pub allowed: BTreeSet<ClearColumn>,
+    pub late_row_limits: Vec<LateRowLimit>,
 }
 
 impl Leaks {
-    /// `is_in_arrow` says that records bring their own schemas, which no guard looks at.
-    pub fn judge(&mut self, door: &Door, trail: &Trail, is_in_arrow: bool) {
-        let secret = trail.secret;
-        for (carrier, overlap) in trail.clear() {
-            let (words, name) = describe(&secret.columns, carrier);
-            let is_certain =
-                overlap == Overlap::Certain || is_in_arrow && !secret.columns.samples_inside(&carrier.from).is_empty();
-            if door.allows_all || trail.is_allowed(carrier, door.allow_clear) {
-                if is_certain {
-                    self.allowed.insert([name, door.owner.to_string(), door.destination.clone()]);
-                }
-                continue;
+    /// Gives the pipelines and sources their guards, and the nodes their limits on late rows.
+    pub fn apply_safeguards(self, pipelines: &mut [PipelineConfig], topologies: &mut [TopologyConfig]) {
+        for limit in self.late_row_limits {
+            for node in topologies[limit.topology].nodes.iter_mut().filter(|node| node.name == limit.node_name) {
+                node.late_row = node.late_row.min(limit.most);
             }
-            let refusal = Refusal::new(door, secret, (words, name));
-            if is_certain {
-                self.refuse(refusal);
-            } else if let Some(input) = door.guarded {
-                let message = format!("{}: {}", refusal.message(), refusal.remedy());
-                self.guard(input, Guard { secret: secret.columns.clone(), within: carrier.from.clone(), message });
+        }
+        for (input, guard) in self.guards {
+            match input {
+                GuardedInput::Pipeline(index) => pipelines[index].input.guards.push(guard),
+                GuardedInput::Source { topology, node } => {
+                    if let NodeKind::Source(source) = &mut topologies[topology].nodes[node].kind {
+                        source.input.guards.push(guard);
+                    }
+                }
             }
         }
     }
 
-    pub fn guard(&mut self, input: Input, guard: Guard) {
+    /// Notes a violation for each column that is certain to reach `egress` in the clear, and a guard for each that may.
+    ///
+    /// `is_in_arrow` is true if records bring their own schemas, which no guard looks at.
+    pub fn check_egress(&mut self, egress: &Egress, lineage: &Lineage, is_in_arrow: bool) {
+        let secret = lineage.secret;
+        for (tainted, overlap) in lineage.clear_columns() {
+            let label = ColumnLabel::new(&secret.columns, tainted);
+            let is_certain = overlap == Overlap::Certain
+                || is_in_arrow && !secret.columns.samples_inside(&tainted.origin).is_empty();
+            if egress.allows_all || lineage.is_allowed(tainted, egress.allow_clear) {
+                if is_certain {
+                    self.allowed.insert(ClearColumn {
+                        column: label.name,
+                        owner: egress.owner.to_string(),
+                        destination: egress.destination.clone(),
+                    });
+                }
+                continue;
+            }
+            let violation = Violation::new(egress, secret, label);
+            if is_certain {
+                self.add_violation(violation);
+            } else if let Some(input) = egress.guarded {
+                let message = format!("{}: {}", violation.message(), violation.remedy());
+                self.add_guard(
+                    input,
+                    Guard { secret: secret.columns.clone(), within: tainted.origin.clone(), message },
+                );
+            }
+        }
+    }
+
+    /// Adds a guard, unless the input has one for the same columns.
+    pub fn add_guard(&mut self, input: GuardedInput, guard: Guard) {
         let is_same = |known: &Guard| known.secret == guard.secret && known.within == guard.within;
         if !self.guards.iter().any(|(other, known)| *other == input && is_same(known)) {
             self.guards.push((input, guard));
         }
     }
 
-    fn refuse(&mut self, mut refusal: Refusal) {
-        let is_same_door = |known: &&mut Refusal| {
-            (&known.owner, &known.destination, &known.hider) == (&refusal.owner, &refusal.destination, &refusal.hider)
+    /// Adds a violation, or merges its columns into one that has the same message otherwise.
+    fn add_violation(&mut self, mut violation: Violation) {
+        let is_same_egress = |known: &&mut Violation| {
+            known.owner == violation.owner
+                && known.destination == violation.destination
+                && known.hider == violation.hider
         };
-        let Some(known) = self.refusals.iter_mut().find(is_same_door) else { return self.refusals.push(refusal) };
-        refusal.columns.retain(|column| !known.columns.contains(column));
-        known.columns.append(&mut refusal.columns);
+        let Some(known) = self.violations.iter_mut().find(is_same_egress) else {
+            self.violations.push(violation);
+            return;
+        };
+        violation.columns.retain(|column| !known.columns.contains(column));
+        known.columns.append(&mut violation.columns);
     }
 }
 
-/// What a carrier has of a secret: in words, and as `allow_clear` names it.
-pub fn describe(secret: &Columns, carrier: &Carrier) -> (String, String) {
-    let from = &carrier.from;
-    match secret {
-        _ if from.names.is_empty() => (secret.to_string(), secret.text()),
-        _ if secret.include(from) => (format!("`{from}`"), from.to_string()),
-        _ => (format!("{secret} in `{from}`"), from.to_string()),
+/// The part of a secret that a tainted column holds, as messages name it.
+#[derive(PartialEq)]
+pub struct ColumnLabel {
+    /// The part in words, as in "the columns tagged `PII` in `customer`".
+    description: String,
+    /// The path or tag by which `allow_clear` names the part.
+    pub name: String,
+}
+
+impl ColumnLabel {
+    pub fn new(secret: &Columns, tainted: &TaintedColumn) -> Self {
+        let origin = &tainted.origin;
+        if origin.names.is_empty() {
+            return Self { description: secret.to_string(), name: secret.text() };
+        }
+        let description =
+            if secret.include(origin) { format!("`{origin}`") } else { format!("{secret} in `{origin}`") };
+        Self { description, name: origin.to_string() }
     }
 }

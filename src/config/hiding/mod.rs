@@ -1,67 +1,37 @@
-//! Follows each hidden column through the whole config, and refuses one that lets it out by another way.
+//! The hiding check: a taint analysis that refuses a config which lets a hidden column out by another path.
 //!
-//! This needs no schema. Where only a schema can tell, as with a tag, it leaves a [`Guard`] for each record.
+//! Each [`Secret`](super::dataflow::Secret) is a taint source. Its `Lineage` follows it through the steps that a record
+//! passes. An `Egress` is a taint sink, such as a dead letter topic or a topology's state, which the secret may not
+//! reach in the clear. ("Source" and "sink" alone mean a topology's nodes.)
+//!
+//! The check needs no schema. Where only a schema can tell, as with a tag, it leaves a
+//! [`Guard`](crate::engine::effects::Guard) for each record.
 
 mod changes;
 mod exposure;
 mod leaks;
+mod lineage;
 mod pipelines;
 mod routing;
-mod secret;
 mod topologies;
-mod trail;
 
 #[cfg(test)]
 mod tests;
 
 pub use changes::less_hidden;
-pub use exposure::{Exposure, Fate, SchemaColumn, exposure};
+pub use exposure::{Exposure, SchemaColumn, Visibility, exposure};
 
-use self::leaks::{Input, Leaks};
+use self::leaks::Leaks;
 use self::routing::Routing;
-use self::secret::Secret;
-use super::{ListenerConfig, NodeKind, OwnTopics, PipelineConfig, TopologyConfig, findings};
-use crate::document::Table;
+use super::dataflow::Dataflow;
 
-/// Notes the leaks as problems, and gives the pipelines and sources their guards.
-pub(super) fn check(
-    root: &Table,
-    listeners: &[ListenerConfig],
-    own_topics: &OwnTopics,
-    pipelines: &mut [PipelineConfig],
-    topologies: &mut [TopologyConfig],
-) {
-    let leaks = find_leaks(&Routing::new(listeners, own_topics, pipelines), topologies);
-    for refusal in &leaks.refusals {
-        root.problem_within(|entries| findings::follow(entries, &refusal.way), refusal.message(), &refusal.remedy());
-    }
-    for (topology, name, most) in leaks.late_rows {
-        for node in topologies[topology].nodes.iter_mut().filter(|node| node.name == name) {
-            node.late_row = node.late_row.min(most);
-        }
-    }
-    for (input, guard) in leaks.guards {
-        match input {
-            Input::Pipeline(index) => pipelines[index].input.guards.push(guard),
-            Input::Source { topology, node } => {
-                if let NodeKind::Source(source) = &mut topologies[topology].nodes[node].kind {
-                    source.input.guards.push(guard);
-                }
-            }
-        }
-    }
-}
-
-fn find_leaks(routing: &Routing, topologies: &[TopologyConfig]) -> Leaks {
+/// Follows every secret to every egress of the pipelines and topologies.
+pub(super) fn find_leaks(dataflow: &Dataflow) -> Leaks {
+    let routing = Routing::new(dataflow);
     let mut leaks = Leaks::default();
-    pipelines::find_leaks(routing, &mut leaks);
-    for (index, topology) in topologies.iter().enumerate() {
-        topologies::find_leaks(routing, index, topology, &mut leaks);
+    pipelines::find_leaks(&routing, &mut leaks);
+    for (index, topology) in dataflow.topologies.iter().enumerate() {
+        topologies::find_leaks(&routing, index, topology, &mut leaks);
     }
     leaks
-}
-
-/// Whether a pipeline hides a column, whatever the schema.
-pub(super) fn hides_columns(pipeline: &PipelineConfig) -> bool {
-    Secret::of_pipeline(pipeline).iter().any(|secret| secret.is_certain() && !secret.is_decrypted())
 }

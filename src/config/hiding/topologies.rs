@@ -1,122 +1,159 @@
-//! The side doors of a topology, which reads and writes past all pipelines: its results, state and dead letters.
+//! Checks the egresses of a topology, which reads and writes past all pipelines: its results, state and dead letters.
 
-use super::leaks::{Door, Input, Leaks};
+use super::leaks::{Egress, GuardedInput, LateRowLimit, Leaks};
+use super::lineage::Lineage;
 use super::pipelines::COPY_REMEDY;
 use super::routing::Routing;
-use super::secret::{Owner, Secret};
-use super::trail::Trail;
-use crate::config::findings::Turn;
-use crate::config::{LateRow, NodeConfig, NodeKind, SourceConfig, TopologyConfig};
+use crate::config::dataflow::{
+    LateRow, NodeConfig, NodeKind, Owner, PathSegment, Secret, SourceConfig, TopologyConfig,
+};
 use crate::engine::config::{InputFormat, NamedExpr};
 use crate::engine::effects::{Assignment, Column, Columns, Derivation, Guard, MetadataPaths, Root};
 use crate::glob::FILLER;
 use crate::operators::api::OperatorOutput;
 
-pub fn find_leaks(routing: &Routing, index: usize, topology: &TopologyConfig, leaks: &mut Leaks) {
-    for (node, source) in topology.nodes.iter().enumerate().filter_map(|(at, node)| Some((at, node.source()?))) {
+pub fn find_leaks(routing: &Routing, topology_index: usize, topology: &TopologyConfig, leaks: &mut Leaks) {
+    for (source_index, node) in topology.nodes.iter().enumerate() {
+        let Some(source) = node.source() else { continue };
         for topic in &source.topics {
-            let reader = Reader { routing, index, topology, node, source, topic, projects: true };
-            reader.check_fetch_secrets(leaks);
-            reader.check_own_secrets(leaks);
-            reader.check_sinks(leaks);
-            Reader { projects: false, ..reader }.limit_late_rows(leaks);
+            let check = SourceCheck {
+                routing,
+                topology_index,
+                topology,
+                source_index,
+                source,
+                topic,
+                tracking: Tracking::StateColumns,
+            };
+            check.check_fetch_secrets(leaks);
+            check.check_own_secrets(leaks);
+            check.check_sinks(leaks);
+            SourceCheck { tracking: Tracking::WholeRow, ..check }.limit_late_rows(leaks);
         }
     }
 }
 
-/// One topic of one source.
-struct Reader<'a> {
+/// The check of one topic of one source.
+struct SourceCheck<'a> {
     routing: &'a Routing<'a>,
-    index: usize,
+    topology_index: usize,
     topology: &'a TopologyConfig,
-    node: usize,
+    source_index: usize,
     source: &'a SourceConfig,
     topic: &'a str,
-    /// Whether only what a stateful node keeps of a row is followed into it, or else all of the row.
-    projects: bool,
+    tracking: Tracking,
 }
 
-/// Called with a sink and what it writes, or with a stateful node and what it keeps. Returns whether to go on behind it.
-type Visit<'v, 's> = &'v mut dyn FnMut(&NodeConfig, &Trail<'s>) -> bool;
+/// The part of a row that is followed into a stateful node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tracking {
+    /// Only the columns that the node keeps.
+    StateColumns,
+    /// All of the row, as a late row has it.
+    WholeRow,
+}
 
-impl<'a> Reader<'a> {
-    fn door(&self, way: Vec<Turn>, destination: String, remedy: String) -> Door<'a> {
-        Door {
+/// A visitor's decision on whether to follow a record beyond a node.
+#[derive(PartialEq, Eq)]
+enum Walk {
+    Continue,
+    Stop,
+}
+
+/// A callback that gets a sink and what it writes, or a stateful node and what it keeps.
+type Visit<'v, 's> = &'v mut dyn FnMut(&NodeConfig, &Lineage<'s>) -> Walk;
+
+impl<'a> SourceCheck<'a> {
+    fn guarded_input(&self) -> GuardedInput {
+        GuardedInput::Source { topology: self.topology_index, node: self.source_index }
+    }
+
+    fn egress(&self, path: Vec<PathSegment>, destination: String, remedy: String) -> Egress<'a> {
+        Egress {
             owner: Owner::Topology(&self.topology.name),
-            way,
+            path,
             destination,
             remedy,
             allow_clear: &self.topology.allow_clear,
             allows_all: false,
-            guarded: Some(Input::Source { topology: self.index, node: self.node }),
+            guarded: Some(self.guarded_input()),
         }
     }
 
-    fn node_door(&self, node: &NodeConfig, remedy: String) -> Door<'a> {
+    fn node_egress(&self, node: &NodeConfig, remedy: String) -> Egress<'a> {
         let destination = match node.sink() {
             Some(sink) => format!("to its sink `{}`", sink.topic),
             None => format!("to the state of node `{}`, and so to its changelog and shuffle topics", node.name),
         };
-        self.door(vec![Turn::Key("node"), Turn::Named(node.name.clone()), Turn::Action], destination, remedy)
+        let path = vec![PathSegment::Key("node"), PathSegment::Named(node.name.clone()), PathSegment::Action];
+        self.egress(path, destination, remedy)
     }
 
-    fn dead_letter_door(&self) -> Option<(&'a str, Door<'a>)> {
+    fn dead_letter_egress(&self) -> Option<(&'a str, Egress<'a>)> {
         let topic = self.topology.written_dead_letter_topic()?;
         let remedy = "use another on_error, or set dead_letter_raw = true if that topic is guarded".to_owned();
-        let door = self.door(vec![Turn::Key("dead_letter_topic")], format!("to its dead letters in `{topic}`"), remedy);
-        Some((topic, Door { allows_all: self.topology.dead_letter_raw, ..door }))
+        let path = vec![PathSegment::Key("dead_letter_topic")];
+        let egress = self.egress(path, format!("to its dead letters in `{topic}`"), remedy);
+        Some((topic, Egress { allows_all: self.topology.dead_letter_raw, ..egress }))
     }
 
-    fn judge(&self, door: &Door, trail: &Trail, leaks: &mut Leaks) {
-        leaks.judge(door, trail, self.source.input.formats.contains(&InputFormat::Arrow));
+    fn check_egress(&self, egress: &Egress, lineage: &Lineage, leaks: &mut Leaks) {
+        leaks.check_egress(egress, lineage, self.source.input.formats.contains(&InputFormat::Arrow));
     }
 
-    /// What fetch pipelines keep from the topic's other readers.
+    /// Checks the secrets that fetch pipelines keep from the topic's other readers.
     fn check_fetch_secrets(&self, leaks: &mut Leaks) {
         for (secret, hider) in self.routing.fetch_secrets(self.topic) {
-            for mut trail in self.routing.stored(self.topic, &secret) {
-                trail.pass_secret();
-                if let Some((topic, door)) = self.dead_letter_door() {
-                    for trail in self.routing.delivered(&trail, topic, hider, false) {
-                        self.judge(&door, &trail, leaks);
+            for mut lineage in self.routing.stored_lineages(self.topic, &secret) {
+                lineage.pass_secret_step();
+                if let Some((topic, egress)) = self.dead_letter_egress() {
+                    for lineage in self.routing.delivered_lineages(&lineage, topic, hider, false) {
+                        self.check_egress(&egress, &lineage, leaks);
                     }
                 }
-                if secret.is_named() && secret.columns.root() == Root::Value && trail.clear().next().is_some() {
+                if secret.is_named() && secret.columns.root() == Root::Value && lineage.clear_columns().next().is_some()
+                {
                     self.guard_metadata(&secret, leaks);
                 }
-                self.walk(trail, &mut |node, trail| {
+                self.walk(lineage, &mut |node, lineage| {
                     let remedy = "drop or mask it in an earlier step";
                     let Some(sink) = node.sink() else {
-                        self.judge(&self.node_door(node, remedy.to_owned()), trail, leaks);
-                        return false;
+                        self.check_egress(&self.node_egress(node, remedy.to_owned()), lineage, leaks);
+                        return Walk::Stop;
                     };
-                    let door = self.node_door(node, format!("{remedy}, or hide it on fetch from that topic too"));
-                    for trail in self.routing.delivered(trail, &sink.topic, hider, sink.output.converts()) {
-                        self.judge(&door, &trail, leaks);
+                    let egress = self.node_egress(node, format!("{remedy}, or hide it on fetch from that topic too"));
+                    for lineage in self.routing.delivered_lineages(lineage, &sink.topic, hider, sink.output.converts())
+                    {
+                        self.check_egress(&egress, &lineage, leaks);
                     }
-                    false
+                    Walk::Stop
                 });
             }
         }
     }
 
+    /// Adds guards for the key and headers that the topology passes on.
+    ///
     /// A fetch pipeline rejects a record whose key or headers hold a value that it hides. So does a
     /// topology that passes them on, unless the config has said what is to become of them.
     fn guard_metadata(&self, secret: &Secret, leaks: &mut Leaks) {
         let mut decided: Vec<_> =
-            self.routing.fetch_secrets(self.topic).into_iter().map(|(it, _)| it.columns).collect();
+            self.routing.fetch_secrets(self.topic).into_iter().map(|(other, _)| other.columns).collect();
         decided.extend(secret.step.effects.allow_clear().into_iter().flat_map(MetadataPaths::columns));
         decided.extend(self.topology.allow_clear.iter().cloned());
         if self.topology.allow_clear.contains(&secret.columns) {
             return;
         }
-        for root in [Root::Key, Root::Headers].into_iter().filter(|root| decided.iter().all(|it| it.root() != *root)) {
+        for root in [Root::Key, Root::Headers] {
+            if decided.iter().any(|columns| columns.root() == root) {
+                continue;
+            }
             let within = Column::whole(root);
             let metadata = Secret { columns: Columns::only(&within), ..secret.clone() };
             let mut is_passed_on = false;
-            self.walk(Trail::new(&metadata), &mut |_, trail| {
-                is_passed_on |= trail.clear().next().is_some();
-                false
+            self.walk(Lineage::new(&metadata), &mut |_, lineage| {
+                is_passed_on |= lineage.clear_columns().next().is_some();
+                Walk::Stop
             });
             if is_passed_on {
                 let message = format!(
@@ -124,123 +161,142 @@ impl<'a> Reader<'a> {
                      or set allow_clear = [\"{within}\"] on the topology",
                     secret.columns, secret.owner
                 );
-                let input = Input::Source { topology: self.index, node: self.node };
-                leaks.guard(input, Guard { secret: secret.columns.clone(), within, message });
+                leaks.add_guard(self.guarded_input(), Guard { secret: secret.columns.clone(), within, message });
             }
         }
     }
 
-    /// What the topology's own steps hide. That binds its dead letters, and the records that have passed the step.
+    /// Checks the secrets of the topology's own steps, in its dead letters and in records that have passed the step.
     fn check_own_secrets(&self, leaks: &mut Leaks) {
         let nodes = &self.topology.nodes;
-        for (index, node) in nodes.iter().enumerate().filter(|(index, _)| self.topology.reaches(self.node, *index)) {
+        for (index, node) in nodes.iter().enumerate() {
+            if !self.topology.reaches(self.source_index, index) {
+                continue;
+            }
             // A source's guard cannot tell whether a step replaces a column of a result.
             let has_results = (0..=index).any(|earlier| {
                 let is_before_steps = earlier < index || node.has_sides();
                 is_before_steps && nodes[earlier].is_stateful() && self.topology.reaches(earlier, index)
             });
             for secret in Secret::of_steps(Owner::Topology(&self.topology.name), &node.steps) {
-                for trail in self.trails(&secret) {
-                    if let Some((_, door)) = self.dead_letter_door().filter(|_| secret.is_certain() || !has_results) {
-                        self.judge(&door, &trail, leaks);
+                for lineage in self.lineages(&secret) {
+                    if let Some((_, egress)) = self.dead_letter_egress()
+                        && (secret.is_certain() || !has_results)
+                    {
+                        self.check_egress(&egress, &lineage, leaks);
                     }
-                    if secret.binds_copies() {
-                        self.check_copies(trail, has_results, leaks);
+                    if secret.forbids_copies() {
+                        self.check_copies(lineage, has_results, leaks);
                     }
                 }
             }
         }
     }
 
-    fn check_copies(&self, trail: Trail, has_results: bool, leaks: &mut Leaks) {
-        self.walk(trail, &mut |node, trail| {
-            if !trail.is_ahead() {
-                let mut copies = trail.clone();
-                copies.retain_copies();
-                let door = self.node_door(node, COPY_REMEDY.to_owned());
-                self.judge(&Door { guarded: door.guarded.filter(|_| !has_results), ..door }, &copies, leaks);
+    fn check_copies(&self, lineage: Lineage, has_results: bool, leaks: &mut Leaks) {
+        self.walk(lineage, &mut |node, lineage| {
+            if lineage.is_before_secret_step() {
+                return Walk::Continue;
             }
-            trail.is_ahead()
+            let mut copies = lineage.clone();
+            copies.retain_copies();
+            let mut egress = self.node_egress(node, COPY_REMEDY.to_owned());
+            if has_results {
+                egress.guarded = None;
+            }
+            self.check_egress(&egress, &copies, leaks);
+            Walk::Stop
         });
     }
 
-    /// What produce pipelines keep out of the sinks' topics.
+    /// Checks the secrets that produce pipelines keep out of the sinks' topics.
     fn check_sinks(&self, leaks: &mut Leaks) {
         for topic in self.topology.sink_topics() {
             for secret in self.routing.produce_secrets(topic) {
-                for trail in self.routing.stored(self.topic, &secret) {
-                    self.walk(trail, &mut |node, trail| {
+                for lineage in self.routing.stored_lineages(self.topic, &secret) {
+                    self.walk(lineage, &mut |node, lineage| {
                         if node.sink().is_some_and(|sink| sink.topic == topic) {
                             let remedy =
                                 "hide it in a step of the topology, as no produce pipeline sees what that writes";
-                            let mut own = trail.clone();
-                            own.retain(|carrier| !carrier.has_moved());
-                            self.judge(&Door { guarded: None, ..self.node_door(node, remedy.to_owned()) }, &own, leaks);
+                            let mut own = lineage.clone();
+                            own.retain(|tainted| !tainted.has_moved());
+                            let egress = Egress { guarded: None, ..self.node_egress(node, remedy.to_owned()) };
+                            self.check_egress(&egress, &own, leaks);
                         }
-                        true
+                        Walk::Continue
                     });
                 }
             }
         }
     }
 
-    /// A late row refuses no config. Where it would hold a hidden column, it is cut down to what the state may hold.
+    /// Cuts a late row that would hold a hidden column down to what the state may hold. A late row refuses no config.
     fn limit_late_rows(&self, leaks: &mut Leaks) {
         let Some(late_topic) = &self.topology.late_topic else { return };
-        let mut limit = |node: &NodeConfig, most| leaks.late_rows.push((self.index, node.name.clone(), most));
+        let mut limit = |node: &NodeConfig, most| {
+            leaks.late_row_limits.push(LateRowLimit {
+                topology: self.topology_index,
+                node_name: node.name.clone(),
+                most,
+            });
+        };
         let fetched = self.routing.fetch_secrets(self.topic).into_iter().map(|(secret, _)| secret);
         let mut secrets: Vec<_> = fetched.collect();
         if !secrets.is_empty() {
             // A key or a header may repeat a hidden value, and no guard looks at those that the state lacks.
-            self.topology.nodes.iter().for_each(|node| limit(node, LateRow::Value));
+            for node in &self.topology.nodes {
+                limit(node, LateRow::Value);
+            }
         }
         secrets.extend(self.routing.produce_secrets(late_topic));
-        let foreign = secrets.len();
-        for node in &self.topology.nodes {
-            secrets.extend(Secret::of_steps(Owner::Topology(&self.topology.name), &node.steps));
-        }
+        let pipeline_secret_count = secrets.len();
+        secrets.extend(self.topology.secrets());
         for (index, secret) in secrets.iter().enumerate() {
-            for mut trail in self.trails(secret) {
-                if index < foreign {
-                    trail.pass_secret();
+            for mut lineage in self.lineages(secret) {
+                if index < pipeline_secret_count {
+                    lineage.pass_secret_step();
                 }
-                self.walk(trail, &mut |node, trail| {
-                    for (carrier, _) in trail.clear() {
-                        limit(node, if carrier.at.root == Root::Value { LateRow::State } else { LateRow::Value });
+                self.walk(lineage, &mut |node, lineage| {
+                    for (tainted, _) in lineage.clear_columns() {
+                        limit(node, if tainted.column.root == Root::Value { LateRow::State } else { LateRow::Value });
                     }
-                    true
+                    Walk::Continue
                 });
             }
         }
     }
 
-    /// The ways in which a record of the topic may hold a secret.
-    fn trails<'s>(&self, secret: &'s Secret<'s>) -> Vec<Trail<'s>>
+    /// Returns each lineage with which a record of the topic may hold a secret.
+    fn lineages<'s>(&self, secret: &'s Secret<'s>) -> Vec<Lineage<'s>>
     where
         'a: 's,
     {
-        if secret.is_decrypted() { vec![Trail::new(secret)] } else { self.routing.stored(self.topic, secret) }
+        if secret.is_decrypted() {
+            vec![Lineage::new(secret)]
+        } else {
+            self.routing.stored_lineages(self.topic, secret)
+        }
     }
 
     /// Follows a record of the source along every path through the graph.
-    fn walk<'s>(&self, mut trail: Trail<'s>, visit: Visit<'_, 's>)
+    fn walk<'s>(&self, mut lineage: Lineage<'s>, visit: Visit<'_, 's>)
     where
         'a: 's,
     {
         if let Some(time) = &self.source.timestamp {
-            trail.assign(&[assignment(Column::whole(Root::Timestamp), time)]);
+            lineage.assign(&[assignment(Column::whole(Root::Timestamp), time)]);
         }
-        trail.follow(&self.topology.nodes[self.node].steps);
-        self.walk_from(self.node, &trail, visit);
+        lineage.follow(&self.topology.nodes[self.source_index].steps);
+        self.walk_from(self.source_index, &lineage, visit);
     }
 
-    fn walk_from<'s>(&self, parent: usize, trail: &Trail<'s>, visit: Visit<'_, 's>)
+    fn walk_from<'s>(&self, parent: usize, lineage: &Lineage<'s>, visit: Visit<'_, 's>)
     where
         'a: 's,
     {
         for (index, node) in self.topology.nodes.iter().enumerate() {
             for side in (0..node.parents.len()).filter(|side| node.parents[*side] == parent) {
-                if let Some(output) = pass(node, side, trail.clone(), self.projects, visit) {
+                if let Some(output) = follow_node(node, side, lineage.clone(), self.tracking, visit) {
                     self.walk_from(index, &output, visit);
                 }
             }
@@ -248,51 +304,52 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// What a node makes of a record from its parent number `side`.
-fn pass<'s>(
+/// Follows a record through a node, from its parent number `side`. Returns `None` if the visitor stops there.
+fn follow_node<'s>(
     node: &'s NodeConfig,
     side: usize,
-    mut trail: Trail<'s>,
-    projects: bool,
+    mut lineage: Lineage<'s>,
+    tracking: Tracking,
     visit: Visit<'_, 's>,
-) -> Option<Trail<'s>> {
+) -> Option<Lineage<'s>> {
     if !node.has_sides() {
-        trail.follow(&node.steps);
+        lineage.follow(&node.steps);
     }
     let Some(stateful) = node.stateful() else {
-        return (matches!(node.kind, NodeKind::Steps) || visit(node, &trail)).then_some(trail);
+        let continues = matches!(node.kind, NodeKind::Steps) || visit(node, &lineage) == Walk::Continue;
+        return continues.then_some(lineage);
     };
     let input = &stateful.effects.inputs[if node.has_sides() { side } else { 0 }];
-    let mut state = trail.clone();
+    let mut state = lineage.clone();
     if input.row_prefix.is_some() {
         // The node keeps the value, the time, its own key columns, and perhaps the record's key.
         let key = Column { root: Root::Value, names: vec![FILLER.to_owned()] };
         state.assign(&Vec::from_iter(input.columns().map(|part| assignment(key.clone(), part))));
-        if projects {
-            state.retain(|carrier| {
-                carrier.at.root != Root::Headers && (carrier.at.root != Root::Key || input.keeps_key)
+        if tracking == Tracking::StateColumns {
+            state.retain(|tainted| {
+                tainted.column.root != Root::Headers && (tainted.column.root != Root::Key || input.keeps_key)
             });
         }
-    } else if projects {
+    } else if tracking == Tracking::StateColumns {
         state.project(&Vec::from_iter(input.columns().map(namesake)));
     }
-    if !visit(node, &state) {
+    if visit(node, &state) == Walk::Stop {
         return None;
     }
     match &stateful.effects.output {
-        OperatorOutput::Namesakes => trail = state,
-        OperatorOutput::Rows => trail.restart_with_prefix(input.row_prefix.as_deref().unwrap_or_default()),
+        OperatorOutput::Namesakes => lineage = state,
+        OperatorOutput::Rows => lineage.restart_with_prefix(input.row_prefix.as_deref().unwrap_or_default()),
         OperatorOutput::Computed(names) => {
             let inputs: Vec<_> = input.columns().map(|named| named.expression.clone()).collect();
             let computed =
                 names.iter().map(|name| Assignment { column: output_column(name), value: Derivation::Opaque(&inputs) });
-            trail.project(&Vec::from_iter(input.keys.iter().map(namesake).chain(computed)));
+            lineage.project(&Vec::from_iter(input.keys.iter().map(namesake).chain(computed)));
         }
     }
     if node.has_sides() {
-        trail.follow(&node.steps);
+        lineage.follow(&node.steps);
     }
-    Some(trail)
+    Some(lineage)
 }
 
 fn assignment(column: Column, named: &NamedExpr) -> Assignment<'_> {

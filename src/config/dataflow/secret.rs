@@ -1,8 +1,7 @@
-//! The columns that steps hide.
+//! The columns that steps hide, replace or decrypt. They are the taint sources of the hiding check.
 
 use std::fmt;
 
-use crate::config::PipelineConfig;
 use crate::engine::effects::{Assignment, Column, Columns, Derivation, Method, Root, Writes};
 use crate::engine::step::StepConfig;
 
@@ -14,7 +13,7 @@ pub enum Owner<'a> {
 }
 
 impl<'a> Owner<'a> {
-    /// The key of its table.
+    /// Returns the top-level config key of the owner's table.
     pub fn kind(self) -> &'static str {
         if let Self::Pipeline(_) = self { "pipeline" } else { "topology" }
     }
@@ -31,7 +30,7 @@ impl fmt::Display for Owner<'_> {
     }
 }
 
-/// Columns that one step keeps from someone.
+/// The columns that one step keeps from someone.
 #[derive(Clone)]
 pub struct Secret<'a> {
     pub columns: Columns,
@@ -40,23 +39,21 @@ pub struct Secret<'a> {
     pub step: &'a StepConfig,
 }
 
+/// What a step does to columns that makes them a secret.
 #[derive(Clone, Copy)]
 pub enum Cause<'a> {
     Hidden(Method),
-    /// Unless it `is_certain`, the step may as well add the column.
+    /// The step assigns the column. Unless `is_certain`, it may be adding a new one.
     Replaced {
         by: Derivation<'a>,
         is_certain: bool,
     },
-    /// It is ciphertext in its topic, and plaintext behind the step.
+    /// The column is ciphertext in its topic, and plaintext after the step.
     Decrypted,
 }
 
 impl<'a> Secret<'a> {
-    pub fn of_pipeline(pipeline: &'a PipelineConfig) -> Vec<Self> {
-        Self::of_steps(Owner::Pipeline(&pipeline.name), &pipeline.steps)
-    }
-
+    /// Returns the secrets of a list of steps, in their order.
     pub fn of_steps(owner: Owner<'a>, steps: &'a [StepConfig]) -> Vec<Self> {
         let mut secrets = Vec::new();
         let mut assigned = Vec::new();
@@ -73,7 +70,9 @@ impl<'a> Secret<'a> {
             for Assignment { column, value: by } in effects.assignments() {
                 // What an earlier step has set is no longer the record's own.
                 if !assigned.contains(&column) {
-                    secrets.extend(replacement(&column, by).map(|cause| secret(Columns::only(&column), cause)));
+                    if let Some(cause) = replacement(&column, by) {
+                        secrets.push(secret(Columns::only(&column), cause));
+                    }
                     assigned.push(column);
                 }
             }
@@ -81,6 +80,7 @@ impl<'a> Secret<'a> {
         secrets
     }
 
+    /// Returns false if the step may be adding the column, which only a schema can tell.
     pub fn is_certain(&self) -> bool {
         !matches!(self.cause, Cause::Replaced { is_certain: false, .. })
     }
@@ -89,21 +89,22 @@ impl<'a> Secret<'a> {
         matches!(self.cause, Cause::Decrypted)
     }
 
-    /// Whether a `mask`, `drop` or `encrypt` picks it by a path or a tag.
+    /// Returns whether a `mask`, `drop` or `encrypt` selects the columns by a path or a tag.
     pub fn is_named(&self) -> bool {
         matches!(self.cause, Cause::Hidden(_)) && !matches!(self.columns, Columns::AllBut(..))
     }
 
-    /// Whether an expression replaces it with something that shows nothing of it, such as a digest.
+    /// Returns whether an expression replaces the column with a value that shows nothing of it, such as a digest.
     pub fn is_hashed(&self) -> bool {
         matches!(self.cause, Cause::Replaced { by, is_certain: true } if by.disclosures().is_empty())
     }
 
-    /// Whether a copy that is made before its step can be a leak.
-    pub fn binds_copies(&self) -> bool {
+    /// Returns whether a copy that is made before the step can be a leak.
+    pub fn forbids_copies(&self) -> bool {
         self.step.effects.hides_values() || self.is_hashed()
     }
 
+    /// Returns the verb by which messages say what the step does to the columns.
     pub fn verb(&self) -> &'static str {
         match self.cause {
             Cause::Hidden(_) => "hides",
@@ -113,6 +114,8 @@ impl<'a> Secret<'a> {
     }
 }
 
+/// Returns the cause by which an assignment makes its column a secret, if it does.
+///
 /// An expression that reads its own column, or is null, can only be meant to replace it.
 fn replacement<'a>(column: &Column, by: Derivation<'a>) -> Option<Cause<'a>> {
     let reads_itself = by.inputs().filter_map(Column::of).any(|input| input.inside(column).is_some());

@@ -1,0 +1,56 @@
+//! The topics that weir writes for itself, and the pipelines whose globs may match them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{PipelineConfig, TopologyConfig};
+
+/// The topics that weir writes for itself, which globs do not match as a rule.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct OwnTopics {
+    /// Maps each topic to the names of the pipelines whose globs match it all the same.
+    topics: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl OwnTopics {
+    pub fn new(pipelines: &[PipelineConfig], topologies: &[TopologyConfig], lease_topic: &str) -> Self {
+        let mut topics: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+        // A pipeline that writes dead letters itself would send them in a circle.
+        let protective: Vec<_> = (pipelines.iter().enumerate())
+            .filter(|(_, pipeline)| pipeline.withholds_data() && pipeline.written_dead_letter_topic().is_none())
+            .collect();
+        for (writer_index, writer) in pipelines.iter().enumerate() {
+            let Some(topic) = writer.written_dead_letter_topic() else { continue };
+            let matching = topics.entry(topic.to_owned()).or_default();
+            for (index, other) in &protective {
+                let has_run_before =
+                    *index < writer_index && other.direction == writer.direction && other.shares_topics_with(writer);
+                if !writer.dead_letter_raw && !has_run_before {
+                    matching.insert(other.name.clone());
+                }
+            }
+        }
+        for writer in topologies {
+            let Some(topic) = writer.written_dead_letter_topic() else { continue };
+            let matching = topics.entry(topic.to_owned()).or_default();
+            if !writer.dead_letter_raw {
+                matching.extend(protective.iter().map(|(_, other)| other.name.clone()));
+            }
+        }
+        // No glob matches the remaining topics, even if dead letters go there too.
+        for topology in topologies {
+            for topic in TopologyConfig::internal_topics(&topology.prefix) {
+                topics.insert(topic, BTreeSet::new());
+            }
+            if let (None, Some(topic)) = (&topology.dead_letter_topic, &topology.late_topic) {
+                topics.insert(topic.clone(), BTreeSet::new());
+            }
+        }
+        topics.insert(lease_topic.to_owned(), BTreeSet::new());
+        Self { topics }
+    }
+
+    /// Returns whether the globs of a pipeline may match a topic.
+    pub(super) fn is_open_to_globs_of(&self, pipeline: &str, topic: &str) -> bool {
+        !topic.starts_with("__") && self.topics.get(topic).is_none_or(|matching| matching.contains(pipeline))
+    }
+}
