@@ -4,6 +4,7 @@ Prints each breach, and exits with 1 if there is one. Arguments narrow the repor
 """
 
 import graphlib
+import itertools
 import re
 import sys
 from collections import defaultdict
@@ -21,7 +22,7 @@ COMMENT_OR_STRING = re.compile(
 )
 USE = re.compile(r"(\bpub(?:\([^)]*\))? )?\buse ([^;]+);")
 INLINE_PATH = re.compile(r"\b(?:crate|super)(?:::\w+)+")
-TEST_MODULE = re.compile(r"#\[cfg\(test\)\]\s*(?:pub\S* )?mod (?!tests;)")
+TEST_CODE = re.compile(r"#\[(?:\w+::)?test\b|#\[cfg\(test\)\]\s*(?:pub\S* )?mod (?!tests;)")
 
 ItemPath = tuple[str, ...]
 
@@ -89,7 +90,10 @@ def read_modules(files: list[Path]) -> dict[ItemPath, Module]:
 
 
 def defining_module(path: ItemPath, modules: dict[ItemPath, Module]) -> ItemPath:
-    """The module that defines an item, behind any re-exports. Another crate's item counts as its importer's."""
+    """Returns the module that defines an item, behind any re-exports.
+
+    Another crate's item counts as its importer's.
+    """
     length = max(length for length in range(len(path) + 1) if path[:length] in modules)
     if length == len(path):
         return path
@@ -129,7 +133,7 @@ def cycles(edges: set[tuple[Path, Path]], node_of: Callable[[Path], Path]) -> It
         except graphlib.CycleError as error:
             cycle = error.args[1][::-1]
             yield "import cycle: " + "; ".join(
-                graph[one][other] for one, other in zip(cycle, cycle[1:], strict=False)
+                graph[one][other] for one, other in itertools.pairwise(cycle)
             )
             del graph[cycle[0]][cycle[1]]
         else:
@@ -158,11 +162,7 @@ def breaches() -> Iterator[str]:
         code = code_of(file)
         if file.parent != RDKAFKA_FOLDER and re.search(r"\brdkafka\b", code):
             yield f"{file} names rdkafka, which only {RDKAFKA_FOLDER} may"
-        if not is_test(file) and (
-            "#[test]" in code
-            or "::test" in code.replace("::testing", "")
-            or TEST_MODULE.search(code)
-        ):
+        if not is_test(file) and TEST_CODE.search(code):
             yield f"{file} has test code, which belongs in a folder named tests"
 
     sources = [

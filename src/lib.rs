@@ -11,6 +11,8 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! A program can also add its own [steps](step) and [processors](processor), and run the command line with [`main`].
 
 #![forbid(unsafe_code)]
 
@@ -62,6 +64,11 @@ pub mod processor {
     pub use crate::engine::step::KernelOutput;
     pub use crate::operators::processor::{KeyedStore, Processor, ProcessorEffects};
 }
+
+/// Compiles the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/extending.md")]
+struct ExtendingExamples;
 
 /// For this package's own benchmarks. Nothing here is stable.
 #[doc(hidden)]

@@ -27,7 +27,7 @@ use crate::engine::Description;
 use crate::engine::config::NamedExpr;
 use crate::engine::errors::{ErrorClass, RecordError};
 use crate::engine::expr::{bisect_errors, checked_cast};
-use crate::engine::step::{CheckedOutput, DeclaredOutput, KernelError, KernelOutput, call_kernel};
+use crate::engine::step::{CheckedOutput, DeclaredOutput, KernelError, KernelOutput, call_kernel, catch_panic};
 use crate::schema::Format;
 use crate::schema::arrow_type::whole_arrow_type;
 use crate::schema::model::Schema;
@@ -160,7 +160,7 @@ pub fn read<P: Processor + DeserializeOwned>(item: Item) -> ReadOperator {
 
 impl CustomOperator {
     fn new(processor: Arc<dyn Processor>, identity: Value) -> Result<Self, String> {
-        let declared = processor.effects();
+        let declared = catch_panic(|| processor.effects()).map_err(|panic| format!("the processor has failed: {panic}"))?;
         let column = |name: &str, sql: &str, data_type: &DataType| {
             let expression = Expression::parse(sql).map_err(|error| format!("invalid SQL: {error}"))?;
             let named = NamedExpr { name: name.to_owned(), text: sql.to_owned(), expression };
@@ -168,8 +168,8 @@ impl CustomOperator {
         };
         let keys = declared.keys.iter().map(|(name, sql, data_type)| column(name, sql, data_type));
         let (keys, key_types): (Vec<_>, Vec<_>) = keys.collect::<Result<_, _>>()?;
-        let inputs = (1..).zip(&declared.inputs);
-        let values = inputs.map(|(number, (sql, data_type))| column(&format!("input_{number}"), sql, data_type));
+        let mut names: Vec<_> = keys.iter().map(|key| key.name.clone()).collect();
+        let values = declared.inputs.iter().map(|(sql, data_type)| column(&input_name(sql, &mut names), sql, data_type));
         let (values, value_types): (Vec<_>, Vec<_>) = values.collect::<Result<_, _>>()?;
 
         let mut outputs: Vec<DeclaredOutput> = Vec::new();
@@ -249,6 +249,18 @@ impl Operator for CustomOperator {
     fn start(&self, number: u16, _: &StateTypes, _: &Store) -> Result<Box<dyn OperatorTask>, CorruptState> {
         Ok(Box::new(self.task(number).map_err(|_| CorruptState)?))
     }
+}
+
+/// Names an input column in dead letters: by its SQL if that is a plain name, and unlike any that is `taken`.
+fn input_name(sql: &str, taken: &mut Vec<String>) -> String {
+    let is_plain = sql.starts_with(|first: char| first.is_ascii_alphabetic())
+        && sql.chars().all(|each| each.is_ascii_alphanumeric() || each == '_');
+    let mut name = if is_plain { sql } else { "input" }.to_owned();
+    while taken.contains(&name) {
+        name.push('_');
+    }
+    taken.push(name.clone());
+    name
 }
 
 /// Names a stored type in a fingerprint, in words that do not change with Arrow's version.

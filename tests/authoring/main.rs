@@ -4,6 +4,7 @@ mod cases;
 mod check;
 mod driver;
 mod editor;
+mod extensions;
 mod hiding;
 mod init;
 
@@ -16,7 +17,11 @@ fn root() -> &'static Path {
 
 /// Runs weir, and returns its exit status and all that it printed.
 fn weir(folder: &Path, arguments: &[&str]) -> (i32, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
+    run(Path::new(env!("CARGO_BIN_EXE_weir")), folder, arguments)
+}
+
+fn run(program: &Path, folder: &Path, arguments: &[&str]) -> (i32, String) {
+    let mut command = Command::new(program);
     command.args(arguments).current_dir(folder).env_clear();
     let output = command.env("SECRET", "hunter2").env("PHRASE", "correct hunter2, staple").output().unwrap();
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
@@ -28,9 +33,10 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-/// Returns the folders that have an example `proxy.toml`.
+/// Returns the folders that have an example `proxy.toml` for weir's own binary.
 fn examples() -> Vec<PathBuf> {
-    entries(&root().join("examples")).into_iter().filter(|path| path.is_dir()).chain([root().to_owned()]).collect()
+    let is_for_weir = |path: &PathBuf| path.is_dir() && !path.join("main.rs").exists();
+    entries(&root().join("examples")).into_iter().filter(is_for_weir).chain([root().to_owned()]).collect()
 }
 
 /// Copies a folder of text files as Windows would have saved them.

@@ -15,7 +15,7 @@ from typing import Self
 from harness.ports import HOST, free_port
 from harness.raw_client import framed, read_frame
 from harness.raw_layout import Message
-from harness.raw_messages import API_VERSIONS, APIS, METADATA, Api, Error
+from harness.raw_messages import API_VERSIONS, APIS, FIND_COORDINATOR, METADATA, Api, Error
 
 # Takes the request and a way to get the real broker's answer. Raising ConnectionError hangs up.
 Script = Callable[[Message, Callable[[], Message]], Message]
@@ -32,7 +32,7 @@ class FakeBroker:
         self._newest: Mapping[int, int] = {}
         self._real_port = real_port
         self._once: defaultdict[int, deque[Script]] = defaultdict(deque)
-        self._always: dict[int, Script] = {METADATA.key: lambda _, forward: forward()}
+        self._always: dict[int, Script] = {METADATA.key: amend(), FIND_COORDINATOR.key: amend()}
         self._listener = socket.create_server((HOST, self.port))
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -95,6 +95,9 @@ class FakeBroker:
         if api is METADATA:
             for broker in answer["brokers"]:
                 broker["port"] = self.port
+        if api is FIND_COORDINATOR:
+            for coordinator in answer.get("coordinators") or [answer]:
+                coordinator["port"] = self.port
         return api.write_answer(version, correlation_id, answer)
 
 

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::task::JoinHandle;
 
-use crate::config::{Config, Overrides};
+use crate::config::{Config, Extensions, Overrides};
 use crate::proxy::brokers::Target;
 use crate::proxy::close::CloseReason;
 use crate::proxy::connection::requests::Session;
@@ -49,9 +49,14 @@ pub struct Weir {
 impl Weir {
     /// Builds a proxy whose config has these tables too.
     pub fn new(tables: &str) -> Self {
+        Self::with_extensions(tables, Extensions::new())
+    }
+
+    pub fn with_extensions(tables: &str, extensions: Extensions) -> Self {
+        let overrides = Overrides { extensions, ..Overrides::default() };
         let data_dir = tempfile::tempdir().unwrap();
         let path = data_dir.path().join("proxy.toml");
-        let mut config = Config::parse(&format!("{BASE_CONFIG}{tables}"), path, &Overrides::default()).unwrap();
+        let mut config = Config::parse(&format!("{BASE_CONFIG}{tables}"), path, &overrides).unwrap();
         config.data_dir = data_dir.path().to_owned();
         let proxy = Arc::new(Proxy::new(&config, &config.listeners).unwrap());
         let listener = Listener::new(config.listeners[0].clone(), proxy.clone()).unwrap();

@@ -1,5 +1,7 @@
 //! Produce and Fetch through a pipeline on JSON records.
 
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Int64Type};
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
@@ -16,6 +18,8 @@ use kafka_protocol::records::{
 use serde_json::{Value, json};
 
 use super::harness::{Connection, Weir, heartbeat, orders, pipeline};
+use crate::Extensions;
+use crate::step::{Effects, PlanError, Step, StepPlan, StepPlanner};
 use crate::wire::api::{FETCH, METADATA, PRODUCE};
 use crate::wire::code;
 
@@ -161,6 +165,38 @@ async fn a_bad_record_is_named_and_none_of_its_batch_is_forwarded() {
     assert_eq!(response.error_code, code::INVALID_RECORD);
     assert_eq!(Vec::from_iter(response.record_errors.iter().map(|error| error.batch_index)), [1]);
     assert_nothing_forwarded(&mut connection).await;
+}
+
+#[derive(Debug, serde::Deserialize)]
+struct PanicsOn(i64);
+
+impl Step for PanicsOn {
+    fn effects(&self) -> Effects {
+        Effects::kernel().reads("n", DataType::Int64)
+    }
+
+    fn plan(&self, planner: &mut StepPlanner) -> Result<StepPlan, PlanError> {
+        let unlucky = self.0;
+        planner.kernel(move |input, _| {
+            assert!(!input.column(0).as_primitive::<Int64Type>().values().contains(&unlucky));
+            Ok(())
+        })
+    }
+}
+
+#[tokio::test]
+async fn a_panic_in_a_step_makes_just_its_rows_bad_and_the_connection_goes_on() {
+    let tables = pipeline("produce").replace("steps = [", "steps = [{ panics_on = 13 }, ");
+    let weir = Weir::with_extensions(&tables, Extensions::new().step::<PanicsOn>("panics_on"));
+    let mut connection = first_produce(&weir, WRITE, &[1, 13, 2, 3, 13]).await;
+
+    let response = produce_response(&mut connection, 2).await;
+    assert_eq!(response.error_code, code::INVALID_RECORD);
+    assert_eq!(Vec::from_iter(response.record_errors.iter().map(|error| error.batch_index)), [1, 4]);
+
+    send_produce(&mut connection, 3, &[1]).await;
+    let (_, request) = connection.broker.receive_request::<ProduceRequest>().await;
+    assert_eq!(contents(&request.topic_data[0].partition_data[0].records), [(0, cleaned(1))]);
 }
 
 #[tokio::test]
