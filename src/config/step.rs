@@ -137,6 +137,12 @@ fn update_volatile(effects: &Effects, volatile: &mut Vec<Input>) {
             Input::Path(names)
         });
     }
+    for (from, to) in effects.renames() {
+        let from = Input::Path(from.names);
+        if volatile.iter().any(|other| overlaps(&from, other)) {
+            volatile.push(Input::Path(to.names));
+        }
+    }
     let Some(named) = effects.named_targets() else { return };
     let literal = named.columns.iter().filter(|column| column.names().len() == column.parts.len());
     let inputs: Vec<_> = literal.map(|column| Input::Path(column.names())).chain(named.metadata.inputs()).collect();

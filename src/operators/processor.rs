@@ -160,7 +160,8 @@ pub fn read<P: Processor + DeserializeOwned>(item: Item) -> ReadOperator {
 
 impl CustomOperator {
     fn new(processor: Arc<dyn Processor>, identity: Value) -> Result<Self, String> {
-        let declared = catch_panic(|| processor.effects()).map_err(|panic| format!("the processor has failed: {panic}"))?;
+        let declared =
+            catch_panic(|| processor.effects()).map_err(|panic| format!("the processor has failed: {panic}"))?;
         let column = |name: &str, sql: &str, data_type: &DataType| {
             let expression = Expression::parse(sql).map_err(|error| format!("invalid SQL: {error}"))?;
             let named = NamedExpr { name: name.to_owned(), text: sql.to_owned(), expression };
@@ -169,7 +170,8 @@ impl CustomOperator {
         let keys = declared.keys.iter().map(|(name, sql, data_type)| column(name, sql, data_type));
         let (keys, key_types): (Vec<_>, Vec<_>) = keys.collect::<Result<_, _>>()?;
         let mut names: Vec<_> = keys.iter().map(|key| key.name.clone()).collect();
-        let values = declared.inputs.iter().map(|(sql, data_type)| column(&input_name(sql, &mut names), sql, data_type));
+        let values =
+            declared.inputs.iter().map(|(sql, data_type)| column(&input_name(sql, &mut names), sql, data_type));
         let (values, value_types): (Vec<_>, Vec<_>) = values.collect::<Result<_, _>>()?;
 
         let mut outputs: Vec<DeclaredOutput> = Vec::new();

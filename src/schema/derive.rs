@@ -1,9 +1,10 @@
-//! The schema that is left when a step removes or adds fields.
+//! The schema that is left when a step removes, adds or renames fields.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use serde_json::Value;
 
 use super::json::other_keys;
 use super::model::from_arrow::nullable_type;
@@ -16,7 +17,54 @@ const MAX_DEPTH: usize = 128;
 
 /// Returns `schema` without the fields that `selector` selects.
 pub fn without(schema: &Schema, selector: &mut FieldSelector) -> Result<Schema, String> {
-    reshape(schema, schema.clone(), std::slice::from_mut(selector), &[])
+    reshape(schema, schema.clone(), std::slice::from_mut(selector), &[], None)
+}
+
+/// Returns `schema` with a new name for the fields that `selector` selects. They keep their position, number and tags.
+pub fn renamed(schema: &Schema, selector: &mut FieldSelector, name: &str) -> Result<Schema, String> {
+    let mut derived = reshape(schema, schema.clone(), std::slice::from_mut(selector), &[], Some(name))?;
+    for record in derived.reachable() {
+        let Kind::Record(mut fields) = derived[record].kind.clone() else { continue };
+        for field in &mut fields {
+            if let Some(default) = &mut field.default {
+                rename_keys(&derived, field.ty, default);
+            }
+        }
+        derived.types[record as usize].kind = Kind::Record(fields);
+    }
+    Ok(derived)
+}
+
+/// Renames the keys of a default value as their fields have been renamed.
+fn rename_keys(schema: &Schema, ty: TypeId, default: &mut Value) {
+    for branch in schema.branches(&ty) {
+        match (&schema[*branch].kind, &mut *default) {
+            (Kind::Array(item), Value::Array(items)) => {
+                for value in items {
+                    rename_keys(schema, *item, value);
+                }
+            }
+            (Kind::Map(entry), Value::Object(entries)) => {
+                for value in entries.values_mut() {
+                    rename_keys(schema, *entry, value);
+                }
+            }
+            (Kind::Record(fields), Value::Object(members)) => {
+                for field in fields {
+                    if !members.contains_key(&field.name)
+                        && let Some(value) = field.former_name.as_ref().and_then(|name| members.shift_remove(name))
+                    {
+                        members.insert(field.name.clone(), value);
+                    }
+                    if let Some(value) = members.get_mut(&field.name) {
+                        rename_keys(schema, field.ty, value);
+                    }
+                }
+            }
+            _ => continue,
+        }
+        return;
+    }
 }
 
 /// Returns `schema` with a nullable field at each path, behind those that are there. A field with no type is free-form
@@ -32,20 +80,22 @@ pub fn with(schema: &Schema, columns: &[(&[String], Option<DataType>)]) -> Resul
             Some(data_type) => nullable_type(&mut derived, name, data_type)?,
             None => derived.add(Type::free_form()),
         };
-        fields.push(Field { default: Some(serde_json::Value::Null), ..Field::new(name, ty) });
+        fields.push(Field { default: Some(Value::Null), ..Field::new(name, ty) });
         let added = Selector::Added { path: Pattern::literal(path), output: unknown_output.clone() };
         selectors.push(FieldSelector::new(added));
     }
-    reshape(schema, derived, &mut selectors, &fields)
+    reshape(schema, derived, &mut selectors, &fields, None)
 }
 
 /// Removes and adds the fields that `selectors` name. A type changes only where the step's paths lead to it, so each
-/// pair of a type and a state gets a copy. `gained` has a field for each selector that adds one.
+/// pair of a type and a state gets a copy. `gained` has a field for each selector that adds one. With a `new_name`, a
+/// selected field gets that and is not removed.
 fn reshape(
     schema: &Schema,
     derived: Schema,
     selectors: &mut [FieldSelector],
     gained: &[Field],
+    new_name: Option<&str>,
 ) -> Result<Schema, String> {
     if schema.is_bare {
         return Err("the value is not a record, so it has no fields to add or remove".to_owned());
@@ -64,7 +114,15 @@ fn reshape(
             let (selecting, below) = copier.selection.field(field, &state);
             if selecting.is_empty() {
                 fields.push(Field { ty: copier.copy(field.ty, below), ..field.clone() });
+            } else if let Some(name) = new_name.filter(|name| *name != field.name) {
+                let former_name = Some(field.former_name.as_ref().unwrap_or(&field.name).clone());
+                fields.push(Field { name: name.to_owned(), former_name, ..field.clone() });
+            } else if new_name.is_some() {
+                fields.push(field.clone());
             }
+        }
+        if let Some(name) = new_name.filter(|name| fields.iter().filter(|field| field.name == *name).count() > 1) {
+            return Err(format!("two columns would be named `{name}`"));
         }
         fields.extend(copier.selection.gains(&state).into_iter().map(|selector_index| gained[selector_index].clone()));
         if copier.changes_other_keys(copy, &state) {

@@ -117,6 +117,11 @@ impl FieldSelector {
         names.filter(|name| !self.matched.contains(*name) && !self.searching.contains(*name)).map(String::as_str)
     }
 
+    /// Returns whether a path goes on into a value in which only a datum shows the names.
+    pub fn is_searching(&self) -> bool {
+        !self.searching.is_empty()
+    }
+
     /// Returns the indexes of the paths that each datum must show to be right, since the schema cannot.
     pub fn awaited(&self) -> impl Iterator<Item = usize> {
         let paths = match &self.selector {

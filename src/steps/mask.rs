@@ -19,11 +19,11 @@ use crate::engine::step::{Step, StepPlan, StepPlanner};
 use crate::schema::model::Schema;
 use crate::schema::selection::FieldSelector;
 
-const REPLACEMENTS: [(&str, &str); 3] = [("stars", "stars"), ("null", "null"), ("hmac", "hmac")];
+const REPLACEMENTS: [(&str, &str); 4] = [("stars", "stars"), ("null", "null"), ("hmac", "hmac"), ("text", "text")];
 
 declare_table! {
     mod keys {
-        /// Hides values behind stars, null or an HMAC.
+        /// Hides values behind stars, null, an HMAC or a fixed text.
         mask: mask_keys::TABLE,
     }
 }
@@ -32,7 +32,7 @@ declare_table! {
     mod mask_keys + hiding_keys {
         /// Masks everything but these paths, in place of `columns` and `tags`.
         except: List(&Text),
-        /// What replaces a value: a star for each character, null, or its HMAC-SHA-256 under `key`.
+        /// What replaces a value: a star for each character, null, its HMAC-SHA-256 under `key`, or `text`.
         with: Choice(&REPLACEMENTS) => Default("stars"),
         /// How many characters stay at the start of a starred text.
         keep_first: Count => Default(0),
@@ -40,6 +40,8 @@ declare_table! {
         keep_last: Count => Default(0),
         /// The HMAC's secret itself.
         key: Text => RequiredAtTimes("${file:mask.key}"),
+        /// The fixed text that replaces each text.
+        text: Text => RequiredAtTimes("[redacted]"),
     }
 }
 
@@ -56,6 +58,7 @@ enum MaskWith {
     Stars { keep_first: usize, keep_last: usize },
     Null,
     Hmac(Secret),
+    Text(String),
 }
 
 fn read(item: Item, context: &ReadContext) -> Option<Arc<dyn Step>> {
@@ -65,8 +68,12 @@ fn read(item: Item, context: &ReadContext) -> Option<Arc<dyn Step>> {
     let except = table.get(mask_keys::except).map(Item::one_or_many);
     let except = except.map(|items| items.into_iter().filter_map(paths::value_path).collect());
     let with = read_with(&table);
-    if matches!(with, Some(MaskWith::Stars { .. } | MaskWith::Null)) {
-        refuse_key_change(context, &named, "stars and null would merge different keys");
+    match with {
+        Some(MaskWith::Stars { .. } | MaskWith::Null) => {
+            refuse_key_change(context, &named, "stars and null would merge different keys")
+        }
+        Some(MaskWith::Text(_)) => refuse_key_change(context, &named, "a fixed text would merge different keys"),
+        Some(MaskWith::Hmac(_)) | None => {}
     }
     let targets = match (names_targets(&table), except) {
         (true, None) => Targets::Named(named),
@@ -79,7 +86,7 @@ fn read(item: Item, context: &ReadContext) -> Option<Arc<dyn Step>> {
     let with = with?;
     let kept = match with {
         MaskWith::Stars { keep_first, keep_last } => keep_first.saturating_add(keep_last),
-        MaskWith::Null | MaskWith::Hmac(_) => 0,
+        MaskWith::Null | MaskWith::Hmac(_) | MaskWith::Text(_) => 0,
     };
     Some(Arc::new(MaskStep { hiding: Hiding { targets, method: Method::Mask { kept }, allow_clear }, with }))
 }
@@ -89,12 +96,16 @@ fn read_with(table: &Table) -> Option<MaskWith> {
     let keep_last = table.value(mask_keys::keep_last, Item::count);
     let key = table.get(mask_keys::key);
     let with = table.get_or_default(mask_keys::with)?.choice(&REPLACEMENTS)?;
+    if with != "text" && table.has(mask_keys::text) {
+        return table.problem("only a fixed text takes `text`".to_owned(), "add with = \"text\", or remove the text");
+    }
     match (with, key) {
         ("stars", None) => Some(MaskWith::Stars { keep_first, keep_last }),
-        ("null" | "hmac", _) if table.has(mask_keys::keep_first) || table.has(mask_keys::keep_last) => {
+        ("null" | "hmac" | "text", _) if table.has(mask_keys::keep_first) || table.has(mask_keys::keep_last) => {
             table.problem(format!("with = \"{with}\" keeps no characters"), "remove keep_first and keep_last")
         }
         ("null", None) => Some(MaskWith::Null),
+        ("text", None) => Some(MaskWith::Text(table.require(mask_keys::text)?.text()?)),
         ("hmac", _) => match table.require(mask_keys::key)?.text()? {
             key if key.is_empty() => table.problem("the key is empty".to_owned(), "give a long random secret"),
             key => Some(MaskWith::Hmac(Secret(key))),
@@ -114,6 +125,7 @@ impl Step for MaskStep {
             MaskWith::Hmac(ref key) => {
                 Some(Mask::Hmac(Hmac::new_from_slice(key.0.as_bytes()).expect("HMAC takes a key of any length")))
             }
+            MaskWith::Text(ref text) => Some(Mask::Text(text.clone())),
             MaskWith::Null => None,
         };
         edit::plan(planner, Masking(mask.map(Arc::new)))
@@ -155,6 +167,7 @@ impl Edit for Masking {
 pub enum Mask {
     Stars { keep_first: usize, keep_last: usize },
     Hmac(Hmac<Sha256>),
+    Text(String),
 }
 
 fn digest(keyed: &Hmac<Sha256>, bytes: &[u8]) -> [u8; 32] {
@@ -198,12 +211,18 @@ impl Redact for Mask {
 
     fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> RedactResult {
         const DIGITS: &[u8; 16] = b"0123456789abcdef";
-        if let Self::Hmac(keyed) = self {
-            out.extend(
+        match self {
+            Self::Stars { .. } => {}
+            Self::Hmac(keyed) => out.extend(
                 digest(keyed, bytes).iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| DIGITS[digit as usize]),
-            );
+            ),
+            Self::Text(text) => out.extend_from_slice(text.as_bytes()),
         }
         Ok(())
+    }
+
+    fn fixed_text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
     }
 
     fn may_zero(&self) -> RedactResult {
@@ -212,7 +231,7 @@ impl Redact for Mask {
 
     fn uuid(&self, text: &str) -> [u8; 16] {
         match self {
-            Self::Stars { .. } => [0; 16],
+            Self::Stars { .. } | Self::Text(_) => [0; 16],
             Self::Hmac(keyed) => {
                 let digest = digest(keyed, text.as_bytes());
                 std::array::from_fn(|index| digest[index])

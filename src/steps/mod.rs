@@ -11,6 +11,7 @@ pub mod filter;
 mod kind;
 pub mod mask;
 mod read;
+mod rename;
 mod require;
 mod select;
 mod select_headers;
@@ -36,6 +37,7 @@ pub const BUILT_IN: &[StepKind] = &[
     decrypt::KIND,
     select::KIND,
     drop::KIND,
+    rename::KIND,
 ];
 
 /// The config keys of the built-in steps.

@@ -111,7 +111,7 @@ async fn check_steps(
             let message = format!("pipeline {}{on_topic}, {}", pipeline.config.name, pipeline.problem(&problem));
             found.add(&path, message, MAKES_RECORDS_BAD);
             // Later steps may read the columns that it would add.
-            if let Some(step) = step.filter(|step| !step.effects.sets_columns()) {
+            if let Some(step) = step.filter(|step| !step.effects.sets_columns() && !step.effects.has_renames()) {
                 step.replace(Validate);
                 plans_again = true;
             }

@@ -15,6 +15,11 @@ pub trait Redact {
 
     fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> RedactResult;
 
+    /// Returns the replacement, if it is the same for every text.
+    fn fixed_text(&self) -> Option<&str> {
+        None
+    }
+
     /// Fails unless the codec may zero values of every other type. Only a mask may lose a value.
     fn may_zero(&self) -> RedactResult {
         Err(CipherError::NotText)

@@ -75,6 +75,10 @@ pub trait Scan {
     /// Removes the fields that an `Any` or `Unselected` selector has found.
     fn remove(&mut self, selector_index: usize, rows: &[u32], errors: &mut RowErrors);
 
+    /// Gives a new `name` to the keys that an `Any` selector of one literal path has found. A row is an error if the
+    /// selector `taken` has found another value under that name. Only JSON has keys in its datums.
+    fn rename(&mut self, _selector_index: usize, _taken: usize, _rows: &[u32], _name: &str, _errors: &mut RowErrors) {}
+
     /// Visits every scalar that `mask` or `remove` would hide for this selector, at any depth, in the order of the
     /// rows. In a row that those would fail on, it may visit only some.
     fn leaves(&self, selector_index: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>));

@@ -10,6 +10,7 @@ pub mod fuzzing;
 mod hide;
 mod leaves;
 mod matching;
+mod rename;
 mod scan;
 mod scanner;
 mod span;

@@ -12,6 +12,7 @@ use super::matching::automaton::Automaton;
 use super::matching::bind::{PathId, bind};
 use super::matching::finding::Finding;
 use super::matching::unfold::unfold;
+use super::rename::Renamer;
 use super::scan::Walk;
 use super::span::{DatumSpans, ValueSpan};
 use super::splice::Edits;
@@ -270,6 +271,17 @@ impl Scan for JsonScan<'_> {
     fn remove(&mut self, selector_index: usize, rows: &[u32], errors: &mut RowErrors) {
         let is_inverse = self.scanner.selectors[selector_index].selector.is_inverse();
         self.hide(selector_index, rows, if is_inverse { Hiding::Select } else { Hiding::Drop }, errors);
+    }
+
+    fn rename(&mut self, selector_index: usize, taken: usize, rows: &[u32], name: &str, errors: &mut RowErrors) {
+        let old_name = self.scanner.selectors[selector_index].selector.paths()[0].names().pop().unwrap_or_default();
+        let renamer = Renamer { old_name: &old_name, new_name: name, budget: self.budget };
+        for ((row, located), (_, taken)) in self.found.by_row(selector_index, rows).zip(self.found.by_row(taken, rows))
+        {
+            if note(errors, row, renamer.rename(located, taken, &mut self.edits)).is_none() {
+                return;
+            }
+        }
     }
 
     fn leaves(&self, selector_index: usize, rows: &[u32], visit: &mut dyn FnMut(Leaf<'_>)) {

@@ -91,6 +91,8 @@ impl PipelineConfig {
             let effects = &step.effects;
             effects.hides.is_some()
                 || !effects.assignments().is_empty()
+                // A later step may hide the column by its new name.
+                || effects.has_renames()
                 || matches!(effects.reads, Reads::Condition(_) | Reads::Kernel(_)) && self.direction == Direction::Fetch
         };
         // The latest schema may lack fields.

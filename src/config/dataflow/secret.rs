@@ -80,6 +80,24 @@ impl<'a> Secret<'a> {
         secrets
     }
 
+    /// Adds a secret for each name that the columns of one had before a rename. `steps` are in their order, and only
+    /// those before a secret's own step count.
+    pub fn with_former_names(secrets: Vec<Self>, steps: &[&StepConfig]) -> Vec<Self> {
+        let mut all = Vec::new();
+        for secret in secrets {
+            let earlier = steps.iter().take_while(|step| !std::ptr::eq(**step, secret.step) && !secret.is_decrypted());
+            let renames: Vec<_> = earlier.flat_map(|step| step.effects.renames()).collect();
+            let mut names = vec![secret.columns.clone()];
+            for (from, to) in renames.iter().rev() {
+                let mut former: Vec<_> = names.iter().flat_map(|columns| columns.before_rename(from, to)).collect();
+                former.retain(|columns| !names.contains(columns));
+                names.extend(former);
+            }
+            all.extend(names.into_iter().map(|columns| Self { columns, ..secret.clone() }));
+        }
+        all
+    }
+
     /// Returns false if the step may be adding the column, which only a schema can tell.
     pub fn is_certain(&self) -> bool {
         !matches!(self.cause, Cause::Replaced { is_certain: false, .. })

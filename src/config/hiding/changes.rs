@@ -79,7 +79,7 @@ fn compare_steps(
         let mut lineage = Lineage::strict(secret);
         lineage.follow(steps.iter().copied());
         let clear_columns =
-            lineage.clear_columns().filter(|(tainted, overlap)| *overlap >= min_overlap && !tainted.has_moved());
+            lineage.clear_columns().filter(|(tainted, overlap)| *overlap >= min_overlap && !tainted.is_copy());
         clear_columns.map(|(tainted, _)| ColumnLabel::new(&secret.columns, tainted).name).collect()
     };
     for column in &clear_after(new) - &clear_after(old) {

@@ -19,6 +19,7 @@ pub enum Visibility {
 }
 
 /// A column of a topic's records, with nothing declared inside it.
+#[derive(Clone)]
 pub struct SchemaColumn {
     pub name: String,
     /// The column's path by names, and then its paths by any aliases.
@@ -137,8 +138,14 @@ impl SchemaColumn {
         let mut visibility = start;
         // The visibility that a decrypt would bring back.
         let mut plaintext = None;
+        let mut current = self.clone();
         for effects in steps.map(|step| &*step.effects) {
-            let is_picked = |columns: Vec<Columns>| columns.iter().any(|columns| self.is_in(columns));
+            for (from, to) in effects.renames() {
+                if let Some(renamed) = current.paths.iter().find_map(|path| Some(to.join(path.inside(&from)?))) {
+                    current.paths = vec![renamed];
+                }
+            }
+            let is_picked = |columns: Vec<Columns>| columns.iter().any(|columns| current.is_in(columns));
             if let Some(hiding) = effects.hides.as_ref().filter(|hiding| is_picked(hiding.targets.columns())) {
                 plaintext = (hiding.method == Method::Encrypt).then_some(visibility);
                 visibility = if hiding.method == Method::Remove {

@@ -15,18 +15,25 @@ pub struct TaintedColumn {
     pub origin: Column,
     /// The extent to which the column discloses its origin.
     pub extent: Extent,
+    /// True if the column is its origin under a new name, and no copy of it.
+    is_renamed: bool,
     /// The columns that steps have hidden since this one was written, each with the method.
     hidden: Vec<(Columns, Method)>,
 }
 
 impl TaintedColumn {
     fn new(column: Column) -> Self {
-        Self { origin: column.clone(), column, extent: Extent::Identity, hidden: Vec::new() }
+        Self { origin: column.clone(), column, extent: Extent::Identity, is_renamed: false, hidden: Vec::new() }
     }
 
     /// Returns whether the column differs from its origin.
-    pub fn has_moved(&self) -> bool {
+    fn has_moved(&self) -> bool {
         self.column != self.origin
+    }
+
+    /// Returns whether a step has computed the column from another.
+    pub fn is_copy(&self) -> bool {
+        self.has_moved() && !self.is_renamed
     }
 
     fn is_untouched(&self) -> bool {
@@ -73,7 +80,9 @@ impl<'a> Lineage<'a> {
     pub fn without_copies(secret: &'a Secret<'a>, steps: &[&'a StepConfig]) -> Self {
         let mut lineage = Self::new(secret);
         lineage.follow(steps.iter().copied());
-        lineage.retain(|tainted| !tainted.has_moved());
+        // What `select` and `except` keep is named as the renames have left it.
+        let names_what_stays = matches!(secret.columns, Columns::AllBut(..));
+        lineage.retain(|tainted| if names_what_stays { !tainted.has_moved() } else { !tainted.is_copy() });
         lineage
     }
 
@@ -105,7 +114,8 @@ impl<'a> Lineage<'a> {
         let is_copy = |tainted: &TaintedColumn| match tainted.column.root {
             _ if !tainted.has_moved() => false,
             Root::Value | Root::Headers if secret.is_hashed() => tainted.extent >= Extent::Copy,
-            // A copy and a drop rename a column, and `except` names all that may stay.
+            Root::Value if tainted.is_renamed => secret.is_named(),
+            // A copy and a drop move a column, and `except` names all that may stay.
             Root::Value => {
                 tainted.extent >= Extent::Copy
                     && secret.is_named()
@@ -136,6 +146,9 @@ impl<'a> Lineage<'a> {
         for step in steps {
             let effects = &step.effects;
             self.assign(&effects.assignments());
+            for (from, to) in effects.renames() {
+                self.rename(&from, &to);
+            }
             if let Writes::Plaintext { targets, .. } = &effects.writes {
                 self.decrypt(&targets.columns());
             }
@@ -157,6 +170,37 @@ impl<'a> Lineage<'a> {
             self.hide(Columns::only(target), Method::Remove);
         }
         self.tainted_columns.extend(written);
+    }
+
+    /// Moves a column's taint to its new name. That name keeps its own taint, as a record may come with it.
+    fn rename(&mut self, from: &Column, to: &Column) {
+        let mut renamed = Vec::new();
+        for tainted in &self.tainted_columns {
+            let Some(part) = tainted.within(from) else { continue };
+            if self.overlap(&part) != Overlap::None && !self.is_hidden(&part) {
+                let moved = |column: &Column| Some(to.join(column.inside(from)?));
+                // What was hidden inside the column stays so, unless a wildcard named it.
+                let hidden = part.hidden.iter().flat_map(|(columns, method)| match columns {
+                    Columns::Tag(_) => Some((columns.clone(), *method)),
+                    Columns::Path(root, path) if path.is_literal_to(path.parts.len()) => {
+                        Some((Columns::only(&moved(&Column::new(*root, &path.names()))?), *method))
+                    }
+                    Columns::Path(..) | Columns::AllBut(..) => None,
+                });
+                renamed.push(TaintedColumn {
+                    column: moved(&part.column).unwrap_or_else(|| to.clone()),
+                    is_renamed: !part.is_copy(),
+                    hidden: hidden.collect(),
+                    ..part
+                });
+            }
+        }
+        let is_secret = |column| self.secret.columns.overlap(column) == Overlap::Certain;
+        if self.is_before_secret_step && is_secret(to) && !is_secret(from) {
+            renamed.push(TaintedColumn::new(to.clone()));
+        }
+        self.hide(Columns::only(from), Method::Remove);
+        self.tainted_columns.extend(renamed);
     }
 
     /// Replaces the record with a new row that has only the assigned columns, and the timestamp.
@@ -192,7 +236,8 @@ impl<'a> Lineage<'a> {
     /// Returns whether the columns `by` include all that a tainted column holds of the secret.
     fn is_covered(&self, tainted: &TaintedColumn, by: &[&Columns]) -> bool {
         let includes = |column: &Column| by.iter().any(|columns| columns.include(column));
-        if includes(&tainted.column) || tainted.is_untouched() && by.contains(&&self.secret.columns) {
+        let keeps_tags = tainted.is_renamed && matches!(self.secret.columns, Columns::Tag(_));
+        if includes(&tainted.column) || (tainted.is_untouched() || keeps_tags) && by.contains(&&self.secret.columns) {
             return true;
         }
         let samples = self.secret.columns.samples_inside(&tainted.origin);
@@ -223,6 +268,7 @@ impl<'a> Lineage<'a> {
                         column,
                         origin: part.origin,
                         extent: part.extent.min(disclosure.extent),
+                        is_renamed: false,
                         hidden: Vec::new(),
                     });
                 }

@@ -104,7 +104,7 @@ impl<'a> PipelineCheck<'a> {
 
     /// Checks the columns and headers that the pipeline sets, at the end of its own chain or of a `later` one on fetch.
     fn check_copies(&self, later: Option<&Chain<'a>>, leaks: &mut Leaks) {
-        let assigns = |step: &StepConfig| !step.effects.assignments().is_empty();
+        let assigns = |step: &StepConfig| !step.effects.assignments().is_empty() || step.effects.has_renames();
         let Some(first) = self.pipeline.steps.iter().position(assigns) else { return };
         let path = vec![PathSegment::Key("steps"), PathSegment::Index(first), PathSegment::Action];
         let later_steps = self.chain.steps().split_off(self.chain.steps_before(self.index + 1).len());

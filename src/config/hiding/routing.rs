@@ -60,7 +60,8 @@ impl<'a> Chain<'a> {
 
     pub fn secrets(&self) -> Vec<Secret<'a>> {
         let all = self.pipelines.iter().flat_map(|(_, pipeline)| pipeline.secrets());
-        all.filter(|secret| !(self.withholds_plaintext && needs_principal(secret.step))).collect()
+        let running = all.filter(|secret| !(self.withholds_plaintext && needs_principal(secret.step)));
+        Secret::with_former_names(running.collect(), &self.steps())
     }
 
     /// Returns a key that is equal for chains that run the same steps.
@@ -124,9 +125,12 @@ impl<'a> Routing<'a> {
     /// Returns the secrets that fetch pipelines keep from any reader of a topic, each with its pipeline.
     pub fn fetch_secrets(&self, topic: &str) -> Vec<(Secret<'a>, &'a PipelineConfig)> {
         let mut secrets = Vec::new();
-        for (_, pipeline) in self.full_chain(topic, Direction::Fetch).pipelines {
+        let on_fetch = self.full_chain(topic, Direction::Fetch);
+        let steps = [self.full_chain(topic, Direction::Produce).steps(), on_fetch.steps()].concat();
+        for (_, pipeline) in on_fetch.pipelines {
             let hidden = pipeline.secrets().into_iter().filter(|secret| !secret.is_decrypted());
-            secrets.extend(hidden.map(|secret| (secret, pipeline)));
+            let hidden = Secret::with_former_names(hidden.collect(), &steps);
+            secrets.extend(hidden.into_iter().map(|secret| (secret, pipeline)));
         }
         secrets
     }

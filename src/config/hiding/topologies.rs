@@ -178,7 +178,10 @@ impl<'a> SourceCheck<'a> {
                 let is_before_steps = earlier < index || node.has_sides();
                 is_before_steps && nodes[earlier].is_stateful() && self.topology.reaches(earlier, index)
             });
-            for secret in Secret::of_steps(Owner::Topology(&self.topology.name), &node.steps) {
+            let upstream = (0..=index).filter(|earlier| self.topology.reaches(*earlier, index));
+            let steps: Vec<_> = upstream.flat_map(|earlier| &nodes[earlier].steps).collect();
+            let secrets = Secret::of_steps(Owner::Topology(&self.topology.name), &node.steps);
+            for secret in Secret::with_former_names(secrets, &steps) {
                 for lineage in self.lineages(&secret) {
                     if let Some((_, egress)) = self.dead_letter_egress()
                         && (secret.is_certain() || !has_results)
@@ -219,7 +222,7 @@ impl<'a> SourceCheck<'a> {
                             let remedy =
                                 "hide it in a step of the topology, as no produce pipeline sees what that writes";
                             let mut own = lineage.clone();
-                            own.retain(|tainted| !tainted.has_moved());
+                            own.retain(|tainted| !tainted.is_copy());
                             let egress = Egress { guarded: None, ..self.node_egress(node, remedy.to_owned()) };
                             self.check_egress(&egress, &own, leaks);
                         }

@@ -154,6 +154,19 @@ impl Columns {
         }
     }
 
+    /// Returns the paths that a path's columns had before `from` was renamed `to`, where they differ.
+    pub fn before_rename(&self, from: &Column, to: &Column) -> Vec<Self> {
+        let Self::Path(Root::Value, path) = self else { return Vec::new() };
+        match follow(path, &to.names) {
+            same if same == follow(path, &from.names) => Vec::new(),
+            None => vec![Self::only(from)],
+            Some(open) => {
+                let former = |matched| Self::Path(Root::Value, path.rest_behind(&from.names, matched));
+                open.into_iter().map(former).collect()
+            }
+        }
+    }
+
     /// Returns typical columns of a path.
     pub fn samples(&self) -> Vec<Column> {
         let whole = Column::whole(self.root());

@@ -41,11 +41,19 @@ pub enum Writes {
     Nothing,
     Columns(Vec<(Vec<String>, Expression)>),
     Headers(Vec<(String, Expression)>),
+    Renames(Vec<Rename>),
     /// The plaintext of the targets, where their ciphertext was.
     Plaintext {
         targets: Targets,
         allows_anonymous: bool,
     },
+}
+
+/// A column's path before and after a rename. They differ only in their last names.
+#[derive(Debug, Clone)]
+pub struct Rename {
+    pub from: Vec<String>,
+    pub to: Vec<String>,
 }
 
 /// Which good records a step takes out of its pipeline.
@@ -180,7 +188,7 @@ impl Effects {
                 columns.iter().map(|(path, value)| sql(Column::new(Root::Value, path), value)).collect()
             }
             Writes::Headers(headers) => headers.iter().map(|(name, value)| sql(Column::header(name), value)).collect(),
-            Writes::Nothing | Writes::Plaintext { .. } => Vec::new(),
+            Writes::Nothing | Writes::Renames(_) | Writes::Plaintext { .. } => Vec::new(),
         };
         if let Some(kernel) = self.kernel_columns() {
             for (path, _) in kernel.outputs.iter().filter(|(path, _)| !self.names_column(path)) {
@@ -196,10 +204,22 @@ impl Effects {
         self.named_targets().is_some_and(|named| named.columns.iter().any(|column| column.names() == path))
     }
 
-    /// Returns all that the step hides, decrypts or sets.
+    pub(crate) fn has_renames(&self) -> bool {
+        matches!(self.writes, Writes::Renames(_))
+    }
+
+    /// Returns each column that the step renames, before and after.
+    pub(crate) fn renames(&self) -> Vec<(Column, Column)> {
+        let Writes::Renames(renames) = &self.writes else { return Vec::new() };
+        let column = |path| Column::new(Root::Value, path);
+        renames.iter().map(|rename| (column(&rename.from), column(&rename.to))).collect()
+    }
+
+    /// Returns all that the step hides, decrypts, sets or renames.
     pub(crate) fn changed(&self) -> Vec<Columns> {
         let assigned = self.assignments().into_iter().map(|assignment| Columns::only(&assignment.column));
-        self.targets().into_iter().flat_map(Targets::columns).chain(assigned).collect()
+        let renamed = self.renames().into_iter().map(|(from, _)| Columns::only(&from));
+        self.targets().into_iter().flat_map(Targets::columns).chain(assigned).chain(renamed).collect()
     }
 
     /// Returns what the step hides or decrypts.
@@ -234,7 +254,7 @@ impl Effects {
         let mut expressions: Vec<_> = match &self.writes {
             Writes::Columns(columns) => columns.iter().map(|(_, value)| value).collect(),
             Writes::Headers(headers) => headers.iter().map(|(_, value)| value).collect(),
-            Writes::Nothing | Writes::Plaintext { .. } => Vec::new(),
+            Writes::Nothing | Writes::Renames(_) | Writes::Plaintext { .. } => Vec::new(),
         };
         expressions.extend(self.conditions());
         expressions
@@ -246,7 +266,7 @@ impl Effects {
 
     pub(crate) fn reads_value(&self) -> bool {
         matches!(self.reads, Reads::WholeValue)
-            || self.sets_columns()
+            || self.may_reshape()
             || self.targets().is_some_and(Targets::are_in_value)
             || self.inputs().any(|input| Metadata::of(input).is_none())
     }
@@ -263,7 +283,7 @@ impl Effects {
 
     /// Returns whether a value may leave the step under another schema than it came with.
     pub(crate) fn may_reshape(&self) -> bool {
-        self.removes() || self.sets_columns()
+        self.removes() || self.sets_columns() || self.has_renames()
     }
 
     /// Returns whether the step masks, encrypts or decrypts, and so writes what a schema's constraints may refuse.

@@ -134,6 +134,11 @@ impl Tracker {
             (Scalar::Integer(number), _) => number == 0,
             (Scalar::Float(number), _) => number == 0.0,
             (Scalar::Decimal { unscaled, .. }, _) => unscaled.to_i128() == Some(0),
+            (Scalar::Text(bytes) | Scalar::Bytes(bytes), Some(mask))
+                if mask.fixed_text().is_some_and(|text| text.as_bytes() == bytes) =>
+            {
+                true
+            }
             (Scalar::Bytes(bytes), _) => bytes.iter().all(|byte| *byte == 0),
             (Scalar::Text(text), Some(mask)) if text.contains(&b'*') => {
                 let mut masked = Vec::new();

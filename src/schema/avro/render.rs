@@ -75,6 +75,10 @@ impl Renderer<'_> {
             }
             if let Some(Attributes(attributes)) = attributes {
                 object.extend(attributes.clone());
+                // A rename changes the keys of a record's default.
+                if let Some((written, default)) = object.get_mut("default").zip(field.default.as_ref()) {
+                    written.clone_from(default);
+                }
             } else if let Some(default) = self.foreign_default(field) {
                 object.insert("default".to_owned(), default);
             }

@@ -190,7 +190,8 @@ impl<'a> Renderer<'a> {
     fn keep_key_rules(&mut self, object: &'a Object, fields: &[Field], json: &mut Value) {
         let graph = &*object.graph;
         self.graph = Some(graph);
-        let has_gained = fields.iter().any(|field| field.detail.get::<Property>().is_none());
+        let is_new = |field: &Field| field.detail.get::<Property>().is_none() || field.former_name.is_some();
+        let has_gained = fields.iter().any(is_new);
         let is_kept = |keyword: &str| match keyword {
             "title" | "description" | "default" | "examples" => false,
             "maxProperties" => !has_gained,

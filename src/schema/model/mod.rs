@@ -193,6 +193,8 @@ pub enum Unit {
 pub struct Field {
     pub name: String,
     pub aliases: Vec<String>,
+    /// Its name in the text that it was parsed from, if a step has renamed it.
+    pub former_name: Option<String>,
     pub ty: TypeId,
     pub default: Option<serde_json::Value>,
     pub tags: Vec<Arc<str>>,
@@ -229,6 +231,7 @@ impl Field {
         Self {
             name: name.to_owned(),
             aliases: Vec::new(),
+            former_name: None,
             ty,
             default: None,
             tags: Vec::new(),

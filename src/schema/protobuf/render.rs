@@ -150,6 +150,9 @@ impl Renderer<'_> {
         let meta = self.meta(FIELD_META, Some(&member.note), &field.tags);
         let options = listed(own_options.into_iter().chain(meta));
         match self.types.layout.message_of(leaf).filter(|_| member.ty == FieldType::Group) {
+            Some(_) if field.former_name.is_some() => {
+                return Err(format!("`{}` is a group, which has the name of its type", member.name));
+            }
             Some(group) => {
                 let name = group.name.split().1;
                 let head = format!("{label}group {name} = {}{options}", member.number);
@@ -158,7 +161,7 @@ impl Renderer<'_> {
             None => lines.push(format!(
                 "{label}{} {} = {}{options};",
                 self.types.declared(member, leaf),
-                member.name,
+                if field.former_name.is_some() { &field.name } else { &member.name },
                 member.number
             )),
         }

@@ -208,7 +208,9 @@ fn a_column_that_a_step_hides_may_not_be_copied_or_dead_lettered() {
 
 #[test]
 fn a_record_is_bad_if_its_hidden_column_is_missing_or_stays_in_the_key() {
-    for (row, expected) in [(json!({ "Card": SECRET }), "no `card`"), (json!({ "card": SECRET, "__key": SECRET }), "key")] {
+    for (row, expected) in
+        [(json!({ "Card": SECRET }), "no `card`"), (json!({ "card": SECRET, "__key": SECRET }), "key")]
+    {
         let mut driver = json_driver("{ tokenize = 'card' }");
         send_all(&mut driver, [row]);
         driver.run().unwrap();

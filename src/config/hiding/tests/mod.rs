@@ -2,6 +2,7 @@ mod changes;
 mod exposure;
 mod own_topics;
 mod pipelines;
+mod renames;
 mod topologies;
 
 use crate::config::{Config, Overrides};
