@@ -13,9 +13,11 @@ mod search;
 
 use std::sync::Arc;
 
+pub use self::common::builder::ColumnBuilder;
 pub use self::common::encoder::{Encoder, RowEncoder};
 pub use self::common::error::{CipherError, CodecError, EncodeError, RowErrors};
 pub use self::common::leaf::{Leaf, Scalar};
+pub use self::common::part::{Allowance, PartCodec};
 pub use self::common::redact::{Redact, RedactResult};
 pub use self::common::scanner::{DynamicColumn, Scan, ScanOptions, Scanner};
 use crate::schema::Format;
@@ -33,6 +35,14 @@ pub fn scanner(
         Format::Protobuf => protobuf::scanner(schema, selectors, options),
         Format::Json => json::scanner(schema, selectors, options),
     }
+}
+
+pub fn part_codec(schema: &Arc<Schema>) -> Result<Box<dyn PartCodec>, String> {
+    Ok(match schema.format {
+        Format::Avro => Box::new(avro::AvroParts(schema.clone())),
+        Format::Protobuf => Box::new(protobuf::ProtobufParts::new(schema.clone())?),
+        Format::Json => Box::new(json::JsonParts::new(schema.clone())),
+    })
 }
 
 pub fn encoder(schema: &Arc<Schema>) -> Result<Box<dyn Encoder>, String> {

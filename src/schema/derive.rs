@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::json::other_keys;
 use super::model::from_arrow::nullable_type;
-use super::model::{Field, Kind, Logical, Schema, Type, TypeId};
+use super::model::{BARE_VALUE, Field, Kind, Logical, Schema, Type, TypeId};
 use super::selection::{FieldSelector, KEPT, Selection, Selector, State};
 use crate::path::{Part, Pattern};
 
@@ -97,9 +97,6 @@ fn reshape(
     gained: &[Field],
     new_name: Option<&str>,
 ) -> Result<Schema, String> {
-    if schema.is_bare {
-        return Err("the value is not a record, so it has no fields to add or remove".to_owned());
-    }
     let mut selection = Selection { schema, selectors };
     let (_, state) = selection.start();
     let origins = (0..derived.types.len() as TypeId).collect();
@@ -130,6 +127,9 @@ fn reshape(
             copier.origins.push(copier.derived.types.len() as TypeId - 1);
         }
         copier.derived.types[copy as usize].kind = Kind::Record(fields);
+    }
+    if schema.is_bare && copier.derived.fields(&copier.derived.root).map(|field| &field.name).ne([BARE_VALUE]) {
+        return Err(format!("the value is not a record, so fields can come and go only inside `{BARE_VALUE}`"));
     }
     merge_equal(copier.derived, &copier.origins)
 }

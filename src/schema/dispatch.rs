@@ -25,6 +25,18 @@ impl Format {
 
     /// Makes a schema of this format from one that a step has derived, or that another format parsed.
     pub fn render_and_parse(self, mut model: Schema) -> Result<RenderedSchema, String> {
+        // A schema may say that any JSON will do. With none at all, its author has more likely forgotten it.
+        if self != Self::Json && model.is_free_form(model.root) && model.detail.is_none() {
+            return Err("the value has no schema that names any fields".to_owned());
+        }
+        if self == Self::Protobuf {
+            model.restore_json_messages();
+            if model.is_free_form(model.root) {
+                model.wrap_root();
+            }
+        } else {
+            model.make_json_plain();
+        }
         names::make_unique(&mut model);
         match self {
             Self::Avro => avro::render_and_parse(&model),

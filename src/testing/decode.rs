@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, StructArray};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::encode::column;
+use super::encode::{ALLOWANCE, column};
 use super::json::Json;
 use crate::codec::json::WritesNonFinite;
 use crate::codec::{self, ipc};
@@ -101,7 +101,7 @@ fn decode_prefixed(record: &OwnedRecord, part: Part, find: FindSchema) -> Option
     }
     let json_schema = schema.with_format(Format::Json);
     let adapter = SchemaAdapter::new(&schema, &json_schema).ok()?;
-    let values = adapter.apply(&column(&schema, datum, false).ok()?).ok()?;
+    let values = adapter.apply(&column(&schema, datum, false).ok()?, ALLOWANCE).ok()?;
     to_json(&json_schema, &values)?.pop()
 }
 

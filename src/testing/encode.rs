@@ -7,14 +7,14 @@ use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::json::Json;
-use crate::codec::{self, RowErrors, ScanOptions};
+use crate::codec::{self, Allowance, RowErrors, ScanOptions};
 use crate::document::suggest;
 use crate::engine::output::SchemaAdapter;
 use crate::engine::record::OwnedRecord;
 use crate::framing::{Framing, names_schema};
 use crate::schema::Format;
 use crate::schema::arrow_type::whole_arrow_type;
-use crate::schema::model::{Field, Kind, Logical, Schema, TypeId};
+use crate::schema::model::{Field, Kind, Layers, Logical, Schema, TypeId};
 use crate::schema::selection::{FieldSelector, Selector};
 
 /// The timestamp of a row that gives none: the start of 2026.
@@ -25,6 +25,9 @@ const MEMORY_BUDGET: usize = 1 << 30;
 
 /// The deepest nesting of a value, which is as deep as JSON is parsed.
 const MAX_NESTING: usize = 128;
+
+/// What the conversion of one value may take.
+pub const ALLOWANCE: Allowance = Allowance { budget: MEMORY_BUDGET, depth: MAX_NESTING };
 
 /// A registered schema that rows are written with.
 pub struct Writer {
@@ -116,7 +119,7 @@ fn bytes(name: &str, given: &Json) -> Result<Option<Vec<u8>>, String> {
 /// Decodes one whole value, as its schema's format reads it, to an array of one row.
 pub fn column(schema: &Arc<Schema>, datum: &[u8], validates: bool) -> Result<ArrayRef, String> {
     let options = ScanOptions { validates, max_nesting: MAX_NESTING };
-    let data_type = whole_arrow_type(schema, schema.root)?;
+    let data_type = Layers::new(schema).arrow_type(schema.root)?;
     let scanner = codec::scanner(schema, &mut [FieldSelector::new(Selector::Whole)], options)?;
     let datums = [datum];
     let mut errors = RowErrors::new();
@@ -141,23 +144,27 @@ impl Writer {
     }
 
     fn encode_stream(&self, value: Json) -> Result<Vec<u8>, String> {
+        // No stream has a type that contains itself.
+        whole_arrow_type(&self.schema, self.schema.root)?;
         let table = arrow::array::AsArray::as_struct_opt(&self.values(value)?).cloned().ok_or("it is no record")?;
         codec::ipc::write(&table.into(), None).map_err(|error| error.to_string())
     }
 
     fn values(&self, mut value: Json) -> Result<ArrayRef, String> {
         let json_schema = self.schema.with_format(Format::Json);
-        // This refuses a type that contains itself, whose blank would have no end.
         let adapter = SchemaAdapter::new(&json_schema, &self.schema)?;
-        complete(&json_schema, json_schema.value_type(), &mut value)?;
+        complete(&json_schema, json_schema.value_type(), &mut value, MAX_NESTING)?;
         let mismatch = |why| format!("it does not fit its schema: {why}");
         let values = column(&json_schema, value.to_string().as_bytes(), true).map_err(mismatch)?;
-        adapter.apply(&values).map_err(mismatch)
+        adapter.apply(&values, ALLOWANCE).map_err(|error| mismatch(error.to_string()))
     }
 }
 
 /// Refuses keys that the schema lacks, and gives a blank to each field that needs a value.
-fn complete(schema: &Schema, ty: TypeId, value: &mut Json) -> Result<(), String> {
+fn complete(schema: &Schema, ty: TypeId, value: &mut Json, depth: usize) -> Result<(), String> {
+    // The blank of a record that must contain itself has no end.
+    let depth =
+        depth.checked_sub(1).ok_or_else(|| format!("with its blanks, it nests over {MAX_NESTING} levels deep"))?;
     let is_for_value = |branch: &TypeId| {
         let pair = (&schema[*branch].kind, &*value);
         matches!(pair, (Kind::Record(_) | Kind::Map(_), Json::Object(_)) | (Kind::Array(_), Json::List(_)))
@@ -167,12 +174,12 @@ fn complete(schema: &Schema, ty: TypeId, value: &mut Json) -> Result<(), String>
     match (&schema[only].kind, value) {
         (Kind::Array(item), Json::List(items)) => {
             for value in items {
-                complete(schema, *item, value)?;
+                complete(schema, *item, value, depth)?;
             }
         }
         (Kind::Map(inner), Json::Object(entries)) => {
             for (_, value) in entries {
-                complete(schema, *inner, value)?;
+                complete(schema, *inner, value, depth)?;
             }
         }
         (Kind::Record(fields), Json::Object(members)) => {
@@ -189,7 +196,7 @@ fn complete(schema: &Schema, ty: TypeId, value: &mut Json) -> Result<(), String>
                     let hint = hint.map(|hint| format!(" ({hint})")).unwrap_or_default();
                     return Err(format!("`{}` has no field `{key}`{hint}", schema[only].name));
                 };
-                complete(schema, field.ty, value)?;
+                complete(schema, field.ty, value, depth)?;
             }
         }
         _ => {}

@@ -61,6 +61,10 @@ impl<'a> Reader<'a> {
                 return spend(self.budget, symbol.len()).map(|()| builder.append_value(symbol));
             }
             (_, Values::Text(builder)) => return self.text().map(|text| builder.append_value(text)),
+            (Kind::Record(_), Values::Binary(builder)) => {
+                let start = cursor.at;
+                return skip(schema, ty, cursor).map(|()| builder.append_value(cursor.since(start)));
+            }
             (kind, Values::Binary(builder)) => return raw_bytes(kind, cursor).map(|bytes| builder.append_value(bytes)),
             (Kind::Array(item) | Kind::Map(item), Values::Repeated { ends, keys, items }) => {
                 let mut end = ends[ends.len() - 1];

@@ -66,6 +66,7 @@ pub fn encode(
                 symbols.iter().position(|symbol| symbol == text).ok_or("it is not one of the enum's symbols")? as i64,
             );
         }
+        (Kind::Record(_), DataType::Binary) => out.extend_from_slice(array.as_binary::<i32>().value(row)),
         (_, DataType::Binary) => bytes(kind, array.as_binary::<i32>().value(row), out)?,
         (_, DataType::Decimal128(..)) => {
             decimal(kind, i256::from_i128(array.as_primitive::<Decimal128Type>().value(row)), out)?

@@ -14,6 +14,7 @@ mod error;
 pub mod fuzzing;
 mod interleaved;
 mod leaves;
+mod part;
 mod redact;
 mod scan;
 mod scanner;
@@ -26,4 +27,5 @@ mod value;
 pub(super) mod tests;
 
 pub use default::default_column;
+pub use part::AvroParts;
 pub use scanner::{encoder, scanner};

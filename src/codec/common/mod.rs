@@ -6,6 +6,7 @@ pub mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 pub mod leaf;
+pub mod part;
 pub mod redact;
 pub mod scanner;
 pub mod time;

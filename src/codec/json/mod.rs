@@ -10,6 +10,7 @@ pub mod fuzzing;
 mod hide;
 mod leaves;
 mod matching;
+mod part;
 mod rename;
 mod scan;
 mod scanner;
@@ -24,7 +25,10 @@ mod tests;
 
 pub use embedded::{Embedded, Scope};
 pub use matching::evidence::{Evidence, Waypoint};
+pub use part::JsonParts;
 pub use scanner::scanner;
 pub use text::sniff::{may_be_json, starts_as_json};
+pub use text::syntax::{check, unquote};
 pub use text::syntax::{decode_escape, items, members, to_strict_json};
 pub use value::encode::{WritesNonFinite, encoder};
+pub use value::encode_untyped::quote;

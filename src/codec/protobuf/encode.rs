@@ -10,6 +10,7 @@ use arrow::datatypes::{
 };
 use smallvec::SmallVec;
 
+use super::plain_json;
 use super::wire::{prefixed, write_tag};
 use crate::codec::common::time::{NANOS_PER_SECOND, ticks_per_second};
 use crate::codec::{EncodeError, Encoder};
@@ -118,6 +119,9 @@ fn payload(all: &Declarations, member: &Member, array: &dyn Array, row: usize, o
             write_member(all, &all.messages[member.target].members[0], array, row, out)?
         }
         (_, DataType::Null) => return Err("a record that contains itself cannot be written whole"),
+        (FieldType::Message, DataType::Utf8) if array.is_null(row) => {
+            plain_json::write(&all.messages[member.target], "null", out)?
+        }
         _ if array.is_null(row) => return Err(NULL),
         _ if member.role == Role::Timestamp => {
             let DataType::Timestamp(unit, _) = array.data_type() else { return Err(WRONG_TYPE) };
@@ -160,7 +164,19 @@ fn payload(all: &Declarations, member: &Member, array: &dyn Array, row: usize, o
     Ok(())
 }
 
-fn record(all: &Declarations, message: &Message, array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Written {
+/// Appends the fields of a message, from a struct, from its datum, or from the JSON text that it stands for.
+pub fn record(all: &Declarations, message: &Message, array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Written {
+    match array.data_type() {
+        DataType::Binary => out.extend_from_slice(array.as_binary::<i32>().value(row)),
+        DataType::Utf8 if message.is_json_like() => {
+            plain_json::write(message, array.as_string::<i32>().value(row), out)?
+        }
+        _ => fields(all, message, array, row, out)?,
+    }
+    Ok(())
+}
+
+fn fields(all: &Declarations, message: &Message, array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Written {
     let columns = array.as_struct_opt().map(|array| array.columns());
     let columns = columns.filter(|columns| columns.len() == message.members.len()).ok_or(WRONG_TYPE)?;
     let mut set_oneofs = SmallVec::<[usize; 16]>::new();

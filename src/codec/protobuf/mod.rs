@@ -15,6 +15,8 @@ mod fit;
 pub mod fuzzing;
 mod leaves;
 mod occurrences;
+mod part;
+mod plain_json;
 mod read;
 mod scan;
 mod scanner;
@@ -28,4 +30,5 @@ mod tests;
 
 pub use encode::encoder;
 pub use fit::{Fit, fit};
+pub use part::ProtobufParts;
 pub use scan::scanner;

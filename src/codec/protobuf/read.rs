@@ -78,7 +78,7 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    fn note_error<T>(&mut self, result: Decoded<T>) -> Option<T> {
+    pub(super) fn note_error<T>(&mut self, result: Decoded<T>) -> Option<T> {
         if let Err(error) = result
             && (self.error.is_none() || error == ProtobufError::OutOfMemory)
         {
@@ -95,7 +95,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Gathers the declared fields of a message. A message that is malformed reads as an empty one.
-    fn gather(&mut self, message: &Message, pieces: StackRange, depth: u32) -> StackRange {
+    pub(super) fn gather(&mut self, message: &Message, pieces: StackRange, depth: u32) -> StackRange {
         let first = self.occurrences.stack.len();
         let gathered = self.occurrences.gather(message, pieces, depth, |index| index.is_some());
         self.note_error(gathered).unwrap_or(first..first)
@@ -176,8 +176,7 @@ impl<'a> Reader<'a> {
     }
 
     fn record(&mut self, message: &'a Message, pieces: StackRange, depth: u32, into: &mut ColumnBuilder) {
-        // Arrow has no type for a message inside itself.
-        let Values::Struct(columns) = &mut into.values else { return into.append_null() };
+        let Values::Struct(columns) = &mut into.values else { return self.unopened(message, pieces, depth, into) };
         let mut rest = self.gather(message, pieces, depth);
         let first = rest.start;
         for (index, (member, column)) in message.members.iter().zip(columns).enumerate() {
@@ -186,6 +185,26 @@ impl<'a> Reader<'a> {
         }
         self.occurrences.stack.truncate(first);
         into.validity.append_non_null();
+    }
+
+    /// Reads a message that Arrow has no struct for, as it contains itself: as its datum, as JSON text, or as null.
+    #[inline(never)]
+    fn unopened(&mut self, message: &'a Message, pieces: StackRange, depth: u32, into: &mut ColumnBuilder) {
+        let mut bytes = Vec::new();
+        match &mut into.values {
+            Values::Binary(builder) => {
+                // Readers merge the pieces of a message as if they were one.
+                for piece in pieces {
+                    bytes.extend_from_slice(self.occurrences.payload(piece));
+                }
+                builder.append_value(if self.spend(bytes.len()) { &bytes[..] } else { &[] });
+            }
+            Values::Text(builder) => {
+                self.json(message, pieces, depth, &mut bytes);
+                builder.append_option(str::from_utf8(&bytes).ok().filter(|text| self.spend(text.len())));
+            }
+            _ => into.append_null(),
+        }
     }
 
     fn repeated(&mut self, member: &'a Member, live: StackRange, depth: u32, into: &mut ColumnBuilder) {
@@ -258,7 +277,7 @@ impl<'a> Reader<'a> {
 
     /// Marks the entries of a map that readers ignore. The last entry with a key wins, and one with a number that its
     /// closed enum lacks is an unknown field.
-    fn mark_dead_entries(&mut self, entry: &'a Message, live: StackRange, depth: u32) {
+    pub(super) fn mark_dead_entries(&mut self, entry: &'a Message, live: StackRange, depth: u32) {
         let key = &entry.members[0];
         let first = self.occurrences.stack.len();
         self.keys.clear();

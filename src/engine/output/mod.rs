@@ -3,6 +3,7 @@
 mod adapter;
 pub(super) mod arrow;
 mod convert;
+mod layer;
 mod plan;
 mod prefix;
 mod project;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::convert::{Conversion, ValueReader};
+use super::convert::{Conversion, TableReader};
 use super::prefix::Prefix;
 use super::write::Output;
 use crate::codec::{self, ScanOptions};
@@ -14,7 +14,7 @@ use crate::engine::errors::{ErrorClass, Reason, RecordError};
 use crate::engine::hiding::ciphertext::{self, Provenance};
 use crate::engine::step::DerivedSchema;
 use crate::schema::json::{self, other_keys};
-use crate::schema::model::Schema;
+use crate::schema::model::{BARE_VALUE, Schema};
 use crate::schema::{Format, Registered};
 
 pub struct OutputPlanner<'a> {
@@ -91,7 +91,7 @@ impl OutputPlanner<'_> {
     }
 
     fn to_arrow(&self, schema: &Arc<Schema>) -> Result<Output, String> {
-        ValueReader::new(schema, self.pipeline.scan_options()).map(Output::Arrow)
+        TableReader::new(schema, self.pipeline.scan_options()).map(Output::Arrow)
     }
 
     fn to_derived(&self, schema: &Arc<Schema>, format: Option<Format>) -> Result<Output, String> {
@@ -129,9 +129,8 @@ impl OutputPlanner<'_> {
         {
             return Ok(Output::Unchanged);
         }
-        // JSON needs no schema of its own to be read, and the target's knows best what is wanted.
         let whole = other_keys::declared(&target, false);
-        let source = if schema.format == Format::Json { whole.with_format(Format::Json) } else { schema.clone() };
+        let source = if schema.format == Format::Json { json_source(schema, &whole) } else { schema.clone() };
         let mut conversion = self.conversion(&source, &whole)?;
         if target.format == Format::Json {
             let options = ScanOptions { validates: true, ..self.pipeline.scan_options() };
@@ -163,4 +162,18 @@ impl OutputPlanner<'_> {
             _ => Ok(()),
         }
     }
+}
+
+/// Returns the schema under which JSON is read for a conversion to `target`. JSON needs none of its own to be read, and
+/// the target's knows best what is wanted.
+fn json_source(own: &Arc<Schema>, target: &Schema) -> Arc<Schema> {
+    let mut source = Arc::unwrap_or_clone(target.with_format(Format::Json));
+    if target.format != Format::Json {
+        source.alias_illegal_names(own, target.format);
+    }
+    // Protobuf has a message around a value that is no record.
+    if own.is_bare && !target.is_bare && target.format == Format::Protobuf {
+        source.is_bare = target.fields(&target.root).map(|field| &field.name).eq([BARE_VALUE]);
+    }
+    Arc::new(source)
 }

@@ -1,7 +1,7 @@
 //! Writes the values that have passed the steps.
 
 use super::arrow;
-use super::convert::{Conversion, ValueReader};
+use super::convert::{Conversion, TableReader};
 use super::prefix::{Prefix, drop_schema_headers, replace_prefixes};
 use crate::engine::context::ExecContext;
 use crate::engine::errors::{OutOfMemory, Reason};
@@ -16,7 +16,7 @@ pub enum Output {
         prefix: Prefix,
     },
     /// The values become rows of Arrow streams.
-    Arrow(ValueReader),
+    Arrow(TableReader),
 }
 
 impl Output {

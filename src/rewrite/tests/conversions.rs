@@ -83,13 +83,50 @@ fn unions_convert_branch_by_branch() {
 }
 
 #[test]
-fn a_recursive_value_is_refused_and_never_cut_short() {
+fn a_recursive_value_converts_whole() {
     let node = record("Node", &[field("id", json!("long")), field("next", json!(["null", "Node"]))]);
     let library = Library::of(&[(Format::Avro, &node.to_string())]);
-    let row = [json!({ "id": 1, "next": { "id": 2, "next": null } })];
-    let message = "the value cannot be converted: `Node` contains itself; drop the field that holds it";
-    assert_eq!(library.run("output.format = 'json'", &row), [message]);
-    assert_eq!(library.run("output.format = 'json'\nsteps = [{ drop = ['next'] }]", &row), [json!({ "id": 1 })]);
+    let rows = [json!({ "id": 1, "next": { "id": 2, "next": null } }), json!({ "id": 3, "next": null })];
+    assert_eq!(library.run("output.format = 'json'", &rows), rows);
+    assert_eq!(library.run("output.format = 'json'\nsteps = [{ drop = ['next'] }]", &rows[..1]), [json!({ "id": 1 })]);
+}
+
+#[test]
+fn a_recursive_value_converts_to_the_latest_version_at_every_depth() {
+    let node = |first: Json| record("Node", &[first, field("next", json!(["null", "Node"]))]).to_string();
+    let library = Library::of(&[(Format::Avro, &node(field("id", json!("long"))))]);
+    library.add("contract", Format::Avro, &node(field("id", json!("int"))));
+    let row = |id: i64| json!({ "id": 1, "next": { "id": 2, "next": { "id": id, "next": null } } });
+    let refusal = "the value does not fit the output schema: `id` has a value that its new type cannot hold";
+    assert_eq!(library.run(TO_LATEST, &[row(3), row(1 << 40), row(4)]), [row(3), json!(refusal), row(4)]);
+}
+
+#[test]
+fn a_message_that_nests_too_deep_is_bad_by_itself() {
+    let library = Library::of(&[(Format::Protobuf, "syntax = 'proto3'; message Node { Node next = 1; }")]);
+    let nested = |levels| {
+        let datum = (1..levels).fold(Vec::new(), |inner: Vec<u8>, _| {
+            let mut outer = vec![0x0a];
+            crate::wire::varint::write_unsigned(&mut outer, inner.len() as u64);
+            [outer, inner].concat()
+        });
+        [vec![0, 0, 0, 0, 1, 0], datum].concat()
+    };
+    let fates = library.fates("output.format = 'json'", batch_of(&[nested(100), nested(101), nested(5000)]));
+    let whole = format!("{}null{}", r#"{"next":"#.repeat(100), "}".repeat(100));
+    let refusal = "the value does not fit the output schema: in `Node`, it nests deeper than limits.max_nesting";
+    assert_eq!(fates, [Ok(Some(whole.into_bytes())), Err(refusal.to_owned()), Err(refusal.to_owned())]);
+}
+
+#[test]
+fn keys_that_are_no_names_find_their_fields_in_the_latest_version() {
+    let integer = json!({ "type": "integer" });
+    let schema = json!({ "type": "object", "properties": { "+1": integer, "-1": integer, "a-b": integer } });
+    let library = Library::of(&[(Format::Json, &schema.to_string())]);
+    let fields = ["_u002d1", "_u002b1", "a_b"].map(|name| field(name, json!("long")));
+    library.add("contract", Format::Avro, &record("Votes", &fields).to_string());
+    let converted = library.run(TO_LATEST, &[json!({ "+1": 1, "-1": 2, "a-b": 3 })]);
+    assert_eq!(converted, [json!({ "_u002d1": 2, "_u002b1": 1, "a_b": 3 })]);
 }
 
 #[test]

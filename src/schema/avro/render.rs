@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use serde_json::{Map, Value, json};
 
 use super::Attributes;
-use crate::schema::model::{Field, Kind, Logical, Schema, Type, TypeId, Unit, identifier, is_identifier};
+use crate::schema::model::{
+    Field, Format, Kind, Logical, Schema, Type, TypeId, Unit, identifier, is_identifier, legal_names,
+};
 
 /// The deepest nesting of types. The text must nest less than the 128 levels that JSON parsers take.
 const MAX_DEPTH: usize = 40;
@@ -61,13 +63,10 @@ impl Renderer<'_> {
     }
 
     fn fields(&mut self, fields: &[Field], namespace: &str, depth: usize) -> Result<Value, String> {
-        let mut names = HashSet::new();
-        let render = |field: &Field| {
+        let legal = legal_names(fields.iter().map(|field| &field.name), Format::Avro);
+        let render = |(field, legal): (&Field, String)| {
             let attributes = field.detail.get::<Attributes>();
-            let name = if attributes.is_some() { field.name.clone() } else { identifier(&field.name) };
-            if !names.insert(name.clone()) {
-                return Err(format!("two fields would be named `{name}` in Avro"));
-            }
+            let name = if attributes.is_some() { field.name.clone() } else { legal };
             let ty = self.ty(field.ty, namespace, depth)?;
             let mut object = Map::from_iter([("name".to_owned(), name.into()), ("type".to_owned(), ty)]);
             if let Some(doc) = &field.doc {
@@ -87,7 +86,7 @@ impl Renderer<'_> {
             }
             Ok(Value::from(object))
         };
-        fields.iter().map(render).collect()
+        fields.iter().zip(legal).map(render).collect()
     }
 
     /// Returns the default of a field that does not come from Avro. Older readers want a union's default to be of its

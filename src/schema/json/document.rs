@@ -6,6 +6,7 @@ use jsonschema::{Draft, PatternOptions, Validator};
 use serde_json::Value;
 
 use super::graph::Graph;
+use super::{dialects, pattern};
 
 /// The backtracking limit. Only patterns with look-around or back-references backtrack. The others take linear time.
 const MAX_BACKTRACKING: usize = 100_000;
@@ -34,7 +35,9 @@ impl Document {
                 .with_draft(if self.graph.is_modern { Draft::Draft201909 } else { Draft::Draft7 })
                 .should_validate_formats(self.graph.checks_formats)
                 .with_pattern_options(patterns());
-            options.build(&self.graph.to_json()).map_err(|error| format!("it is not a valid JSON Schema: {error}"))
+            options
+                .build(&dialects::strict(&self.graph).to_json())
+                .map_err(|error| format!("it is not a valid JSON Schema: {error}"))
         };
         self.validator.get_or_init(build).as_ref().map_err(String::clone)
     }
@@ -65,6 +68,6 @@ fn patterns() -> PatternOptions<jsonschema::FancyRegex> {
 /// Returns a test of whether a key matches a pattern of `patternProperties`. An invalid pattern may mean any key.
 pub(super) fn key_matcher(pattern: &str) -> impl Fn(&str) -> bool + use<> {
     let options = jsonschema::options().offline().with_pattern_options(patterns());
-    let validator = options.build(&serde_json::json!({ "pattern": pattern })).ok();
+    let validator = options.build(&serde_json::json!({ "pattern": pattern::strict(pattern) })).ok();
     move |key| validator.as_ref().is_none_or(|validator| validator.is_valid(&key.into()))
 }

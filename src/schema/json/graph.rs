@@ -14,7 +14,7 @@ pub const ROOT: NodeId = 0;
 /// How many subschemas may apply to one value through each other. Validation recurses through them.
 const MAX_CHAIN: usize = 32;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Graph {
     pub nodes: Vec<Node>,
     /// Whether any part needs draft 2019-09.
@@ -24,7 +24,7 @@ pub struct Graph {
     pub longest_chain: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Node {
     /// The keywords that hold no subschemas.
     pub keywords: Keywords,
@@ -35,6 +35,7 @@ pub struct Node {
     pub name: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct Edge {
     pub keyword: &'static str,
     pub slot: Slot,
@@ -42,7 +43,7 @@ pub struct Edge {
 }
 
 /// Where under its keyword a subschema is.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Slot {
     Only,
     Listed,

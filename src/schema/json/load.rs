@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
+use super::dialects::{admit_nulls, is_required_flag};
 use super::graph::{Edge, Graph, Node, NodeId, Slot};
 use super::{Keywords, TAGS};
 
@@ -94,6 +95,7 @@ pub fn load(root: &Value, references: &[(&str, Value)]) -> Result<Graph, String>
     for (id, name) in loader.names {
         graph.nodes[id as usize].name = Some(name);
     }
+    admit_nulls(&mut graph);
     graph.measure_chains()?;
     Ok(graph)
 }
@@ -163,7 +165,11 @@ impl<'a> Loader<'a> {
                 }
                 (TAGS, _) => listed_tags(value, &mut tags),
                 // Its draft ignores the keyword, but its author meant the tags in it.
-                (_, Some((_, since))) if is_only_a_reference || *since > scope.draft => tags_within(value, &mut tags),
+                (_, Some((_, since)))
+                    if is_only_a_reference && !is_required_flag(keyword, value) || *since > scope.draft =>
+                {
+                    tags_within(value, &mut tags)
+                }
                 ("additionalItems", _) if scope.draft >= 2020 => tags_within(value, &mut tags),
                 ("items", _) if has_prefix => self.link(&mut node, "additionalItems", value, scope),
                 ("prefixItems", _) => self.link(&mut node, "items", value, scope),

@@ -5,12 +5,14 @@
 
 mod compatibility;
 mod default;
+mod dialects;
 mod document;
 mod graph;
 mod load;
 mod notes;
 pub mod other_keys;
 mod parse;
+mod pattern;
 mod render;
 mod rule;
 mod tags;

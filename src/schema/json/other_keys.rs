@@ -39,7 +39,7 @@ pub fn declared(schema: &Arc<Schema>, makes_maps: bool) -> Arc<Schema> {
         let (Kind::Record(fields), Some(mut value)) = (&schema[record].kind, type_of(&schema[record])) else {
             continue;
         };
-        // A type that contains itself cannot be converted, but its JSON text can.
+        // A map cannot contain itself with no record between, but it can hold JSON text.
         if model.reachable_from(&[value]).contains(&record) {
             value = model.add(Type::free_form());
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 
-use super::{Kind, Logical, Schema, TypeId, Unit};
+use super::{Kind, Layers, Logical, Schema, TypeId, Unit};
 
 /// The most types that one column may unfold into. Named types can be reused so that a short schema unfolds into a vast
 /// tree.
@@ -32,6 +32,12 @@ pub fn annotated_arrow_type(schema: &Schema, ty: TypeId) -> Result<DataType, Str
     TypeConverter { is_whole: true, annotates: true, ..TypeConverter::new(schema) }.unfold(ty)
 }
 
+/// Returns the Arrow type of one of a value's [`Layers`]. If `is_opened` is set, `ty` itself is not left as its datum.
+pub(super) fn layer_arrow_type(layers: &Layers, ty: TypeId, is_opened: bool) -> Result<DataType, String> {
+    let mut converter = TypeConverter { layers: Some(layers), ..TypeConverter::new(&layers.schema) };
+    if is_opened { converter.shape(ty) } else { converter.unfold(ty) }
+}
+
 /// The metadata key that marks a field whose text is free-form JSON.
 pub const JSON_KEY: &str = "weir.json";
 
@@ -44,11 +50,12 @@ struct TypeConverter<'a> {
     nodes: usize,
     is_whole: bool,
     annotates: bool,
+    layers: Option<&'a Layers>,
 }
 
 impl<'a> TypeConverter<'a> {
     fn new(schema: &'a Schema) -> Self {
-        Self { schema, enclosing: Vec::new(), nodes: 0, is_whole: false, annotates: false }
+        Self { schema, enclosing: Vec::new(), nodes: 0, is_whole: false, annotates: false, layers: None }
     }
 
     fn field(&mut self, name: &str, ty: TypeId, number: Option<u32>) -> Result<Field, String> {
@@ -69,6 +76,9 @@ impl<'a> TypeConverter<'a> {
         self.nodes += 1;
         if self.nodes > MAX_NODES || self.enclosing.len() > MAX_DEPTH {
             return Err(format!("it has over {MAX_NODES} parts or {MAX_DEPTH} levels; name a field inside it instead"));
+        }
+        if self.layers.is_some_and(|layers| layers.is_recursive(id)) {
+            return Ok(DataType::Binary);
         }
         if matches!(self.schema[id].kind, Kind::Record(_)) && self.enclosing.contains(&id) {
             let error = format!("`{}` contains itself; drop the field that holds it", self.schema[id].name);
@@ -114,6 +124,11 @@ impl<'a> TypeConverter<'a> {
             (Kind::Union(_), _) => match schema.value_branches(&id).collect::<Vec<_>>()[..] {
                 [] => DataType::Null,
                 [only] => self.unfold(only)?,
+                ref several if self.layers.is_some() => {
+                    let names = schema.branch_names(id);
+                    self.structure(names.iter().zip(several).map(|(name, branch)| (name, *branch, None)))?
+                }
+                // A topology has stored these names.
                 ref several => self.structure(several.iter().map(|branch| (&schema[*branch].name, *branch, None)))?,
             },
         })

@@ -6,7 +6,9 @@
 pub mod arrow_type;
 mod format;
 pub(super) mod from_arrow;
+mod layers;
 pub(super) mod names;
+mod plain_json;
 mod source;
 
 use std::any::Any;
@@ -17,7 +19,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Fields};
 
 pub use format::Format;
-pub use names::{identifier, is_identifier};
+pub use layers::Layers;
+pub use names::{identifier, is_identifier, legal_names};
 pub use source::{Annotations, Reference, Referenced, RenderedSchema, Source, TagRules};
 
 pub type TypeId = u32;
@@ -56,6 +59,10 @@ pub struct Detail(Option<Arc<dyn Any + Send + Sync>>);
 impl Detail {
     pub fn new(detail: impl Any + Send + Sync) -> Self {
         Self(Some(Arc::new(detail)))
+    }
+
+    pub fn is_none(&self) -> bool {
+        self.0.is_none()
     }
 
     /// Returns the detail if it is a `T`. It is not for a part that another format, or a step, has made.
@@ -268,11 +275,17 @@ impl Schema {
         let mut schema = Self { format, types, root, is_bare: false, payloads: Vec::new(), detail: Detail::default() };
         let has_record = schema.branches(&root).iter().any(|branch| matches!(schema[*branch].kind, Kind::Record(_)));
         if !has_record && !schema.is_free_form(root) {
-            let record = Type::new(&schema[root].name, Kind::Record(vec![Field::new(BARE_VALUE, root)]), Logical::None);
-            schema.root = schema.add(Type { is_empty: schema[root].is_empty, ..record });
-            schema.is_bare = true;
+            schema.wrap_root();
         }
         schema
+    }
+
+    /// Puts a made-up record with the one field `value` around the root.
+    pub fn wrap_root(&mut self) {
+        let root = &self[self.root];
+        let record = Type::new(&root.name, Kind::Record(vec![Field::new(BARE_VALUE, self.root)]), Logical::None);
+        self.root = self.add(Type { is_empty: root.is_empty, ..record });
+        self.is_bare = true;
     }
 
     /// Returns the schema of JSON that has none.
@@ -339,6 +352,7 @@ impl Schema {
     pub fn with_format(&self, format: Format) -> Arc<Self> {
         let mut schema = Self { format, ..self.clone() };
         if format == Format::Json {
+            schema.make_json_plain();
             for ty in &mut schema.types {
                 let Kind::Record(fields) = &mut ty.kind else { continue };
                 for field in fields {

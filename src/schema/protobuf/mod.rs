@@ -28,7 +28,7 @@ pub use compatibility::incompatibilities;
 use declared::Declarations;
 use indexes::IndexError;
 pub use indexes::Indexes;
-pub use model::Origin;
+pub use model::{DeclaredAt, Origin};
 
 use crate::schema::model::{Annotations, Format, RenderedSchema, Schema, Source, TagRules};
 

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::builtin;
 use super::declared::{Declarations, FieldType, Label, Member, Message, Name, Role, WRAPPER_PREFIX};
 use super::scalar::Constant;
+use crate::schema::model::names::camel_case;
 use crate::schema::model::{
     DEBEZIUM_JSON, Detail, Field, FieldRole, Format, JsonName, Kind, Logical, Schema, TagRules, Type, TypeId, Unit,
     mark_as_derived,
@@ -113,12 +114,6 @@ fn role(message: &Message, member: &Member) -> FieldRole {
         FieldType::Bytes if message.is_any() => FieldRole::Payload,
         _ => FieldRole::Column,
     }
-}
-
-fn camel_case(name: &str) -> String {
-    let capitalised = |word: &str| word[..word.len().min(1)].to_ascii_uppercase() + word.get(1..).unwrap_or_default();
-    let mut words = name.split('_');
-    words.next().map(str::to_owned).into_iter().chain(words.map(capitalised)).collect()
 }
 
 fn default(declarations: &Declarations, member: &Member) -> Option<Value> {

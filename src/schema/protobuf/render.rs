@@ -11,7 +11,8 @@ use super::layout::{Content, Layout, innermost, value_of};
 use super::model::DeclaredAt;
 use super::notes::{FIELD_META, MESSAGE_META};
 use super::scalar::quoted;
-use crate::schema::model::{Field, Kind, TypeId, identifier};
+use crate::schema::model::names::camel_case;
+use crate::schema::model::{Field, Format, Kind, TypeId, identifier, legal_names};
 
 /// The first number for added fields. It is high, so that they keep their numbers while the writer's message grows.
 const FIRST_ADDED: u32 = 1000;
@@ -81,8 +82,7 @@ impl Renderer<'_> {
     fn union(&mut self, ty: TypeId) -> Result<Lines, String> {
         let schema = self.types.layout.schema;
         let mut lines = Lines::new();
-        let names: Vec<_> = schema.value_branches(&ty).map(|branch| identifier(&schema[branch].name)).collect();
-        check_distinct(&names)?;
+        let names = legal_names(&schema.branch_names(ty), Format::Protobuf);
         for ((branch, name), number) in schema.value_branches(&ty).zip(&names).zip(1..) {
             lines.push(format!("{} {name} = {number};", self.types.foreign_value(value_of(schema, branch))?));
         }
@@ -97,7 +97,12 @@ impl Renderer<'_> {
         let schema = self.types.layout.schema;
         let declared = self.types.layout.message_of(ty);
         let fields: Vec<_> = schema.fields(&ty).map(|field| (field, self.types.layout.member_of(ty, field))).collect();
-        let names: Vec<_> = fields.iter().map(|(field, _)| identifier(&field.name)).collect();
+        let own_names = fields.iter().map(|(field, _)| &field.name);
+        // The steps that follow look for a field of a Protobuf record under the name that it has.
+        let names = match self.types.layout.declarations {
+            Some(_) => own_names.map(|name| identifier(name)).collect(),
+            None => legal_names(own_names, Format::Protobuf),
+        };
         if fields.iter().any(|(_, member)| member.is_none()) {
             check_distinct(&names)?;
         }
@@ -218,16 +223,6 @@ fn free_numbers(declared: Option<&Message>) -> Box<dyn Iterator<Item = u32> + '_
 
 /// Fails if two fields have the same name in camel case, which compilers refuse.
 fn check_distinct(names: &[String]) -> Result<(), String> {
-    let camel_case = |name: &str| {
-        let capital =
-            |(before, character): (char, char)| if before == '_' { character.to_ascii_uppercase() } else { character };
-        " ".chars()
-            .chain(name.chars())
-            .zip(name.chars())
-            .map(capital)
-            .filter(|character| *character != '_')
-            .collect::<String>()
-    };
     let mut seen = HashSet::new();
     match names.iter().find(|name| !seen.insert(camel_case(name))) {
         Some(name) => Err(format!("Protobuf cannot tell `{name}` from the name of another field")),

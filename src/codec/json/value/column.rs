@@ -72,6 +72,9 @@ impl<'a> Reader<'a> {
                 *length += 1;
                 return Ok(());
             }
+            (Kind::Record(_), b'{', Values::Binary(builder)) => {
+                return spend(&mut self.budget, json.len()).map(|()| builder.append_value(json));
+            }
             (Kind::Array(item), b'[', Values::Repeated { ends, keys: None, items: builder }) => {
                 let mut end = ends[ends.len() - 1];
                 for json in items(json) {

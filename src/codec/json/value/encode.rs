@@ -90,6 +90,10 @@ pub fn encode(schema: &Schema, ty: TypeId, array: &dyn Array, row: usize, out: &
                 Ok(())
             })
         }
+        (Kind::Record(_), DataType::Binary) => {
+            out.extend_from_slice(array.as_binary::<i32>().value(row));
+            Ok(())
+        }
         (Kind::Array(item), DataType::List(_)) => {
             let list = array.as_list::<i32>();
             enclosed(*b"[]", item_range(list.value_offsets(), row), out, |index, out| {

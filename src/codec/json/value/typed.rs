@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use serde_json::Value;
 use smallvec::SmallVec;
 
 use super::scalar::{self, Scalar, Scratch, allows_text};
@@ -124,6 +125,11 @@ fn is_needed(schema: &Schema, field: &Field) -> bool {
         && !schema.is_free_form(field.ty)
 }
 
+/// Returns whether a field's value is a record that can be or hold `record`.
+fn field_leads_to(schema: &Schema, field: &Field, record: TypeId) -> bool {
+    schema.fields(&field.ty).next().is_some() && schema.reachable_from(&[field.ty]).contains(&record)
+}
+
 /// The text of each default that is not null, by its record and the index of its field.
 #[derive(Default)]
 pub struct Defaults(HashMap<(TypeId, usize), String>);
@@ -135,7 +141,9 @@ impl Defaults {
             let Kind::Record(fields) = &schema[record].kind else { continue };
             for (index, field) in fields.iter().enumerate() {
                 let default = field.default.as_ref().and_then(|default| json_default(schema, field.ty, default));
-                if let Some(default) = default.filter(|default| !default.is_null()) {
+                // An object for a record inside itself would lack the same key again, without end.
+                let is_endless = |default: &Value| default.is_object() && field_leads_to(schema, field, record);
+                if let Some(default) = default.filter(|default| !default.is_null() && !is_endless(default)) {
                     texts.insert((record, index), default.to_string());
                 }
             }

@@ -226,17 +226,12 @@ fn avro_values_survive_a_round_trip_through_protobuf() {
         let mut rng = Rng::with_seed(seed);
         let text = avro::tests::arbitrary::schema(&mut rng);
         let from = Arc::new(crate::schema::avro::parse(&text, &Annotations::default()).unwrap());
-        let adopted = match Format::Protobuf.render_and_parse((*from).clone()) {
-            Err(why) if why.contains("cannot tell") => continue,
-            adopted => adopted.unwrap_or_else(|why| panic!("{why}: {text}")),
-        };
+        let adopted = Format::Protobuf.render_and_parse((*from).clone()).unwrap_or_else(|why| panic!("{why}: {text}"));
         assert_eq!(adopted.source, Format::Protobuf.render_and_parse((*from).clone()).unwrap().source);
         let oracle = oracle_of(&adopted);
         let context = format!("{text}\n{}", adopted.source.text);
-        let conform = match SchemaAdapter::new(&from, &adopted.schema) {
-            Err(why) if why.contains("contains itself") => continue,
-            conform => conform.unwrap_or_else(|why| panic!("{why}: {context}")),
-        };
+        let conform = SchemaAdapter::new(&from, &adopted.schema).unwrap_or_else(|why| panic!("{why}: {context}"));
+        let layers = crate::schema::model::Layers::new(&from);
         let datum = avro::tests::arbitrary::datum(&from, &mut rng);
         let mut errors = RowErrors::new();
         let mut encoded = Vec::new();
@@ -244,17 +239,24 @@ fn avro_values_survive_a_round_trip_through_protobuf() {
         let datums = [&datum[..]];
         let whole = scanner.scan(&datums, &[0], BUDGET, &mut errors).column(
             0,
-            &arrow_type(&from, from.root).unwrap(),
+            &layers.arrow_type(from.root).unwrap(),
             &[0],
             &mut errors,
         );
         // Random dates and times are out of range now and then.
-        let Ok(values) = conform.apply(&whole.unwrap()) else { continue };
+        let Ok(values) = conform.apply(&whole.unwrap(), codec::Allowance { budget: BUDGET, depth: 100 }) else {
+            continue;
+        };
         encoder(&adopted.schema)
             .unwrap()
             .encode(&values, 0, &mut encoded)
             .unwrap_or_else(|why| panic!("{why}: {context}"));
-        assert_eq!(view(&decode(&oracle, &encoded)), view_arrow(&values, 0), "{context}");
+        let decoded = decode(&oracle, &encoded);
+        // The values hold such a record as its datum, which no view shows.
+        if layers.holds_recursive(from.root) {
+            continue;
+        }
+        assert_eq!(view(&decoded), view_arrow(&values, 0), "{context}");
         match read(&adopted.schema, "", &encoded) {
             // This reads in nanoseconds, which do not reach as far as Avro's times.
             Err(error) => assert!(format!("{error:?}").contains("outside the years"), "{error:?}: {context}"),

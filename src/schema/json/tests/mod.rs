@@ -1,3 +1,5 @@
+mod patterns;
+
 use arrow::datatypes::DataType;
 use serde_json::{Value, json};
 
