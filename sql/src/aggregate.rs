@@ -18,7 +18,7 @@ impl AggregateCall {
 
     fn take_apart(sql: &str) -> Result<Self, SqlError> {
         let refuse = |reason: &str| Err(SqlError(reason.to_owned()));
-        let Expr::Function(call) = syntax::parse(sql)?.expr else {
+        let Expr::Function(call) = syntax::parse(sql, |_| Ok(()))?.expr else {
             return refuse("an aggregate must be one call, such as sum(amount)");
         };
         let function = call.name.to_string().to_lowercase();

@@ -8,11 +8,11 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::compute::kernels::concat_elements::concat_elements_dyn;
 use arrow::datatypes::{DataType, FieldRef, Int64Type, TimeUnit};
-use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion_common::{DFSchema, DataFusionError, Result};
+use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion_common::{DFSchema, Result};
 use datafusion_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility,
+    ScalarUDFImpl, Signature, Volatility, lit,
 };
 
 use crate::evaluate::EvaluationError;
@@ -39,17 +39,58 @@ pub fn within<T>(budget: &mut usize, evaluate: impl FnOnce() -> T) -> T {
     result
 }
 
-fn evaluation_error(error: EvaluationError) -> DataFusionError {
-    DataFusionError::External(Box::new(error))
-}
-
 /// Fails if `bytes` are over the budget, and otherwise returns what would be left of it.
 fn check(bytes: usize) -> Result<usize> {
-    REMAINING
-        .get()
-        .unwrap_or(MAX_RESULT)
-        .checked_sub(bytes)
-        .ok_or_else(|| evaluation_error(EvaluationError::OverBudget))
+    REMAINING.get().unwrap_or(MAX_RESULT).checked_sub(bytes).ok_or_else(|| EvaluationError::OverBudget.into())
+}
+
+/// Fails if one row's `bytes` are too many, by themselves or with those of the `earlier` rows.
+pub fn check_row(bytes: usize, earlier: usize) -> Result<()> {
+    if bytes > MAX_RESULT {
+        return Err(EvaluationError::TooLarge.into());
+    }
+    check(earlier + bytes).map(drop)
+}
+
+/// Has each list counted before its lambda runs, since each item gets a copy of all else that the lambda reads. The
+/// constants must be folded.
+pub fn count_lambdas(expr: Expr) -> Result<Expr> {
+    expr.transform_up(|mut expr| {
+        let Expr::HigherOrderFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
+        let [list, lambda] = &mut call.args[..] else { return Ok(Transformed::no(expr)) };
+        let mut parameters = Vec::new();
+        let mut captured = Vec::new();
+        let mut constants = 0;
+        lambda.apply(|inner| {
+            match inner {
+                Expr::Lambda(lambda) => parameters.extend(&lambda.params),
+                Expr::LambdaVariable(variable) if parameters.contains(&&variable.name) => {}
+                Expr::Column(_) | Expr::LambdaVariable(_) if !captured.contains(inner) => captured.push(inner.clone()),
+                Expr::Literal(constant, _) => constants = constants.max(size(&constant.to_array()?, 0..1)),
+                _ => {}
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let arguments = [std::mem::take(list), lit(constants as i64)].into_iter().chain(captured).collect();
+        *list = kernel::call_by_first("counted items", arguments, DataType::clone, counted_items);
+        Ok(Transformed::yes(expr))
+    })
+    .data()
+}
+
+/// Returns the first argument, a list, or fails if its items' copies of the others are too large. The second stands for
+/// the lambda's constants, as a number of bytes.
+fn counted_items(arguments: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
+    let Some(lists) = arguments[0].as_list_opt::<i32>() else { return Ok(arguments[0].clone()) };
+    let constants = arguments[1].as_primitive::<Int64Type>();
+    let mut earlier = 0;
+    for (row, items) in lists.offsets().lengths().enumerate() {
+        let captured: usize = arguments[2..].iter().map(|array| size(array, row..row + 1)).sum();
+        let copies = items.saturating_mul(captured + constants.value(row) as usize);
+        check_row(copies, earlier)?;
+        earlier += copies;
+    }
+    Ok(arguments[0].clone())
 }
 
 /// Wraps the functions that can make large results, so that those are counted. The expression must be coerced.
@@ -84,9 +125,12 @@ fn pattern_operands(expr: &mut Expr) -> Vec<&mut Expr> {
     match expr {
         Expr::Like(it) | Expr::SimilarTo(it) => vec![&mut it.pattern],
         Expr::BinaryExpr(it) if it.op.to_string().contains('~') => vec![&mut it.right],
-        Expr::ScalarFunction(call) if call.name().starts_with("regexp_") || call.name() == "to_char" => {
-            Vec::from_iter(call.args.get_mut(1))
-        }
+        Expr::ScalarFunction(call) => match call.func.name() {
+            name if name.starts_with("regexp") || name == "to_char" => Vec::from_iter(call.args.get_mut(1)),
+            // A document is read once for each step of a path.
+            name if name.starts_with("json ") => call.args.iter_mut().skip(1).collect(),
+            _ => Vec::new(),
+        },
         _ => Vec::new(),
     }
 }
@@ -95,7 +139,7 @@ fn pattern_operands(expr: &mut Expr) -> Vec<&mut Expr> {
 fn short_pattern(arguments: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
     let patterns = &arguments[0];
     if (0..patterns.len()).any(|row| size(patterns, row..row + 1) > MAX_PATTERN) {
-        return Err(evaluation_error(EvaluationError::LongPattern));
+        return Err(EvaluationError::LongPattern.into());
     }
     Ok(patterns.clone())
 }
@@ -231,7 +275,7 @@ impl BudgetedFunction {
         }
         let sizes = self.growth.estimate(&arrays, rows)?;
         if sizes.iter().any(|size| *size > MAX_RESULT) {
-            return Err(evaluation_error(EvaluationError::TooLarge));
+            return Err(EvaluationError::TooLarge.into());
         }
         let left = check(sizes.iter().sum())?;
         REMAINING.set(REMAINING.get().and(Some(left)));

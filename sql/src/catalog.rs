@@ -13,11 +13,15 @@ use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
 use datafusion_functions_nested::planner::{FieldAccessPlanner, NestedFunctionPlanner};
 
+use crate::functions::{Overloads, kernels};
+use crate::lambdas::{AbsentKeys, ExactSums};
 use crate::patterns;
 use crate::times::UTC;
 
+#[derive(Clone)]
 pub struct Catalog {
     functions: HashMap<String, Arc<ScalarUDF>>,
+    with_lambdas: Vec<Arc<HigherOrderUDF>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
     pub options: Arc<ConfigOptions>,
 }
@@ -34,16 +38,34 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
             functions.insert(name.to_owned(), function.clone());
         }
     }
-    functions.insert(patterns::TRANSLATE.to_owned(), patterns::translator());
+    functions.extend(kernels().chain([patterns::translator()]).map(|kernel| (kernel.name().to_owned(), kernel)));
     let planners: Vec<Arc<dyn ExprPlanner>> = vec![
+        Arc::new(Overloads),
+        Arc::new(ExactSums),
         Arc::new(CoreFunctionPlanner::default()),
         Arc::new(NestedFunctionPlanner),
         Arc::new(FieldAccessPlanner),
         Arc::new(DatetimeFunctionPlanner),
         Arc::new(UnicodeFunctionPlanner),
     ];
-    Catalog { functions, planners, options: Arc::new(options) }
+    let with_lambdas = datafusion_functions_nested::all_default_higher_order_functions();
+    Catalog { functions, with_lambdas, planners, options: Arc::new(options) }
 });
+
+/// The catalog for JSON with no schema, in which an item may lack any key.
+pub static FREE_FORM_CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
+    let mut catalog = CATALOG.clone();
+    catalog.planners.insert(0, Arc::new(AbsentKeys));
+    catalog
+});
+
+impl Catalog {
+    /// Returns each function once, but not the kernels, which have a space in their names.
+    pub fn callable_functions(&self) -> impl Iterator<Item = &ScalarUDF> {
+        let by_own_name = self.functions.iter().filter(|(name, function)| *name == function.name());
+        by_own_name.map(|(_, function)| &**function).filter(|function| !function.name().contains(' '))
+    }
+}
 
 impl ContextProvider for Catalog {
     fn get_table_source(&self, _: TableReference) -> Result<Arc<dyn TableSource>> {
@@ -58,8 +80,8 @@ impl ContextProvider for Catalog {
         self.functions.get(name).cloned()
     }
 
-    fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
-        None
+    fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
+        self.with_lambdas.iter().find(|function| function.name() == name).cloned()
     }
 
     fn get_aggregate_meta(&self, _: &str) -> Option<Arc<AggregateUDF>> {
@@ -79,13 +101,11 @@ impl ContextProvider for Catalog {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.functions.keys().filter(|name| *name != patterns::TRANSLATE).cloned().collect();
-        names.sort();
-        names
+        self.callable_functions().map(|function| function.name().to_owned()).collect()
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {
-        Vec::new()
+        self.with_lambdas.iter().map(|function| function.name().to_owned()).collect()
     }
 
     fn udaf_names(&self) -> Vec<String> {

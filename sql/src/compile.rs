@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion_common::{DFSchema, DataFusionError, Result, ScalarValue};
+use datafusion_common::{DFSchema, DataFusionError, Result, ScalarValue, plan_err};
 use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion_expr::simplify::SimplifyContext;
@@ -17,12 +17,13 @@ use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast;
 
-use crate::catalog::CATALOG;
+use crate::catalog::{CATALOG, FREE_FORM_CATALOG};
 use crate::comparison::Comparison;
 use crate::evaluate::{Compiled, EvaluationError, batch};
+use crate::operands::reads_items;
 use crate::parse::{Expression, column_name};
 use crate::syntax::with_deep_stack;
-use crate::{SqlError, budget, intervals, numbers, times};
+use crate::{SqlError, budget, functions, intervals, lambdas, numbers, times};
 
 /// The stack that one level of an expression takes while it is evaluated, in an unoptimised build.
 const STACK_PER_LEVEL: usize = 64 << 10;
@@ -88,9 +89,14 @@ fn plan(expression: &Expression, columns: &[(DataType, usize)], numbers: Numbers
         .with_parse_float_as_decimal(
             numbers.wants_exact || expression.casts_to_decimal || columns.iter().any(|(ty, _)| holds_decimals(ty)),
         );
-    let planner = SqlToRel::new_with_options(&*CATALOG, options);
-    let logical =
+    let catalog = if numbers.are_untyped { &*FREE_FORM_CATALOG } else { &*CATALOG };
+    let planner = SqlToRel::new_with_options(catalog, options);
+    let mut logical =
         planner.sql_to_expr(with_inner_fields(expression, columns), &logical_schema, &mut PlannerContext::new())?;
+    logical = lambdas::settle_results(logical, &logical_schema)?;
+    if expression.needs_keys {
+        logical = lambdas::fail_if_undecided(logical, &logical_schema)?;
+    }
 
     let counts_nanoseconds = times::counts_nanoseconds(&logical, &logical_schema)?;
     let keeps_nanoseconds = expression.names_nanoseconds
@@ -116,7 +122,7 @@ fn plan(expression: &Expression, columns: &[(DataType, usize)], numbers: Numbers
         stack: (expression.depth > SHALLOW).then_some(expression.depth * STACK_PER_LEVEL),
         size: size + large_constants.iter().sum::<usize>(),
         largest_constant: large_constants.into_iter().max().unwrap_or(0),
-        compiles_patterns: logical.exists(|expr| Ok(compiles_patterns(expr)))?,
+        compiles_patterns: logical.exists(|expr| Ok(computed_pattern(expr).is_some()))?,
         coarse: None,
         casts_inputs: false,
         counts_nanoseconds,
@@ -129,19 +135,28 @@ fn plan(expression: &Expression, columns: &[(DataType, usize)], numbers: Numbers
 fn simplified(mut expr: Expr, schema: &Arc<DFSchema>, given: Numbers, keeps_nanoseconds: bool) -> Result<Expr> {
     let context = SimplifyContext::builder().with_schema(schema.clone());
     let simplifier = ExprSimplifier::new(context.with_config_options(CATALOG.options.clone()).build());
+    let retyped = |expr| lambdas::retyped(expr, schema);
+    let coerce = |expr| simplifier.coerce(expr, schema);
+    let coerced = |expr| retyped(coerce(lambdas::coerce_lists(expr, schema, &coerce)?)?);
     if given.are_untyped {
-        expr = numbers::divide_as_floats(expr, schema)?;
+        expr = retyped(numbers::divide_as_floats(expr, schema)?)?;
     }
-    expr = numbers::keep_floats(expr, schema)?;
-    expr = times::replace_functions(expr, schema, keeps_nanoseconds)?;
-    expr = simplifier.coerce(intervals::compare_by_length(expr, schema)?, schema)?;
+    expr = retyped(numbers::keep_floats(expr, schema)?)?;
+    expr = functions::compare_by_value(expr, schema)?;
+    expr = retyped(times::replace_functions(expr, schema, keeps_nanoseconds)?)?;
+    expr = coerced(intervals::compare_by_length(expr, schema)?)?;
     if !keeps_nanoseconds {
         // Coercion has chosen nanoseconds wherever a time met a date or text.
-        expr = times::print_in_own_unit(simplifier.coerce(times::use_microseconds(expr)?, schema)?)?;
+        expr = times::print_in_own_unit(coerced(times::use_microseconds(expr)?)?)?;
     }
-    expr = budget::count_calls(numbers::replace_inexact(expr, schema)?, schema)?;
+    expr = retyped(budget::count_calls(numbers::replace_inexact(expr, schema)?, schema)?)?;
     refuse_overflowing_constants(&expr, schema)?;
-    simplifier.simplify(expr)
+    expr = simplifier.simplify(expr)?;
+    // Only the rows are taken a few at a time, and one row can have any number of items.
+    if expr.exists(|expr| Ok(computed_pattern(expr).is_some_and(reads_items)))? {
+        return plan_err!("a regular expression cannot come from a lambda; use LIKE, or write it as a literal");
+    }
+    retyped(budget::count_lambdas(expr)?)
 }
 
 /// Removes the expression's literals from a message. A literal may be a secret from the environment, and these
@@ -180,25 +195,25 @@ fn holds_decimals(ty: &DataType) -> bool {
     }
 }
 
-/// Returns whether `expr` compiles a regular expression that each record brings.
-fn compiles_patterns(expr: &Expr) -> bool {
+/// Returns the regular expression that `expr` compiles, if each record brings it.
+fn computed_pattern(expr: &Expr) -> Option<&Expr> {
     use Operator::{RegexIMatch, RegexMatch, RegexNotIMatch, RegexNotMatch};
     let pattern = match expr {
-        Expr::ScalarFunction(call) if call.name().starts_with("regexp_") => call.args.get(1),
+        Expr::ScalarFunction(call) if call.name().starts_with("regexp") => call.args.get(1),
         Expr::BinaryExpr(it) if matches!(it.op, RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch) => {
             Some(&*it.right)
         }
         Expr::SimilarTo(it) => Some(&*it.pattern),
         _ => None,
     };
-    pattern.is_some_and(|pattern| pattern.as_literal().is_none())
+    pattern.filter(|pattern| pattern.as_literal().is_none())
 }
 
 /// Fails if a constant overflows, since the simplifier folds constants with wrapping arithmetic.
 fn refuse_overflowing_constants(expr: &Expr, schema: &DFSchema) -> Result<()> {
     let one_row = batch(Arc::new(Schema::empty()), Vec::new(), 1)?;
     expr.apply(|expr| {
-        if matches!(expr, Expr::BinaryExpr(_)) && !expr.any_column_refs() {
+        if matches!(expr, Expr::BinaryExpr(_) | Expr::HigherOrderFunction(_)) && !expr.any_column_refs() {
             let result = checked(expr, schema).and_then(|physical| physical.evaluate(&one_row));
             if result.is_err_and(|error| EvaluationError::from(error) == EvaluationError::Overflow) {
                 return Err(DataFusionError::Plan(format!("{expr} overflows")));

@@ -5,13 +5,15 @@ use datafusion_sql::sqlparser::ast::{
 };
 
 use crate::Input;
+use crate::functions::{Step, parse_path};
 use crate::syntax::is_decimal_cast;
 
 /// The most characters of a value that disclose nothing: as many as a receipt shows of a card number.
 const MAX_HARMLESS_CHARACTERS: u64 = 4;
 
 /// The functions that give a digest, a length or a boolean.
-const OPAQUE_FUNCTIONS: [&str; 18] = [
+const OPAQUE_FUNCTIONS: [&str; 23] = [
+    "array_any_match",
     "array_has",
     "array_length",
     "bit_length",
@@ -19,8 +21,11 @@ const OPAQUE_FUNCTIONS: [&str; 18] = [
     "char_length",
     "character_length",
     "contains",
+    "count parts",
     "digest",
     "ends_with",
+    "is json",
+    "json exists",
     "length",
     "md5",
     "octet_length",
@@ -30,18 +35,25 @@ const OPAQUE_FUNCTIONS: [&str; 18] = [
     "sha384",
     "sha512",
     "starts_with",
+    "type of",
 ];
 
-/// The functions whose result has all of each argument in it.
-const COPYING_FUNCTIONS: [&str; 20] = [
+/// The functions whose result can have all of each argument in it.
+const COPYING_FUNCTIONS: [&str; 28] = [
+    "array_first",
+    "array_transform",
     "arrow_cast",
+    "as scalar",
+    "as text",
     "btrim",
     "coalesce",
     "concat",
     "concat_ws",
     "encode",
+    "hex of",
     "ifnull",
     "initcap",
+    "json extract",
     "lower",
     "lpad",
     "ltrim",
@@ -54,6 +66,8 @@ const COPYING_FUNCTIONS: [&str; 20] = [
     "rtrim",
     "struct",
     "upper",
+    "write array",
+    "write json",
 ];
 
 /// How much of an operand reaches a result.
@@ -81,6 +95,8 @@ pub struct Disclosure {
 pub(crate) struct EnclosingExpr {
     /// How much of its operands it passes on.
     pub extent: Extent,
+    /// Whether it takes a few characters. In a lambda, each item can take others.
+    pub is_excerpt: bool,
     /// The fields and map keys that it picks from its first operand.
     pub picked: Vec<String>,
     /// Whether it gives a value also for a null.
@@ -92,10 +108,12 @@ impl EnclosingExpr {
     pub fn of(expr: &Expr) -> Self {
         let picked = match expr {
             Expr::CompoundFieldAccess { access_chain, .. } => picked_names(access_chain),
+            Expr::Function(call) if call.name.to_string() == "json extract" => picked_keys(call),
             _ => Vec::new(),
         };
         Self {
-            extent: extent_of(expr),
+            extent: if is_excerpt(expr) { Extent::Opaque } else { extent_of(expr) },
+            is_excerpt: is_excerpt(expr),
             picked,
             absorbs_null: absorbs_null(expr),
             is_decimal_cast: is_decimal_cast(expr),
@@ -125,7 +143,7 @@ fn absorbs_null(expr: &Expr) -> bool {
 fn extent_of(expr: &Expr) -> Extent {
     use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq, StringConcat};
     match expr {
-        Expr::Nested(_) => Extent::Identity,
+        Expr::Nested(_) | Expr::Lambda(_) => Extent::Identity,
         Expr::BinaryOp { op: Eq | NotEq | Lt | LtEq | Gt | GtEq, .. }
         | Expr::IsNull(_)
         | Expr::IsNotNull(_)
@@ -144,15 +162,26 @@ fn extent_of(expr: &Expr) -> Extent {
         | Expr::Tuple(_)
         | Expr::Struct { .. }
         | Expr::CompoundFieldAccess { .. } => Extent::Copy,
-        Expr::Substring { substring_for: Some(length), .. } if is_few(length) => Extent::Opaque,
         Expr::Function(function) => extent_of_call(function),
         _ => Extent::Derived,
     }
 }
 
+fn is_excerpt(expr: &Expr) -> bool {
+    match expr {
+        Expr::Substring { substring_for: Some(length), .. } => is_few(length),
+        Expr::Function(function) => {
+            matches!(function.name.to_string().to_lowercase().as_str(), "left" | "right")
+                && last_argument(function).is_some_and(is_few)
+        }
+        _ => false,
+    }
+}
+
 fn extent_of_call(function: &Function) -> Extent {
     match function.name.to_string().to_lowercase().as_str() {
-        "left" | "right" if last_argument(function).is_some_and(is_few) => Extent::Opaque,
+        // The items that stay keep their paths.
+        "array_filter" => Extent::Identity,
         name if OPAQUE_FUNCTIONS.contains(&name) => Extent::Opaque,
         name if COPYING_FUNCTIONS.contains(&name) => Extent::Copy,
         _ => Extent::Derived,
@@ -167,6 +196,29 @@ fn last_argument(function: &Function) -> Option<&Expr> {
 
 fn is_few(length: &Expr) -> bool {
     matches!(length, Expr::Value(literal) if literal.to_string().parse().is_ok_and(|n: u64| n <= MAX_HARMLESS_CHARACTERS))
+}
+
+/// Returns the keys of a JSON path, up to the first that is computed, could be an index, or reads as several names.
+fn picked_keys(call: &Function) -> Vec<String> {
+    let FunctionArguments::List(list) = &call.args else { return Vec::new() };
+    let mut keys = Vec::new();
+    for argument in list.args.iter().skip(1) {
+        let FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(literal))) = argument else { break };
+        let Some(path) = literal.value.clone().into_string() else {
+            if literal.to_string().parse::<i64>().is_ok() {
+                continue;
+            }
+            break;
+        };
+        for step in parse_path(&path).unwrap_or_default() {
+            match step {
+                Step::Key(key) if key.contains('.') || key.parse::<i64>().is_ok() => return keys,
+                Step::Key(key) => keys.push(key.to_owned()),
+                Step::Index(_) => {}
+            }
+        }
+    }
+    keys
 }
 
 /// Returns the names up to the first subscript that is computed. An index into an array is no part of a path.

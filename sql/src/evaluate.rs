@@ -26,6 +26,9 @@ pub enum EvaluationError {
     /// One row needs more memory than any may have.
     TooLarge,
     LongPattern,
+    NotJson,
+    /// A condition is null, and reads a key that no item of a list has.
+    AbsentKey,
     /// The rows together need more than the budget. No row is wrong by itself.
     OverBudget,
     Other,
@@ -41,9 +44,20 @@ impl std::fmt::Display for EvaluationError {
             Self::Cast => "a value cannot be converted",
             Self::TooLarge => "a function's result would be over 16 MiB",
             Self::LongPattern => "a pattern that the record brings is over 2 KiB",
+            Self::NotJson => "a text is not valid JSON",
+            Self::AbsentKey => {
+                "it is neither true nor false, as no item has a key that its lambda reads; \
+                 write (…) IS TRUE to drop such records, or (…) IS NOT FALSE to keep them"
+            }
             Self::OverBudget => "the results take more memory than there is",
             Self::Other => "a function refuses its argument",
         })
+    }
+}
+
+impl From<EvaluationError> for DataFusionError {
+    fn from(error: EvaluationError) -> Self {
+        Self::External(Box::new(error))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use datafusion_common::{Result, ScalarValue};
@@ -16,16 +16,67 @@ pub type Compute = fn(&[ArrayRef], &DataType) -> Result<ArrayRef>;
 struct Kernel {
     name: &'static str,
     signature: Signature,
-    result: DataType,
+    result: ResultType,
     compute: Compute,
 }
 
+#[derive(Debug)]
+enum ResultType {
+    Fixed(DataType),
+    /// It follows from the type of the first argument.
+    ByFirst(fn(&DataType) -> DataType),
+}
+
+impl Kernel {
+    fn function(name: &'static str, result: ResultType, compute: Compute) -> Arc<ScalarUDF> {
+        Arc::new(Self { name, signature: Signature::variadic_any(Volatility::Immutable), result, compute }.into())
+    }
+
+    fn identity(&self) -> (&str, Option<&DataType>) {
+        (self.name, if let ResultType::Fixed(result) = &self.result { Some(result) } else { None })
+    }
+}
+
 pub fn function(name: &'static str, result: DataType, compute: Compute) -> Arc<ScalarUDF> {
-    Arc::new(Kernel { name, signature: Signature::variadic_any(Volatility::Immutable), result, compute }.into())
+    Kernel::function(name, ResultType::Fixed(result), compute)
 }
 
 pub fn call(name: &'static str, arguments: Vec<Expr>, result: DataType, compute: Compute) -> Expr {
     function(name, result, compute).call(arguments)
+}
+
+/// Returns a call whose type follows from that of its first argument, whatever later rewrites make of that.
+pub fn call_by_first(
+    name: &'static str,
+    arguments: Vec<Expr>,
+    result: fn(&DataType) -> DataType,
+    compute: Compute,
+) -> Expr {
+    Kernel::function(name, ResultType::ByFirst(result), compute).call(arguments)
+}
+
+pub fn texts(array: &dyn Array) -> Result<StringArray> {
+    Ok(strict_cast(array, &DataType::Utf8)?.as_string().clone())
+}
+
+/// What the latest text was parsed into. A pattern, a path or a unit is mostly the same in every row.
+pub struct Latest<'a, T> {
+    parse: fn(&'a str) -> Result<T>,
+    parsed: Option<(&'a str, T)>,
+}
+
+impl<'a, T> Latest<'a, T> {
+    pub fn new(parse: fn(&'a str) -> Result<T>) -> Self {
+        Self { parse, parsed: None }
+    }
+
+    pub fn of(&mut self, text: &'a str) -> Result<&T> {
+        let parsed = match self.parsed.take() {
+            Some(known) if known.0 == text => known,
+            _ => (text, (self.parse)(text)?),
+        };
+        Ok(&self.parsed.insert(parsed).1)
+    }
 }
 
 /// Casts an array, and fails where Arrow's default cast gives null.
@@ -35,7 +86,7 @@ pub fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
 
 impl PartialEq for Kernel {
     fn eq(&self, other: &Self) -> bool {
-        (self.name, &self.result) == (other.name, &other.result)
+        self.identity() == other.identity()
     }
 }
 
@@ -43,7 +94,7 @@ impl Eq for Kernel {}
 
 impl Hash for Kernel {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.name, &self.result).hash(state);
+        self.identity().hash(state);
     }
 }
 
@@ -56,12 +107,15 @@ impl ScalarUDFImpl for Kernel {
         &self.signature
     }
 
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.result.clone())
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(match &self.result {
+            ResultType::Fixed(result) => result.clone(),
+            ResultType::ByFirst(result) => result(&arguments[0]),
+        })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let values = (self.compute)(&ColumnarValue::values_to_arrays(&call.args)?, &self.result)?;
+        let values = (self.compute)(&ColumnarValue::values_to_arrays(&call.args)?, call.return_type())?;
         if call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
             return Ok(ColumnarValue::Scalar(ScalarValue::try_from_array(&values, 0)?));
         }

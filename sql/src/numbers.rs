@@ -11,7 +11,7 @@ use datafusion_common::{DFSchema, Result, ScalarValue};
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit, when};
 
 use crate::kernel::{self, strict_cast};
-use crate::operands::{has_operand, has_type, is_comparison, is_list_of};
+use crate::operands::{has_operand, has_type, is_comparison, is_list_of, reads_items};
 
 /// Makes the division of integers a division of floats.
 pub fn divide_as_floats(expr: Expr, schema: &DFSchema) -> Result<Expr> {
@@ -95,7 +95,8 @@ pub fn replace_inexact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 when(is_equal.is_not_true(), value).end()?
             }
             comparison if orders_its_operands(&comparison) => {
-                let is_computed = |it: &Expr| !matches!(it, Expr::Column(_)) && it.any_column_refs();
+                let is_computed =
+                    |it: &Expr| !matches!(it, Expr::Column(_)) && (it.any_column_refs() || reads_items(it));
                 let ordered = |it: Expr| {
                     if is_computed(&it) && has_type(&it, schema, DataType::is_floating) {
                         Ok(Transformed::yes(with_one_nan(it.get_type(schema)?, it)))

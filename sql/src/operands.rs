@@ -16,6 +16,11 @@ pub fn has_operand(expr: &Expr, test: impl Fn(&Expr) -> bool) -> Result<bool> {
     Ok(expr.apply_children(stop_at)? == TreeNodeRecursion::Stop)
 }
 
+/// Returns whether `expr` reads the parameter of a lambda.
+pub fn reads_items(expr: &Expr) -> bool {
+    expr.exists(|it| Ok(matches!(it, Expr::LambdaVariable(_)))).unwrap_or(true)
+}
+
 pub fn is_list_of(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
     matches!(data_type, DataType::List(item) if test(item.data_type()))
 }

@@ -6,20 +6,19 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType as ArrowType;
-use datafusion_common::utils::datafusion_strsim::levenshtein;
 use datafusion_expr::Volatility;
 use datafusion_expr::planner::ContextProvider;
 use datafusion_sql::parser::DFParser;
 use datafusion_sql::sqlparser::ast::{
-    AccessExpr, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value, VisitMut,
-    VisitorMut,
+    AccessExpr, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, LambdaFunction,
+    OneOrManyWithParens, Value, VisitMut, VisitorMut,
 };
 
 use crate::catalog::CATALOG;
 use crate::compile::{self, Numbers};
 use crate::disclosure::{Disclosure, EnclosingExpr, Extent};
 use crate::syntax::{self, Syntax, is_decimal_cast};
-use crate::{Compiled, SqlError, patterns};
+use crate::{Compiled, SqlError, functions, listing, patterns};
 
 /// Something that an expression reads.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -61,6 +60,8 @@ pub struct Expression {
     pub(crate) literals: Vec<String>,
     pub(crate) casts_to_decimal: bool,
     pub(crate) names_nanoseconds: bool,
+    /// Whether it fails where it is null and reads a key that no item of a list has.
+    pub(crate) needs_keys: bool,
     pub(crate) depth: usize,
     inputs: Vec<Input>,
     usages: Vec<Usage>,
@@ -77,7 +78,7 @@ impl fmt::Debug for Expression {
 impl Expression {
     pub fn parse(sql: &str) -> Result<Self, SqlError> {
         syntax::with_deep_stack(|| {
-            let Syntax { mut expr, depth } = syntax::parse(sql)?;
+            let Syntax { mut expr, depth } = syntax::parse(sql, functions::rewrite)?;
             let mut finder = InputFinder::default();
             if let ControlFlow::Break(error) = expr.visit(&mut finder) {
                 return Err(error);
@@ -88,6 +89,7 @@ impl Expression {
                 literals: finder.literals,
                 casts_to_decimal: finder.casts_to_decimal,
                 names_nanoseconds: finder.names_nanoseconds,
+                needs_keys: false,
                 depth,
                 inputs: finder.inputs,
                 usages: finder.usages,
@@ -131,6 +133,11 @@ impl Expression {
         Self { text: format!("({}) IS NOT TRUE", self.text), syntax, ..self.clone() }
     }
 
+    /// Returns a condition that fails where this one is null and a lambda reads a key that no item has.
+    pub fn needing_keys(&self) -> Self {
+        Self { needs_keys: true, ..self.clone() }
+    }
+
     /// Returns whether the same record can give another result next time.
     pub fn is_volatile(&self) -> bool {
         self.volatile
@@ -151,7 +158,19 @@ struct InputFinder {
     usages: Vec<Usage>,
     disclosures: Vec<Disclosure>,
     enclosing: Vec<EnclosingExpr>,
+    /// The calls with a lambda around the expression that is being visited.
+    scopes: Vec<Scope>,
     volatile: bool,
+}
+
+/// A call with a lambda.
+struct Scope {
+    /// The lambda's parameter, once its body is reached.
+    parameter: Option<String>,
+    /// The column whose items the parameter stands for. `None` if the list is computed, and so is disclosed itself.
+    column: Option<Vec<String>>,
+    /// Whether the lambda's values are the result. Otherwise they only choose among the items.
+    is_transform: bool,
 }
 
 impl VisitorMut for InputFinder {
@@ -176,7 +195,19 @@ impl VisitorMut for InputFinder {
                 *expr = (**root).clone();
             }
         }
-        self.enclosing.push(EnclosingExpr::of(expr));
+        let mut enclosing = EnclosingExpr::of(expr);
+        if let Some((function, list)) = call_with_lambda(expr) {
+            let scope =
+                Scope { parameter: None, column: self.column_of(list), is_transform: function == "array_transform" };
+            if scope.is_transform && scope.column.is_some() {
+                // Each use of the parameter discloses the part that it reads.
+                enclosing.extent = Extent::Opaque;
+            }
+            self.scopes.push(scope);
+        } else if let Expr::Lambda(lambda) = expr {
+            self.enter(lambda);
+        }
+        self.enclosing.push(enclosing);
         ControlFlow::Continue(())
     }
 
@@ -192,10 +223,15 @@ impl VisitorMut for InputFinder {
         }
         if let Some(path) = path_of(expr) {
             let path: Vec<_> = path.into_iter().map(|part| part.value).collect();
-            // The fields of `__headers` are `key` and `value`, and not the headers' names.
-            let disclosed = if path == ["__headers"] { path.clone() } else { [&path[..], &picked].concat() };
-            self.disclose(Input::Path(disclosed));
-            *expr = self.column(Input::Path(path));
+            *expr = match self.scope_of(&path[0]) {
+                Some(depth) => self.item(depth, &path[1..], &picked),
+                None => {
+                    self.disclose(Input::Path(joined(&path, &picked)), 0);
+                    self.column(Input::Path(path))
+                }
+            };
+        } else if call_with_lambda(expr).is_some() {
+            self.scopes.pop();
         } else if let Expr::Function(function) = expr {
             match self.call(function) {
                 Ok(Some(replacement)) => *expr = replacement,
@@ -208,8 +244,52 @@ impl VisitorMut for InputFinder {
 }
 
 impl InputFinder {
-    fn disclose(&mut self, input: Input) {
-        let extent = self.enclosing.iter().map(|outer| outer.extent).min().unwrap_or(Extent::Identity);
+    /// Starts on the body of the innermost call's lambda, and gives the parameter a name that no column has.
+    fn enter(&mut self, lambda: &mut LambdaFunction) {
+        let renamed = parameter_name(self.scopes.len().saturating_sub(1));
+        if let (Some(scope), Some(call), OneOrManyWithParens::One(parameter)) =
+            (self.scopes.last_mut(), self.enclosing.last_mut(), &mut lambda.params)
+        {
+            scope.parameter = Some(std::mem::replace(&mut parameter.name, renamed).value);
+            call.extent = if scope.is_transform { Extent::Copy } else { Extent::Opaque };
+        }
+    }
+
+    /// Returns the depth of the innermost lambda that has a parameter of this name.
+    fn scope_of(&self, name: &str) -> Option<usize> {
+        self.scopes.iter().rposition(|scope| scope.parameter.as_deref() == Some(name))
+    }
+
+    /// Returns the column that has all items of a list.
+    fn column_of(&self, list: &Expr) -> Option<Vec<String>> {
+        if let Some((function, unfiltered)) = call_with_lambda(list) {
+            return if function == "array_filter" { self.column_of(unfiltered) } else { None };
+        }
+        let path = Vec::from_iter(path_of(list)?.into_iter().map(|part| part.value));
+        match self.scope_of(&path[0]) {
+            Some(depth) => Some(joined(self.scopes[depth].column.as_ref()?, &path[1..])),
+            None => Some(path),
+        }
+    }
+
+    /// Returns what reads some `fields` of the parameter of the lambda at `depth`.
+    fn item(&mut self, depth: usize, fields: &[String], picked: &[String]) -> Expr {
+        if let Some(column) = &self.scopes[depth].column {
+            self.disclose(Input::Path(joined(column, &[fields, picked].concat())), depth + 1);
+        }
+        let item = Expr::Identifier(parameter_name(depth));
+        let access = |field: &String| AccessExpr::Dot(Expr::value(Value::SingleQuotedString(field.clone())));
+        match fields {
+            [] => item,
+            _ => Expr::CompoundFieldAccess { root: Box::new(item), access_chain: fields.iter().map(access).collect() },
+        }
+    }
+
+    /// Notes how much of an input the result can show. The scopes from `repeated_from` on read it once for each item.
+    fn disclose(&mut self, input: Input, repeated_from: usize) {
+        let is_repeated = self.scopes[repeated_from..].iter().any(|scope| scope.parameter.is_some());
+        let passed = |outer: &EnclosingExpr| if outer.is_excerpt && is_repeated { Extent::Copy } else { outer.extent };
+        let extent = self.enclosing.iter().map(passed).min().unwrap_or(Extent::Identity);
         if extent != Extent::Opaque {
             self.disclosures.push(Disclosure { input, extent });
         }
@@ -233,16 +313,13 @@ impl InputFinder {
         if name == "header" {
             let header = only_text_argument(function)
                 .ok_or_else(|| SqlError("header() takes one name in single quotes".to_owned()))?;
-            self.disclose(Input::Header(header.clone()));
+            self.disclose(Input::Header(header.clone()), 0);
             return Ok(Some(self.column(Input::Header(header))));
         }
-        let Some(known) = CATALOG.get_function_meta(&name) else {
-            let nearest = CATALOG.udf_names().into_iter().min_by_key(|known| levenshtein(known, &name));
-            return Err(SqlError(format!(
-                "there is no function `{name}` (did you mean `{}`?)",
-                nearest.unwrap_or_default()
-            )));
-        };
+        let known = CATALOG.get_function_meta(&name).ok_or_else(|| listing::unknown_function(&name))?;
+        for (at, argument) in arguments(function).enumerate() {
+            literal_text(argument).map_or(Ok(()), |text| functions::check_constant(&name, at, &text))?;
+        }
         let clock_type = match known.name() {
             "now" => "TIMESTAMPTZ",
             "current_date" => "DATE",
@@ -259,6 +336,33 @@ impl InputFinder {
         let clock = self.column(Input::Now);
         Ok(Some(DFParser::parse_sql_into_expr(&format!("CAST({clock} AS {clock_type})"))?.expr))
     }
+}
+
+fn parameter_name(depth: usize) -> Ident {
+    Ident::with_quote('"', format!("item {depth}"))
+}
+
+/// Returns the path of some names inside a column.
+fn joined(column: &[String], names: &[String]) -> Vec<String> {
+    // The fields of `__headers` are `key` and `value`, and not the headers' names.
+    if column == ["__headers"] { column.to_vec() } else { [column, names].concat() }
+}
+
+/// Returns the function and the list of a call that has a lambda.
+fn call_with_lambda(expr: &Expr) -> Option<(String, &Expr)> {
+    let Expr::Function(call) = expr else { return None };
+    let mut arguments = arguments(call);
+    let list = arguments.next()?;
+    matches!(arguments.next()?, Expr::Lambda(_)).then(|| (call.name.to_string(), list))
+}
+
+/// Returns the arguments of a call that have no name.
+fn arguments(call: &Function) -> impl Iterator<Item = &Expr> {
+    let all = if let FunctionArguments::List(list) = &call.args { &list.args[..] } else { &[] };
+    all.iter().filter_map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
+        _ => None,
+    })
 }
 
 /// Turns a call's date patterns into formats. Returns what replaces the call, if one format cannot print a pattern.

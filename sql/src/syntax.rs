@@ -2,15 +2,16 @@
 
 use std::ops::ControlFlow;
 
-use datafusion_sql::parser::DFParser;
+use datafusion_sql::parser::{DFParser, DFParserBuilder};
 use datafusion_sql::sqlparser::ast::{
-    BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator, Value,
-    VisitMut, VisitorMut,
+    BinaryOperator, DataType, Expr, ExprWithAlias, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
+    UnaryOperator, Value, VisitMut, VisitorMut,
 };
 use datafusion_sql::sqlparser::dialect::GenericDialect;
 use datafusion_sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use crate::SqlError;
+use crate::functions::mark_lambdas;
 
 const MAX_TOKENS: usize = 100_000;
 const MAX_DEPTH: usize = 256;
@@ -38,8 +39,11 @@ pub fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(STACK / 2, STACK, work)
 }
 
-/// Parses an expression. It must run inside [`with_deep_stack`].
-pub fn parse(sql: &str) -> Result<Syntax, SqlError> {
+/// A rewrite of the outermost operation of an expression.
+type Rewrite = fn(&mut Expr) -> Result<(), SqlError>;
+
+/// Parses an expression, and rewrites each operation before it counts. It must run inside [`with_deep_stack`].
+pub fn parse(sql: &str, rewrite: Rewrite) -> Result<Syntax, SqlError> {
     // The parser tells better what is wrong with text that has no tokens.
     let tokens = Tokenizer::new(&GenericDialect, sql).tokenize().unwrap_or_default();
     let tokens = Vec::from_iter(tokens.into_iter().filter(|token| !matches!(token, Token::Whitespace(_))));
@@ -51,14 +55,14 @@ pub fn parse(sql: &str) -> Result<Syntax, SqlError> {
     if tokens.split(|token| !is_in_brackets(token)).any(|run| pairs(run) > MAX_BRACKETS_IN_A_ROW) {
         return Err(SqlError(format!("the expression has over {MAX_BRACKETS_IN_A_ROW} brackets in a row")));
     }
-    let parsed = DFParser::parse_sql_into_expr(sql)?;
+    let parsed = parse_with_lambdas(sql)?;
     if let Some(alias) = parsed.alias {
         return Err(SqlError(format!("unexpected `{alias}` after the expression")));
     }
     let mut expr = parsed.expr;
-    let mut balancer = Balancer::default();
+    let mut balancer = Balancer { rewrite, copies: Vec::new(), deepest: 0, expanded: 0 };
     match expr.visit(&mut balancer) {
-        ControlFlow::Break(()) => Err(SqlError(format!("the expression is over {MAX_DEPTH} operations deep"))),
+        ControlFlow::Break(error) => Err(error),
         ControlFlow::Continue(()) if balancer.expanded > MAX_EXPANDED => Err(SqlError(
             "the expression nests too many calls that read an operand twice; compute a part in an earlier step"
                 .to_owned(),
@@ -67,8 +71,18 @@ pub fn parse(sql: &str) -> Result<Syntax, SqlError> {
     }
 }
 
-#[derive(Default)]
+fn parse_with_lambdas(sql: &str) -> Result<ExprWithAlias, SqlError> {
+    let Ok(mut tokens) = Tokenizer::new(&GenericDialect, sql).tokenize_with_location() else {
+        return Ok(DFParser::parse_sql_into_expr(sql)?);
+    };
+    mark_lambdas(&mut tokens);
+    let parsed = DFParserBuilder::new(tokens).build()?.parse_into_expr();
+    // For a mistake in a lambda's body, the parser would blame the arrow that it was given.
+    parsed.map_err(|error| DFParser::parse_sql_into_expr(sql).err().unwrap_or(error).into())
+}
+
 struct Balancer {
+    rewrite: Rewrite,
     /// How many copies the planner makes of the operands of each expression around the one being visited.
     copies: Vec<usize>,
     deepest: usize,
@@ -76,9 +90,12 @@ struct Balancer {
 }
 
 impl VisitorMut for Balancer {
-    type Break = ();
+    type Break = SqlError;
 
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SqlError> {
+        if let Err(error) = (self.rewrite)(expr) {
+            return ControlFlow::Break(error);
+        }
         if let Expr::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } = &*expr
             && is_long_chain(expr, op)
         {
@@ -90,10 +107,13 @@ impl VisitorMut for Balancer {
         self.expanded = self.expanded.saturating_add(own);
         self.copies.push(own.saturating_mul(copies_of_operands(expr)));
         self.deepest = self.deepest.max(self.copies.len());
-        if self.copies.len() > MAX_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if self.copies.len() > MAX_DEPTH {
+            return ControlFlow::Break(SqlError(format!("the expression is over {MAX_DEPTH} operations deep")));
+        }
+        ControlFlow::Continue(())
     }
 
-    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<()> {
+    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<SqlError> {
         self.copies.pop();
         ControlFlow::Continue(())
     }

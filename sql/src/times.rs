@@ -28,7 +28,7 @@ pub const UTC: &str = "+00:00";
 /// The years 1700 to 2099, in Unix seconds. Nanoseconds reach them all, and the rules of time zones end with them.
 const KNOWN_YEARS: Range<i64> = -8_520_336_000..4_102_444_800;
 
-fn instant(unit: TimeUnit) -> DataType {
+pub fn instant(unit: TimeUnit) -> DataType {
     DataType::Timestamp(unit, Some(UTC.into()))
 }
 
@@ -108,6 +108,11 @@ fn replace_call(mut call: ScalarFunction, schema: &DFSchema, finest: TimeUnit) -
                 DataType::Timestamp(unit, Some(_)) => cast(result, instant(unit)) + shift,
                 _ => result + shift,
             }
+        }
+        // A key that JSON lacks has no type, and DataFusion would refuse it.
+        ("date_part", [_, DataType::Null], _) => {
+            call.args[1] = cast(std::mem::take(&mut call.args[1]), instant(finest));
+            Expr::ScalarFunction(call)
         }
         // DataFusion would take the text for a date, and lose its time of day.
         ("to_char", [text, _], _) if text.is_string() => {

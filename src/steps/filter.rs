@@ -36,7 +36,7 @@ impl Step for Filter {
     }
 
     fn plan(&self, planner: &mut StepPlanner) -> Result<StepPlan, PlanError> {
-        let mut condition = Condition::plan(planner, &self.0, RejectWhen::FalseOrNull, Reason::Dropped)?;
+        let mut condition = Condition::plan(planner, &self.0.needing_keys(), RejectWhen::FalseOrNull, Reason::Dropped)?;
         // With no schema, a key that is absent may only be misspelt, so a filter must not drop on that.
         if planner.state.schema.is_some_and(|schema| schema.is_free_form(schema.root)) {
             let sources = condition.value.sources.iter().zip(self.0.usages()).filter(|(_, usage)| usage.spreads_null);

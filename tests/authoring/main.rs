@@ -7,6 +7,7 @@ mod editor;
 mod extensions;
 mod hiding;
 mod init;
+mod sql;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
