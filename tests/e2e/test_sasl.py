@@ -1,5 +1,6 @@
 """Logins pass through weir, and the broker's verdict on them decides what a client may do."""
 
+import asyncio
 import json
 import os
 import socket
@@ -8,13 +9,15 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+import aiokafka
 import pytest
+from aiokafka.protocol.admin import SaslHandShakeRequest, SaslHandShakeRequest_v0
 from confluent_kafka import KafkaError
 
 from harness import drivers, orders, raw_batch, records
 from harness.client_log import ClientLog
 from harness.ports import HOST, free_port
-from harness.raw_client import Connection, Partition
+from harness.raw_client import Connection, Partition, framed
 from harness.raw_layout import Message
 from harness.raw_messages import SASL_AUTHENTICATE, SASL_HANDSHAKE
 from harness.records import Record
@@ -151,6 +154,63 @@ def test_principals_choose_the_pipelines(
     for user, visible in (("alice", stored), ("bob", list(map(orders.masked, stored)))):
         found = records.consume(weir.bootstrap, topic, secured.login(user, mechanism))
         assert found == orders.records(visible, schema_id), user
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS[:3])
+def test_a_client_with_sasl_handshake_v0_logs_in_and_gets_its_principals_pipelines(
+    secured: Secured,
+    start_weir: StartWeir,
+    topic: str,
+    schema_id: int,
+    monkeypatch: pytest.MonkeyPatch,
+    mechanism: str,
+) -> None:
+    weir = start_weir(
+        orders.pipeline(topic, extra='except_principals = ["alice"]'),
+        upstream=secured.sasl_bootstrap,
+        kafka=secured.kafka_toml(),
+        env=JSON_LOGS,
+    )
+    by_alice, by_bob = orders.generate(10), orders.generate(10, first_id=10)
+    monkeypatch.setattr(SaslHandShakeRequest, "_CLASSES", [SaslHandShakeRequest_v0])
+
+    async def send(user: str, placed: list[orders.Order]) -> None:
+        async with aiokafka.AIOKafkaProducer(
+            bootstrap_servers=weir.bootstrap,
+            security_protocol="SASL_PLAINTEXT",
+            sasl_mechanism=mechanism,
+            sasl_plain_username=user,
+            sasl_plain_password=PASSWORD,
+            # The broker hangs up when a login has expired, and the client then sends again.
+            enable_idempotence=True,
+        ) as producer:
+            for record in orders.records(placed, schema_id):
+                await producer.send_and_wait(topic, record.value, record.key)
+
+    asyncio.run(send("alice", by_alice))
+    asyncio.run(send("bob", by_bob))
+
+    expected = orders.records(by_alice, schema_id) + orders.expected(by_bob, schema_id)
+    assert secured.read(topic) == expected
+    assert {event["principal"] for event in audited(weir, "login")} == {"alice", "bob"}
+    assert weir.metrics().total("weir_requests_total", api="SaslHandshake")
+    assert not weir.metrics().total("weir_requests_total", api="SaslAuthenticate")
+
+
+def test_a_wrong_bare_token_closes_the_connection_as_the_broker_does(
+    secured: Secured, start_weir: StartWeir
+) -> None:
+    weir = start_weir(upstream=secured.front_bootstrap, env=JSON_LOGS)
+
+    for port in (int(secured.front_bootstrap.rpartition(":")[2]), weir.port):
+        with Connection(port) as connection:
+            assert connection.call(SASL_HANDSHAKE, 0, {"mechanism": "PLAIN"})["error"] == 0
+            connection.socket.sendall(framed(b"\0alice\0wrong"))
+            assert connection.closes()
+
+    assert until(lambda: audited(weir, "login_failed"), "the audit event")[0]["claimed"] == "alice"
+    assert not audited(weir, "login")
+    assert "wrong" not in weir.log()
 
 
 def test_a_client_with_no_login_gets_every_hiding_pipeline(

@@ -28,7 +28,6 @@ from harness.raw_messages import (
     FIND_COORDINATOR,
     METADATA,
     PRODUCE,
-    SASL_HANDSHAKE,
     SHARE_ACKNOWLEDGE,
     SHARE_FETCH,
     Error,
@@ -216,21 +215,6 @@ def test_requests_may_arrive_a_byte_at_a_time(
     assert connection.receive()["brokers"]
     fetched = data_records(read_batches(outcome(connection.receive(), partition)["records"]))
     assert fetched == (scene.cleaned(batch) if piped else batch.records)
-
-
-@each_listener
-def test_sasl_handshake_v0_is_refused(scene: Scene, start_weir: StartWeir, toml: str) -> None:
-    """Bare tokens follow it, and nothing marks the last, so weir would lose track of the frames."""
-    broker = scene.fake_broker()
-    weir = start_weir(toml, upstream=broker.bootstrap)
-    connection = scene.connect(weir)
-    connection.send(SASL_HANDSHAKE, 0, {"mechanism": "PLAIN"})
-    assert connection.closes() or connection.receive()["error"] != Error.NONE
-    assert broker.requests[SASL_HANDSHAKE.key] == 0
-    until(lambda: re.search("(?i)sasl", weir.log()), "a log line about SASL", timeout=10)
-
-    scene.connect(weir).call(SASL_HANDSHAKE, 1, {"mechanism": "PLAIN"})
-    assert broker.requests[SASL_HANDSHAKE.key] == 1
 
 
 HUGE = struct.pack(">i", 2**31 - 1)

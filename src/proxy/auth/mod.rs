@@ -2,6 +2,7 @@
 //! through, or by weir on its behalf.
 
 mod audit;
+mod bare;
 mod sasl;
 
 #[cfg(test)]
@@ -11,6 +12,7 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 pub use audit::{AUDIT, Audit};
+pub use bare::BareExchange;
 pub use sasl::{SaslStep, SaslTracker, name_in_token};
 
 use super::close::{CloseReason, Result};

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::api::{self, RequestHeader};
 use crate::wire::primitives::Result;
 use crate::wire::primitives::writer::Frame;
@@ -11,6 +13,13 @@ pub fn handshake_request(mechanism: &str) -> (RequestHeader, Frame) {
     let mut writer = header.start_request();
     writer.string(mechanism);
     (header, writer.into_frame())
+}
+
+/// Returns a SaslHandshake request in version 1. Version 0 has the same layout, and so has its response.
+pub fn handshake_in_v1(request: &[u8]) -> Frame {
+    const BEHIND_VERSION: usize = 4;
+    let rest = request.get(BEHIND_VERSION..).unwrap_or_default();
+    Bytes::from([&api::SASL_HANDSHAKE.to_be_bytes(), &1i16.to_be_bytes(), rest].concat()).into()
 }
 
 /// Reads a SaslHandshake response, and returns its error code and the broker's mechanisms.
@@ -34,7 +43,16 @@ pub fn error_response(header: RequestHeader, error: i16) -> Frame {
 }
 
 pub fn authenticate_request(token: &[u8]) -> (RequestHeader, Frame) {
-    let header = RequestHeader { api_key: api::SASL_AUTHENTICATE, api_version: 1, correlation_id: 0 };
+    authenticate_request_in(1, token)
+}
+
+/// Wraps a token that a client has sent bare. Version 0 tells the broker that the client cannot re-authenticate.
+pub fn bare_token_request(token: &[u8]) -> (RequestHeader, Frame) {
+    authenticate_request_in(0, token)
+}
+
+fn authenticate_request_in(api_version: i16, token: &[u8]) -> (RequestHeader, Frame) {
+    let header = RequestHeader { api_key: api::SASL_AUTHENTICATE, api_version, correlation_id: 0 };
     let mut writer = header.start_request();
     writer.length(token.len()).raw(token);
     (header, writer.into_frame())
