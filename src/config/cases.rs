@@ -122,8 +122,11 @@ fn make_offline(root: &mut DeTable) {
     let entry = |key: &'static str, text: String| {
         (Spanned::new(0..0, key.into()), Spanned::new(0..0, DeValue::String(text.into())))
     };
-    for section in ["kafka", "registry", "admin", "lease", "data_dir"] {
+    for section in ["kafka", "admin", "lease", "data_dir"] {
         root.remove(section);
+    }
+    if let Some(DeValue::Table(registry)) = root.get_mut("registry").map(Spanned::get_mut) {
+        *registry = ["framing", "use_id"].into_iter().filter_map(|key| registry.remove_entry(key)).collect();
     }
     let mut pending = Vec::from_iter(root.get_mut("listener"));
     while let Some(value) = pending.pop() {

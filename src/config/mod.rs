@@ -95,6 +95,7 @@ pub struct Config {
     pub(crate) drain_timeout: Duration,
     pub(crate) kafka: KafkaConfig,
     pub(crate) registry: Option<RegistryConfig>,
+    pub(crate) framing: Framing,
     pub(crate) admin: SocketAddr,
     pub(crate) listeners: Vec<ListenerConfig>,
     pub(crate) pipelines: Vec<PipelineConfig>,
@@ -145,7 +146,7 @@ impl Config {
     /// Returns what all its pipelines and topologies share.
     pub(crate) fn environment(&self) -> Environment {
         let keyrings = self.keys.iter().map(|key| (key.name.clone(), Keyring::shared(key))).collect();
-        Environment { framing: Framing::Confluent, max_nesting: self.limits.max_nesting, keyrings }
+        Environment { framing: self.framing, max_nesting: self.limits.max_nesting, keyrings }
     }
 
     /// Replaces each key in a key service with one that follows from its name, for a run that keeps nothing.
@@ -177,7 +178,8 @@ impl Config {
         let kafka_section = root.section(root_keys::kafka);
         let kafka = KafkaConfig::read(&kafka_section, overrides);
         let registry_section = root.section(root_keys::registry);
-        let registry = RegistryConfig::read(&registry_section, overrides);
+        let framing = registry::read_framing(&registry_section);
+        let registry = RegistryConfig::read(&registry_section, overrides, framing);
         let admin = listener::bind_address(
             &root.section(root_keys::admin),
             admin_keys::bind,
@@ -220,6 +222,7 @@ impl Config {
             drain_timeout,
             kafka,
             registry,
+            framing,
             admin: admin?,
             listeners,
             pipelines,

@@ -9,6 +9,7 @@ use super::kafka::split;
 use crate::document::declare::declare_table;
 use crate::document::values::{Secret, duration, url, within};
 use crate::document::{Item, NAME_RULE, Table, is_name};
+use crate::framing::{FRAMINGS, Framing, ID_KINDS};
 use crate::http::config::{OAuthConfig, oauth, oauth_keys};
 use crate::tls::TlsConfig;
 
@@ -28,6 +29,10 @@ declare_table! {
         oauth: oauth_keys::TABLE,
         /// The context of subjects and ids, as in ".staging". By default the registry's default context.
         context: Text,
+        /// How keys and values name their schemas: as Confluent's serializers do, or as Apicurio's do.
+        framing: Choice(&FRAMINGS) => Default("confluent"),
+        /// Which of Apicurio's ids records have. By default "contentId" with "apicurio-4-byte", and else "globalId".
+        use_id: Choice(&ID_KINDS),
         /// Confluent Cloud's header `target-sr-cluster`.
         logical_cluster: Text,
         /// Confluent Cloud's header `Confluent-Identity-Pool-Id`.
@@ -46,6 +51,8 @@ pub struct RegistryConfig {
     /// The URLs, with any user, password or context taken out.
     pub urls: Vec<Url>,
     pub context: Option<String>,
+    /// Whether records have Apicurio's global ids.
+    pub has_global_ids: bool,
     pub auth: RegistryAuth,
     pub logical_cluster: Option<String>,
     pub identity_pool: Option<String>,
@@ -64,13 +71,14 @@ pub enum RegistryAuth {
 }
 
 impl RegistryConfig {
-    pub(super) fn read(table: &Table, overrides: &Overrides) -> Option<Self> {
+    pub(super) fn read(table: &Table, overrides: &Overrides, framing: Framing) -> Option<Self> {
         let flag = ("--schema-registry-url", overrides.schema_registry_url.as_deref());
         let urls = table
             .overridden(registry_keys::url, flag, "write it as in \"http://localhost:8081\"", |text| split(text, url));
         let auth = read_auth(table);
         let mut config = Self {
             context: table.get(registry_keys::context).and_then(context),
+            has_global_ids: framing.has_global_ids(),
             logical_cluster: table.get(registry_keys::logical_cluster).and_then(Item::name),
             identity_pool: table.get(registry_keys::identity_pool).and_then(identity_pools),
             tls: TlsConfig::read(&table.section(registry_keys::tls)),
@@ -124,6 +132,15 @@ impl RegistryConfig {
         }
         true
     }
+}
+
+pub(super) fn read_framing(table: &Table) -> Framing {
+    let framing = table.value(registry_keys::framing, |item| item.choice(&FRAMINGS));
+    let with_id = |item: Item| {
+        let problem = || item.problem("only Apicurio has several kinds of id".to_owned(), "set `framing` too");
+        framing.with_id(item.choice(&ID_KINDS)?).or_else(problem)
+    };
+    table.get(registry_keys::use_id).and_then(with_id).unwrap_or(framing)
 }
 
 fn read_auth(table: &Table) -> Option<RegistryAuth> {

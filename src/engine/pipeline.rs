@@ -33,6 +33,11 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn new(options: PipelineOptions, steps: &[StepConfig], environment: &Environment) -> Result<Self, ConfigError> {
+        let mut headers = steps.iter().flat_map(|step| step.effects.named_headers());
+        if let Some(name) = headers.find(|name| environment.framing.names_schema(name.as_bytes())) {
+            let message = format!("the header `{name}` says how the record is decoded");
+            return Err(ConfigError::about(&options.name, message, "leave it alone"));
+        }
         let writers = Writers::new(&options)?;
         let first_reader = steps.iter().take_while(|step| !step.effects.reads_value()).count();
         let reads_value = first_reader < steps.len()

@@ -3,7 +3,7 @@
 use super::prefixed::{FramingError, Part, Prefixed};
 use crate::schema::SchemaRef;
 use crate::schema::protobuf::Indexes;
-use crate::wire::record::Record;
+use crate::wire::record::{Headers, Record};
 use crate::wire::varint;
 
 const ID_MAGIC: u8 = 0;
@@ -16,11 +16,26 @@ pub const ID_PREFIX_LEN: usize = 5;
 const MAX_INDEXES: i64 = 32;
 
 #[inline]
-pub fn schema_header(part: Part) -> &'static str {
+fn schema_header(part: Part) -> &'static str {
     match part {
         Part::Key => "__key_schema_id",
         Part::Value => "__value_schema_id",
     }
+}
+
+#[inline]
+pub fn owns_header(name: &[u8]) -> bool {
+    [Part::Value, Part::Key].iter().any(|part| schema_header(*part).as_bytes() == name)
+}
+
+#[inline]
+pub fn has_schema_header(part: Part, headers: Headers) -> bool {
+    headers.iter().any(|(name, value)| name == schema_header(part).as_bytes() && value.is_some())
+}
+
+/// Encodes the headers of a record whose value has got a new prefix. Readers would prefer a header to that.
+pub fn relabel(old: Headers, out: &mut Vec<u8>) {
+    Headers::encode(old.iter().filter(|(name, _)| *name != schema_header(Part::Value).as_bytes()), out);
 }
 
 #[inline(always)]
@@ -31,10 +46,10 @@ pub fn read<'a>(part: Part, record: &Record<'a>) -> Result<Prefixed<'a>, Framing
         && let Some(header) = header_value(part, record)?
     {
         let (schema, header_rest) = split_prefix(header).ok_or(FramingError::MalformedHeader)?;
-        return Ok(Prefixed { schema, rest: bytes, header_rest: Some(header_rest) });
+        return Ok(Prefixed { schema, rest: bytes, in_header: Some(header_rest) });
     }
     let (schema, rest) = split_prefix(bytes).ok_or(FramingError::NoPrefix)?;
-    Ok(Prefixed { schema, rest, header_rest: None })
+    Ok(Prefixed { schema, rest, in_header: None })
 }
 
 fn header_value<'a>(part: Part, record: &Record<'a>) -> Result<Option<&'a [u8]>, FramingError> {
@@ -70,14 +85,14 @@ pub fn first_message(bytes: &[u8]) -> Option<&[u8]> {
 
 #[inline]
 pub fn message<'a>(prefixed: &Prefixed<'a>) -> Result<(Indexes, &'a [u8]), FramingError> {
-    let bytes = prefixed.header_rest.unwrap_or(prefixed.rest);
+    let bytes = prefixed.in_header.unwrap_or(prefixed.rest);
     let mut at = 0;
     let indexes = match varint::read(bytes, &mut at) {
         Some(0) => Some(Indexes::from_buf_and_len([0; 4], 1)),
         Some(count @ 1..=MAX_INDEXES) => (0..count).map(|_| varint::read(bytes, &mut at)?.try_into().ok()).collect(),
         _ => None,
     };
-    let datum = if prefixed.header_rest.is_some() { prefixed.rest } else { &bytes[at..] };
+    let datum = if prefixed.in_header.is_some() { prefixed.rest } else { &bytes[at..] };
     Ok((indexes.ok_or(FramingError::Indexes)?, datum))
 }
 

@@ -3,28 +3,62 @@
 //! A datum is what a serializer wrote, without the schema prefix. A new framing is a file in this folder and a variant
 //! of [`Framing`]; no other code knows the layout of a prefix.
 
+mod apicurio;
 mod confluent;
+mod label;
 mod prefixed;
 
+pub use apicurio::IdKind;
+use apicurio::{Apicurio, IdPlace};
+#[cfg(test)]
+pub use confluent::prefix as confluent_prefix;
+pub use label::Label;
 pub use prefixed::{FramingError, Part, Prefixed};
 
 use crate::schema::SchemaRef;
+use crate::schema::model::Schema;
+use crate::schema::protobuf::File;
 pub use crate::schema::protobuf::Indexes;
-use crate::wire::record::Record;
+use crate::wire::record::{Headers, Record};
+
+/// The values of `registry.framing`. Each has the kind of id of the Apicurio version whose default it is.
+pub const FRAMINGS: [(&str, Framing); 4] = [
+    ("confluent", Framing::Confluent),
+    ("apicurio-4-byte", Framing::Apicurio(Apicurio { place: IdPlace::FourBytes, id: IdKind::Content })),
+    ("apicurio-8-byte", Framing::Apicurio(Apicurio { place: IdPlace::EightBytes, id: IdKind::Global })),
+    ("apicurio-header", Framing::Apicurio(Apicurio { place: IdPlace::Header, id: IdKind::Global })),
+];
+
+/// The values of `registry.use_id`.
+pub const ID_KINDS: [(&str, IdKind); 2] = [("globalId", IdKind::Global), ("contentId", IdKind::Content)];
 
 /// The framing that a cluster's serializers use.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Framing {
     #[default]
     Confluent,
+    Apicurio(Apicurio),
 }
 
 impl Framing {
+    /// Returns the framing with this kind of id, or `None` if it has only one kind.
+    pub fn with_id(self, id: IdKind) -> Option<Self> {
+        match self {
+            Self::Confluent => None,
+            Self::Apicurio(apicurio) => Some(Self::Apicurio(Apicurio { id, ..apicurio })),
+        }
+    }
+
+    pub fn has_global_ids(self) -> bool {
+        matches!(self, Self::Apicurio(Apicurio { id: IdKind::Global, .. }))
+    }
+
     /// Reads the schema that a record's key or value names, in a header or else in its prefix.
     #[inline(always)]
     pub fn read<'a>(self, part: Part, record: &Record<'a>) -> Result<Prefixed<'a>, FramingError> {
         match self {
             Self::Confluent => confluent::read(part, record),
+            Self::Apicurio(apicurio) => apicurio.read(part, record),
         }
     }
 
@@ -33,6 +67,7 @@ impl Framing {
     pub fn prefixed_schema(self, bytes: &[u8]) -> Option<SchemaRef> {
         match self {
             Self::Confluent => confluent::split_prefix(bytes).map(|(schema, _)| schema),
+            Self::Apicurio(apicurio) => apicurio.split_id(bytes).map(|(id, _)| SchemaRef::Id(id)),
         }
     }
 
@@ -41,46 +76,91 @@ impl Framing {
     pub fn split_id(self, bytes: &[u8]) -> Option<(u32, &[u8])> {
         match self {
             Self::Confluent => confluent::split_id(bytes),
+            Self::Apicurio(apicurio) => apicurio.split_id(bytes),
         }
     }
 
-    /// Returns the datum behind a plain id, if the prefix names the first message of a Protobuf file.
+    /// Returns the datum behind a plain id, if the prefix alone shows that it is the first message of a Protobuf file.
     /// This is the fast path of [`Self::message`].
     #[inline(always)]
     pub fn first_message(self, bytes: &[u8]) -> Option<&[u8]> {
         match self {
             Self::Confluent => confluent::first_message(bytes),
+            Self::Apicurio(_) => None,
         }
     }
 
-    /// Reads the message indexes and the datum of a key or value whose schema is a Protobuf file.
+    /// Reads the message indexes and the datum of a key or value whose schema is this Protobuf file.
     #[inline]
-    pub fn message<'a>(self, prefixed: &Prefixed<'a>) -> Result<(Indexes, &'a [u8]), FramingError> {
+    pub fn message<'a>(self, prefixed: &Prefixed<'a>, file: &File) -> Result<(Indexes, &'a [u8]), FramingError> {
         match self {
             Self::Confluent => confluent::message(prefixed),
+            Self::Apicurio(_) => apicurio::message(prefixed, file),
         }
     }
 
-    /// Returns the prefix that goes before a datum. Only Protobuf has `indexes`.
-    pub fn prefix(self, id: u32, indexes: &[u32]) -> Vec<u8> {
+    /// Returns whether message indexes are as a serializer counted them, and so can mean several nested messages.
+    pub fn has_counted_indexes(self) -> bool {
+        self == Self::Confluent
+    }
+
+    /// Returns what names a schema in a key or a value. Only Protobuf has `indexes`.
+    pub fn label(self, part: Part, id: u32, schema: &Schema, indexes: &[u32]) -> Label {
         match self {
-            Self::Confluent => confluent::prefix(id, indexes),
+            Self::Confluent => Label { prefix: confluent::prefix(id, indexes), ..Label::default() },
+            Self::Apicurio(apicurio) => apicurio.label(part, id, schema),
         }
     }
 
-    /// Returns the name of the header that can stand in for a prefix.
+    /// Encodes the headers of a record whose value has got a new label. Those of its old schema go.
+    pub fn relabel(self, label: &Label, old: Headers, out: &mut Vec<u8>) {
+        match self {
+            Self::Confluent => confluent::relabel(old, out),
+            Self::Apicurio(_) => apicurio::relabel(label, old, out),
+        }
+    }
+
+    /// Returns whether the headers that [`Self::relabel`] makes of `old` say all that the label's prefix does.
+    pub fn can_omit_prefix(self, label: &Label, old: Headers) -> bool {
+        matches!(self, Self::Apicurio(_)) && apicurio::has_message_header(label, old)
+    }
+
+    /// Returns a key that can be read without its record's headers, and those encoded without the ones that it needed.
+    /// Returns `None` if the record is to stay as it is.
+    pub fn detach_key(self, record: &Record) -> Option<(Vec<u8>, Vec<u8>)> {
+        let Self::Apicurio(apicurio) = self else { return None };
+        let key = apicurio.key_with_prefix(record)?;
+        let mut headers = Vec::new();
+        apicurio::without_key_headers(record.headers, &mut headers);
+        Some((key, headers))
+    }
+
+    /// Returns whether a header names the schema of a record's key or value.
     #[inline]
-    pub fn schema_header(self, part: Part) -> &'static str {
+    pub fn has_schema_header(self, part: Part, headers: Headers) -> bool {
         match self {
-            Self::Confluent => confluent::schema_header(part),
+            Self::Confluent => confluent::has_schema_header(part, headers),
+            Self::Apicurio(apicurio) => apicurio.has_schema_header(part, headers),
         }
+    }
+
+    /// Returns whether this framing writes a header of this name in place of a prefix.
+    #[inline]
+    pub fn writes_header(self, name: &[u8]) -> bool {
+        matches!(self, Self::Apicurio(apicurio) if apicurio.owns_header(name))
+    }
+
+    /// Returns whether a header says how its record is decoded. No step changes or removes such a header.
+    #[inline]
+    pub fn names_schema(self, header: &[u8]) -> bool {
+        always_names_schema(header) || self.writes_header(header)
     }
 }
 
-/// Returns whether a header says how its record is decoded, in any framing. No step changes or removes such a header.
+/// Returns whether [`Framing::names_schema`] holds for a header in every framing.
 #[inline]
-pub fn names_schema(header: &[u8]) -> bool {
-    [Part::Value, Part::Key].iter().any(|part| confluent::schema_header(*part).as_bytes() == header)
+pub fn always_names_schema(header: &[u8]) -> bool {
+    confluent::owns_header(header)
 }
 
 /// Appends a prefix. One of the usual length is copied inline, which is quicker than a call to `memcpy`.

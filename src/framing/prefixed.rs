@@ -45,14 +45,35 @@ pub enum FramingError {
     ConflictingHeaders,
     #[error("its Protobuf message indexes are malformed")]
     Indexes,
+    #[error("it has no schema id in the place that registry.framing names")]
+    NoApicurioId,
+    #[error("its schema id is too large to be one of 8 bytes; check registry.framing")]
+    IdTooLarge,
+    #[error("a header has the kind of schema id that registry.use_id does not name")]
+    OtherKindOfId,
+    #[error("its headers name a schema, but not by an id")]
+    NoIdInHeaders,
+    #[error("a header says that it is Avro written as JSON; set apicurio.registry.avro.encoding to BINARY")]
+    AvroAsJson,
+    #[error("neither a header nor a `Ref` before it names its Protobuf message")]
+    NoMessageName,
+    #[error("its schema has no Protobuf message of the name that it gives, or several")]
+    UnknownMessage,
+}
+
+impl FramingError {
+    /// Returns whether the key or value does not even seem to name a schema.
+    pub fn is_unframed(self) -> bool {
+        matches!(self, Self::NoPrefix | Self::NoApicurioId)
+    }
 }
 
 /// A key or value whose prefix has been read as far as it can be without knowing the schema.
 #[derive(Clone, Copy)]
 pub struct Prefixed<'a> {
     pub schema: SchemaRef,
-    /// The datum. In Protobuf it starts with the message indexes, unless those are in the header.
+    /// The datum. In Protobuf it starts with what names the message, unless a header does that.
     pub rest: &'a [u8],
-    /// The bytes behind the schema's id in the header, if a header names the schema.
-    pub(super) header_rest: Option<&'a [u8]>,
+    /// What a header has that can name a Protobuf message.
+    pub(super) in_header: Option<&'a [u8]>,
 }

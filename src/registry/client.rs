@@ -75,6 +75,26 @@ pub enum Outcome<T> {
     Refused(String),
 }
 
+/// What a successful response holds.
+pub trait Body: Sized {
+    fn parse(bytes: &[u8]) -> Option<Self>;
+}
+
+impl<T: DeserializeOwned> Body for T {
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bytes).ok()
+    }
+}
+
+/// A body that need not be JSON.
+pub struct Text(pub String);
+
+impl Body for Text {
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        str::from_utf8(bytes).ok().map(|text| Self(text.to_owned()))
+    }
+}
+
 /// The backoff of one URL, which all requests share.
 #[derive(Clone, Default)]
 struct UrlState {
@@ -124,17 +144,13 @@ impl Client {
     }
 
     /// Sends a GET. Returns `None` if the registry says that there is no such subject, version or schema.
-    pub async fn get<T: DeserializeOwned>(
-        &self,
-        path: &[&str],
-        query: &[(&str, &str)],
-    ) -> Result<Option<T>, Unavailable> {
+    pub async fn get<T: Body>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Option<T>, Unavailable> {
         let outcome = self.send(&Request { method: Method::GET, path, query, body: None, refusals: &[] }).await?;
         Ok(if let Outcome::Done(value) = outcome { Some(value) } else { None })
     }
 
     /// Sends a request, with retries. Writes are retried too, since each that weir makes is idempotent.
-    pub async fn send<T: DeserializeOwned>(&self, request: &Request<'_>) -> Result<Outcome<T>, Unavailable> {
+    pub async fn send<T: Body>(&self, request: &Request<'_>) -> Result<Outcome<T>, Unavailable> {
         let mut retries = 0;
         loop {
             let failures = match self.try_each_url(request).await {
@@ -157,7 +173,7 @@ impl Client {
         }
     }
 
-    async fn try_each_url<T: DeserializeOwned>(&self, request: &Request<'_>) -> Result<Outcome<T>, Vec<Failure>> {
+    async fn try_each_url<T: Body>(&self, request: &Request<'_>) -> Result<Outcome<T>, Vec<Failure>> {
         let _permit = self.permits.acquire().await;
         let shortest_pause = || self.url_states.lock().iter().map(|state| state.backoff.remaining()).min();
         while let Some(pause) = shortest_pause().filter(|pause| !pause.is_zero() && *pause <= LONGEST_WAIT) {
@@ -181,7 +197,7 @@ impl Client {
         Err(failures)
     }
 
-    async fn try_url<T: DeserializeOwned>(&self, index: usize, request: &Request<'_>) -> Result<Outcome<T>, Failure> {
+    async fn try_url<T: Body>(&self, index: usize, request: &Request<'_>) -> Result<Outcome<T>, Failure> {
         if let Some(state) = self.url_states.lock().get(index)
             && !state.backoff.remaining().is_zero()
         {
@@ -254,7 +270,7 @@ impl Client {
     }
 }
 
-fn interpret<T: DeserializeOwned>(request: &Request, response: &Response) -> Result<Outcome<T>, Failure> {
+fn interpret<T: Body>(request: &Request, response: &Response) -> Result<Outcome<T>, Failure> {
     #[derive(Deserialize, Default)]
     struct ErrorBody {
         error_code: Option<u32>,
@@ -262,7 +278,7 @@ fn interpret<T: DeserializeOwned>(request: &Request, response: &Response) -> Res
     }
     let Response { status, body, .. } = response;
     if status.is_success() {
-        let value = serde_json::from_slice(body).map_err(|_| Failure::fatal("its answer is not a registry's"))?;
+        let value = T::parse(body).ok_or_else(|| Failure::fatal("its answer is not a registry's"))?;
         return Ok(Outcome::Done(value));
     }
     let ErrorBody { error_code, message } = serde_json::from_slice(body).unwrap_or_default();

@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 use super::cache::{ENTRY_WEIGHT, Entry};
 use super::client::{Client, Unavailable, quoted};
 use super::context::{Context, Subject};
+use super::global_ids::GlobalIds;
 use super::stored::Stored;
 use crate::config::RegistryConfig;
 use crate::metrics::Metrics;
@@ -29,6 +30,8 @@ const MAX_TEXT: usize = 32 << 20;
 /// Fetches the versions of subjects, and parses schemas.
 pub struct Loader {
     pub client: Client,
+    /// The source of ids, if records have others than `client` gives.
+    pub global_ids: Option<GlobalIds>,
     /// The configured context.
     pub context: Context,
     parsers: Semaphore,
@@ -56,6 +59,7 @@ impl Loader {
             .build();
         Ok(Self {
             client: Client::new(config, metrics)?,
+            global_ids: GlobalIds::new(config, metrics)?,
             context: config.context.as_deref().map(Context::named).unwrap_or_default(),
             parsers: Semaphore::new(MAX_PARSERS),
             parsed: moka::sync::Cache::new(capacity / ENTRY_WEIGHT as u64),
@@ -77,10 +81,18 @@ impl Loader {
 
     /// Loads a version of a subject, which must have an id.
     pub async fn load_version(&self, stored: Stored, context: &Context) -> Result<Entry, Unavailable> {
-        if stored.id.is_none() {
+        let Some(id) = self.id_of(&stored).await? else {
             return Err(Unavailable::because("the registry gives a subject's version no id".to_owned()));
+        };
+        self.load(stored.with_id(Some(id)), context).await
+    }
+
+    /// Returns the id by which records name a version of a subject.
+    pub async fn id_of(&self, version: &Stored) -> Result<Option<u32>, Unavailable> {
+        match &self.global_ids {
+            Some(global_ids) => global_ids.of_version(version).await.map(Some),
+            None => Ok(version.id),
         }
-        self.load(stored, context).await
     }
 
     /// Parses a schema, unless an equal one is still in memory. `context` is the one that holds the schema.

@@ -13,7 +13,6 @@ use super::context::Subject;
 use super::fetch::fetch;
 use super::loader::Loader;
 use super::reader::Reader;
-use super::stored::Stored;
 use crate::config::RegistryAuth;
 use crate::http::lag::{Frontier, MAX_LAG};
 use crate::http::lookup_cache::Results;
@@ -164,8 +163,8 @@ async fn visible_ids(loader: &Loader, subject: &Subject) -> Result<Option<Vec<u3
     let Outcome::Done(versions) = loader.client.send::<Vec<i32>>(&request).await? else { return Ok(None) };
     let mut ids = Vec::new();
     for version in versions.into_iter().rev().take(MAX_VERSIONS) {
-        if let Some(Stored { id: Some(id), .. }) = loader.numbered_version(subject, version).await? {
-            ids.push(id);
+        if let Some(stored) = loader.numbered_version(subject, version).await? {
+            ids.extend(loader.id_of(&stored).await?);
         }
     }
     Ok(Some(ids))

@@ -11,6 +11,7 @@ mod client;
 mod compatibility;
 mod context;
 mod fetch;
+mod global_ids;
 mod loader;
 mod missing;
 mod reader;

@@ -10,10 +10,11 @@ use tracing::warn;
 use super::cache::Entry;
 use super::client::{Outcome, Request, Scope, Unavailable};
 use super::context::{Context, Subject};
+use super::global_ids::GlobalIds;
 use super::loader::Loader;
 use super::stored::Stored;
 use crate::http::lookup_cache::{Cacheable, Results};
-use crate::schema::{Lookup, SchemaRef};
+use crate::schema::{Lookup, Registered, SchemaRef};
 
 /// Registries take ids as signed, and respond to a larger one with a bare 404.
 const MAX_ID: u32 = i32::MAX as u32;
@@ -51,9 +52,20 @@ impl Reader {
         // A subject leads to another context only from the default one.
         let subject = subject.filter(|subject| subject.context.is_default());
         match (schema, subject) {
+            (SchemaRef::Id(id), _) if let Some(global_ids) = &self.loader.global_ids => {
+                self.by_global_id(global_ids, id).await
+            }
             (SchemaRef::Id(id), Some(subject)) => self.by_id_and_subject(id, &subject.name).await,
             (SchemaRef::Id(id), None) => self.by_id(id, &self.loader.context).await,
             (SchemaRef::Guid(_), _) => self.by_guid(&schema.to_string(), subject).await,
+        }
+    }
+
+    async fn by_global_id(&self, global_ids: &GlobalIds, id: u32) -> Result<Entry, Unavailable> {
+        match global_ids.schema(id).await? {
+            Some(Ok(stored)) => self.loader.load(stored, &self.loader.context).await,
+            Some(Err(why)) => Ok(Entry::found(Registered::new(Some(id), Err(why)), 0)),
+            None => Ok(Entry::UNKNOWN),
         }
     }
 
@@ -191,6 +203,10 @@ impl Reader {
     async fn under_subject(&self, schema: SchemaRef, subject: &Subject) -> Result<Entry, Unavailable> {
         let is_linkable = self.loader.context.is_default() && subject.context.is_default();
         let id = match schema {
+            SchemaRef::Id(id) if let Some(global_ids) = &self.loader.global_ids => {
+                let is_under = global_ids.artifact(id).await?.is_some_and(|it| it.is_subject(&subject.name));
+                return if is_under { self.by_global_id(global_ids, id).await } else { Ok(Entry::UNKNOWN) };
+            }
             SchemaRef::Id(id) if id <= MAX_ID && subject.context == self.loader.context => id,
             SchemaRef::Id(_) => return Ok(Entry::UNKNOWN),
             SchemaRef::Guid(_) => {

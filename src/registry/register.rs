@@ -99,7 +99,10 @@ pub async fn register(reader: &Reader, source: &Source, subject: &Subject, is_ow
         }
     }
     // Read back, as the registry may have added tags and rules from the subject's last version.
-    let entry = reader.by_id(id, &subject.context).await?;
+    let entry = match loader.global_ids {
+        Some(_) => find_by_text(loader, source, subject).await?,
+        None => reader.by_id(id, &subject.context).await?,
+    };
     if entry.is_unknown() {
         return Err(Unavailable::because(format!(
             "the registry does not serve the schema {id} that it has just taken"

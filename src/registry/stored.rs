@@ -31,13 +31,12 @@ pub struct Metadata {
 }
 
 impl Stored {
+    pub fn new(schema_type: String, schema: String, references: Vec<Reference>) -> Self {
+        Self { schema, schema_type: Some(schema_type), references: Some(references), ..Self::default() }
+    }
+
     pub fn of(Source { format, text, references, .. }: &Source) -> Self {
-        Self {
-            schema: text.clone(),
-            schema_type: Some(format.name().to_owned()),
-            references: Some(references.clone()),
-            ..Self::default()
-        }
+        Self::new(format.name().to_owned(), text.clone(), references.clone())
     }
 
     pub fn with_id(self, id: Option<u32>) -> Self {

@@ -15,7 +15,7 @@ pub async fn schema_ids(loader: &Loader, subject: &Subject) -> Result<Vec<Option
     let mut ids = Vec::new();
     for version in versions.unwrap_or_default() {
         if let Some(stored) = loader.version(subject, &version.to_string(), &[]).await? {
-            ids.push(stored.id);
+            ids.push(loader.id_of(&stored).await?);
         }
     }
     Ok(ids)

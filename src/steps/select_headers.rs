@@ -9,7 +9,6 @@ use crate::engine::effects::{Effects, HeaderPattern, Hiding, Method, Targets};
 use crate::engine::errors::OutOfMemory;
 use crate::engine::expr::PlanError;
 use crate::engine::step::{PhysicalStep, Step, StepContext, StepPlan, StepPlanner};
-use crate::framing::names_schema;
 use crate::wire::record::Headers;
 
 declare_table! {
@@ -53,7 +52,8 @@ impl Step for SelectHeaders {
 
 impl PhysicalStep for SelectHeaders {
     fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory> {
-        let is_kept = |name: &[u8]| names_schema(name) || self.0.iter().any(|pattern| pattern.matches(name));
+        let framing = context.exec.framing();
+        let is_kept = |name: &[u8]| framing.names_schema(name) || self.0.iter().any(|pattern| pattern.matches(name));
         let mut encoded = Vec::new();
         let mut spans = Vec::new();
         for row in context.selection {

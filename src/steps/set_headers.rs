@@ -14,7 +14,7 @@ use crate::engine::effects::{Effects, Writes};
 use crate::engine::errors::OutOfMemory;
 use crate::engine::expr::{BoundExpr, PlanError, Target};
 use crate::engine::step::{PhysicalStep, Step, StepContext, StepPlan, StepPlanner, check_cast};
-use crate::framing::names_schema;
+use crate::framing::always_names_schema;
 use crate::wire::record::Headers;
 
 declare_table! {
@@ -31,7 +31,7 @@ struct SetHeaders(Vec<(String, Expression)>);
 
 fn read(item: Item, _: &ReadContext) -> Option<Arc<dyn Step>> {
     let headers = assignments(item)?;
-    if let Some((name, _)) = headers.iter().find(|(name, _)| names_schema(name.as_bytes())) {
+    if let Some((name, _)) = headers.iter().find(|(name, _)| always_names_schema(name.as_bytes())) {
         return item.problem(format!("the header `{name}` says how the record is decoded"), "leave it alone");
     }
     Some(Arc::new(SetHeaders(headers)))

@@ -22,32 +22,33 @@ const MAX_STREAM_SIZE: usize = 64 << 20;
 pub type FindSchema<'a> = &'a dyn Fn(SchemaRef, Part) -> Option<Arc<Registered>>;
 
 /// Returns the schemas that a record's key and value name, as `FindSchema` takes them.
-pub fn schemas(record: &OwnedRecord) -> impl Iterator<Item = (SchemaRef, Part)> {
+pub fn schemas(framing: Framing, record: &OwnedRecord) -> impl Iterator<Item = (SchemaRef, Part)> {
     let record = record.record();
     let present = [Part::Key, Part::Value].into_iter().filter(move |part| part.of(&record).is_some());
-    present.filter_map(move |part| Some((Framing::default().read(part, &record).ok()?.schema, part)))
+    present.filter_map(move |part| Some((framing.read(part, &record).ok()?.schema, part)))
 }
 
 /// Decodes a record to one row, or to those of an Arrow stream. What cannot be decoded is given as bytes.
-pub fn rows(record: &OwnedRecord, find: FindSchema) -> Vec<Json> {
-    let headers = record.record().headers;
+pub fn rows(framing: Framing, record: &OwnedRecord, find: FindSchema) -> Vec<Json> {
+    // A row shows neither its schema prefix, nor the headers that are written in place of one.
+    let headers: Vec<_> = record.record().headers.iter().filter(|(name, _)| !framing.writes_header(name)).collect();
     let values = match record.value.as_deref() {
         None => vec![Json::Null],
-        Some(value) => match decode_prefixed(record, Part::Value, find).or_else(|| plain_json(value)) {
+        Some(value) => match decode_prefixed(framing, record, Part::Value, find).or_else(|| plain_json(value)) {
             Some(value) => vec![value],
             None => decode_stream(value).unwrap_or_else(|| vec![raw(value)]),
         },
     };
     let key = record.key.as_deref().map(|key| {
         let is_object = |key: &Json| matches!(key, Json::Object(_));
-        let decoded = decode_prefixed(record, Part::Key, find).or_else(|| plain_json(key).filter(is_object));
+        let decoded = decode_prefixed(framing, record, Part::Key, find).or_else(|| plain_json(key).filter(is_object));
         decoded.unwrap_or_else(|| bytes(key))
     });
     let header =
         |(name, value): (&[u8], Option<&[u8]>)| (String::from_utf8_lossy(name).into(), value.map_or(Json::Null, bytes));
     let metadata = [
         ("__key", key),
-        ("__headers", (!headers.is_empty()).then(|| Json::Object(headers.iter().map(header).collect()))),
+        ("__headers", (!headers.is_empty()).then(|| Json::Object(headers.iter().copied().map(header).collect()))),
         ("__timestamp", record.timestamp.map(Json::number)),
     ];
     let is_stream = record.value.as_ref().is_some_and(|value| value.starts_with(&ipc::CONTINUATION));
@@ -86,13 +87,12 @@ fn plain_json(bytes: &[u8]) -> Option<Json> {
 }
 
 /// Decodes a key or value that names its schema.
-fn decode_prefixed(record: &OwnedRecord, part: Part, find: FindSchema) -> Option<Json> {
-    let framing = Framing::default();
+fn decode_prefixed(framing: Framing, record: &OwnedRecord, part: Part, find: FindSchema) -> Option<Json> {
     let prefixed = framing.read(part, &record.record()).ok()?;
     let registered = find(prefixed.schema, part)?;
     let parsed = registered.parsed.as_ref().ok()?;
     let (indexes, datum) = match parsed {
-        Parsed::Messages(_) => framing.message(&prefixed).ok()?,
+        Parsed::Messages(file) => framing.message(&prefixed, file).ok()?,
         Parsed::One(_) => (Default::default(), prefixed.rest),
     };
     let schema = parsed.at(&indexes).ok()?;

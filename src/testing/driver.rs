@@ -14,6 +14,7 @@ use super::topology::TopologyRun;
 use super::{Error, Schema, decode};
 use crate::config::Config;
 use crate::engine::config::{InputConfig, InputFormat};
+use crate::framing::Framing;
 
 /// Runs pipelines or a topology of a config in memory, with the code that serves them.
 ///
@@ -21,6 +22,7 @@ use crate::engine::config::{InputConfig, InputFormat};
 /// `__partition`. Each goes through pipelines in a batch of its own. A key in Vault is stood in for by a made-up one.
 pub struct Driver {
     run: Run,
+    framing: Framing,
     schemas: Arc<MemoryCatalog>,
     /// The writer of each topic's values.
     writers: HashMap<String, Writer>,
@@ -69,19 +71,20 @@ impl Driver {
     pub fn pipelines(config: &Config, names: &[&str]) -> Result<Self, Error> {
         let run = PipelineRun::new(&offline(config), names)?;
         let topic = run.tested[0].config.topic_names().next().map(str::to_owned);
-        Ok(Self::new(topic, Run::Pipelines(Box::new(run))))
+        Ok(Self::new(config, topic, Run::Pipelines(Box::new(run))))
     }
 
     /// Runs a topology. Rows go to its first source topic, unless they have a `__topic`.
     pub fn topology(config: &Config, name: &str) -> Result<Self, Error> {
         let run = TopologyRun::new(&offline(config), name)?;
         let topic = run.config.source_topics().next().map(str::to_owned);
-        Ok(Self::new(topic, Run::Topology(Box::new(run))))
+        Ok(Self::new(config, topic, Run::Topology(Box::new(run))))
     }
 
-    fn new(topic: Option<String>, run: Run) -> Self {
+    fn new(config: &Config, topic: Option<String>, run: Run) -> Self {
         Self {
             run,
+            framing: config.framing,
             schemas: Arc::default(),
             writers: HashMap::new(),
             latest: HashMap::new(),
@@ -175,7 +178,7 @@ impl Driver {
         });
         let format = format.unwrap_or(if self.reads_value() { ValueFormat::Unknown } else { ValueFormat::Json });
         let key_writer = self.latest.get(&format!("{topic}-key"));
-        let record = encode::record(row, format, key_writer).map_err(Error)?;
+        let record = encode::record(self.framing, row, format, key_writer).map_err(Error)?;
         self.sent += 1;
         let sent =
             SentRecord { number: self.sent, topic, partition, principal: self.principal.clone(), client_id, record };
@@ -230,7 +233,7 @@ impl Driver {
 
     fn decoded(&self, topic: &str) -> Vec<Json> {
         let own = self.outcome.records.iter().filter(|(own, _)| own == topic);
-        own.flat_map(|(_, record)| decode::rows(record, &|named, _| self.schemas.find(named))).collect()
+        own.flat_map(|(_, record)| decode::rows(self.framing, record, &|named, _| self.schemas.find(named))).collect()
     }
 
     /// Returns why each bad record so far was bad, whatever `on_error` did with it, and why a topology stands still.

@@ -11,7 +11,7 @@ use crate::codec::{self, Allowance, RowErrors, ScanOptions};
 use crate::document::suggest;
 use crate::engine::output::SchemaAdapter;
 use crate::engine::record::OwnedRecord;
-use crate::framing::{Framing, names_schema};
+use crate::framing::{Framing, Label, Part};
 use crate::schema::Format;
 use crate::schema::arrow_type::whole_arrow_type;
 use crate::schema::model::{Field, Kind, Layers, Logical, Schema, TypeId};
@@ -57,11 +57,23 @@ pub fn timestamp(given: &Json) -> Result<i64, String> {
     parsed.ok_or_else(|| "`__timestamp` must be Unix milliseconds, or a time like \"2026-01-01T10:00:00Z\"".to_owned())
 }
 
-pub fn record(mut row: Json, format: ValueFormat, key_writer: Option<&Writer>) -> Result<OwnedRecord, String> {
+pub fn record(
+    framing: Framing,
+    mut row: Json,
+    format: ValueFormat,
+    key_writer: Option<&Writer>,
+) -> Result<OwnedRecord, String> {
     let timestamp = Some(row.remove("__timestamp").as_ref().map_or(Ok(DEFAULT_TIMESTAMP), timestamp)?);
+    let mut labels = Vec::new();
+    let mut encode_prefixed = |writer: &Writer, part, value| {
+        let label = framing.label(part, writer.id, &writer.schema, &writer.indexes);
+        let prefixed = writer.encode_prefixed(&label, value);
+        labels.push(label);
+        prefixed
+    };
     let key = match (row.remove("__key").unwrap_or(Json::Null), key_writer) {
         (key, Some(writer)) if key != Json::Null && raw(&key)?.is_none() => {
-            Some(writer.encode_prefixed(key).map_err(|why| format!("in `__key`, {why}"))?)
+            Some(encode_prefixed(writer, Part::Key, key).map_err(|why| format!("in `__key`, {why}"))?)
         }
         (key @ Json::Object(_), _) if raw(&key)?.is_none() => Some(key.to_string().into_bytes()),
         (key, _) => bytes("__key", &key)?,
@@ -72,9 +84,9 @@ pub fn record(mut row: Json, format: ValueFormat, key_writer: Option<&Writer>) -
         None => Vec::new(),
     };
     // A row from a preview may name a schema of the real registry, and readers would prefer that to its schema prefix.
-    headers.retain(|(name, _)| !names_schema(name.as_bytes()));
+    headers.retain(|(name, _)| !framing.names_schema(name.as_bytes()));
     let values = headers.iter().map(|(name, value)| bytes(name, value)).collect::<Result<Vec<_>, _>>()?;
-    let headers: Vec<_> =
+    let mut headers: Vec<_> =
         headers.iter().zip(&values).map(|((name, _), value)| (name.as_bytes(), value.as_deref())).collect();
     let whole = ["__value", "__text", "__base64"].into_iter().find(|key| row.get(key).is_some());
     if let (Some(whole), Json::Object(members)) = (whole, &row)
@@ -87,11 +99,12 @@ pub fn record(mut row: Json, format: ValueFormat, key_writer: Option<&Writer>) -
     let value = match format {
         _ if raw_value.is_some() => raw_value,
         _ if given == Json::Null => None,
-        ValueFormat::Prefixed(writer) => Some(writer.encode_prefixed(given)?),
+        ValueFormat::Prefixed(writer) => Some(encode_prefixed(writer, Part::Value, given)?),
         ValueFormat::Arrow(writer) => Some(writer.encode_stream(given)?),
         ValueFormat::Json => Some(given.to_string().into_bytes()),
         ValueFormat::Unknown => return Err("it has no schema to be written with; set `schema_file`".to_owned()),
     };
+    headers.extend(labels.iter().flat_map(Label::headers));
     Ok(OwnedRecord { key, value, headers: Vec::new(), timestamp }.with_headers(&headers))
 }
 
@@ -132,8 +145,8 @@ pub fn column(schema: &Arc<Schema>, datum: &[u8], validates: bool) -> Result<Arr
 }
 
 impl Writer {
-    fn encode_prefixed(&self, value: Json) -> Result<Vec<u8>, String> {
-        let mut prefixed = Framing::default().prefix(self.id, &self.indexes);
+    fn encode_prefixed(&self, label: &Label, value: Json) -> Result<Vec<u8>, String> {
+        let mut prefixed = label.prefix.clone();
         if self.schema.format == Format::Json {
             // JSON is not validated, as serializers do not by default, so that a row can break its schema.
             prefixed.extend(value.to_string().bytes());

@@ -5,6 +5,7 @@ mod check;
 mod driver;
 mod editor;
 mod extensions;
+mod framings;
 mod hiding;
 mod init;
 mod sql;

@@ -83,12 +83,12 @@ impl Options {
             return self.load_file();
         }
         tracing::warn!("there is no {DEFAULT_FILE}, so there are no pipelines and every record passes as it is");
-        self.without_file()
+        self.without_file("")
     }
 
-    /// Returns the config that the flags and variables give by themselves.
-    pub fn without_file(&self) -> Result<Config, ConfigError> {
-        checked(Config::parse("", self.path(), &self.overrides()?)?)
+    /// Returns the config that the flags and variables give, with these settings in place of a file.
+    pub fn without_file(&self, settings: &str) -> Result<Config, ConfigError> {
+        checked(Config::parse(settings, self.path(), &self.overrides()?)?)
     }
 
     pub fn load_file(&self) -> Result<Config, ConfigError> {

@@ -35,8 +35,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Writes the tables for `config`, which is the config that `overrides` give by themselves.
-    pub fn new(config: &Config, overrides: &Overrides, is_starter: bool) -> Result<Self> {
+    /// Writes the tables for `config`, which is the config that `overrides` give with the lines of `framing`.
+    pub fn new(config: &Config, overrides: &Overrides, framing: &str, is_starter: bool) -> Result<Self> {
         let mut connection = Self::default();
         if let Some(data_dir) = &overrides.data_dir {
             writeln!(connection.text, "data_dir = {}\n", path(data_dir)?)?;
@@ -45,8 +45,10 @@ impl Connection {
         match &config.registry {
             Some(registry) => connection.registry(registry)?,
             None if is_starter => writeln!(connection.text, "\n[registry]\nurl = {}", string(STARTER_REGISTRY))?,
+            None if !framing.is_empty() => writeln!(connection.text, "\n[registry]")?,
             None => {}
         }
+        connection.text.push_str(framing);
         if let Some(admin) = &overrides.admin {
             writeln!(connection.text, "\n[admin]\nbind = {}", string(admin))?;
         }

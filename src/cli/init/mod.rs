@@ -35,6 +35,7 @@ use super::common::{DryRunCatalog, Options, config_json_schema, dry_run, print};
 use crate::config::Config;
 use crate::document::problem::printable;
 use crate::document::{NAME_RULE, is_name};
+use crate::framing::{FRAMINGS, ID_KINDS};
 use crate::metrics::Metrics;
 use crate::registry::Registry;
 use crate::rewrite::Pipelines;
@@ -49,6 +50,12 @@ pub struct Init {
     /// A topic to write a pipeline and a test for; may be repeated
     #[arg(long = "topic", value_name = "TOPIC", value_delimiter = ',', value_parser = topic_name)]
     topics: Vec<String>,
+    /// How records name their schemas, as `registry.framing` [default: confluent]
+    #[arg(long, value_parser = FRAMINGS.map(|(name, _)| name))]
+    framing: Option<String>,
+    /// Which of Apicurio's ids records have, as `registry.use_id`
+    #[arg(long, requires = "framing", value_name = "KIND", value_parser = ID_KINDS.map(|(name, _)| name))]
+    use_id: Option<String>,
 }
 
 fn topic_name(text: &str) -> Result<String, &'static str> {
@@ -56,13 +63,20 @@ fn topic_name(text: &str) -> Result<String, &'static str> {
 }
 
 impl Init {
+    /// Returns the lines of `[registry]` that the flags stand for.
+    fn framing_lines(&self) -> String {
+        let given = [("framing", &self.framing), ("use_id", &self.use_id)].into_iter();
+        given.filter_map(|(key, value)| Some(format!("{key} = {}\n", text::string(value.as_ref()?)))).collect()
+    }
+
     pub async fn run(mut self, options: &Options) -> Result<()> {
         let mut seen = HashSet::new();
         self.topics.retain(|topic| seen.insert(topic.clone()));
-        let config = options.without_file()?;
+        let framing = self.framing_lines();
+        let config = options.without_file(&format!("[registry]\n{framing}"))?;
         let overrides = options.overrides()?;
         let mut files = Files::beside(options.path())?;
-        let connection = Connection::new(&config, &overrides, self.topics.is_empty())?;
+        let connection = Connection::new(&config, &overrides, &framing, self.topics.is_empty())?;
 
         let mut text = format!("#:schema {EDITOR_SCHEMA}\n\n{}", connection.text);
         let mut findings = String::new();
@@ -76,8 +90,9 @@ impl Init {
         let mut catalog = DryRunCatalog::default();
         for topic in &self.topics {
             let survey = Survey::take(topic, &config, registry.as_ref(), &mut catalog).await?;
-            let draft = Draft::new(&survey, &mut names, &overrides)
+            let mut draft = Draft::new(&survey, &mut names, &overrides)
                 .with_context(|| format!("cannot write a pipeline for the topic {topic}"))?;
+            draft.config.framing = config.framing;
             write!(text, "\n{}", draft.text)?;
             writeln!(findings, "{topic}: {}", printable(&draft.summary))?;
             if let Some(warning) = try_on_sample(&draft.config, &survey, &mut catalog, registry.as_ref()).await? {

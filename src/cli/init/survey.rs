@@ -24,6 +24,7 @@ const SAMPLE_SIZE: u32 = 200;
 #[derive(Default)]
 pub struct Survey {
     pub topic: String,
+    pub framing: Framing,
     pub records: Vec<SampledRecord>,
     /// The subject `<topic>-value`, if the registry has it.
     pub subject: Option<String>,
@@ -55,7 +56,7 @@ impl Survey {
             other => other?,
         };
         let latest = latest(&subject, registry, catalog).await?;
-        let mut survey = Self { topic: topic.to_owned(), records, ..Self::default() };
+        let mut survey = Self { topic: topic.to_owned(), framing: config.framing, records, ..Self::default() };
         survey.add_writers(registry, catalog).await?;
         survey.infer_plain_json();
         match latest {
@@ -69,7 +70,7 @@ impl Survey {
     }
 
     fn prefixed_values(&self) -> impl Iterator<Item = Prefixed<'_>> {
-        self.records.iter().filter_map(prefixed_value)
+        self.records.iter().filter_map(|sampled| prefixed_value(self.framing, sampled))
     }
 
     /// Adds the schemas that the records name. The dry run reports the records whose schema is of no use.
@@ -85,10 +86,10 @@ impl Survey {
             catalog.resolve(lookup.clone(), registry).await?;
             let Some(registered) = catalog.found(&lookup) else { continue };
             let Ok(parsed) = &registered.parsed else { continue };
-            let indexes = match (parsed, Framing::default().message(&prefixed)) {
-                (Parsed::One(_), _) => Default::default(),
-                (Parsed::Messages(_), Ok((indexes, _))) => indexes,
-                (Parsed::Messages(_), Err(_)) => continue,
+            let indexes = match parsed {
+                Parsed::One(_) => Default::default(),
+                Parsed::Messages(file) if let Ok((indexes, _)) = self.framing.message(&prefixed, file) => indexes,
+                Parsed::Messages(_) => continue,
             };
             if seen.insert((prefixed.schema, indexes.clone()))
                 && let Ok(schema) = parsed.at(&indexes)
@@ -101,7 +102,7 @@ impl Survey {
     }
 
     fn infer_plain_json(&mut self) {
-        let unprefixed = self.records.iter().filter(|sampled| prefixed_value(sampled).is_none());
+        let unprefixed = self.records.iter().filter(|sampled| prefixed_value(self.framing, sampled).is_none());
         let values = unprefixed.filter_map(|sampled| sampled.record.value.as_deref());
         let values = values.map(|value| value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value));
         let mut values: Vec<Value> = values.filter_map(|value| serde_json::from_slice(value).ok()).collect();
@@ -176,9 +177,9 @@ async fn sample(topic: &str, config: &Config) -> Result<Vec<SampledRecord>> {
 }
 
 /// Splits a record's value after its schema prefix, if the prefix or a header names a schema.
-fn prefixed_value(sampled: &SampledRecord) -> Option<Prefixed<'_>> {
+fn prefixed_value(framing: Framing, sampled: &SampledRecord) -> Option<Prefixed<'_>> {
     let record = sampled.record.record();
-    record.value.and_then(|_| Framing::default().read(Part::Value, &record).ok())
+    record.value.and_then(|_| framing.read(Part::Value, &record).ok())
 }
 
 async fn latest(

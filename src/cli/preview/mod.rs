@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::document::problem::ConfigError;
 use crate::document::suggest;
 use crate::engine::record::OwnedRecord;
-use crate::framing::Part;
+use crate::framing::{Framing, Part};
 use crate::glob::Glob;
 use crate::metrics::Metrics;
 use crate::registry::Registry;
@@ -69,8 +69,8 @@ impl Preview {
         for sampled in sampler.sample(&config).await? {
             let trace = dry_run(&tracer, &sampled, &mut catalog, registry.as_ref(), &metrics).await?;
             let SampledRecord { partition, offset, record } = sampled;
-            let before = decode_rows(&[record], &lookup, &mut catalog, registry.as_ref()).await?;
-            let after = decode_rows(&trace.passed, &lookup, &mut catalog, registry.as_ref()).await?;
+            let before = decode_rows(config.framing, &[record], &lookup, &mut catalog, registry.as_ref()).await?;
+            let after = decode_rows(config.framing, &trace.passed, &lookup, &mut catalog, registry.as_ref()).await?;
             entries.push(Entry {
                 partition,
                 offset,
@@ -112,14 +112,15 @@ impl Preview {
 
 /// Looks up the records' schemas, and decodes the records to rows of JSON.
 async fn decode_rows(
+    framing: Framing,
     records: &[OwnedRecord],
     lookup: &impl Fn(SchemaRef, Part) -> Lookup,
     catalog: &mut DryRunCatalog,
     registry: Option<&Registry>,
 ) -> Result<Vec<Json>> {
-    for (schema, part) in records.iter().flat_map(decode::schemas) {
+    for (schema, part) in records.iter().flat_map(|record| decode::schemas(framing, record)) {
         catalog.resolve(lookup(schema, part), registry).await?;
     }
     let find = |schema, part: Part| catalog.found(&lookup(schema, part));
-    Ok(records.iter().flat_map(|record| decode::rows(record, &find)).collect())
+    Ok(records.iter().flat_map(|record| decode::rows(framing, record, &find)).collect())
 }

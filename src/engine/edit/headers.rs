@@ -7,13 +7,14 @@ use crate::engine::effects::MetadataPaths;
 use crate::engine::errors::OutOfMemory;
 use crate::engine::hiding::Tracker;
 use crate::engine::step::{PhysicalStep, StepContext};
-use crate::framing::names_schema;
+use crate::framing::Framing;
 use crate::wire::record::Headers;
 use crate::wire::varint;
 
 pub struct EditHeaders {
     pub edit: LabelledEdit,
     pub paths: MetadataPaths,
+    pub framing: Framing,
     pub tracker: Option<Tracker>,
 }
 
@@ -48,7 +49,7 @@ impl PhysicalStep for EditHeaders {
 
 impl EditHeaders {
     fn names(&self, header: &[u8]) -> bool {
-        self.paths.names_header(header) && !names_schema(header)
+        self.paths.names_header(header) && !self.framing.names_schema(header)
     }
 
     fn encode(
@@ -93,7 +94,7 @@ impl EditHeaders {
         let mut uncounted = before.iter();
         context.count_hidden(columns, rows, |rows, counts| {
             let headers = uncounted.by_ref().take(rows.len()).flat_map(|(_, headers)| headers.iter());
-            for (name, _) in headers.filter(|(name, value)| value.is_some() && !names_schema(name)) {
+            for (name, _) in headers.filter(|(name, value)| value.is_some() && !self.framing.names_schema(name)) {
                 for (count, pattern) in counts.iter_mut().zip(&self.paths.headers) {
                     *count += u64::from(pattern.matches(name));
                 }

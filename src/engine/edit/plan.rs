@@ -28,7 +28,8 @@ pub fn plan(planner: &mut StepPlanner, edit: impl Edit) -> Result<StepPlan, Plan
         let tracker = Tracker::new(effects, edit.mask());
         let edit = LabelledEdit { edit: edit.clone(), label: paths.texts().join(", ") };
         if !paths.headers.is_empty() {
-            plan.push(EditHeaders { edit: edit.clone(), paths: paths.clone(), tracker: tracker.clone() });
+            let framing = planner.state.pipeline.environment.framing;
+            plan.push(EditHeaders { edit: edit.clone(), paths: paths.clone(), framing, tracker: tracker.clone() });
         }
         if paths.names_key() {
             let is_optional = effects.named_targets().is_some_and(|named| named.optional);

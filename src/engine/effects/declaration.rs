@@ -324,6 +324,13 @@ impl Effects {
         matches!(self.writes, Writes::Headers(_)) || self.decrypts() && self.metadata().is_some()
     }
 
+    /// Returns the headers that the step sets, hides or decrypts by their own names.
+    pub(crate) fn named_headers(&self) -> impl Iterator<Item = &str> {
+        let set = if let Writes::Headers(headers) = &self.writes { &headers[..] } else { &[] };
+        let edited = self.metadata().into_iter().flat_map(|paths| &paths.headers).filter_map(|header| header.name());
+        set.iter().map(|(name, _)| name.as_str()).chain(edited)
+    }
+
     /// Returns the tags by which the step picks columns.
     pub(crate) fn tags(&self) -> &[String] {
         self.named_targets().map_or(&[], |named| &named.tags)

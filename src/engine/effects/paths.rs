@@ -9,7 +9,7 @@ use weir_sql::Input;
 use super::columns::{Column, Columns, Root};
 use super::metadata::Metadata;
 use crate::document::{Item, suggest};
-use crate::framing::names_schema;
+use crate::framing::always_names_schema;
 use crate::path::{Part, Pattern};
 
 const KEY: &str = "__key";
@@ -164,7 +164,7 @@ pub fn columns(item: Item) -> Option<(Vec<Pattern>, MetadataPaths)> {
         }
     }
     let mut names = metadata.headers.iter().filter_map(HeaderPattern::name);
-    if let Some(name) = names.find(|name| names_schema(name.as_bytes())) {
+    if let Some(name) = names.find(|name| always_names_schema(name.as_bytes())) {
         return item.problem(format!("the header `{name}` says how the record is decoded"), "leave it alone");
     }
     if metadata.key && !metadata.key_fields.is_empty() {

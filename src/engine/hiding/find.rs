@@ -5,7 +5,7 @@ use crate::engine::context::HiddenSource;
 use crate::engine::effects::{MetadataPaths, Root};
 use crate::engine::input::keys;
 use crate::engine::search::{LONG, Needle, is_structured, may_contain};
-use crate::framing::{Framing, names_schema};
+use crate::framing::Framing;
 use crate::wire::record::Record;
 
 /// When a primary key changes, Debezium puts the other key into these. No value of the record is equal to it.
@@ -49,7 +49,8 @@ pub fn find<'a>(
     for (name, value) in record.headers.iter() {
         let Some(value) = value else { continue };
         let holds = needle.is_in(value) || needle.is_header(name, value) || is_other_key(needle, source, name, value);
-        if holds && !names_schema(name) && !name.starts_with(DEBEZIUM_CONTEXT_HEADERS) && !allowed.names_header(name) {
+        let is_exempt = || framing.names_schema(name) || name.starts_with(DEBEZIUM_CONTEXT_HEADERS);
+        if holds && !is_exempt() && !allowed.names_header(name) {
             return Some(Finding::Header(name));
         }
     }

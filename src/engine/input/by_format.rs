@@ -28,7 +28,7 @@ pub fn by_format(
 
 fn looks_like(format: InputFormat, framing: Framing, row: &Row) -> bool {
     match format {
-        InputFormat::Registry => !matches!(framing.read(Part::Value, &row.record), Err(FramingError::NoPrefix)),
+        InputFormat::Registry => !framing.read(Part::Value, &row.record).is_err_and(FramingError::is_unframed),
         InputFormat::Json => json::starts_as_json(row.value()),
         InputFormat::Arrow => row.value().starts_with(&ipc::CONTINUATION),
         InputFormat::Bytes | InputFormat::Rows => true,

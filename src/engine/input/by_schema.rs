@@ -8,6 +8,7 @@ use crate::engine::context::ExecContext;
 use crate::engine::errors::{ErrorClass, Reason};
 use crate::engine::record::Row;
 use crate::framing::{FramingError, Indexes, Part};
+use crate::schema::protobuf::File;
 use crate::schema::{Parsed, Registered, SchemaRef};
 
 pub type Groups = SmallVec<[Group; 1]>;
@@ -57,10 +58,11 @@ fn by_schema<'a>(
                 continue;
             }
         };
-        let by_message = if is_protobuf(&writer) && !writer.encryption.of_payload {
-            by_message(context, step, part, rows, common_id.is_some(), &mut found)
-        } else {
-            [(Indexes::new(), rows)].into()
+        let by_message = match &writer.parsed {
+            Ok(Parsed::Messages(file)) if !writer.encryption.of_payload => {
+                by_message(context, step, part, file, rows, common_id.is_some(), &mut found)
+            }
+            _ => [(Indexes::new(), rows)].into(),
         };
         for (indexes, rows) in by_message {
             let group = Group { named, writer: writer.clone(), indexes, candidates: Vec::new(), rows };
@@ -101,6 +103,7 @@ fn by_message<'a>(
     context: &mut ExecContext<'_, 'a>,
     step: usize,
     part: Part,
+    file: &File,
     rows: Vec<u32>,
     have_plain_ids: bool,
     found: &mut impl FnMut(&mut Row<'a>, u32, &'a [u8]),
@@ -116,7 +119,7 @@ fn by_message<'a>(
     if have_plain_ids && rows.iter().all(is_first_message) {
         return [(Indexes::from_slice(&[0]), rows)].into();
     }
-    sort(&rows, |row| match framing.read(part, &context.row(row).record).and_then(|it| framing.message(&it)) {
+    sort(&rows, |row| match framing.read(part, &context.row(row).record).and_then(|it| framing.message(&it, file)) {
         Ok((indexes, datum)) => {
             found(&mut context.rows[row as usize], row, datum);
             Some(indexes)
@@ -135,8 +138,9 @@ fn reject_malformed<K>(context: &mut ExecContext, row: u32, step: usize, part: P
 /// Decides what an id and indexes leave open: which nested message the rows are, and the subject named after it.
 fn resolve(context: &mut ExecContext, step: usize, part: Part, group: Group) -> Groups {
     let first_found = group.writer.clone();
+    let is_open = group.indexes.len() > 1 && context.framing().has_counted_indexes();
     let mut groups = match &first_found.parsed {
-        Ok(Parsed::Messages(file)) if group.indexes.len() > 1 => nested::split(context, step, part, file, group),
+        Ok(Parsed::Messages(file)) if is_open => nested::split(context, step, part, file, group),
         _ => [group].into(),
     };
     if part == Part::Value && context.pipeline().options.input.subject_strategy.needs_record() {

@@ -76,8 +76,7 @@ fn prefixed_schema(framing: Framing, record: &Record) -> Option<SchemaRef> {
 }
 
 fn has_schema_header(framing: Framing, record: &Record) -> bool {
-    let header = framing.schema_header(Part::Key).as_bytes();
-    record.headers.iter().any(|(name, value)| name == header && value.is_some())
+    framing.has_schema_header(Part::Key, record.headers)
 }
 
 /// Returns whether a key is worth a lookup of its id in a topic that has no subject for keys.

@@ -20,7 +20,9 @@ pub fn find(catalog: &dyn Catalog, lookup: Lookup) -> Result<Option<Arc<Register
 
 /// Returns the schema that a record names, as the readers of `subject` find it.
 pub fn writer(catalog: &dyn Catalog, named: SchemaRef, subject: Option<Arc<str>>) -> Result<Arc<Registered>, Reason> {
-    let unknown = || Reason::error(ErrorClass::Schema, format!("the registry does not know schema {named}"));
+    // Four bytes of an id of eight are 0, which no schema has.
+    let hint = if named == SchemaRef::Id(0) { "; if ids have 8 bytes, set registry.framing" } else { "" };
+    let unknown = || Reason::error(ErrorClass::Schema, format!("the registry does not know schema {named}{hint}"));
     find(catalog, Lookup::Schema(named, subject))?.ok_or_else(unknown)
 }
 

@@ -32,7 +32,7 @@ pub fn split(context: &mut ExecContext, step: usize, part: Part, file: &File, gr
     let max_nesting = context.pipeline().environment.max_nesting;
     let fitting = |row: u32| {
         let prefixed = framing.read(part, &context.row(row).record).ok()?;
-        let (_, datum) = framing.message(&prefixed).ok()?;
+        let (_, datum) = framing.message(&prefixed, file).ok()?;
         let fit_of =
             |indexes: &Indexes| file.message(indexes).map_or(Fit::Partial, |schema| fit(&schema, datum, max_nesting));
         let mut fitting: SmallVec<[(Fit, usize); 4]> = messages.iter().map(fit_of).zip(0..).collect();

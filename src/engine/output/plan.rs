@@ -13,6 +13,7 @@ use crate::engine::context::PipelineInfo;
 use crate::engine::errors::{ErrorClass, Reason, RecordError};
 use crate::engine::hiding::ciphertext::{self, Provenance};
 use crate::engine::step::DerivedSchema;
+use crate::framing::{Label, Part};
 use crate::schema::json::{self, other_keys};
 use crate::schema::model::{BARE_VALUE, Schema};
 use crate::schema::{Format, Registered};
@@ -47,7 +48,7 @@ impl OutputPlanner<'_> {
         if options.projection.is_some() {
             let Some(row_schema) = self.row_schema.clone().transpose()? else { return Ok(Output::Unchanged) };
             let conversion = self.conversion(&other_keys::declared(&self.derived.schema, false), &row_schema)?;
-            return Ok(Output::Values { conversion: Some(conversion), prefix: Prefix::Known(Vec::new()) });
+            return Ok(Output::Values { conversion: Some(conversion), prefix: Prefix::Known(Label::default()) });
         }
         let schema = &self.source_schema();
         let format = match options.output.format {
@@ -87,7 +88,7 @@ impl OutputPlanner<'_> {
     fn to_plain_json(&self, schema: &Arc<Schema>) -> Result<Output, String> {
         let converts = schema.format != Format::Json;
         let conversion = converts.then(|| self.conversion(schema, &schema.with_format(Format::Json))).transpose()?;
-        Ok(Output::Values { conversion, prefix: Prefix::Known(Vec::new()) })
+        Ok(Output::Values { conversion, prefix: Prefix::Known(Label::default()) })
     }
 
     fn to_arrow(&self, schema: &Arc<Schema>) -> Result<Output, String> {
@@ -136,7 +137,7 @@ impl OutputPlanner<'_> {
             let options = ScanOptions { validates: true, ..self.pipeline.scan_options() };
             conversion.validator = Some(codec::scanner(&target, &mut [], options)?);
         }
-        let prefix = Prefix::Known(self.pipeline.environment.framing.prefix(id, &indexes));
+        let prefix = Prefix::Known(self.pipeline.environment.framing.label(Part::Value, id, &target, &indexes));
         Ok(Output::Values { conversion: Some(conversion), prefix })
     }
 

@@ -9,14 +9,13 @@ use crate::engine::context::ExecContext;
 use crate::engine::errors::{ErrorClass, Reason};
 use crate::engine::hiding::ciphertext::Provenance;
 use crate::engine::input::lookup;
-use crate::framing::Part;
+use crate::framing::{Label, Part};
 use crate::schema::model::Schema;
 use crate::schema::{Lookup, Registered, SchemaRef, Source};
-use crate::wire::record::Headers;
 
 pub enum Prefix {
-    /// The bytes, which are none for a format that names no schema.
-    Known(Vec<u8>),
+    /// The label, which is empty for a format that names no schema.
+    Known(Label),
     /// The registry has yet to give the schema's id.
     Derived {
         schema: Arc<Schema>,
@@ -29,12 +28,12 @@ pub enum Prefix {
 }
 
 impl Prefix {
-    pub fn bytes(&self, context: &ExecContext) -> Result<Vec<u8>, Reason> {
+    pub fn label(&self, context: &ExecContext) -> Result<Label, Reason> {
         let options = &context.pipeline().options;
         let (schema, source, indexes, provenance, checked) = match self {
-            Self::Known(prefix) => return Ok(prefix.clone()),
+            Self::Known(label) => return Ok(label.clone()),
             // What such a pipeline makes is thrown away, so it registers nothing.
-            Self::Derived { .. } if options.observe => return Ok(Vec::new()),
+            Self::Derived { .. } if options.observe => return Ok(Label::default()),
             Self::Derived { schema, source, indexes, provenance, checked } => {
                 (schema, source, indexes, provenance, checked)
             }
@@ -52,7 +51,7 @@ impl Prefix {
             *checked.lock() = Some(registered.serial);
         }
         check_unclaimed(context, registered, id, &subject)?;
-        Ok(context.framing().prefix(id, indexes))
+        Ok(context.framing().label(Part::Value, id, schema, indexes))
     }
 }
 
@@ -96,18 +95,33 @@ pub fn replace_prefixes(context: &mut ExecContext, selection: &[u32], prefix: &[
     context.replace(Part::Value, encoded, spans);
 }
 
-/// Notes that the selected values now start with `prefix`, and removes any schema header, which readers would prefer.
-pub fn drop_schema_headers(context: &mut ExecContext, selection: &[u32], prefix: &[u8]) {
-    let header = context.framing().schema_header(Part::Value).as_bytes();
-    for row in selection {
-        let row = &mut context.rows[*row as usize];
-        row.prefix_len = prefix.len() as u16;
-        let headers = row.record.headers;
-        if headers.iter().any(|(name, _)| name == header) {
-            let kept = context.scope.arena.alloc(Vec::new());
-            Headers::encode(headers.iter().filter(|(name, _)| *name != header), kept);
-            row.record.headers = Headers::parse(kept).unwrap_or_default();
-            row.is_changed = true;
+/// Notes that the selected values now start with the label's prefix, and gives their records its headers.
+pub fn relabel(context: &mut ExecContext, selection: &[u32], label: &Label) {
+    let framing = context.framing();
+    let adds_headers = label.headers().next().is_some();
+    let mut encoded = Vec::new();
+    let mut spans = Vec::new();
+    for index in selection {
+        let row = &mut context.rows[*index as usize];
+        let had_prefix = std::mem::replace(&mut row.prefix_len, label.prefix.len() as u16) > 0;
+        let old = row.record.headers;
+        if old.is_empty() && !adds_headers {
+            continue;
         }
+        // The value keeps the layout that its producer chose.
+        if !had_prefix && framing.can_omit_prefix(label, old) {
+            row.record.value = Some(row.datum());
+            row.prefix_len = 0;
+        }
+        let start = encoded.len();
+        framing.relabel(label, old, &mut encoded);
+        if encoded[start..] == *old.as_bytes() {
+            encoded.truncate(start);
+        } else {
+            spans.push((*index, start..encoded.len()));
+        }
+    }
+    if !spans.is_empty() {
+        context.replace_headers(encoded, spans);
     }
 }

@@ -6,6 +6,7 @@ use arrow::datatypes::{DataType, TimeUnit, TimestampMillisecondType};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::expr::{BoundExpr, Target};
 use crate::engine::step::{PhysicalStep, StepContext};
+use crate::framing::Part;
 use crate::schema::arrow_type::UTC;
 
 /// Gives each row the value of an expression as its timestamp.
@@ -34,6 +35,21 @@ impl PhysicalStep for Project {
         let columns = self.0.iter().map(|(name, value, data_type)| (value, data_type, name.as_str()));
         let projected = context.evaluator().evaluate_all(columns)?;
         context.exec.projected.push(projected);
+        if context.exec.pipeline().options.projection.as_ref().is_some_and(|projection| projection.keeps_key) {
+            detach_keys(context);
+        }
         Ok(())
+    }
+}
+
+/// Keeps the selected keys readable for a caller that keeps no headers.
+fn detach_keys(context: &mut StepContext) {
+    let framing = context.exec.framing();
+    for row in context.selection {
+        let Some((key, headers)) = framing.detach_key(&context.exec.row(*row).record) else { continue };
+        let spans = |bytes: &[u8]| vec![(*row, 0..bytes.len())];
+        let (key_spans, header_spans) = (spans(&key), spans(&headers));
+        context.exec.replace(Part::Key, key, key_spans);
+        context.exec.replace_headers(headers, header_spans);
     }
 }

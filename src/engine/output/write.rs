@@ -2,7 +2,7 @@
 
 use super::arrow;
 use super::convert::{Conversion, TableReader};
-use super::prefix::{Prefix, drop_schema_headers, replace_prefixes};
+use super::prefix::{Prefix, relabel, replace_prefixes};
 use crate::engine::context::ExecContext;
 use crate::engine::errors::{OutOfMemory, Reason};
 
@@ -30,16 +30,16 @@ impl Output {
                     arrow::pack(context, selection, &values)?;
                 }
             }
-            Self::Values { conversion, prefix } => match (prefix.bytes(context), conversion) {
+            Self::Values { conversion, prefix } => match (prefix.label(context), conversion) {
                 (Err(reason), _) => context.reject_all(selection, step, &reason),
-                (Ok(prefix), Some(conversion)) => {
-                    conversion.run(context, selection, &prefix)?;
-                    drop_schema_headers(context, selection, &prefix);
+                (Ok(label), Some(conversion)) => {
+                    conversion.run(context, selection, &label.prefix)?;
+                    relabel(context, selection, &label);
                     conversion.validate(context, selection)?;
                 }
-                (Ok(prefix), None) => {
-                    replace_prefixes(context, selection, &prefix);
-                    drop_schema_headers(context, selection, &prefix);
+                (Ok(label), None) => {
+                    replace_prefixes(context, selection, &label.prefix);
+                    relabel(context, selection, &label);
                 }
             },
         }

@@ -1,5 +1,6 @@
 //! Runs pipelines from their TOML on records that `apache-avro` writes and reads.
 
+mod apicurio;
 pub mod arrow_streams;
 mod ciphers;
 mod conversions;

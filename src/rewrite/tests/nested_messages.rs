@@ -2,7 +2,7 @@
 
 use super::library::Library;
 use super::*;
-use crate::framing::{Framing, Part};
+use crate::framing::{Framing, Part, confluent_prefix};
 use crate::schema::protobuf::File;
 
 const MASK: &str = "steps = [{ mask = { columns = ['card'] } }]";
@@ -22,7 +22,7 @@ fn library(inside: &[&str]) -> Library {
 
 /// Runs a record that names the message at `index` in `Outer`. Returns its new datum, or its error message.
 fn run_message(library: &Library, keys: &str, index: u32, datum: &[u8]) -> Result<Option<Vec<u8>>, String> {
-    let prefix = Framing::Confluent.prefix(1, &[0, index]);
+    let prefix = confluent_prefix(1, &[0, index]);
     let outcome = library.outcomes(keys, batch_of(&[[&prefix, datum].concat()])).remove(0);
     outcome.map(|value| value.map(|value| value.strip_prefix(&*prefix).unwrap().to_vec()))
 }
@@ -86,7 +86,7 @@ fn maps_that_follow_the_messages_or_are_written_out_leave_no_doubt() {
 #[test]
 fn the_bytes_of_each_record_can_rule_a_message_out() {
     let library = library(&[MAP, FIRST, "message Second { int64 id = 1; string card = 2; }"]);
-    let prefixed = |datum: &[u8]| [&Framing::Confluent.prefix(1, &[0, 1]), datum].concat();
+    let prefixed = |datum: &[u8]| [&confluent_prefix(1, &[0, 1]), datum].concat();
     let outcomes =
         library.outcomes(MASK, batch_of(&[TEXTS, b"\x08\x07\x12\x01b", b"\x12\x01b", b"\x10\x07"].map(prefixed)));
     assert_eq!(outcomes[..2], [FIRST_MASKED, b"\x08\x07\x12\x01*"].map(|datum| Ok(Some(prefixed(datum)))));
@@ -107,7 +107,7 @@ fn a_key_is_not_guessed_either() {
     let library = library(&[MAP, FIRST, SWAPPED]);
     let keys = "input.key = 'registry'\nsteps = [{ require = \"__key.card = 'b'\" }]";
     let outcome = |index| {
-        let key = [&Framing::Confluent.prefix(1, &[0, index]), TEXTS].concat();
+        let key = [&confluent_prefix(1, &[0, index]), TEXTS].concat();
         let record = Record { key: Some(&key), value: Some(b"kept"), ..Record::default() };
         library.outcomes(keys, batch_of_records(vec![record])).remove(0)
     };
@@ -119,11 +119,10 @@ fn a_key_is_not_guessed_either() {
 fn the_indexes_of_a_derived_schema_mean_the_same_to_every_reader() {
     let second = "message Second { First first = 1; Outer outer = 2; string note = 3; }";
     let library = library(&[MAP, FIRST, second]);
-    let value = [&Framing::Confluent.prefix(1, &[0, 2])[..], b"\x1a\x01a"].concat();
+    let value = [&confluent_prefix(1, &[0, 2])[..], b"\x1a\x01a"].concat();
     let written = library.outcomes("steps = [{ drop = ['note'] }]", batch_of(&[value])).remove(0).unwrap().unwrap();
     let prefixed =
         Framing::Confluent.read(Part::Value, &Record { value: Some(&written), ..Record::default() }).unwrap();
-    let (indexes, _) = Framing::Confluent.message(&prefixed).unwrap();
     let file = File::parse(&library.versions()[1].text, &Annotations::default()).unwrap();
     assert_eq!(file.message(&indexes).unwrap().record_name(), "Outer.Second");
     assert_eq!(file.candidates(&indexes).unwrap()[..], [indexes]);

@@ -92,6 +92,19 @@ impl File {
         }
     }
 
+    /// Returns the indexes of the outermost message of this name, or else of the only nested one.
+    pub fn indexes_of_short_name(&self, name: &[u8]) -> Option<Indexes> {
+        let messages = &self.declarations.messages;
+        let is_named = |message: &usize| messages[*message].name.split().1.as_bytes() == name;
+        if let Some(index) = self.outermost().iter().position(is_named) {
+            return Some(Indexes::from_slice(&[index as u32]));
+        }
+        let named = (0..messages.len()).filter(is_named);
+        let mut nested = named.filter_map(|message| self.indexes_of(&messages[message].name.full));
+        let (Some(only), None) = (nested.next(), nested.next()) else { return None };
+        Some(only.into())
+    }
+
     /// Returns the messages that a first index counts. A file with nothing but one public import stands for that file.
     fn outermost(&self) -> &[usize] {
         let units = &self.declarations.units;
