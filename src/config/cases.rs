@@ -9,6 +9,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{Config, Extensions, Overrides, PipelineConfig, TopologyConfig, root_keys};
+use crate::codec::json::to_strict_json;
 use crate::document::declare::{Key, declare_table};
 use crate::document::problem::ConfigError;
 use crate::document::values::within;
@@ -230,7 +231,7 @@ fn known_name(item: Item, kind: &str, names: Option<&[&str]>) -> Option<String> 
 
 fn read_row(item: Item) -> Option<String> {
     let text = item.text()?;
-    match serde_json::from_str::<serde::de::IgnoredAny>(&text) {
+    match serde_json::from_str::<serde::de::IgnoredAny>(&to_strict_json(&text)) {
         Ok(_) => Some(text),
         Err(error) => item.problem(format!("the row is not JSON: {error}"), "write it as in '{\"id\": 1}'"),
     }

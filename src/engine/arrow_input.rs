@@ -218,7 +218,7 @@ fn run_rows(
         Output::Unchanged if context.rows.is_empty() => {
             Some(new_empty_array(&DataType::Struct(table.schema_ref().fields.clone())))
         }
-        Output::Arrow(reader) => reader.read(context, &mut selection)?,
+        Output::Arrow(reader) => reader.read(context, &mut selection)?.pop().map(|values| values.array),
         // A step rejects every row.
         Output::Unchanged => None,
         _ if !context.is_last() => {

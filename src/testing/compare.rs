@@ -1,6 +1,7 @@
 //! Says how rows differ from those that a test expects.
 
 use super::json::{Json, canonical};
+use crate::codec::json::NON_FINITE;
 
 /// The metadata columns, which are compared only where an expected row names them.
 const METADATA: [&str; 6] = ["__key", "__headers", "__timestamp", "__topic", "__partition", "__offset"];
@@ -100,6 +101,7 @@ fn compare(path: &str, expected: &Json, got: &Json, is_exact: bool, found: &mut 
             }
         }
         (Json::Number(wanted), Json::Number(number)) if canonical(wanted) == canonical(number) => {}
+        (Json::Text(wanted), Json::Number(word)) if wanted == word && NON_FINITE.contains(&word.as_str()) => {}
         _ if expected == got => {}
         _ => found.push(format!("{path}: expected {expected}, got {got}")),
     }

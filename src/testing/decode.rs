@@ -12,7 +12,7 @@ use crate::codec::{self, ipc};
 use crate::engine::output::SchemaAdapter;
 use crate::engine::record::OwnedRecord;
 use crate::framing::{Framing, Part};
-use crate::schema::model::{Detail, Schema};
+use crate::schema::model::{Detail, FarTime, Schema};
 use crate::schema::{Format, Parsed, Registered, SchemaRef};
 
 /// The most bytes that an Arrow stream may have once it is decompressed.
@@ -99,9 +99,11 @@ fn decode_prefixed(framing: Framing, record: &OwnedRecord, part: Part, find: Fin
     if schema.format == Format::Json {
         return plain_json(datum);
     }
-    let json_schema = schema.with_format(Format::Json);
-    let adapter = SchemaAdapter::new(&schema, &json_schema).ok()?;
-    let values = adapter.apply(&column(&schema, datum, false).ok()?, ALLOWANCE).ok()?;
+    // As text, a Protobuf timestamp can be in any year.
+    let read_as = schema.with_far_times(FarTime::Text).unwrap_or_else(|| schema.clone());
+    let json_schema = read_as.with_format(Format::Json);
+    let adapter = SchemaAdapter::new(&read_as, &json_schema).ok()?;
+    let values = adapter.apply(&column(&schema, &read_as, datum, false).ok()?, ALLOWANCE).ok()?;
     to_json(&json_schema, &values)?.pop()
 }
 

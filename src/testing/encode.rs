@@ -14,7 +14,7 @@ use crate::engine::record::OwnedRecord;
 use crate::framing::{Framing, Label, Part};
 use crate::schema::Format;
 use crate::schema::arrow_type::whole_arrow_type;
-use crate::schema::model::{Field, Kind, Layers, Logical, Schema, TypeId};
+use crate::schema::model::{FarTime, Field, Kind, Layers, Logical, Schema, TypeId};
 use crate::schema::selection::{FieldSelector, Selector};
 
 /// The timestamp of a row that gives none: the start of 2026.
@@ -129,10 +129,10 @@ fn bytes(name: &str, given: &Json) -> Result<Option<Vec<u8>>, String> {
     }
 }
 
-/// Decodes one whole value, as its schema's format reads it, to an array of one row.
-pub fn column(schema: &Arc<Schema>, datum: &[u8], validates: bool) -> Result<ArrayRef, String> {
+/// Decodes one whole value, as its schema's format reads it, to an array of one row with the type of `read_as`.
+pub fn column(schema: &Arc<Schema>, read_as: &Arc<Schema>, datum: &[u8], validates: bool) -> Result<ArrayRef, String> {
     let options = ScanOptions { validates, max_nesting: MAX_NESTING };
-    let data_type = Layers::new(schema).arrow_type(schema.root)?;
+    let data_type = Layers::new(read_as).arrow_type(read_as.root)?;
     let scanner = codec::scanner(schema, &mut [FieldSelector::new(Selector::Whole)], options)?;
     let datums = [datum];
     let mut errors = RowErrors::new();
@@ -168,8 +168,12 @@ impl Writer {
         let adapter = SchemaAdapter::new(&json_schema, &self.schema)?;
         complete(&json_schema, json_schema.value_type(), &mut value, MAX_NESTING)?;
         let mismatch = |why| format!("it does not fit its schema: {why}");
-        let values = column(&json_schema, value.to_string().as_bytes(), true).map_err(mismatch)?;
-        adapter.apply(&values, ALLOWANCE).map_err(|error| mismatch(error.to_string()))
+        let read = |read_as: &Arc<Schema>| column(&json_schema, read_as, value.to_string().as_bytes(), true);
+        let (values, adapter) = match (read(&json_schema), json_schema.with_far_times(FarTime::Micros)) {
+            (Err(_), Some(far)) => (read(&far), SchemaAdapter::new(&far, &self.schema)?),
+            (values, _) => (values, adapter),
+        };
+        adapter.apply(&values.map_err(mismatch)?, ALLOWANCE).map_err(|error| mismatch(error.to_string()))
     }
 }
 

@@ -15,7 +15,7 @@ fn test(config: &str, files: &[(&str, &str)]) -> (i32, String) {
     weir(folder.path(), &["test"])
 }
 
-fn passes(config: &str, files: &[(&str, &str)]) {
+pub fn passes(config: &str, files: &[(&str, &str)]) {
     let (status, report) = test(config, files);
     assert_eq!(status, 0, "{report}");
 }

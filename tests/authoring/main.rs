@@ -9,6 +9,7 @@ mod framings;
 mod hiding;
 mod init;
 mod sql;
+mod values;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

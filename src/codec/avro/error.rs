@@ -7,7 +7,7 @@ use crate::codec::{CipherError, CodecError};
 pub enum AvroError {
     #[error("it ends too early")]
     Truncated,
-    #[error("bytes follow its last field")]
+    #[error("bytes follow its last field, and they are not all zero")]
     TrailingBytes,
     #[error("a number, boolean, enum symbol or union branch is out of range")]
     OutOfRange,

@@ -4,7 +4,7 @@
 //! nothing depends on anything else.
 
 use super::error::{AvroError, Decoded, spend};
-use super::scan::{Op, Program, SPAN_COST, ValueSpan, ValueSpans, Walk};
+use super::scan::{Op, Program, SPAN_COST, ValueSpan, ValueSpans, Walk, is_end};
 use super::skip::{self, SkipRun};
 
 /// The number of datums that are scanned together. They are few enough to stay in the L1 cache.
@@ -52,7 +52,7 @@ fn scan_interleaved(program: &Program, datums: &[&[u8]], rows: &[u32], spans: &m
     let budget_before = spans.budget;
     let blocks_before = spans.sized_blocks.len();
     let spans_before: smallvec::SmallVec<[usize; 8]> = spans.by_selector.iter().map(Vec::len).collect();
-    let is_valid = walk(program, lanes, spans).is_ok() && lanes.iter().all(|lane| lane.at == lane.bytes.len());
+    let is_valid = walk(program, lanes, spans).is_ok() && lanes.iter().all(|lane| is_end(lane.bytes, lane.at));
     let rows = is_valid.then_some(rows);
     for (found, before) in spans.by_selector.iter_mut().zip(spans_before) {
         sort_by_row(found, before, rows, |span| &mut span.row);

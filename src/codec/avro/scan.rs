@@ -126,7 +126,7 @@ impl Program {
     pub fn scan(&self, row: u32, value: &[u8], spans: &mut ValueSpans) -> Decoded<()> {
         let mut walk = Walk { routines: &self.routines, bytes: value, row, empty_items: 0, spans };
         let result = match walk.run(0, 0, self.max_nesting) {
-            Ok(end) if end == value.len() => return Ok(()),
+            Ok(end) if is_end(value, end) => return Ok(()),
             // Readers ignore what follows a datum, so it could carry anything past a mask.
             Ok(end) if end < value.len() => Err(AvroError::TrailingBytes),
             Ok(_) => Err(AvroError::Truncated),
@@ -138,6 +138,13 @@ impl Program {
         spans.sized_blocks.truncate(spans.sized_blocks.partition_point(|block| block.row < row));
         result
     }
+}
+
+/// Returns whether nothing but zeros follows `end`. A producer that sends its whole buffer leaves those, and they carry
+/// no data.
+#[inline(always)]
+pub(super) fn is_end(value: &[u8], end: usize) -> bool {
+    end == value.len() || value.get(end..).is_some_and(|padding| padding.iter().all(|byte| *byte == 0))
 }
 
 pub(super) struct Walk<'a> {

@@ -1,9 +1,10 @@
 //! Reads or skips one value of a datum that has passed the scanner.
 
-use arrow::datatypes::{Decimal256Type, DecimalType, i256};
+use arrow::datatypes::i256;
 
 use super::cursor::Cursor;
 use super::error::{AvroError, Decoded};
+use crate::codec::common::decimal::unscaled;
 use crate::schema::model::{Kind, Logical, Schema, TypeId};
 
 pub(super) fn raw_bytes<'a>(kind: &Kind, cursor: &mut Cursor<'a>) -> Decoded<&'a [u8]> {
@@ -16,15 +17,8 @@ pub(super) fn raw_bytes<'a>(kind: &Kind, cursor: &mut Cursor<'a>) -> Decoded<&'a
 
 /// Returns the unscaled value of a big-endian two's complement decimal.
 pub(super) fn decimal(bytes: &[u8], logical: Logical) -> Decoded<i256> {
-    let sign = if bytes.first().is_some_and(|first| *first >= 0x80) { 0xff } else { 0 };
-    let (excess, digits) = bytes.split_at(bytes.len().saturating_sub(32));
-    let mut wide = [sign; 32];
-    wide[32 - digits.len()..].copy_from_slice(digits);
-    let value = i256::from_be_bytes(wide);
-    let fits = excess.iter().all(|byte| *byte == sign)
-        && value.is_negative() == (sign != 0)
-        && matches!(logical, Logical::Decimal { precision, .. } if Decimal256Type::is_valid_decimal_precision(value, precision));
-    if fits { Ok(value) } else { Err(AvroError::DecimalPrecision) }
+    let Logical::Decimal { precision, .. } = logical else { return Err(AvroError::DecimalPrecision) };
+    unscaled(bytes, precision).ok_or(AvroError::DecimalPrecision)
 }
 
 /// Returns how many of a block's items need visiting, which is none in an array of items that take no bytes.

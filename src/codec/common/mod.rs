@@ -1,6 +1,7 @@
 //! The traits, errors and helpers that the codecs of all formats share.
 
 pub mod builder;
+pub mod decimal;
 pub mod encoder;
 pub mod error;
 #[cfg(any(test, fuzzing))]

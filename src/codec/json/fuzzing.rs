@@ -132,6 +132,7 @@ impl Exercise {
 }
 
 fn assert_is_json(text: &[u8]) {
-    let text = str::from_utf8(text).expect("JSON is UTF-8");
-    serde_json::from_str::<serde::de::IgnoredAny>(&to_strict_json(text)).expect("serde_json takes it");
+    // Bytes that are not UTF-8 pass inside a string.
+    let text = String::from_utf8_lossy(text);
+    serde_json::from_str::<serde::de::IgnoredAny>(&to_strict_json(&text)).expect("serde_json takes it");
 }

@@ -67,10 +67,11 @@ impl<'a> Hider<'a> {
     ) -> Result<(), CodecError> {
         let schema = self.schema;
         let is_scalar = matches!(span.finding, Finding::Scalar(_));
+        let wrapper = ty.filter(|_| is_scalar).and_then(|ty| wrapper_around(&schema[ty], datum, span));
         match self.hiding {
             Hiding::Mask(redactor) => {
                 let mut redaction = Redaction { schema, redactor, budget: self.budget, scratch: &mut self.scratch };
-                edits.replace(datum, span, |out| redaction.value(ty, span.text(datum), out))?;
+                edits.replace(datum, span, |out| redaction.value(ty, span.text(datum), wrapper.is_some(), out))?;
             }
             Hiding::Null if span.text(datum) == "null" => {}
             Hiding::Null if span.member < span.start && ty.is_some_and(|ty| omits_null(&schema[ty])) => {
@@ -78,7 +79,6 @@ impl<'a> Hider<'a> {
             }
             Hiding::Null => {
                 // A null has no wrapper.
-                let wrapper = ty.filter(|_| is_scalar).and_then(|ty| wrapper_around(&schema[ty], datum, span));
                 let span = wrapper.as_ref().unwrap_or(span);
                 edits.replace(datum, span, |out| out.write_all(b"null")).map_err(|_| CodecError::OutOfMemory)?;
             }

@@ -2,6 +2,7 @@
 
 use super::matching::finding::Finding;
 use super::span::DatumSpans;
+use super::text::flaws::flawed_strings;
 use super::text::syntax::{byte, items, members, unquote};
 use super::value::scalar::{self, Scratch};
 use super::value::typed::{branch_value, field_named};
@@ -33,11 +34,24 @@ impl<'a> Leaves<'a> {
         }
     }
 
+    /// Visits the strings that are not UTF-8 as `bytes` has them, since the datum's text has stand-ins.
+    #[cold]
+    pub fn of_flawed(&mut self, row: u32, located: DatumSpans, bytes: &[u8]) {
+        let mut key = String::new();
+        for span in located.values() {
+            let name = span.key(located.datum, &mut key).unwrap_or_default();
+            let json = &bytes[span.range()];
+            for string in flawed_strings(json) {
+                (self.visit)(Leaf { row, name, value: Scalar::Text(&json[string.start + 1..string.end - 1]) });
+            }
+        }
+    }
+
     fn value(&mut self, row: u32, name: &str, ty: Option<TypeId>, json: &str) {
         let schema = self.schema;
-        let (ty, json) = match ty.and_then(|ty| branch_value(schema, ty, json, &mut self.scratch)) {
-            Some((branch, json)) => (Some(&schema[branch]), json),
-            None => (None, json),
+        let (ty, json, is_wrapped) = match ty.and_then(|ty| branch_value(schema, ty, json, &mut self.scratch)) {
+            Some((branch, json, is_wrapped)) => (Some(&schema[branch]), json, is_wrapped),
+            None => (None, json, false),
         };
         let inner = |key: &str| match &ty?.kind {
             Kind::Array(inner) | Kind::Map(inner) => Some(*inner),
@@ -64,7 +78,7 @@ impl<'a> Leaves<'a> {
                     untyped(json)
                 };
                 (self.visit)(Leaf { row, name, value: as_written });
-                if let Some(value) = ty.and_then(|ty| typed(ty, json, &mut self.scratch)) {
+                if let Some(value) = ty.and_then(|ty| typed(ty, json, is_wrapped, &mut self.scratch)) {
                     (self.visit)(Leaf { row, name, value });
                 }
             }
@@ -81,13 +95,17 @@ fn untyped(json: &str) -> Scalar<'_> {
 }
 
 /// Returns what a scalar stands for, where its type makes that differ from its text.
-fn typed<'a>(ty: &Type, json: &'a str, scratch: &'a mut Scratch) -> Option<Scalar<'a>> {
-    if matches!(ty.kind, Kind::String | Kind::Enum(_)) {
+fn typed<'a>(ty: &Type, json: &'a str, is_wrapped: bool, scratch: &'a mut Scratch) -> Option<Scalar<'a>> {
+    if matches!(ty.kind, Kind::String) || matches!(ty.kind, Kind::Enum(_)) && json.starts_with('"') {
         return None;
     }
-    match (scalar::read(ty, json, scratch).ok()?, ty.logical) {
+    match (scalar::read_branch(ty, json, is_wrapped, scratch).ok()?, ty.logical) {
         (scalar::Scalar::Decimal(unscaled), Logical::Decimal { scale, .. }) => {
             Some(Scalar::Decimal { unscaled, scale })
+        }
+        (scalar::Scalar::Text(symbol), _) => Some(Scalar::Text(symbol.as_bytes())),
+        (scalar::Scalar::Long(bits), Logical::Unsigned) if json.starts_with('"') => {
+            Some(Scalar::Integer(bits.cast_unsigned().into()))
         }
         (scalar::Scalar::Bytes(bytes), _) => Some(Scalar::Bytes(bytes)),
         (scalar::Scalar::Int(time), _) if json.starts_with('"') => Some(Scalar::Integer(time.into())),

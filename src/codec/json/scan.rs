@@ -6,6 +6,7 @@ use super::matching::evidence::{Evidence, is_vacant};
 use super::matching::finding::Finding;
 use super::span::ValueSpan;
 use super::text::error::{Checked, JsonError, spend};
+use super::text::flaws::has_flawed_key;
 use super::text::sniff::may_hold_json;
 use super::text::syntax::{Head, Next, byte, expect, finish, first_token, head, open, proceed, skip, token, unquote};
 
@@ -60,6 +61,26 @@ impl<'a, 'm> Walk<'a, 'm> {
         let end = self.value(step, start, start, max_nesting)?;
         finish(text.as_bytes(), end)?;
         Ok(&text[start..end])
+    }
+
+    /// Walks the text that stands in for a datum which is not UTF-8. Only the strings among its values may have flaws.
+    #[cold]
+    pub fn flawed_datum(&mut self, row: u32, text: &'a str, datum: &[u8], max_nesting: usize) -> Checked<&'a str> {
+        spend(&mut self.budget, text.len())?;
+        let value = match self.datum(row, text, max_nesting) {
+            Err(JsonError::Syntax | JsonError::TrailingBytes) => return Err(JsonError::NotUtf8),
+            walked => walked?,
+        };
+        if has_flawed_key(datum) {
+            return Err(JsonError::NotUtf8);
+        }
+        // JSON text is written anew, and would keep the stand-ins.
+        for span in self.spans.iter_mut().flat_map(|spans| spans.iter_mut().rev().take_while(|span| span.row == row)) {
+            if matches!(span.finding, Finding::Text(_)) && str::from_utf8(&datum[span.range()]).is_err() {
+                span.finding = Finding::Broken(JsonError::NotUtf8);
+            }
+        }
+        Ok(value)
     }
 
     /// Forgets the last datum, which has turned out to have an error.
@@ -159,9 +180,9 @@ impl<'a, 'm> Walk<'a, 'm> {
                 b'{' => Finding::AbsentKey(*behind),
                 b'n' => Finding::DeadEnd(*behind),
                 b'[' if node.allows_array => Finding::DeadEnd(*behind),
-                b'[' => Finding::WrongShape,
+                b'[' => Finding::WrongShape(*behind),
                 _ if node.allows_scalar => Finding::DeadEnd(*behind),
-                _ => Finding::WrongShape,
+                _ => Finding::WrongShape(*behind),
             };
             spend(&mut self.budget, SPAN_COST)?;
             spans.push(ValueSpan { finding, ..span });

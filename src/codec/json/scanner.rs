@@ -1,5 +1,6 @@
 //! Implements the traits that all formats share for JSON.
 
+use std::borrow::Cow;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{Array, ArrayRef, StringBuilder, StructArray};
@@ -18,6 +19,7 @@ use super::span::{DatumSpans, ValueSpan};
 use super::splice::Edits;
 use super::target::{Target, nested_form};
 use super::text::error::JsonError;
+use super::text::flaws::{as_text, without_half_surrogates};
 use super::text::syntax::{to_strict_json, unquote};
 use super::value::column::Reader;
 use super::value::free_form::DynamicColumnBuilder;
@@ -77,8 +79,10 @@ pub fn scanner(
 impl JsonScanner {
     fn validate(&self, value: &str, scratch: &mut Scratch) -> Result<(), CodecError> {
         let checked = match self.schema.detail.get::<Document>() {
-            // The validator's parser takes no NaN or infinity.
-            Some(document) => document.check(value).or_else(|_| document.check(&to_strict_json(value))),
+            // The validator's parser takes no NaN, infinity or half a surrogate pair.
+            Some(document) => {
+                document.check(value).or_else(|_| document.check(&to_strict_json(&without_half_surrogates(value))))
+            }
             None => check_whole(&self.schema, value, scratch),
         };
         checked.map_err(|reason| CodecError::Undecodable(reason.into()))
@@ -97,14 +101,18 @@ impl Scanner for JsonScanner {
         let idle = automata().pop();
         let mut automaton =
             idle.unwrap_or_else(|| Automaton::new(self.unfolded.clone(), self.selectors.clone(), self.tracked.clone()));
+        let mut checked_datums = vec![Cow::Borrowed(""); datums.len()];
+        for row in rows {
+            checked_datums[*row as usize] = as_text(datums[*row as usize]);
+        }
         let mut walk = Walk::new(&mut automaton, rows.len(), budget);
         let mut scratch = Scratch::default();
-        let mut checked_datums = vec![""; datums.len()];
         for row in rows {
-            let walked = str::from_utf8(datums[*row as usize]).map_err(|_| JsonError::NotUtf8).and_then(|datum| {
-                checked_datums[*row as usize] = datum;
-                walk.datum(*row, datum, self.options.max_nesting)
-            });
+            let walked = match &checked_datums[*row as usize] {
+                Cow::Borrowed(datum) => walk.datum(*row, datum, self.options.max_nesting),
+                Cow::Owned(_) if self.options.validates => Err(JsonError::NotUtf8),
+                Cow::Owned(text) => walk.flawed_datum(*row, text, datums[*row as usize], self.options.max_nesting),
+            };
             let checked = match walked {
                 Ok(value) if self.options.validates => self.validate(value, &mut scratch),
                 Ok(_) => continue,
@@ -115,7 +123,8 @@ impl Scanner for JsonScanner {
                 errors.push((*row, error));
             }
         }
-        let found = Found { datums: checked_datums, spans: walk.spans, texts: walk.texts };
+        let Walk { spans, texts, .. } = walk;
+        let found = Found { datums: checked_datums, bytes: datums, spans, texts };
         automata().push(automaton);
         Box::new(JsonScan { scanner: self, found, edits: Edits::default(), budget })
     }
@@ -130,8 +139,10 @@ struct JsonScan<'a> {
 
 /// The results of a walk.
 struct Found<'a> {
-    /// The text of each datum. It is empty for the rows that were not scanned.
-    datums: Vec<&'a str>,
+    /// The text of each datum. It is empty for the rows that were not scanned, and a copy for those that are not UTF-8.
+    datums: Vec<Cow<'a, str>>,
+    /// The datums as they came.
+    bytes: &'a [&'a [u8]],
     spans: Vec<Vec<ValueSpan>>,
     texts: Vec<JsonText>,
 }
@@ -145,8 +156,22 @@ impl Found<'_> {
         rows.iter().map(move |row| {
             rest = &rest[rest.iter().take_while(|span| span.row < *row).count()..];
             let spans = rest.split_off(..rest.iter().take_while(|span| span.row == *row).count()).unwrap_or_default();
-            (*row, DatumSpans { datum: self.datums[*row as usize], spans, texts: &self.texts })
+            (*row, DatumSpans { datum: &self.datums[*row as usize], spans, texts: &self.texts })
         })
+    }
+
+    /// Returns a row's bytes if they are not UTF-8.
+    #[inline]
+    fn flawed(&self, row: u32) -> Option<&[u8]> {
+        matches!(self.datums[row as usize], Cow::Owned(_)).then(|| self.bytes[row as usize])
+    }
+
+    /// Checks that the values which a selector has found in a row are UTF-8.
+    #[inline]
+    fn check_utf8(&self, row: u32, located: DatumSpans) -> Result<(), JsonError> {
+        let Some(bytes) = self.flawed(row) else { return Ok(()) };
+        let is_flawed = located.values().any(|span| str::from_utf8(&bytes[span.range()]).is_err());
+        if is_flawed { Err(JsonError::NotUtf8) } else { Ok(()) }
     }
 
     fn in_row(&self, selector_index: Option<usize>, row: u32) -> Option<DatumSpans<'_>> {
@@ -172,7 +197,10 @@ impl JsonScan<'_> {
         row: u32,
         located: DatumSpans<'s>,
     ) -> Result<(&'s str, Option<TypeId>), JsonError> {
-        self.scanner.targets[selector_index].read(located, self.found.in_row(self.scanner.nested[selector_index], row))
+        let nested = self.found.in_row(self.scanner.nested[selector_index], row);
+        self.found.check_utf8(row, located)?;
+        nested.map_or(Ok(()), |nested| self.found.check_utf8(row, nested))?;
+        self.scanner.targets[selector_index].read(located, nested)
     }
 
     fn hide(&mut self, selector_index: usize, rows: &[u32], hiding: Hiding, errors: &mut RowErrors) {
@@ -181,7 +209,10 @@ impl JsonScan<'_> {
         for (row, located) in self.found.by_row(selector_index, rows) {
             let missing =
                 located.spans.iter().find(|span| span.finding == Finding::NoMatch).and_then(|span| span.origin);
-            let outcome = hider.hide(located, &mut self.edits).and_then(|()| match missing {
+            // Only a mask reads what it hides.
+            let readable = if matches!(hiding, Hiding::Mask(_)) { self.found.check_utf8(row, located) } else { Ok(()) };
+            let hidden = readable.map_err(CodecError::from).and_then(|()| hider.hide(located, &mut self.edits));
+            let outcome = hidden.and_then(|()| match missing {
                 Some(path) => Err(CodecError::Missing(paths[path as usize].text.clone())),
                 None => Ok(()),
             });
@@ -210,7 +241,8 @@ impl Scan for JsonScan<'_> {
         for (row, located) in self.found.by_row(selector_index, rows) {
             let value = self.value(selector_index, row, located);
             let (text, ty) = value.unwrap_or(("null", None));
-            note(errors, row, reader.append(schema, ty, text, &mut builder).and(value.map(drop)))?;
+            let outcome = reader.append(schema, ty, text, &mut builder).and(value.map(drop));
+            note(errors, row, outcome.map_err(|error| error.in_field(reader.failed_field.take())))?;
         }
         let values = builder.finish().ok()?;
         let Some(fields) = wrapper else { return Some(values) };
@@ -241,6 +273,10 @@ impl Scan for JsonScan<'_> {
         Some(Arc::new(texts.finish()))
     }
 
+    fn has_times_in_any_unit(&self) -> bool {
+        true
+    }
+
     fn is_absent(&self, selector_index: usize, row: u32) -> bool {
         let found = [Some(selector_index), self.scanner.nested[selector_index]]
             .into_iter()
@@ -250,7 +286,9 @@ impl Scan for JsonScan<'_> {
 
     fn is_present(&self, selector_index: usize, row: u32) -> bool {
         let located = self.found.in_row(Some(selector_index), row);
-        located.is_some_and(|located| self.value(selector_index, row, located).is_ok_and(|(text, _)| text != "null"))
+        let nested = self.found.in_row(self.scanner.nested[selector_index], row);
+        let value = located.and_then(|located| self.scanner.targets[selector_index].read(located, nested).ok());
+        value.is_some_and(|(text, _)| text != "null")
     }
 
     fn write(&mut self, selector_index: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors) {
@@ -288,6 +326,9 @@ impl Scan for JsonScan<'_> {
         let mut leaves = Leaves::new(&self.scanner.schema, visit);
         for (row, located) in self.found.by_row(selector_index, rows) {
             leaves.of(row, "", located);
+            if let Some(bytes) = self.found.flawed(row) {
+                leaves.of_flawed(row, located, bytes);
+            }
         }
     }
 
@@ -298,6 +339,6 @@ impl Scan for JsonScan<'_> {
     }
 
     fn splice(&mut self, row: u32, out: &mut Vec<u8>) -> bool {
-        self.edits.splice(row, self.found.datums[row as usize].as_bytes(), out)
+        self.edits.splice(row, self.found.bytes[row as usize], out)
     }
 }

@@ -63,6 +63,11 @@ impl<'a> DatumSpans<'a> {
         &self.texts[index as usize]
     }
 
+    /// Returns the spans of the values that the selector reads or hides whole.
+    pub fn values(&self) -> impl Iterator<Item = &'a ValueSpan> + use<'a> {
+        self.spans.iter().filter(|span| matches!(span.finding, Finding::Value(_) | Finding::Scalar(_)))
+    }
+
     /// Returns whether the selector has found its value, or a null under one of the keys that lead there.
     pub fn has_value_or_null(&self) -> bool {
         self.spans.iter().any(|span| match span.finding {

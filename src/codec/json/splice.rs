@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use super::embedded::JsonText;
 use super::span::ValueSpan;
+use super::text::error::JsonError;
+use super::text::flaws::has_half_surrogate;
 use super::text::syntax::token;
 use super::value::encode_untyped::quote;
 use crate::codec::CodecError;
@@ -72,6 +74,10 @@ impl Edits {
         let mut edited = Vec::new();
         if !text.edit(&mut edited, edit)? {
             return Ok(());
+        }
+        // The text has the replacement character there, which is not what came.
+        if has_half_surrogate(span.text(datum)) {
+            return Err(JsonError::HalfSurrogate.into());
         }
         self.replace(datum, span, |out| {
             quote(&String::from_utf8_lossy(&edited), out);

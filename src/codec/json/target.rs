@@ -13,7 +13,7 @@ use super::text::syntax::{items, members};
 use super::value::encode::encode;
 use super::value::encode_untyped::{self, Written, encode_untyped};
 use super::value::scalar::Scratch;
-use super::value::typed::{Defaults, branch_for};
+use super::value::typed::{Defaults, branch_for, stands_for_absent};
 use super::value::wrapper::{unwrap, wrap};
 use crate::codec::common::encoder::is_null;
 use crate::codec::{CodecError, EncodeError};
@@ -40,6 +40,10 @@ pub struct Target {
     /// Whether null is written by leaving its key out.
     omits_null: bool,
     has_no_null: bool,
+    /// Whether null reads as an absent key does, as in Protobuf's JSON.
+    null_is_absent: bool,
+    /// Whether the record around the column may be one string, of which the column reads its part.
+    is_string_part: bool,
 }
 
 /// Returns the selector that finds a column under nested keys too, if one of its names has dots.
@@ -57,14 +61,16 @@ impl Target {
             _ => return Self::default(),
         };
         let is_typed = matches!(selector, Selector::Column(_));
-        let ty = owner.resolve(&path).get(path.len().wrapping_sub(1)).map(|fields| fields[0].ty);
-        let ty = ty.filter(|ty| is_typed || !owner.is_free_form(*ty));
+        let field = owner.resolve(&path).get(path.len().wrapping_sub(1)).map(|fields| fields[0]);
+        let ty = field.map(|field| field.ty).filter(|ty| is_typed || !owner.is_free_form(*ty));
         Self {
             typed: ty.map(|ty| (owner.clone(), ty)),
             declared: ty.filter(|_| is_typed),
             fallbacks: (0..path.len()).map(|behind| Defaults::along(schema, &path, behind)).collect(),
             omits_null: ty.is_some_and(|ty| omits_null(&owner[ty])),
             has_no_null: ty.is_some_and(|ty| owner.null_branch(ty).is_none()),
+            null_is_absent: field.is_some_and(|field| stands_for_absent(field, "null")),
+            is_string_part: ty.is_some_and(|ty| owner[ty].spelling.is_string_part()),
             path,
         }
     }
@@ -77,7 +83,9 @@ impl Target {
         nested: Option<DatumSpans<'a>>,
     ) -> Checked<(&'a str, Option<TypeId>)> {
         match (located.spans, nested) {
-            ([span @ ValueSpan { finding: Finding::Value(ty @ Some(_)), .. }], _) => {
+            ([span @ ValueSpan { finding: Finding::Value(ty @ Some(_)), .. }], _)
+                if !(self.null_is_absent && span.text(located.datum) == "null") =>
+            {
                 Ok((span.text(located.datum), *ty))
             }
             _ => self.read_any_form(located, nested),
@@ -102,6 +110,13 @@ impl Target {
             .or(other);
         let Some(span) = span else { return Ok(("null", None)) };
         match span.finding {
+            Finding::Value(_)
+                if self.null_is_absent
+                    && span.text(located.datum) == "null"
+                    && let Some(Some((text, ty))) = self.fallbacks.last() =>
+            {
+                Ok((text, Some(*ty)))
+            }
             Finding::Value(ty) => Ok((span.text(located.datum), ty.or(self.declared))),
             // A value that is a string has no columns, whatever its text holds.
             Finding::Text(_) if !span.has_key() => Ok(("null", None)),
@@ -109,7 +124,14 @@ impl Target {
             Finding::AbsentKey(behind) if let Some(Some((text, ty))) = self.fallbacks.get(behind as usize) => {
                 Ok((text, Some(*ty)))
             }
-            Finding::WrongShape => Err(JsonError::WrongType),
+            Finding::WrongShape(behind)
+                if self.is_string_part
+                    && behind as usize + 1 == self.path.len()
+                    && span.text(located.datum).starts_with('"') =>
+            {
+                Ok((span.text(located.datum), self.declared))
+            }
+            Finding::WrongShape(_) => Err(JsonError::WrongType),
             Finding::Broken(error) => Err(error),
             _ => Ok(("null", None)),
         }
@@ -159,7 +181,7 @@ impl Target {
                     })?
                 }
                 // The old value may be in there.
-                Finding::WrongShape => return Err(CodecError::Encode(WRONG_SHAPE)),
+                Finding::WrongShape(_) => return Err(CodecError::Encode(WRONG_SHAPE)),
                 Finding::DeadEnd(behind) if self.is_in_items(span.text(datum), behind) => {
                     return Err(CodecError::Encode(IN_ARRAY));
                 }

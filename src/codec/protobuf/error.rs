@@ -15,7 +15,7 @@ pub enum ProtobufError {
     NotUtf8,
     #[error("a required field is missing")]
     Required,
-    #[error("a timestamp is malformed, or outside the years 1678 to 2261")]
+    #[error("a timestamp is malformed, or beyond the years that its column holds")]
     Timestamp,
     #[error("a google.protobuf.Any in it is of a type that the schema and its references do not declare")]
     UnknownPayload,

@@ -11,6 +11,7 @@ use super::occurrences::{Liveness, Occurrences, ROOT, StackRange, is_listed};
 use super::wire::take_packed;
 use crate::codec::common::builder::{ColumnBuilder, Values};
 use crate::codec::common::time::{NANOS_PER_SECOND, ticks_per_second};
+use crate::codec::json::instant_text;
 use crate::schema::protobuf::declared::{FieldType, Label, Member, Message, Role};
 use crate::schema::protobuf::scalar::{self, WireType, read_number};
 
@@ -160,19 +161,29 @@ impl<'a> Reader<'a> {
                 let live = self.occurrences.take(&mut rest, index).live;
                 self.occurrences.last_payload(member, &live).map_or(0, |payload| read_number(member.ty, payload))
             });
-            let per_second = match &into.data_type {
-                DataType::Timestamp(unit, _) => ticks_per_second(*unit),
-                _ => NANOS_PER_SECOND,
-            };
-            let total_nanos = i128::from(seconds) * i128::from(NANOS_PER_SECOND) + i128::from(nanos);
-            let ticks = total_nanos.div_euclid((NANOS_PER_SECOND / per_second).into());
-            let total = i64::try_from(ticks).ok().filter(|_| (0..NANOS_PER_SECOND).contains(&nanos));
-            into.append_number(self.note_error(total.ok_or(ProtobufError::Timestamp)).unwrap_or(0));
+            self.timestamp(seconds, nanos, into);
         } else {
             let live = self.occurrences.take(&mut rest, 0).live;
             self.member(&message.members[0], live, depth.saturating_sub(1), into);
         }
         self.occurrences.stack.truncate(first);
+    }
+
+    /// Reads a timestamp in the column's unit, or as text.
+    fn timestamp(&mut self, seconds: i64, nanos: i64, into: &mut ColumnBuilder) {
+        let nanos = Some(nanos).filter(|nanos| (0..NANOS_PER_SECOND).contains(nanos));
+        if let Values::Text(builder) = &mut into.values {
+            let text = nanos.and_then(|nanos| instant_text(seconds, nanos)).ok_or(ProtobufError::Timestamp);
+            return builder.append_option(self.note_error(text).filter(|text| self.spend(text.len())));
+        }
+        let per_second = match &into.data_type {
+            DataType::Timestamp(unit, _) => ticks_per_second(*unit),
+            _ => NANOS_PER_SECOND,
+        };
+        let whole = i128::from(seconds) * i128::from(per_second);
+        let ticks = nanos.map(|nanos| whole + i128::from(nanos / (NANOS_PER_SECOND / per_second)));
+        let ticks = ticks.and_then(|ticks| i64::try_from(ticks).ok());
+        into.append_number(self.note_error(ticks.ok_or(ProtobufError::Timestamp)).unwrap_or(0));
     }
 
     fn record(&mut self, message: &'a Message, pieces: StackRange, depth: u32, into: &mut ColumnBuilder) {

@@ -1,10 +1,13 @@
 //! A pipeline's `input` and `output`.
 
+use std::sync::Arc;
+
 use arrow::ipc::CompressionType;
 
 use crate::document::declare::{Key, declare_table};
 use crate::document::{Item, Table};
 use crate::engine::effects::Guard;
+use crate::schema::model::{Format, Schema};
 
 const INPUT_FORMATS: [(&str, InputFormat); 4] = [
     ("registry", InputFormat::Registry),
@@ -12,6 +15,7 @@ const INPUT_FORMATS: [(&str, InputFormat); 4] = [
     ("arrow", InputFormat::Arrow),
     ("bytes", InputFormat::Bytes),
 ];
+const BYTES_SPELLINGS: [(&str, bool); 2] = [("auto", false), ("code-points", true)];
 const KEY_FORMATS: [(&str, KeyFormat); 3] =
     [("bytes", KeyFormat::Bytes), ("string", KeyFormat::Text), ("registry", KeyFormat::Registry)];
 const OUTPUT_FORMATS: [(&str, OutputFormat); 5] = [
@@ -41,6 +45,8 @@ declare_table! {
         strategy: Choice(&STRATEGIES) => Default("topic"),
         /// An .avsc, .proto or JSON Schema file that describes plain JSON.
         schema_file: Text,
+        /// How plain JSON under an Avro schema has bytes, fixed and decimals. Set "code-points" for Avro's JSON encoding.
+        bytes: Choice(&BYTES_SPELLINGS) => Default("auto"),
         /// How expressions read `__key`.
         key: Choice(&KEY_FORMATS) => Default("bytes"),
     }
@@ -158,6 +164,8 @@ pub struct InputConfig {
     pub subject_strategy: SubjectNameStrategy,
     /// The schema of JSON that has no schema prefix.
     pub schema_file: Option<SchemaFile>,
+    /// Whether JSON under an Avro schema always has bytes as code points.
+    pub has_code_points: bool,
     pub key: KeyFormat,
     /// What the check on hiding has left for each record's schema to decide.
     pub guards: Vec<Guard>,
@@ -170,6 +178,7 @@ impl Default for InputConfig {
             formats,
             subject_strategy: SubjectNameStrategy::Topic,
             schema_file: None,
+            has_code_points: false,
             key: KeyFormat::Bytes,
             guards: Vec::new(),
         }
@@ -184,6 +193,7 @@ impl InputConfig {
             subject_strategy: SubjectNameStrategy::read(table, input_keys::subject, input_keys::strategy)
                 .unwrap_or_else(|| table.value(input_keys::strategy, SubjectNameStrategy::of_strategy)),
             schema_file: table.get(input_keys::schema_file).and_then(|item| schema_file(table, item)),
+            has_code_points: table.value(input_keys::bytes, |item| item.choice(&BYTES_SPELLINGS)),
             key: table.value(input_keys::key, |item| item.choice(&KEY_FORMATS)),
             guards: Vec::new(),
         };
@@ -196,7 +206,16 @@ impl InputConfig {
         if table.has(input_keys::schema_file) && !input.formats.contains(&Json) {
             table.problem::<()>("`schema_file` describes unframed JSON only".to_owned(), "add format = \"json\"");
         }
+        if table.has(input_keys::bytes) && !input.formats.contains(&Json) {
+            table.problem::<()>("`bytes` describes plain JSON only".to_owned(), "add format = \"json\"");
+        }
         input
+    }
+
+    /// Returns a schema of any format as the one that JSON is read under.
+    pub fn json_schema(&self, schema: &Schema) -> Arc<Schema> {
+        let schema = schema.with_format(Format::Json);
+        if self.has_code_points { schema.with_code_points() } else { schema }
     }
 
     /// Returns whether reading a record may take a schema from the registry.

@@ -8,7 +8,7 @@ use super::convert::{Conversion, TableReader};
 use super::prefix::Prefix;
 use super::write::Output;
 use crate::codec::{self, ScanOptions};
-use crate::engine::config::{InputFormat, OutputFormat};
+use crate::engine::config::{InputConfig, InputFormat, OutputFormat};
 use crate::engine::context::PipelineInfo;
 use crate::engine::errors::{ErrorClass, Reason, RecordError};
 use crate::engine::hiding::ciphertext::{self, Provenance};
@@ -131,7 +131,8 @@ impl OutputPlanner<'_> {
             return Ok(Output::Unchanged);
         }
         let whole = other_keys::declared(&target, false);
-        let source = if schema.format == Format::Json { json_source(schema, &whole) } else { schema.clone() };
+        let input = &self.pipeline.options.input;
+        let source = if schema.format == Format::Json { json_source(input, schema, &whole) } else { schema.clone() };
         let mut conversion = self.conversion(&source, &whole)?;
         if target.format == Format::Json {
             let options = ScanOptions { validates: true, ..self.pipeline.scan_options() };
@@ -167,8 +168,8 @@ impl OutputPlanner<'_> {
 
 /// Returns the schema under which JSON is read for a conversion to `target`. JSON needs none of its own to be read, and
 /// the target's knows best what is wanted.
-fn json_source(own: &Arc<Schema>, target: &Schema) -> Arc<Schema> {
-    let mut source = Arc::unwrap_or_clone(target.with_format(Format::Json));
+fn json_source(input: &InputConfig, own: &Arc<Schema>, target: &Schema) -> Arc<Schema> {
+    let mut source = Arc::unwrap_or_clone(input.json_schema(target));
     if target.format != Format::Json {
         source.alias_illegal_names(own, target.format);
     }

@@ -26,8 +26,8 @@ impl Output {
             Self::Unchanged => return Ok(()),
             Self::Reject(reason) => context.reject_all(selection, step, reason),
             Self::Arrow(reader) => {
-                if let Some(values) = reader.read(context, selection)? {
-                    arrow::pack(context, selection, &values)?;
+                for values in reader.read(context, selection)? {
+                    arrow::pack(context, &values.rows, &values.array)?;
                 }
             }
             Self::Values { conversion, prefix } => match (prefix.label(context), conversion) {

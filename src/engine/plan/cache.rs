@@ -123,7 +123,7 @@ impl Plans {
         };
         let is_transcoded = schemas.writer.is_transcoded(&schema);
         if is_transcoded {
-            schema = schema.with_format(Format::Json);
+            schema = self.pipeline.options.input.json_schema(&schema);
         }
         let options = PlanOptions {
             pipeline: &self.pipeline,

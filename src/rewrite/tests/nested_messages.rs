@@ -124,6 +124,7 @@ fn the_indexes_of_a_derived_schema_mean_the_same_to_every_reader() {
     let prefixed =
         Framing::Confluent.read(Part::Value, &Record { value: Some(&written), ..Record::default() }).unwrap();
     let file = File::parse(&library.versions()[1].text, &Annotations::default()).unwrap();
+    let (indexes, _) = Framing::Confluent.message(&prefixed, &file).unwrap();
     assert_eq!(file.message(&indexes).unwrap().record_name(), "Outer.Second");
     assert_eq!(file.candidates(&indexes).unwrap()[..], [indexes]);
 }

@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 
 use super::Attributes;
 use crate::schema::model::{
-    Annotations, CONNECT_DECIMAL, DEBEZIUM_JSON, Detail, Field, Format, Kind, Logical, Schema, TagRules, Type, TypeId,
-    UNSCALED_ZERO, Unit, VARIABLE_SCALE_DECIMAL,
+    Annotations, CONNECT_DECIMAL, DEBEZIUM_JSON, Detail, Field, Format, Kind, Logical, Schema, Spelling, TagRules,
+    Type, TypeId, UNSCALED_ZERO, Unit, VARIABLE_SCALE_DECIMAL,
 };
 
 /// The precision of Arrow's widest decimal. Columns of wider ones read as bytes.
@@ -53,7 +53,15 @@ impl Parser {
         let detail = attributes(object);
         let is_json_text = matches!(kind, Kind::String) && declares_json(object);
         let zero = (matches!(kind, Kind::Bytes) && declares_decimal(object)).then_some(UNSCALED_ZERO);
-        self.types.push(Type { doc: doc(object), is_json_text, zero, detail, ..Type::new(name, kind, logical) });
+        let spelling = if matches!(kind, Kind::Bytes | Kind::Fixed(_)) { Spelling::Avro } else { Spelling::Plain };
+        self.types.push(Type {
+            doc: doc(object),
+            is_json_text,
+            zero,
+            spelling,
+            detail,
+            ..Type::new(name, kind, logical)
+        });
         self.types.len() as TypeId - 1
     }
 

@@ -25,7 +25,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 pub use compatibility::incompatibilities;
-pub use default::json_default;
+pub use default::{json_default, readable_default};
 pub use document::Document;
 use graph::{Graph, NodeId};
 pub use parse::parse;

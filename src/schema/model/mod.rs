@@ -10,6 +10,7 @@ mod layers;
 pub(super) mod names;
 mod plain_json;
 mod source;
+mod spelling;
 
 use std::any::Any;
 use std::collections::HashSet;
@@ -22,6 +23,7 @@ pub use format::Format;
 pub use layers::Layers;
 pub use names::{identifier, is_identifier, legal_names};
 pub use source::{Annotations, Reference, Referenced, RenderedSchema, Source, TagRules};
+pub use spelling::{FarTime, Spelling};
 
 pub type TypeId = u32;
 
@@ -87,6 +89,7 @@ pub struct Type {
     pub is_json_text: bool,
     /// How zero is written, for bytes or text that hold a decimal which is no `Logical::Decimal`.
     pub zero: Option<&'static [u8]>,
+    pub spelling: Spelling,
     pub detail: Detail,
 }
 
@@ -103,6 +106,7 @@ impl Type {
             is_derived: false,
             is_json_text: false,
             zero: None,
+            spelling: Spelling::Plain,
             detail: Detail::default(),
         }
     }

@@ -10,8 +10,8 @@ use super::declared::{Declarations, FieldType, Label, Member, Message, Name, Rol
 use super::scalar::Constant;
 use crate::schema::model::names::camel_case;
 use crate::schema::model::{
-    DEBEZIUM_JSON, Detail, Field, FieldRole, Format, JsonName, Kind, Logical, Schema, TagRules, Type, TypeId, Unit,
-    mark_as_derived,
+    DEBEZIUM_JSON, Detail, Field, FieldRole, Format, JsonName, Kind, Logical, Schema, Spelling, TagRules, Type, TypeId,
+    Unit, mark_as_derived,
 };
 
 /// The detail of a schema: what it was made from.
@@ -81,6 +81,7 @@ pub fn of(declarations: &Arc<Declarations>, root: usize, tags: &TagRules) -> Res
         if fields.iter().zip(&message.members).any(has_more_tags) {
             tagged_outside.push(record);
         }
+        builder.spell(message, record, &fields);
         builder.types[record as usize].kind = Kind::Record(fields);
     }
     // An import would lose the tags that only the registry has.
@@ -162,6 +163,22 @@ impl Builder<'_> {
         record
     }
 
+    /// Notes the spellings of a message that Protobuf's JSON has as one string, and of its fields.
+    fn spell(&mut self, message: &Message, record: TypeId, fields: &[Field]) {
+        let kinds = Vec::from_iter(fields.iter().map(|field| &self.types[field.ty as usize].kind));
+        let (own, parts) = match (message.name.full.as_str(), &kinds[..]) {
+            ("google.protobuf.Duration", [Kind::Long, Kind::Int]) => {
+                (Spelling::Duration, vec![Spelling::Seconds, Spelling::Nanos])
+            }
+            ("google.protobuf.FieldMask", [Kind::Array(_)]) => (Spelling::FieldMask, vec![Spelling::Paths]),
+            _ => return,
+        };
+        self.types[record as usize].spelling = own;
+        for (field, part) in fields.iter().zip(parts) {
+            self.types[field.ty as usize].spelling = part;
+        }
+    }
+
     fn enumeration(&mut self, index: usize) -> TypeId {
         if let Some(known) = self.enums.get(&index) {
             return *known;
@@ -169,6 +186,8 @@ impl Builder<'_> {
         let declared = &self.declarations.enums[index];
         let symbols = declared.values.iter().map(|(symbol, _)| symbol.clone()).collect();
         let ty = self.add_named(&declared.name, index, Kind::Enum(symbols), declared.comment.as_ref());
+        let numbers = declared.values.iter().map(|(_, number)| *number).collect();
+        self.types[ty as usize].spelling = Spelling::Numbered { numbers, is_open: !declared.is_closed };
         self.enums.insert(index, ty);
         ty
     }
@@ -208,6 +227,7 @@ impl Builder<'_> {
             Bytes => ("bytes", Kind::Bytes, Logical::None),
         };
         let ty = self.add(name, kind, logical);
+        self.types[ty as usize].spelling = Spelling::Protobuf;
         let names_json = |(key, value): &(_, _)| key == "connect.name" && value == DEBEZIUM_JSON;
         self.types[ty as usize].is_json_text = member.ty == String && member.note.params.iter().any(names_json);
         ty

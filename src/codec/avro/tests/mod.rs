@@ -334,8 +334,9 @@ fn datums_that_are_cut_off_or_followed_by_more_are_refused() {
         let program = compile(&schema.ours, &mut [], false, 100).unwrap();
         for datum in datums.iter().filter(|datum| !datum.is_empty()) {
             assert!(program.scan(0, &datum[..rng.usize(..datum.len())], &mut program.spans(1, BUDGET)).is_err());
+            assert_eq!(program.scan(0, &[datum, &[0, 0][..]].concat(), &mut program.spans(1, BUDGET)), Ok(()));
             assert_eq!(
-                program.scan(0, &[datum, &[0][..]].concat(), &mut program.spans(1, BUDGET)),
+                program.scan(0, &[datum, &[0, 1][..]].concat(), &mut program.spans(1, BUDGET)),
                 Err(AvroError::TrailingBytes)
             );
         }

@@ -22,8 +22,8 @@ pub enum Finding {
     AbsentKey(u32),
     /// A null, or a branch that is no object, on the path to the column, with this many parts of the path behind.
     DeadEnd(u32),
-    /// A value on the path to the column that the schema does not allow.
-    WrongShape,
+    /// A value on the path to the column that the schema does not allow, with this many parts of the path behind.
+    WrongShape(u32),
     /// The whole datum has no key for one of the selector's paths.
     NoMatch,
 }

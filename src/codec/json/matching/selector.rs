@@ -231,6 +231,12 @@ impl<'a> SelectorRules<'a> {
             _ if location.covered.contains(&selector_index) => false,
             Selector::Except(_) => true,
             Selector::Unselected(_) => !positions.contains(&KEPT),
+            // The string holds the record's own fields, and no others.
+            selector @ Selector::Any { tags, .. } if self.is_string_record(location) => {
+                let mut fields = location.types.iter().flat_map(|ty| self.0.schema.fields(ty));
+                fields.any(|field| !selector.advance(positions, &field.name, &field.aliases).0.is_empty())
+                    || self.holds_tags(location, tags)
+            }
             // What should have been a record may be that record as text.
             Selector::Any { tags, .. } => {
                 !self.allows_scalar(location)
@@ -239,6 +245,13 @@ impl<'a> SelectorRules<'a> {
             }
             _ => false,
         }
+    }
+
+    /// Returns whether only records that Protobuf's JSON has as one string are declared here.
+    fn is_string_record(&self, location: &Location) -> bool {
+        let schema = self.0.schema;
+        let mut branches = location.types.iter().flat_map(|ty| schema.value_branches(ty)).peekable();
+        branches.peek().is_some() && branches.all(|ty| schema[ty].spelling.is_string_record())
     }
 
     /// Returns whether a selector looks for JSON text in a string that stands where its paths go on.

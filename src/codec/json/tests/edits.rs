@@ -129,10 +129,7 @@ fn a_key_is_added_only_where_its_object_is() {
     }
     let added = || Selector::Added { path: pattern("a"), output: schemaless() };
     assert_gives(written(&schemaless(), added(), "{}", &NullArray::new(1)), r#"{"a":null}"#);
-    assert!(matches!(
-        written(&schemaless(), added(), "{}", &Float64Array::from(vec![f64::NAN])),
-        Err(CodecError::Encode(_))
-    ));
+    assert_gives(written(&schemaless(), added(), "{}", &Float64Array::from(vec![f64::NAN])), r#"{"a":"NaN"}"#);
 }
 
 #[test]

@@ -70,8 +70,10 @@ fn text_that_cannot_be_searched_is_bad() {
         }
         assert_eq!(masked(schema, required(&["after.email"]), &after("{}")), missing("after.email"));
     }
-    for text in ["[".repeat(100) + &"]".repeat(100), r#"{"email":"a","cut":"\ud83d"}"#.to_owned()] {
-        assert!(matches!(masked(&schemaless(), any("**.email"), &after(&text)), Err(CodecError::Undecodable(_))));
+    let cut = after(r#"{"email":"a","cut":"\ud83d"}"#);
+    assert_gives(masked(&schemaless(), any("**.email"), &cut), &after(r#"{"email":"xx","cut":"\ud83d"}"#));
+    for datum in [after(&("[".repeat(100) + &"]".repeat(100))), cut.replace(r"\\u", r"\u")] {
+        assert!(matches!(masked(&schemaless(), any("**.email"), &datum), Err(CodecError::Undecodable(_))));
     }
 }
 

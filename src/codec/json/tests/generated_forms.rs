@@ -9,7 +9,7 @@ use crate::codec::avro::tests::arbitrary as avro_arbitrary;
 use crate::codec::json::value::scalar::Scratch;
 use crate::codec::json::value::typed::branch_for;
 use crate::schema::arrow_type::whole_arrow_type;
-use crate::schema::model::{Kind, TypeId};
+use crate::schema::model::{Kind, Spelling, TypeId};
 
 /// Writes a tree with some of its objects as keys with dots, and some of its containers as JSON text.
 fn rewrite(tree: &Tree, rng: &mut Rng) -> String {
@@ -97,6 +97,10 @@ fn wrapped(schema: &Schema, ty: TypeId, value: &Value) -> Value {
     match (&schema[ty].kind, value) {
         (Kind::Union(_), value) if !value.is_null() => {
             let branch = branch_for(schema, ty, &value.to_string(), &mut Scratch::default()).unwrap();
+            // In a wrapper, Base64 would be taken for code points.
+            if schema[branch].spelling == Spelling::Avro {
+                return value.clone();
+            }
             json!({ schema[branch].full_name(): wrapped(schema, branch, value) })
         }
         (Kind::Array(item), Value::Array(items)) => items.iter().map(|value| wrapped(schema, *item, value)).collect(),
@@ -121,7 +125,7 @@ fn wrappers_change_nothing_of_what_is_read_or_hidden() {
         let reader = crate::codec::scanner(&binary, &mut [FieldSelector::new(Selector::Whole)], LENIENT).unwrap();
         let datum = avro_arbitrary::datum(&binary, &mut rng);
         let values = reader.scan(&[&datum], &[0], BUDGET, &mut Vec::new()).column(0, &data_type, &[0], &mut Vec::new());
-        // Random numbers make times that no calendar has.
+        // Random numbers make times that no clock has.
         let Ok(text) = encoded(&schema, &values.unwrap()) else { continue };
         let value: Value = serde_json::from_str(&text).unwrap();
         let plain = value.to_string();

@@ -66,7 +66,37 @@ fn times_are_text_or_counts_of_their_unit() {
         &[r#""24:00:00""#, r#""01:00:00.""#],
     );
     assert_reads(logical("int", "date"), &[("-1", r#""1969-12-31""#)], &[r#""2024-13-01""#, r#""2024-01-00""#]);
-    assert!(encode_untyped(&TimestampMicrosecondArray::from(vec![i64::MAX]), 0, &mut Vec::new()).is_err());
+    assert_eq!(
+        json_of(Arc::new(TimestampMicrosecondArray::from(vec![i64::MAX]))),
+        r#""+294247-01-10T04:00:54.775807""#
+    );
+}
+
+#[test]
+fn a_timestamp_may_have_any_form_of_iso_8601() {
+    let ty = json!({ "type": "long", "logicalType": "timestamp-millis" });
+    let read = |text: &str| rewritten(&ty, &json!(text).to_string());
+    let same = [
+        "2026-03-01T01:00:00+0100",
+        "2026-03-01T01:00:00,000+01",
+        "2026-03-01T01:00+01:00[Europe/Paris]",
+        "2026-03-01T00:19:32+00:19:32",
+        "2026-02-28T23\u{2212}01",
+        "2026-02-28T24:00Z",
+        "20260301T053000+0530",
+        "2026-03-01 01:00:00 +0100",
+        "+002026-03-01 00:00:00 UTC",
+    ];
+    for text in same {
+        assert_eq!(read(text).as_deref(), Some(r#""2026-03-01T00:00:00Z""#), "{text}");
+    }
+    for text in ["0000-02-29T00:00:00Z", "+10000-01-01T00:00:00Z", "-292275055-05-16T16:47:04.192Z"] {
+        assert_eq!(read(text), Some(json!(text).to_string()));
+    }
+    for time in ["12:00+1", "12:00+24", "12:00+01:", "12:00+01:60", "12:3Z", "12:30.5Z", "24:01Z", "12:00Z[", "Z"] {
+        assert_eq!(read(&format!("2026-03-01T{time}")), None, "{time}");
+    }
+    assert_eq!(read("+999999999999-01-01T00:00:00Z"), None);
 }
 
 #[test]
@@ -157,11 +187,11 @@ fn free_form_values_have_the_types_of_their_own_rows() {
 #[test]
 fn only_json_passes() {
     let refused =
-        ["", "{} {}", "01", "1.", "nan", "[1,]", r#"{"a":1,}"#, r#""\ud800""#, r#""\x""#, "\"\t\"", "1\u{feff}", "nul"];
+        ["", "{} {}", "01", "1.", "nan", "[1,]", r#"{"a":1,}"#, r#""\ud80""#, r#""\x""#, "\"\t\"", "1\u{feff}", "nul"];
     for datum in refused.iter() {
         assert!(verdict(&schemaless(), LENIENT, datum).is_err(), "{datum}");
     }
-    assert_eq!(verdict(&schemaless(), LENIENT, b"\"\xff\""), Err("it is not UTF-8".to_owned()));
+    assert_eq!(verdict(&schemaless(), LENIENT, b"{\"\xff\":1}"), Err("it is not UTF-8".to_owned()));
     assert_eq!(verdict(&schemaless(), STRICT, "1e999"), Ok(()));
 }
 

@@ -21,6 +21,10 @@ pub enum JsonError {
     WrongType,
     #[error("a number does not fit its type exactly")]
     OutOfRange,
+    #[error("a time is beyond the years that its type holds")]
+    TimeOutOfRange,
+    #[error("a google.protobuf.Any has its payload as JSON, which weir cannot encode")]
+    JsonPayload,
     #[error("a value that the schema requires is null or absent")]
     Absent,
     #[error("it has too many levels or different keys to be worked on")]
@@ -32,6 +36,19 @@ pub enum JsonError {
 }
 
 pub type Checked<T> = Result<T, JsonError>;
+
+impl JsonError {
+    /// Converts the error, with the name of the field that has it if that is known.
+    #[cold]
+    pub fn in_field(self, field: Option<String>) -> CodecError {
+        match (self.into(), field) {
+            (CodecError::Undecodable(cause), Some(field)) => {
+                CodecError::Undecodable(format!("in `{field}`, {cause}").into())
+            }
+            (error, _) => error,
+        }
+    }
+}
 
 impl From<JsonError> for CodecError {
     #[cold]

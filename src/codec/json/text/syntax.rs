@@ -77,22 +77,20 @@ fn rest_of_string(bytes: &[u8], at: usize) -> Checked<(usize, bool)> {
 #[cold]
 fn escaped_string(bytes: &[u8], mut at: usize) -> Checked<usize> {
     while byte(bytes, at) == b'\\' {
-        let Some((_, end)) = decode_escape(bytes, at) else {
-            return Err(if code_unit(bytes, at).is_some() { JsonError::HalfSurrogate } else { JsonError::Syntax });
-        };
+        let (_, end) = decode_escape(bytes, at).ok_or(JsonError::Syntax)?;
         at = plain_run(bytes, end);
     }
     if byte(bytes, at) == b'"' { Ok(at + 1) } else { Err(JsonError::Syntax) }
 }
 
 /// Returns the number in the `\u` escape at `at`.
-fn code_unit(bytes: &[u8], at: usize) -> Option<u32> {
+pub fn code_unit(bytes: &[u8], at: usize) -> Option<u32> {
     let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
     digits.iter().try_fold(0, |unit, digit| Some(unit << 4 | char::from(*digit).to_digit(16)?))
 }
 
-/// Returns the character that the escape at `at` stands for, and the offset after it. Half a surrogate pair is refused:
-/// readers disagree on what it means.
+/// Returns the character that the escape at `at` stands for, and the offset after it. Half a surrogate pair stands for
+/// the replacement character.
 pub fn decode_escape(bytes: &[u8], at: usize) -> Option<(char, usize)> {
     let unit = |at: usize| code_unit(bytes, at);
     let simple = match byte(bytes, at + 1) {
@@ -103,8 +101,11 @@ pub fn decode_escape(bytes: &[u8], at: usize) -> Option<(char, usize)> {
         b'r' => '\r',
         b't' => '\t',
         _ => {
-            let high @ 0xd800..0xdc00 = unit(at)? else { return Some((char::from_u32(unit(at)?)?, at + 6)) };
-            let low = unit(at + 6).filter(|low| (0xdc00..0xe000).contains(low))?;
+            let high = unit(at)?;
+            let low = (0xd800..0xdc00).contains(&high).then(|| unit(at + 6)).flatten();
+            let Some(low @ 0xdc00..0xe000) = low else {
+                return Some((char::from_u32(high).unwrap_or(char::REPLACEMENT_CHARACTER), at + 6));
+            };
             return Some((char::from_u32(0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00))?, at + 12));
         }
     };
@@ -130,6 +131,11 @@ pub fn number(bytes: &[u8], mut at: usize) -> Checked<usize> {
         at = digits(at + 1 + usize::from(matches!(byte(bytes, at + 1), b'+' | b'-')))?;
     }
     Ok(at)
+}
+
+/// Returns whether all of a text is one number.
+pub fn is_number(text: &str) -> bool {
+    number(text.as_bytes(), 0) == Ok(text.len())
 }
 
 #[inline(always)]

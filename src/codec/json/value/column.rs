@@ -1,11 +1,17 @@
 //! Reads JSON values into an Arrow array.
 
+use std::borrow::Cow;
+
+use arrow::datatypes::{DataType, TimeUnit};
+
 use super::scalar::{self, Scalar, Scratch};
-use super::typed::{Defaults, branch_value, field_named, holds_other_keys, with_fields};
+use super::typed::{Defaults, branch_value, field_named, holds_other_keys, stands_for_absent, with_fields};
+use super::well_known;
 use crate::codec::common::builder::{ColumnBuilder, Values};
 use crate::codec::json::text::error::{Checked, JsonError, spend};
-use crate::codec::json::text::syntax::{Members, byte, distinct_members, items};
-use crate::schema::model::{Field, Kind, Schema, TypeId};
+use crate::codec::json::text::flaws::has_half_surrogate;
+use crate::codec::json::text::syntax::{Members, byte, distinct_members, items, unquote};
+use crate::schema::model::{Field, FieldRole, Kind, Logical, Schema, Spelling, Type, TypeId, Unit};
 
 /// Reads values into columns. A value that cannot be read becomes null and leaves its error here, so that every child
 /// array keeps its length.
@@ -13,6 +19,8 @@ pub struct Reader<'a> {
     defaults: &'a Defaults,
     pub budget: usize,
     error: Option<JsonError>,
+    /// The name of the innermost field that holds the last error, until it is taken.
+    pub failed_field: Option<String>,
     scratch: Scratch,
     /// A stack with the value of each field of the records that are being read.
     field_values: Vec<Option<&'a str>>,
@@ -27,6 +35,7 @@ impl<'a> Reader<'a> {
             // Arrow's offsets have 31 bits.
             budget: budget.min(i32::MAX as usize),
             error: None,
+            failed_field: None,
             scratch: Scratch::default(),
             field_values: Vec::new(),
             spare_entries: Vec::new(),
@@ -87,6 +96,20 @@ impl<'a> Reader<'a> {
             (Kind::Map(inner), b'{', Values::Repeated { keys: Some(_), .. }) => {
                 return self.read_entries(schema, *inner, json, &[], into);
             }
+            (Kind::Array(_), b'"', Values::Repeated { ends, items, .. }) if schema[ty].spelling == Spelling::Paths => {
+                let mut end = ends[ends.len() - 1];
+                for path in well_known::paths(unquote(json, &mut self.scratch.text)) {
+                    spend(&mut self.budget, items.row_cost)?;
+                    append_scalar(Scalar::Text(&path), &mut self.budget, items)?;
+                    end += 1;
+                }
+                ends.push(end);
+            }
+            (Kind::Record(fields), b'"', Values::Struct(members)) if schema[ty].spelling.is_string_record() => {
+                for (field, member) in fields.iter().zip(members) {
+                    self.read(schema, field.ty, json, member)?;
+                }
+            }
             (Kind::Record(fields), b'{', Values::Struct(members)) if fields.len() == members.len() => {
                 let others = fields.last().filter(|field| holds_other_keys(field));
                 let fields = &fields[..fields.len() - usize::from(others.is_some())];
@@ -97,29 +120,30 @@ impl<'a> Reader<'a> {
                 let base = self.field_values.len();
                 self.field_values.resize(base + fields.len(), None);
                 for (index, json) in with_fields(fields, json) {
-                    if let Some(index) = index {
-                        self.field_values[base + index] = Some(json);
+                    match index {
+                        Some(index) => self.field_values[base + index] = Some(json),
+                        // The payload would be lost without a trace.
+                        None if fields.first().is_some_and(|field| field.role == FieldRole::TypeUrl) => {
+                            self.error.get_or_insert(JsonError::JsonPayload);
+                        }
+                        None => {}
                     }
                 }
+                let mut was_valid = self.error.is_none();
                 for (index, (field, member)) in fields.iter().zip(members).enumerate() {
                     let json = match self.field_values[base + index] {
-                        Some(json) => json,
-                        None if field.default.is_some() => self.defaults.of(ty, index),
-                        None => "null",
+                        Some(json) if !stands_for_absent(field, json) => json,
+                        _ if field.default.is_some() => self.defaults.of(ty, index),
+                        _ => "null",
                     };
                     self.read(schema, field.ty, json, member)?;
+                    if self.error.is_some() && std::mem::take(&mut was_valid) {
+                        self.failed_field.get_or_insert_with(|| field.name.clone());
+                    }
                 }
                 self.field_values.truncate(base);
             }
-            _ => {
-                let scalar = scalar::read(&schema[ty], json, &mut self.scratch);
-                match scalar.and_then(|scalar| append_scalar(scalar, &mut self.budget, into)) {
-                    Err(JsonError::OutOfMemory) => return Err(JsonError::OutOfMemory),
-                    Err(error) => self.reject(error, into),
-                    Ok(()) => {}
-                }
-                return Ok(());
-            }
+            _ => return self.read_scalar(&schema[ty], json, false, into),
         }
         into.validity.append_non_null();
         Ok(())
@@ -140,6 +164,10 @@ impl<'a> Reader<'a> {
         };
         let mut entries = self.spare_entries.pop().unwrap_or_default();
         distinct_members(object, &mut entries);
+        let is_mended = |key: &Cow<str>| matches!(key, Cow::Owned(key) if key.contains(char::REPLACEMENT_CHARACTER));
+        if entries.iter().any(|(key, _)| is_mended(key)) && has_half_surrogate(object) {
+            self.error.get_or_insert(JsonError::HalfSurrogate);
+        }
         entries.retain(|(key, _)| field_named(declared, key).is_none());
         for (key, json) in &entries {
             spend(&mut self.budget, size_of::<i32>() + key.len() + values.row_cost)?;
@@ -155,13 +183,48 @@ impl<'a> Reader<'a> {
     fn read_union(&mut self, schema: &Schema, union: TypeId, json: &'a str, into: &mut ColumnBuilder) -> Checked<()> {
         match (branch_value(schema, union, json, &mut self.scratch), &mut into.values) {
             (None, _) => self.reject(JsonError::WrongType, into),
-            (Some((branch, json)), Values::Struct(members)) if schema.value_branches(&union).count() > 1 => {
+            (Some((branch, json, is_wrapped)), Values::Struct(members))
+                if schema.value_branches(&union).count() > 1 =>
+            {
                 for (candidate, member) in schema.value_branches(&union).zip(members) {
-                    self.read(schema, candidate, if candidate == branch { json } else { "null" }, member)?;
+                    let json = if candidate == branch { json } else { "null" };
+                    self.read_branch(schema, candidate, json, is_wrapped, member)?;
                 }
                 into.validity.append_non_null();
             }
-            (Some((branch, json)), _) => self.read(schema, branch, json, into)?,
+            (Some((branch, json, is_wrapped)), _) => self.read_branch(schema, branch, json, is_wrapped, into)?,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn read_branch(
+        &mut self,
+        schema: &Schema,
+        ty: TypeId,
+        json: &'a str,
+        is_wrapped: bool,
+        into: &mut ColumnBuilder,
+    ) -> Checked<()> {
+        if is_wrapped && json.starts_with('"') {
+            self.read_scalar(&schema[ty], json, true, into)
+        } else {
+            self.read(schema, ty, json, into)
+        }
+    }
+
+    #[inline]
+    fn read_scalar(&mut self, ty: &Type, json: &str, is_wrapped: bool, into: &mut ColumnBuilder) -> Checked<()> {
+        let scalar = match (ty.logical, &into.data_type) {
+            (Logical::Timestamp(Unit::Nanos), DataType::Timestamp(TimeUnit::Microsecond, _)) => {
+                scalar::read_micros(json, &mut self.scratch)
+            }
+            _ => scalar::read_branch(ty, json, is_wrapped, &mut self.scratch),
+        };
+        match scalar.and_then(|scalar| append_scalar(scalar, &mut self.budget, into)) {
+            Err(JsonError::OutOfMemory) => return Err(JsonError::OutOfMemory),
+            Err(error) => self.reject(error, into),
+            Ok(()) => {}
         }
         Ok(())
     }

@@ -5,21 +5,23 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 
-use super::encode_untyped::{Written, enclosed, encode_untyped, item_range, key, map};
+use super::binary::code_points;
+use super::encode_untyped::{Written, enclosed, encode_untyped, item_range, key, map, non_finite_word};
 use super::scalar::allows_text;
 use super::typed::holds_other_keys;
+use super::wrapper::respell;
 use crate::codec::common::encoder::is_null;
 use crate::codec::json::text::syntax;
 use crate::codec::{EncodeError, Encoder};
 use crate::schema::json::omits_null;
-use crate::schema::model::{Field, Kind, Logical, Schema, StoredJson, TypeId};
+use crate::schema::model::{Field, Kind, Logical, Schema, Spelling, StoredJson, TypeId};
 
 const WRONG_TYPE: EncodeError = "its type is not the column's";
 
 /// The deepest nesting of text that is written as it is. It keeps the check within any thread's stack.
 const MAX_NESTING: usize = 500;
 
-/// The detail of a schema whose JSON is for people. Records never get NaN or infinity, which strict parsers refuse.
+/// The detail of a schema whose JSON is for people. It has NaN and infinity without the quotes that strict parsers need.
 pub struct WritesNonFinite;
 
 struct JsonEncoder(Arc<Schema>);
@@ -123,6 +125,14 @@ pub fn encode(schema: &Schema, ty: TypeId, array: &dyn Array, row: usize, out: &
         (Kind::Fixed(size), DataType::Binary) if *size != array.as_binary::<i32>().value(row).len() => {
             Err("its length is not the column's fixed size")
         }
+        (_, DataType::Binary) if schema[ty].spelling == Spelling::CodePoints => {
+            code_points(array.as_binary::<i32>().value(row), out);
+            Ok(())
+        }
+        (_, given) if given.is_decimal() && schema[ty].spelling == Spelling::CodePoints => {
+            let start = out.len();
+            encode_untyped(array, row, out).map(|()| respell(&schema[ty], start, out))
+        }
         (Kind::Float | Kind::Double, _) if let Some(word) = non_finite(schema, array, row) => {
             out.extend_from_slice(word.as_bytes());
             Ok(())
@@ -148,9 +158,5 @@ fn non_finite(schema: &Schema, array: &dyn Array, row: usize) -> Option<&'static
         Some(floats) => floats.value(row).into(),
         None => array.as_primitive_opt::<Float64Type>()?.value(row),
     };
-    match number {
-        f64::INFINITY => Some("Infinity"),
-        f64::NEG_INFINITY => Some("-Infinity"),
-        _ => number.is_nan().then_some("NaN"),
-    }
+    non_finite_word(number)
 }

@@ -163,10 +163,22 @@ pub fn base64(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 fn float<T: Into<f64> + Copy + serde::Serialize>(number: T, out: &mut Vec<u8>) -> Written {
-    if !number.into().is_finite() {
-        return Err("it is NaN or infinite, which JSON cannot hold");
+    if let Some(word) = non_finite_word(number.into()) {
+        quote(word, out);
+        return Ok(());
     }
     serde_json::to_writer(out, &number).map_err(|_| NO_JSON_FORM)
+}
+
+/// Returns the word for a number that is not finite.
+#[inline]
+pub fn non_finite_word(number: f64) -> Option<&'static str> {
+    match number {
+        _ if number.is_finite() => None,
+        f64::INFINITY => Some("Infinity"),
+        f64::NEG_INFINITY => Some("-Infinity"),
+        _ => Some("NaN"),
+    }
 }
 
 fn decimal(unscaled: impl std::fmt::Display, scale: i8, out: &mut Vec<u8>) -> Written {

@@ -1,4 +1,4 @@
-//! Parses and formats dates and times as RFC 3339 has them, in the years 0 to 9999.
+//! Parses and formats dates and times as ISO 8601 has them, in any year.
 
 use arrow::datatypes::TimeUnit;
 use chrono::{Datelike, NaiveDate};
@@ -8,6 +8,10 @@ use crate::codec::common::time::{NANOS_PER_SECOND, ticks_per_second};
 use crate::schema::model::Unit;
 
 const SECONDS_PER_DAY: i64 = 86_400;
+
+/// The calendar repeats itself after this many years, which extends it beyond those that chrono knows.
+const YEARS_PER_CYCLE: i64 = 400;
+const DAYS_PER_CYCLE: i64 = 146_097;
 
 fn per_second(unit: Unit) -> i64 {
     ticks_per_second(match unit {
@@ -21,61 +25,111 @@ fn digits(text: &[u8]) -> Option<i64> {
     text.iter().try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + i64::from(digit - b'0')))
 }
 
-/// Parses a date into days since 1970. The digits are read here, as chrono's parser takes other forms too.
-pub fn date(text: &[u8]) -> Option<i32> {
-    let [_, _, _, _, b'-', _, _, b'-', _, _] = text else { return None };
-    let year = digits(&text[..4])? as i32;
-    let month = digits(&text[5..7])? as u32;
-    let day = digits(&text[8..])? as u32;
-    Some(NaiveDate::from_ymd_opt(year, month, day)?.to_epoch_days())
+fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().take_while(|digit| digit.is_ascii_digit()).count())
 }
 
-/// Parses a time of day into units since midnight, and returns the text that follows too. Finer digits are cut.
+/// Returns the sign at the start of a text as 1 or -1, and the text that follows. ISO 8601's own minus is U+2212.
+fn sign(text: &[u8]) -> Option<(i64, &[u8])> {
+    match text {
+        [b'+', rest @ ..] => Some((1, rest)),
+        [b'-', rest @ ..] | [0xe2, 0x88, 0x92, rest @ ..] => Some((-1, rest)),
+        _ => None,
+    }
+}
+
+/// Parses a date into days since 1970, and returns the text that follows too. The digits are read here, as chrono's
+/// parser takes other forms too.
+fn calendar(text: &[u8]) -> Option<(i64, &[u8])> {
+    let (sign, unsigned) = sign(text).unwrap_or((1, text));
+    let (leading, after) = split_digits(unsigned);
+    let (year, month, day, rest) = match (leading.len(), after) {
+        (4..=12, [b'-', _, _, b'-', _, _, rest @ ..]) => (leading, &after[1..3], &after[4..6], rest),
+        (8, _) => (&leading[..4], &leading[4..6], &leading[6..], after),
+        _ => return None,
+    };
+    let year = sign * digits(year)?;
+    let in_cycle = year.rem_euclid(YEARS_PER_CYCLE) as i32;
+    let days = NaiveDate::from_ymd_opt(in_cycle, digits(month)? as u32, digits(day)? as u32)?.to_epoch_days();
+    Some((year.div_euclid(YEARS_PER_CYCLE) * DAYS_PER_CYCLE + i64::from(days), rest))
+}
+
+/// Parses a date into days since 1970. It must have hyphens, as digits alone could be anything.
+pub fn date(text: &[u8]) -> Option<i64> {
+    calendar(text).filter(|(_, rest)| rest.is_empty() && text.len() >= 10).map(|(days, _)| days)
+}
+
+/// Parses `hh`, `hh:mm` or `hh:mm:ss`, with or without colons. Returns the seconds, whether those were written, and the
+/// text that follows.
+fn whole_seconds(text: &[u8]) -> Option<(i64, bool, &[u8])> {
+    let (hours, mut rest) = text.split_at_checked(2)?;
+    let mut seconds = digits(hours)? * 3600;
+    // A leap second has the number 60.
+    for (size, greatest) in [(60, 59), (1, 60)] {
+        let part = rest.strip_prefix(b":").unwrap_or(rest).split_at_checked(2);
+        let Some((count, after)) = part.and_then(|(part, after)| Some((digits(part)?, after))) else {
+            return Some((seconds, false, rest));
+        };
+        seconds += (count <= greatest).then_some(count * size)?;
+        rest = after;
+    }
+    Some((seconds, true, rest))
+}
+
+/// Parses a time of day into units since midnight, and returns the text that follows too. Finer digits are cut. The day
+/// ends at 24:00.
 fn clock(text: &[u8], unit: Unit) -> Option<(i64, &[u8])> {
-    let [_, _, b':', _, _, b':', _, _, rest @ ..] = text else { return None };
-    let hour = digits(&text[..2]).filter(|hour| *hour < 24)?;
-    let minute = digits(&text[3..5]).filter(|minute| *minute < 60)?;
-    let second = digits(&text[6..8]).filter(|second| *second <= 60)?;
-    let whole = (hour * 3600 + minute * 60 + second) * per_second(unit);
-    let Some(rest) = rest.strip_prefix(b".") else { return Some((whole, rest)) };
-    let (fraction, rest) = rest.split_at(rest.iter().take_while(|digit| digit.is_ascii_digit()).count());
+    let (seconds, has_seconds, rest) = whole_seconds(text).filter(|(seconds, ..)| *seconds <= SECONDS_PER_DAY)?;
+    let whole = seconds * per_second(unit);
+    let ([b'.' | b',', rest @ ..], true) = (rest, has_seconds) else { return Some((whole, rest)) };
+    let (fraction, rest) = split_digits(rest);
     let kept = &fraction[..fraction.len().min(9)];
     let nanos = digits(kept)? * 10_i64.pow(9 - kept.len() as u32);
     (!kept.is_empty()).then_some((whole + nanos / (NANOS_PER_SECOND / per_second(unit)), rest))
 }
 
+/// Parses a time of day into units since midnight. It must have a colon, as digits alone could be anything.
 pub fn time(text: &[u8], unit: Unit) -> Option<i64> {
-    clock(text, unit)
-        .filter(|(time, rest)| rest.is_empty() && *time < SECONDS_PER_DAY * per_second(unit))
-        .map(|(time, _)| time)
+    let (time, rest) = clock(text, unit)?;
+    (rest.is_empty() && text.contains(&b':') && time < SECONDS_PER_DAY * per_second(unit)).then_some(time)
+}
+
+/// Parses an offset from UTC into seconds. A zone's name may follow in brackets, as Java writes it.
+fn offset(text: &[u8]) -> Option<i64> {
+    let (seconds, rest) = match text.strip_prefix(b" ").unwrap_or(text) {
+        [b'Z' | b'z', rest @ ..] | [b'U', b'T', b'C', rest @ ..] => (0, rest),
+        signed => {
+            let (sign, unsigned) = sign(signed)?;
+            let (seconds, _, rest) = whole_seconds(unsigned)?;
+            (sign * seconds, rest)
+        }
+    };
+    (seconds.abs() < SECONDS_PER_DAY && matches!(rest, [] | [b'[', .., b']'])).then_some(seconds)
 }
 
 /// Parses a timestamp into units since 1970. An instant must have an offset, and a local timestamp must not.
-pub fn timestamp(text: &[u8], unit: Unit, is_local: bool) -> Option<i64> {
-    let (day, [b'T' | b't' | b' ', rest @ ..]) = text.split_at_checked(10)? else { return None };
+pub fn timestamp(text: &[u8], unit: Unit, is_local: bool) -> Option<i128> {
+    let (days, [b'T' | b't' | b' ', rest @ ..]) = calendar(text)? else { return None };
     let (time, zone) = clock(rest, unit)?;
-    let offset = match (zone, is_local) {
-        ([], true) | ([b'Z' | b'z'], false) => 0,
-        ([sign @ (b'+' | b'-'), _, _, b':', _, _], false) => {
-            let hours = digits(&zone[1..3]).filter(|hours| *hours < 24)?;
-            let minutes = digits(&zone[4..]).filter(|minutes| *minutes < 60)?;
-            (hours * 3600 + minutes * 60) * if *sign == b'-' { -1 } else { 1 }
-        }
-        _ => return None,
-    };
-    let midnight = i64::from(date(day)?) * SECONDS_PER_DAY - offset;
-    let ticks = i128::from(midnight) * i128::from(per_second(unit)) + i128::from(time);
-    ticks.try_into().ok()
+    let offset = if is_local { zone.is_empty().then_some(0) } else { offset(zone) }?;
+    let midnight = i128::from(days) * i128::from(SECONDS_PER_DAY) - i128::from(offset);
+    Some(midnight * i128::from(per_second(unit)) + i128::from(time))
 }
 
 fn write_digits(number: i64, width: u32, out: &mut Vec<u8>) {
     out.extend((0..width).rev().map(|power| b'0' + (number / 10_i64.pow(power) % 10) as u8));
 }
 
+/// Writes a date. A year outside 0 to 9999 has a sign.
 pub fn write_date(days: i64, out: &mut Vec<u8>) -> Result<(), EncodeError> {
-    let date = i32::try_from(days).ok().and_then(NaiveDate::from_epoch_days);
-    let date = date.filter(|date| (0..=9999).contains(&date.year())).ok_or("it is not in the years 0 to 9999")?;
-    write_digits(date.year().into(), 4, out);
+    let date = NaiveDate::from_epoch_days(days.rem_euclid(DAYS_PER_CYCLE) as i32).ok_or("it is not a date")?;
+    let year = days.div_euclid(DAYS_PER_CYCLE) * YEARS_PER_CYCLE + i64::from(date.year());
+    match year {
+        ..0 => out.push(b'-'),
+        0..=9999 => {}
+        _ => out.push(b'+'),
+    }
+    write_digits(year.abs(), year.abs().max(1000).ilog10() + 1, out);
     for part in [date.month(), date.day()] {
         out.push(b'-');
         write_digits(part.into(), 2, out);
@@ -115,4 +169,14 @@ pub fn write_timestamp(time: i64, per_second: i64, is_local: bool, out: &mut Vec
         out.push(b'Z');
     }
     Ok(())
+}
+
+/// Returns the text of an instant in any year, to the nanosecond.
+pub fn instant_text(seconds: i64, nanos: i64) -> Option<String> {
+    let mut text = Vec::new();
+    write_date(seconds.div_euclid(SECONDS_PER_DAY), &mut text).ok()?;
+    text.push(b'T');
+    write_time(seconds.rem_euclid(SECONDS_PER_DAY) * NANOS_PER_SECOND + nanos, NANOS_PER_SECOND, &mut text).ok()?;
+    text.push(b'Z');
+    String::from_utf8(text).ok()
 }

@@ -10,9 +10,9 @@ use super::scalar::{self, Scalar, Scratch, allows_text};
 use super::wrapper::unwrap;
 use crate::codec::json::text::error::JsonError;
 use crate::codec::json::text::syntax::{byte, items, members};
-use crate::schema::json::json_default;
 use crate::schema::json::other_keys::OtherKeys;
-use crate::schema::model::{Field, Kind, Logical, Schema, TypeId};
+use crate::schema::json::readable_default;
+use crate::schema::model::{Field, Kind, Logical, Schema, Spelling, TypeId};
 
 /// Returns whether a field is the map that stands for the keys that its record does not declare.
 pub fn holds_other_keys(field: &Field) -> bool {
@@ -54,15 +54,18 @@ pub fn branch_for(schema: &Schema, ty: TypeId, json: &str, scratch: &mut Scratch
     distances.min_by_key(|(distance, _)| *distance).map(|(_, branch)| branch)
 }
 
-/// Returns what [`branch_for`] does, and the value of the branch, which may stand in a wrapper.
+/// Returns what [`branch_for`] does, the value of the branch, and whether that stands in a wrapper.
 #[inline]
 pub fn branch_value<'j>(
     schema: &Schema,
     ty: TypeId,
     json: &'j str,
     scratch: &mut Scratch,
-) -> Option<(TypeId, &'j str)> {
-    unwrap(schema, ty, json).or_else(|| Some((branch_for(schema, ty, json, scratch)?, json)))
+) -> Option<(TypeId, &'j str, bool)> {
+    match unwrap(schema, ty, json) {
+        Some((branch, value)) => Some((branch, value, true)),
+        None => Some((branch_for(schema, ty, json, scratch)?, json, false)),
+    }
 }
 
 /// Returns how far a value is from what a type would write. Only one level is looked at, since trying every branch at
@@ -105,6 +108,8 @@ fn nearness(schema: &Schema, ty: TypeId, json: &str, scratch: &mut Scratch) -> O
             Scalar::Text(text) if !allows_text(ty, text) => 4,
             Scalar::Text(_) if matches!(ty.kind, Kind::String) && ty.logical == Logical::None => 1,
             Scalar::Decimal(_) if first == b'"' => 2,
+            Scalar::Float(_) if first == b'"' => 3,
+            Scalar::Double(_) if first == b'"' => 2,
             Scalar::Int(_) | Scalar::Long(_)
                 if first != b'"' && !matches!(ty.logical, Logical::None | Logical::Unsigned) =>
             {
@@ -130,6 +135,12 @@ fn field_leads_to(schema: &Schema, field: &Field, record: TypeId) -> bool {
     schema.fields(&field.ty).next().is_some() && schema.reachable_from(&[field.ty]).contains(&record)
 }
 
+/// Returns whether a key's value means the same as no key. In Protobuf's JSON, null does.
+#[inline]
+pub fn stands_for_absent(field: &Field, json: &str) -> bool {
+    field.number.is_some() && json == "null"
+}
+
 /// The text of each default that is not null, by its record and the index of its field.
 #[derive(Default)]
 pub struct Defaults(HashMap<(TypeId, usize), String>);
@@ -140,7 +151,7 @@ impl Defaults {
         for record in schema.reachable() {
             let Kind::Record(fields) = &schema[record].kind else { continue };
             for (index, field) in fields.iter().enumerate() {
-                let default = field.default.as_ref().and_then(|default| json_default(schema, field.ty, default));
+                let default = field.default.as_ref().and_then(|default| readable_default(schema, field.ty, default));
                 // An object for a record inside itself would lack the same key again, without end.
                 let is_endless = |default: &Value| default.is_object() && field_leads_to(schema, field, record);
                 if let Some(default) = default.filter(|default| !default.is_null() && !is_endless(default)) {
@@ -169,7 +180,7 @@ impl Defaults {
             default = default.as_object()?.get(name).or_else(|| levels.get(level)?[0].default.as_ref())?;
         }
         let ty = levels.last()?[0].ty;
-        Some((json_default(schema, ty, default)?.to_string(), ty))
+        Some((readable_default(schema, ty, default)?.to_string(), ty))
     }
 }
 
@@ -193,15 +204,22 @@ fn check<'s>(
     if json == "null" {
         return schema.null_branch(ty).map(drop).ok_or((JsonError::Absent, None));
     }
-    let (branch, json) = branch_value(schema, ty, json, scratch).ok_or((JsonError::WrongType, None))?;
+    let (branch, json, is_wrapped) = branch_value(schema, ty, json, scratch).ok_or((JsonError::WrongType, None))?;
     let ty = &schema[branch];
     match (&ty.kind, byte(json.as_bytes(), 0)) {
         (Kind::Array(item), b'[') => items(json).try_for_each(|json| check(schema, *item, json, scratch)),
         (Kind::Map(inner), b'{') => members(json).try_for_each(|(_, json)| check(schema, *inner, json, scratch)),
+        (Kind::Record(fields), b'"') if ty.spelling.is_string_record() => {
+            fields.iter().try_for_each(|field| check(schema, field.ty, json, scratch))
+        }
+        (_, b'"') if ty.spelling == Spelling::Paths => Ok(()),
         (Kind::Record(fields), b'{') => {
             let mut is_given = SmallVec::<[bool; 64]>::from_elem(false, fields.len());
             for (index, json) in with_fields(fields, json) {
                 let Some((index, field)) = index.map(|index| (index, &fields[index])) else { continue };
+                if stands_for_absent(field, json) {
+                    continue;
+                }
                 is_given[index] = true;
                 check(schema, field.ty, json, scratch)
                     .map_err(|(error, inner)| (error, inner.or(Some(&*field.name))))?;
@@ -209,8 +227,9 @@ fn check<'s>(
             let absent = fields.iter().zip(is_given).find(|(field, is_given)| !is_given && is_needed(schema, field));
             absent.map_or(Ok(()), |(field, _)| Err((JsonError::Absent, Some(&*field.name))))
         }
-        _ => match scalar::read(ty, json, scratch) {
-            Ok(Scalar::Text(text)) if !allows_text(ty, text) => Err((JsonError::WrongType, None)),
+        (_, first) => match scalar::read_branch(ty, json, is_wrapped, scratch) {
+            Ok(Scalar::Text(text)) if first == b'"' && !allows_text(ty, text) => Err((JsonError::WrongType, None)),
+            Err(JsonError::TimeOutOfRange) if ty.spelling == Spelling::Protobuf => Ok(()),
             read => read.map(drop).map_err(|error| (error, None)),
         },
     }
