@@ -127,8 +127,10 @@ fn takes_and_refuses_what_serde_json_does() {
     for Case { mut rng, documents, .. } in cases(100) {
         for datum in documents.iter().cycle().take(100).map(|document| damaged(document, &mut rng)) {
             let expected = serde_json::from_slice::<Value>(&datum).map_err(|error| error.to_string());
-            for scanner in scanners.iter().filter(|_| !expected.as_ref().is_err_and(|why| why.contains("out of range")))
-            {
+            // These flaws pass until a step reads the value.
+            let flaws = ["out of range", "invalid unicode code point", "surrogate", "end of hex escape"];
+            let is_flaw = |why: &String| flaws.iter().any(|flaw| why.contains(flaw));
+            for scanner in scanners.iter().filter(|_| !expected.as_ref().is_err_and(is_flaw)) {
                 let mut errors = RowErrors::new();
                 scanner.scan(&[&datum], &[0], BUDGET, &mut errors);
                 assert_eq!(errors.is_empty(), expected.is_ok(), "{}", String::from_utf8_lossy(&datum));
@@ -288,9 +290,12 @@ fn avro_values_go_to_json_and_back() {
                 .scan(&[&datum], &[0], BUDGET, &mut Vec::new())
                 .column(0, &data_type, &[0], &mut Vec::new())
                 .unwrap();
-            // Random numbers make times that no calendar has.
+            // Random numbers make times that no clock has.
             let Ok(text) = encoded(&adopted.schema, &value) else { continue };
-            assert_satisfies(&adopted.source.text, &text);
+            // JSON Schema's formats have no years with a sign.
+            if !text.contains("\"+") && !text.contains("\"-") {
+                assert_satisfies(&adopted.source.text, &text);
+            }
             assert_eq!(verdict(&schema.with_format(Format::Json), STRICT, &text), Ok(()), "{text}");
             let back = column(&adopted.schema, "", &text).unwrap();
             assert_eq!(encoded(&adopted.schema, &back).as_ref(), Ok(&text));

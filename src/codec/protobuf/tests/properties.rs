@@ -259,7 +259,7 @@ fn avro_values_survive_a_round_trip_through_protobuf() {
         assert_eq!(view(&decoded), view_arrow(&values, 0), "{context}");
         match read(&adopted.schema, "", &encoded) {
             // This reads in nanoseconds, which do not reach as far as Avro's times.
-            Err(error) => assert!(format!("{error:?}").contains("outside the years"), "{error:?}: {context}"),
+            Err(error) => assert!(format!("{error:?}").contains("beyond the years"), "{error:?}: {context}"),
             Ok(read) => assert_eq!(view_arrow(&read, 0), view_arrow(&values, 0), "{context}"),
         }
         converted += 1;
