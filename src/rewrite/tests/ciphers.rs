@@ -124,7 +124,7 @@ fn json_under_a_schema_with_bytes_holds_them_in_base64() {
         &library.decode(&encrypt_checked(&library, input, picks, &[br#"{"scan":"/wAB"}"#.into()])[0])["scan"]
     ));
     assert!(run_through(&library, input, &step("encrypt", picks), &[OLD], &[r#"{"scan":"€"}"#.into()])[0].is_err());
-    sealed(&library, input, picks, &[r#"{"scan":"ÿ?"}"#.into()]);
+    encrypt_checked(&library, input, picks, &[r#"{"scan":"ÿ?"}"#.into()]);
 }
 
 #[test]
