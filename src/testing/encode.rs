@@ -130,7 +130,7 @@ fn bytes(name: &str, given: &Json) -> Result<Option<Vec<u8>>, String> {
 }
 
 /// Decodes one whole value, as its schema's format reads it, to an array of one row with the type of `read_as`.
-pub fn column(schema: &Arc<Schema>, read_as: &Arc<Schema>, datum: &[u8], validates: bool) -> Result<ArrayRef, String> {
+pub fn column(schema: &Arc<Schema>, read_as: &Schema, datum: &[u8], validates: bool) -> Result<ArrayRef, String> {
     let options = ScanOptions { validates, max_nesting: MAX_NESTING };
     let data_type = Layers::new(read_as).arrow_type(read_as.root)?;
     let scanner = codec::scanner(schema, &mut [FieldSelector::new(Selector::Whole)], options)?;
@@ -168,7 +168,7 @@ impl Writer {
         let adapter = SchemaAdapter::new(&json_schema, &self.schema)?;
         complete(&json_schema, json_schema.value_type(), &mut value, MAX_NESTING)?;
         let mismatch = |why| format!("it does not fit its schema: {why}");
-        let read = |read_as: &Arc<Schema>| column(&json_schema, read_as, value.to_string().as_bytes(), true);
+        let read = |read_as: &Schema| column(&json_schema, read_as, value.to_string().as_bytes(), true);
         let (values, adapter) = match (read(&json_schema), json_schema.with_far_times(FarTime::Micros)) {
             (Err(_), Some(far)) => (read(&far), SchemaAdapter::new(&far, &self.schema)?),
             (values, _) => (values, adapter),

@@ -178,7 +178,7 @@ impl TableReader {
 }
 
 impl ValueWriter {
-    fn new(from: &Arc<Schema>, to: &Arc<Schema>) -> Result<Self, String> {
+    fn new(from: &Schema, to: &Arc<Schema>) -> Result<Self, String> {
         Ok(Self { adapter: SchemaAdapter::new(from, to)?, encoder: codec::encoder(to)? })
     }
 
@@ -262,6 +262,6 @@ fn does_not_fit(why: &str) -> Reason {
     Reason::error(ErrorClass::Schema, format!("the value does not fit the output schema: {why}"))
 }
 
-fn root_type(schema: &Arc<Schema>) -> Result<DataType, String> {
+fn root_type(schema: &Schema) -> Result<DataType, String> {
     Layers::new(schema).arrow_type(schema.root)
 }

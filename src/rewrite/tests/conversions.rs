@@ -112,10 +112,10 @@ fn a_message_that_nests_too_deep_is_bad_by_itself() {
         });
         [vec![0, 0, 0, 0, 1, 0], datum].concat()
     };
-    let fates = library.fates("output.format = 'json'", batch_of(&[nested(100), nested(101), nested(5000)]));
+    let outcomes = library.outcomes("output.format = 'json'", batch_of(&[nested(100), nested(101), nested(5000)]));
     let whole = format!("{}null{}", r#"{"next":"#.repeat(100), "}".repeat(100));
     let refusal = "the value does not fit the output schema: in `Node`, it nests deeper than limits.max_nesting";
-    assert_eq!(fates, [Ok(Some(whole.into_bytes())), Err(refusal.to_owned()), Err(refusal.to_owned())]);
+    assert_eq!(outcomes, [Ok(Some(whole.into_bytes())), Err(refusal.to_owned()), Err(refusal.to_owned())]);
 }
 
 #[test]
@@ -195,9 +195,9 @@ fn rows_with_far_times_keep_their_places_in_a_batch() {
     let message = |ends: &[u8]| [&[0, 0, 0, 0, 1, 0, 0x0a, ends.len() as u8], ends].concat();
     let [near, far] = [&b"\x10\x01"[..], b"\x08\xff\x82\xd1\xff\xaf\x07"].map(message);
     let malformed = message(b"\x10\xff\xff\xff\xff\x07");
-    let fates = library.fates("output.format = 'json'", batch_of(&[far.clone(), near.clone(), malformed, far, near]));
+    let outcomes = library.outcomes("output.format = 'json'", batch_of(&[far.clone(), near.clone(), malformed, far, near]));
     let [near, far] = ["1970-01-01T00:00:00.000000001Z", "9999-12-31T23:59:59Z"]
         .map(|ends| Some(json!({ "ends": ends }).to_string().into_bytes()));
-    let values = Vec::from_iter(fates.into_iter().map(|fate| fate.ok().flatten()));
+    let values = Vec::from_iter(outcomes.into_iter().map(|fate| fate.ok().flatten()));
     assert_eq!(values, [far.clone(), near.clone(), None, far, near]);
 }
