@@ -13,7 +13,7 @@ const MIB: usize = 1 << 20;
 const MAX_BUFFER: usize = 1024 * MIB;
 
 /// The highest `max_nesting`, which is what the scanner's recursion can reach on a thread's stack.
-const MAX_NESTING: usize = 500;
+pub const MAX_NESTING: usize = 500;
 
 declare_table! {
     pub mod limits_keys {

@@ -23,7 +23,7 @@ use crate::evaluate::{Compiled, EvaluationError, batch};
 use crate::operands::reads_items;
 use crate::parse::{Expression, column_name};
 use crate::syntax::with_deep_stack;
-use crate::{SqlError, budget, functions, intervals, lambdas, numbers, times};
+use crate::{SqlError, TimeViews, budget, functions, intervals, lambdas, numbers, time_views, times};
 
 /// The stack that one level of an expression takes while it is evaluated, in an unoptimised build.
 const STACK_PER_LEVEL: usize = 64 << 10;
@@ -79,8 +79,7 @@ fn plan_for_any_time(expression: &Expression, columns: &[(DataType, usize)], num
 }
 
 fn plan(expression: &Expression, columns: &[(DataType, usize)], numbers: Numbers) -> Result<Compiled> {
-    let fields = columns.iter().enumerate().map(|(index, (ty, _))| Field::new(column_name(index), ty.clone(), true));
-    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+    let schema = schema_of(columns.iter().map(|(ty, _)| ty));
     let logical_schema = Arc::new(DFSchema::try_from(schema.clone())?);
     let options = ParserOptions::new()
         .with_enable_ident_normalization(false)
@@ -93,6 +92,11 @@ fn plan(expression: &Expression, columns: &[(DataType, usize)], numbers: Numbers
     let planner = SqlToRel::new_with_options(catalog, options);
     let mut logical =
         planner.sql_to_expr(with_inner_fields(expression, columns), &logical_schema, &mut PlannerContext::new())?;
+    let TimeViews { inputs: views, wants_time } = &expression.time_views;
+    if views.iter().any(Option::is_some) {
+        let viewed = schema_of(columns.iter().zip(views).map(|((own, _), view)| view.as_ref().unwrap_or(own)));
+        logical = time_views::convert(logical, &logical_schema, &DFSchema::try_from(viewed)?, *wants_time)?;
+    }
     logical = lambdas::settle_results(logical, &logical_schema)?;
     if expression.needs_keys {
         logical = lambdas::fail_if_undecided(logical, &logical_schema)?;
@@ -101,6 +105,7 @@ fn plan(expression: &Expression, columns: &[(DataType, usize)], numbers: Numbers
     let counts_nanoseconds = times::counts_nanoseconds(&logical, &logical_schema)?;
     let keeps_nanoseconds = expression.names_nanoseconds
         || schema.fields().iter().any(|field| times::holds_nanoseconds(field.data_type()))
+        || views.iter().flatten().any(times::holds_nanoseconds)
         || numbers.wants_exact && times::holds_nanoseconds(&logical.get_type(&logical_schema)?)
         || counts_nanoseconds;
     let logical = simplified(logical, &logical_schema, numbers, keeps_nanoseconds)?;
@@ -129,6 +134,11 @@ fn plan(expression: &Expression, columns: &[(DataType, usize)], numbers: Numbers
         physical,
         schema,
     })
+}
+
+fn schema_of<'a>(types: impl Iterator<Item = &'a DataType>) -> Arc<Schema> {
+    let fields = types.enumerate().map(|(index, ty)| Field::new(column_name(index), ty.clone(), true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
 /// Coerces the types, corrects what DataFusion would get wrong, and folds the constants.

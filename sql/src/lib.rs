@@ -20,6 +20,7 @@ mod operands;
 mod parse;
 mod patterns;
 mod syntax;
+mod time_views;
 mod times;
 
 #[cfg(test)]
@@ -33,6 +34,7 @@ pub use evaluate::{Compiled, EvaluationError};
 pub use listing::{ListedFunction, list_functions};
 pub use numbers::one_nan;
 pub use parse::{Expression, Input, Usage};
+pub use time_views::TimeViews;
 
 /// Why an expression does not parse or plan. It never quotes a record.
 #[derive(Debug, Clone, PartialEq, Eq)]

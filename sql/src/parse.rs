@@ -18,7 +18,7 @@ use crate::catalog::CATALOG;
 use crate::compile::{self, Numbers};
 use crate::disclosure::{Disclosure, EnclosingExpr, Extent};
 use crate::syntax::{self, Syntax, is_decimal_cast};
-use crate::{Compiled, SqlError, functions, listing, patterns};
+use crate::{Compiled, SqlError, TimeViews, functions, listing, patterns};
 
 /// Something that an expression reads.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -63,6 +63,7 @@ pub struct Expression {
     /// Whether it fails where it is null and reads a key that no item of a list has.
     pub(crate) needs_keys: bool,
     pub(crate) depth: usize,
+    pub(crate) time_views: TimeViews,
     inputs: Vec<Input>,
     usages: Vec<Usage>,
     disclosures: Vec<Disclosure>,
@@ -91,6 +92,7 @@ impl Expression {
                 names_nanoseconds: finder.names_nanoseconds,
                 needs_keys: false,
                 depth,
+                time_views: TimeViews::default(),
                 inputs: finder.inputs,
                 usages: finder.usages,
                 disclosures: finder.disclosures,
@@ -136,6 +138,17 @@ impl Expression {
     /// Returns a condition that fails where this one is null and a lambda reads a key that no item has.
     pub fn needing_keys(&self) -> Self {
         Self { needs_keys: true, ..self.clone() }
+    }
+
+    /// Returns the expression for inputs that are both times and integers.
+    pub fn with_time_views(&self, time_views: TimeViews) -> Self {
+        Self { time_views, ..self.clone() }
+    }
+
+    /// Returns the terms that `AND` joins in a condition. They are all true wherever the condition is.
+    pub fn conjuncts(&self) -> Vec<Self> {
+        let texts = syntax::with_deep_stack(|| syntax::conjuncts(&self.text));
+        texts.iter().filter_map(|text| Self::parse(text).ok()).collect()
     }
 
     /// Returns whether the same record can give another result next time.
@@ -217,6 +230,7 @@ impl VisitorMut for InputFinder {
         let picked = self.enclosing.last_mut().map(|parent| std::mem::take(&mut parent.picked)).unwrap_or_default();
         match expr {
             Expr::Value(literal) => self.literals.extend(literal.value.clone().into_string()),
+            Expr::TypedString(typed) => self.literals.extend(typed.value.value.clone().into_string()),
             _ if is_decimal_cast(expr) => self.casts_to_decimal = true,
             Expr::Cast { data_type: DataType::Timestamp(Some(9), _), .. } => self.names_nanoseconds = true,
             _ => {}

@@ -71,6 +71,20 @@ pub fn parse(sql: &str, rewrite: Rewrite) -> Result<Syntax, SqlError> {
     }
 }
 
+/// Returns the text of each term that `AND` joins. It must run inside [`with_deep_stack`].
+pub fn conjuncts(sql: &str) -> Vec<String> {
+    let mut open = Vec::from_iter(parse_with_lambdas(sql).ok().map(|parsed| parsed.expr));
+    let mut texts = Vec::new();
+    while let Some(expr) = open.pop() {
+        match expr {
+            Expr::Nested(inner) => open.push(*inner),
+            Expr::BinaryOp { left, op: BinaryOperator::And, right } => open.extend([*right, *left]),
+            term => texts.push(term.to_string()),
+        }
+    }
+    texts
+}
+
 fn parse_with_lambdas(sql: &str) -> Result<ExprWithAlias, SqlError> {
     let Ok(mut tokens) = Tokenizer::new(&GenericDialect, sql).tokenize_with_location() else {
         return Ok(DFParser::parse_sql_into_expr(sql)?);

@@ -20,7 +20,7 @@ use datafusion_functions::math::expr_fn::round;
 
 use crate::intervals::is_interval;
 use crate::kernel::{self, strict_cast};
-use crate::operands::has_type;
+use crate::operands::{has_type, is_comparison};
 use crate::patterns::DURATION_FORMATS;
 
 pub const UTC: &str = "+00:00";
@@ -47,10 +47,21 @@ pub fn replace_functions(expr: Expr, schema: &DFSchema, keeps_nanoseconds: bool)
                 try_cast(from_seconds(*it.expr, try_cast, schema)?, with_unit(it.field.data_type(), finest))
             }
             Expr::BinaryExpr(it) if matches!(it.op, Operator::Plus | Operator::Minus) => keep_time_of_day(it, schema)?,
+            other if is_comparison(&other) => compare_times_of_day(other, schema)?,
             other => with_finest_unit(other, finest),
         }))
     })
     .data()
+}
+
+/// Gives the times of day in a comparison one unit. DataFusion refuses to compare two.
+fn compare_times_of_day(comparison: Expr, schema: &DFSchema) -> Result<Expr> {
+    let is_coarse = |ty: &DataType| matches!(ty, DataType::Time32(_) | DataType::Time64(TimeUnit::Microsecond));
+    let widened = |operand: Expr| match has_type(&operand, schema, is_coarse) {
+        true => Transformed::yes(cast(operand, DataType::Time64(TimeUnit::Nanosecond))),
+        false => Transformed::no(operand),
+    };
+    comparison.map_children(|operand| Ok(widened(operand))).data()
 }
 
 /// Widens a date to a timestamp where it meets an interval with a time. Arrow would give a date, and so lose the

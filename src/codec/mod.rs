@@ -14,6 +14,7 @@ mod search;
 use std::sync::Arc;
 
 pub use self::common::builder::ColumnBuilder;
+pub use self::common::decimal::unscaled;
 pub use self::common::encoder::{Encoder, RowEncoder};
 pub use self::common::error::{CipherError, CodecError, EncodeError, RowErrors};
 pub use self::common::leaf::{Leaf, Scalar};

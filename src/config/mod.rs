@@ -201,12 +201,16 @@ impl Config {
         let lease = LeaseConfig::read(&root.section(root_keys::lease));
         let data_dir = overrides.data_dir.clone().unwrap_or_else(|| root.folder().join(data_dir));
         let own_topics = OwnTopics::new(&pipelines, &topologies, &lease.topic);
-        let leaks = hiding::find_leaks(&Dataflow {
+        let dataflow = Dataflow {
             listener_names: listener::names(&listeners),
             pipelines: &pipelines,
             topologies: &topologies,
             own_topics: &own_topics,
-        });
+        };
+        for problem in hiding::envelope_problems(&dataflow) {
+            root.problem_within(|entries| find_span(entries, &problem.path), problem.message, problem.remedy);
+        }
+        let leaks = hiding::find_leaks(&dataflow);
         for violation in &leaks.violations {
             root.problem_within(
                 |entries| find_span(entries, &violation.path),

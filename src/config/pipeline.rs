@@ -186,7 +186,7 @@ fn check_formats(table: &Table, pipeline: &PipelineConfig) {
         "move the divert to a pipeline of its own, after this one",
     );
     let is_schemaless =
-        input.formats.contains(&InputFormat::Json) && input.schema_file.is_none() && input.json_subject().is_none();
+        input.formats.contains(&InputFormat::Json) && !input.has_json_schema() && input.envelope.is_none();
     let needs_types = matches!(output.format, Some(OutputFormat::Avro | OutputFormat::Protobuf | OutputFormat::Arrow));
     refuse_if(
         is_schemaless && needs_types && output.register != Register::Latest,

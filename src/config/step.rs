@@ -6,7 +6,7 @@ use weir_sql::{Expression, Input};
 
 use crate::document::declare::declare_table;
 use crate::document::{Item, Table};
-use crate::engine::effects::{Effects, Metadata, Method, Root, Targets, paths};
+use crate::engine::effects::{Effects, Metadata, Method, Root, Targets, paths, row_column};
 use crate::engine::errors::{ON_ERROR, OnError};
 use crate::engine::step::StepConfig;
 use crate::steps::{self, ReadContext, StepKind};
@@ -121,7 +121,10 @@ fn set_allow_clear(effects: &mut Effects, item: Item) -> Option<()> {
 
 fn is_volatile(expression: &Expression, volatile: &[Input]) -> bool {
     let is_volatile_input = |input: &Input| volatile.iter().any(|other| overlaps(input, other));
-    expression.is_volatile() || expression.inputs().iter().any(is_volatile_input)
+    let mut row_columns = expression.inputs().iter().filter_map(row_column);
+    expression.is_volatile()
+        || expression.inputs().iter().any(is_volatile_input)
+        || row_columns.any(|it| is_volatile_input(&it))
 }
 
 /// Adds the inputs that a step makes volatile, and removes those that it decrypts again.

@@ -102,7 +102,7 @@ impl ArrowInput {
         let schema = lookup::schema_at(&registered, &[]).map_err(rejected)?;
         let row_cost = ROW_COST + copied_per_row(pipeline, &outer.record);
         let (datums, ends) = encode(&table, &schema, row_cost, budget).map_err(unreadable)?;
-        let writer = Writer { input: InputFormat::Arrow, registered: &registered, indexes: &[], subject: None };
+        let writer = Writer { indexes: &[], ..Writer::unprefixed(InputFormat::Arrow, &registered) };
         let plan = plans.get(writer, &context.chain.topic, context.catalog()).map_err(rejected)?;
 
         let row = |(start, end): (&usize, &usize)| Row {

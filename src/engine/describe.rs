@@ -161,7 +161,7 @@ impl Description {
                 let output = &pipeline.info.options.output;
                 let subject = output.naming.subject(topic, &schema.record_name());
                 self.derived.push(OutputSchema {
-                    lookup: registration(output, source.clone(), subject.as_str().into()),
+                    lookup: registration(output, source.clone(), subject.as_str().into(), None),
                     subject,
                     schema: schema.clone(),
                     source: source.clone(),

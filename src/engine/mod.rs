@@ -13,12 +13,15 @@
 //! | `input`, `expr` | Rows sorted by schema, and scanned; SQL expressions on Arrow columns |
 //! | `hiding` | The checks that a hidden value is nowhere else in its record |
 //! | `step`, `edit` | The `Step` trait and its planner; replacing fields of values, keys and headers |
+//! | `debezium` | Steps on the rows inside change events |
 //! | `output`, `plan` | Conversion; the plan for one schema |
 
 mod arrow_input;
 mod chain;
 pub mod config;
+mod connect_input;
 pub mod context;
+mod debezium;
 mod describe;
 pub mod edit;
 pub mod effects;

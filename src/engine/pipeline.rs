@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::arrow_input::ArrowInput;
 use super::config::{Environment, InputFormat, PipelineOptions};
+use super::connect_input::{ConnectInput, Stages};
 use super::context::{ExecContext, PipelineInfo};
 use super::effects::Effects;
 use super::errors::{OutOfMemory, Reason};
@@ -29,6 +30,7 @@ pub struct Pipeline {
     pub(super) writers: Writers,
     pub(super) guards: Guards,
     arrow_input: ArrowInput,
+    connect_input: ConnectInput,
 }
 
 impl Pipeline {
@@ -48,6 +50,7 @@ impl Pipeline {
         let needs_no_value = |effects: &Effects| !effects.reads_value() || effects.metadata().is_some();
         let later = (first_reader..steps.len()).filter(|index| needs_no_value(&steps[*index].effects));
 
+        let connect_input = ConnectInput::new(&options, steps);
         let declared = steps.iter().map(|step| (step.on_error, step.effects.clone()));
         let info = Arc::new(PipelineInfo::new(options, environment, declared));
         let steps: Vec<_> = steps.iter().map(|step| step.step.clone()).collect();
@@ -60,6 +63,7 @@ impl Pipeline {
             writers,
             guards: Guards::new(),
             arrow_input: ArrowInput::new(),
+            connect_input,
             info,
         })
     }
@@ -95,7 +99,12 @@ impl Pipeline {
         Ok(())
     }
 
-    fn run_as(&self, input: InputFormat, context: &mut ExecContext, selection: Vec<u32>) -> Result<(), OutOfMemory> {
+    fn run_as(
+        &self,
+        input: InputFormat,
+        context: &mut ExecContext,
+        mut selection: Vec<u32>,
+    ) -> Result<(), OutOfMemory> {
         let topic = &context.chain.topic;
         let catalog = context.catalog();
         match input {
@@ -107,7 +116,7 @@ impl Pipeline {
                 for mut group in by_schema::values(context, self.first_reader, &selection) {
                     let registered = &group.writer.clone();
                     let plan_for = |indexes: &[u32]| {
-                        self.plans.get(Writer { input, registered, indexes, subject }, topic, catalog)
+                        self.plans.get(Writer { input, registered, indexes, subject, tagged_by: None }, topic, catalog)
                     };
                     if !group.candidates.is_empty() {
                         ambiguous::keep_agreed(context, self.first_reader, &mut group, plan_for)?;
@@ -119,6 +128,14 @@ impl Pipeline {
             InputFormat::Json | InputFormat::Bytes | InputFormat::Rows => {
                 for row in &selection {
                     context.rows[*row as usize].prefix_len = 0;
+                }
+                if input == InputFormat::Json {
+                    let Self { plans, writers, for_tombstones, first_reader: first_step, .. } = self;
+                    let stages = Stages { plans, writers, for_tombstones, first_step: *first_step };
+                    self.connect_input.run(stages, context, &mut selection)?;
+                }
+                if selection.is_empty() {
+                    return Ok(());
                 }
                 let registered = self.writers.get(input, &self.info.options.input, catalog);
                 let plan = registered.and_then(|it| self.plans.get(Writer::unprefixed(input, &it), topic, catalog));

@@ -2,8 +2,10 @@
 
 use super::cache::Entry;
 use super::client::Unavailable;
+use super::connect::add_deleted_version;
 use super::reader::Reader;
 use super::register::{find_by_file_text, register};
+use crate::http::lookup_cache::Cacheable;
 use crate::schema::Lookup;
 
 pub async fn fetch(reader: &Reader, lookup: &Lookup) -> Result<Entry, Unavailable> {
@@ -16,8 +18,12 @@ pub async fn fetch(reader: &Reader, lookup: &Lookup) -> Result<Entry, Unavailabl
         Lookup::Latest(subject) | Lookup::Tags(subject) => reader.latest(&context.subject(subject)).await,
         Lookup::Under(schema, subject) => reader.under_subject_or_alias(*schema, &context.subject(subject)).await,
         Lookup::Version(source, subject) => find_by_file_text(&reader.loader, source, &context.subject(subject)).await,
-        Lookup::Register { source, subject, is_own } => {
-            register(reader, source, &context.subject(subject), *is_own).await
+        Lookup::Register { source, subject, is_own, for_connect } => {
+            let entry = register(reader, source, &context.subject(subject), *is_own).await?;
+            if let Some(subject) = for_connect.as_ref().filter(|_| entry.is_found()) {
+                add_deleted_version(&reader.loader.client, source, &context.subject(subject)).await?;
+            }
+            Ok(entry)
         }
         Lookup::DataKey { .. } => Err(Unavailable::because("a registry has no keys".to_owned())),
     }

@@ -9,6 +9,7 @@
 mod cache;
 mod client;
 mod compatibility;
+mod connect;
 mod context;
 mod fetch;
 mod global_ids;

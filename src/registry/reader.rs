@@ -14,7 +14,7 @@ use super::global_ids::GlobalIds;
 use super::loader::Loader;
 use super::stored::Stored;
 use crate::http::lookup_cache::{Cacheable, Results};
-use crate::schema::{Lookup, Registered, SchemaRef};
+use crate::schema::{Lookup, Registered, SchemaRef, Source};
 
 /// Registries take ids as signed, and respond to a larger one with a bare 404.
 const MAX_ID: u32 = i32::MAX as u32;
@@ -41,10 +41,28 @@ impl Reader {
     }
 
     pub async fn latest(&self, subject: &Subject) -> Result<Entry, Unavailable> {
-        match self.loader.version(subject, "latest", &[]).await? {
+        let mut latest = self.loader.version(subject, "latest", &[]).await?;
+        if latest.as_ref().is_some_and(|latest| Source::is_marked(&latest.schema)) {
+            latest = self.last_unmarked(subject).await?.or(latest);
+        }
+        match latest {
             Some(stored) => self.loader.load_version(stored, &subject.context).await,
             None => Ok(Entry::UNKNOWN),
         }
+    }
+
+    /// Returns the last version that weir has not added for Connect. That one lacks the tags of the fields it dropped.
+    async fn last_unmarked(&self, subject: &Subject) -> Result<Option<Stored>, Unavailable> {
+        let versions = self.loader.client.get(&["subjects", &subject.request_name(), "versions"], &[]).await?;
+        let mut versions: Vec<i32> = versions.unwrap_or_default();
+        versions.sort_unstable();
+        for version in versions.iter().rev() {
+            let stored = self.loader.version(subject, &version.to_string(), &[]).await?;
+            if let Some(stored) = stored.filter(|stored| !Source::is_marked(&stored.schema)) {
+                return Ok(Some(stored));
+            }
+        }
+        Ok(None)
     }
 
     /// Finds a schema by its id or GUID, as a reader of `subject` would.

@@ -15,7 +15,7 @@ use super::settings::inherit;
 use super::stored::Stored;
 use crate::schema::{Format, Source};
 
-const WRITE_REFUSALS: &[u16] = &[401, 403, 409, 422];
+pub const WRITE_REFUSALS: &[u16] = &[401, 403, 409, 422];
 
 /// A lookup only reads, so a failed authentication is an outage there, as on every other read.
 const LOOKUP_REFUSALS: &[u16] = &[422];
@@ -123,7 +123,7 @@ async fn disable_compatibility_check(client: &Client, subject: &str) -> Result<O
 }
 
 /// Returns the request body for a schema. Defaults are left out, as old registries refuse members they do not know.
-fn body(source: &Source) -> Value {
+pub fn body(source: &Source) -> Value {
     let mut body = json!({ "schema": source.text });
     if source.format != Format::Avro {
         body["schemaType"] = source.format.name().into();

@@ -82,8 +82,8 @@ pub enum Lookup {
     /// The version of the subject that has this text.
     Version(Arc<Source>, Arc<str>),
     /// The version of the subject that has this text, registered first if need be. A subject of weir's own gets
-    /// compatibility NONE.
-    Register { source: Arc<Source>, subject: Arc<str>, is_own: bool },
+    /// compatibility NONE. The subject `for_connect` gets the text as a soft-deleted version.
+    Register { source: Arc<Source>, subject: Arc<str>, is_own: bool, for_connect: Option<Arc<str>> },
     /// A keyring's data key: this one unwrapped, or else a new one. The result goes to the keyring, and to no catalog.
     DataKey { keyring: u64, wrapped: Option<Arc<[u8]>> },
 }

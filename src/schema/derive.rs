@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use serde_json::Value;
 
+use super::connect::{self, Embedded};
 use super::json::other_keys;
 use super::model::from_arrow::nullable_type;
 use super::model::{BARE_VALUE, Field, Kind, Logical, Schema, Type, TypeId};
@@ -15,14 +16,27 @@ use crate::path::{Part, Pattern};
 const MAX_COPIES: usize = 100_000;
 const MAX_DEPTH: usize = 128;
 
+/// What becomes of the fields that a selector selects.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Change<'a> {
+    Remove,
+    Rename(&'a str),
+    AllowNull,
+}
+
+/// Returns `schema` with a null in the type of each field that `selector` selects.
+pub fn nullable(schema: &Schema, selector: &mut FieldSelector) -> Result<Schema, String> {
+    reshape(schema, schema.clone(), std::slice::from_mut(selector), &[], Change::AllowNull)
+}
+
 /// Returns `schema` without the fields that `selector` selects.
 pub fn without(schema: &Schema, selector: &mut FieldSelector) -> Result<Schema, String> {
-    reshape(schema, schema.clone(), std::slice::from_mut(selector), &[], None)
+    reshape(schema, schema.clone(), std::slice::from_mut(selector), &[], Change::Remove)
 }
 
 /// Returns `schema` with a new name for the fields that `selector` selects. They keep their position, number and tags.
 pub fn renamed(schema: &Schema, selector: &mut FieldSelector, name: &str) -> Result<Schema, String> {
-    let mut derived = reshape(schema, schema.clone(), std::slice::from_mut(selector), &[], Some(name))?;
+    let mut derived = reshape(schema, schema.clone(), std::slice::from_mut(selector), &[], Change::Rename(name))?;
     for record in derived.reachable() {
         let Kind::Record(mut fields) = derived[record].kind.clone() else { continue };
         for field in &mut fields {
@@ -67,40 +81,45 @@ fn rename_keys(schema: &Schema, ty: TypeId, default: &mut Value) {
     }
 }
 
-/// Returns `schema` with a nullable field at each path, behind those that are there. A field with no type is free-form
-/// JSON.
-pub fn with(schema: &Schema, columns: &[(&[String], Option<DataType>)]) -> Result<Schema, String> {
+/// Returns `schema` with a nullable field for each column, at each of its paths and behind the fields that are there. A
+/// field with no type is free-form JSON.
+pub fn with(schema: &Schema, columns: &[(Vec<Vec<String>>, Option<DataType>)]) -> Result<Schema, String> {
     let mut derived = schema.clone();
     let mut fields = Vec::new();
     let mut selectors = Vec::new();
     let unknown_output = Arc::new(Schema::free_form());
-    for (path, data_type) in columns {
-        let name = &path[path.len() - 1];
+    for (paths, data_type) in columns {
+        let Some(name) = paths.first().and_then(|path| path.last()) else { continue };
         let ty = match data_type {
             Some(data_type) => nullable_type(&mut derived, name, data_type)?,
             None => derived.add(Type::free_form()),
         };
-        fields.push(Field { default: Some(Value::Null), ..Field::new(name, ty) });
-        let added = Selector::Added { path: Pattern::literal(path), output: unknown_output.clone() };
-        selectors.push(FieldSelector::new(added));
+        for path in paths {
+            fields.push(Field { default: Some(Value::Null), ..Field::new(name, ty) });
+            let added = Selector::Added { path: Pattern::literal(path), output: unknown_output.clone() };
+            selectors.push(FieldSelector::new(added));
+        }
     }
-    reshape(schema, derived, &mut selectors, &fields, None)
+    if Embedded::of(schema).is_some() {
+        connect::adopt(&mut derived.types[schema.types.len()..]);
+    }
+    reshape(schema, derived, &mut selectors, &fields, Change::Remove)
 }
 
-/// Removes and adds the fields that `selectors` name. A type changes only where the step's paths lead to it, so each
-/// pair of a type and a state gets a copy. `gained` has a field for each selector that adds one. With a `new_name`, a
-/// selected field gets that and is not removed.
+/// Changes and adds the fields that `selectors` name. A type changes only where the step's paths lead to it, so each
+/// pair of a type and a state gets a copy. `gained` has a field for each selector that adds one.
 fn reshape(
     schema: &Schema,
     derived: Schema,
     selectors: &mut [FieldSelector],
     gained: &[Field],
-    new_name: Option<&str>,
+    change: Change,
 ) -> Result<Schema, String> {
     let mut selection = Selection { schema, selectors };
     let (_, state) = selection.start();
     let origins = (0..derived.types.len() as TypeId).collect();
-    let mut copier = Copier { selection, derived, origins, copies: HashMap::new(), records: Vec::new() };
+    let mut copier =
+        Copier { selection, derived, origins, copies: HashMap::new(), records: Vec::new(), with_null: HashMap::new() };
     copier.derived.root = copier.copy(schema.root, state);
     while let Some((copy, state)) = copier.records.pop() {
         if copier.copies.len() > MAX_COPIES {
@@ -109,16 +128,20 @@ fn reshape(
         let mut fields = Vec::new();
         for field in schema.fields(&copier.origins[copy as usize].clone()) {
             let (selecting, below) = copier.selection.field(field, &state);
-            if selecting.is_empty() {
-                fields.push(Field { ty: copier.copy(field.ty, below), ..field.clone() });
-            } else if let Some(name) = new_name.filter(|name| *name != field.name) {
-                let former_name = Some(field.former_name.as_ref().unwrap_or(&field.name).clone());
-                fields.push(Field { name: name.to_owned(), former_name, ..field.clone() });
-            } else if new_name.is_some() {
-                fields.push(field.clone());
+            match change {
+                _ if selecting.is_empty() => fields.push(Field { ty: copier.copy(field.ty, below), ..field.clone() }),
+                Change::Remove => {}
+                Change::Rename(name) if name != field.name => {
+                    let former_name = Some(field.former_name.as_ref().unwrap_or(&field.name).clone());
+                    fields.push(Field { name: name.to_owned(), former_name, ..field.clone() });
+                }
+                Change::Rename(_) => fields.push(field.clone()),
+                Change::AllowNull => fields.push(Field { ty: copier.with_null(field.ty), ..field.clone() }),
             }
         }
-        if let Some(name) = new_name.filter(|name| fields.iter().filter(|field| field.name == *name).count() > 1) {
+        if let Change::Rename(name) = change
+            && fields.iter().filter(|field| field.name == name).count() > 1
+        {
             return Err(format!("two columns would be named `{name}`"));
         }
         fields.extend(copier.selection.gains(&state).into_iter().map(|selector_index| gained[selector_index].clone()));
@@ -142,6 +165,8 @@ struct Copier<'a> {
     copies: HashMap<(TypeId, State), TypeId>,
     /// Copies of records that have yet to get their fields.
     records: Vec<(TypeId, State)>,
+    /// The unions that give types a null.
+    with_null: HashMap<TypeId, TypeId>,
 }
 
 impl Copier<'_> {
@@ -159,6 +184,19 @@ impl Copier<'_> {
                 let paths = self.selection.selectors[*selector_index].selector.paths();
                 positions.iter().any(|(path, matched)| paths.get(*path).is_some_and(|it| enters(&it.parts[*matched..])))
             })
+    }
+
+    fn with_null(&mut self, ty: TypeId) -> TypeId {
+        if self.derived.null_branch(ty).is_some() {
+            return ty;
+        }
+        *self.with_null.entry(ty).or_insert_with(|| {
+            let null = self.derived.add(Type::new("null", Kind::Null, Logical::None));
+            let branches = [&[null], self.derived.branches(&ty)].concat();
+            let union = self.derived.add(Type::new("union", Kind::Union(branches), Logical::None));
+            self.origins.extend([null, union]);
+            union
+        })
     }
 
     fn copy(&mut self, ty: TypeId, mut state: State) -> TypeId {

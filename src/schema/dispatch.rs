@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::model::{Schema, names};
+use super::model::{Schema, Spelling, names};
 use super::{Annotations, Format, RenderedSchema, avro, json, protobuf};
+
+/// What Connect's converters write into an Avro schema or a JSON Schema.
+const CONNECT_MARKS: [&str; 3] = ["\"connect.name\"", "\"connect.index\"", "\"ConnectDefault\""];
 
 /// What one text in a registry declares.
 #[derive(Debug, Clone)]
@@ -16,10 +19,12 @@ pub enum Parsed {
 // These methods are not beside their type, since the formats import the model and it may not import them.
 impl Format {
     pub fn parse(self, text: &str, annotations: &Annotations) -> Result<Parsed, String> {
+        let is_from_connect = CONNECT_MARKS.iter().any(|mark| text.contains(mark));
+        let one = |schema| Parsed::One(Arc::new(Schema { is_from_connect, ..schema }));
         Ok(match self {
-            Self::Avro => Parsed::One(Arc::new(avro::parse(text, annotations)?)),
+            Self::Avro => one(avro::parse(text, annotations)?),
             Self::Protobuf => Parsed::Messages(Arc::new(protobuf::File::parse(text, annotations)?)),
-            Self::Json => Parsed::One(Arc::new(json::parse(text, annotations)?)),
+            Self::Json => one(json::parse(text, annotations)?),
         })
     }
 
@@ -36,6 +41,9 @@ impl Format {
             }
         } else {
             model.make_json_plain();
+        }
+        for ty in model.types.iter_mut().filter(|ty| ty.spelling == Spelling::Connect) {
+            ty.spelling = Spelling::Plain;
         }
         names::make_unique(&mut model);
         match self {

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use smallvec::{SmallVec, smallvec};
 
 use super::Format;
+use super::connect::Embedded;
 use super::model::{Field, FieldRole, Kind, Schema, Type, TypeId};
 use super::selection::{KEPT, Selector};
 use crate::path::{Part, Pattern};
@@ -221,6 +222,7 @@ impl<'a> Matcher<'a> {
                 }
                 // A wildcard would keep every string in the schema.
                 Selector::Unselected(_) => is_expected(),
+                Selector::FreeForm(_) => Embedded::of(schema).is_some(),
                 _ => false,
             }
     }

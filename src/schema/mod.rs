@@ -1,9 +1,11 @@
 //! Parsed schemas, the Arrow types of their columns, and the schemas that steps derive from them.
 //!
-//! `model` is what all formats share. `avro`, `json` and `protobuf` build on it, and the other modules on those.
+//! `model` is what all formats share. `avro`, `connect`, `json` and `protobuf` build on it, and the other modules on those.
 
 pub mod avro;
 mod catalog;
+pub mod connect;
+pub mod debezium;
 pub mod derive;
 mod dispatch;
 mod encryption;

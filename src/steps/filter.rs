@@ -13,6 +13,8 @@ use crate::engine::effects::{Drops, Effects};
 use crate::engine::errors::{ErrorClass, Reason};
 use crate::engine::expr::{BoundColumn, PlanError};
 use crate::engine::step::{Step, StepPlan, StepPlanner};
+use crate::schema::connect::has_wrapper;
+use crate::schema::model::Schema;
 
 declare_table! {
     mod keys {
@@ -38,9 +40,18 @@ impl Step for Filter {
     fn plan(&self, planner: &mut StepPlanner) -> Result<StepPlan, PlanError> {
         let mut condition = Condition::plan(planner, &self.0.needing_keys(), RejectWhen::FalseOrNull, Reason::Dropped)?;
         // With no schema, a key that is absent may only be misspelt, so a filter must not drop on that.
-        if planner.state.schema.is_some_and(|schema| schema.is_free_form(schema.root)) {
+        let row = planner.binder.scope.own(&[]);
+        let has_no_schema = |schema: &Arc<Schema>| {
+            let row_type = schema.resolve(&row).last().map_or(schema.root, |fields| fields[0].ty);
+            schema.is_free_form(row_type) || has_wrapper(schema)
+        };
+        if planner.state.schema.is_some_and(has_no_schema) {
             let sources = condition.value.sources.iter().zip(self.0.usages()).filter(|(_, usage)| usage.spreads_null);
-            condition.if_absent = sources.filter_map(|(source, _)| source.column()).map(absent_key).collect();
+            condition.if_absent = sources
+                .filter_map(|(source, _)| source.column())
+                .filter(|column| column.is_free_form())
+                .map(absent_key)
+                .collect();
         }
         Ok(StepPlan::new(condition))
     }

@@ -16,7 +16,10 @@ use crate::engine::edit::{self, Edit, EditKind, Replace};
 use crate::engine::effects::{Effects, Hiding, Method, Targets, paths};
 use crate::engine::expr::PlanError;
 use crate::engine::step::{Step, StepPlan, StepPlanner};
+use crate::schema::connect::Embedded;
+use crate::schema::debezium::UNAVAILABLE_VALUE;
 use crate::schema::model::Schema;
+use crate::schema::model::connect::MaskedForm;
 use crate::schema::selection::FieldSelector;
 
 const REPLACEMENTS: [(&str, &str); 4] = [("stars", "stars"), ("null", "null"), ("hmac", "hmac"), ("text", "text")];
@@ -144,15 +147,24 @@ impl Edit for Masking {
         ("mask", "masked")
     }
 
-    fn apply(&self, _: &mut ExecContext, _: usize, _: &[u32], replace: Replace) -> RowErrors {
+    fn apply(&self, context: &mut ExecContext, _: usize, _: &[u32], replace: Replace) -> RowErrors {
         let mut errors = RowErrors::new();
-        replace(self.0.as_deref().map(|mask| mask as &dyn Redact), &mut errors);
+        match self.0.as_deref() {
+            Some(mask) if context.pipeline().options.input.has_change_events() => {
+                replace(Some(&EventMask(mask)), &mut errors)
+            }
+            mask => replace(mask.map(|mask| mask as &dyn Redact), &mut errors),
+        }
         errors
     }
 
     fn check(&self, selector: &FieldSelector, schema: &Schema) -> Result<(), String> {
         let has_no_null = |ty| schema.null_branch(ty).is_none() && !schema.is_free_form(ty);
-        match selector.selected.iter().find(|(_, ty)| self.0.is_none() && has_no_null(*ty)) {
+        match selector
+            .selected
+            .iter()
+            .find(|(_, ty)| self.0.is_none() && has_no_null(*ty) && Embedded::of(schema).is_none())
+        {
             Some((name, _)) => Err(format!("`{name}` cannot be masked with null, as its type has no null")),
             None => Ok(()),
         }
@@ -237,5 +249,43 @@ impl Redact for Mask {
                 std::array::from_fn(|index| digest[index])
             }
         }
+    }
+}
+
+/// A mask that leaves Debezium's placeholder alone. A sink takes that to mean that the column has not changed.
+struct EventMask<'a>(&'a Mask);
+
+/// Copies the placeholder, and calls `replace` for any other value.
+fn unless_unavailable(
+    value: &[u8],
+    out: &mut Vec<u8>,
+    replace: impl FnOnce(&mut Vec<u8>) -> RedactResult,
+) -> RedactResult {
+    if value != UNAVAILABLE_VALUE.as_bytes() {
+        return replace(out);
+    }
+    out.extend_from_slice(value);
+    Ok(())
+}
+
+impl Redact for EventMask<'_> {
+    fn text(&self, text: &str, out: &mut Vec<u8>) -> RedactResult {
+        unless_unavailable(text.as_bytes(), out, |out| self.0.text(text, out))
+    }
+
+    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> RedactResult {
+        unless_unavailable(bytes, out, |out| self.0.bytes(bytes, out))
+    }
+
+    fn in_form(&self, form: &MaskedForm, value: &[u8], out: &mut Vec<u8>) -> RedactResult {
+        unless_unavailable(value, out, |out| self.0.in_form(form, value, out))
+    }
+
+    fn may_zero(&self) -> RedactResult {
+        Ok(())
+    }
+
+    fn uuid(&self, text: &str) -> [u8; 16] {
+        self.0.uuid(text)
     }
 }

@@ -77,23 +77,33 @@ impl Step for RenameColumns {
         let mut model = writer.clone();
         let mut plan = StepPlan::empty();
         for rename in &self.0 {
-            let Some(from) = path_in_writer(rename, &planner.binder)? else { continue };
+            let scope = planner.binder.scope;
+            let copies = scope.each(&rename.from).into_iter().zip(scope.each(&rename.to));
+            let found = copies.map(|(from, to)| path_in_writer(&Rename { from, to }, &planner.binder));
+            let found: Vec<_> = found.filter_map(Result::transpose).collect::<Result<_, _>>()?;
+            if found.is_empty() {
+                continue;
+            }
             let name = &rename.to[rename.to.len() - 1];
             if writer.format != Format::Json && !is_identifier(name) {
                 return Err(format!("`{name}` is not a valid name in this format").into());
             }
-            model = derive::renamed(&model, &mut FieldSelector::new(selector(&from)), name)?;
-            let new_path = [&from[..from.len() - 1], std::slice::from_ref(name)].concat();
-            let step = RenameKeys {
-                selector: planner.binder.select(selector(&from)),
-                taken: planner.binder.select(selector(&new_path)),
-                from,
-                name: name.clone(),
-            };
-            planner.note_written(step.selector, false);
+            let paths = found.iter().map(|path| Pattern::literal(path)).collect();
+            let all = Selector::Any { paths, tags: Vec::new(), optional: true };
+            model = derive::renamed(&model, &mut FieldSelector::new(all), name)?;
+            for from in found {
+                let new_path = [&from[..from.len() - 1], std::slice::from_ref(name)].concat();
+                let step = RenameKeys {
+                    selector: planner.binder.select(selector(&from)),
+                    taken: planner.binder.select(selector(&new_path)),
+                    from,
+                    name: name.clone(),
+                };
+                planner.note_written(step.selector, false);
+                plan.push(step);
+            }
             planner.notes.removed.insert(rename.from.join("."));
             planner.notes.written.insert(rename.to.join("."));
-            plan.push(step);
         }
         if model.root != writer.root {
             planner.reshape(model)?;

@@ -45,12 +45,13 @@ impl Select {
     /// Returns the paths, and the names under which an older record has them. Such a record may also lack a column;
     /// one that the latest schema lacks too is a typo.
     fn with_former_paths(&self, binder: &Binder) -> Result<Vec<Pattern>, PlanError> {
+        let writer = binder.writer()?;
+        let kept = binder.scope.kept(writer, &self.0);
         let unmatched = |schema: &Schema| {
-            let mut selector = FieldSelector::new(Selector::Unselected(self.0.clone()));
+            let mut selector = FieldSelector::new(Selector::Unselected(kept.clone()));
             derive::without(schema, &mut selector).map(|_| selector.unmatched().map(str::to_owned).collect::<Vec<_>>())
         };
-        let writer = binder.writer()?;
-        let mut all = self.0.clone();
+        let mut all = kept.clone();
         for text in unmatched(writer)? {
             let path: Vec<_> = text.split('.').map(str::to_owned).collect();
             let by_alias = writer.resolve(&path);

@@ -6,6 +6,7 @@ use weir_sql::{Expression, Input};
 
 use super::kind::{ReadContext, StepKind};
 use super::read::assignments;
+use crate::codec::RowErrors;
 use crate::document::Item;
 use crate::document::declare::declare_table;
 use crate::engine::effects::{Effects, Metadata, Writes};
@@ -51,7 +52,7 @@ impl Step for WithColumns {
         let paths: Vec<_> = self.0.iter().map(|(path, _)| &path[..]).collect();
         let mut values = Vec::new();
         let columns = planner.assign(&paths, |binder, index, column| {
-            let value = binder.bind(&self.0[index].1, column.and_then(|column| column.data_type.as_ref()))?;
+            let value = binder.bind(&self.0[index].1, column.and_then(BoundColumn::preferred_type))?;
             let data_type = value.data_type().cloned();
             let fixed_type = if column.is_none() { value.fixed_type() } else { None };
             values.push(value);
@@ -70,11 +71,25 @@ struct WriteColumns {
 impl PhysicalStep for WriteColumns {
     fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory> {
         for (index, column) in &self.columns {
-            let target = column.data_type.as_ref().map_or(Target::Unchanged, Target::Type);
-            for (rows, values) in context.evaluate(&self.values[*index], target, &column.name)? {
+            let target = column.written_type().map_or(Target::Unchanged, Target::Type);
+            let available = available_rows(context, column);
+            let selection = available.as_deref().unwrap_or(context.selection);
+            for (rows, values) in context.evaluate_on(selection, &self.values[*index], target, &column.name)? {
                 write_column(context, column, &rows, &values)?;
             }
         }
         Ok(())
     }
+}
+
+/// Returns the selection without the rows in which the column has Debezium's placeholder, if there are any. A sink
+/// takes that to mean that the column has not changed.
+fn available_rows(context: &mut StepContext, column: &BoundColumn) -> Option<Vec<u32>> {
+    if !column.may_be_unavailable || column.stored_type().is_some_and(|data_type| !data_type.is_string()) {
+        return None;
+    }
+    let selection = context.selection;
+    let values = column.read_stored(context.scan().0, selection, &mut RowErrors::new())?;
+    let unavailable = Some(column.unavailable_rows(&values, selection)).filter(|rows| !rows.is_empty())?;
+    Some(selection.iter().copied().filter(|row| unavailable.binary_search(row).is_err()).collect())
 }

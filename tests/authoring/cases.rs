@@ -6,7 +6,7 @@ const HIDE: &str = "[[pipeline]]\nname = 'hide'\non = 'produce'\ntopics = ['orde
     steps = [{ require = 'amount >= 0' }, { filter = \"status <> 'TEST'\" }, { mask = { columns = ['card'], keep_last = 4 } }]\n";
 
 /// Runs `weir test` on a config, beside `order.avsc` and these other files.
-fn test(config: &str, files: &[(&str, &str)]) -> (i32, String) {
+pub fn test(config: &str, files: &[(&str, &str)]) -> (i32, String) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::copy(root().join("examples/order.avsc"), folder.path().join("order.avsc")).unwrap();
     for (name, text) in [("proxy.toml", config)].iter().chain(files) {

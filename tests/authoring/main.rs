@@ -2,6 +2,8 @@
 
 mod cases;
 mod check;
+mod connect;
+mod debezium;
 mod driver;
 mod editor;
 mod extensions;

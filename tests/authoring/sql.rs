@@ -105,7 +105,7 @@ fn a_mistake_is_reported_with_the_config() {
         ("unix_timestamp() > a", "may not decide"),
         ("array_any_match(a, x -> x > random())", "may not decide"),
     ] {
-        let report = pipeline(&format!("{{ filter = {sql:?} }}")).err().expect(sql);
+        let report = pipeline(&format!("{{ filter = {sql:?} }}")).expect_err(sql);
         assert!(report.contains(words), "{report}");
     }
 }

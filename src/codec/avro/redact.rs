@@ -30,7 +30,7 @@ pub fn redact(
     out: &mut Vec<u8>,
 ) -> Decoded<()> {
     let mut cursor = Cursor::new(value, span.start as usize);
-    if let (Kind::String, Logical::None) = (&schema[span.ty].kind, schema[span.ty].logical) {
+    if schema[span.ty].is_text() && schema[span.ty].masked_form.is_none() {
         let text = cursor.bytes()?;
         prefixed(out, |out| Ok(redactor.unchecked_text(text, out).ok_or(AvroError::NotUtf8)??))?;
         return if out.len() > budget { Err(AvroError::OutOfMemory) } else { Ok(()) };
@@ -59,7 +59,10 @@ pub fn redact_value(
         }
         (Kind::String, _) => {
             let text = cursor.text()?;
-            prefixed(out, |out| Ok(redactor.text(text, out)?))?;
+            prefixed(out, |out| match redactor.form(&schema[ty].masked_form) {
+                Some(form) => Ok(redactor.in_form(form, text.as_bytes(), out)?),
+                None => Ok(redactor.text(text, out)?),
+            })?;
         }
         (Kind::Bytes | Kind::BareBytes, logical) => {
             let bytes = raw_bytes(kind, cursor)?;
@@ -68,7 +71,9 @@ pub fn redact_value(
                     Logical::Decimal { .. } => out.push(0),
                     // One zero byte behind its length, then scale 0.
                     Logical::BigDecimal => out.extend([2, 0, 0]),
-                    _ if let Some(zero) = redactor.zero(schema[ty].zero) => out.extend(zero),
+                    _ if let Some(form) = redactor.form(&schema[ty].masked_form) => {
+                        redactor.in_form(form, bytes, out)?
+                    }
                     _ => redactor.bytes(bytes, out)?,
                 }
                 Ok(())

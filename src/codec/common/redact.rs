@@ -1,6 +1,8 @@
 //! The trait through which a codec calls a mask or a cipher.
 
 use super::error::CipherError;
+use crate::schema::SchemaRef;
+use crate::schema::model::connect::MaskedForm;
 
 pub type RedactResult = Result<(), CipherError>;
 
@@ -25,9 +27,28 @@ pub trait Redact {
         Err(CipherError::NotText)
     }
 
-    /// Returns the replacement for text or bytes that hold a decimal, whose zero is written as `encoded_zero`.
-    fn zero(&self, encoded_zero: Option<&'static [u8]>) -> Option<&'static [u8]> {
-        encoded_zero.filter(|_| self.may_zero().is_ok())
+    /// Returns the form that the replacement must have, if its type has one. Ciphertext has none.
+    #[inline]
+    fn form<'a>(&self, of_type: &'a Option<MaskedForm>) -> Option<&'a MaskedForm> {
+        of_type.as_ref().filter(|_| self.may_zero().is_ok())
+    }
+
+    /// Writes a replacement of a form that readers can parse.
+    fn in_form(&self, form: &MaskedForm, value: &[u8], out: &mut Vec<u8>) -> RedactResult {
+        let text = String::from_utf8_lossy(value);
+        match form {
+            MaskedForm::Constant(constant) => out.extend_from_slice(constant),
+            // A GUID is formatted as a UUID is.
+            MaskedForm::Uuid => out.extend(SchemaRef::Guid(self.uuid(&text)).to_string().bytes()),
+            MaskedForm::Json => {
+                let mut masked = Vec::new();
+                self.text(&text, &mut masked)?;
+                // A later path into the text finds nothing missing in a null.
+                let shown = masked.iter().any(|byte| *byte != b'*').then(|| String::from_utf8_lossy(&masked));
+                serde_json::to_writer(out, &shown).expect("a vector takes any text");
+            }
+        }
+        Ok(())
     }
 
     /// Returns the replacement for a UUID. Readers parse a UUID column, so the replacement must be a UUID too.

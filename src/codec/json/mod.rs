@@ -4,6 +4,7 @@
 //! builds as keys are met. `value` reads those spans into Arrow arrays and makes new values for them, and `splice`
 //! copies the datum with its edits. `embedded` does the same for JSON text inside a string, in a record of any format.
 
+mod connect;
 mod embedded;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
@@ -23,6 +24,7 @@ mod value;
 #[cfg(test)]
 mod tests;
 
+pub use connect::{Wrapper, schema_member};
 pub use embedded::{Embedded, Scope};
 pub use matching::evidence::{Evidence, Waypoint};
 pub use part::JsonParts;

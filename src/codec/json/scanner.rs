@@ -21,6 +21,7 @@ use super::target::{Target, nested_form};
 use super::text::error::JsonError;
 use super::text::flaws::{as_text, without_half_surrogates};
 use super::text::syntax::{to_strict_json, unquote};
+use super::value::binary::connect_digits;
 use super::value::column::Reader;
 use super::value::free_form::DynamicColumnBuilder;
 use super::value::scalar::Scratch;
@@ -265,7 +266,13 @@ impl Scan for JsonScan<'_> {
             let value = self.value(selector_index, row, located);
             match value.map_or("null", |(text, _)| text) {
                 "null" => texts.append_null(),
-                quoted if quoted.starts_with('"') => texts.append_value(unquote(quoted, &mut scratch)),
+                quoted if quoted.starts_with('"') => {
+                    let text = unquote(quoted, &mut scratch);
+                    let declared = value.ok().and_then(|(_, ty)| ty);
+                    let branches = declared.iter().flat_map(|ty| self.scanner.schema.branches(ty));
+                    let digits = branches.filter_map(|ty| connect_digits(&self.scanner.schema[*ty], text)).next();
+                    texts.append_value(digits.as_deref().unwrap_or(text))
+                }
                 text => texts.append_value(text),
             }
             note(errors, row, value.map(drop))?;

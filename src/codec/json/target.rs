@@ -19,7 +19,7 @@ use crate::codec::common::encoder::is_null;
 use crate::codec::{CodecError, EncodeError};
 use crate::path::Pattern;
 use crate::schema::json::omits_null;
-use crate::schema::model::{Schema, TypeId};
+use crate::schema::model::{Logical, Schema, Spelling, TypeId};
 use crate::schema::selection::Selector;
 
 const IN_ARRAY: EncodeError = "the record has it in the items of an array, which only a mask or a drop reaches";
@@ -42,8 +42,9 @@ pub struct Target {
     has_no_null: bool,
     /// Whether null reads as an absent key does, as in Protobuf's JSON.
     null_is_absent: bool,
-    /// Whether the record around the column may be one string, of which the column reads its part.
-    is_string_part: bool,
+    /// The part that the column reads, if the record around it may be one string.
+    string_part: Option<Spelling>,
+    is_connect_decimal: bool,
 }
 
 /// Returns the selector that finds a column under nested keys too, if one of its names has dots.
@@ -70,7 +71,11 @@ impl Target {
             omits_null: ty.is_some_and(|ty| omits_null(&owner[ty])),
             has_no_null: ty.is_some_and(|ty| owner.null_branch(ty).is_none()),
             null_is_absent: field.is_some_and(|field| stands_for_absent(field, "null")),
-            is_string_part: ty.is_some_and(|ty| owner[ty].spelling.is_string_part()),
+            string_part: ty.map(|ty| owner[ty].spelling.clone()).filter(Spelling::is_string_part),
+            is_connect_decimal: ty.iter().flat_map(|ty| owner.branches(ty)).any(|branch| {
+                owner[*branch].spelling == Spelling::Connect
+                    && matches!(owner[*branch].logical, Logical::Decimal { .. })
+            }),
             path,
         }
     }
@@ -125,9 +130,8 @@ impl Target {
                 Ok((text, Some(*ty)))
             }
             Finding::WrongShape(behind)
-                if self.is_string_part
-                    && behind as usize + 1 == self.path.len()
-                    && span.text(located.datum).starts_with('"') =>
+                if behind as usize + 1 == self.path.len()
+                    && self.string_part.as_ref().is_some_and(|part| part.is_whole_string(span.text(located.datum))) =>
             {
                 Ok((span.text(located.datum), self.declared))
             }
@@ -204,6 +208,11 @@ impl Target {
 
     /// Writes the new value, in a wrapper if the old one had one.
     fn replace(&self, old: &str, value: NewValue, out: &mut Vec<u8>) -> Written {
+        // Connect writes a decimal as a number under `decimal.format=NUMERIC`.
+        let is_number = old.starts_with(|first: char| first == '-' || first.is_ascii_digit());
+        if is_number && self.is_connect_decimal && !is_null(value.0, value.1) {
+            return encode_untyped(value.0, value.1, out);
+        }
         let start = out.len();
         self.encode(value, out)?;
         if let Some((schema, ty)) = &self.typed

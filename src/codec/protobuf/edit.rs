@@ -10,6 +10,7 @@ use super::splice::Edits;
 use super::wire::{prefixed, take_packed, write_tag};
 use crate::codec::search::Searcher;
 use crate::codec::{CipherError, CodecError, Redact};
+use crate::schema::model::connect::MaskedForm;
 use crate::schema::protobuf::Origin;
 use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Member};
 use crate::schema::protobuf::scalar::{self, WireType};
@@ -260,8 +261,16 @@ impl<'a, 'e> Editor<'a, 'e> {
         if declarations.is_json_null(member) {
             return Ok(());
         }
+        let form = redactor.form(&member.masked_form);
+        if let (FieldType::Int32, Some(MaskedForm::Constant(varint))) = (member.ty, form) {
+            return self.replace_last(level, live, |out| {
+                write_tag(member.number, WireType::Varint, out);
+                out.extend_from_slice(varint);
+                Ok(())
+            });
+        }
         if live.is_empty()
-            && (fills || redactor.zero(member.zero).is_some())
+            && (fills && form.is_none() || matches!(form, Some(MaskedForm::Constant(_))))
             && member.label == Label::Implicit
             && scalar::wire(member.ty) == WireType::Len
         {
@@ -328,7 +337,9 @@ fn masked_text(member: &Member, payload: &[u8], redactor: &dyn Redact, out: &mut
     write_tag(member.number, WireType::Len, out);
     let tag_end = out.len();
     match member.ty {
-        _ if let Some(zero) = redactor.zero(member.zero) => prefixed(out, |out| out.extend_from_slice(zero)),
+        _ if let Some(form) = redactor.form(&member.masked_form) => {
+            prefixed(out, |out| redactor.in_form(form, payload, out))?
+        }
         FieldType::String => {
             prefixed(out, |out| redactor.unchecked_text(payload, out)).ok_or(ProtobufError::NotUtf8)??
         }

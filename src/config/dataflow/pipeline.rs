@@ -118,7 +118,7 @@ impl PipelineConfig {
 
     /// Makes the pipeline read and write the topic's own subject, in that subject's format.
     pub fn discard_formats(&mut self) {
-        self.input = InputConfig { key: self.input.key, ..InputConfig::default() };
+        self.input = InputConfig { key: self.input.key, envelope: self.input.envelope, ..InputConfig::default() };
         self.output = OutputConfig::own(&self.name);
     }
 

@@ -8,6 +8,7 @@
 //! [`Guard`](crate::engine::effects::Guard) for each record.
 
 mod changes;
+mod envelopes;
 mod exposure;
 mod leaks;
 mod lineage;
@@ -19,6 +20,7 @@ mod topologies;
 mod tests;
 
 pub use changes::less_hidden;
+pub use envelopes::envelope_problems;
 pub use exposure::{Exposure, SchemaColumn, Visibility, exposure};
 
 use self::leaks::Leaks;

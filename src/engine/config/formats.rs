@@ -16,6 +16,7 @@ const INPUT_FORMATS: [(&str, InputFormat); 4] = [
     ("bytes", InputFormat::Bytes),
 ];
 const BYTES_SPELLINGS: [(&str, bool); 2] = [("auto", false), ("code-points", true)];
+const ENVELOPES: [(&str, Envelope); 2] = [("connect", Envelope::Connect), ("debezium", Envelope::Debezium)];
 const KEY_FORMATS: [(&str, KeyFormat); 3] =
     [("bytes", KeyFormat::Bytes), ("string", KeyFormat::Text), ("registry", KeyFormat::Registry)];
 const OUTPUT_FORMATS: [(&str, OutputFormat); 5] = [
@@ -47,6 +48,8 @@ declare_table! {
         schema_file: Text,
         /// How plain JSON under an Avro schema has bytes, fixed and decimals. Set "code-points" for Avro's JSON encoding.
         bytes: Choice(&BYTES_SPELLINGS) => Default("auto"),
+        /// Where paths start: inside the `payload` of Kafka Connect's JSON, or in the row of a Debezium change event.
+        envelope: Choice(&ENVELOPES),
         /// How expressions read `__key`.
         key: Choice(&KEY_FORMATS) => Default("bytes"),
     }
@@ -76,6 +79,15 @@ pub enum InputFormat {
     Bytes,
     /// Avro datums with no prefix, in a schema that the caller gives.
     Rows,
+}
+
+/// What lies around the columns of a value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Envelope {
+    /// `{"schema": …, "payload": …}`, if the value has it.
+    Connect,
+    /// A change event, which may be inside Connect's wrapper.
+    Debezium,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -166,6 +178,7 @@ pub struct InputConfig {
     pub schema_file: Option<SchemaFile>,
     /// Whether JSON under an Avro schema always has bytes as code points.
     pub has_code_points: bool,
+    pub envelope: Option<Envelope>,
     pub key: KeyFormat,
     /// What the check on hiding has left for each record's schema to decide.
     pub guards: Vec<Guard>,
@@ -179,6 +192,7 @@ impl Default for InputConfig {
             subject_strategy: SubjectNameStrategy::Topic,
             schema_file: None,
             has_code_points: false,
+            envelope: None,
             key: KeyFormat::Bytes,
             guards: Vec::new(),
         }
@@ -194,6 +208,7 @@ impl InputConfig {
                 .unwrap_or_else(|| table.value(input_keys::strategy, SubjectNameStrategy::of_strategy)),
             schema_file: table.get(input_keys::schema_file).and_then(|item| schema_file(table, item)),
             has_code_points: table.value(input_keys::bytes, |item| item.choice(&BYTES_SPELLINGS)),
+            envelope: table.get(input_keys::envelope).and_then(|item| item.choice(&ENVELOPES)),
             key: table.value(input_keys::key, |item| item.choice(&KEY_FORMATS)),
             guards: Vec::new(),
         };
@@ -216,6 +231,15 @@ impl InputConfig {
     pub fn json_schema(&self, schema: &Schema) -> Arc<Schema> {
         let schema = schema.with_format(Format::Json);
         if self.has_code_points { schema.with_code_points() } else { schema }
+    }
+
+    /// Returns whether the config gives plain JSON a schema.
+    pub fn has_json_schema(&self) -> bool {
+        self.schema_file.is_some() || self.json_subject().is_some()
+    }
+
+    pub fn has_change_events(&self) -> bool {
+        self.envelope == Some(Envelope::Debezium)
     }
 
     /// Returns whether reading a record may take a schema from the registry.

@@ -6,7 +6,7 @@ mod options;
 
 pub use expression::{NamedExpr, read_expression};
 pub use formats::{
-    InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, Register, SchemaFile, SubjectNameStrategy,
-    input_keys, output_keys,
+    Envelope, InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, Register, SchemaFile,
+    SubjectNameStrategy, input_keys, output_keys,
 };
 pub use options::{Environment, PipelineOptions, Projection};

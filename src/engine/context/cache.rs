@@ -30,12 +30,12 @@ static ALL: LazyLock<moka::sync::Cache<Digest, Entry>> = LazyLock::new(|| {
 static HASHERS: LazyLock<[ahash::RandomState; 2]> = LazyLock::new(Default::default);
 
 /// A typed share of the process's cache.
-pub struct Cache<K, V> {
+pub struct Cache<K: ?Sized, V> {
     part: u64,
-    types: PhantomData<fn(K) -> V>,
+    types: PhantomData<fn(&K) -> V>,
 }
 
-impl<K: Hash, V: Clone + Send + Sync + 'static> Cache<K, V> {
+impl<K: Hash + ?Sized, V: Clone + Send + Sync + 'static> Cache<K, V> {
     pub fn new() -> Self {
         static PARTS: AtomicU64 = AtomicU64::new(0);
         Self { part: PARTS.fetch_add(1, Ordering::Relaxed), types: PhantomData }

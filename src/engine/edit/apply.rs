@@ -5,8 +5,10 @@ use std::sync::Arc;
 use crate::codec::{Redact, RedactResult, RowErrors, Scalar, Scan};
 use crate::engine::context::ExecContext;
 use crate::engine::errors::OutOfMemory;
+use crate::schema::connect::Embedded;
+use crate::schema::derive;
 use crate::schema::model::Schema;
-use crate::schema::selection::FieldSelector;
+use crate::schema::selection::{FieldSelector, Selector};
 
 /// Replaces the fields of some rows with what the `Redact` makes of them. With none, it nulls or removes them.
 /// It stops at the first error in each row.
@@ -56,6 +58,18 @@ impl Edit for Removal {
         replace(None, &mut errors);
         errors
     }
+}
+
+/// Returns the schema that an edit of what a selector finds leaves, if that is another one.
+pub fn reshaped(kind: EditKind, schema: &Schema, selector: &Selector) -> Result<Option<Schema>, String> {
+    let mut selector = FieldSelector::new(selector.clone());
+    let model = match kind {
+        EditKind::Remove => derive::without(schema, &mut selector)?,
+        // An embedded schema needs no new id to allow a null.
+        EditKind::Null if Embedded::of(schema).is_some() => derive::nullable(schema, &mut selector)?,
+        EditKind::Null | EditKind::Replace => return Ok(None),
+    };
+    Ok(Some(model).filter(|model| model.root != schema.root))
 }
 
 /// An edit, with the name of its fields in messages.

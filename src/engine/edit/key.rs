@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::apply::{EditKind, LabelledEdit, plain_scalar, redact_plain};
+use super::apply::{EditKind, LabelledEdit, plain_scalar, redact_plain, reshaped};
 use super::check::{check, first_unfit};
+use crate::codec::json::schema_member;
 use crate::codec::{self, CodecError, Leaf, Redact, RedactResult, Scalar, Scan, Scanner};
 use crate::engine::config::KeyFormat;
 use crate::engine::context::{Cache, ExecContext, HiddenSource, PipelineInfo};
@@ -15,6 +16,8 @@ use crate::engine::input::scan;
 use crate::engine::record::KeyKind;
 use crate::engine::step::{PhysicalStep, StepContext};
 use crate::framing::Part;
+use crate::schema::connect::{self, Embedded};
+use crate::schema::model::connect::MaskedForm;
 use crate::schema::model::{Kind, Logical, Type};
 use crate::schema::selection::{FieldSelector, Selector};
 
@@ -35,6 +38,8 @@ pub struct KeyPlan {
     tracker: Option<Tracker>,
     /// Why the step cannot work on keys that decode under this schema.
     refusal: Option<Reason>,
+    /// The text that takes the place of the keys' embedded schema, if the step changes their shape.
+    embedded_schema: Option<String>,
 }
 
 impl PhysicalStep for EditKey {
@@ -178,6 +183,9 @@ impl EditKey {
             tracker.track(context, step, source, |visit| scan.leaves(0, &rows, visit))?;
         }
         scan::splice(context, Part::Key, &rows, datums, scan);
+        if let Some(schema) = &plan.embedded_schema {
+            replace_embedded_schemas(context, &rows, schema);
+        }
         Ok(())
     }
 
@@ -188,10 +196,14 @@ impl EditKey {
             Selector::Any { paths: group.paths(&self.paths.key_fields), tags: Vec::new(), optional: self.is_optional }
         };
         let in_key = |why: String| Reason::error(ErrorClass::Schema, format!("in the key, {why}"));
+        let is_embedded = Embedded::of(&group.schema).is_some();
+        let derived = is_embedded.then(|| reshaped(self.edit.edit.kind(), &group.schema, &selector));
+        let derived = derived.transpose().map_err(in_key)?.flatten();
         let mut selectors = [FieldSelector::new(selector)];
         let scanner = codec::scanner(&group.schema, &mut selectors, pipeline.scan_options()).map_err(in_key)?;
         Ok(KeyPlan {
             scanner,
+            embedded_schema: derived.and_then(|derived| connect::render(&derived)),
             tracker: self.tracker.as_ref().map(|tracker| tracker.for_selector(&selectors[0], &group.schema)),
             refusal: self.check(pipeline, group, &selectors[0]).err().map(in_key),
         })
@@ -205,7 +217,10 @@ impl EditKey {
             return Err("a field cannot be dropped, as the key keeps its schema; mask it instead".to_owned());
         }
         let has_hmac = |ty: &Type| {
-            ty.is_text_or_bytes() || matches!((&ty.kind, ty.logical), (Kind::String, Logical::Uuid | Logical::Json))
+            let is_constant = matches!(ty.masked_form, Some(MaskedForm::Constant(_))) && edit.mask().is_some();
+            let is_text = ty.is_text_or_bytes()
+                || matches!((&ty.kind, ty.logical), (Kind::String, Logical::Uuid | Logical::Json));
+            is_text && !is_constant
         };
         match first_unfit(selector, &group.schema, has_hmac) {
             Some(name) if pipeline.options.keeps_keys_distinct => {
@@ -214,6 +229,19 @@ impl EditKey {
             _ => Ok(()),
         }
     }
+}
+
+fn replace_embedded_schemas(context: &mut ExecContext, rows: &[u32], schema: &str) {
+    let mut encoded = Vec::new();
+    let mut spans = Vec::new();
+    for row in rows {
+        let key = context.row(*row).record.key.unwrap_or_default();
+        let Some(old) = schema_member(key) else { continue };
+        let start = encoded.len();
+        encoded.extend([&key[..old.start], schema.as_bytes(), &key[old.end..]].concat());
+        spans.push((*row, start..encoded.len()));
+    }
+    context.replace(Part::Key, encoded, spans);
 }
 
 fn count_whole(context: &mut ExecContext, step: usize, rows: &[u32]) {

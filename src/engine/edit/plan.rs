@@ -39,11 +39,14 @@ pub fn plan(planner: &mut StepPlanner, edit: impl Edit) -> Result<StepPlan, Plan
     let (selector, label) = match effects.targets() {
         _ if !effects.reads_value() || planner.state.schema.is_none() => return Ok(plan),
         Some(Targets::Named(named)) => {
-            let selector =
-                Selector::Any { paths: named.columns.clone(), tags: named.tags.clone(), optional: named.optional };
+            let paths = planner.binder.scope.patterns(&named.columns);
+            let selector = Selector::Any { paths, tags: named.tags.clone(), optional: named.optional };
             (selector, named.value_names().join(", "))
         }
-        Some(Targets::AllBut(kept)) => (Selector::Except(kept.clone()), "(all but the exceptions)".to_owned()),
+        Some(Targets::AllBut(kept)) => {
+            let kept = planner.binder.scope.kept(planner.binder.writer()?, kept);
+            (Selector::Except(kept), "(all but the exceptions)".to_owned())
+        }
         Some(Targets::AllHeadersBut(_)) | None => return Ok(plan),
     };
     plan.steps.extend(plan_value(planner, edit, selector, label)?.steps);

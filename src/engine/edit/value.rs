@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::apply::{Edit, EditKind, LabelledEdit};
+use super::apply::{Edit, EditKind, LabelledEdit, reshaped};
 use super::check::check;
 use crate::engine::errors::OutOfMemory;
 use crate::engine::expr::PlanError;
 use crate::engine::step::{PhysicalStep, StepContext, StepPlan, StepPlanner};
-use crate::schema::derive;
-use crate::schema::selection::{FieldSelector, Selector};
+use crate::schema::selection::Selector;
 
 struct EditValue {
     edit: LabelledEdit,
@@ -23,11 +22,10 @@ pub fn plan_value(
     label: String,
 ) -> Result<StepPlan, PlanError> {
     let schema = planner.binder.writer()?;
+    if let Some(model) = reshaped(edit.kind(), schema, &selector)? {
+        planner.reshape(model)?;
+    }
     if edit.kind() == EditKind::Remove {
-        let model = derive::without(schema, &mut FieldSelector::new(selector.clone()))?;
-        if model.root != schema.root {
-            planner.reshape(model)?;
-        }
         planner.notes.removed.insert(label.clone());
     } else {
         planner.notes.written.insert(label.clone());
@@ -38,7 +36,7 @@ pub fn plan_value(
     check(&*edit, &planner.resolve()?[selector], schema, latest_tags)?;
     let mask = edit.mask();
     let mut plan = StepPlan::new(EditValue { edit: LabelledEdit { edit, label }, selector });
-    planner.track(&mut plan, selector, mask)?;
+    planner.track(&mut plan, selector, planner.binder.scope.copies(), mask)?;
     Ok(plan)
 }
 

@@ -18,6 +18,13 @@ pub enum Derivation<'a> {
     Opaque(&'a [Expression]),
 }
 
+/// Returns the column of the row that an input reads, if it is a path from `__before` or `__after`.
+pub fn row_column(input: &Input) -> Option<Input> {
+    let Input::Path(path) = input else { return None };
+    let (first, rest) = path.split_first()?;
+    ["__before", "__after"].contains(&first.as_str()).then(|| Input::Path(rest.to_vec()))
+}
+
 impl<'a> Derivation<'a> {
     pub fn expressions(self) -> &'a [Expression] {
         match self {
@@ -35,7 +42,12 @@ impl<'a> Derivation<'a> {
         // Code may copy an input, but its result need not have the input's fields.
         let most = if let Self::Sql(_) = self { Extent::Identity } else { Extent::Copy };
         let disclosures = self.expressions().iter().flat_map(Expression::disclosures);
-        disclosures.map(|it| Disclosure { input: it.input.clone(), extent: it.extent.min(most) }).collect()
+        let disclosure = |it: &Disclosure| {
+            let inputs = [it.input.clone()].into_iter().chain(row_column(&it.input));
+            let extent = it.extent.min(most);
+            inputs.map(move |input| Disclosure { input, extent })
+        };
+        disclosures.flat_map(disclosure).collect()
     }
 
     pub fn is_null(self) -> bool {

@@ -8,7 +8,7 @@ mod metadata;
 pub mod paths;
 mod targets;
 
-pub use assignment::{Assignment, Derivation};
+pub use assignment::{Assignment, Derivation, row_column};
 pub use columns::{Column, Columns, Overlap, Root};
 pub use declaration::{Drops, Effects, Hiding, Method, Reads, Rename, Writes};
 pub use guard::Guard;

@@ -1,21 +1,31 @@
 //! Binds each name in a step to a field or to metadata, under one writer's schema.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::DataType;
 use weir_sql::{Expression, Input};
 
 use super::bound::BoundExpr;
+use super::connect::ConnectColumn;
 use super::error::{PlanError, PlanErrorKind};
+use super::scope::{PathScope, event_field};
 use super::source::{BoundColumn, Source};
 use crate::codec::avro::default_column;
+use crate::codec::{self, RowErrors, ScanOptions};
 use crate::engine::config::KeyFormat;
 use crate::engine::effects::Metadata;
+use crate::limits::MAX_NESTING;
 use crate::path::Pattern;
 use crate::schema::Format;
 use crate::schema::arrow_type::arrow_type;
+use crate::schema::connect::{Embedded, SCHEMA};
 use crate::schema::model::{Field, FieldRole, Kind, Schema, TypeId};
 use crate::schema::selection::{FieldSelector, Selector};
+
+/// The most bytes that a part of an embedded schema may take as a constant.
+const MAX_CONSTANT: usize = 16 << 20;
 
 /// The latest version of the topic's subject, which is looked up only when a column is missing.
 #[derive(Clone, Copy)]
@@ -33,6 +43,7 @@ pub struct Binder<'a> {
     original: Option<&'a Schema>,
     latest: Latest<'a>,
     key: KeyFormat,
+    pub scope: PathScope,
     pub selectors: Vec<FieldSelector>,
     /// The names of the columns that the bound expressions read.
     pub columns_read: BTreeSet<String>,
@@ -58,7 +69,16 @@ impl<'a> Binder<'a> {
         key: KeyFormat,
         selectors: Vec<FieldSelector>,
     ) -> Self {
-        Self { writer, original, latest, key, selectors, columns_read: BTreeSet::new(), weight: 0 }
+        Self {
+            writer,
+            original,
+            latest,
+            key,
+            scope: PathScope::Value,
+            selectors,
+            columns_read: BTreeSet::new(),
+            weight: 0,
+        }
     }
 
     /// Adds a selector, and returns its index.
@@ -90,11 +110,18 @@ impl<'a> Binder<'a> {
                 (Some(Metadata::Key), KeyFormat::Registry, _) => (Source::key(Vec::new()), 0),
                 (Some(Metadata::KeyField(path)), ..) => (Source::key(path), 0),
                 (Some(metadata), ..) => (Source::Metadata(metadata), 0),
-                (None, _, Input::Path(path)) => match self.read(path)? {
-                    (Source::Column(column @ BoundColumn { data_type: None | Some(DataType::Float64), .. }), 0)
-                        if is_json && usage.wants_digits =>
+                (None, _, Input::Path(path)) => match self.read(&self.scope.read(path))? {
+                    (Source::Column(column), 0)
+                        if is_json
+                            && usage.wants_digits
+                            && (column.is_free_form() || column.data_type == Some(DataType::Float64)) =>
                     {
                         (Source::Digits(column), 0)
+                    }
+                    (Source::Column(column), inner)
+                        if self.scope != PathScope::Value && event_field(path).is_none() =>
+                    {
+                        (Source::Column(BoundColumn { may_be_unavailable: true, ..column }), inner)
                     }
                     read => read,
                 },
@@ -102,11 +129,18 @@ impl<'a> Binder<'a> {
             };
             inputs.push(source);
         }
-        let wants_exact = target.is_some_and(|target| target.is_integer() || target.is_decimal());
-        let bound = BoundExpr::new(expression, inputs, wants_exact)?;
+        let bound = BoundExpr::new(expression, inputs, target)?;
         self.columns_read.extend(bound.sources.iter().filter_map(Source::column).map(|column| column.name.clone()));
         self.weight += bound.weight();
         Ok(bound)
+    }
+
+    /// Binds one of the value's own fields.
+    pub fn field(&mut self, name: &str) -> Result<BoundColumn, PlanError> {
+        let writer = self.writer()?;
+        let path = [name.to_owned()];
+        let resolved = resolve_path(writer, &path)?.ok_or_else(|| missing(writer, &path))?;
+        Ok(self.column(&resolved)?.0)
     }
 
     /// Binds the column that a step replaces. Returns `None` if the step adds it.
@@ -119,7 +153,7 @@ impl<'a> Binder<'a> {
         };
         if let Some(resolved) = resolve_path(writer, &path)? {
             return match self.column(&resolved)? {
-                (column, 0) => Ok(Some(column)),
+                (column, 0) => Ok(Some(BoundColumn { may_be_unavailable: self.scope != PathScope::Value, ..column })),
                 (column, _) => {
                     Err(format!("`{}` lies inside `{}`, which is set whole", path.join("."), column.name).into())
                 }
@@ -162,10 +196,19 @@ impl<'a> Binder<'a> {
     /// Binds a path that is read. Returns its source, and the number of trailing segments that lie inside the column.
     pub fn read(&mut self, path: &[String]) -> Result<(Source, usize), PlanError> {
         let writer = self.writer()?;
+        let wrapper = Embedded::of(writer).filter(|embedded| embedded.has_wrapper);
+        if let Some(embedded) = wrapper.filter(|_| path[0] == SCHEMA) {
+            return Ok((Source::constant(json_constant(&embedded.text, &path[1..])?), 0));
+        }
         if let Some(resolved) = resolve_path(writer, &writer.as_declared(path))? {
             return self.column(&resolved).map(|(column, inner)| (Source::Column(column), inner));
         }
         self.refuse_removed(path)?;
+        // The values of a topic, such as events and heartbeats, need not have one schema.
+        if wrapper.is_some() {
+            let undeclared = ResolvedPath { levels: Vec::new(), inner: path, is_free_form: true };
+            return self.column(&undeclared).map(|(column, inner)| (Source::Column(column), inner));
+        }
         let latest = self.latest()?.ok_or_else(|| missing(writer, path))?;
         let declared = latest.as_declared(path);
         let wanted = resolve_path(latest, &declared)?.ok_or_else(|| missing(writer, path))?;
@@ -182,16 +225,20 @@ impl<'a> Binder<'a> {
             return self.column(&resolved).map(|(column, inner)| (Source::Column(column), inner));
         };
         if wanted.is_free_form {
-            return Ok((Source::Default { value: arrow::array::new_null_array(&DataType::Null, 1), parent: None }, 0));
+            return Ok((Source::constant(new_null_array(&DataType::Null, 1)), 0));
         }
         let default = below.iter().fold(first_missing[0].default.as_ref(), |outer, level| {
             outer?.as_object()?.get(&level[0].name).or(level[0].default.as_ref())
         });
         let field = below.last().unwrap_or(first_missing)[0];
-        let value = default_column(latest, field.ty, &arrow_type(latest, field.ty)?, default)
+        let stored = arrow_type(latest, field.ty)?;
+        let connect = ConnectColumn::of(latest, field.ty, &stored);
+        let value = default_column(latest, field.ty, &stored, default)
+            .and_then(|value| connect.as_ref().map_or(Some(value.clone()), |connect| connect.read(&value)))
             .ok_or_else(|| format!("the default of `{}` is not valid", field.name))?;
         let parent = (!present.is_empty()).then(|| self.select(Selector::Column(Pattern::literal(&names(&present)))));
-        Ok((Source::Default { value, parent }, wanted.inner.len()))
+        let time_view = connect.and_then(|connect| connect.time_view().cloned());
+        Ok((Source::Default { value, parent, time_view }, wanted.inner.len()))
     }
 
     /// Binds the column of a resolved path. Also returns the number of trailing segments that lie inside it.
@@ -205,7 +252,7 @@ impl<'a> Binder<'a> {
             let pattern = Pattern::literal(&[&path, *inner].concat());
             let name = pattern.text.clone();
             let selector = self.select(Selector::FreeForm(pattern));
-            return Ok((BoundColumn { name, selector, data_type: None }, 0));
+            return Ok((BoundColumn::new(name, selector, None), 0));
         }
         let name = path.join(".");
         if levels.iter().any(|level| level.iter().any(|field| field.name != level[0].name)) {
@@ -218,8 +265,30 @@ impl<'a> Binder<'a> {
         let [data_type] =
             types.try_into().map_err(|_| format!("`{name}` has different types in the branches of a union"))?;
         let selector = self.select(Selector::Column(Pattern::literal(&path)));
-        Ok((BoundColumn { name, selector, data_type: Some(data_type) }, inner.len()))
+        let field = levels.last().map(|level| level[0]);
+        let column = match field.and_then(|field| ConnectColumn::of(writer, field.ty, &data_type)) {
+            Some(connect) => {
+                let data_type = (!connect.varies()).then(|| connect.sql_type.clone());
+                BoundColumn { connect: Some(Box::new(connect)), ..BoundColumn::new(name, selector, data_type) }
+            }
+            None => BoundColumn::new(name, selector, Some(data_type)),
+        };
+        Ok((column, inner.len()))
     }
+}
+
+/// Returns the value at a path into a JSON text, as an array of one row.
+fn json_constant(text: &str, path: &[String]) -> Result<ArrayRef, String> {
+    let options = ScanOptions { validates: false, max_nesting: MAX_NESTING };
+    let mut selectors =
+        [FieldSelector::new(Selector::FreeForm(Pattern::literal(&[&[SCHEMA.to_owned()], path].concat())))];
+    let scanner = codec::scanner(&Arc::new(Schema::free_form()), &mut selectors, options)?;
+    let datum = format!("{{\"{SCHEMA}\":{text}}}");
+    let datums = [datum.as_bytes()];
+    let mut errors = RowErrors::new();
+    let values = scanner.scan(&datums, &[0], MAX_CONSTANT, &mut errors).free_form(0, &[0], &mut errors);
+    let value = values.filter(|_| errors.is_empty()).and_then(|mut values| values.arrays.pop());
+    value.ok_or_else(|| "that part of the embedded schema cannot be read".to_owned())
 }
 
 fn names(levels: &[Vec<&Field>]) -> Vec<String> {
@@ -250,7 +319,11 @@ fn resolve_path<'a, 'p>(schema: &'a Schema, path: &'p [String]) -> Result<Option
     let levels = schema.resolve(path);
     let ty = levels.last().map_or(schema.root, |level| level[0].ty);
     let inner = &path[levels.len()..];
-    let is_free_form = schema.is_free_form(ty);
+    // Connect's `jsonb` columns and MongoDB's documents are JSON text.
+    let enters_text = !inner.is_empty()
+        && Embedded::of(schema).is_some()
+        && schema.value_branches(&ty).all(|it| schema[it].is_text());
+    let is_free_form = schema.is_free_form(ty) || enters_text;
     let Some(next) = inner.first().filter(|_| !is_free_form) else {
         return Ok(Some(ResolvedPath { levels, inner, is_free_form }));
     };

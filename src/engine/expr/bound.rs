@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use weir_sql::{Compiled, Expression, Numbers};
+use weir_sql::{Compiled, Expression, Numbers, TimeViews};
 
 use super::error::PlanError;
-use super::source::Source;
+use super::source::{BoundColumn, Source};
 use crate::engine::context::Cache;
 
 pub struct BoundExpr {
@@ -16,7 +16,7 @@ pub struct BoundExpr {
 
 enum Typing {
     Known(Compiled),
-    /// Free-form JSON and decoded keys have the types that each record gives them.
+    /// Free-form JSON, decoded keys and some of Connect's decimals have the types that each record gives them.
     PerRow(Box<PerRow>),
 }
 
@@ -30,15 +30,27 @@ struct PerRow {
 
 impl BoundExpr {
     /// Takes each input with the number of its path's last parts that lie inside its column.
-    pub fn new(expression: &Expression, inputs: Vec<(Source, usize)>, wants_exact: bool) -> Result<Self, PlanError> {
+    pub fn new(
+        expression: &Expression,
+        inputs: Vec<(Source, usize)>,
+        target: Option<&DataType>,
+    ) -> Result<Self, PlanError> {
         let types: Option<Vec<_>> = inputs.iter().map(|(source, inner)| Some((source.data_type()?, *inner))).collect();
-        let (sources, inner): (Vec<_>, _) = inputs.into_iter().unzip();
-        let is_free_form = |source: &Source| source.column().is_some_and(|column| column.data_type.is_none());
+        let (sources, inner): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
+        let is_free_form = |source: &Source| source.column().is_some_and(BoundColumn::is_free_form);
+        let wants_exact = target.is_some_and(|target| target.is_integer() || target.is_decimal());
         let numbers = Numbers { wants_exact, are_untyped: sources.iter().any(is_free_form) };
+        let views = sources.iter().map(Source::time_view).collect();
+        let expression = expression
+            .with_time_views(TimeViews { inputs: views, wants_time: target.is_some_and(DataType::is_temporal) });
         let typing = match types {
             Some(types) => Typing::Known(expression.compile(&types, numbers).map_err(|error| error.to_string())?),
             None => {
-                let expression = expression.clone();
+                let common = sources.iter().zip(&inner).map(|(source, inner)| Some((source.common_type()?, *inner)));
+                // A mistake shows now, and not in each record.
+                if let Some(common) = common.collect::<Option<Vec<_>>>() {
+                    expression.compile(&common, numbers).map_err(|error| error.to_string())?;
+                }
                 Typing::PerRow(Box::new(PerRow { expression, inner, numbers, compiled: Cache::new() }))
             }
         };
@@ -72,7 +84,7 @@ impl BoundExpr {
         if let Some(known) = self.data_type() {
             return Some(known.clone());
         }
-        let types = self.sources.iter().map(|source| source.data_type().unwrap_or(DataType::Null));
+        let types = self.sources.iter().map(|source| source.common_type().unwrap_or(DataType::Null));
         Some(self.compiled_for(types.collect())?.data_type().clone()).filter(|data_type| !data_type.is_null())
     }
 

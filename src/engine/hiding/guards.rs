@@ -6,13 +6,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::find::is_in_metadata;
+use crate::codec::json::Wrapper;
 use crate::codec::{self, ScanOptions, Scanner};
 use crate::engine::config::InputFormat;
 use crate::engine::context::{Cache, ExecContext, PipelineInfo};
 use crate::engine::effects::{Columns, Guard, Root};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
+use crate::engine::expr::PathScope;
 use crate::engine::input::{Writer, Writers, by_format, by_schema, lookup, scan, tags};
 use crate::path::Pattern;
+use crate::schema::debezium::AFTER;
 use crate::schema::model::{Field, Kind, Schema, TypeId};
 use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Catalog, Format};
@@ -79,7 +82,13 @@ impl Guards {
         match input {
             InputFormat::Registry if catalog.is_configured() => {
                 for group in by_schema::values(context, 0, &rows) {
-                    let writer = Writer { input, registered: &group.writer, indexes: &group.indexes, subject: None };
+                    let writer = Writer {
+                        input,
+                        registered: &group.writer,
+                        indexes: &group.indexes,
+                        subject: None,
+                        tagged_by: None,
+                    };
                     search(&self.searches(pipeline, writer, topic, catalog), context, group.rows)?;
                 }
                 Ok(())
@@ -91,7 +100,16 @@ impl Guards {
                 let searches = writers
                     .get(input, &pipeline.options.input, catalog)
                     .and_then(|schema| self.searches(pipeline, Writer::unprefixed(input, &schema), topic, catalog));
-                search(&searches, context, rows)
+                let originals = Vec::from_iter(rows.iter().map(|row| (*row, context.row(*row).value())));
+                for (row, value) in originals.iter().filter(|_| pipeline.options.input.envelope.is_some()) {
+                    let payload = Wrapper::find(value, &[]).map_or(*value, |wrapper| &value[wrapper.payload]);
+                    context.rows[*row as usize].record.value = Some(payload);
+                }
+                let outcome = search(&searches, context, rows);
+                for (row, value) in originals {
+                    context.rows[row as usize].record.value = Some(value);
+                }
+                outcome
             }
             _ => Ok(()),
         }
@@ -111,11 +129,27 @@ impl Guards {
             if writer.is_transcoded(&tagged) {
                 tagged = tagged.with_format(Format::Json);
             }
-            let searches = input.guards.iter().map(|guard| search_for(guard, &tagged, pipeline.scan_options()));
+            let scope = if input.has_change_events() { PathScope::Image(AFTER) } else { PathScope::Value };
+            let guards =
+                input.guards.iter().flat_map(|guard| scope.each(&[]).into_iter().map(|start| behind(&start, guard)));
+            let searches = guards.map(|guard| search_for(&guard, &tagged, pipeline.scan_options()));
             searches.filter_map(Result::transpose).collect()
         };
         self.0.get_with(&key, || (compile(), schema.weight() * (1 + input.guards.len())))
     }
+}
+
+/// Returns a guard for the columns that lie behind `start` in the value.
+fn behind(start: &[String], guard: &Guard) -> Guard {
+    let secret = match &guard.secret {
+        Columns::Path(Root::Value, path) => Columns::Path(Root::Value, path.rest_behind(start, 0)),
+        other => other.clone(),
+    };
+    let mut within = guard.within.clone();
+    if within.root == Root::Value {
+        within.names = [start, &within.names].concat();
+    }
+    Guard { secret, within, message: guard.message.clone() }
 }
 
 fn search(searches: &Searches, context: &mut ExecContext, mut rows: Vec<u32>) -> Result<(), OutOfMemory> {

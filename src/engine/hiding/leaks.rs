@@ -152,7 +152,7 @@ fn unallowed_fields(context: &ExecContext, step: usize, group: &KeyGroup) -> Opt
     let step = &pipeline.steps[step];
     group.compiled(&step.key_scanners, || {
         let mut allowed = group.paths(&step.effects.allow_clear()?.key_fields);
-        if group.kind == KeyKind::ConnectJson {
+        if let KeyKind::ConnectJson(_) = group.kind {
             allowed.push(Pattern::literal(&["schema".to_owned()]));
         }
         let mut selectors = [FieldSelector::new(Selector::Except(allowed))];

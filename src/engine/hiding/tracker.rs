@@ -9,8 +9,9 @@ use crate::engine::context::{ExecContext, HiddenSource};
 use crate::engine::effects::{Effects, MetadataPaths};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason, StepId};
 use crate::engine::search::Needle;
+use crate::schema::model::connect::MaskedForm;
 use crate::schema::model::{Kind, Schema};
-use crate::schema::selection::FieldSelector;
+use crate::schema::selection::{FieldSelector, Selector};
 
 /// The most that a record's hidden values, times the bytes of its key and headers, may come to.
 const MAX_COMPARISONS: usize = 1 << 28;
@@ -26,12 +27,22 @@ pub struct Tracker {
     allowed: MetadataPaths,
     /// The symbols of the hidden enums, each with whether it is the first of one.
     symbols: HashMap<Box<[u8]>, bool>,
+    /// The constants that a mask writes for the hidden logical types.
+    constants: Vec<Arc<[u8]>>,
+    /// The step's counter for each of the selector's, unless they are the same.
+    counters: Vec<usize>,
 }
 
 impl Tracker {
     /// Returns the tracker of a step, unless the step hides no values.
     pub fn new(effects: &Effects, mask: Option<Arc<dyn Redact + Send + Sync>>) -> Option<Self> {
-        Some(Self { mask, allowed: effects.allow_clear()?.clone(), symbols: HashMap::new() })
+        Some(Self {
+            mask,
+            allowed: effects.allow_clear()?.clone(),
+            symbols: HashMap::new(),
+            constants: Vec::new(),
+            counters: Vec::new(),
+        })
     }
 
     /// Returns a tracker for what a selector has matched in a schema.
@@ -46,9 +57,22 @@ impl Tracker {
                     *tracker.symbols.entry(symbol.as_bytes().into()).or_default() |= index == 0;
                 }
             }
+            if let Some(MaskedForm::Constant(constant)) = &own.masked_form {
+                tracker.constants.push(constant.clone());
+            }
             queue.extend(own.children().into_iter().filter(|child| seen.insert(*child)));
         }
         tracker
+    }
+
+    /// Returns a tracker for a selector that has so many `copies` of each of the step's paths.
+    pub fn with_copies(mut self, selector: &Selector, copies: usize) -> Self {
+        if copies > 1 && !selector.is_inverse() {
+            let paths = selector.paths().len();
+            let tags = (0..selector.tags().len()).map(|tag| paths / copies + tag);
+            self.counters = (0..paths).map(|path| path / copies).chain(tags).collect();
+        }
+        self
     }
 
     /// Counts and notes what a selector has found in the values of `rows`.
@@ -61,7 +85,16 @@ impl Tracker {
         selector: usize,
     ) -> Result<(), OutOfMemory> {
         let columns = context.pipeline().steps[step].hidden_columns.value.clone();
-        context.count_hidden(columns, rows, |rows, counts| scan.count_found(selector, rows, counts));
+        context.count_hidden(columns, rows, |rows, counts| {
+            if self.counters.is_empty() {
+                return scan.count_found(selector, rows, counts);
+            }
+            let mut found = vec![0; self.counters.len()];
+            scan.count_found(selector, rows, &mut found);
+            for (counter, found) in self.counters.iter().zip(found) {
+                counts[*counter] += found;
+            }
+        });
         let has_metadata = |row: &u32| {
             let record = &context.row(*row).record;
             record.key.is_some() || !record.headers.is_empty()
@@ -139,6 +172,7 @@ impl Tracker {
             {
                 true
             }
+            (Scalar::Text(bytes) | Scalar::Bytes(bytes), _) if self.constants.iter().any(|own| **own == *bytes) => true,
             (Scalar::Bytes(bytes), _) => bytes.iter().all(|byte| *byte == 0),
             (Scalar::Text(text), Some(mask)) if text.contains(&b'*') => {
                 let mut masked = Vec::new();

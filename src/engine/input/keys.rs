@@ -6,14 +6,16 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+use super::embedded::{self, Wrapped};
 use super::{by_schema, lookup};
+use crate::codec::json::{Wrapper, members};
 use crate::engine::config::KeyFormat;
 use crate::engine::context::{Cache, ExecContext};
 use crate::engine::errors::{ErrorClass, Reason};
 use crate::engine::record::KeyKind;
-use crate::engine::search::connect_payload;
 use crate::framing::{Framing, Part};
 use crate::path::{Part as PathPart, Pattern};
+use crate::schema::connect::PAYLOAD;
 use crate::schema::model::Schema;
 use crate::schema::{Lookup, SchemaRef};
 use crate::wire::record::Record;
@@ -22,9 +24,6 @@ use crate::wire::record::Record;
 const MAX_LIKELY_ID: u32 = 1 << 24;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
-/// Where Kafka Connect's JSON converter puts a key's fields when it writes their schema too.
-const PAYLOAD: &str = "payload";
 
 /// Rows whose keys have one schema.
 pub struct KeyGroup {
@@ -40,7 +39,11 @@ impl KeyGroup {
             [PathPart::Name(first), _, ..] if first == PAYLOAD => field.clone(),
             _ => Pattern::parse(&format!("{PAYLOAD}.{}", field.text)).unwrap_or_else(|_| field.clone()),
         };
-        if self.kind == KeyKind::ConnectJson { fields.iter().map(into_payload).collect() } else { fields.to_vec() }
+        if let KeyKind::ConnectJson(_) = self.kind {
+            fields.iter().map(into_payload).collect()
+        } else {
+            fields.to_vec()
+        }
     }
 
     /// Returns what `compile` makes for keys of this kind, from the cache if it is there.
@@ -179,11 +182,45 @@ impl KeyFormats {
 pub fn json_groups(context: &ExecContext, rows: &mut Vec<u32>) -> Vec<KeyGroup> {
     rows.sort_unstable();
     let key = |row: &u32| context.row(*row).record.key.unwrap_or_default();
-    let json = rows.extract_if(.., |row| starts_as_json(key(row)));
-    let (wrapped, bare): (Vec<_>, Vec<_>) = json.partition(|row| connect_payload(key(row)).is_some());
-    let groups = [(KeyKind::ConnectJson, wrapped), (KeyKind::Json, bare)].into_iter();
-    let group = |(kind, rows)| KeyGroup { kind, schema: Arc::new(Schema::free_form()), rows };
-    groups.filter(|(_, rows)| !rows.is_empty()).map(group).collect()
+    let mut json = rows.extract_if(.., |row| starts_as_json(key(row))).collect();
+    let free_form = |kind, rows| KeyGroup { kind, schema: Arc::new(Schema::free_form()), rows };
+    let wrapped = |(text, rows)| match embedded::schema(text, true) {
+        Ok(registered) if let Ok(schema) = lookup::schema_at(&registered, &[]) => {
+            KeyGroup { kind: KeyKind::ConnectJson(Some(registered.serial)), schema, rows }
+        }
+        _ => free_form(KeyKind::ConnectJson(None), rows),
+    };
+    let mut groups = Vec::from_iter(Wrapped::extract(context, Part::Key, &mut json).groups.into_iter().map(wrapped));
+    groups.extend((!json.is_empty()).then(|| free_form(KeyKind::Json, json)));
+    groups
+}
+
+/// Returns the names of the fields of each row's key, at the row's index. It rejects the rows that must wait for those.
+pub fn field_names(context: &mut ExecContext, step: usize, rows: &[u32]) -> Vec<Option<Arc<[String]>>> {
+    let mut names = vec![None; context.rows.len()];
+    let with_key = Vec::from_iter(rows.iter().copied().filter(|row| context.row(*row).record.key.is_some()));
+    let sorted = KeyFormats::new(context, false).sort(context, &with_key);
+    for (row, reason) in sorted.rejected {
+        context.reject(row, step, reason);
+    }
+    let mut json = sorted.plain;
+    for KeyGroup { schema, rows, .. } in sorted.groups {
+        if schema.is_free_form(schema.root) {
+            json.extend(rows);
+            continue;
+        }
+        let declared = Arc::from_iter(schema.fields(&schema.root).map(|field| field.name.clone()));
+        for row in rows {
+            names[row as usize] = Some(declared.clone());
+        }
+    }
+    for row in json {
+        let key = sorted.datums[row as usize];
+        let key = String::from_utf8_lossy(Wrapper::find(key, &[]).map_or(key, |wrapper| &key[wrapper.payload]));
+        let object = Some(key.trim_start()).filter(|key| key.starts_with('{'));
+        names[row as usize] = object.map(|object| members(object).map(|(name, _)| name.into_owned()).collect());
+    }
+    names
 }
 
 /// One bracket alone would take in binary keys, and text such as `{eu}17`.

@@ -17,12 +17,14 @@ pub struct Writer<'a> {
     pub indexes: &'a [u32],
     /// The values' subject, where the caller has formatted it already.
     pub subject: Option<&'a Arc<str>>,
+    /// The schema file whose tags apply, for values that bring their own schema.
+    pub tagged_by: Option<&'a Arc<Registered>>,
 }
 
 impl<'a> Writer<'a> {
     /// Makes the writer of values that name no schema, and so are the first message of a Protobuf file.
     pub fn unprefixed(input: InputFormat, registered: &'a Registered) -> Self {
-        Self { input, registered, indexes: &[0], subject: None }
+        Self { input, registered, indexes: &[0], subject: None, tagged_by: None }
     }
 
     /// Returns the values' subject, in the context of their schema.
@@ -42,7 +44,7 @@ impl<'a> Writer<'a> {
         let has_subject =
             self.input == InputFormat::Registry || self.input == InputFormat::Json && config.json_subject().is_some();
         if !has_subject {
-            return Ok(None);
+            return Ok(self.tagged_by.filter(|file| file.serial != self.registered.serial).cloned());
         }
         let latest = lookup::find(catalog, Lookup::Tags(self.subject(config, topic, schema)))?;
         Ok(latest.filter(|latest| latest.serial != self.registered.serial))

@@ -433,8 +433,11 @@ impl Matcher<'_> {
                 && members[target].is_none()
                 && let Ok(adapter) = self.adapter(name, sources[index], targets[target])
             {
-                members[target] =
-                    Some(if sources.len() == 1 { Member::Whole(adapter) } else { Member::Nested(index, adapter, None) });
+                members[target] = Some(if sources.len() == 1 {
+                    Member::Whole(adapter)
+                } else {
+                    Member::Nested(index, adapter, None)
+                });
                 is_paired[index] = true;
             }
         }

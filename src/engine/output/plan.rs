@@ -8,15 +8,17 @@ use super::convert::{Conversion, TableReader};
 use super::prefix::Prefix;
 use super::write::Output;
 use crate::codec::{self, ScanOptions};
-use crate::engine::config::{InputConfig, InputFormat, OutputFormat};
+use crate::engine::config::{InputConfig, InputFormat, OutputFormat, PipelineOptions, Register, SubjectNameStrategy};
 use crate::engine::context::PipelineInfo;
 use crate::engine::errors::{ErrorClass, Reason, RecordError};
 use crate::engine::hiding::ciphertext::{self, Provenance};
 use crate::engine::step::DerivedSchema;
-use crate::framing::{Label, Part};
+use crate::framing::{Framing, Label, Part};
+use crate::schema::connect::Embedded;
+use crate::schema::debezium::AFTER;
 use crate::schema::json::{self, other_keys};
 use crate::schema::model::{BARE_VALUE, Schema};
-use crate::schema::{Format, Registered};
+use crate::schema::{Format, Registered, Source};
 
 pub struct OutputPlanner<'a> {
     pub pipeline: &'a PipelineInfo,
@@ -76,7 +78,10 @@ impl OutputPlanner<'_> {
             }
             None => matches!(format, Some(OutputFormat::Json | OutputFormat::JsonSchema)),
         };
-        if gives_json {
+        if Embedded::of(schema).is_some() {
+            // In Avro, Debezium's times are plain integers, and Connect's converters refuse any other type for them.
+            schema.with_connect_times(self.target.is_some() || format != Some(OutputFormat::Avro))
+        } else if gives_json {
             schema.with_json_restored()
         } else if self.target.is_none() && format.is_some() {
             other_keys::declared(schema, true)
@@ -96,6 +101,10 @@ impl OutputPlanner<'_> {
     }
 
     fn to_derived(&self, schema: &Arc<Schema>, format: Option<Format>) -> Result<Output, String> {
+        let has_types = !self.pipeline.options.input.has_change_events() || self.has_typed_rows(schema);
+        if !has_types && format.is_some_and(|format| format != Format::Json) {
+            return Err("the value has no schema that names the columns of its row".to_owned());
+        }
         let keeps_format = self.input == InputFormat::Registry && format.is_none_or(|format| format == schema.format);
         let derived = match format.filter(|_| !keeps_format) {
             Some(Format::Json) => DerivedSchema::registrable(Format::Json, self.unconstrained(schema))?,
@@ -109,11 +118,34 @@ impl OutputPlanner<'_> {
         // The formats `Arrow` and `Rows` are held in an Avro of weir's own, with types that Avro lacks.
         let converts = derived.schema.format != schema.format
             || self.is_transcoded
+            || Embedded::of(schema).is_some()
             || matches!(self.input, InputFormat::Arrow | InputFormat::Rows);
         let conversion = converts.then(|| self.conversion(schema, &derived.schema)).transpose()?;
         let provenance = self.provenance.clone();
-        let prefix = Prefix::Derived { schema: derived.schema, source, indexes, provenance, checked: Mutex::default() };
+        let source = self.is_for_connect().then(|| source.marked()).flatten().unwrap_or(source);
+        let is_marked = Source::is_marked(&source.text);
+        let prefix = Prefix::Derived {
+            schema: derived.schema,
+            source,
+            is_marked,
+            indexes,
+            provenance,
+            checked: Mutex::default(),
+        };
         Ok(Output::Values { conversion, prefix })
+    }
+
+    fn has_typed_rows(&self, schema: &Schema) -> bool {
+        !schema.fields(&schema.root).any(|field| field.name == AFTER && schema.is_free_form(field.ty))
+    }
+
+    /// Returns whether Connect's converters may read the output, and would not find its schema under weir's subject.
+    fn is_for_connect(&self) -> bool {
+        let PipelineOptions { input, output, .. } = &self.pipeline.options;
+        (self.provenance.writer.is_from_connect || input.envelope.is_some())
+            && output.register == Register::Auto
+            && matches!(output.naming, SubjectNameStrategy::Own(_))
+            && self.pipeline.environment.framing == Framing::Confluent
     }
 
     fn to_latest(&self, schema: &Arc<Schema>, latest: &Registered, format: Option<Format>) -> Result<Output, String> {
@@ -132,7 +164,11 @@ impl OutputPlanner<'_> {
         }
         let whole = other_keys::declared(&target, false);
         let input = &self.pipeline.options.input;
-        let source = if schema.format == Format::Json { json_source(input, schema, &whole) } else { schema.clone() };
+        let source = if schema.format == Format::Json && Embedded::of(schema).is_none() {
+            json_source(input, schema, &whole)
+        } else {
+            schema.clone()
+        };
         let mut conversion = self.conversion(&source, &whole)?;
         if target.format == Format::Json {
             let options = ScanOptions { validates: true, ..self.pipeline.scan_options() };

@@ -20,6 +20,8 @@ pub enum Prefix {
     Derived {
         schema: Arc<Schema>,
         source: Arc<Source>,
+        /// Whether the topic's own subject must know the schema too, for Connect's converters.
+        is_marked: bool,
         indexes: Vec<u32>,
         provenance: Arc<Provenance>,
         /// The serial of the last registered schema whose rules the values were found to keep.
@@ -30,17 +32,20 @@ pub enum Prefix {
 impl Prefix {
     pub fn label(&self, context: &ExecContext) -> Result<Label, Reason> {
         let options = &context.pipeline().options;
-        let (schema, source, indexes, provenance, checked) = match self {
+        let (schema, source, is_marked, indexes, provenance, checked) = match self {
             Self::Known(label) => return Ok(label.clone()),
             // What such a pipeline makes is thrown away, so it registers nothing.
             Self::Derived { .. } if options.observe => return Ok(Label::default()),
-            Self::Derived { schema, source, indexes, provenance, checked } => {
-                (schema, source, indexes, provenance, checked)
+            Self::Derived { schema, source, is_marked, indexes, provenance, checked } => {
+                (schema, source, is_marked, indexes, provenance, checked)
             }
         };
         let subject = context.subject(&options.output.naming, &schema.record_name());
-        let registered =
-            lookup::find(context.catalog(), registration(&options.output, source.clone(), subject.clone()))?;
+        let for_connect = is_marked.then(|| context.subject(&options.input.subject_strategy, &schema.record_name()));
+        let registered = lookup::find(
+            context.catalog(),
+            registration(&options.output, source.clone(), subject.clone(), for_connect),
+        )?;
         let Some((registered, id)) = registered.as_ref().and_then(|registered| Some((registered, registered.id?)))
         else {
             let why = format!("the output schema is not registered under {subject}; `weir check --online` prints it");
@@ -72,10 +77,20 @@ fn check_unclaimed(context: &ExecContext, registered: &Registered, id: u32, subj
 }
 
 /// Returns the lookup that gives a derived schema's id.
-pub fn registration(output: &OutputConfig, source: Arc<Source>, subject: Arc<str>) -> Lookup {
+pub fn registration(
+    output: &OutputConfig,
+    source: Arc<Source>,
+    subject: Arc<str>,
+    for_connect: Option<Arc<str>>,
+) -> Lookup {
     match output.register {
         Register::Lookup => Lookup::Version(source, subject),
-        _ => Lookup::Register { source, subject, is_own: matches!(output.naming, SubjectNameStrategy::Own(_)) },
+        _ => Lookup::Register {
+            source,
+            subject,
+            is_own: matches!(output.naming, SubjectNameStrategy::Own(_)),
+            for_connect,
+        },
     }
 }
 

@@ -12,10 +12,15 @@ use crate::schema::arrow_type::UTC;
 /// Gives each row the value of an expression as its timestamp.
 pub struct SetTimestamp(pub BoundExpr);
 
+impl SetTimestamp {
+    pub fn data_type() -> DataType {
+        DataType::Timestamp(TimeUnit::Millisecond, Some(UTC.into()))
+    }
+}
+
 impl PhysicalStep for SetTimestamp {
     fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory> {
-        let data_type = DataType::Timestamp(TimeUnit::Millisecond, Some(UTC.into()));
-        for (rows, times) in context.evaluate(&self.0, Target::Type(&data_type), "timestamp")? {
+        for (rows, times) in context.evaluate(&self.0, Target::Type(&Self::data_type()), "timestamp")? {
             for (row, time) in rows.iter().zip(times.as_primitive::<TimestampMillisecondType>()) {
                 match time {
                     Some(time) => context.exec.rows[*row as usize].timestamp = time,

@@ -16,7 +16,7 @@ use crate::engine::input::{Writer, lookup};
 use crate::engine::step::Step;
 use crate::framing::Indexes;
 use crate::schema::model::Schema;
-use crate::schema::{Catalog, Format, Lookup, Registered};
+use crate::schema::{Catalog, Format, Lookup, Registered, debezium};
 
 /// All that a plan depends on. Schemas are named by their serials.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -124,6 +124,9 @@ impl Plans {
         let is_transcoded = schemas.writer.is_transcoded(&schema);
         if is_transcoded {
             schema = self.pipeline.options.input.json_schema(&schema);
+        }
+        if self.pipeline.options.input.has_change_events() && schema.is_free_form(schema.root) {
+            schema = Arc::new(debezium::free_form_event());
         }
         let options = PlanOptions {
             pipeline: &self.pipeline,

@@ -35,6 +35,15 @@ pub struct PlanNotes {
     pub event_time: Option<DataType>,
     /// About how many bytes the expressions keep in memory.
     pub weight: usize,
+    /// The steps that change an embedded schema, each with the text that it leaves.
+    pub embedded_schemas: Vec<(usize, String)>,
+}
+
+impl PlanNotes {
+    /// Returns the embedded schema that the steps before this one leave, if they change it.
+    pub fn embedded_schema_before(&self, step: usize) -> Option<&str> {
+        self.embedded_schemas.iter().rfind(|(own, _)| *own < step).map(|(_, text)| text.as_str())
+    }
 }
 
 impl Plan {

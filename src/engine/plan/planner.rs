@@ -11,16 +11,18 @@ use super::physical::{Plan, PlanNotes};
 use crate::codec::Scanner;
 use crate::engine::config::{InputFormat, NamedExpr, Projection};
 use crate::engine::context::PipelineInfo;
+use crate::engine::debezium::{self, Reach};
 use crate::engine::effects::{Drops, Effects, Reads, Writes};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason, RecordError};
 use crate::engine::expr::{Latest, PlanError, PlanErrorKind};
 use crate::engine::hiding::ciphertext::{self, Provenance, Write};
 use crate::engine::output::{Output, OutputPlanner, Project, SetTimestamp, row_schema};
 use crate::engine::step::{DerivedSchema, PassState, PhysicalStep, Step, StepContext, StepPlan, StepPlanner};
+use crate::schema::debezium::has_images;
 use crate::schema::json::other_keys;
 use crate::schema::model::Schema;
 use crate::schema::selection::FieldSelector;
-use crate::schema::{Encryption, Format, Registered};
+use crate::schema::{Encryption, Format, Registered, connect};
 
 /// The conditions that a plan is made for.
 #[derive(Clone, Copy)]
@@ -152,6 +154,11 @@ impl<'a> Planner<'a> {
     fn add_steps(&mut self, indexes: impl Iterator<Item = usize>) -> Result<(), (usize, PlanError)> {
         let pipeline = self.options.pipeline;
         let has_value = self.derived.is_some();
+        let mut indexes = indexes.peekable();
+        if let Some(schema) = self.original.filter(|_| pipeline.options.input.has_change_events()) {
+            let first = indexes.peek().copied().unwrap_or(0);
+            self.add_event_check(first, schema).map_err(|error| (first, error))?;
+        }
         if let Some(time) = pipeline.options.event_time.as_ref().filter(|_| has_value) {
             self.add_event_time(time).map_err(|error| (0, error))?;
         }
@@ -174,12 +181,58 @@ impl<'a> Planner<'a> {
             self.check_divert()?;
         }
         self.open.validates |= matches!(effects.reads, Reads::WholeValue);
-        match self.add(index, effects, |planner| step.plan(planner)) {
+        let reach = match Reach::of(effects) {
+            // A stateful node takes each event for a row of its own.
+            Reach::Filter if self.options.pipeline.options.projection.is_some() => Reach::CurrentRow,
+            reach => reach,
+        };
+        match self.add_on_rows(index, effects, reach, |planner| step.plan(planner)) {
             Err(PlanError(PlanErrorKind::NeedsNewPass)) => {
                 self.end_pass();
-                self.add(index, effects, |planner| step.plan(planner))
+                self.add_on_rows(index, effects, reach, |planner| step.plan(planner))
             }
             outcome => outcome,
+        }
+    }
+
+    fn add_event_check(&mut self, index: usize, schema: &Schema) -> Result<(), PlanError> {
+        if let Some(refusal) = debezium::refusal(schema) {
+            return Err(refusal.into());
+        }
+        if has_images(schema) {
+            self.add(index, &Effects::writing(Writes::Nothing), debezium::plan_check)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Adds what `plan` makes as [`Self::add`] does, but for change events has it work on their rows.
+    fn add_on_rows(
+        &mut self,
+        index: usize,
+        effects: &Effects,
+        reach: Reach,
+        mut plan: impl FnMut(&mut StepPlanner) -> Result<StepPlan, PlanError>,
+    ) -> Result<(), PlanError> {
+        let has_events = self.options.pipeline.options.input.has_change_events();
+        let needs_row =
+            reach == Reach::RowsOnly || effects.reads_value() && !matches!(effects.reads, Reads::WholeValue);
+        match self.original.filter(|_| has_events && needs_row) {
+            None => self.add(index, effects, plan),
+            Some(schema) if has_images(schema) => {
+                self.add(index, effects, |it| debezium::plan_step(it, reach, &mut plan))
+            }
+            Some(_) if reach == Reach::RowsOnly => {
+                self.add(index, effects, |_| Ok(StepPlan::new(RejectAll(Reason::Dropped))))
+            }
+            Some(_) if effects.metadata().is_none() => Ok(()),
+            // A heartbeat's key and headers are edited as a tombstone's are.
+            Some(_) => {
+                let derived = self.derived.take();
+                let outcome = self.add(index, effects, plan);
+                self.derived = derived;
+                outcome
+            }
         }
     }
 
@@ -208,8 +261,8 @@ impl<'a> Planner<'a> {
 
     fn add_event_time(&mut self, time: &NamedExpr) -> Result<(), PlanError> {
         let mut data_type = None;
-        self.add(0, &Effects::writing(Writes::Nothing), |planner| {
-            let value = planner.bind(&time.expression, None)?;
+        self.add_on_rows(0, &Effects::writing(Writes::Nothing), Reach::RowsOnly, |planner| {
+            let value = planner.bind(&time.expression, Some(&SetTimestamp::data_type()))?;
             data_type = value.fixed_type();
             planner.resolve()?;
             Ok(StepPlan::new(SetTimestamp(value)))
@@ -223,7 +276,9 @@ impl<'a> Planner<'a> {
             self.end_pass();
         }
         let mut given_types = Vec::new();
-        self.add(self.options.pipeline.output_step(), &Effects::writing(Writes::Nothing), |planner| {
+        let step = self.options.pipeline.output_step();
+        self.add_on_rows(step, &Effects::writing(Writes::Nothing), Reach::RowsOnly, |planner| {
+            given_types.clear();
             let mut columns = Vec::new();
             for (index, named) in projection.columns.iter().enumerate() {
                 let value = planner.bind(&named.expression, None)?;
@@ -270,9 +325,10 @@ impl<'a> Planner<'a> {
         self.writes.extend(planned.overwritten);
         self.notes.columns.extend(planned.notes);
         self.notes.weight += planned.weight;
-        if planned.derived.is_some() {
+        if let Some(derived) = planned.derived {
             self.end_pass();
-            self.derived = planned.derived;
+            self.notes.embedded_schemas.extend(connect::render(&derived.schema).map(|text| (index, text)));
+            self.derived = Some(derived);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::codec::json::decode_escape;
+use crate::codec::json::{Wrapper, decode_escape};
 
 /// The most levels of JSON inside a string of other JSON. The key of a MongoDB change event has two levels.
 const MAX_ESCAPING: usize = 3;
@@ -22,33 +22,13 @@ pub fn is_structured(bytes: &[u8]) -> bool {
 /// Returns the payload of `{"schema": …, "payload": …}`, which Kafka Connect's JSON converter writes.
 #[inline]
 pub fn connect_payload(bytes: &[u8]) -> Option<&[u8]> {
-    let schema = after_tokens(bytes, &["{", "\"schema\"", ":"])?;
-    let rest = schema.strip_prefix(b"null").or_else(|| after_object(schema))?;
-    let payload = after_tokens(rest, &[",", "\"payload\"", ":"])?;
-    Some(payload.trim_ascii_end().strip_suffix(b"}")?.trim_ascii_end())
+    Some(&bytes[Wrapper::find(bytes, &[])?.payload])
 }
 
 /// Returns what follows the tokens, which may have white space around them.
 fn after_tokens<'a>(text: &'a [u8], tokens: &[&str]) -> Option<&'a [u8]> {
     let start = text.trim_ascii_start();
     tokens.iter().try_fold(start, |rest, token| Some(rest.strip_prefix(token.as_bytes())?.trim_ascii_start()))
-}
-
-/// Returns what follows the object at the start of the text.
-fn after_object(text: &[u8]) -> Option<&[u8]> {
-    let mut bytes = text.strip_prefix(b"{")?.iter();
-    let mut depth = 1_usize;
-    let mut in_string = false;
-    while depth > 0 {
-        match bytes.next()? {
-            b'\\' => _ = bytes.next(),
-            b'"' => in_string = !in_string,
-            b'{' if !in_string => depth += 1,
-            b'}' if !in_string => depth -= 1,
-            _ => {}
-        }
-    }
-    Some(bytes.as_slice())
 }
 
 pub fn unquoted(text: &[u8]) -> &[u8] {

@@ -9,7 +9,8 @@ use std::fmt::Write;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-pub use json::{connect_payload, is_structured};
+use json::connect_payload;
+pub use json::is_structured;
 use smallvec::SmallVec;
 pub use text::may_contain;
 use text::{contains, contains_token};

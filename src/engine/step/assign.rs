@@ -6,11 +6,12 @@ use arrow::datatypes::DataType;
 
 use super::context::StepContext;
 use super::derived::DerivedSchema;
-use crate::codec::RowErrors;
+use crate::codec::{CodecError, RowErrors};
 use crate::engine::errors::OutOfMemory;
-use crate::engine::expr::{Binder, BoundColumn, PlanError};
+use crate::engine::expr::{Binder, BoundColumn, PlanError, convert_each};
 use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
+use crate::schema::connect::Embedded;
 use crate::schema::selection::Selector;
 use crate::schema::{Format, derive, json};
 
@@ -38,14 +39,15 @@ pub fn bind_targets(
     mut new_value: impl FnMut(&mut Binder, usize, Option<&BoundColumn>) -> Result<NewValue, PlanError>,
 ) -> Result<BoundTargets, PlanError> {
     let writer = binder.writer()?;
+    let in_value = Vec::from_iter(paths.iter().map(|path| binder.scope.own(path)));
     let mut columns = Vec::new();
     let mut added = Vec::new();
-    for (index, path) in paths.iter().enumerate() {
+    for (index, path) in in_value.iter().enumerate() {
         let column = binder.target(path)?;
         let value = new_value(binder, index, column.as_ref())?;
         match column {
             Some(column) => {
-                check_cast(&column.name, value.data_type.as_ref(), column.data_type.as_ref())?;
+                check_cast(&column.name, value.data_type.as_ref(), column.written_type())?;
                 columns.push((index, column));
             }
             None => added.push((index, value)),
@@ -54,7 +56,7 @@ pub fn bind_targets(
     if added.is_empty() {
         // The writer's schema would refuse a new key there. A derived one takes any free-form value.
         let holder = |path: &[String]| writer.resolve(path).last().map_or(writer.root, |level| level[0].ty);
-        let is_closed = paths.iter().any(|path| json::is_closed(writer, holder(path)));
+        let is_closed = in_value.iter().any(|path| json::is_closed(writer, holder(path)));
         let derived = is_closed.then(|| DerivedSchema::of_step(writer.clone(), is_prefixed)).transpose()?;
         return Ok(BoundTargets { columns, derived });
     }
@@ -64,9 +66,11 @@ pub fn bind_targets(
     let mut typed = Vec::new();
     for (index, value) in &added {
         let path = paths[*index];
+        let mut lacking = binder.scope.each(path);
+        lacking.retain(|own| *own == in_value[*index] || writer.resolve(own).len() < own.len());
         typed.push(match (writer.format, &value.fixed_type) {
-            (Format::Json, _) => (path, value.data_type.clone()),
-            (_, Some(fixed)) => (path, Some(fixed.clone())),
+            (Format::Json, _) if Embedded::of(writer).is_none() => (lacking, value.data_type.clone()),
+            (_, Some(fixed)) => (lacking, Some(fixed.clone())),
             (_, None) => {
                 return Err(format!("the type of the new column `{}` is not known; use CAST", path.join(".")).into());
             }
@@ -75,13 +79,13 @@ pub fn bind_targets(
     let derived = DerivedSchema::of_step(derive::with(writer, &typed)?, is_prefixed)?;
     let output = &derived.schema;
     for (index, _) in added {
-        let path = paths[index];
+        let path = &in_value[index];
         let name = path.join(".");
         let levels = output.resolve(path);
         let level = levels.get(path.len() - 1).ok_or_else(|| format!("`{name}` is not a valid name in this format"))?;
         let data_type = (!output.is_free_form(level[0].ty)).then(|| arrow_type(output, level[0].ty)).transpose()?;
         let selector = binder.select(Selector::Added { path: Pattern::literal(path), output: output.clone() });
-        columns.push((index, BoundColumn { name, selector, data_type }));
+        columns.push((index, BoundColumn::new(name, selector, data_type)));
     }
     Ok(BoundTargets { columns, derived: Some(derived) })
 }
@@ -96,7 +100,7 @@ pub fn check_cast(name: &str, given: Option<&DataType>, target: Option<&DataType
     }
 }
 
-/// Writes values of the column's type, one for each of `rows`.
+/// Writes values of the column's [`BoundColumn::written_type`], one for each of `rows`.
 pub fn write_column(
     context: &mut StepContext,
     column: &BoundColumn,
@@ -105,7 +109,18 @@ pub fn write_column(
 ) -> Result<(), OutOfMemory> {
     let step = context.step;
     let (scan, exec) = context.scan();
+    let unfit = || format!("the new value of {} does not fit", column.name);
     let mut errors = RowErrors::new();
-    scan.write(column.selector, rows, values, &mut errors);
-    exec.reject_errors(step, errors, || format!("the new value of {} does not fit", column.name))
+    let Some(connect) = &column.connect else {
+        scan.write(column.selector, rows, values, &mut errors);
+        return exec.reject_errors(step, errors, unfit);
+    };
+    let (stored, mut failed) = convert_each(values, |values| connect.write(values));
+    match stored {
+        Some(stored) => scan.write(column.selector, rows, &stored, &mut errors),
+        None => failed = (0..rows.len()).collect(),
+    }
+    let failed =
+        failed.into_iter().map(|index| (rows[index], CodecError::Encode("it is no value of that logical type")));
+    exec.reject_errors(step, failed.chain(errors).collect(), unfit)
 }

@@ -2,7 +2,7 @@
 
 use crate::codec::Scan;
 use crate::engine::context::ExecContext;
-use crate::engine::errors::{OutOfMemory, Reason};
+use crate::engine::errors::{OutOfMemory, Reason, Rejection};
 use crate::engine::expr::{BoundExpr, Evaluated, Evaluator, Target};
 use crate::schema::SchemaRef;
 
@@ -35,6 +35,29 @@ impl<'s, 'r, 'a> StepContext<'s, 'r, 'a> {
         Self { budget: exec.scope.budget / COPIES, exec, step, selection, named, scan }
     }
 
+    /// Returns the step's context for a part of its selection.
+    pub fn on<'t>(&'t mut self, selection: &'t [u32]) -> StepContext<'t, 'r, 'a> {
+        let scan = self.scan.as_mut().map(|scan| &mut **scan as &mut dyn Scan);
+        StepContext { exec: self.exec, step: self.step, selection, named: self.named, scan, budget: self.budget }
+    }
+
+    /// Runs `work` in a context whose rejections have no effect on this one, and returns those.
+    pub fn trial(
+        &mut self,
+        work: impl FnOnce(&mut StepContext) -> Result<(), OutOfMemory>,
+    ) -> Result<Vec<Rejection>, OutOfMemory> {
+        let mut rejections = Vec::new();
+        let scan = self.scan.as_mut().map(|scan| &mut **scan as &mut dyn Scan);
+        work(&mut StepContext::new(
+            &mut self.exec.trial(&mut rejections),
+            self.step,
+            self.selection,
+            self.named,
+            scan,
+        ))?;
+        Ok(rejections)
+    }
+
     #[inline]
     pub fn evaluator(&mut self) -> Evaluator<'_, 's, 'r, 'a> {
         let scan = self.scan.as_ref().map(|scan| &**scan as &dyn Scan);
@@ -45,6 +68,19 @@ impl<'s, 'r, 'a> StepContext<'s, 'r, 'a> {
     #[inline]
     pub fn evaluate(&mut self, value: &BoundExpr, target: Target, name: &str) -> Result<Evaluated<'s>, OutOfMemory> {
         self.evaluator().evaluate(value, target, name)
+    }
+
+    /// Evaluates an expression as [`Self::evaluate`] does, on a part of the selection.
+    pub fn evaluate_on<'t>(
+        &mut self,
+        selection: &'t [u32],
+        value: &BoundExpr,
+        target: Target,
+        name: &str,
+    ) -> Result<Evaluated<'t>, OutOfMemory> {
+        let scan = self.scan.as_ref().map(|scan| &**scan as &dyn Scan);
+        Evaluator { context: self.exec, step: self.step, selection, scan, budget: &mut self.budget }
+            .evaluate(value, target, name)
     }
 
     /// Returns the scanned values, beside the rows that they belong to.

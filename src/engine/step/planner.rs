@@ -112,7 +112,7 @@ impl StepPlanner<'_> {
             let (path, data_type) = &declared.outputs[index];
             // Adding the column would leave the secret where it is, under the name that was meant.
             if column.is_none() && effects.names_column(path) {
-                return Err(missing(binder.writer()?, path).into());
+                return Err(missing(binder.writer()?, &binder.scope.own(path)).into());
             }
             Ok(NewValue { data_type: Some(data_type.clone()), fixed_type: Some(data_type.clone()) })
         })?;
@@ -127,18 +127,19 @@ impl StepPlanner<'_> {
         };
         for (index, column) in columns {
             let (path, data_type) = &declared.outputs[index];
-            if column.data_type.is_none() && effects.names_column(path) {
+            if column.is_free_form() && effects.names_column(path) {
                 step.hidden_free_form.push(step.columns.len());
             }
-            let target_type = column.data_type.as_ref().unwrap_or(data_type).clone();
+            let target_type = column.written_type().unwrap_or(data_type).clone();
             step.outputs.push(DeclaredOutput { name: path.join("."), data_type: data_type.clone(), target_type });
             step.columns.push(column);
         }
         let mut plan = StepPlan::new(step);
         if let Some(hidden) = effects.named_targets() {
-            let paths = hidden.columns.clone();
+            let start = self.binder.scope.own(&[]);
+            let paths = hidden.columns.iter().map(|path| path.rest_behind(&start, 0)).collect();
             let selector = self.binder.select(Selector::Any { paths, tags: Vec::new(), optional: true });
-            self.track(&mut plan, selector, None)?;
+            self.track(&mut plan, selector, 1, None)?;
         }
         Ok(plan)
     }
@@ -177,7 +178,7 @@ impl<'a> StepPlanner<'a> {
             return Ok(Vec::new());
         }
         let targets = bind_targets(&mut self.binder, paths, self.state.is_prefixed, new_value)?;
-        self.derived = targets.derived;
+        self.derived = targets.derived.or(self.derived.take());
         for (_, column) in &targets.columns {
             self.note_written(column.selector, true);
             self.notes.written.insert(column.name.clone());
@@ -204,15 +205,18 @@ impl<'a> StepPlanner<'a> {
     }
 
     /// Has the plan note the values that a selector finds, if the step hides them, to look for them in keys and headers.
+    /// The selector has so many `copies` of each of the step's paths.
     pub(crate) fn track(
         &mut self,
         plan: &mut StepPlan,
         selector: usize,
+        copies: usize,
         mask: Option<Arc<dyn Redact + Send + Sync>>,
     ) -> Result<(), PlanError> {
         if let Some(tracker) = Tracker::new(self.effects, mask) {
             let schema = self.binder.writer()?;
-            let tracker = tracker.for_selector(&self.resolve()?[selector], schema);
+            let resolved = &self.resolve()?[selector];
+            let tracker = tracker.for_selector(resolved, schema).with_copies(&resolved.selector, copies);
             plan.push(Track { selector, tracker });
         }
         Ok(())

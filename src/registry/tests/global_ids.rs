@@ -35,7 +35,7 @@ async fn every_lookup_goes_by_the_global_id() {
         schema(7),
         Lookup::Under(SchemaRef::Id(7), subject.clone()),
         Lookup::Latest(subject.clone()),
-        Lookup::Register { source: source(LONG), subject, is_own: false },
+        Lookup::Register { source: source(LONG), subject, is_own: false, for_connect: None },
     ];
     for lookup in lookups {
         let registered = found(registry.fetch(&lookup).await);

@@ -112,7 +112,7 @@ async fn a_schema_is_under_its_subject_after_a_soft_delete_and_under_an_alias() 
 #[tokio::test]
 async fn a_404_for_a_registration_is_a_refusal_as_with_karapace() {
     let server = Scripted::start(|_| not_found(40401)).await;
-    let lookup = Lookup::Register { source: source(LONG), subject: "s".into(), is_own: false };
+    let lookup = Lookup::Register { source: source(LONG), subject: "s".into(), is_own: false, for_connect: None };
     let result = client(&server.url).0.fetch(&lookup).await;
     assert!(matches!(result, Ok(LookupResult::Refused(why)) if why.contains("right to write")));
 }

@@ -1,5 +1,6 @@
 mod cache;
 mod client;
+mod connect;
 mod global_ids;
 mod linked;
 mod missing;

@@ -2,7 +2,7 @@ use super::*;
 use crate::schema::{Annotations, Reference, avro};
 
 fn register(text: &str, is_own: bool) -> Lookup {
-    Lookup::Register { source: source(text), subject: "s".into(), is_own }
+    Lookup::Register { source: source(text), subject: "s".into(), is_own, for_connect: None }
 }
 
 const LOOK_UP: &str = "POST /subjects/s";
@@ -41,7 +41,8 @@ async fn a_subject_that_must_exist_first_is_configured_afterwards() {
 async fn no_subject_name_reaches_the_settings_of_others() {
     let server = Scripted::start(|_| None).await;
     for subject in ["", ".", "..", ":.eu:", ".\t."] {
-        let lookup = Lookup::Register { source: source(LONG), subject: subject.into(), is_own: true };
+        let lookup =
+            Lookup::Register { source: source(LONG), subject: subject.into(), is_own: true, for_connect: None };
         assert!(matches!(client(&server.url).0.fetch(&lookup).await, Ok(LookupResult::Refused(_))));
     }
     assert!(server.lines().is_empty());
@@ -56,7 +57,7 @@ async fn a_schema_is_registered_in_the_context_with_its_references_and_outlasts_
     let registry = configured(&server.url, "context = '.eu'");
     let lookup = Lookup::Version(source.clone(), "s".into());
     assert!(matches!(registry.fetch(&lookup).await, Ok(LookupResult::Unknown)));
-    let lookups = [Lookup::Register { source, subject: "s".into(), is_own: true }, lookup];
+    let lookups = [Lookup::Register { source, subject: "s".into(), is_own: true, for_connect: None }, lookup];
     for lookup in lookups.chunks(1) {
         assert!(registry.resolve(lookup, true).await);
     }

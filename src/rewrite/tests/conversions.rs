@@ -195,7 +195,8 @@ fn rows_with_far_times_keep_their_places_in_a_batch() {
     let message = |ends: &[u8]| [&[0, 0, 0, 0, 1, 0, 0x0a, ends.len() as u8], ends].concat();
     let [near, far] = [&b"\x10\x01"[..], b"\x08\xff\x82\xd1\xff\xaf\x07"].map(message);
     let malformed = message(b"\x10\xff\xff\xff\xff\x07");
-    let outcomes = library.outcomes("output.format = 'json'", batch_of(&[far.clone(), near.clone(), malformed, far, near]));
+    let outcomes =
+        library.outcomes("output.format = 'json'", batch_of(&[far.clone(), near.clone(), malformed, far, near]));
     let [near, far] = ["1970-01-01T00:00:00.000000001Z", "9999-12-31T23:59:59Z"]
         .map(|ends| Some(json!({ "ends": ends }).to_string().into_bytes()));
     let values = Vec::from_iter(outcomes.into_iter().map(|fate| fate.ok().flatten()));

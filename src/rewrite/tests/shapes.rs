@@ -75,12 +75,14 @@ fn a_derived_schema_keeps_names_docs_defaults_and_shared_types() {
     without["fields"].as_array_mut().unwrap().pop();
     let mut renamed = without.clone();
     renamed["name"] = json!("Value_2");
-    for (columns, expected) in
+    renamed["connect.name"] = json!("db.Value_2");
+    for (columns, mut expected) in
         [("'before.ssn', 'after.ssn'", envelope(&without, json!("db.Value"))), ("'after.ssn'", envelope(&row, renamed))]
     {
         let library = Library::of(&[(Format::Avro, &envelope(&row, json!("Value")).to_string())]);
         library.run(&format!("steps = [{{ drop = [{columns}] }}]"), &[json!({ "before": null, "after": null })]);
         let derived = &library.versions()[1];
+        expected["weir.derived"] = json!(true);
         assert_eq!(
             (&*derived.subject, serde_json::from_str::<Json>(&derived.text).unwrap()),
             ("orders-p-value", expected)

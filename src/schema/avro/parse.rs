@@ -9,12 +9,12 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::Attributes;
+use crate::schema::model::connect::{ConnectType, DEBEZIUM_JSON, MaskedForm, set_field_forms};
 use crate::schema::model::{
-    Annotations, CONNECT_DECIMAL, DEBEZIUM_JSON, Detail, Field, Format, Kind, Logical, Schema, Spelling, TagRules,
-    Type, TypeId, UNSCALED_ZERO, Unit, VARIABLE_SCALE_DECIMAL,
+    Annotations, DERIVED_PROPERTY, Detail, Field, Format, Kind, Logical, Schema, Spelling, TagRules, Type, TypeId, Unit,
 };
 
-/// The precision of Arrow's widest decimal. Columns of wider ones read as bytes.
+/// The precision of Arrow's widest decimal. Wider ones are bytes in conversions.
 const MAX_PRECISION: u64 = 76;
 
 /// The longest full name of a type. Namespaces are repeated for all that they cover, so a short schema could fill
@@ -52,16 +52,18 @@ impl Parser {
         let logical = logical(&kind, object);
         let detail = attributes(object);
         let is_json_text = matches!(kind, Kind::String) && declares_json(object);
-        let zero = (matches!(kind, Kind::Bytes) && declares_decimal(object)).then_some(UNSCALED_ZERO);
         let spelling = if matches!(kind, Kind::Bytes | Kind::Fixed(_)) { Spelling::Avro } else { Spelling::Plain };
-        self.types.push(Type {
-            doc: doc(object),
-            is_json_text,
-            zero,
-            spelling,
-            detail,
-            ..Type::new(name, kind, logical)
-        });
+        let mut ty = Type { doc: doc(object), is_json_text, spelling, detail, ..Type::new(name, kind, logical) };
+        if matches!(ty.kind, Kind::Bytes) && object.get("logicalType").is_some_and(|logical| logical == "decimal") {
+            // Arrow may have no such decimal, as with the scale of 127 that Connect gives Oracle's numbers.
+            let scale = number(object, "scale").and_then(|scale| scale.try_into().ok());
+            ty.connect = Some(ConnectType::Decimal { precision: None, scale: scale.unwrap_or(0) });
+            ty.masked_form = Some(MaskedForm::unscaled_zero());
+        }
+        for name in ["connect.type", "connect.name"].iter().filter_map(|key| object.get(*key)?.as_str()) {
+            ty.set_connect_name(name, &|key| object.get("connect.parameters")?.get(key)?.as_str());
+        }
+        self.types.push(ty);
         self.types.len() as TypeId - 1
     }
 
@@ -136,14 +138,9 @@ impl Parser {
                 .iter()
                 .map(|field| self.field(field, &name, namespace, &record_tags))
                 .collect::<ParseResult<_>>()?;
-            if short_name == VARIABLE_SCALE_DECIMAL {
-                for field in &fields {
-                    let value = &mut self.types[field.ty as usize];
-                    value.zero = matches!(value.kind, Kind::Bytes).then_some(UNSCALED_ZERO);
-                }
-            }
             self.types[id as usize].is_empty = fields.iter().all(|field| self.types[field.ty as usize].is_empty);
             self.types[id as usize].kind = Kind::Record(fields);
+            set_field_forms(&mut self.types, id as usize, &name);
         }
         Ok(id)
     }
@@ -169,18 +166,13 @@ fn doc(object: &Map<String, Value>) -> Option<String> {
 
 fn attributes(object: &Map<String, Value>) -> Detail {
     const STRUCTURE: [&str; 9] = ["type", "name", "namespace", "doc", "fields", "items", "values", "symbols", "size"];
-    let others = object.iter().filter(|(key, _)| !STRUCTURE.contains(&key.as_str()));
+    let others = object.iter().filter(|(key, _)| !STRUCTURE.contains(&key.as_str()) && *key != DERIVED_PROPERTY);
     Detail::new(Attributes(others.map(|(key, value)| (key.clone(), value.clone())).collect()))
 }
 
 fn declares_json(object: &Map<String, Value>) -> bool {
     let says = |key: &str, wanted: &str| object.get(key).is_some_and(|value| value == wanted);
     says("connect.name", DEBEZIUM_JSON) || says("logicalType", "json") || says("sqlType", "JSON")
-}
-
-fn declares_decimal(object: &Map<String, Value>) -> bool {
-    let says = |key: &str, wanted: &str| object.get(key).is_some_and(|value| value == wanted);
-    says("connect.name", CONNECT_DECIMAL) || says("logicalType", "decimal")
 }
 
 /// Returns the logical type that `object` declares. An unknown or invalid one falls back to the type under it.

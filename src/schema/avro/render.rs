@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Map, Value, json};
 
 use super::Attributes;
+use crate::schema::model::connect::ConnectAttributes;
 use crate::schema::model::{
     Field, Format, Kind, Logical, Schema, Type, TypeId, Unit, identifier, is_identifier, legal_names,
 };
@@ -59,6 +60,14 @@ impl Renderer<'_> {
             object.insert(key.to_owned(), value);
         }
         object.extend(attributes.map_or_else(|| logical(ty.logical), |Attributes(attributes)| attributes.clone()));
+        object.extend(connect_attributes(ty));
+        // The two uses of a type that a step has split are two types to Connect too.
+        if let Some(Value::String(connect_name)) = object.get_mut("connect.name")
+            && let Some(suffix) = ty.name.strip_prefix(connect_name.rsplit('.').next().unwrap_or_default())
+            && suffix.strip_prefix('_').is_some_and(|number| number.parse::<u32>().is_ok())
+        {
+            connect_name.push_str(suffix);
+        }
         Ok(if object.len() == 1 { kind.into() } else { object.into() })
     }
 
@@ -110,6 +119,15 @@ impl Renderer<'_> {
         };
         fits.then_some(default)
     }
+}
+
+/// Returns what Connect's Avro converters write for a type of an embedded schema.
+fn connect_attributes(ty: &Type) -> Map<String, Value> {
+    let Some(ConnectAttributes(own)) = ty.detail.get() else { return Map::new() };
+    let is_narrow = |declared: &&Value| *declared == "int8" || *declared == "int16";
+    let narrow = own.get("type").filter(is_narrow).map(|declared| ("type", declared));
+    let others = ["name", "version", "parameters"].into_iter().filter_map(|key| Some((key, own.get(key)?)));
+    narrow.into_iter().chain(others).map(|(key, value)| (format!("connect.{key}"), value.clone())).collect()
 }
 
 fn kind_name(ty: &Type) -> &'static str {

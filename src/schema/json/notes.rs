@@ -1,9 +1,12 @@
 //! Names, titles and other keywords that a model carries along.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::graph::{Graph, Node, NodeId, ROOT};
 use super::load::is_assertion;
 use super::{Keywords, TAGS};
-use crate::schema::model::DEBEZIUM_JSON;
+use crate::schema::model::connect::{CONNECT_DECIMAL, DEBEZIUM_JSON, MaskedForm, set_field_forms};
+use crate::schema::model::{Kind, Type};
 
 pub fn is_note(keyword: &str) -> bool {
     !is_assertion(keyword) && keyword != TAGS && keyword != "dependencies"
@@ -30,10 +33,44 @@ pub fn declares_json(graph: &Graph, nodes: &[NodeId]) -> bool {
         || texts("contentMediaType").any(is_json) && texts("contentEncoding").next().is_none()
 }
 
-/// Returns whether Connect's converter has given some nodes a type's name, or one that ends so.
-pub fn is_named(graph: &Graph, nodes: &[NodeId], name: &str) -> bool {
-    let names = nodes.iter().flat_map(|id| ["title", "connect.name"].map(|keyword| graph[*id].text(keyword)));
-    names.flatten().any(|own| own.ends_with(name))
+/// Returns the names that Connect's converter may have given the type of some nodes.
+fn connect_names<'g>(graph: &'g Graph, nodes: &[NodeId]) -> impl Iterator<Item = &'g str> {
+    nodes
+        .iter()
+        .flat_map(|id| ["connect.type", "title", "connect.name"].map(|keyword| graph[*id].text(keyword)))
+        .flatten()
+}
+
+/// Notes the logical type of Connect that the nodes of a scalar name.
+pub fn note_connect_type(graph: &Graph, nodes: &[NodeId], ty: &mut Type) {
+    let parameters =
+        |key: &str| nodes.iter().find_map(|id| graph[*id].keywords.get("connect.parameters")?.get(key)?.as_str());
+    for name in connect_names(graph, nodes) {
+        ty.set_connect_name(name, &parameters);
+        // The converter declares a number, and by default writes Base64.
+        if name == CONNECT_DECIMAL {
+            ty.masked_form = Some(MaskedForm::unscaled_zero());
+            write_in_base64(ty);
+        }
+    }
+}
+
+/// Notes the logical type of Connect that the nodes of a record name.
+pub fn note_connect_record(graph: &Graph, nodes: &[NodeId], types: &mut [Type], record: usize) {
+    let Some(name) = connect_names(graph, nodes).last() else { return };
+    let fields = types[record].children().into_iter().flat_map(|ty| [vec![ty], types[ty as usize].children()].concat());
+    let unformed = Vec::from_iter(fields.filter(|ty| types[*ty as usize].masked_form.is_none()));
+    set_field_forms(types, record, name);
+    for ty in unformed.into_iter().filter(|_| !name.starts_with("google.")) {
+        write_in_base64(&mut types[ty as usize]);
+    }
+}
+
+/// Makes the masked form of a string that stands for bytes their Base64.
+fn write_in_base64(ty: &mut Type) {
+    if let (Kind::String, Some(MaskedForm::Constant(bytes))) = (&ty.kind, &mut ty.masked_form) {
+        *bytes = BASE64_STANDARD.encode(&bytes).as_bytes().into();
+    }
 }
 
 /// Returns the nodes that describe a type itself. What stands beside a `$ref` is about one use of the type.

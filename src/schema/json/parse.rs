@@ -10,14 +10,11 @@ use serde_json::Value;
 
 use super::graph::{Graph, NodeId, ROOT, Slot};
 use super::load::load;
-use super::notes::{declares_json, gather, is_named, is_note, own_nodes, type_name};
+use super::notes::{declares_json, gather, is_note, note_connect_record, note_connect_type, own_nodes, type_name};
 use super::rule::*;
 use super::tags::{PropertyPath, Tagger, Tags};
 use super::{Closed, Constraints, Document, Object, Omissible, Property};
-use crate::schema::model::{
-    Annotations, BARE_VALUE, CONNECT_DECIMAL, Detail, Field, Format, Kind, Logical, Schema, Type, TypeId,
-    VARIABLE_SCALE_DECIMAL,
-};
+use crate::schema::model::{Annotations, BARE_VALUE, Detail, Field, Format, Kind, Logical, Schema, Type, TypeId};
 
 /// The deepest nesting of arrays and maps with no record between them. Those that nest deeper may well contain
 /// themselves.
@@ -32,9 +29,6 @@ const STRING_KEYWORDS: &[&str] =
     &["minLength", "maxLength", "pattern", "format", "contentEncoding", "contentMediaType"];
 const ARRAY_KEYWORDS: &[&str] = &["minItems", "maxItems", "uniqueItems"];
 const MAP_KEYWORDS: &[&str] = &["maxProperties"];
-
-/// One zero byte, as Connect's converter writes an unscaled value.
-const ZERO_IN_BASE64: &[u8] = b"AA==";
 
 type ParseResult<T> = Result<T, String>;
 
@@ -224,12 +218,13 @@ impl<'g> Parser<'g> {
             let is_implied = wanted == ARRAY && rule.kinds(graph) == ANY_KIND;
             let certain = rule.certain(graph, wanted);
             let keywords = gather(graph, &certain, |keyword| keywords.contains(&keyword));
-            branches.push(self.add(Type {
+            let mut ty = Type {
                 is_json_text: wanted == STRING && declares_json(graph, &certain),
-                zero: (wanted == STRING && is_named(graph, &certain, CONNECT_DECIMAL)).then_some(ZERO_IN_BASE64),
                 detail: Detail::new(Constraints { keywords, is_implied }),
                 ..Type::new(kind_name, kind, Logical::None)
-            })?);
+            };
+            note_connect_type(graph, &certain, &mut ty);
+            branches.push(self.add(ty)?);
         }
         Ok(Some(branches))
     }
@@ -346,12 +341,8 @@ impl<'g> Parser<'g> {
             Some(Field { tags, ..Field::new("*", self.union(&anything, true)?) })
         };
         let certain = rule.certain(graph, OBJECT);
-        if is_named(graph, &certain, VARIABLE_SCALE_DECIMAL) {
-            for field in &fields {
-                let value = &mut self.types[field.ty as usize];
-                value.zero = value.is_text().then_some(ZERO_IN_BASE64);
-            }
-        }
+        self.types[id as usize].kind = Kind::Record(fields);
+        note_connect_record(graph, &certain, &mut self.types, id as usize);
         let other_keys = self.other_keys(rule, &self.types[id as usize].name.clone(), path)?;
         let said = |keyword| own_nodes(graph, &certain).find_map(|node| node.text(keyword)).map(str::to_owned);
         let title = said("title");
@@ -369,7 +360,6 @@ impl<'g> Parser<'g> {
             is_implied,
         });
         let record = &mut self.types[id as usize];
-        record.kind = Kind::Record(fields);
         record.doc = doc;
         record.detail = detail;
         Ok(())

@@ -98,11 +98,7 @@ impl<'a> TypeConverter<'a> {
             }
             (_, Logical::Decimal { precision, scale }) => DataType::Decimal256(precision, scale as i8),
             (_, Logical::Unsigned) => DataType::UInt64,
-            (_, Logical::Date) => DataType::Date32,
-            (_, Logical::Time(Unit::Millis)) => DataType::Time32(TimeUnit::Millisecond),
-            (_, Logical::Time(unit)) => DataType::Time64(time_unit(unit)),
-            (_, Logical::Timestamp(unit)) => DataType::Timestamp(time_unit(unit), Some(UTC.into())),
-            (_, Logical::LocalTimestamp(unit)) => DataType::Timestamp(time_unit(unit), None),
+            (_, logical) if let Some(time) = time_type(logical) => time,
             (Kind::Null, _) => DataType::Null,
             (Kind::Boolean, _) => DataType::Boolean,
             (Kind::Int, _) => DataType::Int32,
@@ -144,6 +140,18 @@ impl<'a> TypeConverter<'a> {
 }
 
 pub const UTC: &str = "+00:00";
+
+/// Returns the Arrow type of a date or a time.
+pub fn time_type(logical: Logical) -> Option<DataType> {
+    Some(match logical {
+        Logical::Date => DataType::Date32,
+        Logical::Time(Unit::Millis) => DataType::Time32(TimeUnit::Millisecond),
+        Logical::Time(unit) => DataType::Time64(time_unit(unit)),
+        Logical::Timestamp(unit) => DataType::Timestamp(time_unit(unit), Some(UTC.into())),
+        Logical::LocalTimestamp(unit) => DataType::Timestamp(time_unit(unit), None),
+        _ => return None,
+    })
+}
 
 fn time_unit(unit: Unit) -> TimeUnit {
     match unit {

@@ -4,6 +4,7 @@
 //! that the formats share, and knows none of them.
 
 pub mod arrow_type;
+pub mod connect;
 mod format;
 pub(super) mod from_arrow;
 mod layers;
@@ -19,28 +20,17 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields};
 
+use connect::{ConnectType, MaskedForm};
 pub use format::Format;
 pub use layers::Layers;
 pub use names::{identifier, is_identifier, legal_names};
-pub use source::{Annotations, Reference, Referenced, RenderedSchema, Source, TagRules};
+pub use source::{Annotations, DERIVED_PROPERTY, Reference, Referenced, RenderedSchema, Source, TagRules};
 pub use spelling::{FarTime, Spelling};
 
 pub type TypeId = u32;
 
 /// The column that holds a value which is not a record.
 pub const BARE_VALUE: &str = "value";
-
-/// The name that Debezium gives the type of a string with JSON text in it.
-pub const DEBEZIUM_JSON: &str = "io.debezium.data.Json";
-
-/// The name that Kafka Connect gives the type of a decimal's unscaled value.
-pub const CONNECT_DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
-
-/// The short name of Debezium's record for a decimal with a scale of its own. Its field `value` is unscaled.
-pub const VARIABLE_SCALE_DECIMAL: &str = "VariableScaleDecimal";
-
-/// Zero as an unscaled value. Java's `BigInteger` refuses empty bytes.
-pub const UNSCALED_ZERO: &[u8] = &[0];
 
 #[derive(Debug, Clone)]
 pub struct Schema {
@@ -51,6 +41,8 @@ pub struct Schema {
     pub is_bare: bool,
     /// The records that a `google.protobuf.Any` in it may hold. No field need lead to them.
     pub payloads: Vec<TypeId>,
+    /// Whether one of Kafka Connect's converters has written it.
+    pub is_from_connect: bool,
     pub detail: Detail,
 }
 
@@ -87,8 +79,8 @@ pub struct Type {
     pub is_derived: bool,
     /// Whether it is a string that the schema declares to hold JSON text. It is read and written as any string is.
     pub is_json_text: bool,
-    /// How zero is written, for bytes or text that hold a decimal which is no `Logical::Decimal`.
-    pub zero: Option<&'static [u8]>,
+    pub connect: Option<ConnectType>,
+    pub masked_form: Option<MaskedForm>,
     pub spelling: Spelling,
     pub detail: Detail,
 }
@@ -105,7 +97,8 @@ impl Type {
             is_empty,
             is_derived: false,
             is_json_text: false,
-            zero: None,
+            connect: None,
+            masked_form: None,
             spelling: Spelling::Plain,
             detail: Detail::default(),
         }
@@ -276,7 +269,15 @@ impl Schema {
     /// Creates a schema. A root that is no record, and no union with one, is wrapped in a record so that it has a
     /// column name.
     pub fn new(format: Format, types: Vec<Type>, root: TypeId) -> Self {
-        let mut schema = Self { format, types, root, is_bare: false, payloads: Vec::new(), detail: Detail::default() };
+        let mut schema = Self {
+            format,
+            types,
+            root,
+            is_bare: false,
+            payloads: Vec::new(),
+            is_from_connect: false,
+            detail: Detail::default(),
+        };
         let has_record = schema.branches(&root).iter().any(|branch| matches!(schema[*branch].kind, Kind::Record(_)));
         if !has_record && !schema.is_free_form(root) {
             schema.wrap_root();
@@ -366,6 +367,20 @@ impl Schema {
                         field.aliases.push(name.clone());
                     }
                 }
+            }
+        }
+        Arc::new(schema)
+    }
+
+    /// Returns the schema with logical types for the integers that are Connect's own dates and times. With `has_all`,
+    /// those of Debezium get theirs too.
+    pub fn with_connect_times(&self, has_all: bool) -> Arc<Self> {
+        let mut schema = self.clone();
+        for ty in schema.types.iter_mut().filter(|ty| matches!(ty.kind, Kind::Int | Kind::Long)) {
+            if let Some(ConnectType::Time(logical)) = ty.connect
+                && (has_all || ty.connect_name().is_some_and(|name| name.starts_with("org.apache.kafka.")))
+            {
+                ty.logical = logical;
             }
         }
         Arc::new(schema)

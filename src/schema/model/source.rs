@@ -10,6 +10,10 @@ use super::{Format, Schema};
 /// The most tags on one field. Tags are repeated for all that they cover, so a short schema could fill memory.
 const MAX_TAGS: usize = 64;
 
+/// The property, and the Protobuf message, that mark a schema which weir also adds to its topic's subject.
+pub const DERIVED_PROPERTY: &str = "weir.derived";
+const DERIVED_MESSAGE: &str = "message WeirDerived";
+
 /// A schema as it is sent to a registry.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Source {
@@ -25,6 +29,28 @@ impl Source {
         // Some registries compare bytes, and a user who copies the text would not copy its last line break.
         let text = text.trim_end().to_owned();
         Arc::new(Self { digest: xxhash_rust::xxh3::xxh3_64(text.as_bytes()), format, text, references })
+    }
+
+    /// Returns the schema with a mark, by which weir tells it from the versions of a topic's producers.
+    pub fn marked(&self) -> Option<Arc<Self>> {
+        let text = match self.format {
+            // Last, so that no message's index changes.
+            Format::Protobuf => format!("{}\n\n{DERIVED_MESSAGE} {{}}", self.text),
+            Format::Avro | Format::Json => {
+                let mut root: serde_json::Value = serde_json::from_str(&self.text).ok()?;
+                root.as_object_mut()?.insert(DERIVED_PROPERTY.to_owned(), true.into());
+                root.to_string()
+            }
+        };
+        Some(Self::new(self.format, text, self.references.clone()))
+    }
+
+    /// Returns whether the text of a schema has the mark of [`Self::marked`].
+    pub fn is_marked(text: &str) -> bool {
+        match serde_json::from_str::<serde_json::Value>(text) {
+            Ok(root) => root[DERIVED_PROPERTY] == true,
+            Err(_) => text.contains(DERIVED_MESSAGE),
+        }
     }
 
     pub fn with_line_break(&self) -> Self {

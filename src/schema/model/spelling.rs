@@ -1,4 +1,4 @@
-//! The forms that the JSON of Avro and of Protobuf has for a value, beside the one that weir writes.
+//! The forms that the JSON of Avro, Protobuf and Connect has for a value, beside the one that weir writes.
 
 use std::sync::Arc;
 
@@ -13,6 +13,8 @@ pub enum Spelling {
     Avro,
     /// Avro's bytes or fixed, which the config says are always code points.
     CodePoints,
+    /// A logical type of Connect. A decimal is written as the Base64 of its unscaled value, and a time as an integer.
+    Connect,
     /// A scalar of Protobuf. A number may stand in a string, and a timestamp may be in any year.
     Protobuf,
     /// An enum of Protobuf, with the number of each symbol. An open one takes other numbers too.
@@ -33,6 +35,15 @@ impl Spelling {
     /// Returns whether the type is a record that may be one string, from which each field reads its part.
     pub fn is_string_record(&self) -> bool {
         matches!(self, Self::Duration | Self::FieldMask)
+    }
+
+    /// Returns whether a JSON value is such a record's string. A duration without its `s` would read as each field.
+    pub fn is_whole_string(&self, json: &str) -> bool {
+        match self {
+            Self::Duration | Self::Seconds | Self::Nanos => json.ends_with("s\""),
+            Self::FieldMask | Self::Paths => json.starts_with('"'),
+            _ => false,
+        }
     }
 
     /// Returns whether the type is that of a field of such a record.

@@ -7,6 +7,7 @@ pub use prost_reflect::prost_types::field_descriptor_proto::Type as FieldType;
 
 use super::scalar::Constant;
 use crate::schema::model::Annotations;
+use crate::schema::model::connect::MaskedForm;
 
 pub const MAX_NUMBER: u32 = (1 << 29) - 1;
 
@@ -125,8 +126,8 @@ pub struct Member {
     pub default: Option<Constant>,
     /// The payload that a scalar reads as when it is absent, unless that is null.
     pub absent: Option<Vec<u8>>,
-    /// How it writes zero, if it is the value of a decimal.
-    pub zero: Option<&'static [u8]>,
+    /// What a mask writes, if readers refuse its zero. For a number it is a varint.
+    pub masked_form: Option<MaskedForm>,
     pub note: Note,
 }
 

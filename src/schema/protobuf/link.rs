@@ -8,13 +8,15 @@ use std::ops::Range;
 use prost_reflect::prost_types::field_descriptor_proto::Label as DeclaredLabel;
 use prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, MessageOptions};
 
+use super::declared::Note;
 use super::declared::{
     Declarations, Enumeration, FieldType, Label, MAX_NUMBER, Member, Message, Name, Role, Unit, qualified,
 };
 use super::load::Loaded;
 use super::scalar::{Constant, is_packable};
 use super::{notes, roles};
-use crate::schema::model::{Annotations, UNSCALED_ZERO, VARIABLE_SCALE_DECIMAL, is_identifier};
+use crate::schema::model::connect::MaskedForm;
+use crate::schema::model::{Annotations, is_identifier};
 
 /// The longest full name of a type. Scopes are repeated for all that they cover, so a short schema could fill memory.
 const MAX_NAME: usize = 1024;
@@ -238,6 +240,7 @@ impl<'a> Linker<'a> {
         let default = field.default_value.as_deref().filter(|text| !(is_proto3 || text.is_empty() && is_packable(ty)));
         let default =
             default.map(|text| Constant::parse(ty, enumeration, Some(text)).ok_or("its default is not valid"));
+        let note = notes::note(&options.uninterpreted_option, notes::FIELD_META, comment)?;
         Ok(Member {
             name: checked(field.name())?,
             json_name: field.json_name.clone(),
@@ -250,8 +253,8 @@ impl<'a> Linker<'a> {
             is_packed: label == Label::Repeated && is_packable(ty) && packed.unwrap_or(is_proto3),
             default: default.transpose()?,
             absent: None,
-            zero: decimal_zero(&message.name.full, ty).filter(|_| field.name() == "value"),
-            note: notes::note(&options.uninterpreted_option, notes::FIELD_META, comment)?,
+            masked_form: masked_form(&message.name.full, field.name(), ty, &note),
+            note,
         })
     }
 
@@ -292,12 +295,16 @@ fn numbers(start: i32, end: i32) -> Option<Range<u32>> {
     Some(start.max(1) as u32..(end.max(0) as u32).min(MAX_NUMBER + 1)).filter(|range| !range.is_empty())
 }
 
-/// Returns how the value of a message that is a decimal writes zero.
-fn decimal_zero(message: &str, ty: FieldType) -> Option<&'static [u8]> {
-    let is_debeziums = message.rsplit('.').next() == Some(VARIABLE_SCALE_DECIMAL);
-    match ty {
-        FieldType::Bytes if message == "confluent.type.Decimal" || is_debeziums => Some(UNSCALED_ZERO),
-        FieldType::String if message == "google.type.Decimal" => Some(b"0"),
+/// Returns what a mask writes for a field whose zero its readers refuse.
+fn masked_form(message: &str, field: &str, ty: FieldType, note: &Note) -> Option<MaskedForm> {
+    const VARINT_1970: &[u8] = &[0xb2, 0x0f];
+    let parameter = |key: &str| note.params.iter().find(|(own, _)| own == key).map(|(_, value)| value.as_str());
+    match (ty, message, field) {
+        (FieldType::Int32, "google.type.Date", "year") => Some(MaskedForm::constant(VARINT_1970)),
+        (FieldType::Int32, "google.type.Date", _) => Some(MaskedForm::constant(&[1])),
+        (FieldType::Bytes | FieldType::String, ..) => {
+            MaskedForm::of_field(message, field).or_else(|| MaskedForm::named(parameter("connect.name")?, &parameter))
+        }
         _ => None,
     }
 }

@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 use super::builtin;
 use super::declared::{Declarations, FieldType, Label, Member, Message, Name, Role, WRAPPER_PREFIX};
 use super::scalar::Constant;
+use crate::schema::model::connect::{DEBEZIUM_JSON, set_field_forms};
 use crate::schema::model::names::camel_case;
 use crate::schema::model::{
-    DEBEZIUM_JSON, Detail, Field, FieldRole, Format, JsonName, Kind, Logical, Schema, Spelling, TagRules, Type, TypeId,
-    Unit, mark_as_derived,
+    Detail, Field, FieldRole, Format, JsonName, Kind, Logical, Schema, Spelling, TagRules, Type, TypeId, Unit,
+    mark_as_derived,
 };
 
 /// The detail of a schema: what it was made from.
@@ -83,6 +84,7 @@ pub fn of(declarations: &Arc<Declarations>, root: usize, tags: &TagRules) -> Res
         }
         builder.spell(message, record, &fields);
         builder.types[record as usize].kind = Kind::Record(fields);
+        set_field_forms(&mut builder.types, record as usize, &message.name.full);
     }
     // An import would lose the tags that only the registry has.
     mark_as_derived(&mut builder.types, tagged_outside);
@@ -227,9 +229,14 @@ impl Builder<'_> {
             Bytes => ("bytes", Kind::Bytes, Logical::None),
         };
         let ty = self.add(name, kind, logical);
-        self.types[ty as usize].spelling = Spelling::Protobuf;
-        let names_json = |(key, value): &(_, _)| key == "connect.name" && value == DEBEZIUM_JSON;
-        self.types[ty as usize].is_json_text = member.ty == String && member.note.params.iter().any(names_json);
+        let parameter =
+            |key: &str| member.note.params.iter().find(|(own, _)| own == key).map(|(_, value)| value.as_str());
+        let added = &mut self.types[ty as usize];
+        added.spelling = Spelling::Protobuf;
+        added.is_json_text = member.ty == String && parameter("connect.name") == Some(DEBEZIUM_JSON);
+        for name in ["connect.type", "connect.name"].into_iter().filter_map(parameter) {
+            added.set_connect_name(name, &parameter);
+        }
         ty
     }
 }

@@ -19,7 +19,7 @@ use store::{ApiResult, DEFAULT_CONTEXT, Name, Store};
 const MAX_BODY: usize = 4 << 20;
 
 /// Serves the calls of Confluent's API that serializers and weir make: schemas by id and by GUID,
-/// subjects and their versions, lookup, registration, references, linked contexts, compatibility levels, and the
+/// subjects and their versions, lookup, registration, soft deletes, references, linked contexts, compatibility levels, and the
 /// rules and metadata that a new version inherits.
 /// It checks neither schemas nor their compatibility, and stops when it is dropped.
 pub struct MemoryRegistry {
@@ -85,30 +85,29 @@ async fn respond(store: &Mutex<Store>, request: Request<Incoming>) -> ApiResult 
     let name = |subject: &str| Name::new(subject, context);
     let reader = name(&parameter("subject").unwrap_or_default());
     let serialized = parameter("format").is_some_and(|format| format == "serialized");
+    let is_set = |key| parameter(key).is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
     let mut store = store.lock();
     match (head.method.as_str(), path) {
         ("GET", ["subjects"]) => Ok(store.subjects()),
-        ("POST", ["subjects", subject]) => store.look_up(&name(subject), &schema(body)?),
+        ("POST", ["subjects", subject]) => store.look_up(&name(subject), &schema(body)?, is_set("deleted")),
         ("POST", ["subjects", subject, "versions"]) => {
             let schema = schema(body)?;
             store.check_references(&schema, &name(subject).context)?;
-            if store.look_up(&name(subject), &schema).is_err() {
+            if store.look_up(&name(subject), &schema, false).is_err() {
                 let inheriting = store.inheriting(&name(subject), schema.clone());
                 store.register(&name(subject), inheriting);
             }
-            store.look_up(&name(subject), &schema)
+            store.look_up(&name(subject), &schema, false)
         }
         ("GET", ["subjects", subject, "versions"]) => store.version_numbers(&name(subject)),
         ("GET", ["subjects", subject, "versions", version]) => store.version(&name(subject), version, serialized),
+        ("DELETE", ["subjects", subject, "versions", version]) => store.soft_delete(&name(subject), version),
         ("GET", ["schemas", "ids", id]) => store.by_id_under(&reader, id, serialized),
         ("GET", ["schemas", "ids", id, "versions"]) => store.uses(&reader, id),
         ("GET", ["schemas", "guids", guid]) => store.by_guid(guid, serialized),
         ("GET", ["schemas", "guids", guid, "ids"]) => Ok(store.ids(guid)),
         ("GET", ["config"]) => store.settings(&name(""), true),
-        ("GET", ["config", subject]) => store.settings(
-            &name(subject),
-            parameter("defaultToGlobal").is_some_and(|flag| flag.eq_ignore_ascii_case("true")),
-        ),
+        ("GET", ["config", subject]) => store.settings(&name(subject), is_set("defaultToGlobal")),
         ("PUT", ["config"]) => store.configure(name(""), &body),
         ("PUT", ["config", subject]) => store.configure(name(subject), &body),
         ("GET", ["associations", "resources", ..]) => Ok(json!([])),

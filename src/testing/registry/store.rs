@@ -1,7 +1,7 @@
 //! The contents of the registry in memory, and its responses as Confluent's API words them.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
@@ -59,6 +59,8 @@ pub struct Store {
     schemas: BTreeMap<String, Vec<Value>>,
     /// The ids of each subject's versions.
     subjects: BTreeMap<Name, Vec<usize>>,
+    /// The soft-deleted versions, by subject and id.
+    deleted: BTreeSet<(Name, usize)>,
     levels: BTreeMap<Name, &'static str>,
     /// The default and override rule sets and metadata.
     contracts: BTreeMap<Name, Map<String, Value>>,
@@ -75,6 +77,7 @@ impl Store {
         if !versions.contains(&id) {
             versions.push(id);
         }
+        self.deleted.remove(&(name.clone(), id));
         id
     }
 
@@ -101,17 +104,27 @@ impl Store {
     }
 
     pub fn version_numbers(&self, name: &Name) -> ApiResult {
-        Ok((1..=self.versions(name)?.len()).collect())
+        Ok(self.live_versions(name)?.into())
     }
 
-    pub fn look_up(&self, name: &Name, schema: &Value) -> ApiResult {
+    pub fn soft_delete(&mut self, name: &Name, version: &str) -> ApiResult {
+        let (version, id) = self.find_version(name, version)?;
+        self.deleted.insert((name.clone(), id));
+        Ok(version.into())
+    }
+
+    pub fn look_up(&self, name: &Name, schema: &Value, finds_deleted: bool) -> ApiResult {
         // What a request leaves out may have been inherited.
         let is_same = |known: &Value| {
             let is_inherited =
                 |member: &str| INHERITED.iter().any(|[own, ..]| *own == member) && schema.get(member).is_none();
             MEMBERS.into_iter().all(|member| known[member] == schema[member] || is_inherited(member))
         };
-        let index = self.versions(name)?.iter().rposition(|id| self.schema(&name.context, *id).is_ok_and(is_same));
+        let is_found = |id: &usize| {
+            (finds_deleted || !self.deleted.contains(&(name.clone(), *id)))
+                && self.schema(&name.context, *id).is_ok_and(is_same)
+        };
+        let index = self.versions(name)?.iter().rposition(is_found);
         self.version(name, &(index.ok_or(NO_SCHEMA)? + 1).to_string(), false)
     }
 
@@ -199,10 +212,21 @@ impl Store {
         self.subjects.get(name).ok_or(NO_SUBJECT)
     }
 
+    fn live_versions(&self, name: &Name) -> Result<Vec<usize>, ApiError> {
+        let numbered = (1..).zip(self.versions(name)?);
+        Ok(numbered
+            .filter(|(_, id)| !self.deleted.contains(&(name.clone(), **id)))
+            .map(|(version, _)| version)
+            .collect())
+    }
+
     /// Returns a version's number and its schema id.
     fn find_version(&self, name: &Name, version: &str) -> Result<(usize, usize), ApiError> {
         let ids = self.versions(name)?;
-        let number = if matches!(version, "latest" | "-1") { ids.len() } else { version.parse().unwrap_or(0) };
+        let number = match version {
+            "latest" | "-1" => self.live_versions(name)?.pop().ok_or(NO_SUBJECT)?,
+            _ => version.parse().unwrap_or(0),
+        };
         Ok((number, *ids.get(number.wrapping_sub(1)).ok_or(NO_VERSION)?))
     }
 

@@ -1,4 +1,4 @@
-"""A real PostgreSQL, and a Kafka Connect worker that runs Debezium's connector on it."""
+"""A real PostgreSQL, and a Kafka Connect worker that runs Debezium's connectors on it."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from harness import web
 from harness.java import JAVA
@@ -31,10 +32,19 @@ def _program(name: str) -> str:
 class Database:
     port: int
 
-    def run(self, sql: str) -> None:
+    def run(self, sql: str) -> str:
+        """Returns what the statements select, with a line for each row."""
         login = ["--host", HOST, "--port", str(self.port), "--username", _USER, "postgres"]
-        command = [_program("psql"), "--quiet", "--set=ON_ERROR_STOP=1", *login]
-        subprocess.run(command, input=sql, text=True, check=True, timeout=TIMEOUT)
+        options = ["--quiet", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1"]
+        command = [_program("psql"), *options, *login]
+        return subprocess.check_output(command, input=sql, text=True, timeout=TIMEOUT)
+
+    def rows(self, table: str) -> list[dict[str, Any]]:
+        """The rows of a table by `id`. There are none until it exists."""
+        if not self.run(f"SELECT to_regclass('{table}')").strip():
+            return []
+        select = f"SET timezone = UTC; SELECT to_jsonb(it) FROM {table} it ORDER BY id"
+        return [json.loads(line) for line in self.run(select).splitlines()]
 
     def is_ready(self) -> bool:
         command = [_program("pg_isready"), "--quiet", "--host", HOST, "--port", str(self.port)]
@@ -74,9 +84,6 @@ def postgres() -> Iterator[Database]:
 def connector(database: Database, name: str, converter: Mapping[str, str]) -> dict[str, str]:
     """Captures every table to `<name>.public.<table>`, with one converter for keys and values."""
     slot = name.replace("-", "_")
-    converters = {
-        f"{part}.converter{key}": it for part in ("key", "value") for key, it in converter.items()
-    }
     return {
         "name": name,
         "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
@@ -89,7 +96,36 @@ def connector(database: Database, name: str, converter: Mapping[str, str]) -> di
         "publication.name": slot,
         "topic.prefix": name,
         "schema.name.adjustment.mode": "avro",
-        **converters,
+        **_converters(converter),
+    }
+
+
+def sink(
+    database: Database, topic: str, table: str, converter: Mapping[str, str]
+) -> dict[str, str]:
+    """Keeps a table equal to what a topic's events say. The sink makes the table itself."""
+    return {
+        "name": table,
+        "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
+        "connection.url": f"jdbc:postgresql://{HOST}:{database.port}/postgres",
+        "connection.username": _USER,
+        "connection.password": "unused",
+        "connection.pool.min_size": "1",
+        "connection.pool.max_size": "2",
+        "connection.pool.acquire_increment": "1",
+        "topics": topic,
+        "collection.name.format": table,
+        "insert.mode": "upsert",
+        "delete.enabled": "true",
+        "primary.key.mode": "record_key",
+        "schema.evolution": "basic",
+        **_converters(converter),
+    }
+
+
+def _converters(converter: Mapping[str, str]) -> dict[str, str]:
+    return {
+        f"{part}.converter{key}": it for part in ("key", "value") for key, it in converter.items()
     }
 
 

@@ -24,6 +24,7 @@ use crate::codec::common::fuzzing::{BUDGET, Crosses};
 use crate::codec::{Scalar, ScanOptions};
 use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
+use crate::schema::model::connect::MaskedForm;
 use crate::schema::model::{Kind, Schema, TypeId};
 use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Annotations, avro};
@@ -264,8 +265,19 @@ fn mask(value: &mut Value, schema: &Schema, ty: TypeId, path: &[&str], picks: Pi
             }
         }
         _ if !leaves => {}
-        (Value::String(text), _) => *text = "xx".repeat(text.chars().count()),
-        (Value::Bytes(bytes), _) => *bytes = schema[ty].zero.unwrap_or_default().to_vec(),
+        (Value::String(text), _) if let Some(MaskedForm::Constant(constant)) = &schema[ty].masked_form => {
+            *text = String::from_utf8(constant.to_vec()).unwrap()
+        }
+        (Value::String(text), _) => {
+            let masked = "xx".repeat(text.chars().count());
+            *text = match &schema[ty].masked_form {
+                Some(MaskedForm::Json) if text.is_empty() => "null".to_owned(),
+                Some(MaskedForm::Json) => format!("{masked:?}"),
+                Some(_) => "00000000-0000-0000-0000-000000000000".to_owned(),
+                None => masked,
+            }
+        }
+        (Value::Bytes(bytes), _) => *bytes = schema[ty].masked_form.iter().map(|_| 0).collect(),
         (Value::Fixed(_, bytes), _) => bytes.fill(0),
         (Value::Boolean(flag), _) => *flag = false,
         (Value::Float(number), _) => *number = 0.0,

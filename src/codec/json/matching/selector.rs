@@ -12,6 +12,7 @@ use super::unfold::twin;
 use crate::codec::json::value::typed::field_named;
 use crate::codec::json::value::wrapper::{is_plain_key, names_branch, wrapped_branches};
 use crate::path::{Part, Pattern};
+use crate::schema::connect::Embedded;
 use crate::schema::json::{other_keys, undeclared};
 use crate::schema::model::{Field, Kind, Logical, Schema, TypeId};
 use crate::schema::selection::{KEPT, Positions, Selection, Selector, State};
@@ -261,7 +262,9 @@ impl<'a> SelectorRules<'a> {
             _ if positions.is_empty() || positions.contains(&KEPT) => false,
             Selector::Any { .. } => !self.takes_scalar(location, selector_index, positions),
             Selector::Except(_) | Selector::Unselected(_) => allows_text,
-            Selector::FreeForm(_) => self.is_free_form(location),
+            Selector::FreeForm(_) => {
+                self.is_free_form(location) || allows_text && Embedded::of(self.0.schema).is_some()
+            }
             _ => false,
         }
     }

@@ -1,9 +1,12 @@
 //! Reads and writes the strings that stand for bytes: Base64, and the code points of Avro's JSON encoding.
 
+use arrow::datatypes::{DECIMAL256_MAX_PRECISION, Decimal256Type, DecimalType};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT};
 
 use super::encode_untyped::quote;
+use crate::codec::common::decimal::unscaled;
+use crate::schema::model::connect::ConnectType;
 use crate::schema::model::{Kind, Logical, Spelling, Type};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,6 +24,7 @@ pub fn decode(ty: &Type, text: &str, is_wrapped: bool, bytes: &mut Vec<u8>) -> O
         Spelling::CodePoints => &[Encoding::CodePoints],
         // Text such as "N/A" or "1,50" must not become a number by accident.
         Spelling::Avro if is_decimal && (is_wrapped || !is_printable(text)) => &[Encoding::CodePoints],
+        Spelling::Connect => &[Encoding::Base64],
         _ if is_decimal => &[],
         Spelling::Avro if is_wrapped => &[Encoding::CodePoints, Encoding::Base64],
         Spelling::Avro => &[Encoding::Base64, Encoding::CodePoints],
@@ -35,6 +39,14 @@ pub fn decode(ty: &Type, text: &str, is_wrapped: bool, bytes: &mut Vec<u8>) -> O
         };
         is_decoded && !matches!(ty.kind, Kind::Fixed(size) if size != bytes.len())
     })
+}
+
+/// Returns the digits of a Connect decimal that stands in Base64 where its JSON Schema declares a number.
+pub fn connect_digits(ty: &Type, text: &str) -> Option<String> {
+    let Some(ConnectType::Decimal { scale, .. }) = ty.connect.filter(|_| ty.masked_form.is_some()) else { return None };
+    let bytes = STANDARD_PAD_INDIFFERENT.decode(text).ok().filter(|bytes| !bytes.is_empty())?;
+    let unscaled = unscaled(&bytes, DECIMAL256_MAX_PRECISION)?;
+    Some(Decimal256Type::format_decimal(unscaled, DECIMAL256_MAX_PRECISION, scale.try_into().ok()?))
 }
 
 fn is_printable(text: &str) -> bool {

@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
                 }
                 ends.push(end);
             }
-            (Kind::Record(fields), b'"', Values::Struct(members)) if schema[ty].spelling.is_string_record() => {
+            (Kind::Record(fields), b'"', Values::Struct(members)) if schema[ty].spelling.is_whole_string(json) => {
                 for (field, member) in fields.iter().zip(members) {
                     self.read(schema, field.ty, json, member)?;
                 }

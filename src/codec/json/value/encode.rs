@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
-use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Decimal256Type, Float32Type, Float64Type, Time32MillisecondType, TimeUnit,
+    TimestampMillisecondType, i256,
+};
 
 use super::binary::code_points;
-use super::encode_untyped::{Written, enclosed, encode_untyped, item_range, key, map, non_finite_word};
+use super::encode_untyped::{Written, base64, enclosed, encode_untyped, item_range, key, map, non_finite_word};
 use super::scalar::allows_text;
 use super::typed::holds_other_keys;
 use super::wrapper::respell;
+use crate::codec::common::decimal::to_bytes;
 use crate::codec::common::encoder::is_null;
 use crate::codec::json::text::syntax;
 use crate::codec::{EncodeError, Encoder};
@@ -133,6 +137,7 @@ pub fn encode(schema: &Schema, ty: TypeId, array: &dyn Array, row: usize, out: &
             let start = out.len();
             encode_untyped(array, row, out).map(|()| respell(&schema[ty], start, out))
         }
+        _ if schema[ty].spelling == Spelling::Connect => encode_connect(array, row, out),
         (Kind::Float | Kind::Double, _) if let Some(word) = non_finite(schema, array, row) => {
             out.extend_from_slice(word.as_bytes());
             Ok(())
@@ -149,6 +154,24 @@ pub fn encode(schema: &Schema, ty: TypeId, array: &dyn Array, row: usize, out: &
         }
         _ => Err(WRONG_TYPE),
     }
+}
+
+/// Appends a decimal or a time as Connect's `JsonConverter` does.
+fn encode_connect(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Written {
+    let ticks = match array.data_type() {
+        DataType::Decimal128(..) | DataType::Decimal256(..) => {
+            let narrow = array.as_primitive_opt::<Decimal128Type>().map(|narrow| i256::from_i128(narrow.value(row)));
+            let unscaled = narrow.unwrap_or_else(|| array.as_primitive::<Decimal256Type>().value(row));
+            base64(&to_bytes(unscaled, 1), out);
+            return Ok(());
+        }
+        DataType::Date32 => array.as_primitive::<Date32Type>().value(row).into(),
+        DataType::Time32(TimeUnit::Millisecond) => array.as_primitive::<Time32MillisecondType>().value(row).into(),
+        DataType::Timestamp(TimeUnit::Millisecond, _) => array.as_primitive::<TimestampMillisecondType>().value(row),
+        _ => return Err(WRONG_TYPE),
+    };
+    out.extend(ticks.to_string().bytes());
+    Ok(())
 }
 
 /// Returns the word for a float that is not finite, if the schema allows one.

@@ -1,6 +1,6 @@
 //! Reads, writes and masks one JSON value, by its declared type or with none.
 
-mod binary;
+pub mod binary;
 pub mod column;
 pub mod encode;
 pub mod encode_untyped;

@@ -54,10 +54,12 @@ impl Redaction<'_> {
             {
                 mask_code_points(self.redactor, ty, bytes, out)?
             }
-            b'"' if let Some((ty, zero)) = ty.and_then(|ty| Some((ty, self.redactor.zero(ty.zero)?))) => {
+            b'"' if let Some((ty, form)) = ty.and_then(|ty| Some((ty, self.redactor.form(&ty.masked_form)?))) => {
+                let mut masked = Vec::new();
+                self.redactor.in_form(form, unquote(json, &mut self.scratch.text).as_bytes(), &mut masked)?;
                 match ty.kind {
-                    Kind::String => quote(&String::from_utf8_lossy(zero), out),
-                    _ => base64(zero, out),
+                    Kind::String => quote(&String::from_utf8_lossy(&masked), out),
+                    _ => base64(&masked, out),
                 }
             }
             b'"' => match ty.filter(|ty| !matches!(ty.kind, Kind::String) || ty.logical == Logical::Uuid) {
@@ -155,8 +157,8 @@ impl Redaction<'_> {
 /// Masks bytes that came as code points, and writes them so again.
 fn mask_code_points(redactor: &dyn Redact, ty: &Type, bytes: &[u8], out: &mut Vec<u8>) -> RedactResult {
     let mut masked = Vec::new();
-    match redactor.zero(ty.zero) {
-        Some(zero) => masked.extend(zero),
+    match redactor.form(&ty.masked_form) {
+        Some(form) => redactor.in_form(form, bytes, &mut masked)?,
         None if ty.is_text_or_bytes() => redactor.bytes(bytes, &mut masked)?,
         None if ty.logical == Logical::BigDecimal => redactor.may_zero().map(|()| masked.extend(BIG_ZERO))?,
         None => redactor.may_zero().map(|()| masked.resize(bytes.len(), 0))?,

@@ -95,6 +95,7 @@ fn from_text<'a>(ty: &Type, text: &'a str, is_wrapped: bool, bytes: &'a mut Vec<
             binary::decode(ty, text, is_wrapped, bytes)?;
             Ok(Scalar::Bytes(bytes))
         }
+        (Kind::Double, _) if let Some(digits) = binary::connect_digits(ty, text) => from_number(ty, &digits),
         (Kind::Float | Kind::Double, _) if NON_FINITE.contains(&text) => from_non_finite(ty, text),
         _ => match ty.spelling {
             Spelling::Protobuf | Spelling::Seconds | Spelling::Nanos if is_number(text) => from_number(ty, text),

@@ -209,7 +209,7 @@ fn check<'s>(
     match (&ty.kind, byte(json.as_bytes(), 0)) {
         (Kind::Array(item), b'[') => items(json).try_for_each(|json| check(schema, *item, json, scratch)),
         (Kind::Map(inner), b'{') => members(json).try_for_each(|(_, json)| check(schema, *inner, json, scratch)),
-        (Kind::Record(fields), b'"') if ty.spelling.is_string_record() => {
+        (Kind::Record(fields), b'"') if ty.spelling.is_whole_string(json) => {
             fields.iter().try_for_each(|field| check(schema, field.ty, json, scratch))
         }
         (_, b'"') if ty.spelling == Spelling::Paths => Ok(()),

@@ -203,8 +203,11 @@ fn added_fields_are_all_that_changes() {
         parents.pop();
         let parent: Vec<_> = parents.iter().map(|field| field.name().to_owned()).collect();
         let paths = ["text", "list"].map(|name| [&parent[..], &[name.to_owned()]].concat());
-        let types: Vec<_> =
-            paths.iter().zip(&values).map(|(path, values)| (&path[..], Some(values.data_type().clone()))).collect();
+        let types: Vec<_> = paths
+            .iter()
+            .zip(&values)
+            .map(|(path, values)| (vec![path.clone()], Some(values.data_type().clone())))
+            .collect();
         let adopted = Format::Protobuf.render_and_parse(derive::with(&case.schema, &types).unwrap()).unwrap();
         let added =
             |path: &Vec<String>| Selector::Added { path: Pattern::literal(path), output: adopted.schema.clone() };

@@ -1,0 +1,185 @@
+//! Columns that are both a time and an integer, as those of Kafka Connect and Debezium are.
+//!
+//! Such a column has the type that its schema declares. Its *view* is the other type, and takes its place only where
+//! an operation needs that.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use arrow::datatypes::{DataType, Date32Type, Int64Type};
+use chrono::NaiveDate;
+use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion_common::{DFSchema, Result};
+use datafusion_expr::{Expr, ExprSchemable, Operator};
+
+use crate::evaluate::EvaluationError;
+use crate::kernel::{self, strict_cast};
+use crate::lambdas::retyped;
+use crate::operands::is_comparison;
+
+/// The functions that take a time, and have no use for its integer.
+const TIME_FUNCTIONS: [&str; 9] = [
+    "date_bin",
+    "date_part",
+    "date_trunc",
+    "timezone",
+    "to_char",
+    "to_date",
+    "to_local_time",
+    "to_time",
+    "to_unixtime",
+];
+
+/// The functions whose arguments must have one type.
+const CHOICES: [&str; 5] = ["coalesce", "greatest", "least", "nullif", "nvl"];
+
+/// The other types of an expression's inputs.
+#[derive(Debug, Clone, Default)]
+pub struct TimeViews {
+    /// For each input that holds such times, its type with each of them as its view.
+    pub inputs: Vec<Option<DataType>>,
+    /// Whether the result goes to a time.
+    pub wants_time: bool,
+}
+
+/// The type of an operand, and its view if it has one.
+struct Operand {
+    data_type: DataType,
+    view: Option<DataType>,
+    is_integer_text: bool,
+}
+
+impl Operand {
+    /// Returns its type as a time, if it is one or can be viewed as one.
+    fn time(&self) -> Option<&DataType> {
+        self.view.iter().chain([&self.data_type]).find(|data_type| data_type.is_temporal())
+    }
+}
+
+#[derive(PartialEq)]
+enum Wanted {
+    Times,
+    Integers,
+    AsDeclared,
+}
+
+/// Converts the operands that their operations need as their views. `viewed` is the schema with the views' types.
+pub fn convert(expr: Expr, schema: &DFSchema, viewed: &DFSchema, wants_time: bool) -> Result<Expr> {
+    let mut views = Vec::new();
+    retyped(expr.clone(), viewed).unwrap_or_else(|_| expr.clone()).transform_up(|node| {
+        views.push(node.get_type(viewed).ok());
+        Ok(Transformed::no(node))
+    })?;
+    let mut views = views.into_iter();
+    let mut stack: Vec<Operand> = Vec::new();
+    let converted = expr.transform_up(|node| {
+        let mut count = 0;
+        node.apply_children(|_| {
+            count += 1;
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let operands = stack.split_off(stack.len() - count);
+        let wanted = wanted_by(&node, &operands);
+        let mut operands = operands.iter();
+        let node =
+            node.map_children(|child| Ok(Transformed::yes(viewed_as(&wanted, child, operands.next())))).data()?;
+        let data_type = node.get_type(schema).unwrap_or(DataType::Null);
+        let text = node.as_literal().and_then(|literal| literal.try_as_str()?);
+        stack.push(Operand {
+            view: views.next().flatten().filter(|view| is_view_of(view, &data_type)),
+            is_integer_text: text.is_some_and(|text| text.parse::<i64>().is_ok()),
+            data_type,
+        });
+        Ok(Transformed::yes(node))
+    })?;
+    let wanted = if wants_time { Wanted::Times } else { Wanted::AsDeclared };
+    retyped(viewed_as(&wanted, converted.data, stack.last()), schema)
+}
+
+fn is_view_of(view: &DataType, declared: &DataType) -> bool {
+    let is_point_in_time = |ty: &DataType| {
+        matches!(ty, DataType::Date32 | DataType::Time32(_) | DataType::Time64(_) | DataType::Timestamp(..))
+    };
+    is_point_in_time(view) && (declared.is_integer() || matches!(declared, DataType::Struct(_)))
+        || view.is_integer() && is_point_in_time(declared)
+}
+
+fn wanted_by(node: &Expr, operands: &[Operand]) -> Wanted {
+    let is_time_of_day = |operand: &Operand| matches!(operand.view, Some(DataType::Time32(_) | DataType::Time64(_)));
+    match node {
+        Expr::Cast(it) if it.field.data_type().is_temporal() => Wanted::Times,
+        Expr::TryCast(it) if it.field.data_type().is_temporal() => Wanted::Times,
+        Expr::ScalarFunction(call) if TIME_FUNCTIONS.contains(&call.name()) => Wanted::Times,
+        Expr::ScalarFunction(call)
+            if call.name().starts_with("to_timestamp") && !operands.iter().any(is_time_of_day) =>
+        {
+            Wanted::Times
+        }
+        Expr::ScalarFunction(call) if CHOICES.contains(&call.name()) => wanted_together(operands, false),
+        Expr::BinaryExpr(it) if matches!(it.op, Operator::Plus | Operator::Minus) => wanted_together(operands, false),
+        Expr::Case(_) => wanted_together(operands, false),
+        _ if is_comparison(node) => wanted_together(operands, true),
+        _ => Wanted::AsDeclared,
+    }
+}
+
+/// Returns the type on which the operands of one operation can meet.
+fn wanted_together(operands: &[Operand], is_comparison: bool) -> Wanted {
+    let plain = || operands.iter().filter(|operand| operand.view.is_none());
+    if plain().any(|operand| operand.data_type.is_numeric() || operand.is_integer_text) {
+        return if is_comparison { Wanted::Integers } else { Wanted::AsDeclared };
+    }
+    let times = Vec::from_iter(operands.iter().filter_map(Operand::time));
+    let has_other_units = times.windows(2).any(|pair| pair[0] != pair[1]);
+    let has_time = operands.iter().any(|operand| operand.data_type.is_temporal());
+    let has_text = plain().any(|operand| operand.data_type.is_string());
+    let has_record = operands.iter().any(|operand| operand.view.is_some() && operand.data_type.is_nested());
+    if has_other_units || has_time || is_comparison && (has_text || has_record) {
+        Wanted::Times
+    } else {
+        Wanted::AsDeclared
+    }
+}
+
+fn viewed_as(wanted: &Wanted, expr: Expr, operand: Option<&Operand>) -> Expr {
+    match (wanted, operand.and_then(|operand| operand.view.as_ref())) {
+        (Wanted::Times, Some(view)) if view.is_temporal() => kernel::call("as time", vec![expr], view.clone(), view_of),
+        (Wanted::Integers, Some(view)) if view.is_integer() => {
+            kernel::call("as integer", vec![expr], view.clone(), view_of)
+        }
+        _ => expr,
+    }
+}
+
+fn view_of(arguments: &[ArrayRef], view: &DataType) -> Result<ArrayRef> {
+    let ticks =
+        if arguments[0].data_type().is_nested() { ticks_of_record(&arguments[0])? } else { arguments[0].clone() };
+    // Arrow casts a time only to and from the integer of its own width.
+    let is_narrow = |ty: &DataType| matches!(ty, DataType::Date32 | DataType::Time32(_));
+    let integer = if is_narrow(view) || is_narrow(ticks.data_type()) { DataType::Int32 } else { DataType::Int64 };
+    strict_cast(&strict_cast(&ticks, &integer)?, view)
+}
+
+/// Returns the days of each `google.type.Date`, or the nanoseconds of each `google.type.TimeOfDay`.
+fn ticks_of_record(records: &ArrayRef) -> Result<ArrayRef> {
+    let parts = records.as_struct().columns().iter().map(|part| strict_cast(part, &DataType::Int64));
+    let parts = parts.collect::<Result<Vec<_>>>()?;
+    let ticks = |row: usize| {
+        let part = |index: usize| parts[index].as_primitive::<Int64Type>().value(row);
+        if records.is_null(row) {
+            return Ok(None);
+        }
+        if parts.len() == 4 {
+            return Ok(Some(
+                ((part(0) * 60 + part(1)) * 60 + part(2)).saturating_mul(1_000_000_000).saturating_add(part(3)),
+            ));
+        }
+        // A date with a zero in it is partial, or masked.
+        if part(0) == 0 || part(1) == 0 || part(2) == 0 {
+            return Ok(None);
+        }
+        let date = NaiveDate::from_ymd_opt(part(0) as i32, part(1) as u32, part(2) as u32);
+        date.map(|date| Some(Date32Type::from_naive_date(date).into())).ok_or(EvaluationError::Overflow)
+    };
+    Ok(Arc::new((0..records.len()).map(ticks).collect::<Result<Int64Array, _>>()?))
+}
