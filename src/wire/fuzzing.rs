@@ -60,7 +60,7 @@ fn request(header: RequestHeader, frame: &Bytes) -> Result<()> {
             let again = Bytes::from(request.with_topics(&topics).pieces().concat()).slice(4..);
             assert_eq!(produce::Request::parse(header, again).map(|request| request.topics.len()), Ok(topics.len()));
         }
-        api::FETCH => drop(fetch::Request::parse(header, frame.clone())?.take_sessionless_frame()),
+        api::FETCH => drop(fetch::Request::parse(header, frame.clone())?.into_frame(&Vec::new())),
         api::SHARE_FETCH => drop(share::Request::parse(header, frame.clone())?.to_frame()),
         _ => drop(api_versions::client_software_name(header, frame)?),
     }

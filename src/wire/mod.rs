@@ -14,7 +14,7 @@ pub mod tests;
 
 pub use messages::{
     api, api_versions, code, consume, describe_configs, describe_producers, endpoints, fetch, fetch_stream,
-    init_producer_id, metadata, produce, sasl, share,
+    init_producer_id, metadata, partitions, produce, sasl, share,
 };
 pub use primitives::{Malformed, Result, TopicId, TopicRef, reader, varint, writer};
 pub use records::{aborted, batch, compression, record, split};

@@ -12,8 +12,9 @@ import fastavro
 import pytest
 
 from chaos.checker import Findings, Topics, Violation, check
+from chaos.consumer import Reads
 from chaos.ledger import Ending, Ledger, Outcome
-from chaos.payload import Kind, masked_value, schema, sent_value
+from chaos.payload import Kind, fetched_datum, masked_value, schema, sent_value
 from harness.records import Record
 from harness.weir import weir_binary
 
@@ -39,6 +40,7 @@ def test_records_arrive_exactly_once_under_faults() -> None:
     report = run_chaos("--seed", "1")
     assert duplicates(report) == 0
     assert not re.search(r"splits +0 ", report)
+    assert re.search(r"consumer .* [1-9][\d,]* incremental fetches", report)
 
 
 def test_nothing_is_lost_when_the_journal_is_deleted_at_each_kill() -> None:
@@ -174,3 +176,28 @@ def test_a_breakdown_does_not_pass_for_wrong_records() -> None:
         findings.flag(Violation.STALLED, "")
         findings.flag(Violation.PANICKED, "")
     assert (sound.has_wrong_records, duplicated.has_wrong_records) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("got", "unchanged", "violations"),
+    [
+        ([1, 2], [], set()),
+        ([1], [], {Violation.FETCHED_WRONG}),
+        ([2, 1], [], {Violation.FETCHED_WRONG}),
+        ([1], [2], {Violation.FETCHED_UNSEEN}),
+        ([1, 2, 7], [], {Violation.FETCHED_UNSEEN, Violation.FETCHED_WRONG}),
+    ],
+)
+def test_the_consumers_records_are_checked(
+    got: list[int], unchanged: list[int], violations: set[Violation]
+) -> None:
+    reads, due, findings = Reads(), Reads(), Findings()
+    due.offsets[0].extend([1, 2])
+    for number in got:
+        reads.add(0, number, number, bytes(5) + fetched_datum(number))
+    for number in unchanged:
+        reads.add(0, number, number, masked_value(number, SCHEMA_ID))
+
+    reads.check(due, findings)
+
+    assert findings.violations.keys() == violations

@@ -197,18 +197,74 @@ def test_an_answer_that_holds_only_aborted_records_moves_the_consumer_on(
     assert data_records(one_batch_at_a_time) == scene.cleaned(first, last)
 
 
-def test_sessions_are_off_only_on_a_listener_with_a_fetch_pipeline(
-    scene: Scene, start_weir: StartWeir, partition: Partition, connection: Connection
-) -> None:
-    write(scene, partition, "kd")
-    opening = fetch_request({partition: 0}, session_epoch=0)
-    assert connection.call(FETCH, FETCH_VERSION, opening)["session_id"] == 0
+def open_session(connection: Connection, offsets: dict[Partition, int]) -> Message:
+    """Returns the fields of the session's next request."""
+    answer = connection.call(FETCH, FETCH_VERSION, fetch_request(offsets, session_epoch=0))
+    assert answer["session_id"] != 0
+    return {"session_id": answer["session_id"], "session_epoch": 1}
 
-    session = scene.connect(start_weir()).call(FETCH, FETCH_VERSION, opening)["session_id"]
-    assert session != 0
-    # The broker knows this session, and would answer it with records.
-    stray = connection.call(FETCH, FETCH_VERSION, {"session_id": session, "session_epoch": 1})
-    assert (stray["error"], stray["topics"]) == (Error.FETCH_SESSION_ID_NOT_FOUND, [])
+
+def test_a_session_lists_only_what_has_changed_and_all_of_it_is_cleaned(
+    scene: Scene, start_weir: StartWeir
+) -> None:
+    busy, quiet = scene.partitions(2)
+    connection = scene.connect(start_weir(pipeline(busy, "fetch")))
+    session = open_session(connection, {busy: 0, quiet: 0})
+    written = write(scene, busy, "kdk")
+
+    answer = connection.call(FETCH, FETCH_VERSION, session)
+
+    (topic,) = answer["topics"]
+    (listed,) = topic["partitions"]
+    assert data_records(batches_of(listed)) == scene.cleaned(*written)
+
+
+def test_a_session_that_weir_has_not_followed_gives_no_records(
+    scene: Scene, partition: Partition, connection: Connection
+) -> None:
+    write(scene, partition, "k")
+    refusal = (Error.INVALID_FETCH_SESSION_EPOCH, [])
+    stray = connection.call(FETCH, FETCH_VERSION, open_session(scene.direct(), {partition: 0}))
+    assert (stray["error"], stray["topics"]) == refusal
+
+    # A session of a plain topic gains the other one behind weir's back.
+    session = open_session(connection, {scene.partition(): 0})
+    added = scene.direct().call(FETCH, FETCH_VERSION, fetch_request({partition: 0}, **session))
+    assert outcome(added, partition)["records"]
+    for epoch in (1, 2):
+        answer = connection.call(FETCH, FETCH_VERSION, session | {"session_epoch": epoch})
+        assert (answer["error"], answer["topics"]) == refusal
+
+
+def test_a_session_goes_on_through_a_reload_under_the_new_pipelines(
+    scene: Scene, start_weir: StartWeir, partition: Partition
+) -> None:
+    weir = start_weir(pipeline(scene.partition(), "fetch"))
+    connection = scene.connect(weir)
+    session = open_session(connection, {partition: 0})
+    weir.reload(pipeline(partition, "fetch"))
+    written = write(scene, partition, "kdk")
+
+    answer = connection.call(FETCH, FETCH_VERSION, session)
+
+    assert answer["session_id"] == session["session_id"]
+    assert data_records(batches_of(outcome(answer, partition))) == scene.cleaned(*written)
+
+
+def test_a_session_brings_again_what_was_cut_from_a_response(
+    scene: Scene, start_weir: StartWeir
+) -> None:
+    first, second = scene.partitions(2)
+    connection = scene.connect(start_weir(pipeline(first, "fetch", [GROW])))
+    session = open_session(connection, {first: 0, second: 0})
+    for partition in (first, second):
+        write(scene, partition, "kk")
+
+    cut = connection.call(FETCH, FETCH_VERSION, session | {"max_bytes": 50_000})
+    assert [len(batches_of(outcome(cut, one))) for one in (first, second)] == [1, 0]
+    moved_on = fetch_request({first: 2}, **session | {"session_epoch": 2})
+    rest = connection.call(FETCH, FETCH_VERSION, moved_on)
+    assert offsets(batches_of(outcome(rest, second))) == [0, 1]
 
 
 def test_a_bad_record_stops_its_partition_until_the_consumer_seeks_past(

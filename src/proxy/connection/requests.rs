@@ -6,7 +6,7 @@ use std::pin::pin;
 use super::handshake;
 use crate::proxy::auth::Client;
 use crate::proxy::close::{MalformedBy, Peer, Result};
-use crate::proxy::fetch;
+use crate::proxy::fetch::{self, FetchSession};
 use crate::proxy::inflight::Pending;
 use crate::proxy::io::{FrameReader, LENGTH_PREFIX, Purpose};
 use crate::proxy::listener::Listener;
@@ -33,6 +33,7 @@ pub struct RequestState {
     /// Whether the versions that the client was offered allow for dropping records.
     expects_drops: bool,
     retry_gate: RetryGate,
+    fetch_session: FetchSession,
     share_sessions: ShareSessions,
 }
 
@@ -43,6 +44,7 @@ impl Session {
             state: RequestState {
                 expects_drops: listener.version_policy.drops_on_produce,
                 retry_gate: RetryGate::default(),
+                fetch_session: FetchSession::default(),
                 share_sessions: ShareSessions::default(),
             },
         }
@@ -123,12 +125,12 @@ impl<'a> RequestHandler<'a> {
         }
         let purpose = if header.api_key == api::PRODUCE { Purpose::Rewrite } else { Purpose::Read };
         let frame = reader.read_frame(length, purpose).await?;
-        let RequestState { retry_gate, share_sessions, .. } = state;
+        let RequestState { retry_gate, fetch_session, share_sessions, .. } = state;
         match header.api_key {
             api::PRODUCE => {
                 Box::pin(produce::handle_request(upstream, routes, permissions, retry_gate, header, frame)).await
             }
-            api::FETCH => Box::pin(fetch::handle_request(upstream, routes, header, frame.bytes)).await,
+            api::FETCH => Box::pin(fetch::handle_request(upstream, routes, fetch_session, header, frame.bytes)).await,
             api::SHARE_FETCH => {
                 Box::pin(share::handle_fetch(upstream, routes, share_sessions, header, frame.bytes)).await
             }

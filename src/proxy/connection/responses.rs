@@ -21,6 +21,9 @@ use crate::wire::{self, Malformed, api_versions, endpoints, init_producer_id, me
 /// The most that may come between two runs of records in a streamed Fetch response.
 const MAX_FETCH_HEAD: usize = 4 << 20;
 
+/// The bytes at the start of a Fetch response in which its session id is looked for.
+const SESSION_HEAD: usize = 64;
+
 /// The broker that a client wanted, and the one that its connection has reached.
 pub struct Destination<'a> {
     pub target: &'a Target,
@@ -53,10 +56,7 @@ impl ResponseHandler<'_> {
                 }
             };
             let Some(pending) = pending else { return Ok(()) };
-            match pending.fetch_header() {
-                Some(header) => self.respond_with_records(header, pending).await?,
-                None => self.respond(pending).await?,
-            }
+            self.respond(pending).await?;
             let generation = Some(self.listener.proxy.brokers.cluster.addresses.generation());
             if std::mem::replace(&mut checked_generation, generation) != generation && self.is_misrouted() {
                 return Err(CloseReason::Rerouted);
@@ -70,12 +70,28 @@ impl ResponseHandler<'_> {
         self.listener.proxy.brokers.cluster.address_of(target).is_some_and(|current| current != *address)
     }
 
-    async fn respond_with_records(&mut self, header: RequestHeader, pending: Pending) -> Result {
-        self.begin(header).await?;
-        if self.listener.proxy.consumers.has_stale_pipelines() {
-            return Box::pin(self.respond_without_records(header)).await;
+    /// Responds to a Fetch or ShareFetch request. Without `in_flight`, no pipeline needs to see the records.
+    async fn respond_with_records(
+        &mut self,
+        header: RequestHeader,
+        mut in_flight: Option<Box<InFlightFetch>>,
+    ) -> Result {
+        let length = self.begin(header).await?;
+        let mut session_id = None;
+        if in_flight.as_ref().is_some_and(|in_flight| in_flight.session.is_some()) {
+            let (_, head) = self.reader.peek(length.min(SESSION_HEAD)).await?;
+            session_id = wire::fetch::session_id(header, head);
         }
-        self.respond(pending).await?;
+        match &mut in_flight {
+            _ if self.listener.proxy.consumers.has_stale_pipelines() => {
+                Box::pin(self.respond_without_records(header)).await?
+            }
+            Some(in_flight) if in_flight.wanted.is_inspected => Box::pin(self.respond_to_fetch(in_flight)).await?,
+            _ => self.relay(header).await?,
+        }
+        if let Some((in_flight, id)) = in_flight.zip(session_id) {
+            in_flight.confirm_session(id);
+        }
         let latency = self.writer.last_write.saturating_duration_since(self.reader.last_read);
         self.listener.metrics.observe_added_latency(header.api_key, latency);
         Ok(())
@@ -89,6 +105,9 @@ impl ResponseHandler<'_> {
 
     async fn respond(&mut self, pending: Pending) -> Result {
         match pending {
+            Pending::Relay(header) if matches!(header.api_key, api::FETCH | api::SHARE_FETCH) => {
+                self.respond_with_records(header, None).await
+            }
             Pending::Relay(header) => self.relay(header).await,
             Pending::Internal(header, sender) => {
                 let _frame = self.read_and_copy(header, sender).await?;
@@ -111,7 +130,7 @@ impl ResponseHandler<'_> {
                 Ok(())
             }
             Pending::Produce(in_flight) => Box::pin(self.respond_to_produce(*in_flight)).await,
-            Pending::Fetch(in_flight) => Box::pin(self.respond_to_fetch(*in_flight)).await,
+            Pending::Fetch(in_flight) => self.respond_with_records(in_flight.header, Some(in_flight)).await,
         }
     }
 
@@ -124,9 +143,10 @@ impl ResponseHandler<'_> {
         self.writer.send(&response).await
     }
 
-    async fn respond_to_fetch(&mut self, in_flight: InFlightFetch) -> Result {
+    async fn respond_to_fetch(&mut self, in_flight: &mut InFlightFetch) -> Result {
         let frame = self.read(in_flight.header, Purpose::Rewrite).await?;
-        fetch::handle_response(self.listener, &in_flight, frame, self.writer).await
+        in_flight.wanted.has_waits |= fetch::handle_response(self.listener, in_flight, frame, self.writer).await?;
+        Ok(())
     }
 
     /// Reads a response, and gives the request half a copy, as that may outlast the frame's reservation.

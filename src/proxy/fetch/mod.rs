@@ -3,6 +3,7 @@
 mod assemble;
 mod request;
 mod response;
+mod session;
 mod stale;
 mod stall;
 
@@ -11,5 +12,6 @@ mod tests;
 
 pub use request::handle_request;
 pub use response::handle_response;
+pub use session::FetchSession;
 pub use stale::without_records;
 pub use stall::{STALL_DELAY, StallReason, report_stall};

@@ -1,60 +1,55 @@
 //! Forwards a Fetch request, and remembers what its response must be rewritten for.
 
-use std::collections::HashMap;
-
 use bytes::Bytes;
 
+use super::session::{FetchSession, MAX_SESSION_SIZE, hold_waiting};
 use crate::config::Direction;
 use crate::proxy::close::{MalformedBy, Peer, Result};
-use crate::proxy::inflight::{InFlightFetch, Pending};
+use crate::proxy::inflight::{InFlightFetch, Pending, WantedTopics};
 use crate::proxy::route::Route;
 use crate::proxy::upstream::{Routes, Upstream};
 use crate::wire::api::RequestHeader;
-use crate::wire::fetch::{self, Request};
+use crate::wire::fetch::{self, FINAL_EPOCH, Request};
 
-/// Forwards a request with fetch sessions forced off: an incremental request leaves out the offsets, and markers
-/// need them.
 pub async fn handle_request(
     upstream: &mut Upstream<'_>,
     routes: &mut Routes,
+    session: &mut FetchSession,
     header: RequestHeader,
     frame: Bytes,
 ) -> Result {
     let mut request = Request::parse(header, frame).malformed_by(Peer::Client)?;
-    if request.incremental {
-        upstream.respond_locally(fetch::session_not_found_response(header)).await;
+    let fits = |wanted: &WantedTopics| !request.is_incremental() || wanted.memory_size() <= MAX_SESSION_SIZE;
+    let Some(mut wanted) = session.apply(&request).await.filter(fits) else {
+        upstream.respond_locally(fetch::invalid_epoch_response(header)).await;
         return Ok(());
+    };
+    let memory_size = wanted.memory_size();
+    if memory_size > MAX_SESSION_SIZE {
+        request.session_epoch = FINAL_EPOCH;
     }
-    let names: Vec<_> = request.topics.iter().map(|(topic, _)| topic).collect();
+
+    // A reload or a new principal may have changed the routes since the session's last request.
+    let names: Vec<_> = wanted.topics.keys().collect();
     let routes = routes.resolve(upstream, Direction::Fetch, &names).await?;
-    if routes.iter().all(|route| matches!(route, Route::Plain(_))) {
-        return upstream.forward(&request.take_sessionless_frame(), Pending::Relay(header)).await;
+    for (topic, route) in wanted.topics.values_mut().zip(routes) {
+        wanted.is_inspected |= !matches!(route, Route::Plain(_));
+        topic.route = route;
     }
     let max_bytes = request.max_bytes;
-    request.max_bytes = max_bytes.min(upstream.max_fetch_bytes());
-    let waiting = &upstream.listener.proxy.consumers.waiting_fetches;
-    for ((_, partitions), route) in request.topics.iter_mut().zip(&routes) {
-        let Route::Through(chain) = route else { continue };
-        for partition in partitions {
-            if waiting.contains_key(&(chain.topic().clone(), partition.index, partition.fetch_offset)) {
-                partition.max_bytes = 0;
-            }
-        }
+    if wanted.is_inspected {
+        request.max_bytes = max_bytes.min(upstream.max_fetch_bytes());
     }
-    let frame = request.take_sessionless_frame();
-    let mut topics = HashMap::new();
-    for ((topic, partitions), route) in request.topics.into_iter().zip(routes) {
-        let (_, requested): &mut (_, HashMap<_, _>) = topics.entry(topic).or_insert((route, HashMap::new()));
-        requested.extend(partitions.into_iter().map(|partition| (partition.index, partition)));
-    }
+    let added = hold_waiting(&upstream.listener.proxy.consumers, &mut request, &mut wanted);
+
     let in_flight = InFlightFetch {
         header,
-        client_id: request.client_id,
+        client_id: request.client_id.clone(),
         max_bytes,
         read_committed: request.read_committed,
-        topics,
+        wanted,
+        session: session.await_response(request.session_epoch),
     };
-    let memory_size = in_flight.memory_size();
-    upstream.forward(&frame, Pending::Fetch(Box::new(in_flight))).await?;
+    upstream.forward(&request.into_frame(&added), Pending::Fetch(Box::new(in_flight))).await?;
     upstream.drain_if_large(memory_size).await
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::assemble::{Delivery, Layout};
 use super::stall::{STALL_DELAY, StallReason, report_stall};
 use crate::proxy::close::{MalformedBy, Peer, Result};
-use crate::proxy::inflight::InFlightFetch;
+use crate::proxy::inflight::{InFlightFetch, WantedPartition};
 use crate::proxy::io::{BufferedFrame, FrameWriter};
 use crate::proxy::listener::Listener;
 use crate::proxy::quirks::marker_form;
@@ -32,13 +32,13 @@ struct FetchRewriter<'a> {
     has_stall: bool,
 }
 
-/// Rewrites the broker's response to `request`, and writes it to the client.
+/// Rewrites the broker's response to `request`, and writes it to the client. Returns whether a partition was withheld.
 pub async fn handle_response(
     listener: &Listener,
     request: &InFlightFetch,
     buffered: BufferedFrame,
     writer: &mut FrameWriter,
-) -> Result {
+) -> Result<bool> {
     let header = request.header;
     let proxy = &listener.proxy;
     let frame = buffered.bytes.clone();
@@ -54,7 +54,7 @@ pub async fn handle_response(
     };
     for (topic, mut partitions) in parsed.topics {
         partitions.retain(|partition| !partition.records.is_empty());
-        match request.topics.get(&topic) {
+        match request.wanted.topics.get(&topic).map(|topic| (&topic.route, &topic.partitions)) {
             Some((Route::Plain(_), _)) => fetch.has_data |= !partitions.is_empty(),
             Some((Route::Through(chain), wanted)) => fetch.rewrite_topic(chain, partitions, wanted).await?,
             Some((Route::Unknown(error), _)) => fetch.withhold_all(&partitions, *error),
@@ -70,9 +70,11 @@ pub async fn handle_response(
         let response = response.detached();
         drop((rewriter, frame));
         tokio::time::sleep(STALL_DELAY).await;
-        return writer.send(&response).await;
+        writer.send(&response).await?;
+    } else {
+        writer.send(&response).await?;
     }
-    writer.send(&response).await
+    Ok(has_stall)
 }
 
 impl FetchRewriter<'_> {
@@ -92,18 +94,17 @@ impl FetchRewriter<'_> {
         &mut self,
         chain: &Arc<Chain>,
         partitions: Vec<FetchedPartition>,
-        wanted: &HashMap<i32, FetchPartition>,
+        wanted: &HashMap<i32, WantedPartition>,
     ) -> Result {
         let mut inputs = Vec::new();
         let mut layouts = Vec::new();
         for partition in &partitions {
             // A partition that was not requested gets an offset past all its records.
-            let wanted = wanted.get(&partition.index).copied().unwrap_or(FetchPartition {
-                index: partition.index,
-                fetch_offset: i64::MAX,
-                current_leader_epoch: -1,
-                max_bytes: 0,
-            });
+            let wanted = match wanted.get(&partition.index) {
+                Some(WantedPartition { listed, is_held: false }) => *listed,
+                Some(WantedPartition { listed, is_held: true }) => FetchPartition { max_bytes: 0, ..*listed },
+                None => FetchPartition::new(partition.index, i64::MAX, 0),
+            };
             let aborted = if self.request.read_committed { &partition.aborted_transactions[..] } else { &[] };
             let marker =
                 marker_form(self.request.header.api_version, wanted.current_leader_epoch, &self.request.client_id);

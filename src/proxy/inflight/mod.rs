@@ -12,14 +12,14 @@ use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
 use bytes::Bytes;
-pub use fetch::InFlightFetch;
+pub use fetch::{InFlightFetch, WantedPartition, WantedTopic, WantedTopics};
 pub use origins::Origins;
 use parking_lot::Mutex;
 pub use produce::{Forwarded, InFlightProduce, PartitionAction, PartitionResult, has_guards};
 use tokio::sync::oneshot;
 
 use super::io::BufferedFrame;
-use crate::wire::api::{self, RequestHeader};
+use crate::wire::api::RequestHeader;
 use crate::wire::writer::Frame;
 
 /// A client with this many requests in flight is not read until it has taken a response.
@@ -41,17 +41,6 @@ pub enum Pending {
     Barrier(oneshot::Sender<()>),
     Produce(Box<InFlightProduce>),
     Fetch(Box<InFlightFetch>),
-}
-
-impl Pending {
-    /// Returns the request's header, if its response brings records.
-    pub fn fetch_header(&self) -> Option<RequestHeader> {
-        match self {
-            Self::Relay(header) if matches!(header.api_key, api::FETCH | api::SHARE_FETCH) => Some(*header),
-            Self::Fetch(in_flight) => Some(in_flight.header),
-            _ => None,
-        }
-    }
 }
 
 /// The requests that await a response. Both halves are one task, which polls the response half after the

@@ -10,7 +10,7 @@ mod status;
 use std::sync::Arc;
 
 use anyhow::Context;
-use consumers::Consumers;
+pub use consumers::Consumers;
 pub use consumers::ShareWait;
 use moka::sync::Cache;
 pub use producers::Producers;

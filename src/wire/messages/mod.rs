@@ -11,7 +11,7 @@ pub mod fetch;
 pub mod fetch_stream;
 pub mod init_producer_id;
 pub mod metadata;
-mod partitions;
+pub mod partitions;
 pub mod produce;
 pub mod sasl;
 pub mod share;

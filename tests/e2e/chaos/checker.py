@@ -27,6 +27,8 @@ class Violation(StrEnum):
     LEFT_OPEN = "transaction is left open"
     DEAD_LETTER_LOST = "acknowledged bad record is not in the dead-letter topic"
     DEAD_LETTER_WRONG = "dead letter is not a bad record as it was sent"
+    FETCHED_UNSEEN = "consumer got a record that the fetch pipeline has not seen"
+    FETCHED_WRONG = "consumer did not get each kept record once and in order"
     MOSTLY_FAILED = "too little was delivered"
     STALLED = "run could not finish"
     PANICKED = "weir panicked"

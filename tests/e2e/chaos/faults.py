@@ -56,6 +56,7 @@ class Faults:
             Fault("leader moved", 13, self._move_leader),
             Fault("broker killed and restarted", 7, self._kill_broker),
             Fault("registry stopped", 7, self._stop_registry),
+            Fault("config reloaded", 7, self._reload),
         ]
 
     def _kill_weir(self, release: Release) -> None:
@@ -81,6 +82,10 @@ class Faults:
         cut = relay.cut_next_produce(TOPIC.encode(), await_answer=await_answer)
         release()
         self._traffic.until(cut.done.is_set, f"a write to {TOPIC}")
+
+    def _reload(self, release: Release) -> None:
+        release()
+        self._stack.reload()
 
     def _move_leader(self, release: Release) -> None:
         release()

@@ -1,4 +1,4 @@
-"""The numbered records, the pipeline that they meet, and what it should make of them.
+"""The numbered records, the pipelines that they meet, and what those should make of them.
 
 Values are encoded by hand: a run has millions, and the expected bytes owe nothing to weir.
 """
@@ -24,6 +24,21 @@ steps = [
   {{ require = "amount >= 0" }},
   {{ mask = {{ columns = ["card"], keep_last = 4 }} }},
   {{ set_headers = {{ padding = "repeat('x', 40)" }} }},
+]
+"""
+
+
+def config(revision: int) -> str:
+    """Revisions do the same, but a reload from one to another replaces the fetch pipeline."""
+    return f"""{PIPELINE}
+[[pipeline]]
+name = "narrow-payments"
+on = "fetch"
+topics = ["{TOPIC}"]
+steps = [
+  {{ filter = "right(reference, 1) <> '7'" }},
+  {{ drop = ["status"] }},
+  {{ set_headers = {{ revision = "repeat('r', {60 + revision % 2})" }} }},
 ]
 """
 
@@ -64,6 +79,15 @@ def sent_value(number: int, kind: int, schema_id: int) -> bytes:
 
 def masked_value(number: int, schema_id: int) -> bytes:
     return _encode(number, Kind.KEPT, schema_id, b"************%04d" % (number % 10_000))
+
+
+def is_fetched(number: int) -> bool:
+    return number % 10 != 7
+
+
+def fetched_datum(number: int) -> bytes:
+    """What the fetch pipeline leaves behind the schema prefix: all but the status."""
+    return masked_value(number, 0)[6:]
 
 
 def _encode(number: int, kind: int, schema_id: int, card: bytes) -> bytes:

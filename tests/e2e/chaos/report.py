@@ -28,6 +28,8 @@ def report(options: Options, result: Result) -> str:
         f"{ends[Outcome.ABORTED] - forced:,} aborted by choice, {forced:,} by an error, "
         f"{ends[Outcome.UNKNOWN]:,} unknown",
         f"topic         {findings.visible:,} records, {findings.duplicates:,} duplicates",
+        f"consumer      {result.fetched:,} records, "
+        f"{result.incremental_fetches:,} incremental fetches",
         f"splits        {result.splits:,} batches since weir's last start",
         f"dead letters  {findings.dead_letters:,} records, "
         f"{findings.repeated_dead_letters:,} repeats",

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
@@ -12,6 +12,7 @@ from random import Random
 from confluent_kafka import TopicPartition
 
 from chaos.checker import Findings, Topics, Violation, check
+from chaos.consumer import Consumer, Reads
 from chaos.faults import Faults
 from chaos.ledger import Ledger
 from chaos.payload import DEAD_LETTER_TOPIC, TOPIC
@@ -59,6 +60,8 @@ class Result:
     findings: Findings = field(default_factory=Findings)
     splits: int = 0
     """Since weir's last start."""
+    fetched: int = 0
+    incremental_fetches: int = 0
     seconds: float = 0.0
 
 
@@ -66,7 +69,10 @@ def run(options: Options, directory: Path) -> Result:
     started = time.monotonic()
     result = Result()
     troubles: dict[Violation, str] = {}
-    with running_stack(directory, options.max_message_bytes) as stack:
+    with (
+        running_stack(directory, options.max_message_bytes) as stack,
+        Consumer(stack, directory) as consumer,
+    ):
         try:
             _send_under_faults(options, stack, directory, result)
             result.splits = int(stack.weir.metrics().total("weir_split_batches_total"))
@@ -78,6 +84,8 @@ def run(options: Options, directory: Path) -> Result:
         except TimeoutError as timeout:
             troubles[Violation.LEFT_OPEN] = str(timeout)
         result.findings = check(result.ledger, _topics(stack.cluster), options.delete_journal)
+        if not troubles:
+            _check_consumer(consumer, stack.cluster, options.patience, result)
         # A panic ends one connection only, and would pass for one more fault.
         if panics := [line for line in stack.weir.log().splitlines() if "panicked at" in line]:
             troubles[Violation.PANICKED] = panics[0]
@@ -118,6 +126,15 @@ def _send_under_faults(options: Options, stack: Stack, directory: Path, result: 
             result.faults[fault.name] += 1
         traffic.give(options.records - traffic.given)
         traffic.until_settled(options.records)
+
+
+def _check_consumer(consumer: Consumer, cluster: Cluster, patience: float, result: Result) -> None:
+    due = Reads.due(_topics(cluster).committed)
+    with suppress(TimeoutError):
+        while (count := len(consumer.reads)) < len(due):
+            until(lambda: len(consumer.reads) > count, "the consumer to move on", patience)
+    consumer.reads.check(due, result.findings)
+    result.fetched, result.incremental_fetches = len(consumer.reads), consumer.incremental
 
 
 def _end_open_transactions(cluster: Cluster, ledger: Ledger) -> None:

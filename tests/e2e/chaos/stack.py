@@ -32,10 +32,15 @@ class Stack:
     broker_side: Relay
     client_side: Relay
     schema_id: int = 0
+    config_revision: int = 0
 
     @property
     def bootstrap(self) -> str:
         return f"{MIRROR_HOST}:{self.weir.port}"
+
+    def reload(self) -> None:
+        self.config_revision += 1
+        self.weir.reload(payload.config(self.config_revision))
 
     def revise_schema(self) -> None:
         """Gives the records from here on a schema id that weir has never seen."""
@@ -52,7 +57,7 @@ def running_stack(directory: Path, max_message_bytes: int) -> Iterator[Stack]:
         directory / "weir",
         cluster.front_bootstrap,
         registry.url,
-        payload.PIPELINE,
+        payload.config(0),
         advertised_host=MIRROR_HOST,
     )
     with cluster, registry, Relay(routes) as broker_side:

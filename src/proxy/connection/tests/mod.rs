@@ -3,6 +3,7 @@
 
 mod bare_tokens;
 mod closing;
+mod fetch_sessions;
 mod harness;
 mod metadata;
 mod order;

@@ -24,14 +24,14 @@ use crate::wire::api::{FETCH, METADATA, PRODUCE};
 use crate::wire::code;
 
 const PRODUCE_VERSION: i16 = 9;
-const FETCH_VERSION: i16 = 12;
+pub const FETCH_VERSION: i16 = 12;
 
 /// The bits of the READ and WRITE operations in a Metadata response.
 const READ: i32 = 1 << 3;
 const WRITE: i32 = 1 << 4;
 
 /// Returns a batch from `base_offset` with one order for each number.
-fn batch(base_offset: i64, numbers: &[i64]) -> Option<Bytes> {
+pub fn batch(base_offset: i64, numbers: &[i64]) -> Option<Bytes> {
     let record = |(index, n): (i32, &i64)| Record {
         transactional: false,
         control: false,
@@ -56,7 +56,7 @@ fn batch(base_offset: i64, numbers: &[i64]) -> Option<Bytes> {
 }
 
 /// Returns the offset and the value of each record. A control record has the value `"marker"`.
-fn contents(records: &Option<Bytes>) -> Vec<(i64, Value)> {
+pub fn contents(records: &Option<Bytes>) -> Vec<(i64, Value)> {
     let batches = RecordBatchDecoder::decode_all(&mut records.clone().unwrap()).unwrap();
     let value = |record: &Record| {
         if record.control { json!("marker") } else { serde_json::from_slice(record.value.as_ref().unwrap()).unwrap() }
@@ -64,18 +64,18 @@ fn contents(records: &Option<Bytes>) -> Vec<(i64, Value)> {
     batches.iter().flat_map(|batch| &batch.records).map(|record| (record.offset, value(record))).collect()
 }
 
-fn cleaned(n: i64) -> Value {
+pub fn cleaned(n: i64) -> Value {
     json!({ "n": n, "card": "hidden" })
 }
 
-async fn connect(weir: &Weir) -> Connection {
+pub async fn connect(weir: &Weir) -> Connection {
     let mut connection = weir.connect();
     connection.negotiate(&[(PRODUCE, 11), (FETCH, 12), (METADATA, 12)]).await;
     connection
 }
 
 /// Responds to the Metadata request with which weir checks that the broker serves the connection.
-async fn accept_connection(connection: &mut Connection) {
+pub async fn accept_connection(connection: &mut Connection) {
     let (header, _) = connection.broker.receive_request::<MetadataRequest>().await;
     connection.broker.respond(&header, &MetadataResponse::default()).await;
 }
@@ -218,8 +218,7 @@ async fn fetched_records_keep_their_offsets_and_a_marker_covers_a_dropped_tail()
     connection.client.send_request(FETCH_VERSION, 2, &request).await;
     accept_connection(&mut connection).await;
 
-    let (header, forwarded) = connection.broker.receive_request::<FetchRequest>().await;
-    assert_eq!(forwarded.session_epoch, -1, "weir must turn fetch sessions off");
+    let (header, _) = connection.broker.receive_request::<FetchRequest>().await;
     let partition = PartitionData::default().with_high_watermark(14).with_records(batch(10, &[1, 0, 2, 0]));
     let topic = FetchableTopicResponse::default().with_topic(orders()).with_partitions(vec![partition]);
     connection.broker.respond(&header, &FetchResponse::default().with_responses(vec![topic])).await;

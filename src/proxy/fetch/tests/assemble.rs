@@ -21,13 +21,8 @@ fn data(base_offset: i64, ns: &[i64]) -> Batch {
 
 fn fetch(batches: &[&[u8]], aborted: &[AbortedTransaction], offset: i64, marker: MarkerForm) -> Delivery {
     let mut inputs = Vec::new();
-    let layout = Layout::new(
-        Bytes::from(batches.concat()),
-        aborted,
-        FetchPartition { index: 0, fetch_offset: offset, current_leader_epoch: -1, max_bytes: 0 },
-        marker,
-        &mut inputs,
-    );
+    let layout =
+        Layout::new(Bytes::from(batches.concat()), aborted, FetchPartition::new(0, offset, 0), marker, &mut inputs);
     layout.assemble(numbered().rewrite_all(&chain(STEPS), &inputs).outputs, usize::MAX, true)
 }
 
@@ -126,7 +121,7 @@ fn rows_are_passed_only_with_the_arrow_stream_that_holds_them() {
     let log = [data(0, &[1, 1]), data(2, &[0]), Batch::commit_marker(&data(3, &[1]).header, 3, 3), data(4, &[1, 0])];
     let log = Bytes::from(log.map(|batch| batch.bytes).concat());
     let deliver = |results: usize, bytes_left: usize, is_first: bool| {
-        let wanted = FetchPartition { index: 0, fetch_offset: 0, current_leader_epoch: -1, max_bytes: 0 };
+        let wanted = FetchPartition::new(0, 0, 0);
         let mut inputs = Vec::new();
         let layout = Layout::new(log.clone(), &[], wanted, AtLastDropped, &mut inputs);
         let mut rewritten = numbered().rewrite_all(&arrow_chain("steps = [{ filter = 'n > 0' }]"), &inputs).outputs;

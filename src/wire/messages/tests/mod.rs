@@ -305,13 +305,15 @@ fn fetch_messages_are_patched_in_every_version() {
         } else {
             plain.clone()
         };
-        let mut parsed = fetch::Request::parse(header, request(header, &opening)).unwrap();
+        let parsed = fetch::Request::parse(header, request(header, &opening)).unwrap();
         let wanted = parsed.topics[0].1[0];
         assert_eq!(
-            (wanted.fetch_offset, wanted.max_bytes, parsed.read_committed, parsed.incremental),
+            (wanted.fetch_offset, wanted.max_bytes, parsed.read_committed, parsed.is_incremental()),
             (31, 99, true, false)
         );
-        assert_eq!(decode_request::<oracle::FetchRequest>(header, &parsed.take_sessionless_frame()), plain);
+        let again = parsed.topics.clone();
+        let twice = opening.clone().with_topics([opening.topics.clone(), opening.topics].concat());
+        assert_eq!(decode_request::<oracle::FetchRequest>(header, &parsed.into_frame(&again)), twice);
 
         let frame = response(header, &fetch_response(header.api_version, b"records", None));
         let mut patcher = Patcher::new(frame.clone(), header.is_flexible());
