@@ -5,9 +5,9 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::DataType;
 use datafusion_common::config::ConfigOptions;
-use datafusion_common::{Result, TableReference, plan_err};
+use datafusion_common::{Result, TableReference, internal_err, plan_err};
 use datafusion_expr::planner::{ContextProvider, ExprPlanner};
-use datafusion_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
+use datafusion_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
 use datafusion_functions::core::planner::CoreFunctionPlanner;
 use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
@@ -60,6 +60,11 @@ pub static FREE_FORM_CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
 });
 
 impl Catalog {
+    pub fn call(&self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
+        let Some(function) = self.functions.get(name) else { return internal_err!("there is no function {name}") };
+        Ok(function.call(arguments))
+    }
+
     /// Returns each function once, but not the kernels, which have a space in their names.
     pub fn callable_functions(&self) -> impl Iterator<Item = &ScalarUDF> {
         let by_own_name = self.functions.iter().filter(|(name, function)| *name == function.name());

@@ -23,7 +23,7 @@ use crate::evaluate::{Compiled, EvaluationError, batch};
 use crate::operands::reads_items;
 use crate::parse::{Expression, column_name};
 use crate::syntax::with_deep_stack;
-use crate::{SqlError, TimeViews, budget, functions, intervals, lambdas, numbers, time_views, times};
+use crate::{SqlError, TimeViews, budget, functions, intervals, lambdas, marks, numbers, time_views, times};
 
 /// The stack that one level of an expression takes while it is evaluated, in an unoptimised build.
 const STACK_PER_LEVEL: usize = 64 << 10;
@@ -97,6 +97,7 @@ fn plan(expression: &Expression, columns: &[(DataType, usize)], numbers: Numbers
         let viewed = schema_of(columns.iter().zip(views).map(|((own, _), view)| view.as_ref().unwrap_or(own)));
         logical = time_views::convert(logical, &logical_schema, &DFSchema::try_from(viewed)?, *wants_time)?;
     }
+    logical = marks::resolve(logical, &logical_schema)?;
     logical = lambdas::settle_results(logical, &logical_schema)?;
     if expression.needs_keys {
         logical = lambdas::fail_if_undecided(logical, &logical_schema)?;

@@ -5,7 +5,7 @@ use datafusion_sql::sqlparser::ast::{
 };
 
 use crate::Input;
-use crate::functions::{Step, parse_path};
+use crate::functions::{Step, parse_path, reads_json};
 use crate::syntax::is_decimal_cast;
 
 /// The most characters of a value that disclose nothing: as many as a receipt shows of a card number.
@@ -39,7 +39,8 @@ const OPAQUE_FUNCTIONS: [&str; 23] = [
 ];
 
 /// The functions whose result can have all of each argument in it.
-const COPYING_FUNCTIONS: [&str; 28] = [
+const COPYING_FUNCTIONS: [&str; 29] = [
+    "array of",
     "array_first",
     "array_transform",
     "arrow_cast",
@@ -54,6 +55,7 @@ const COPYING_FUNCTIONS: [&str; 28] = [
     "ifnull",
     "initcap",
     "json extract",
+    "json of",
     "lower",
     "lpad",
     "ltrim",
@@ -61,13 +63,12 @@ const COPYING_FUNCTIONS: [&str; 28] = [
     "named_struct",
     "nullif",
     "nvl",
+    "object of",
     "reverse",
     "rpad",
     "rtrim",
     "struct",
     "upper",
-    "write array",
-    "write json",
 ];
 
 /// How much of an operand reaches a result.
@@ -102,6 +103,7 @@ pub(crate) struct EnclosingExpr {
     /// Whether it gives a value also for a null.
     pub absorbs_null: bool,
     pub is_decimal_cast: bool,
+    pub reads_json: bool,
 }
 
 impl EnclosingExpr {
@@ -117,6 +119,7 @@ impl EnclosingExpr {
             picked,
             absorbs_null: absorbs_null(expr),
             is_decimal_cast: is_decimal_cast(expr),
+            reads_json: matches!(expr, Expr::Function(call) if reads_json(&call.name.to_string())),
         }
     }
 }

@@ -27,7 +27,7 @@ pub enum EvaluationError {
     TooLarge,
     LongPattern,
     NotJson,
-    /// A condition is null, and reads a key that no item of a list has.
+    /// A condition is null, and reads a key that an object or each item of a list lacks.
     AbsentKey,
     /// The rows together need more than the budget. No row is wrong by itself.
     OverBudget,
@@ -46,7 +46,7 @@ impl std::fmt::Display for EvaluationError {
             Self::LongPattern => "a pattern that the record brings is over 2 KiB",
             Self::NotJson => "a text is not valid JSON",
             Self::AbsentKey => {
-                "it is neither true nor false, as no item has a key that its lambda reads; \
+                "it is neither true nor false, as the record lacks a key that it reads; \
                  write (…) IS TRUE to drop such records, or (…) IS NOT FALSE to keep them"
             }
             Self::OverBudget => "the results take more memory than there is",

@@ -13,7 +13,7 @@ use datafusion_expr::{Expr, ExprSchemable, GetFieldAccess, cast};
 
 use crate::evaluate::EvaluationError;
 use crate::kernel::{self, strict_cast};
-use crate::operands::{has_type, reads_items};
+use crate::operands::has_type;
 
 const ABSENT_KEY: &str = "absent key";
 
@@ -82,7 +82,7 @@ pub fn fail_if_undecided(condition: Expr, schema: &DFSchema) -> Result<Expr> {
     }))
 }
 
-/// Reads a key that no item has as null, for JSON with no schema.
+/// Reads a key that an object, or each item of a list, lacks as null, for JSON with no schema.
 #[derive(Debug)]
 pub struct AbsentKeys;
 
@@ -93,7 +93,6 @@ impl ExprPlanner for AbsentKeys {
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawFieldAccessExpr>> {
         if let GetFieldAccess::NamedStructField { name } = &access.field_access
-            && reads_items(&access.expr)
             && let DataType::Struct(fields) = access.expr.get_type(schema)?
             && name.try_as_str().flatten().is_some_and(|name| fields.find(name).is_none())
         {

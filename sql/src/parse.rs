@@ -46,6 +46,8 @@ impl fmt::Display for Input {
 pub struct Usage {
     /// Whether it is cast straight to a decimal, so that a number is best given as its digits.
     pub wants_digits: bool,
+    /// Whether a JSON function takes it, so that it may be given as [`crate::JSON_TEXT`].
+    pub wants_json: bool,
     /// Whether the result can be null because this input is.
     pub spreads_null: bool,
 }
@@ -311,10 +313,13 @@ impl InputFinder {
 
     fn column(&mut self, input: Input) -> Expr {
         let wants_digits = self.enclosing.last().is_some_and(|parent| parent.is_decimal_cast);
-        let is_same = |(known, usage): (&Input, &Usage)| *known == input && usage.wants_digits == wants_digits;
+        let wants_json = self.enclosing.last().is_some_and(|parent| parent.reads_json);
+        let is_same = |(known, usage): (&Input, &Usage)| {
+            *known == input && usage.wants_digits == wants_digits && usage.wants_json == wants_json
+        };
         let index = self.inputs.iter().zip(&self.usages).position(is_same).unwrap_or_else(|| {
             self.inputs.push(input);
-            self.usages.push(Usage { wants_digits, spreads_null: false });
+            self.usages.push(Usage { wants_digits, wants_json, spreads_null: false });
             self.inputs.len() - 1
         });
         self.usages[index].spreads_null |= !self.enclosing.iter().any(|outer| outer.absorbs_null);

@@ -1,4 +1,4 @@
-//! Columns that are both a time and an integer, as those of Kafka Connect and Debezium are.
+//! Columns that are both a time and an integer or text, as those of Kafka Connect and Debezium are.
 //!
 //! Such a column has the type that its schema declares. Its *view* is the other type, and takes its place only where
 //! an operation needs that.
@@ -100,7 +100,7 @@ fn is_view_of(view: &DataType, declared: &DataType) -> bool {
     let is_point_in_time = |ty: &DataType| {
         matches!(ty, DataType::Date32 | DataType::Time32(_) | DataType::Time64(_) | DataType::Timestamp(..))
     };
-    is_point_in_time(view) && (declared.is_integer() || matches!(declared, DataType::Struct(_)))
+    is_point_in_time(view) && (declared.is_integer() || declared.is_string() || matches!(declared, DataType::Struct(_)))
         || view.is_integer() && is_point_in_time(declared)
 }
 
@@ -134,7 +134,8 @@ fn wanted_together(operands: &[Operand], is_comparison: bool) -> Wanted {
     let has_time = operands.iter().any(|operand| operand.data_type.is_temporal());
     let has_text = plain().any(|operand| operand.data_type.is_string());
     let has_record = operands.iter().any(|operand| operand.view.is_some() && operand.data_type.is_nested());
-    if has_other_units || has_time || is_comparison && (has_text || has_record) {
+    let has_viewed_text = operands.iter().any(|operand| operand.view.is_some() && operand.data_type.is_string());
+    if has_other_units || has_time || is_comparison && (has_text || has_record || has_viewed_text) {
         Wanted::Times
     } else {
         Wanted::AsDeclared
@@ -152,6 +153,9 @@ fn viewed_as(wanted: &Wanted, expr: Expr, operand: Option<&Operand>) -> Expr {
 }
 
 fn view_of(arguments: &[ArrayRef], view: &DataType) -> Result<ArrayRef> {
+    if arguments[0].data_type().is_string() {
+        return strict_cast(&arguments[0], view);
+    }
     let ticks =
         if arguments[0].data_type().is_nested() { ticks_of_record(&arguments[0])? } else { arguments[0].clone() };
     // Arrow casts a time only to and from the integer of its own width.

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StructArray, new_empty_array};
 use arrow::datatypes::{DataType, Fields};
 
+use super::adapt::checked_cast;
 use super::config::InputFormat;
 use super::context::{Arena, Cache, ExecContext, PipelineInfo, Scope};
 use super::effects::{Effects, Metadata};
 use super::errors::{ErrorClass, OutOfMemory, Reason, Rejection};
-use super::expr::checked_cast;
 use super::hiding::leaks;
 use super::input::{Writer, lookup};
 use super::output::{self, Output};

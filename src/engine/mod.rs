@@ -7,6 +7,7 @@
 //!
 //! | Folder | Holds |
 //! |---|---|
+//! | `adapt` | Lossless casts, and conversion between schemas |
 //! | `errors`, `record` | Rejections, `on_error`, dead letters and counts; rows |
 //! | `effects`, `search` | What a step declares; finding a value in undecoded bytes |
 //! | `config`, `context` | A pipeline's options; the state of one run |
@@ -14,8 +15,9 @@
 //! | `hiding` | The checks that a hidden value is nowhere else in its record |
 //! | `step`, `edit` | The `Step` trait and its planner; replacing fields of values, keys and headers |
 //! | `debezium` | Steps on the rows inside change events |
-//! | `output`, `plan` | Conversion; the plan for one schema |
+//! | `output`, `plan` | The value's new schema and format; the plan for one schema |
 
+pub mod adapt;
 mod arrow_input;
 mod chain;
 pub mod config;

@@ -24,9 +24,10 @@ use super::api::{
 use crate::codec::{self, RowErrors, ScanOptions, Scanner};
 use crate::document::Item;
 use crate::engine::Description;
+use crate::engine::adapt::checked_cast;
 use crate::engine::config::NamedExpr;
 use crate::engine::errors::{ErrorClass, RecordError};
-use crate::engine::expr::{bisect_errors, checked_cast};
+use crate::engine::expr::bisect_errors;
 use crate::engine::step::{CheckedOutput, DeclaredOutput, KernelError, KernelOutput, call_kernel, catch_panic};
 use crate::schema::Format;
 use crate::schema::arrow_type::whole_arrow_type;

@@ -10,8 +10,10 @@ pub const SOURCE: &str = "source";
 /// The fields that hold a row.
 pub const IMAGES: [&str; 2] = [BEFORE, AFTER];
 
-/// The path at which MongoDB's connector repeats the changed columns of a row.
-pub const UPDATED_FIELDS: [&str; 2] = ["updateDescription", "updatedFields"];
+const UPDATE_DESCRIPTION: &str = "updateDescription";
+
+/// The paths at which an event can repeat the values of its row: MongoDB's changed columns, and MySQL's statement.
+pub const ROW_COPIES: [[&str; 2]; 2] = [[UPDATE_DESCRIPTION, "updatedFields"], [SOURCE, "query"]];
 
 /// The text in place of a large value that an update has not changed, and that the database has not sent.
 pub const UNAVAILABLE_VALUE: &str = "__debezium_unavailable_value";
@@ -19,7 +21,7 @@ pub const UNAVAILABLE_VALUE: &str = "__debezium_unavailable_value";
 /// The fields of each kind of value, with the one that it always has first.
 const SHAPES: [&[&str]; 4] = [
     // A change event, a truncate or a logical decoding message.
-    &[OP, BEFORE, AFTER, SOURCE, "ts_ms", "ts_us", "ts_ns", "transaction", "message", UPDATED_FIELDS[0]],
+    &[OP, BEFORE, AFTER, SOURCE, "ts_ms", "ts_us", "ts_ns", "transaction", "message", UPDATE_DESCRIPTION],
     // A heartbeat.
     &["ts_ms", "ts_us", "ts_ns"],
     // The start or end of a transaction.

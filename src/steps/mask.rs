@@ -17,9 +17,7 @@ use crate::engine::effects::{Effects, Hiding, Method, Targets, paths};
 use crate::engine::expr::PlanError;
 use crate::engine::step::{Step, StepPlan, StepPlanner};
 use crate::schema::connect::Embedded;
-use crate::schema::debezium::UNAVAILABLE_VALUE;
 use crate::schema::model::Schema;
-use crate::schema::model::connect::MaskedForm;
 use crate::schema::selection::FieldSelector;
 
 const REPLACEMENTS: [(&str, &str); 4] = [("stars", "stars"), ("null", "null"), ("hmac", "hmac"), ("text", "text")];
@@ -147,14 +145,9 @@ impl Edit for Masking {
         ("mask", "masked")
     }
 
-    fn apply(&self, context: &mut ExecContext, _: usize, _: &[u32], replace: Replace) -> RowErrors {
+    fn apply(&self, _: &mut ExecContext, _: usize, _: &[u32], replace: Replace) -> RowErrors {
         let mut errors = RowErrors::new();
-        match self.0.as_deref() {
-            Some(mask) if context.pipeline().options.input.has_change_events() => {
-                replace(Some(&EventMask(mask)), &mut errors)
-            }
-            mask => replace(mask.map(|mask| mask as &dyn Redact), &mut errors),
-        }
+        replace(self.0.as_deref().map(|mask| mask as &dyn Redact), &mut errors);
         errors
     }
 
@@ -249,43 +242,5 @@ impl Redact for Mask {
                 std::array::from_fn(|index| digest[index])
             }
         }
-    }
-}
-
-/// A mask that leaves Debezium's placeholder alone. A sink takes that to mean that the column has not changed.
-struct EventMask<'a>(&'a Mask);
-
-/// Copies the placeholder, and calls `replace` for any other value.
-fn unless_unavailable(
-    value: &[u8],
-    out: &mut Vec<u8>,
-    replace: impl FnOnce(&mut Vec<u8>) -> RedactResult,
-) -> RedactResult {
-    if value != UNAVAILABLE_VALUE.as_bytes() {
-        return replace(out);
-    }
-    out.extend_from_slice(value);
-    Ok(())
-}
-
-impl Redact for EventMask<'_> {
-    fn text(&self, text: &str, out: &mut Vec<u8>) -> RedactResult {
-        unless_unavailable(text.as_bytes(), out, |out| self.0.text(text, out))
-    }
-
-    fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> RedactResult {
-        unless_unavailable(bytes, out, |out| self.0.bytes(bytes, out))
-    }
-
-    fn in_form(&self, form: &MaskedForm, value: &[u8], out: &mut Vec<u8>) -> RedactResult {
-        unless_unavailable(value, out, |out| self.0.in_form(form, value, out))
-    }
-
-    fn may_zero(&self) -> RedactResult {
-        Ok(())
-    }
-
-    fn uuid(&self, text: &str) -> [u8; 16] {
-        self.0.uuid(text)
     }
 }

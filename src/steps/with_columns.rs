@@ -1,7 +1,10 @@
 //! The step `with_columns`.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
+use arrow::array::new_null_array;
+use arrow::datatypes::DataType;
 use weir_sql::{Expression, Input};
 
 use super::kind::{ReadContext, StepKind};
@@ -10,7 +13,7 @@ use crate::codec::RowErrors;
 use crate::document::Item;
 use crate::document::declare::declare_table;
 use crate::engine::effects::{Effects, Metadata, Writes};
-use crate::engine::errors::OutOfMemory;
+use crate::engine::errors::{OutOfMemory, Reason};
 use crate::engine::expr::{BoundColumn, BoundExpr, PlanError, Target};
 use crate::engine::step::{NewValue, PhysicalStep, Step, StepContext, StepPlan, StepPlanner, write_column};
 
@@ -73,13 +76,32 @@ impl PhysicalStep for WriteColumns {
         for (index, column) in &self.columns {
             let target = column.written_type().map_or(Target::Unchanged, Target::Type);
             let available = available_rows(context, column);
-            let selection = available.as_deref().unwrap_or(context.selection);
-            for (rows, values) in context.evaluate_on(selection, &self.values[*index], target, &column.name)? {
+            let mut selection = Cow::Borrowed(available.as_deref().unwrap_or(context.selection));
+            let failed = failed_on_fillers(&mut context.on(&selection), &self.values[*index], target)?;
+            if !failed.is_empty() {
+                selection.to_mut().retain(|row| failed.binary_search(row).is_err());
+                let nulls = new_null_array(column.written_type().unwrap_or(&DataType::Null), failed.len());
+                write_column(context, column, &failed, &nulls)?;
+            }
+            for (rows, values) in context.evaluate_on(&selection, &self.values[*index], target, &column.name)? {
                 write_column(context, column, &rows, &values)?;
             }
         }
         Ok(())
     }
+}
+
+/// Returns the deletes for which a value cannot be computed from the zeros and nulls that Debezium has filled in.
+fn failed_on_fillers(context: &mut StepContext, value: &BoundExpr, target: Target) -> Result<Vec<u32>, OutOfMemory> {
+    let rows = Vec::from_iter(context.selection.iter().copied().filter(|row| context.exec.row(*row).has_fillers));
+    if rows.is_empty() {
+        return Ok(rows);
+    }
+    let rejections = context.on(&rows).trial(|trial| trial.evaluate(value, target, "").map(drop))?;
+    let errors = rejections.iter().filter(|rejection| matches!(rejection.reason, Reason::Error(_)));
+    let mut failed = Vec::from_iter(errors.map(|rejection| rejection.row));
+    failed.sort_unstable();
+    Ok(failed)
 }
 
 /// Returns the selection without the rows in which the column has Debezium's placeholder, if there are any. A sink

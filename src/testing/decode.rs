@@ -9,7 +9,7 @@ use super::encode::{ALLOWANCE, column};
 use super::json::Json;
 use crate::codec::json::WritesNonFinite;
 use crate::codec::{self, ipc};
-use crate::engine::output::SchemaAdapter;
+use crate::engine::adapt::SchemaAdapter;
 use crate::engine::record::OwnedRecord;
 use crate::framing::{Framing, Part};
 use crate::schema::model::{Detail, FarTime, Schema};

@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::json::Json;
 use crate::codec::{self, Allowance, RowErrors, ScanOptions};
 use crate::document::suggest;
-use crate::engine::output::SchemaAdapter;
+use crate::engine::adapt::SchemaAdapter;
 use crate::engine::record::OwnedRecord;
 use crate::framing::{Framing, Label, Part};
 use crate::schema::Format;

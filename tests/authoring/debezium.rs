@@ -294,3 +294,60 @@ fn the_hiding_check_follows_the_row_s_columns() {
     let steps = "steps = [{ set_headers = { who = 'upper(name)' } }, { mask = { tags = ['PII'] } }]";
     check(&[REGISTRY, steps], "schema_file = 'e.avsc'", &FILES, &[create(row("Kim", "DE"))], &[], &["in the clear"]);
 }
+
+#[test]
+fn a_delete_with_only_its_key_passes_a_filter_on_what_was_computed_from_it() {
+    let steps = "{ with_columns = { region = \"CAST(if(country = 'DE', 'eu', 'other') AS VARCHAR)\", n = 'CAST(100 / length(name) AS INT)' } }, \
+                 { filter = \"region = 'eu'\" }";
+    let input = [delete(row("", ())), delete(row("Kim", "FR")), delete(row("Kim", "DE"))];
+    let expect = [delete(json!({ "id": 7 })), delete(json!({ "name": "Kim", "n": 33 }))];
+    typed(steps, &input, &expect, &[]);
+}
+
+#[test]
+fn the_delete_of_a_row_that_leaves_a_filter_has_its_key_after_a_rename_or_with_no_name() {
+    let update = event("u", Value::Null, row("Kim", "FR"));
+    let filter = "{ filter = \"country = 'DE'\" }";
+    let renamed = format!("{{ rename = {{ id = 'customer' }} }}, {filter}");
+    in_all_formats(&renamed, std::slice::from_ref(&update), &[delete(json!({ "customer": 7, "country": null }))], &[]);
+
+    let mut nameless = update;
+    nameless["__key"] = json!("7");
+    in_all_formats(filter, &[nameless], &[json!({ "op": "d", "before": { "id": 7, "country": null } })], &[]);
+}
+
+#[test]
+fn what_repeats_a_row_is_null_once_the_row_is_hidden_or_filtered_out() {
+    let document = r#"{"_id":1,"name":"Kim","country":"FR"}"#;
+    let update = json!({ "op": "u", "before": null, "after": document, "source": { "query": "SET name = 'Kim'" },
+        "updateDescription": { "updatedFields": document } });
+    let cleared = json!({ "source": { "query": null }, "updateDescription": { "updatedFields": null } });
+    for steps in ["{ filter = \"country = 'DE'\" }", "{ mask = { columns = ['name'] } }"] {
+        schemaless(steps, std::slice::from_ref(&update), std::slice::from_ref(&cleared), &[]);
+    }
+    schemaless("{ filter = \"country = 'FR'\" }", std::slice::from_ref(&update), std::slice::from_ref(&update), &[]);
+}
+
+#[test]
+fn ciphers_leave_the_placeholder_for_an_unchanged_value_alone() {
+    let events = [event("u", Value::Null, row("__debezium_unavailable_value", "DE"))];
+    for verb in ["encrypt", "decrypt"] {
+        let more = if verb == "decrypt" { ", allow_anonymous = true" } else { "" };
+        let steps =
+            format!("steps = [{{ {verb} = {{ columns = ['name'], key = 'k'{more} }} }}]\n[keys.k]\nfiles = ['k.key']");
+        check(&[JSON, &steps], "", &[("k.key", "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=")], &events, &events, &[]);
+    }
+}
+
+#[test]
+fn a_zoned_timestamp_is_compared_and_written_as_a_time() {
+    let zoned = |name| field(name, "string", json!({ "name": "io.debezium.time.ZonedTimestamp" }));
+    let micros = field("us", "int64", json!({ "name": "io.debezium.time.MicroTimestamp" }));
+    let schema = json!({ "type": "struct", "fields": [zoned("a"), zoned("b"), micros] });
+    let payload = json!({ "a": "2026-01-01T10:00:00Z", "b": "2026-01-01T10:00:00.500000Z", "us": 0 });
+    let steps = "steps = [{ filter = \"a < b AND a < '2026-01-01 11:00' AND a = '2026-01-01T12:00:00+02:00' AND a LIKE '2026%'\" }, \
+                 { with_columns = { a = 'us', b = \"b + INTERVAL '1 day'\" } }]";
+    let expect = json!({ "payload": { "a": "1970-01-01T00:00:00Z", "b": "2026-01-02T10:00:00.500Z" } });
+    let input = "input = { format = 'json', envelope = 'connect' }";
+    check(&[input, steps], "", &[], &[json!({ "schema": schema, "payload": payload })], &[expect], &[]);
+}

@@ -11,6 +11,7 @@ mod framings;
 mod hiding;
 mod init;
 mod sql;
+mod untyped;
 mod values;
 
 use std::path::{Path, PathBuf};

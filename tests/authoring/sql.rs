@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use serde_json::{Value, json};
 use weir::testing::{Driver, Schema};
 use weir::{Config, Overrides};
-use weir_sql::{Expression, Extent, ListedFunction, Numbers, list_functions};
+use weir_sql::{Expression, Extent, Input, ListedFunction, Numbers, list_functions};
 
 use super::root;
 
@@ -44,7 +44,7 @@ fn a_key_that_items_lack_is_null_but_drops_no_record_unasked() {
 
     let filter = |sql: &str, row: &Value| run(&format!("{{ filter = {sql:?} }}"), row).map(|rows| rows.len());
     let any = "array_any_match(items, x -> x.price > 100)";
-    assert!(filter(any, &row).unwrap_err().contains("no item has a key"));
+    assert!(filter(any, &row).unwrap_err().contains("lacks a key"));
     assert!(filter(any, &json!({})).unwrap_err().contains("no key `items`"));
     assert_eq!(filter(&format!("{any} IS TRUE"), &row), Ok(0));
     assert_eq!(filter(any, &json!({ "items": [] })), Ok(0));
@@ -63,7 +63,7 @@ fn json_text_keeps_its_digits_and_its_last_key() {
 fn a_value_that_cannot_be_computed_makes_a_bad_record_that_quotes_nothing() {
     let many = Vec::from_iter(0..3000);
     let row = json!({ "s": "secret(", "big": [i64::MAX, 1], "many": many, "long": "x".repeat(10_000) });
-    let escaped = format!("{}s{}", "to_json(".repeat(26), ")".repeat(26));
+    let escaped = format!("{}s || repeat('\"', 9){}", "to_json(lower(".repeat(22), "))".repeat(22));
     for (sql, cause) in [
         ("s ->> 'a'", "not valid JSON"),
         ("'{}' ->> ('$[' || s)", "refuses its argument"),
@@ -134,11 +134,10 @@ fn a_lambda_that_does_not_fit_its_list_does_not_plan() {
 #[test]
 fn a_row_has_the_same_result_alone_as_among_others() {
     let lists = [Some(vec![Some(1), None, Some(3)]), None, Some(vec![]), Some(vec![Some(5)])];
-    let inputs: [ArrayRef; 2] = [
+    let columns: [ArrayRef; 2] = [
         Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists)),
         Arc::new(StringArray::from(vec![Some("[7, 8]"), Some("{}"), None, Some("[1, 2, 3, 4, 5, 6]")])),
     ];
-    let types = Vec::from_iter(inputs.iter().map(|input| (input.data_type().clone(), 0)));
     for sql in [
         "transform(a, x -> s ->> x)",
         "filter(a, x -> x < json_length(s))",
@@ -146,10 +145,15 @@ fn a_row_has_the_same_result_alone_as_among_others() {
         "array_sum(transform(a, x -> len(filter(a, y -> y < x + len(s)))))",
         "json_array(a, json_keys(s), json_exists(s, 1), regexp_extract_all(s, '[0-9]'))",
     ] {
-        let compiled = Expression::parse(sql).unwrap().compile(&types, TYPED).unwrap();
+        let expression = Expression::parse(sql).unwrap();
+        let column = |input: &Input| columns[usize::from(input.to_string() == "s")].clone();
+        let inputs = Vec::from_iter(expression.inputs().iter().map(column));
+        let types = Vec::from_iter(inputs.iter().map(|input| (input.data_type().clone(), 0)));
+        let compiled = expression.compile(&types, TYPED).unwrap();
         let together = compiled.evaluate(&inputs, 4, &mut (1 << 20)).unwrap();
         for row in 0..4 {
-            let alone = compiled.evaluate(&inputs.each_ref().map(|input| input.slice(row, 1)), 1, &mut (1 << 20));
+            let alone =
+                compiled.evaluate(&Vec::from_iter(inputs.iter().map(|input| input.slice(row, 1))), 1, &mut (1 << 20));
             assert_eq!(&alone.unwrap(), &together.slice(row, 1), "{sql}");
         }
     }

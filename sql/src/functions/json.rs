@@ -16,6 +16,11 @@ use crate::evaluate::EvaluationError;
 use crate::kernel::{Latest, strict_cast, texts};
 use crate::operands::{has_operand, has_type, is_comparison};
 
+/// Returns whether a function takes its first argument as JSON.
+pub fn reads_json(function: &str) -> bool {
+    matches!(function, "json extract" | "json exists" | "json of" | "write json")
+}
+
 /// Casts what a path has found to a number or a boolean where it is compared with one. DataFusion would cast it to the
 /// other operand's type, and so fail to compare 12.5 with 12.
 pub fn compare_by_value(expr: Expr, schema: &DFSchema) -> Result<Expr> {
@@ -108,14 +113,23 @@ pub fn write(arguments: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
     Ok(Arc::new(encode(&arguments[0])?))
 }
 
-/// Gives a JSON array of the arguments.
+/// Gives a JSON array of arguments that are JSON text.
 pub fn write_array(arguments: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-    let columns = arguments.iter().map(encode).collect::<Result<Vec<_>>>()?;
-    let array = |row| {
-        let items = columns.iter().map(|column| if column.is_valid(row) { column.value(row) } else { "null" });
-        format!("[{}]", Vec::from_iter(items).join(","))
+    join(arguments, |items| format!("[{}]", items.join(",")))
+}
+
+/// Gives a JSON object of keys and values that are JSON text.
+pub fn write_object(arguments: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
+    join(arguments, |parts| format!("{{{}}}", Vec::from_iter(parts.chunks(2).map(|member| member.join(":"))).join(",")))
+}
+
+fn join(arguments: &[ArrayRef], joined: fn(&[&str]) -> String) -> Result<ArrayRef> {
+    let columns = arguments.iter().map(|column| texts(column)).collect::<Result<Vec<_>>>()?;
+    let value = |row| {
+        let parts = columns.iter().map(|column| if column.is_valid(row) { column.value(row) } else { "null" });
+        joined(&Vec::from_iter(parts))
     };
-    Ok(Arc::new(StringArray::from_iter_values((0..arguments[0].len()).map(array))))
+    Ok(Arc::new(StringArray::from_iter_values((0..arguments[0].len()).map(value))))
 }
 
 fn encode(values: &ArrayRef) -> Result<StringArray> {

@@ -15,7 +15,12 @@ pub enum Step<'a> {
 
 /// Parses a path such as `$.a[0]."b c"`. Text that does not start like one is a single key.
 pub fn parse_path(path: &str) -> Result<Vec<Step<'_>>> {
-    let Some(mut rest) = path.strip_prefix('$').filter(|rest| rest.is_empty() || rest.starts_with(['.', '['])) else {
+    // SQL's modes differ in whether a path that finds nothing is an error, which Flink then makes null too.
+    let modeless =
+        ["lax ", "strict "].iter().find_map(|mode| path.strip_prefix(mode).filter(|rest| rest.starts_with('$')));
+    let Some(mut rest) =
+        modeless.unwrap_or(path).strip_prefix('$').filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+    else {
         return Ok(vec![Step::Key(path)]);
     };
     let mut steps = Vec::new();

@@ -12,7 +12,7 @@ use crate::kernel::{self, Compute};
 pub fn kernels() -> impl Iterator<Item = Arc<ScalarUDF>> {
     use DataType::{Boolean, Int64, Utf8};
     let texts = || DataType::new_list(Utf8, true);
-    let kernels: [(&str, DataType, Compute); 17] = [
+    let kernels: [(&str, DataType, Compute); 18] = [
         ("json extract", Utf8, json::extract),
         ("json exists", Boolean, json::exists),
         ("is json", Boolean, json::is_valid),
@@ -23,6 +23,7 @@ pub fn kernels() -> impl Iterator<Item = Arc<ScalarUDF>> {
         ("count parts", Int64, json::count_parts),
         ("write json", Utf8, json::write),
         ("write array", Utf8, json::write_array),
+        ("write object", Utf8, json::write_object),
         ("regexp extract", Utf8, regexps::extract),
         ("regexp find", Utf8, regexps::find),
         ("regexp all", texts(), regexps::extract_all),

@@ -12,7 +12,7 @@ mod rewrite;
 mod shorthands;
 mod template;
 
-pub use json::compare_by_value;
+pub use json::{compare_by_value, reads_json};
 pub use json_text::{Step, parse_path};
 pub use kernels::{check_constant, kernels};
 pub use lambda_calls::{LAMBDA_FUNCTIONS, mark_lambdas};

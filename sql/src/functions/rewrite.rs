@@ -3,6 +3,7 @@
 //! It runs before anything else looks at an expression, so the limits, the check on hiding and volatility all see
 //! what is computed, whatever name it was called by.
 
+use arrow::array::timezone::Tz;
 use datafusion_sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgOperator, FunctionArgumentClause, FunctionArguments,
 };
@@ -21,10 +22,25 @@ pub fn rewrite(expr: &mut Expr) -> Result<(), SqlError> {
         if let Some(rewritten) = function.rewrite(&name, &mut list.args)? {
             *expr = rewritten;
         }
+    } else if name == "from_unixtime"
+        && let [
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(seconds)),
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(other)),
+        ] = &mut list.args[..]
+        && is_date_pattern(other)
+    {
+        *expr =
+            template::fill("date_format(from_unixtime($1), $2)", vec![template::take(seconds), template::take(other)])?;
     } else if SHORTHANDS.iter().any(|shorthand| shorthand.is_named(&name)) {
         *expr = expand(&name, call)?;
     }
     Ok(())
+}
+
+/// Returns whether an argument is text that names no time zone. DataFusion takes a zone where Spark takes a pattern.
+fn is_date_pattern(argument: &Expr) -> bool {
+    let Expr::Value(literal) = argument else { return false };
+    literal.value.clone().into_string().is_some_and(|text| text.parse::<Tz>().is_err())
 }
 
 fn expand(name: &str, call: &mut Function) -> Result<Expr, SqlError> {

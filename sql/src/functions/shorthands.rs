@@ -88,7 +88,7 @@ pub const SHORTHANDS: &[Shorthand] = shorthands! {
         "week weekofyear", "time" => "date_part('week', $1)", "The ISO week";
         "day dayofmonth", "time" => "date_part('day', $1)", "The day of the month";
         "dayofyear", "time" => "date_part('doy', $1)", "The day of the year";
-        "dayofweek", "time" => "date_part('dow', $1)", "The day of the week, with 0 for Sunday";
+        "dayofweek weekday", "time" => "date_part('dow', $1)", "The day of the week, with 0 for Sunday";
         "isodow", "time" => "date_part('isodow', $1)", "The day of the week, with 1 for Monday";
         "hour", "time" => "date_part('hour', $1)", "The hour";
         "minute", "time" => "date_part('minute', $1)", "The minute";
@@ -96,6 +96,7 @@ pub const SHORTHANDS: &[Shorthand] = shorthands! {
         "epoch", "time" => "date_part('epoch', $1)", "Unix seconds, with their fraction";
         "epoch_ms", "value" => r#""epoch milliseconds"($1)"#,
             "The Unix milliseconds of a time, or the time of Unix milliseconds";
+        "unix_millis", "time" => r#""epoch milliseconds"(CAST($1 AS TIMESTAMPTZ))"#, "The Unix milliseconds of a time";
         "unix_timestamp", "" => "to_unixtime(now())", "Unix seconds now";
         "unix_timestamp", "time, …" => "to_unixtime(*)",
             "The whole Unix seconds of a time, or of text with a date pattern";
@@ -127,6 +128,7 @@ pub const SHORTHANDS: &[Shorthand] = shorthands! {
     }
     "Lists and maps" {
         "array list_value", "item, …" => "make_array(*)", "A list of the arguments";
+        "list_min", "list" => "array_min($1)", "The least item";
         "sort_array", "list" => "array_sort($1)", "The items in ascending order";
         "map_contains_key map_contains", "map, key" => "array_has(map_keys($1), $2)", "Whether the map has the key";
     }
@@ -155,9 +157,9 @@ pub const SHORTHANDS: &[Shorthand] = shorthands! {
             "The number of an array's items, or 0 for another value";
         "json_length", "json, …" => r#""count parts"("json extract"($1, *), true)"#,
             "The number of an array's items or of an object's keys";
-        "to_json to_json_string json_string", "value" => r#""write json"($1)"#, "The value as JSON text";
-        "json_object json_build_object", "key, value, …" => r#""write json"(named_struct(*))"#,
+        "to_json to_json_string json_string", "value" => r#""json of"($1)"#, "The value as JSON text";
+        "json_object json_build_object", "key, value, …" => r#""object of"(*)"#,
             "A JSON object. The keys are literals";
-        "json_array json_build_array", "value, …" => r#""write array"(*)"#, "A JSON array";
+        "json_array json_build_array", "value, …" => r#""array of"(*)"#, "A JSON array";
     }
 };

@@ -37,7 +37,8 @@ impl<'a, 'm> Walk<'a, 'm> {
     #[inline]
     pub fn datum(&mut self, row: u32, datum: &'a str, max_nesting: usize) -> Checked<&'a str> {
         let root = self.automaton.start()?;
-        let value = self.document(root, row, datum, max_nesting)?;
+        let step = if first_token(datum.as_bytes()).0 == b'[' { root.array } else { root.other };
+        let value = self.document(step, row, datum, max_nesting)?;
         for index in 0..self.evidence.len() {
             let evidence = std::mem::take(&mut self.evidence[index]);
             if evidence.is_entered && !evidence.is_satisfied() {

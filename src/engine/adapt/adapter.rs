@@ -10,10 +10,10 @@ use arrow::array::{
 use arrow::compute::{can_cast_types, is_not_null, kernels::zip::zip, take};
 use arrow::datatypes::{DataType, FieldRef, Fields};
 
+use super::cast::{checked_cast, used_items};
 use super::layer::{AdaptError, Datums, Side};
 use crate::codec::Allowance;
 use crate::codec::avro::default_column;
-use crate::engine::expr::{checked_cast, used_items};
 use crate::schema::model::{BARE_VALUE, Field, Kind, Logical, Schema, Type, TypeId, legal_names};
 use crate::schema::{Format, identifier};
 
@@ -56,6 +56,8 @@ enum Conversion {
 enum Member {
     /// It is converted from the source's member at this index. The default, if there is one, replaces null.
     Nested(usize, Part, Option<ArrayRef>),
+    /// It is converted from the source's member at this index, which may not be null.
+    Required(usize, Part),
     /// It is converted from the whole source, which is a branch of the target.
     Whole(Part),
     Constant(ArrayRef),
@@ -83,6 +85,11 @@ struct Matcher<'a> {
 
 impl SchemaAdapter {
     pub fn new(from: &Schema, to: &Schema) -> Result<Self, String> {
+        Self::of_column("", from, from.root, to)
+    }
+
+    /// Makes an adapter for the values of a column, which have the type `ty` in `from`.
+    pub fn of_column(name: &str, from: &Schema, ty: TypeId, to: &Schema) -> Result<Self, String> {
         let shared = Matching {
             source: Side::new(from)?,
             text: Side::new(&Schema { format: Format::Json, ..from.clone() })?,
@@ -90,7 +97,7 @@ impl SchemaAdapter {
             layers: RefCell::default(),
             parts: Cell::default(),
         };
-        let root = shared.matcher(&Side::new(to)?).adapter("", from.root, to.root)?;
+        let root = shared.matcher(&Side::new(to)?).adapter(name, ty, to.root)?;
         let mut layers = Vec::new();
         while let Some((from, datums)) = shared.layer(layers.len()) {
             let part = shared.matcher(&datums.side).record(&datums.name, from, datums.ty)?;
@@ -134,7 +141,7 @@ impl Part {
     fn children(&self) -> impl Iterator<Item = &Self> {
         let members = if let Conversion::Members(members) = &self.conversion { &members[..] } else { &[] };
         members.iter().filter_map(|member| match member {
-            Member::Nested(_, part, _) | Member::Whole(part) => Some(part),
+            Member::Nested(_, part, _) | Member::Required(_, part) | Member::Whole(part) => Some(part),
             Member::Constant(_) => None,
         })
     }
@@ -189,6 +196,17 @@ impl Part {
         let column = |member: &Member| match member {
             Member::Whole(adapter) => adapter.apply(values, layers, left),
             Member::Constant(value) => repeated(value),
+            Member::Required(index, adapter) => {
+                let column = values.as_struct().column(*index);
+                let is_missing = |row| values.is_valid(row) && column.is_null(row);
+                if column.null_count() > 0 && (0..values.len()).any(is_missing) {
+                    let name = &adapter.name;
+                    return Err(AdaptError::Unfit(format!(
+                        "`{name}` is null or absent, and its column is not nullable"
+                    )));
+                }
+                adapter.apply(column, layers, left)
+            }
             Member::Nested(index, adapter, default) => {
                 let column = adapter.apply(values.as_struct().column(*index), layers, left)?;
                 match default.as_ref().filter(|_| column.null_count() > 0) {
@@ -220,7 +238,9 @@ impl Conversion {
             }
             (Self::Members(members), DataType::Struct(fields)) => {
                 let member = |(member, field): (&Member, &FieldRef)| match member {
-                    Member::Nested(_, part, _) | Member::Whole(part) => typed(field, &part.data_type),
+                    Member::Nested(_, part, _) | Member::Required(_, part) | Member::Whole(part) => {
+                        typed(field, &part.data_type)
+                    }
                     Member::Constant(_) => field.clone(),
                 };
                 DataType::Struct(members.iter().zip(fields).map(member).collect())
@@ -387,7 +407,9 @@ impl Matcher<'_> {
                         source.name == target.name && targets.iter().all(|other| other.number != source.number)
                     })
                 }),
-                false => find(&|source| source.name == target.name)
+                // One field's legal name can be what another was called.
+                false => (legal.iter().position(|legal| *legal == target.name && self.to.format != Format::Json))
+                    .or_else(|| find(&|source| source.name == target.name))
                     .or_else(|| legal.iter().position(|legal| *legal == target.name))
                     .or_else(|| {
                         find(&|source| target.aliases.contains(&source.name) || identifier(&source.name) == target.name)
@@ -396,6 +418,9 @@ impl Matcher<'_> {
             let is_nullable = self.to.null_branch(target.ty).is_some();
             let default = self.default(target)?.filter(|default| is_nullable || default.logical_null_count() == 0);
             match source {
+                Some(index) if !is_nullable && self.to.format == Format::Avro && !self.to.is_free_form(target.ty) => {
+                    Ok(Member::Required(index, self.adapter(&name, sources[index].ty, target.ty)?))
+                }
                 Some(index) => {
                     // In Protobuf an absent field without presence reads as its zero value.
                     let null_default = default.filter(|_| !is_nullable && self.to.format == Format::Protobuf);

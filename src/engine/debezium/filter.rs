@@ -8,10 +8,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, StringArray, new_null_array};
 use arrow::datatypes::DataType;
 
+use super::copies::ClearCopies;
 use super::events::{self, Events, Images};
 use super::images::{FillerFinder, Fillers};
 use super::key_image::KeyImages;
 use crate::codec::RowErrors;
+use crate::engine::effects::{Rename, Writes};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::expr::{BoundColumn, BoundExpr, Target};
 use crate::engine::input::keys;
@@ -24,6 +26,7 @@ pub struct RowFilter {
     /// The terms of the condition that read no row, and must all be true whatever the row was.
     pub event_terms: Vec<BoundExpr>,
     pub fillers: FillerFinder,
+    pub copies: Option<ClearCopies>,
     pub key_images: KeyImages,
 }
 
@@ -82,6 +85,9 @@ impl PhysicalStep for RowFilter {
         self.drop_by_event_terms(&mut context.on(&in_doubt))?;
         changes.retain(|(row, _)| !context.exec.is_rejected(*row));
 
+        if let Some(copies) = &self.copies {
+            copies.execute(&mut context.on(&Vec::from_iter(changes.iter().map(|(row, _)| *row))))?;
+        }
         let Events { op, before, after } = &self.events;
         self.keep_keys(context, after, &rows_of(&changes, &[Change::DeleteByNewKey]))?;
         self.keep_keys(context, before, &rows_of(&changes, &[Change::DeleteByOldKey]))?;
@@ -151,10 +157,11 @@ impl RowFilter {
         if rows.is_empty() {
             return Ok(());
         }
-        let names = keys::field_names(context.exec, context.step, rows);
+        let record_keys = keys::describe(context.exec, context.step, rows);
+        let renames = earlier_renames(context);
         for (rows, images) in events::read(context, image, rows)? {
-            let keys = Vec::from_iter(rows.iter().map(|row| names[*row as usize].as_deref().unwrap_or_default()));
-            match self.key_images.of(&images, &keys) {
+            let keys = Vec::from_iter(rows.iter().map(|row| record_keys[*row as usize].as_ref()));
+            match self.key_images.of(&images, &keys, &renames) {
                 Some(key_images) => write(context, &self.events.before, &rows, &key_images)?,
                 None => {
                     let reason =
@@ -165,6 +172,16 @@ impl RowFilter {
         }
         Ok(())
     }
+}
+
+/// Returns the renames of the chain's steps before this one, in their order.
+fn earlier_renames<'r>(context: &StepContext<'_, 'r, '_>) -> Vec<&'r Rename> {
+    let exec = &context.exec;
+    let earlier = exec.chain.pipelines[..exec.index].iter().filter(|pipeline| !pipeline.options.observe);
+    let steps = earlier.flat_map(|pipeline| &pipeline.steps).chain(&exec.pipeline().steps[..context.step]);
+    steps
+        .flat_map(|step| if let Writes::Renames(renames) = &step.effects.writes { &renames[..] } else { &[] })
+        .collect()
 }
 
 fn write(context: &mut StepContext, column: &BoundColumn, rows: &[u32], values: &ArrayRef) -> Result<(), OutOfMemory> {

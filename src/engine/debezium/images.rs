@@ -5,7 +5,7 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, make_comparator};
 use arrow::datatypes::DataType;
-use weir_sql::{Expression, Input};
+use weir_sql::Input;
 
 use super::events::{self, Events};
 use crate::codec::avro::default_column;
@@ -42,22 +42,22 @@ impl Fillers {
 
 /// Finds the fillers that matter to one step.
 pub struct FillerFinder {
-    /// The columns of the row that the step's conditions read.
+    /// The columns of the row that the step reads.
     inputs: Vec<String>,
     /// The columns that have a default, each with that as an array of one row.
     defaults: Vec<(String, ArrayRef)>,
 }
 
-/// Returns the paths of the row's columns that an expression reads.
-pub fn row_inputs(expression: &Expression) -> impl Iterator<Item = &Vec<String>> {
-    expression.inputs().iter().filter_map(|input| match input {
+/// Returns the paths of the row's columns among some inputs.
+pub fn row_inputs<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> impl Iterator<Item = &'a Vec<String>> {
+    inputs.into_iter().filter_map(|input| match input {
         Input::Path(path) if Metadata::of(input).is_none() && event_field(path).is_none() => Some(path),
         _ => None,
     })
 }
 
 impl FillerFinder {
-    pub fn new(schema: &Schema, conditions: &[Expression]) -> Self {
+    pub fn new<'a>(schema: &Schema, inputs: impl Iterator<Item = &'a Input>) -> Self {
         let image = schema.fields(&schema.root).filter(|field| field.name == BEFORE);
         let defaults = image.flat_map(|image| schema.fields(&image.ty)).filter_map(|field| {
             let default = field.default.as_ref().filter(|default| !default.is_null())?;
@@ -66,7 +66,7 @@ impl FillerFinder {
                 default_column(schema, field.ty, &arrow_type(schema, field.ty).ok()?, Some(default))?,
             ))
         });
-        let inputs = conditions.iter().flat_map(row_inputs).map(|path| path[0].clone());
+        let inputs = row_inputs(inputs).map(|path| path[0].clone());
         Self { inputs: inputs.collect(), defaults: defaults.collect() }
     }
 
@@ -84,8 +84,8 @@ impl FillerFinder {
                 let real = columns.filter(|(field, column)| !is_filler(field.name(), column)).count();
                 found[*row as usize] = Fillers {
                     has_null_input: inputs().any(|(_, column)| column.is_none_or(|column| is_null(column, index))),
-                    has_filled_input: inputs()
-                        .any(|(name, column)| column.is_none_or(|column| is_filler(name, column))),
+                    has_filled_input: context.exec.row(*row).has_fillers
+                        || inputs().any(|(name, column)| column.is_none_or(|column| is_filler(name, column))),
                     is_mostly_filled: 2 * real < images.num_columns(),
                     is_key_only: real <= 1,
                 };

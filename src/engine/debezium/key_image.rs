@@ -6,9 +6,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Scalar, StructArray, new_null_array};
 use arrow::compute::kernels::zip::zip;
+use arrow::util::display::array_value_to_string;
 use serde_json::{Value, json};
 
 use crate::codec::avro::default_column;
+use crate::engine::effects::Rename;
+use crate::engine::input::keys::KeyShape;
 use crate::schema::arrow_type::whole_arrow_type;
 use crate::schema::debezium::BEFORE;
 use crate::schema::model::connect::MaskedForm;
@@ -35,11 +38,19 @@ impl KeyImages {
     }
 
     /// Returns images in which only the columns of each row's `keys` are left.
-    pub fn of(&self, images: &ArrayRef, keys: &[&[String]]) -> Option<ArrayRef> {
+    pub fn of(&self, images: &ArrayRef, keys: &[Option<&KeyShape>], renames: &[&Rename]) -> Option<ArrayRef> {
         // MongoDB's images are text, and its own deletes have none.
         let Some(rows) = images.as_struct_opt() else { return Some(new_null_array(images.data_type(), images.len())) };
         let columns = rows.fields().iter().zip(rows.columns()).map(|(field, column)| {
-            let is_key = BooleanArray::from_iter(keys.iter().map(|names| Some(names.contains(field.name()))));
+            let names = former_names(field.name(), renames);
+            let is_key = |(index, key): (usize, &Option<&KeyShape>)| match key {
+                Some(KeyShape::Fields(fields)) => Some(fields.iter().any(|field| names.contains(&field.as_str()))),
+                Some(KeyShape::Scalar(text)) => {
+                    Some(array_value_to_string(column, index).is_ok_and(|own| own == *text))
+                }
+                None => Some(false),
+            };
+            let is_key = BooleanArray::from_iter(keys.iter().enumerate().map(is_key));
             let zero = self.zeros.iter().find(|(name, _)| name == field.name());
             let filler = zero.map_or_else(|| new_null_array(column.data_type(), 1), |(_, zero)| zero.clone());
             zip(&is_key, column, &Scalar::new(filler)).ok()
@@ -48,6 +59,19 @@ impl KeyImages {
             StructArray::try_new_with_length(rows.fields().clone(), columns.collect::<Option<_>>()?, None, keys.len());
         Some(Arc::new(rows.ok()?))
     }
+}
+
+/// Returns a column's name, and those that it had before some renames.
+fn former_names<'a>(name: &'a str, renames: &[&'a Rename]) -> Vec<&'a str> {
+    let mut names = vec![name];
+    for rename in renames.iter().rev() {
+        if let ([from], [to]) = (&rename.from[..], &rename.to[..])
+            && names.last() == Some(&to.as_str())
+        {
+            names.push(from);
+        }
+    }
+    names
 }
 
 /// Returns a valid value of `ty` that shows nothing, as an Avro default.

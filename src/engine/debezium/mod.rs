@@ -3,6 +3,7 @@
 //! A step that has expressions is planned once for each row image, and runs on the events that have that image. Other
 //! steps are planned once, with each of their paths in both images.
 
+mod copies;
 mod events;
 mod filter;
 mod images;

@@ -2,19 +2,17 @@
 
 use weir_sql::{Expression, Input};
 
+use super::copies::ClearCopies;
 use super::events::{CheckEvents, Events, Images, NOT_AN_EVENT};
 use super::filter::RowFilter;
 use super::images::{FillerFinder, row_inputs};
 use super::key_image::KeyImages;
-use crate::codec::RowErrors;
-use crate::engine::effects::{Drops, Effects, Metadata, Reads, Targets};
+use crate::engine::effects::{Drops, Effects, Metadata, Reads, Targets, Writes};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason, RecordError};
 use crate::engine::expr::{PathScope, PlanError, event_field};
 use crate::engine::step::{PhysicalStep, StepContext, StepPlan, StepPlanner};
-use crate::path::Pattern;
-use crate::schema::debezium::{AFTER, BEFORE, IMAGES, UPDATED_FIELDS, has_images, is_own_shape};
+use crate::schema::debezium::{AFTER, BEFORE, IMAGES, has_images, is_own_shape};
 use crate::schema::model::Schema;
-use crate::schema::selection::Selector;
 
 /// The events that a step runs on, and the images that it sees of them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,16 +88,16 @@ pub fn plan_step(
         }
         Reach::CurrentRow | Reach::CurrentWholeRow | Reach::RowsOnly | Reach::EachImage => {
             let on_before = plan_on(planner, BEFORE)?;
-            let fillers = (reach == Reach::CurrentWholeRow).then(|| FillerFinder::new(schema, effects.conditions()));
+            let fillers = matches!(reach, Reach::CurrentWholeRow | Reach::EachImage)
+                .then(|| FillerFinder::new(schema, effects.inputs()));
             StepPlan::new(OnImages { events: Events::bind(planner)?, reach, on_before, on_after, fillers })
         }
     };
     let hides = effects.hides.as_ref().map(|hiding| &hiding.targets).is_some_and(Targets::are_in_value);
-    if (hides || effects.sets_columns()) && schema.fields(&schema.root).any(|field| field.name == UPDATED_FIELDS[0]) {
-        let paths = vec![Pattern::literal(&UPDATED_FIELDS.map(str::to_owned))];
-        let selector = planner.binder.select(Selector::Any { paths, tags: Vec::new(), optional: true });
-        planner.note_written(selector, false);
-        whole.push(ClearUpdatedFields(selector));
+    if (hides || effects.sets_columns() || matches!(effects.writes, Writes::Renames(_)))
+        && let Some(copies) = ClearCopies::plan(planner)?
+    {
+        whole.push(copies);
     }
     planner.resolve()?;
     Ok(whole)
@@ -113,11 +111,12 @@ fn plan_filter(planner: &mut StepPlanner, on_before: StepPlan, on_after: StepPla
         planner.note_written(column.selector, false);
     }
     let terms = if let Reads::Condition(condition) = &effects.reads { condition.conjuncts() } else { Vec::new() };
-    let reads_no_row = |term: &&Expression| row_inputs(term).next().is_none();
+    let reads_no_row = |term: &&Expression| row_inputs(term.inputs()).next().is_none();
     let event_terms =
         terms.iter().filter(reads_no_row).map(|term| planner.bind(term, None)).collect::<Result<_, _>>()?;
-    let fillers = FillerFinder::new(schema, effects.conditions());
-    Ok(RowFilter { events, on_before, on_after, event_terms, fillers, key_images: KeyImages::new(schema) })
+    let fillers = FillerFinder::new(schema, effects.inputs());
+    let copies = ClearCopies::plan(planner)?;
+    Ok(RowFilter { events, on_before, on_after, event_terms, fillers, copies, key_images: KeyImages::new(schema) })
 }
 
 struct OnOperations {
@@ -138,7 +137,7 @@ struct OnImages {
     reach: Reach,
     on_before: StepPlan,
     on_after: StepPlan,
-    /// Finds the deletes that the step does not run on.
+    /// Finds the deletes that a condition does not run on, or whose new columns are computed from fillers.
     fillers: Option<FillerFinder>,
 }
 
@@ -146,9 +145,16 @@ impl PhysicalStep for OnImages {
     fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory> {
         let sees_old = |images: Images| images.has_before && (self.reach == Reach::EachImage || !images.has_after);
         let mut old_rows = self.events.rows(context, sees_old);
-        if let Some(finder) = self.fillers.as_ref().filter(|_| !old_rows.is_empty()) {
-            let fillers = finder.find(context, &self.events, &old_rows)?;
-            old_rows.retain(|row| !fillers[*row as usize].may_mislead());
+        let deletes = self.events.rows(context, |images| images.has_before && !images.has_after);
+        if let Some(finder) = self.fillers.as_ref().filter(|_| !deletes.is_empty()) {
+            let fillers = finder.find(context, &self.events, &deletes)?;
+            if self.reach == Reach::EachImage {
+                for row in deletes {
+                    context.exec.rows[row as usize].has_fillers |= fillers[row as usize].may_mislead();
+                }
+            } else {
+                old_rows.retain(|row| !fillers[*row as usize].may_mislead());
+            }
         }
         self.on_before.run(&mut context.on(&old_rows))?;
         let new_rows = self.events.rows(context, |images| images.has_after);
@@ -158,19 +164,5 @@ impl PhysicalStep for OnImages {
             context.on(&rowless).reject_all(&Reason::Dropped);
         }
         Ok(())
-    }
-}
-
-/// Nulls MongoDB's copy of the changed columns, whose keys no path can be sure to match.
-struct ClearUpdatedFields(usize);
-
-impl PhysicalStep for ClearUpdatedFields {
-    fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory> {
-        let selection = context.selection;
-        let step = context.step;
-        let (scan, exec) = context.scan();
-        let mut errors = RowErrors::new();
-        scan.mask(self.0, selection, None, &mut errors);
-        exec.reject_errors(step, errors, || format!("{} cannot be made null", UPDATED_FIELDS.join(".")))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::unavailable::UnlessUnavailable;
 use crate::codec::{Redact, RedactResult, RowErrors, Scalar, Scan};
 use crate::engine::context::ExecContext;
 use crate::engine::errors::OutOfMemory;
@@ -104,8 +105,11 @@ impl LabelledEdit {
         selector: usize,
     ) -> Result<(), OutOfMemory> {
         let removes = self.edit.kind() == EditKind::Remove;
-        self.run(context, step, rows, &mut |redact, errors| {
-            if removes { scan.remove(selector, rows, errors) } else { scan.mask(selector, rows, redact, errors) }
+        let has_events = context.pipeline().options.input.has_change_events();
+        self.run(context, step, rows, &mut |redact, errors| match redact {
+            _ if removes => scan.remove(selector, rows, errors),
+            Some(redact) if has_events => scan.mask(selector, rows, Some(&UnlessUnavailable(redact)), errors),
+            _ => scan.mask(selector, rows, redact, errors),
         })
     }
 }

@@ -7,6 +7,7 @@ mod check;
 mod headers;
 mod key;
 mod plan;
+mod unavailable;
 mod value;
 
 pub use apply::{Edit, EditKind, Removal, Replace};

@@ -10,6 +10,7 @@ use weir_sql::{Expression, Input};
 use super::bound::BoundExpr;
 use super::connect::ConnectColumn;
 use super::error::{PlanError, PlanErrorKind};
+use super::json_view::JsonView;
 use super::scope::{PathScope, event_field};
 use super::source::{BoundColumn, Source};
 use crate::codec::avro::default_column;
@@ -19,7 +20,7 @@ use crate::engine::effects::Metadata;
 use crate::limits::MAX_NESTING;
 use crate::path::Pattern;
 use crate::schema::Format;
-use crate::schema::arrow_type::arrow_type;
+use crate::schema::arrow_type::{arrow_type, marked_arrow_type};
 use crate::schema::connect::{Embedded, SCHEMA};
 use crate::schema::model::{Field, FieldRole, Kind, Schema, TypeId};
 use crate::schema::selection::{FieldSelector, Selector};
@@ -110,6 +111,11 @@ impl<'a> Binder<'a> {
                 (Some(Metadata::Key), KeyFormat::Registry, _) => (Source::key(Vec::new()), 0),
                 (Some(Metadata::KeyField(path)), ..) => (Source::key(path), 0),
                 (Some(metadata), ..) => (Source::Metadata(metadata), 0),
+                (None, _, Input::Path(path))
+                    if let Some(source) = self.read_as_json(&self.scope.read(path), usage.wants_json)? =>
+                {
+                    (source, 0)
+                }
                 (None, _, Input::Path(path)) => match self.read(&self.scope.read(path))? {
                     (Source::Column(column), 0)
                         if is_json
@@ -133,6 +139,13 @@ impl<'a> Binder<'a> {
         self.columns_read.extend(bound.sources.iter().filter_map(Source::column).map(|column| column.name.clone()));
         self.weight += bound.weight();
         Ok(bound)
+    }
+
+    fn read_as_json(&mut self, path: &[String], wants_text: bool) -> Result<Option<Source>, PlanError> {
+        let writer = self.writer()?;
+        let Some((view, length)) = JsonView::of(writer, path, wants_text)? else { return Ok(None) };
+        let selector = self.select(Selector::Column(Pattern::literal(&names(&writer.resolve(&path[..length])))));
+        Ok(Some(Source::Json(BoundColumn::new(path.join("."), selector, view.data_type()), Box::new(view))))
     }
 
     /// Binds one of the value's own fields.
@@ -258,7 +271,7 @@ impl<'a> Binder<'a> {
         if levels.iter().any(|level| level.iter().any(|field| field.name != level[0].name)) {
             return Err(format!("`{name}` has different names in the branches of a union").into());
         }
-        let types = levels.last().into_iter().flatten().map(|field| arrow_type(writer, field.ty));
+        let types = levels.last().into_iter().flatten().map(|field| marked_arrow_type(writer, field.ty));
         let mut types: Vec<_> =
             types.collect::<Result<_, _>>().map_err(|reason| format!("`{name}` cannot be read whole: {reason}"))?;
         types.dedup();

@@ -6,9 +6,9 @@ use arrow::array::{Array, ArrayRef, StructArray, UInt32Array, make_array};
 use arrow::compute::{DatePart, date_part, take};
 use arrow::datatypes::{DataType, FieldRef, Fields};
 
-use super::cast::checked_cast;
 use super::decimals::{self, COMMON_TYPE, Layout};
 use crate::codec::DynamicColumn;
+use crate::engine::adapt::checked_cast;
 use crate::schema::arrow_type::time_type;
 use crate::schema::model::connect::ConnectType;
 use crate::schema::model::{Kind, Schema, TypeId};
@@ -28,7 +28,7 @@ enum Mapping {
     Same,
     /// A decimal, and whether its scale may differ from row to row.
     Decimal(Layout, bool),
-    /// A time that is stored as an integer, or as one of Google's records.
+    /// A time that is stored as an integer, as text, or as one of Google's records.
     Time,
     /// An integer that readers cut down to this type.
     Narrow(DataType),
@@ -75,7 +75,7 @@ impl ConnectColumn {
             (Some(ConnectType::Time(_)), _) if stored.is_temporal() => Self { time_view: DataType::Int64, ..plain },
             (Some(ConnectType::Time(logical)), _)
                 if let Some(time_view) = time_type(logical)
-                    && (stored.is_integer() || record_parts(&time_view, stored).is_some()) =>
+                    && (stored.is_integer() || stored.is_string() || record_parts(&time_view, stored).is_some()) =>
             {
                 Self { time_view, mapping: Mapping::Time, ..plain }
             }
@@ -163,6 +163,8 @@ impl ConnectColumn {
             Mapping::Decimal(layout, _) if !given.is_nested() && !given.is_binary() => {
                 layout.write(values, &self.stored)
             }
+            Mapping::Time if self.stored.is_string() && given.is_numeric() => None,
+            Mapping::Time if self.stored.is_string() => checked_cast(cast(&self.time_view)?, &self.stored),
             Mapping::Time if given.is_temporal() => self.write_times(&cast(&self.time_view)?),
             Mapping::Time if given.is_string() => {
                 cast(&self.stored).or_else(|| self.write_times(&cast(&self.time_view)?))

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
 
-use super::cast::checked_cast;
+use crate::engine::adapt::checked_cast;
 
 /// The most bytes of an unscaled value, and the largest scale. PostgreSQL declares at most 1,000 digits.
 const MAX_SIZE: usize = 2048;

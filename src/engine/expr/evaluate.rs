@@ -10,9 +10,9 @@ use weir_sql::{Compiled, EvaluationError};
 
 use super::bisect::bisect_errors;
 use super::bound::BoundExpr;
-use super::cast::checked_cast;
 use super::inputs;
 use crate::codec::{DynamicColumn, Scan};
+use crate::engine::adapt::checked_cast;
 use crate::engine::context::ExecContext;
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::record::Projected;

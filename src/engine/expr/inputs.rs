@@ -10,7 +10,7 @@ use super::connect::convert_each;
 use super::metadata::metadata_column;
 use super::record_key;
 use super::source::{BoundColumn, Source};
-use crate::codec::{CodecError, DynamicColumn, RowErrors, Scan};
+use crate::codec::{Allowance, CodecError, DynamicColumn, RowErrors, Scan};
 use crate::engine::context::ExecContext;
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::schema::arrow_type::UTC;
@@ -40,6 +40,11 @@ pub fn build(
         }
         Source::Digits(column) => {
             (&*column.name, scan.and_then(|scan| scan.raw_text(column.selector, selection, &mut errors)).map(one_type))
+        }
+        Source::Json(column, view) => {
+            let allowance =
+                Allowance { budget: context.scope.budget, depth: context.pipeline().environment.max_nesting };
+            (&*column.name, scan.and_then(|scan| view.read(scan, column.selector, selection, allowance, &mut errors)))
         }
         Source::Default { value, parent, .. } => {
             let size = value.to_data().get_slice_memory_size().unwrap_or(0) * selection.len();

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 
 use super::connect::ConnectColumn;
+use super::json_view::JsonView;
 use super::metadata::metadata_type;
 use crate::codec::{DynamicColumn, RowErrors, Scan, Scanner};
 use crate::engine::context::Cache;
@@ -78,6 +79,8 @@ pub enum Source {
     Column(BoundColumn),
     /// A JSON number as it is written, since a float has too few digits for a decimal.
     Digits(BoundColumn),
+    /// A column, or a path into it, that is read as JSON.
+    Json(BoundColumn, Box<JsonView>),
     /// One value, which every record has unless the record around it, which the selector `parent` finds, is null.
     Default {
         value: ArrayRef,
@@ -124,7 +127,7 @@ impl Source {
     }
 
     pub fn column(&self) -> Option<&BoundColumn> {
-        if let Self::Column(column) | Self::Digits(column) = self { Some(column) } else { None }
+        if let Self::Column(column) | Self::Digits(column) | Self::Json(column, _) = self { Some(column) } else { None }
     }
 
     /// Returns the input's type, or `None` if it differs from row to row.
@@ -133,7 +136,7 @@ impl Source {
             Self::Metadata(metadata) => Some(metadata_type(metadata)),
             Self::KeyText | Self::Digits(_) => Some(DataType::Utf8),
             Self::Key(_) => None,
-            Self::Column(column) => column.data_type.clone(),
+            Self::Column(column) | Self::Json(column, _) => column.data_type.clone(),
             Self::Default { value, .. } => Some(value.data_type().clone()),
         }
     }

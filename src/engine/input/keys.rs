@@ -195,9 +195,17 @@ pub fn json_groups(context: &ExecContext, rows: &mut Vec<u32>) -> Vec<KeyGroup> 
     groups
 }
 
-/// Returns the names of the fields of each row's key, at the row's index. It rejects the rows that must wait for those.
-pub fn field_names(context: &mut ExecContext, step: usize, rows: &[u32]) -> Vec<Option<Arc<[String]>>> {
-    let mut names = vec![None; context.rows.len()];
+/// What a key tells of the columns that it was made from.
+#[derive(Clone)]
+pub enum KeyShape {
+    Fields(Arc<[String]>),
+    /// It has no fields, and this is its text.
+    Scalar(String),
+}
+
+/// Returns the shape of each row's key, at the row's index. It rejects the rows that must wait for that.
+pub fn describe(context: &mut ExecContext, step: usize, rows: &[u32]) -> Vec<Option<KeyShape>> {
+    let mut shapes = vec![None; context.rows.len()];
     let with_key = Vec::from_iter(rows.iter().copied().filter(|row| context.row(*row).record.key.is_some()));
     let sorted = KeyFormats::new(context, false).sort(context, &with_key);
     for (row, reason) in sorted.rejected {
@@ -211,16 +219,20 @@ pub fn field_names(context: &mut ExecContext, step: usize, rows: &[u32]) -> Vec<
         }
         let declared = Arc::from_iter(schema.fields(&schema.root).map(|field| field.name.clone()));
         for row in rows {
-            names[row as usize] = Some(declared.clone());
+            shapes[row as usize] = Some(KeyShape::Fields(declared.clone()));
         }
     }
     for row in json {
         let key = sorted.datums[row as usize];
         let key = String::from_utf8_lossy(Wrapper::find(key, &[]).map_or(key, |wrapper| &key[wrapper.payload]));
-        let object = Some(key.trim_start()).filter(|key| key.starts_with('{'));
-        names[row as usize] = object.map(|object| members(object).map(|(name, _)| name.into_owned()).collect());
+        shapes[row as usize] = Some(match key.trim() {
+            object if object.starts_with('{') => {
+                KeyShape::Fields(members(object).map(|(name, _)| name.into_owned()).collect())
+            }
+            scalar => KeyShape::Scalar(serde_json::from_str(scalar).unwrap_or_else(|_| scalar.to_owned())),
+        });
     }
-    names
+    shapes
 }
 
 /// One bracket alone would take in binary keys, and text such as `{eu}17`.

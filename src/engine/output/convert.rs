@@ -7,9 +7,8 @@ use arrow::array::ArrayRef;
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
 
-use super::adapter::SchemaAdapter;
-use super::layer::AdaptError;
 use crate::codec::{self, Allowance, CodecError, Encoder, RowErrors, ScanOptions, Scanner};
+use crate::engine::adapt::{AdaptError, SchemaAdapter};
 use crate::engine::context::ExecContext;
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::expr::bisect_errors;

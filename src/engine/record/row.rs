@@ -22,6 +22,8 @@ pub struct Row<'a> {
     pub is_oversized: bool,
     /// The record had headers that its reader could not keep.
     pub has_lost_headers: bool,
+    /// The value is a change event's delete, and a step may have computed its columns from what Debezium filled in.
+    pub has_fillers: bool,
 }
 
 impl<'a> Row<'a> {

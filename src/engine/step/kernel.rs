@@ -5,7 +5,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 
 use super::panics::{Panic, catch_panic};
-use crate::engine::expr::checked_cast;
+use crate::engine::adapt::checked_cast;
 
 /// The output of a kernel or a processor for a batch of rows: new columns, a selection, and errors for single rows.
 #[derive(Default)]

@@ -9,8 +9,20 @@ const NO_CHARACTER: &str = r"[^\s\S]";
 const SURROGATES: RangeInclusive<u32> = 0xd800..=0xdfff;
 
 /// Java's classes that Unicode has no property for.
-const POSIX_CLASSES: [(&str, &str); 5] =
-    [("Alnum", "0-9A-Za-z"), ("XDigit", "0-9A-Fa-f"), ("Blank", r" \t"), ("Graph", "!-~"), ("Print", " -~")];
+const JAVA_CLASSES: [(&str, &str); 12] = [
+    ("Alnum", "0-9A-Za-z"),
+    ("XDigit", "0-9A-Fa-f"),
+    ("Blank", r" \t"),
+    ("Graph", "!-~"),
+    ("Print", " -~"),
+    ("InBasicLatin", r"\x00-\x7f"),
+    ("javaLowerCase", r"\p{Lowercase}"),
+    ("javaUpperCase", r"\p{Uppercase}"),
+    ("javaWhitespace", r"\s"),
+    ("javaDigit", r"\p{Nd}"),
+    ("javaLetter", r"\p{L}"),
+    ("javaLetterOrDigit", r"\p{L}\p{Nd}"),
+];
 
 /// What matches one character.
 enum Atom {
@@ -100,6 +112,19 @@ impl<'a> Parser<'a> {
             items += r"\]";
         }
         while !self.eat("]") {
+            // Java's intersection. No JavaScript pattern would list `&` twice before a bracket.
+            if !items.is_empty() && self.eat("&&[") {
+                let other = self.simple_class();
+                if !self.eat("]") {
+                    return "[".to_owned();
+                }
+                let both = format!("(?={other})[{items}]");
+                return if negation.is_empty() {
+                    format!("(?:{both})")
+                } else {
+                    format!("(?:(?!{both}){ANY_CHARACTER})")
+                };
+            }
             let Some(first) = self.class_atom() else { return "[".to_owned() };
             let is_range = matches!(first, Atom::Point(_)) && !self.rest.starts_with("-]") && self.eat("-");
             match (first, is_range.then(|| self.class_atom()).flatten()) {
@@ -113,6 +138,15 @@ impl<'a> Parser<'a> {
             (_, "") => ANY_CHARACTER.to_owned(),
             _ => format!("[{negation}{items}]"),
         }
+    }
+
+    /// Rewrites a class that ends at the next closing bracket, so that classes cannot nest without end.
+    fn simple_class(&mut self) -> String {
+        let Some((inside, rest)) = self.rest.split_at_checked(self.rest.find(']').map_or(0, |at| at + 1)) else {
+            return "[".to_owned();
+        };
+        self.rest = rest;
+        if inside.contains("&&[") { "[".to_owned() } else { Parser { rest: inside }.class() }
     }
 
     fn class_atom(&mut self) -> Option<Atom> {
@@ -152,8 +186,8 @@ impl<'a> Parser<'a> {
             None if self.rest.starts_with(['C', 'L', 'M', 'N', 'P', 'S', 'Z']) => self.character()?.to_string(),
             None => return None,
         };
-        let posix = POSIX_CLASSES.iter().find(|(known, _)| letter == 'p' && *known == name);
-        Some(posix.map_or_else(|| format!(r"\{letter}{{{name}}}"), |(_, set)| (*set).to_owned()))
+        let java = JAVA_CLASSES.iter().find(|(known, _)| letter == 'p' && *known == name);
+        Some(java.map_or_else(|| format!(r"\{letter}{{{name}}}"), |(_, set)| (*set).to_owned()))
     }
 
     /// Reads the digits behind `\x` or `\u`. Two halves of a pair are one character.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
+use weir_sql::Mark;
 
 use super::{Kind, Layers, Logical, Schema, TypeId, Unit};
 
@@ -18,6 +19,11 @@ const MAX_DEPTH: usize = 32;
 /// - Arrow types cannot contain themselves, so a record that comes again inside itself is null.
 pub fn arrow_type(schema: &Schema, ty: TypeId) -> Result<DataType, String> {
     TypeConverter::new(schema).unfold(ty)
+}
+
+/// Returns [`arrow_type`] with a mark on each field that stands for JSON text or for a record inside itself.
+pub fn marked_arrow_type(schema: &Schema, ty: TypeId) -> Result<DataType, String> {
+    TypeConverter { marks: true, ..TypeConverter::new(schema) }.unfold(ty)
 }
 
 /// Returns the Arrow type of a value that must lose nothing. Unlike [`arrow_type`], it fails on a record that contains
@@ -50,16 +56,26 @@ struct TypeConverter<'a> {
     nodes: usize,
     is_whole: bool,
     annotates: bool,
+    marks: bool,
     layers: Option<&'a Layers>,
 }
 
 impl<'a> TypeConverter<'a> {
     fn new(schema: &'a Schema) -> Self {
-        Self { schema, enclosing: Vec::new(), nodes: 0, is_whole: false, annotates: false, layers: None }
+        Self { schema, enclosing: Vec::new(), nodes: 0, is_whole: false, annotates: false, marks: false, layers: None }
     }
 
     fn field(&mut self, name: &str, ty: TypeId, number: Option<u32>) -> Result<Field, String> {
         let mut field = Field::new(name, self.unfold(ty)?, true);
+        if self.marks {
+            match field.data_type() {
+                DataType::Utf8 if self.schema.is_free_form(ty) => Mark::Json.set_on(&mut field),
+                DataType::Null if self.schema.value_branches(&ty).next().is_some() => {
+                    Mark::Recursion.set_on(&mut field)
+                }
+                _ => {}
+            }
+        }
         if self.annotates {
             let is_json = self.schema.value_branches(&ty).any(|branch| self.schema[branch].holds_any_json());
             if is_json && *field.data_type() == DataType::Utf8 {

@@ -36,7 +36,7 @@ pub enum ConnectType {
     },
     /// A record with the fields `value` and `scale`.
     VariableScaleDecimal,
-    /// An integer, or one of Google's records, that stands for this date or time.
+    /// An integer, a text or one of Google's records, that stands for this date or time.
     Time(Logical),
     Int8,
     Int16,
@@ -75,6 +75,9 @@ impl ConnectType {
             "io.debezium.time.Timestamp" => time(Logical::LocalTimestamp(Unit::Millis)),
             "io.debezium.time.MicroTimestamp" => time(Logical::LocalTimestamp(Unit::Micros)),
             "io.debezium.time.NanoTimestamp" => time(Logical::LocalTimestamp(Unit::Nanos)),
+            "io.debezium.time.ZonedTimestamp" | "io.debezium.time.IsoTimestamp" => {
+                time(Logical::Timestamp(Unit::Micros))
+            }
             "int8" => Some(Self::Int8),
             "int16" => Some(Self::Int16),
             _ => (short_name(name) == VARIABLE_SCALE_DECIMAL).then_some(Self::VariableScaleDecimal),

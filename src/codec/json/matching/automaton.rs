@@ -71,6 +71,13 @@ pub struct Node {
     pub allows_array: bool,
 }
 
+/// The steps to a datum's value.
+#[derive(Clone, Copy)]
+pub struct Root {
+    pub array: StepId,
+    pub other: StepId,
+}
+
 pub struct Automaton {
     schema: Arc<Schema>,
     selectors: Vec<FieldSelector>,
@@ -78,7 +85,7 @@ pub struct Automaton {
     pub tracked: Vec<PathId>,
     pub steps: Vec<Step>,
     pub nodes: Vec<Node>,
-    root: Option<StepId>,
+    root: Option<Root>,
     /// For each selector, the steps to the value of a JSON text.
     entries: Vec<HashMap<Positions, StepId>>,
     step_ids: HashMap<Step, StepId>,
@@ -114,9 +121,9 @@ impl Automaton {
         &self.selectors[selector_index].selector
     }
 
-    /// Returns the step to a datum's value. Ids from earlier datums are void.
+    /// Returns the steps to a datum's value. Ids from earlier datums are void.
     #[inline]
-    pub fn start(&mut self) -> Checked<StepId> {
+    pub fn start(&mut self) -> Checked<Root> {
         match self.root {
             Some(root) if self.learned_keys < MAX_LEARNED_KEYS && self.nodes.len() < MAX_NODES / 2 => Ok(root),
             _ => self.restart(),
@@ -124,10 +131,12 @@ impl Automaton {
     }
 
     #[cold]
-    fn restart(&mut self) -> Checked<StepId> {
+    fn restart(&mut self) -> Checked<Root> {
         *self = Self::new(self.schema.clone(), std::mem::take(&mut self.selectors), std::mem::take(&mut self.tracked));
-        let transition = self.rules().root();
-        let root = self.step(&Location::default(), transition)?;
+        let array = self.rules().root_array();
+        let other = self.rules().root();
+        let root =
+            Root { array: self.step(&Location::default(), array)?, other: self.step(&Location::default(), other)? };
         Ok(*self.root.insert(root))
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use crate::schema::json::undeclared;
-use crate::schema::model::{Kind, Schema, TypeId};
+use crate::schema::model::{Field, FieldRole, Kind, Schema, TypeId};
 use crate::schema::selection::{FieldSelector, Positions, Selection, Selector, State};
 
 const MAX_LOCATIONS: usize = 100_000;
@@ -51,6 +51,10 @@ pub fn bind(schema: &Schema, selectors: &mut [FieldSelector]) -> Result<Vec<Path
                     queue.push((field.ty, selection.field(field, &state).1));
                 }
                 by_undeclared_tags(&mut selection, ty, &state);
+                if is_any(fields) {
+                    let state = tags_only(&selection, &state);
+                    queue.extend(schema.payloads.iter().map(|payload| (*payload, state.clone())));
+                }
             }
             _ => {}
         }
@@ -62,8 +66,18 @@ pub fn bind(schema: &Schema, selectors: &mut [FieldSelector]) -> Result<Vec<Path
 /// Returns the selectors that select all the keys that a record does not declare, by the tags that those have.
 pub fn by_undeclared_tags(selection: &mut Selection, record: TypeId, state: &State) -> Vec<usize> {
     let Some(others) = undeclared(&selection.schema[record]) else { return Vec::new() };
+    let state = tags_only(selection, state);
+    selection.field(others, &state).0
+}
+
+/// Returns the selectors that have tags, without their paths.
+pub fn tags_only(selection: &Selection, state: &State) -> State {
     let with_tags =
         state.iter().filter(|(selector_index, _)| !selection.selectors[*selector_index].selector.tags().is_empty());
-    let state = with_tags.map(|(selector_index, _)| (*selector_index, Positions::new())).collect();
-    selection.field(others, &state).0
+    with_tags.map(|(selector_index, _)| (*selector_index, Positions::new())).collect()
+}
+
+/// Returns whether these are the fields of a `google.protobuf.Any`.
+pub fn is_any(fields: &[Field]) -> bool {
+    fields.iter().any(|field| field.role == FieldRole::Payload)
 }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::bind::by_undeclared_tags;
+use super::bind::{by_undeclared_tags, is_any, tags_only};
 use super::location::{Location, Transition};
 use super::unfold::twin;
 use crate::codec::json::value::typed::field_named;
@@ -14,8 +14,8 @@ use crate::codec::json::value::wrapper::{is_plain_key, names_branch, wrapped_bra
 use crate::path::{Part, Pattern};
 use crate::schema::connect::Embedded;
 use crate::schema::json::{other_keys, undeclared};
-use crate::schema::model::{Field, Kind, Logical, Schema, TypeId};
-use crate::schema::selection::{KEPT, Positions, Selection, Selector, State};
+use crate::schema::model::{BARE_VALUE, Field, Kind, Logical, Schema, TypeId};
+use crate::schema::selection::{FieldSelector, KEPT, Positions, Selection, Selector, State};
 
 pub struct SelectorRules<'a>(pub Selection<'a>);
 
@@ -43,6 +43,30 @@ impl<'a> SelectorRules<'a> {
         transition
     }
 
+    /// Returns the transition to a whole value that is an array. With no schema, it is also the column `value`.
+    pub fn root_array(&mut self) -> Transition {
+        let mut transition = self.root();
+        if !self.0.schema.is_free_form(self.0.schema.root) {
+            return transition;
+        }
+        for (selector_index, FieldSelector { selector, .. }) in self.0.selectors.iter().enumerate() {
+            for (index, path) in selector.paths().iter().enumerate() {
+                let is_value = matches!(path.parts.first(), Some(Part::Name(name)) if name == BARE_VALUE);
+                // To a step that hides, `value` alone is a key of the items.
+                let takes_all = match selector {
+                    Selector::Any { .. } => matches!(path.parts[..], [Part::AnyDepth]),
+                    _ => selector.is_column() && is_value && path.parts.len() == 1,
+                };
+                if takes_all {
+                    transition.follow(selector_index, (vec![index], Positions::new()), None);
+                } else if is_value && path.parts.len() > 1 {
+                    transition.carry([(selector_index, [(index, 1)].into())]);
+                }
+            }
+        }
+        transition
+    }
+
     /// Returns the transition for a key that is taken as one name. [`Self::member`] adds its other readings.
     pub fn key(&mut self, location: &Location, key: &str) -> Transition {
         let schema = self.0.schema;
@@ -61,6 +85,8 @@ impl<'a> SelectorRules<'a> {
                     if let Some(index) = field_named(fields, key) {
                         is_declared = true;
                         self.field(&fields[index], key, &location.state, &mut transition);
+                    } else if is_any(fields) {
+                        self.payload_tags(location, key, &mut transition);
                     } else if let Some(others) = undeclared(&schema[object]) {
                         for selector_index in by_undeclared_tags(&mut self.0, object, &location.state) {
                             transition.capture(selector_index, None);
@@ -109,6 +135,20 @@ impl<'a> SelectorRules<'a> {
             }
         }
         transition
+    }
+
+    /// Follows tags into a `google.protobuf.Any`, whose JSON has the keys of its payload beside `@type`. That can come
+    /// last, so a key has the tags that any payload gives it.
+    fn payload_tags(&mut self, location: &Location, key: &str, transition: &mut Transition) {
+        let schema = self.0.schema;
+        let state = tags_only(&self.0, &location.state);
+        for payload in schema.payloads.iter().filter(|_| !state.is_empty()) {
+            if let Kind::Record(fields) = &schema[*payload].kind
+                && let Some(index) = field_named(fields, key)
+            {
+                self.field(&fields[index], key, &state, transition);
+            }
+        }
     }
 
     fn field(&mut self, field: &Field, key: &str, state: &State, transition: &mut Transition) {
@@ -194,7 +234,10 @@ impl<'a> SelectorRules<'a> {
     /// Returns the keys that may lead somewhere else than the others do, and whether globs tell still more apart.
     pub fn notable_keys(&self, location: &Location) -> (BTreeSet<String>, bool) {
         let schema = self.0.schema;
-        let objects = self.objects(location);
+        let mut objects = self.objects(location);
+        if objects.iter().any(|object| matches!(&schema[*object].kind, Kind::Record(fields) if is_any(fields))) {
+            objects.extend(&schema.payloads);
+        }
         let fields = objects.iter().flat_map(|object| schema.fields(object));
         let mut keys: BTreeSet<_> =
             fields.flat_map(|field| field.aliases.iter().chain([&field.name])).cloned().collect();

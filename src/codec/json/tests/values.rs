@@ -160,6 +160,8 @@ fn a_bare_value_is_its_own_datum() {
 #[test]
 fn free_form_values_have_the_types_of_their_own_rows() {
     let list = |item| DataType::new_list(item, true);
+    let mut mixed = arrow::datatypes::Field::new_list_field(DataType::Utf8, true);
+    weir_sql::Mark::Json.set_on(&mut mixed);
     let expected = [
         ("null", DataType::Null, "null"),
         ("-0", DataType::Int64, "0"),
@@ -168,7 +170,7 @@ fn free_form_values_have_the_types_of_their_own_rows() {
         ("\"\\u0041\"", DataType::Utf8, "\"A\""),
         ("[]", list(DataType::Null), "[]"),
         ("[1,null,2.5]", list(DataType::Float64), "[1.0,null,2.5]"),
-        ("[1,\"a\",[ ]]", list(DataType::Utf8), r#"["1","\"a\"","[ ]"]"#),
+        ("[1,\"a\",[ ]]", DataType::List(mixed.into()), r#"[1,"a",[ ]]"#),
     ];
     let datums: Vec<_> = expected.iter().map(|(value, ..)| format!(r#"{{"a":{value}}}"#)).collect();
     let datums = Vec::from_iter(datums.iter().map(String::as_bytes));

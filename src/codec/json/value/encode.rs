@@ -9,7 +9,9 @@ use arrow::datatypes::{
 };
 
 use super::binary::code_points;
-use super::encode_untyped::{Written, base64, enclosed, encode_untyped, item_range, key, map, non_finite_word};
+use super::encode_untyped::{
+    MAX_NESTING, Written, base64, enclosed, encode_untyped, item_range, key, map, non_finite_word,
+};
 use super::scalar::allows_text;
 use super::typed::holds_other_keys;
 use super::wrapper::respell;
@@ -21,9 +23,6 @@ use crate::schema::json::omits_null;
 use crate::schema::model::{Field, Kind, Logical, Schema, Spelling, StoredJson, TypeId};
 
 const WRONG_TYPE: EncodeError = "its type is not the column's";
-
-/// The deepest nesting of text that is written as it is. It keeps the check within any thread's stack.
-const MAX_NESTING: usize = 500;
 
 /// The detail of a schema whose JSON is for people. It has NaN and infinity without the quotes that strict parsers need.
 pub struct WritesNonFinite;

@@ -7,18 +7,23 @@ use arrow::array::{
     Array, AsArray, OffsetSizeTrait, downcast_dictionary_array, downcast_integer_array, downcast_temporal_array,
 };
 use arrow::datatypes::{
-    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, Float16Type, Float32Type, Float64Type,
+    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, Field, Float16Type, Float32Type,
+    Float64Type,
 };
 use arrow::util::display::array_value_to_string;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use weir_sql::Mark;
 
 use super::time::{write_date, write_time, write_timestamp};
 use crate::codec::EncodeError;
 use crate::codec::common::encoder::is_null;
 use crate::codec::common::time::ticks_per_second;
-use crate::codec::json::text::syntax::plain_run;
+use crate::codec::json::text::syntax::{check, plain_run};
 
 const NO_JSON_FORM: EncodeError = "JSON has no spelling for its type";
+
+/// The deepest nesting of text that is written as it is. It keeps the check within any thread's stack.
+pub const MAX_NESTING: usize = 500;
 
 pub type Written = Result<(), EncodeError>;
 
@@ -27,8 +32,8 @@ pub fn encode_untyped(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Writt
         out.extend_from_slice(b"null");
         return Ok(());
     }
-    let list = |items: &dyn Array, range, out: &mut Vec<u8>| {
-        enclosed(*b"[]", range, out, |item, out| encode_untyped(items, item, out))
+    let list = |field: &Field, items: &dyn Array, range, out: &mut Vec<u8>| {
+        enclosed(*b"[]", range, out, |item, out| part(field, items, item, out))
     };
     match array.data_type() {
         DataType::Boolean => out.extend_from_slice(if array.as_boolean().value(row) { b"true" } else { b"false" }),
@@ -52,21 +57,21 @@ pub fn encode_untyped(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Writt
         DataType::Duration(_) | DataType::Interval(_) => {
             quote(&array_value_to_string(array, row).map_err(|_| NO_JSON_FORM)?, out)
         }
-        DataType::List(_) => {
-            list(array.as_list::<i32>().values(), item_range(array.as_list::<i32>().value_offsets(), row), out)?
+        DataType::List(item) => {
+            list(item, array.as_list::<i32>().values(), item_range(array.as_list::<i32>().value_offsets(), row), out)?
         }
-        DataType::LargeList(_) => {
-            list(array.as_list::<i64>().values(), item_range(array.as_list::<i64>().value_offsets(), row), out)?
+        DataType::LargeList(item) => {
+            list(item, array.as_list::<i64>().values(), item_range(array.as_list::<i64>().value_offsets(), row), out)?
         }
-        DataType::FixedSizeList(..) => {
+        DataType::FixedSizeList(item, _) => {
             let items = array.as_fixed_size_list().value(row);
-            list(&items, 0..items.len(), out)?
+            list(item, &items, 0..items.len(), out)?
         }
         DataType::Map(..) => map(array, row, out, encode_untyped)?,
         DataType::Struct(fields) => {
             enclosed(*b"{}", fields.iter().zip(array.as_struct().columns()), out, |(field, member), out| {
                 key(field.name(), out);
-                encode_untyped(member, row, out)
+                part(field, member, row, out)
             })?
         }
         DataType::Dictionary(..) => downcast_dictionary_array!(
@@ -79,6 +84,17 @@ pub fn encode_untyped(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Writt
         ),
     }
     Ok(())
+}
+
+/// Writes an item or a member. One that was read as JSON text is written as that, unless a function has made it other text.
+fn part(field: &Field, array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Written {
+    match array.as_string_opt::<i32>().filter(|texts| texts.is_valid(row) && Mark::Json.is_on(field)) {
+        Some(texts) if check(texts.value(row), MAX_NESTING).is_ok() => {
+            out.extend_from_slice(texts.value(row).as_bytes());
+            Ok(())
+        }
+        _ => encode_untyped(array, row, out),
+    }
 }
 
 pub fn item_range<Offset: OffsetSizeTrait>(offsets: &[Offset], row: usize) -> Range<usize> {

@@ -10,12 +10,13 @@ use crate::codec::DynamicColumn;
 use crate::codec::common::builder::ColumnBuilder;
 use crate::codec::json::text::error::{Checked, JsonError, spend};
 use crate::codec::json::text::syntax::{Members, byte, distinct_members, items};
-use crate::schema::arrow_type::arrow_type;
+use crate::schema::arrow_type::marked_arrow_type;
 use crate::schema::model::{Field, Kind, Logical, Schema, Type, TypeId};
 
 /// The most keys that a struct may have. An object with more is really a map, and its struct would be mostly nulls.
 const MAX_KEYS: usize = 1000;
 const MAX_DEPTH: usize = 32;
+const MAX_EXACT_FLOAT: u64 = 1 << 53;
 
 /// The bytes that each part of a type takes, in the model, the builder and the array.
 const PART_COST: usize = 1024;
@@ -25,6 +26,8 @@ enum Inferred<'a> {
     Null,
     Boolean,
     Integer,
+    /// An integer with more digits than a float has.
+    Long,
     /// An integer beyond 64 bits.
     Wide,
     Float,
@@ -44,8 +47,12 @@ impl<'a> Inferred<'a> {
             b'"' => Self::Text,
             b'[' | b'{' => Self::of_container(json, depth.checked_sub(1).ok_or(JsonError::TooIntricate)?)?,
             _ if json.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E' | b'N' | b'I')) => Self::Float,
-            _ if json.len() < 19 || json.parse::<i64>().is_ok() => Self::Integer,
-            _ => Self::Wide,
+            _ if json.len() < 16 => Self::Integer,
+            _ => match json.parse::<i64>().map(i64::unsigned_abs) {
+                Ok(..=MAX_EXACT_FLOAT) => Self::Integer,
+                Ok(_) => Self::Long,
+                Err(_) => Self::Wide,
+            },
         })
     }
 
@@ -81,8 +88,9 @@ impl<'a> Inferred<'a> {
                 Self::Struct(members)
             }
             (one, other) if one == other => one,
-            (Self::Integer, Self::Wide) | (Self::Wide, Self::Integer) => Self::Wide,
-            (Self::Integer | Self::Wide | Self::Float, Self::Integer | Self::Wide | Self::Float) => Self::Float,
+            (Self::Integer, wider @ (Self::Long | Self::Wide | Self::Float))
+            | (wider @ (Self::Long | Self::Wide | Self::Float), Self::Integer) => wider,
+            (Self::Long, Self::Wide) | (Self::Wide, Self::Long) => Self::Wide,
             _ => Self::Mixed,
         })
     }
@@ -92,7 +100,7 @@ impl<'a> Inferred<'a> {
         let (kind, logical) = match self {
             Self::Null => (Kind::Null, Logical::None),
             Self::Boolean => (Kind::Boolean, Logical::None),
-            Self::Integer => (Kind::Long, Logical::None),
+            Self::Integer | Self::Long => (Kind::Long, Logical::None),
             Self::Wide => (Kind::Bytes, Logical::Decimal { precision: 38, scale: 0 }),
             Self::Float => (Kind::Double, Logical::None),
             Self::Text => (Kind::String, Logical::None),
@@ -146,7 +154,7 @@ impl<'a> DynamicColumnBuilder<'a> {
         }
         let ty = inferred.declare(&mut self.schema, &mut self.reader.budget)?;
         let pick = self.builders.len() as u32;
-        let data_type = arrow_type(&self.schema, ty).map_err(|_| JsonError::TooIntricate)?;
+        let data_type = marked_arrow_type(&self.schema, ty).map_err(|_| JsonError::TooIntricate)?;
         let rows = if pick == 0 { self.picks.capacity() } else { 0 };
         self.known.insert(inferred.clone(), pick);
         self.builders.push((inferred, ty, ColumnBuilder::new(&data_type, rows)));

@@ -9,7 +9,7 @@ use super::oracle::{Edit, Verdict, decode, normal, record_in, view, view_arrow};
 use super::*;
 use crate::codec::protobuf::{encoder, fuzzing};
 use crate::codec::{self, avro};
-use crate::engine::output::SchemaAdapter;
+use crate::engine::adapt::SchemaAdapter;
 use crate::schema::protobuf::tests::{compiled, first_message};
 use crate::schema::{Annotations, Format, RenderedSchema, derive};
 use crate::wire::tests::{replay_fuzz_inputs, seed_fuzzer};

@@ -16,6 +16,9 @@ fn patterns_mean_what_they_do_in_java_or_javascript() {
         (r"^[\u0020-\uD7FF\uD800\uDC00-\uDBFF\uDFFF]+$", "a😀", "\u{e000}"),
         (r"^[^\uD800-\uDFFF]\x41\0\012\cJ$", "aA\0\n\n", "aA"),
         (r"^(?!b)(?<x>\w)\k<x>\1\b", "aaa", "bbb"),
+        (r"^[a-z&&[^b]]+$", "ac", "ab"),
+        (r"^[^a-z&&[^b]]+$", "b1", "a"),
+        (r"^\p{InBasicLatin}\p{javaLowerCase}$", "Aé", "Éa"),
         (r"(?i)\A\p{Alnum}\pL\Q.*\E\z", "1É.*", "1Éx"),
     ];
     for (pattern, matching, other) in cases {
