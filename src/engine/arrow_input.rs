@@ -208,7 +208,7 @@ fn run_rows(
     let mut selection = Vec::from_iter(0..context.rows.len() as u32);
     plan.run_steps(context, None, &mut selection)?;
     // A stream can hold values that no row shows, in a dictionary or under a null.
-    let is_same = plan.passes.iter().all(|pass| !pass.writes)
+    let is_same = plan.passes.iter().all(|pass| pass.after_writes.is_empty())
         && selection.len() == context.rows.len()
         && context.rows.iter().all(|row| !row.is_changed);
     let stream = match &plan.output {

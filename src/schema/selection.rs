@@ -91,6 +91,8 @@ pub struct FieldSelector {
     pub selected: BTreeSet<(String, TypeId)>,
     /// The indexes of the selectors whose values may be, hold or lie inside this one's.
     pub overlaps: BTreeSet<usize>,
+    /// The indexes of the selectors whose values earlier steps of the same scan replace or remove.
+    pub follows: BTreeSet<usize>,
     /// The reason why it cannot mean what its author meant, if there is one.
     pub error: Option<String>,
     /// The paths and tags that matched a declared field.
@@ -105,6 +107,7 @@ impl FieldSelector {
             selector,
             selected: BTreeSet::new(),
             overlaps: BTreeSet::new(),
+            follows: BTreeSet::new(),
             error: None,
             matched: BTreeSet::new(),
             searching: BTreeSet::new(),

@@ -61,6 +61,8 @@ impl Server {
         view.proxy = proxy;
         view.listeners = bound;
         self.config = config;
+        // Whoever sees this reload counted must not see the last one's failure.
+        view.stale_config.take_if(|_| waiting.is_empty());
         view.proxy.metrics.reloads.with_label_values(&["applied"]).inc();
         info!(target: AUDIT, event = "config_reloaded", changed, "reloaded the config");
         for change in less_hidden {

@@ -21,6 +21,7 @@ mod scanner;
 mod search;
 mod skip;
 mod splice;
+mod to_json;
 mod value;
 
 #[cfg(test)]
@@ -29,3 +30,4 @@ pub(super) mod tests;
 pub use default::default_column;
 pub use part::AvroParts;
 pub use scanner::{encoder, scanner};
+pub use to_json::AvroToJson;

@@ -42,6 +42,12 @@ pub trait Scan {
         errors: &mut RowErrors,
     ) -> Option<ArrayRef>;
 
+    /// Returns whether a selector may find something at or inside a value of one that it `follows`, although the schema
+    /// does not show that. What it has found is then out of date once that value is edited.
+    fn has_overlaps(&self) -> bool {
+        false
+    }
+
     /// Returns the values of a `FreeForm` selector, each of the type that it has in its datum.
     fn free_form(&self, _selector_index: usize, rows: &[u32], _errors: &mut RowErrors) -> Option<DynamicColumn> {
         Some(DynamicColumn::uniform(Arc::new(NullArray::new(rows.len()))))

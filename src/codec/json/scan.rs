@@ -21,6 +21,8 @@ pub struct Walk<'a, 'm> {
     /// The evidence for the automaton's tracked paths, in the current datum.
     pub evidence: Vec<Evidence>,
     pub budget: usize,
+    /// Whether a selector has met a value of one that it follows, in any datum.
+    pub has_overlaps: bool,
     text: &'a str,
     row: u32,
     unescaped: String,
@@ -30,7 +32,17 @@ impl<'a, 'm> Walk<'a, 'm> {
     pub fn new(automaton: &'m mut Automaton, rows: usize, budget: usize) -> Self {
         let spans = (0..automaton.selector_count()).map(|_| Vec::with_capacity(rows)).collect();
         let evidence = vec![Evidence::default(); automaton.tracked.len()];
-        Self { automaton, spans, texts: Vec::new(), evidence, budget, text: "", row: 0, unescaped: String::new() }
+        Self {
+            automaton,
+            spans,
+            texts: Vec::new(),
+            evidence,
+            budget,
+            has_overlaps: false,
+            text: "",
+            row: 0,
+            unescaped: String::new(),
+        }
     }
 
     /// Walks a datum, and returns its value without the white space around it.
@@ -125,6 +137,7 @@ impl<'a, 'm> Walk<'a, 'm> {
             self.leave(step, span, depth)?;
         }
         let step = &self.automaton.steps[step as usize];
+        self.has_overlaps |= step.has_overlap;
         for capture in &step.captures {
             spend(&mut self.budget, SPAN_COST)?;
             self.spans[capture.selector_index].push(ValueSpan {
@@ -160,6 +173,7 @@ impl<'a, 'm> Walk<'a, 'm> {
             }
         }
         if !matches!(first, b'{' | b'[' | b'n') {
+            self.has_overlaps |= node.is_shared;
             for selector_index in &node.scalar_takers {
                 if !(is_searched && has_span_in(&self.spans[*selector_index], &span)) {
                     spend(&mut self.budget, SPAN_COST)?;

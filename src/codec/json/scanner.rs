@@ -21,6 +21,7 @@ use super::target::{Target, nested_form};
 use super::text::error::JsonError;
 use super::text::flaws::{as_text, without_half_surrogates};
 use super::text::syntax::{to_strict_json, unquote};
+use super::validate;
 use super::value::binary::connect_digits;
 use super::value::column::Reader;
 use super::value::free_form::DynamicColumnBuilder;
@@ -55,15 +56,17 @@ pub fn scanner(
 ) -> Result<Box<dyn Scanner>, String> {
     let tracked = bind(schema, selectors)?;
     if let Some(document) = schema.detail.get::<Document>().filter(|_| options.validates) {
-        document.validator()?;
+        document.compiled()?;
         options.max_nesting = options.max_nesting.min(document.max_nesting());
     }
     let mut all = selectors.to_vec();
-    let mut add = |selector| {
-        all.push(FieldSelector::new(selector));
-        all.len() - 1
+    let add_nested = |own: &FieldSelector| {
+        let mut nested = FieldSelector::new(nested_form(&own.selector)?);
+        nested.follows = own.follows.clone();
+        all.push(nested);
+        Some(all.len() - 1)
     };
-    let nested = selectors.iter().map(|selector| nested_form(&selector.selector).map(&mut add)).collect();
+    let nested = selectors.iter().map(add_nested).collect();
     Ok(Box::new(JsonScanner {
         schema: schema.clone(),
         unfolded: unfold(schema),
@@ -80,7 +83,8 @@ pub fn scanner(
 impl JsonScanner {
     fn validate(&self, value: &str, scratch: &mut Scratch) -> Result<(), CodecError> {
         let checked = match self.schema.detail.get::<Document>() {
-            // The validator's parser takes no NaN, infinity or half a surrogate pair.
+            Some(document) if document.compiled().is_ok_and(|compiled| validate::is_valid(compiled, value)) => Ok(()),
+            // The library's parser takes no NaN, infinity or half a surrogate pair.
             Some(document) => {
                 document.check(value).or_else(|_| document.check(&to_strict_json(&without_half_surrogates(value))))
             }
@@ -124,10 +128,10 @@ impl Scanner for JsonScanner {
                 errors.push((*row, error));
             }
         }
-        let Walk { spans, texts, .. } = walk;
+        let Walk { spans, texts, has_overlaps, .. } = walk;
         let found = Found { datums: checked_datums, bytes: datums, spans, texts };
         automata().push(automaton);
-        Box::new(JsonScan { scanner: self, found, edits: Edits::default(), budget })
+        Box::new(JsonScan { scanner: self, found, edits: Edits::default(), budget, has_overlaps })
     }
 }
 
@@ -136,6 +140,7 @@ struct JsonScan<'a> {
     found: Found<'a>,
     edits: Edits,
     budget: usize,
+    has_overlaps: bool,
 }
 
 /// The results of a walk.
@@ -278,6 +283,10 @@ impl Scan for JsonScan<'_> {
             note(errors, row, value.map(drop))?;
         }
         Some(Arc::new(texts.finish()))
+    }
+
+    fn has_overlaps(&self) -> bool {
+        self.has_overlaps
     }
 
     fn has_times_in_any_unit(&self) -> bool {

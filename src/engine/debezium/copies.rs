@@ -27,7 +27,7 @@ impl ClearCopies {
             return Ok(None);
         }
         let selector = planner.binder.select(Selector::Any { paths, tags: Vec::new(), optional: true });
-        planner.note_written(selector, false);
+        planner.note_edited(selector, false);
         Ok(Some(Self { selector }))
     }
 }

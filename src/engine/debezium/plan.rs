@@ -7,7 +7,7 @@ use super::events::{CheckEvents, Events, Images, NOT_AN_EVENT};
 use super::filter::RowFilter;
 use super::images::{FillerFinder, row_inputs};
 use super::key_image::KeyImages;
-use crate::engine::effects::{Drops, Effects, Metadata, Reads, Targets, Writes};
+use crate::engine::effects::{Drops, Effects, Metadata, Reads, Targets};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason, RecordError};
 use crate::engine::expr::{PathScope, PlanError, event_field};
 use crate::engine::step::{PhysicalStep, StepContext, StepPlan, StepPlanner};
@@ -94,7 +94,7 @@ pub fn plan_step(
         }
     };
     let hides = effects.hides.as_ref().map(|hiding| &hiding.targets).is_some_and(Targets::are_in_value);
-    if (hides || effects.sets_columns() || matches!(effects.writes, Writes::Renames(_)))
+    if (hides || effects.sets_columns() || effects.has_renames())
         && let Some(copies) = ClearCopies::plan(planner)?
     {
         whole.push(copies);

@@ -31,7 +31,7 @@ pub fn plan_value(
         planner.notes.written.insert(label.clone());
     }
     let selector = planner.binder.select(selector);
-    planner.note_written(selector, edit.kind() == EditKind::Replace);
+    planner.note_edited(selector, edit.kind() == EditKind::Replace);
     let latest_tags = planner.state.latest_tags;
     check(&*edit, &planner.resolve()?[selector], schema, latest_tags)?;
     let mask = edit.mask();

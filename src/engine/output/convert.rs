@@ -7,6 +7,7 @@ use arrow::array::ArrayRef;
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
 
+use crate::codec::avro::AvroToJson;
 use crate::codec::{self, Allowance, CodecError, Encoder, RowErrors, ScanOptions, Scanner};
 use crate::engine::adapt::{AdaptError, SchemaAdapter};
 use crate::engine::context::ExecContext;
@@ -19,6 +20,9 @@ use crate::schema::selection::{FieldSelector, Selector};
 
 /// The growth in bytes, for each item of a list, that a scan's budget allows for anyway.
 const USUAL_GROWTH: usize = 64;
+
+/// About how many times larger a datum is in JSON than in Avro.
+const USUAL_JSON_GROWTH: usize = 3;
 
 /// Reads whole values.
 struct ValueReader {
@@ -60,6 +64,8 @@ pub struct Conversion {
     writer: ValueWriter,
     /// The writer for the reader's far type.
     far_writer: Option<Box<ValueWriter>>,
+    /// Converts the values that need no Arrow array between, which is nearly all.
+    direct: Option<AvroToJson>,
     /// Checks the result, since a JSON Schema can constrain more than types.
     pub validator: Option<Box<dyn Scanner>>,
 }
@@ -232,17 +238,60 @@ impl Conversion {
         let name_lengths = to.reachable().into_iter().filter_map(|ty| to.fields(&ty).map(|it| it.name.len()).max());
         let per_item = writer.adapter.defaults_per_item().max(name_lengths.max().unwrap_or(0));
         reader.growth = (per_item / USUAL_GROWTH).max(1);
-        Ok(Self { reader, writer, far_writer: far_writer.map(Box::new), validator: None })
+        Ok(Self {
+            reader,
+            writer,
+            far_writer: far_writer.map(Box::new),
+            direct: AvroToJson::new(from, to),
+            validator: None,
+        })
     }
 
     /// Replaces each selected value with `prefix` and the converted datum.
     pub fn run(&self, context: &mut ExecContext, selection: &mut Vec<u32>, prefix: &[u8]) -> Result<(), OutOfMemory> {
-        for values in self.reader.read(context, selection)? {
+        let mut rest = match &self.direct {
+            Some(direct) => self.run_directly(direct, context, selection, prefix)?,
+            None => selection.clone(),
+        };
+        let whole = if rest.is_empty() { Vec::new() } else { self.reader.read(context, &mut rest)? };
+        for values in whole {
             let writer = self.far_writer.as_deref().filter(|_| values.is_far).unwrap_or(&self.writer);
             writer.write(&self.reader, context, values, prefix)?;
         }
         context.narrow(selection);
         Ok(())
+    }
+
+    /// Converts what `direct` can write, and returns the other rows that decode.
+    fn run_directly(
+        &self,
+        direct: &AvroToJson,
+        context: &mut ExecContext,
+        selection: &mut Vec<u32>,
+        prefix: &[u8],
+    ) -> Result<Vec<u32>, OutOfMemory> {
+        let datums = context.datums();
+        let budget = context.scope.budget;
+        let step = context.pipeline().output_step();
+        scan::scan_values(&*self.reader.scanner, &datums, context, step, selection, budget)?;
+        let size: usize = selection.iter().map(|row| datums[*row as usize].len()).sum();
+        let mut encoded = Vec::with_capacity((size * USUAL_JSON_GROWTH).min(budget));
+        let mut spans = Vec::with_capacity(selection.len());
+        let mut rest = Vec::new();
+        for row in selection.iter().copied() {
+            let start = encoded.len();
+            encoded.extend_from_slice(prefix);
+            let written = direct.write(datums[row as usize], budget, &mut encoded);
+            OutOfMemory::check(encoded.len(), budget)?;
+            if written.is_some() {
+                spans.push((row, start..encoded.len()));
+            } else {
+                encoded.truncate(start);
+                rest.push(row);
+            }
+        }
+        context.replace(Part::Value, encoded, spans);
+        Ok(rest)
     }
 
     /// Rejects the converted values that their JSON Schema refuses.

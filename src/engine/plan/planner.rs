@@ -22,7 +22,7 @@ use crate::schema::debezium::has_images;
 use crate::schema::json::other_keys;
 use crate::schema::model::Schema;
 use crate::schema::selection::FieldSelector;
-use crate::schema::{Encryption, Format, Registered, connect};
+use crate::schema::{Encryption, Registered, connect};
 
 /// The conditions that a plan is made for.
 #[derive(Clone, Copy)]
@@ -51,6 +51,9 @@ struct OpenPass {
     steps: Vec<(usize, Box<dyn PhysicalStep>)>,
     selectors: Vec<FieldSelector>,
     written: BTreeSet<usize>,
+    /// The index of each physical step that is the first behind a step that writes.
+    after_writes: Vec<usize>,
+    adds_or_renames: bool,
     scanner: Option<Box<dyn Scanner>>,
     validates: bool,
 }
@@ -237,14 +240,10 @@ impl<'a> Planner<'a> {
     }
 
     fn must_end_pass_before(&self, effects: &Effects) -> bool {
-        let has_written = !self.open.written.is_empty();
-        // Only in Avro does the schema alone tell which values a write touches.
-        let is_avro = self.derived.as_ref().is_none_or(|derived| derived.schema.format == Format::Avro);
         // Text that is not UTF-8 must fail at a validating step, under that step's policy.
         matches!(effects.reads, Reads::WholeValue)
             // A diverted record leaves with what the steps before did to it.
-            || has_written && effects.diverts_to().is_some()
-            || has_written && effects.reads_value() && !is_avro
+            || !self.open.written.is_empty() && effects.diverts_to().is_some()
     }
 
     /// Checks that a record may leave as it is now, under its writer's id.
@@ -310,6 +309,7 @@ impl<'a> Planner<'a> {
             is_prefixed: self.options.input == InputFormat::Registry,
             selectors: &self.open.selectors,
             written: &self.open.written,
+            writes_in_place: !self.open.adds_or_renames,
             validates: self.open.validates,
         };
         let mut planner = StepPlanner::new(state, effects);
@@ -318,7 +318,11 @@ impl<'a> Planner<'a> {
 
         self.open.steps.extend(plan.steps.into_iter().map(|step| (index, step)));
         self.open.selectors = planned.selectors;
+        if !planned.written.is_empty() {
+            self.open.after_writes.push(self.open.steps.len());
+        }
         self.open.written.extend(planned.written);
+        self.open.adds_or_renames |= !planned.writes_in_place;
         if planned.scanner.is_some() {
             self.open.scanner = planned.scanner;
         }
@@ -334,9 +338,9 @@ impl<'a> Planner<'a> {
     }
 
     fn end_pass(&mut self) {
-        let OpenPass { steps, scanner, written, .. } = std::mem::take(&mut self.open);
+        let OpenPass { steps, scanner, after_writes, .. } = std::mem::take(&mut self.open);
         if !steps.is_empty() {
-            self.passes.push(Pass { scanner, steps, writes: !written.is_empty() });
+            self.passes.push(Pass { scanner, steps, after_writes });
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::engine::effects::{Drops, Effects};
 use crate::engine::expr::{Binder, BoundColumn, BoundExpr, Latest, PlanError, PlanErrorKind, missing};
 use crate::engine::hiding::Tracker;
 use crate::engine::hiding::ciphertext::Write;
-use crate::schema::model::Schema;
+use crate::schema::model::{FieldRole, Format, Schema};
 use crate::schema::selection::{FieldSelector, Selector};
 
 /// The state after a step's predecessors: the schema, and the pass that the step may share with them.
@@ -40,6 +40,8 @@ pub struct PassState<'a> {
     /// The selectors of the pass so far, and the indexes of those that are written.
     pub selectors: &'a [FieldSelector],
     pub written: &'a BTreeSet<usize>,
+    /// Whether the pass has written nothing but edits of values that are there already.
+    pub writes_in_place: bool,
     /// Whether the pass's scan checks whole values.
     pub validates: bool,
 }
@@ -59,6 +61,7 @@ pub struct PlannedStep {
     /// The scanner for those, unless the step does not read the value.
     pub scanner: Option<Box<dyn Scanner>>,
     pub written: Vec<usize>,
+    pub writes_in_place: bool,
     /// The values that the step replaces with something other than null.
     pub overwritten: Option<Write>,
     pub derived: Option<DerivedSchema>,
@@ -78,6 +81,7 @@ pub struct StepPlanner<'a> {
     scanner: Option<(Box<dyn Scanner>, usize)>,
     /// Each selector that the step writes, with whether it writes more than null.
     written: Vec<(usize, bool)>,
+    writes_in_place: bool,
     derived: Option<DerivedSchema>,
 }
 
@@ -156,6 +160,7 @@ impl<'a> StepPlanner<'a> {
             notes: ColumnNotes::default(),
             scanner: None,
             written: Vec::new(),
+            writes_in_place: true,
             derived: None,
         }
     }
@@ -195,6 +200,12 @@ impl<'a> StepPlanner<'a> {
 
     /// Notes that the step changes what a selector finds, and whether it writes more than null there.
     pub(crate) fn note_written(&mut self, selector: usize, has_content: bool) {
+        self.note_edited(selector, has_content);
+        self.writes_in_place = false;
+    }
+
+    /// Notes a write that only replaces or removes the values that a selector finds, and so adds and renames nothing.
+    pub(crate) fn note_edited(&mut self, selector: usize, has_content: bool) {
         self.written.push((selector, has_content));
     }
 
@@ -228,6 +239,9 @@ impl<'a> StepPlanner<'a> {
         let is_compiled = self.scanner.as_ref().is_some_and(|(_, count)| *count == selectors.len());
         if let Some(schema) = self.state.schema.filter(|_| !is_compiled) {
             let options = ScanOptions { validates: self.state.validates, ..self.state.pipeline.scan_options() };
+            for own in &mut selectors[self.state.selectors.len()..] {
+                own.follows = self.state.written.clone();
+            }
             self.scanner = Some((codec::scanner(schema, selectors, options)?, selectors.len()));
             let own = &selectors[self.state.selectors.len()..];
             if own.iter().any(|selector| !selector.overlaps.is_disjoint(self.state.written)) {
@@ -237,9 +251,35 @@ impl<'a> StepPlanner<'a> {
         Ok(selectors)
     }
 
+    /// Returns whether the step can work on the scan of values that earlier steps edit, given that its columns are others.
+    fn can_share_scan(&self) -> bool {
+        let PassState { schema, written, selectors: earlier, .. } = self.state;
+        // In Avro the schema alone tells which values a write touches.
+        let Some(schema) = schema.filter(|schema| schema.format != Format::Avro && !written.is_empty()) else {
+            return true;
+        };
+        // A wildcard would overlap in every datum, and an inverse selector takes what nothing declares.
+        let is_narrow = |FieldSelector { selector, .. }: &FieldSelector| {
+            !selector.is_inverse() && selector.paths().iter().all(|path| path.is_literal_to(path.parts.len()))
+        };
+        let mut selectors = written.iter().map(|index| &earlier[*index]).chain(&self.binder.selectors[earlier.len()..]);
+        // A tag can lead into an `Any`, which each edit then writes anew.
+        let has_any =
+            (0..).zip(&schema.types).any(|(ty, _)| schema.fields(&ty).any(|it| it.role == FieldRole::Payload));
+        // A second scan would validate what the steps have written.
+        !self.state.validates
+            && self.state.writes_in_place
+            && self.writes_in_place
+            && !has_any
+            && selectors.all(is_narrow)
+    }
+
     pub(crate) fn finish(mut self) -> Result<PlannedStep, PlanError> {
         if self.effects.reads_value() {
             self.resolve()?;
+            if !self.can_share_scan() {
+                return Err(PlanError(PlanErrorKind::NeedsNewPass));
+            }
         }
         let selectors = self.binder.selectors;
         let with_content = self.written.iter().filter(|(_, has_content)| *has_content);
@@ -250,6 +290,7 @@ impl<'a> StepPlanner<'a> {
             selectors,
             scanner: self.scanner.map(|(scanner, _)| scanner),
             written: self.written.into_iter().map(|(selector, _)| selector).collect(),
+            writes_in_place: self.writes_in_place,
             overwritten: overwritten.map(|schema| Write { schema, types }),
             derived: self.derived,
             notes: ColumnNotes { read: self.binder.columns_read, ..self.notes },

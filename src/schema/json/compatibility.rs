@@ -9,8 +9,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Document;
-use super::document::key_matcher;
 use super::graph::{Graph, Node, NodeId, ROOT, Slot};
+use super::library::key_matcher;
 use super::rule::*;
 use crate::schema::model::Schema;
 

@@ -2,15 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use jsonschema::{Draft, PatternOptions, Validator};
+use jsonschema::Validator;
 use serde_json::Value;
 
+use super::compiled::Compiled;
 use super::graph::Graph;
-use super::{dialects, pattern};
-
-/// The backtracking limit. Only patterns with look-around or back-references backtrack. The others take linear time.
-const MAX_BACKTRACKING: usize = 100_000;
-const MAX_PATTERN_SIZE: usize = 4 << 20;
+use super::{dialects, library};
 
 /// How many subschemas the validator may be inside at once, so that it fits a thread's stack.
 const MAX_STACK_DEPTH: usize = 512;
@@ -18,28 +15,27 @@ const MAX_STACK_DEPTH: usize = 512;
 /// The detail of a schema that has JSON Schema text.
 pub struct Document {
     pub(super) graph: Arc<Graph>,
-    /// The validator is built on first use: registries hold schemas that break the meta-schema, and most pipelines
+    /// The validators are built on first use: registries hold schemas that break the meta-schema, and most pipelines
     /// never validate.
-    validator: OnceLock<Result<Validator, String>>,
+    validators: OnceLock<Result<(Validator, Compiled), String>>,
 }
 
 impl Document {
     pub(super) fn new(graph: Arc<Graph>) -> Self {
-        Self { graph, validator: OnceLock::new() }
+        Self { graph, validators: OnceLock::new() }
     }
 
-    pub fn validator(&self) -> Result<&Validator, String> {
+    fn validators(&self) -> Result<&(Validator, Compiled), String> {
         let build = || {
-            let options = jsonschema::options()
-                .offline()
-                .with_draft(if self.graph.is_modern { Draft::Draft201909 } else { Draft::Draft7 })
-                .should_validate_formats(self.graph.checks_formats)
-                .with_pattern_options(patterns());
-            options
-                .build(&dialects::strict(&self.graph).to_json())
-                .map_err(|error| format!("it is not a valid JSON Schema: {error}"))
+            let strict = dialects::strict(&self.graph);
+            let validator = library::build(&strict.to_json(), library::draft(&strict), strict.checks_formats)?;
+            Ok((validator, Compiled::new(&strict)))
         };
-        self.validator.get_or_init(build).as_ref().map_err(String::clone)
+        self.validators.get_or_init(build).as_ref().map_err(String::clone)
+    }
+
+    pub fn compiled(&self) -> Result<&Compiled, String> {
+        Ok(&self.validators()?.1)
     }
 
     /// Returns the deepest nesting of a value that `check` may be given.
@@ -47,9 +43,9 @@ impl Document {
         MAX_STACK_DEPTH / self.graph.longest_chain.max(1)
     }
 
-    /// Validates a value. The error names a keyword and its location in the schema, and nothing of the value.
+    /// Validates a value with the library. The error names a keyword and its location in the schema, and nothing of the value.
     pub fn check(&self, json: &str) -> Result<(), String> {
-        let validator = self.validator()?;
+        let (validator, _) = self.validators()?;
         let value: Value = serde_json::from_str(json)
             .map_err(|_| "it nests too deep, or has a number too large, to be validated".to_owned())?;
         if validator.is_valid(&value) {
@@ -59,15 +55,4 @@ impl Document {
             format!("it breaks `{}` at #{} of its JSON Schema", error.kind().keyword(), error.schema_path())
         })
     }
-}
-
-fn patterns() -> PatternOptions<jsonschema::FancyRegex> {
-    PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKING).size_limit(MAX_PATTERN_SIZE)
-}
-
-/// Returns a test of whether a key matches a pattern of `patternProperties`. An invalid pattern may mean any key.
-pub(super) fn key_matcher(pattern: &str) -> impl Fn(&str) -> bool + use<> {
-    let options = jsonschema::options().offline().with_pattern_options(patterns());
-    let validator = options.build(&serde_json::json!({ "pattern": pattern::strict(pattern) })).ok();
-    move |key| validator.as_ref().is_none_or(|validator| validator.is_valid(&key.into()))
 }

@@ -1,13 +1,15 @@
 //! JSON Schema.
 //!
 //! `load` turns the text and its references into one `graph`, whatever their drafts. `parse` makes
-//! the model from that, `render` makes text from a model, and `document` validates.
+//! the model from that, `render` makes text from a model, and `document` and `compiled` validate.
 
 mod compatibility;
+pub mod compiled;
 mod default;
 mod dialects;
 mod document;
 mod graph;
+mod library;
 mod load;
 mod notes;
 pub mod other_keys;
@@ -27,7 +29,9 @@ use serde_json::{Map, Value};
 pub use compatibility::incompatibilities;
 pub use default::{json_default, readable_default};
 pub use document::Document;
-use graph::{Graph, NodeId};
+use graph::Graph;
+pub use graph::NodeId;
+pub use library::is_exact_float;
 pub use parse::parse;
 
 use crate::schema::model::{Detail, Field, Format, RenderedSchema, Schema, Source, Type, TypeId, mark_as_derived};

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::TAGS;
-use super::document::key_matcher;
 use super::graph::{Graph, NodeId};
+use super::library::key_matcher;
 use super::rule::StepBudget;
 use crate::path::Pattern;
 use crate::schema::model::{Annotations, TagRules};

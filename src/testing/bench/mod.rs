@@ -61,7 +61,7 @@ impl Catalog for OneSchema {
 }
 
 impl Rig {
-    fn new(format: Format, schema: &str, pipelines: &[&str]) -> Result<Self> {
+    pub fn new(format: Format, schema: &str, pipelines: &[&str]) -> Result<Self> {
         let mut config = CONFIG.to_owned();
         for (index, steps) in pipelines.iter().enumerate() {
             writeln!(config, "[[pipeline]]\nname = 'p{index}'\non = 'produce'\ntopics = 'orders'\nsteps = [{steps}]")?;

@@ -1,1 +1,2 @@
 mod compare;
+mod shared_scan;

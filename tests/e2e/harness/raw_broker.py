@@ -1,7 +1,7 @@
 """A stand-in for one real broker, for the faults that a broker cannot be made to show on demand.
 
 It passes every request on to the real one, unless a script says otherwise, and names itself as the
-address of every broker.
+address of every broker. So a transaction's requests go on to its real coordinator.
 """
 
 import socket
@@ -15,10 +15,22 @@ from typing import Self
 from harness.ports import HOST, free_port
 from harness.raw_client import framed, read_frame
 from harness.raw_layout import Message
-from harness.raw_messages import API_VERSIONS, APIS, FIND_COORDINATOR, METADATA, Api, Error
+from harness.raw_messages import (
+    ADD_PARTITIONS_TO_TXN,
+    API_VERSIONS,
+    APIS,
+    END_TXN,
+    FIND_COORDINATOR,
+    INIT_PRODUCER_ID,
+    METADATA,
+    Api,
+    Error,
+)
 
 # Takes the request and a way to get the real broker's answer. Raising ConnectionError hangs up.
 Script = Callable[[Message, Callable[[], Message]], Message]
+
+_FOR_THE_COORDINATOR = {api.key for api in (INIT_PRODUCER_ID, ADD_PARTITIONS_TO_TXN, END_TXN)}
 
 
 class FakeBroker:
@@ -31,6 +43,7 @@ class FakeBroker:
         self.unsupported: list[tuple[int, int]] = []
         self._newest: Mapping[int, int] = {}
         self._real_port = real_port
+        self._coordinator_port = real_port
         self._once: defaultdict[int, deque[Script]] = defaultdict(deque)
         self._always: dict[int, Script] = {METADATA.key: amend(), FIND_COORDINATOR.key: amend()}
         self._listener = socket.create_server((HOST, self.port))
@@ -83,6 +96,10 @@ class FakeBroker:
             raise ConnectionError
 
         def forward_bytes() -> bytes:
+            if key in _FOR_THE_COORDINATOR:
+                with socket.create_connection((HOST, self._coordinator_port)) as coordinator:
+                    coordinator.sendall(framed(frame))
+                    return read_frame(coordinator)
             real.sendall(framed(frame))
             return read_frame(real)
 
@@ -97,6 +114,8 @@ class FakeBroker:
                 broker["port"] = self.port
         if api is FIND_COORDINATOR:
             for coordinator in answer.get("coordinators") or [answer]:
+                if not coordinator["error"]:
+                    self._coordinator_port = coordinator["port"]
                 coordinator["port"] = self.port
         return api.write_answer(version, correlation_id, answer)
 

@@ -3,6 +3,7 @@
 pub mod arbitrary;
 mod encode;
 mod search;
+mod to_json;
 
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value;

@@ -39,6 +39,8 @@ pub struct Step {
     pub found: Box<[usize]>,
     pub waypoints: Box<[Waypoint]>,
     pub is_flat: bool,
+    /// Whether one selector takes the value, and another that follows or precedes it takes or enters it too.
+    pub has_overlap: bool,
     /// The step to take instead if the value is an object, which shows the key to be a wrapper's.
     pub for_object: Option<StepId>,
 }
@@ -66,6 +68,8 @@ pub struct Node {
     pub columns: Box<[(usize, u32)]>,
     /// The indexes of the tracked paths that must find a key if there is a value here.
     pub entering: Box<[usize]>,
+    /// Whether a selector and one that follows it both go on from here, and so could both take a scalar or search a text.
+    pub is_shared: bool,
     pub is_json_text: bool,
     pub allows_scalar: bool,
     pub allows_array: bool,
@@ -248,7 +252,10 @@ impl Automaton {
             waypoints.push(waypoint);
         }
         let captures = self.captures(from, &transition);
+        let taking = || captures.iter().map(|capture| capture.selector_index);
+        let entering = location.state.iter().map(|(selector_index, _)| *selector_index);
         Ok(Step {
+            has_overlap: taking().chain(entering).any(|one| taking().any(|other| self.are_in_turn(one, other))),
             is_flat: (from.is_flat || transition.is_flat) && !(captures.is_empty() && location.state.is_empty()),
             node: if location.state.is_empty() { OPAQUE } else { self.node(location)? },
             captures,
@@ -256,6 +263,11 @@ impl Automaton {
             waypoints: waypoints.into(),
             for_object: None,
         })
+    }
+
+    /// Returns whether one of two selectors follows the other.
+    fn are_in_turn(&self, one: usize, other: usize) -> bool {
+        self.selectors[one].follows.contains(&other) || self.selectors[other].follows.contains(&one)
     }
 
     /// Returns one span to hide or read for each selector, and one to count for each further path or tag.
@@ -314,6 +326,8 @@ impl Automaton {
         }
         let location = Arc::new(location);
         let id = self.nodes.len() as NodeId;
+        let present = || location.state.iter().map(|(selector_index, _)| *selector_index);
+        let is_shared = present().any(|one| present().any(|other| self.are_in_turn(one, other)));
         let rules = SelectorRules(Selection { schema: &self.schema, selectors: &mut self.selectors });
         let positions = || {
             location
@@ -340,6 +354,7 @@ impl Automaton {
             entering: entering
                 .filter_map(|(selector_index, (path, _))| self.tracked.binary_search(&(selector_index, path)).ok())
                 .collect(),
+            is_shared,
             is_json_text: rules.is_json_text(&location),
             allows_scalar: rules.allows_scalar(&location),
             allows_array: rules.allows_array(&location),

@@ -4,6 +4,7 @@ mod forms;
 mod generated_forms;
 mod properties;
 mod public;
+mod validation;
 mod values;
 
 use std::sync::Arc;

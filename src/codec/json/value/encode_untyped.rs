@@ -169,6 +169,22 @@ pub fn quote(text: &str, out: &mut Vec<u8>) {
     }
 }
 
+/// Does what [`quote`] does, for text that has not been checked yet. Returns `None` if it is not UTF-8.
+#[inline]
+pub fn quote_unchecked(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    // This has no early end, so that it takes many bytes at once.
+    let is_plain =
+        text.iter().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~') & !matches!(byte, b'"' | b'\\'));
+    if !is_plain {
+        return str::from_utf8(text).ok().map(|text| quote(text, out));
+    }
+    out.reserve(text.len() + 2);
+    out.push(b'"');
+    out.extend_from_slice(text);
+    out.push(b'"');
+    Some(())
+}
+
 pub fn base64(bytes: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     let start = out.len();
@@ -178,7 +194,7 @@ pub fn base64(bytes: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-fn float<T: Into<f64> + Copy + serde::Serialize>(number: T, out: &mut Vec<u8>) -> Written {
+pub fn float<T: Into<f64> + Copy + serde::Serialize>(number: T, out: &mut Vec<u8>) -> Written {
     if let Some(word) = non_finite_word(number.into()) {
         quote(word, out);
         return Ok(());
@@ -197,7 +213,7 @@ pub fn non_finite_word(number: f64) -> Option<&'static str> {
     }
 }
 
-fn decimal(unscaled: impl std::fmt::Display, scale: i8, out: &mut Vec<u8>) -> Written {
+pub fn decimal(unscaled: impl std::fmt::Display, scale: i8, out: &mut Vec<u8>) -> Written {
     let start = out.len();
     write!(out, "{unscaled}").map_err(|_| NO_JSON_FORM)?;
     let fraction_digits @ 1.. = usize::try_from(scale).unwrap_or(0) else {
@@ -215,8 +231,13 @@ fn temporal(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Written {
         value.into()
     }
     let value = downcast_temporal_array!(array => widen(array.value(row)), _ => return Err(NO_JSON_FORM));
+    time(value, array.data_type(), out)
+}
+
+/// Writes a date, a time or a timestamp of this type.
+pub fn time(value: i64, data_type: &DataType, out: &mut Vec<u8>) -> Written {
     out.push(b'"');
-    match array.data_type() {
+    match data_type {
         DataType::Timestamp(unit, zone) => write_timestamp(value, ticks_per_second(*unit), zone.is_none(), out),
         DataType::Time32(unit) | DataType::Time64(unit) => write_time(value, ticks_per_second(*unit), out),
         DataType::Date64 => write_date(value.div_euclid(86_400_000), out),

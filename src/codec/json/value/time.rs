@@ -116,8 +116,14 @@ pub fn timestamp(text: &[u8], unit: Unit, is_local: bool) -> Option<i128> {
     Some(midnight * i128::from(per_second(unit)) + i128::from(time))
 }
 
-fn write_digits(number: i64, width: u32, out: &mut Vec<u8>) {
-    out.extend((0..width).rev().map(|power| b'0' + (number / 10_i64.pow(power) % 10) as u8));
+#[inline(always)]
+fn write_digits(mut number: i64, width: u32, out: &mut Vec<u8>) {
+    let start = out.len();
+    out.resize(start + width as usize, b'0');
+    for digit in out[start..].iter_mut().rev() {
+        *digit += (number % 10) as u8;
+        number /= 10;
+    }
 }
 
 /// Writes a date. A year outside 0 to 9999 has a sign.

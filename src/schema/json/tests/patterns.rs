@@ -1,6 +1,6 @@
 //! Patterns in the dialects of Java and JavaScript.
 
-use crate::schema::json::document::key_matcher;
+use crate::schema::json::library::key_matcher;
 
 #[test]
 fn patterns_mean_what_they_do_in_java_or_javascript() {
