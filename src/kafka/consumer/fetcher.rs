@@ -30,6 +30,9 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 /// A broker that takes longer may have lost its partitions to others.
 const OVERDUE: Duration = Duration::from_secs(3);
 
+/// A broker's timers count in milliseconds.
+const SHORTEST_LINGER: Duration = Duration::from_millis(2);
+
 /// The pause between two lookups of the leaders. It grows while partitions fail.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -129,6 +132,8 @@ impl Fetcher {
     }
 
     /// Returns one broker's response, if any comes in time. The caller must unassign a partition that has an error.
+    ///
+    /// Records may be held back while more arrive, but not beyond `wait` from now.
     pub fn poll(&mut self, wait: Duration) -> Vec<Delivery> {
         while let Some(ended) = self.tasks.try_join_next() {
             // The slot starts again, with a new fetcher.
@@ -136,13 +141,16 @@ impl Fetcher {
                 std::panic::resume_unwind(panic);
             }
         }
-        self.start_requests();
+        let due = Instant::now() + wait;
+        self.start_requests(None);
         let deliveries = match self.receiver.recv_timeout(wait) {
             Ok(Completion::Lookup(found)) => self.handle_leaders(found),
             Ok(Completion::Fetch { broker, sent, response }) => self.handle_response(broker, &sent, response),
             Err(_) => return Vec::new(),
         };
-        self.start_requests();
+        // While records keep coming, a round trip for each small batch would cost more than its records do.
+        let linger = due.saturating_duration_since(Instant::now()) / 2;
+        self.start_requests((!deliveries.is_empty() && linger >= SHORTEST_LINGER).then_some(linger));
         deliveries
     }
 
@@ -156,7 +164,7 @@ impl Fetcher {
     }
 
     /// Sends a Fetch request to each broker that has none in flight, and looks up the leaders if that is due.
-    fn start_requests(&mut self) {
+    fn start_requests(&mut self, linger: Option<Duration>) {
         let mut by_broker = HashMap::<_, Vec<_>>::new();
         let mut pause = LEADERS_TTL;
         for partition in &self.partitions {
@@ -172,7 +180,7 @@ impl Fetcher {
             }
         }
         let fetches: Vec<_> =
-            by_broker.iter().map(|(broker, partitions)| (*broker, self.build_fetch(partitions))).collect();
+            by_broker.iter().map(|(broker, partitions)| (*broker, self.build_fetch(partitions, linger))).collect();
         for (broker, (request, sent)) in fetches {
             self.start_fetch(broker, request, sent);
         }
@@ -180,7 +188,7 @@ impl Fetcher {
     }
 
     /// Builds the Fetch request for these partitions, each with its leader epoch.
-    fn build_fetch(&self, partitions: &[(&Partition, i32)]) -> (Frame, SentFetch) {
+    fn build_fetch(&self, partitions: &[(&Partition, i32)], linger: Option<Duration>) -> (Frame, SentFetch) {
         let ids = &self.leaders.ids;
         let by_id = partitions.iter().all(|(partition, _)| ids.contains_key(&partition.topic_partition.topic));
         let call = if by_id { consume::FETCH_BY_ID } else { consume::FETCH };
@@ -197,7 +205,7 @@ impl Fetcher {
                 offset: *next_offset,
             });
         }
-        (consume::fetch_request(call, &self.client_id, &self.rack, &wanted), sent)
+        (consume::fetch_request(call, &self.client_id, &self.rack, linger, &wanted), sent)
     }
 
     fn start_fetch(&mut self, broker: i32, request: Frame, sent: SentFetch) {

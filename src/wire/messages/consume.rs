@@ -1,5 +1,7 @@
 //! The Fetch and Metadata requests with which weir reads topics itself.
 
+use std::time::Duration;
+
 use super::api::{self, RequestHeader};
 use crate::wire::primitives::TopicRef;
 use crate::wire::primitives::writer::Frame;
@@ -19,6 +21,7 @@ pub const TOPIC_IDS: RequestHeader = RequestHeader { api_key: api::METADATA, api
 const REPLICA_ID: i32 = -1;
 const MAX_WAIT_MS: i32 = 250;
 const MIN_BYTES: i32 = 1;
+const LINGERING_MIN_BYTES: i32 = 512 << 10;
 const MAX_BYTES: i32 = 4 << 20;
 const READ_COMMITTED: i8 = 1;
 const NO_SESSION_ID: i32 = 0;
@@ -39,11 +42,19 @@ pub fn is_throttled(header: RequestHeader, response: &[u8]) -> bool {
 }
 
 /// Builds a Fetch request for committed records, with no session. Only the first partition that has any is sure to
-/// return a whole batch.
-pub fn fetch_request(header: RequestHeader, client_id: &str, rack: &str, wanted: &[PartitionFetch]) -> Frame {
+/// return a whole batch. With a `linger`, the broker gathers records for that long, and does not respond to the first.
+pub fn fetch_request(
+    header: RequestHeader,
+    client_id: &str,
+    rack: &str,
+    linger: Option<Duration>,
+    wanted: &[PartitionFetch],
+) -> Frame {
+    let (max_wait, min_bytes) =
+        linger.map_or((MAX_WAIT_MS, MIN_BYTES), |it| (it.as_millis() as i32, LINGERING_MIN_BYTES));
     // Brokers apply quotas by the client id.
     let mut writer = header.start_request_as(client_id);
-    writer.i32(REPLICA_ID).i32(MAX_WAIT_MS).i32(MIN_BYTES).i32(MAX_BYTES);
+    writer.i32(REPLICA_ID).i32(max_wait).i32(min_bytes).i32(MAX_BYTES);
     writer.i8(READ_COMMITTED).i32(NO_SESSION_ID).i32(NO_SESSION_EPOCH);
     let topics = || wanted.chunk_by(|one, next| one.topic == next.topic);
     writer.length(topics().count());
