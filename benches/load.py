@@ -54,16 +54,25 @@ class RoundTrips:
 
 
 def produce(
-    address: str, topic: str, batches: Batches, requests: int, connections: int = 1
+    address: str,
+    topic: str,
+    batches: Batches,
+    requests: int,
+    connections: int = 1,
+    authority: str = "",
 ) -> Produced:
-    """Each connection sends `requests`, which each hold a batch for every partition."""
+    """Each connection sends `requests`, which each hold a batch for every partition.
+
+    With the certificate file of an `authority`, it uses TLS.
+    """
     sizes = {"requests": max(requests, 2), "connections": connections}
-    found = _run("produce", address=address, topic=topic, **sizes, **batches.job())
+    route = {"address": address, "topic": topic, "authority": authority}
+    found = _run("produce", **route, **sizes, **batches.job())
     return Produced(Contents(**found["sent"]), Contents(**found["kept"]), found["rate"])
 
 
-def fetch(address: str, topic: str) -> Contents:
-    return Contents(**_run("fetch", address=address, topic=topic))
+def fetch(address: str, topic: str, authority: str = "") -> Contents:
+    return Contents(**_run("fetch", address=address, topic=topic, authority=authority))
 
 
 def round_trips(

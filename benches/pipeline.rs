@@ -186,6 +186,12 @@ impl Bench {
             self.compare(row("ten times the pipelines", "one pipeline", 10.0), || {
                 Ok([workload(20, 12, &ten)?, workload(20, 12, one)?])
             })?;
+            let texts = Vec::from_iter((0..10).map(|index| format!("'f{}'", 3 * index + 1)));
+            let mask = |columns: &String| format!("{{ mask = {{ columns = [{columns}] }} }}");
+            self.compare(row("ten masks in ten steps", "ten in one", 1.25), || {
+                let steps = Vec::from_iter(texts.iter().map(mask)).join(", ");
+                Ok([workload(30, 12, &[&steps])?, workload(30, 12, &[&mask(&texts.join(", "))])?])
+            })?;
             self.compare(row("reading 2 of 200 fields", "skipping all", 1.25), || {
                 Ok([workload(200, 12, &[READ_TWO])?, workload(200, 12, &[SKIP])?])
             })?;

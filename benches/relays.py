@@ -20,11 +20,11 @@ global
   {tuning}
 listen kafka
   mode tcp
-  bind {address}
+  bind {address} {front}
   timeout connect 10s
   timeout client 10m
   timeout server 10m
-  server broker {upstream}
+  server broker {upstream} {back}
 """
 
 
@@ -32,18 +32,29 @@ listen kafka
 class Relay:
     process: Process
     address: str
+    authority: str = ""
+    """The certificate file that its clients trust, if it speaks TLS."""
 
 
 @contextmanager
-def haproxy(rig: Rig, upstream: str | None = None, tuning: str = "") -> Iterator[Relay]:
+def haproxy(
+    rig: Rig, upstream: str | None = None, tuning: str = "", tls: bool = False
+) -> Iterator[Relay]:
     folder, port = rig.new_folder("haproxy"), free_port()
     address = f"{HOST}:{port}"
-    config = _HAPROXY_CONFIG.format(tuning=tuning, address=address, upstream=upstream or rig.broker)
+    authority = str(rig.authority.ca_file) if tls else ""
+    config = _HAPROXY_CONFIG.format(
+        tuning=tuning,
+        address=address,
+        upstream=upstream or (rig.cluster.tls_bootstrap if tls else rig.broker),
+        front=f"ssl crt {rig.authority.issue('CN=haproxy').both_file}" if tls else "",
+        back=f"ssl verify required ca-file {authority}" if tls else "",
+    )
     (folder / "haproxy.cfg").write_text(config)
     process = Process([machine.haproxy(), "-f", "haproxy.cfg"], folder / "haproxy.log")
     try:
         process.until(lambda: is_listening(port), "HAProxy to listen")
-        yield Relay(process, address)
+        yield Relay(process, address, authority)
     finally:
         process.kill()
 
@@ -52,6 +63,15 @@ def haproxy(rig: Rig, upstream: str | None = None, tuning: str = "") -> Iterator
 def weir(rig: Rig, toml: str = "", upstream: str | None = None) -> Iterator[Relay]:
     with rig.weir(toml, upstream) as running:
         yield Relay(running.process, broker_address(running))
+
+
+@contextmanager
+def weir_with_tls(rig: Rig) -> Iterator[Relay]:
+    """The bootstrap address will do, as there is only one broker."""
+    listener = f"tls = {{ {rig.authority.issue('CN=weir').toml} }}"
+    kafka = f"tls = {{ {rig.authority.toml} }}"
+    with rig.weir(listener, rig.cluster.tls_bootstrap, kafka) as running:
+        yield Relay(running.process, running.bootstrap, str(rig.authority.ca_file))
 
 
 def broker_address(running: Weir) -> str:

@@ -13,6 +13,7 @@ from typing import Self
 
 from benches import load, workloads
 from benches.results import Series
+from harness.certificates import Authority
 from harness.cluster import Cluster
 from harness.flows import pipeline
 from harness.ports import HOST, free_port
@@ -27,6 +28,29 @@ FILTERING = pipeline(f"{FILTERED}-*", workloads.FILTER_AND_MASK)
 _BROKER_JAVA = ["-Xmx1g", "-XX:TieredStopAtLevel=4"]
 # Deleted records leave the disk at once.
 _BROKER_PROPERTIES = {"log.segment.delete.delay.ms": "0", "log.retention.check.interval.ms": "1000"}
+
+
+class Broker(Cluster):
+    """Has a listener with TLS too, at `tls_bootstrap`."""
+
+    def __init__(self, directory: Path, authority: Authority) -> None:
+        super().__init__(
+            directory,
+            broker_ids=[BROKER],
+            properties=_BROKER_PROPERTIES,
+            advertised={BROKER: free_port()},
+            java_options=_BROKER_JAVA,
+        )
+        self.tls_bootstrap = f"{HOST}:{free_port()}"
+        self._identity = authority.issue("CN=broker")
+
+    def _settings(self, broker: int) -> dict[str, object]:
+        settings = super()._settings(broker)
+        for key in ("listeners", "advertised.listeners"):
+            settings[key] = f"{settings[key]},SSL://{self.tls_bootstrap}"
+        key = "listener.security.protocol.map"
+        keystore = {"ssl.keystore.type": "PEM", "ssl.keystore.location": self._identity.both_file}
+        return settings | keystore | {key: f"{settings[key]},SSL:SSL"}
 
 
 @dataclass(frozen=True)
@@ -51,6 +75,7 @@ class Rig:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self.folder = Path(self._running.enter_context(tempfile.TemporaryDirectory()))
+        self.authority = Authority(self.folder)
         self.registry = self._running.enter_context(Registry())
         self.schema_id = self.registry.register("orders-value", workloads.AVRO)
         return self
@@ -59,16 +84,9 @@ class Rig:
         self._running.close()
 
     @functools.cached_property
-    def cluster(self) -> Cluster:
+    def cluster(self) -> Broker:
         """Its second listener is the one that `distant_broker` leads to."""
-        cluster = Cluster(
-            self.folder / "kafka",
-            broker_ids=[BROKER],
-            properties=_BROKER_PROPERTIES,
-            advertised={BROKER: free_port()},
-            java_options=_BROKER_JAVA,
-        )
-        return self._running.enter_context(cluster)
+        return self._running.enter_context(Broker(self.folder / "kafka", self.authority))
 
     @property
     def broker(self) -> str:
@@ -110,15 +128,21 @@ class Rig:
         return folder
 
     @contextmanager
-    def topic(self, prefix: str = "plain", partitions: int = 1) -> Iterator[str]:
+    def topic(
+        self, prefix: str = "plain", partitions: int = 1, is_json: bool = False
+    ) -> Iterator[str]:
         """A new topic of orders, which is deleted afterwards."""
         topic = self.cluster.create_topic(self.name(prefix), partitions)
-        self.registry.register(f"{topic}-value", workloads.AVRO)
+        if is_json:
+            self.registry.register(f"{topic}-value", workloads.JSON_SCHEMA, schema_type="JSON")
+        else:
+            self.registry.register(f"{topic}-value", workloads.AVRO)
         yield topic
         self.cluster.admin.delete_topics([topic])[topic].result()
 
-    def weir(self, toml: str = "", upstream: str | None = None) -> Weir:
-        return Weir(self.new_folder("weir"), upstream or self.broker, self.registry.url, toml)
+    def weir(self, toml: str = "", upstream: str | None = None, kafka: str = "") -> Weir:
+        folder = self.new_folder("weir")
+        return Weir(folder, upstream or self.broker, self.registry.url, toml, kafka=kafka)
 
     def expect(self, topic: str, contents: load.Contents) -> None:
         found = load.fetch(self.broker, topic)

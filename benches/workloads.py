@@ -1,4 +1,4 @@
-"""The records that the benchmarks send, and what the filter and the mask must make of them."""
+"""The records that the benchmarks send, and what pipelines must make of them."""
 
 import io
 import itertools
@@ -6,6 +6,7 @@ import json
 import random
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,33 @@ OPAQUE_BYTES = 1000
 
 # A value, and what is left of it. That is empty if it is dropped.
 Outcome = tuple[bytes, bytes]
+Writer = Callable[[dict[str, Any]], bytes]
+Steps = Callable[[dict[str, Any]], dict[str, Any] | None]
 # A key and headers.
 Metadata = tuple[bytes, dict[bytes, bytes]]
+
+
+def _object(**properties: object) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+_TEXT = {"type": "string"}
+_COUNT, _AMOUNT = ({"type": name, "minimum": 0} for name in ("integer", "number"))
+JSON_SCHEMA = _object(
+    id=_COUNT,
+    placedAt={"type": "integer"},
+    status={"enum": list(orders.STATUSES)},
+    customer=_object(name=_TEXT, email=_TEXT, country=_TEXT | {"minLength": 2, "maxLength": 2}),
+    card=_TEXT,
+    amount=_AMOUNT,
+    currency=_TEXT,
+    items={
+        "type": "array",
+        "items": _object(sku=_TEXT, title=_TEXT, quantity=_COUNT, price=_AMOUNT),
+    },
+    labels={"type": "object", "additionalProperties": _TEXT},
+    note={"type": ["null", "string"]},
+)
 
 
 def order(rng: random.Random, number: int) -> dict[str, Any]:
@@ -62,14 +88,50 @@ def encode(schema: Any, row: dict[str, Any]) -> bytes:
     return encoded.getvalue()
 
 
-def avro_orders(schema_id: int, count: int) -> Iterator[Outcome]:
-    """Filtered and masked in plain Python, so the expected bytes owe nothing to either side."""
-    rng, schema = random.Random(0), fastavro.parse_schema(AVRO)
+def to_json(row: dict[str, Any]) -> bytes:
+    return json.dumps(row, separators=(",", ":")).encode()
+
+
+def avro_as_json(row: dict[str, Any]) -> bytes:
+    """An Avro order in JSON, where its timestamp is text."""
+    time = datetime.fromtimestamp(row["placedAt"] / 1000, UTC).isoformat(timespec="milliseconds")
+    return to_json(row | {"placedAt": time.removesuffix("+00:00").removesuffix(".000") + "Z"})
+
+
+def mask_card(row: dict[str, Any]) -> dict[str, Any]:
+    return row | {"card": row["card"][-4:].rjust(len(row["card"]), "*")}
+
+
+def mask_three(row: dict[str, Any]) -> dict[str, Any]:
+    masked = {name: "*" * len(row["customer"][name]) for name in ("name", "email")}
+    return mask_card(row) | {"customer": row["customer"] | masked}
+
+
+def filter_and_mask(row: dict[str, Any]) -> dict[str, Any] | None:
+    return mask_card(row) if row["amount"] > 100 else None
+
+
+def avro_writer(schema_id: int) -> Writer:
+    schema = fastavro.parse_schema(AVRO)
+    return lambda row: orders.frame(schema_id, encode(schema, row))
+
+
+def json_writer(schema_id: int) -> Writer:
+    return lambda row: orders.frame(schema_id, to_json(row))
+
+
+def outcomes(count: int, sent: Writer, steps: Steps, written: Writer) -> Iterator[Outcome]:
+    """The steps are in plain Python, so the expected bytes owe nothing to either side."""
+    rng = random.Random(0)
     for number in range(count):
         row = order(rng, number)
-        masked = row | {"card": row["card"][-4:].rjust(len(row["card"]), "*")}
-        kept = orders.frame(schema_id, encode(schema, masked)) if row["amount"] > 100 else b""
-        yield orders.frame(schema_id, encode(schema, row)), kept
+        kept = steps(row)
+        yield sent(row), written(kept) if kept else b""
+
+
+def avro_orders(schema_id: int, count: int) -> Iterator[Outcome]:
+    writer = avro_writer(schema_id)
+    return outcomes(count, writer, filter_and_mask, writer)
 
 
 def opaque(count: int) -> Iterator[Outcome]:

@@ -1,3 +1,4 @@
+import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
@@ -11,10 +12,10 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
 /**
- * Writes numbered Avro orders, a millisecond apart, in one transaction. It then prints a line, and
- * commits once its standard input ends, so that readers get all of them as one backlog.
+ * Writes numbered Avro orders, a millisecond apart. Readers get them once it has printed a line and its
+ * standard input has ended: as one backlog, by the commit of a transaction, or live, as it writes them.
  *
- * <p>Arguments: BOOTSTRAP TOPIC SCHEMA_ID FIRST COUNT TAILS. Each line of the file TAILS holds the
+ * <p>Arguments: BOOTSTRAP TOPIC SCHEMA_ID FIRST COUNT TAILS backlog|live. Each line of the file TAILS holds the
  * fields after id and placedAt, encoded and in hex.
  */
 public final class LoadOrders {
@@ -24,6 +25,11 @@ public final class LoadOrders {
 
     private static void putLong(long number, ByteBuffer to) {
         to.position(to.position() + BinaryData.encodeLong(number, to.array(), to.position()));
+    }
+
+    private static void awaitTurn() throws IOException {
+        System.out.println("ready");
+        System.in.readAllBytes();
     }
 
     public static void main(String[] arguments) throws Exception {
@@ -37,15 +43,22 @@ public final class LoadOrders {
 
         var config = new Properties();
         config.put("bootstrap.servers", arguments[0]);
-        config.put("transactional.id", "load-" + topic);
-        config.put("transaction.timeout.ms", "600000");
+        boolean isBacklog = arguments[6].equals("backlog");
+        if (isBacklog) {
+            config.put("transactional.id", "load-" + topic);
+            config.put("transaction.timeout.ms", "600000");
+        }
         // About 256 orders.
         config.put("batch.size", "65536");
         config.put("linger.ms", "1000");
         try (var producer = new KafkaProducer<>(config, new ByteArraySerializer(), new ByteArraySerializer())) {
-            producer.initTransactions();
-            producer.beginTransaction();
             int partitions = producer.partitionsFor(topic).size();
+            if (isBacklog) {
+                producer.initTransactions();
+                producer.beginTransaction();
+            } else {
+                awaitTurn();
+            }
             var value = ByteBuffer.allocate(4096);
             for (long id = first; id < end; id++) {
                 value.clear().put((byte) 0).putInt(schemaId);
@@ -57,9 +70,10 @@ public final class LoadOrders {
                 producer.send(new ProducerRecord<>(topic, (int) (id % partitions), key, bytes));
             }
             producer.flush();
-            System.out.println("written");
-            System.in.readAllBytes();
-            producer.commitTransaction();
+            if (isBacklog) {
+                awaitTurn();
+                producer.commitTransaction();
+            }
         }
     }
 }

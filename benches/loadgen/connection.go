@@ -2,9 +2,12 @@ package main
 
 import (
 	"bufio"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/binary"
 	"io"
 	"net"
+	"os"
 	"slices"
 	"time"
 
@@ -28,8 +31,18 @@ type connection struct {
 	topic       kmsg.MetadataResponseTopic
 }
 
+func dial(to route) net.Conn {
+	if to.Authority == "" {
+		return must(net.Dial("tcp", to.Address))
+	}
+	trusted := x509.NewCertPool()
+	trusted.AppendCertsFromPEM(must(os.ReadFile(to.Authority)))
+	// Java and librdkafka fill their records from the start too.
+	return must(tls.Dial("tcp", to.Address, &tls.Config{RootCAs: trusted, DynamicRecordSizingDisabled: true}))
+}
+
 func connect(to route) *connection {
-	socket := must(net.Dial("tcp", to.Address))
+	socket := dial(to)
 	c := &connection{socket: socket, reader: bufio.NewReader(socket), versions: map[int16]int16{18: 3}}
 
 	hello := kmsg.NewPtrApiVersionsRequest()

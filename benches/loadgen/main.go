@@ -16,6 +16,7 @@ import (
 // A route is the address of the one broker, or of a relay to it, and a topic there.
 type route struct {
 	Address, Topic string
+	Authority      string // With this certificate file, the connection uses TLS.
 }
 
 type job struct {

@@ -13,6 +13,8 @@ from benches.suites import (
     in_process,
     latency,
     passthrough,
+    pipelines,
+    sessions,
     sharing,
     topology,
 )
@@ -20,6 +22,7 @@ from benches.suites import (
 SUITES: dict[str, Callable[[Rig], Iterable[Row]]] = {
     "in-process": in_process.measure,
     "passthrough": passthrough.measure,
+    "tls": passthrough.measure_tls,
     "latency": latency.measure,
     "distance": distance.measure,
     "memory": footprint.measure_memory,
@@ -27,10 +30,15 @@ SUITES: dict[str, Callable[[Rig], Iterable[Row]]] = {
     "growth": growth.measure,
     "neighbour": sharing.measure_neighbour,
     "cores": sharing.measure_cores,
+    "pipelines": pipelines.measure,
+    "lz4": pipelines.measure_lz4,
+    "fetch": pipelines.measure_fetch,
+    "sessions": sessions.measure,
     "filter": filtering.measure,
     "headers": filtering.measure_headers,
     "polars": frames.measure,
     "aggregate": topology.measure_cpu,
+    "live": topology.measure_live,
     "state": topology.measure_state,
     "slots": topology.measure_slots,
 }

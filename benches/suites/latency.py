@@ -60,7 +60,8 @@ def measure(rig: Rig) -> Iterator[Row]:
         theirs, passed, filtered = (_less(series, direct) for series in relayed)
         label = "Added latency, p50" if percentile == "p50" else None
         unit = "µs added"
-        yield Row(f"Pass-through, {percentile}", unit, passed, theirs, at_most=1.1, headline=label)
+        work, target = f"Pass-through, {percentile}", 0.8 if percentile == "p50" else 1.1
+        yield Row(work, unit, passed, theirs, at_most=target, headline=label)
         yield Row(f"Filter and mask, {percentile}", unit, filtered, theirs, at_most=2)
         yield Row(f"Whole pass-through round trip, {percentile}", "µs", relayed[1], direct)
 

@@ -30,6 +30,7 @@ WIDTHS = (16, 256)
 BACKLOG = 1_000_000
 PARTITIONS = 4
 COMMIT_MS = 1000
+UNIT = "CPU ns per record"
 # Kafka Streams judges lateness after its shuffle, where a backlog's partitions arrive far apart.
 GRACE_HOURS = 24
 # A prime, so that every partition gets all of them.
@@ -66,11 +67,11 @@ class Flow:
         return self._rig.weir(topologies.lease(self.source) + topology)
 
     @contextmanager
-    def loaded(self, count: int) -> Iterator[None]:
-        """The next orders are on the broker inside this block, and become visible at its end."""
+    def loaded(self, count: int, arrival: str = "backlog") -> Iterator[None]:
+        """The next orders arrive at the end of this block: all at once, or "live"."""
         rig, pipe = self._rig, subprocess.PIPE
         arguments = (rig.broker, self.source, rig.schema_id, self._written, count)
-        command = streams.java(rig, "LoadOrders", *arguments, _tails(rig.folder))
+        command = streams.java(rig, "LoadOrders", *arguments, _tails(rig.folder), arrival)
         with subprocess.Popen(command, stdin=pipe, stdout=pipe) as loader:
             assert loader.stdout is not None
             assert loader.stdout.readline(), "the orders could not be written"
@@ -89,13 +90,14 @@ class Flow:
         by.until(lambda: counted() >= self._written, "every order to be counted", PATIENCE)
         assert counted() == self._written
 
-    def cost(self, process: Process, count: int) -> float:
-        """CPU ns per record, over a backlog of new orders."""
-        with self.loaded(count):
+    def cost(self, process: Process, count: int, arrival: str) -> float:
+        """CPU ns per record, over new orders."""
+        with self.loaded(count, arrival):
             spent = machine.stopwatch(process)
         self.until_counted(process)
         seconds = spent()
-        ends = [TopicPartition(self.source, number, OFFSET_END) for number in range(PARTITIONS)]
+        partitions = self._rig.cluster.partitions(self.source)
+        ends = [TopicPartition(self.source, number, OFFSET_END) for number in partitions]
         for deleted in self._rig.cluster.admin.delete_records(ends).values():
             deleted.result()
         return seconds * 1e9 / count
@@ -128,10 +130,25 @@ def _once(work: str, unit: str, figure: float) -> Row:
 
 def measure_cpu(rig: Rig) -> Iterator[Row]:
     """CPU per record of a windowed count and sum, exactly once, against Kafka Streams"""
+    costs, memory = _compare(rig, PARTITIONS, "backlog")
+    work = "Windowed aggregate"
+    yield Row(work, UNIT, costs[0], costs[1], inverse=True, at_least=15, headline=f"{work}, CPU")
+    yield Row(work, "MB resident", memory[0], memory[1], inverse=True)
+
+
+def measure_live(rig: Rig) -> Iterator[Row]:
+    """The same on one partition, with orders that arrive while it runs"""
+    (ours, theirs), _ = _compare(rig, 1, "live")
+    work = "Windowed aggregate, live on one partition"
+    yield Row(work, UNIT, ours, theirs, inverse=True, at_least=15)
+
+
+def _compare(rig: Rig, partitions: int, arrival: str) -> tuple[list[Series], list[Series]]:
+    """The CPU time and the memory of weir and of Kafka Streams."""
     count = rig.size.of(RECORDS)
     with (
-        _flow(rig) as ours,
-        _flow(rig) as theirs,
+        _flow(rig, partitions) as ours,
+        _flow(rig, partitions) as theirs,
         ours.weir(REVENUE) as weir,
         streams.application(
             rig, "StreamsRevenue", theirs.source, theirs.sink, COMMIT_MS, GRACE_HOURS
@@ -140,9 +157,9 @@ def measure_cpu(rig: Rig) -> Iterator[Row]:
         sides = {"weir": (ours, weir.process), STREAMS: (theirs, application)}
         # The first of the turns is the rest of the warm-up.
         for flow, process in sides.values():
-            flow.cost(process, rig.size.of(streams.WARM_UP - RECORDS))
+            flow.cost(process, rig.size.of(streams.WARM_UP - RECORDS), arrival)
         costs = rig.turns(
-            {name: functools.partial(f.cost, by, count) for name, (f, by) in sides.items()}
+            {name: functools.partial(f.cost, by, count, arrival) for name, (f, by) in sides.items()}
         )
         memory = [Series(name, [machine.resident_mb(by)]) for name, (_, by) in sides.items()]
 
@@ -150,10 +167,7 @@ def measure_cpu(rig: Rig) -> Iterator[Row]:
     for group, (orders, total) in ours.groups.items():
         assert orders == theirs.groups[group][0], group
         assert math.isclose(total, theirs.groups[group][1], rel_tol=1e-9), group
-    work, unit = "Windowed aggregate", "CPU ns per record"
-    label = f"{work}, CPU"
-    yield Row(work, unit, costs["weir"], costs[STREAMS], inverse=True, at_least=10, headline=label)
-    yield Row(work, "MB resident", memory[0], memory[1], inverse=True)
+    return list(costs.values()), memory
 
 
 def measure_state(rig: Rig) -> Iterator[Row]:

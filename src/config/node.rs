@@ -133,8 +133,11 @@ fn read_sink(table: &Table) -> Option<NodeKind> {
     let topic = table.require(sink_keys::topic).and_then(Item::name);
     let mut output = OutputConfig::read(table, "");
     // The topic is the topology's, so its schemas go where its readers look for them.
-    let strategy =
-        if let SubjectNameStrategy::Own(_) = output.naming { SubjectNameStrategy::Topic } else { output.naming };
-    output.naming = SubjectNameStrategy::For(topic.clone()?, Box::new(strategy));
+    let strategy = if let SubjectNameStrategy::Own(_) = output.subject_strategy {
+        SubjectNameStrategy::Topic
+    } else {
+        output.subject_strategy
+    };
+    output.subject_strategy = SubjectNameStrategy::For(topic.clone()?, Box::new(strategy));
     Some(NodeKind::Sink(SinkConfig { topic: topic?, output }))
 }

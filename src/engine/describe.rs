@@ -159,7 +159,7 @@ impl Description {
             Output::Reject(reason) => self.note(pipeline.info.output_step(), reason),
             Output::Values { prefix: Prefix::Derived { schema, source, provenance, .. }, .. } => {
                 let output = &pipeline.info.options.output;
-                let subject = output.naming.subject(topic, &schema.record_name());
+                let subject = output.subject_strategy.subject(topic, &schema.record_name());
                 self.derived.push(OutputSchema {
                     lookup: registration(output, source.clone(), subject.as_str().into(), None),
                     subject,

@@ -64,7 +64,7 @@ impl Pipelines {
         let validates = steps.any(|step| matches!(step.effects.reads, Reads::WholeValue));
         // `validate` accepts what a pipeline of any client or direction has made of the topic's records.
         let reshapers = self.iter().filter(|it| validates && it.config.may_reshape() && self.has_topic(it, topic));
-        let derived_subjects = reshapers.map(|pipeline| pipeline.config.output.naming.clone()).collect();
+        let derived_subjects = reshapers.map(|pipeline| pipeline.config.output.subject_strategy.clone()).collect();
         let client = principal.cloned().map_or(Client::Anonymous, Client::Principal);
         let engines = pipelines.iter().map(|pipeline| pipeline.engine.clone()).collect();
         Chain { engine: engine::Chain::new(topic.clone(), client, engines, derived_subjects), pipelines }

@@ -16,7 +16,7 @@ def test_the_docs_show_the_saved_figures_of_every_suite() -> None:
 
 
 def test_weir_and_haproxy_deliver_what_the_load_generator_expects() -> None:
-    suites = ("passthrough", "latency", "distance", "growth")
+    suites = ("passthrough", "tls", "latency", "distance", "growth", "pipelines", "fetch")
     with Rig(Size(scale=0.005, rounds=1)) as rig:
         # Each suite checks the records of every round itself.
         rows = [row for name in suites for row in SUITES[name](rig)]

@@ -223,7 +223,7 @@ def test_a_session_that_weir_has_not_followed_gives_no_records(
     scene: Scene, partition: Partition, connection: Connection
 ) -> None:
     write(scene, partition, "k")
-    refusal = (Error.INVALID_FETCH_SESSION_EPOCH, [])
+    refusal: tuple[int, list[Message]] = (Error.INVALID_FETCH_SESSION_EPOCH, [])
     stray = connection.call(FETCH, FETCH_VERSION, open_session(scene.direct(), {partition: 0}))
     assert (stray["error"], stray["topics"]) == refusal
 

@@ -136,7 +136,7 @@ async fn check_derived(
             println!("      {reason}");
         }
     }
-    if matches!(output.naming, SubjectNameStrategy::Own(_)) {
+    if matches!(output.subject_strategy, SubjectNameStrategy::Own(_)) {
         return Ok(Vec::new());
     }
     let refusal = |reason| format!("{subject} asks for {} compatibility, but {reason}", compatibility.level);

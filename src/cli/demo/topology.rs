@@ -39,9 +39,9 @@ pub fn retarget(config: &mut Config, topic: &str) -> Vec<String> {
                 source.starts_at_end = false;
             }
             NodeKind::Sink(sink) => {
-                let naming = SubjectNameStrategy::Given(format!("{results}-value"));
+                let subject_strategy = SubjectNameStrategy::Given(format!("{results}-value"));
                 sink.topic = results.clone();
-                sink.output = OutputConfig { naming, ..OutputConfig::own("") };
+                sink.output = OutputConfig { subject_strategy, ..OutputConfig::own("") };
             }
             _ => {}
         }

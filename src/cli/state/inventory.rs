@@ -206,10 +206,10 @@ fn is_named_by_others(session: &Session, subject: &str) -> bool {
     let others = session.config.topologies.iter().filter(|topology| topology.name != session.topology.name);
     let of_nodes = others.flat_map(|topology| &topology.nodes).filter_map(|node| match &node.kind {
         NodeKind::Source(source) => Some(&source.input.subject_strategy),
-        NodeKind::Sink(sink) => Some(&sink.output.naming),
+        NodeKind::Sink(sink) => Some(&sink.output.subject_strategy),
         _ => None,
     });
     let of_pipelines =
-        session.config.pipelines.iter().flat_map(|each| [&each.input.subject_strategy, &each.output.naming]);
+        session.config.pipelines.iter().flat_map(|each| [&each.input.subject_strategy, &each.output.subject_strategy]);
     of_nodes.chain(of_pipelines).any(|naming| matches!(naming, SubjectNameStrategy::Given(given) if given == subject))
 }

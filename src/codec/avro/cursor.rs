@@ -75,6 +75,12 @@ impl<'a> Cursor<'a> {
         &self.bytes[start..self.at]
     }
 
+    /// Returns the bytes from `start` on, read or not.
+    #[inline]
+    pub fn all_from(&self, start: usize) -> &'a [u8] {
+        &self.bytes[start..]
+    }
+
     pub fn rest(&mut self) -> Decoded<&'a [u8]> {
         self.take(self.bytes.len().saturating_sub(self.at))
     }

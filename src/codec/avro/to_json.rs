@@ -31,12 +31,12 @@ enum Writer {
     Decimal(Kind, Logical, i8),
     Time(DataType),
     /// The JSON of each symbol.
-    Enum(Vec<Vec<u8>>),
+    Enum(Vec<Literal>),
     Union(Vec<Arc<Writer>>),
     Array(Arc<Writer>),
     Map(Arc<Writer>),
     /// Each field, with all that stands between the value before and its own.
-    Record(Vec<(Vec<u8>, Arc<Writer>)>),
+    Record(Vec<(Literal, Arc<Writer>)>),
 }
 
 pub struct AvroToJson(Arc<Writer>);
@@ -96,7 +96,7 @@ impl Compiler<'_> {
             (Kind::Bytes, Kind::Bytes, Logical::None) => Writer::Bytes(Kind::Bytes),
             (Kind::Fixed(size), Kind::Fixed(same), Logical::None) if size == same => Writer::Bytes(Kind::Fixed(*size)),
             (Kind::Enum(symbols), Kind::Enum(same), _) if symbols == same => {
-                Writer::Enum(symbols.iter().map(|symbol| quoted("", symbol, "")).collect())
+                Writer::Enum(symbols.iter().map(|symbol| Literal::quoted("", symbol, "")).collect())
             }
             (Kind::Union(branches), Kind::Union(targets), _) if branches.len() == targets.len() => {
                 let writers = branches.iter().zip(targets).map(|(from, to)| self.writer(*from, *to, depth));
@@ -111,7 +111,7 @@ impl Compiler<'_> {
                     if field.name != target.name || write::holds_other_keys(target) {
                         return None;
                     }
-                    let key = quoted(if members.is_empty() { "{" } else { "," }, &field.name, ":");
+                    let key = Literal::quoted(if members.is_empty() { "{" } else { "," }, &field.name, ":");
                     members.push((key, self.writer(field.ty, target.ty, depth)?));
                 }
                 Writer::Record(members)
@@ -121,18 +121,46 @@ impl Compiler<'_> {
     }
 }
 
-fn quoted(before: &str, text: &str, after: &str) -> Vec<u8> {
-    let mut json = before.as_bytes().to_vec();
-    write::quote(text, &mut json);
-    json.extend(after.bytes());
-    json
+/// JSON text that is the same in every value. It is padded, as a copy of a fixed size needs no call.
+struct Literal {
+    padded: Vec<u8>,
+    length: usize,
+}
+
+impl Literal {
+    const PADDED: usize = 32;
+
+    fn quoted(before: &str, text: &str, after: &str) -> Self {
+        let mut padded = before.as_bytes().to_vec();
+        write::quote(text, &mut padded);
+        padded.extend(after.bytes());
+        let length = padded.len();
+        padded.resize(length.max(Self::PADDED), 0);
+        Self { padded, length }
+    }
+
+    #[inline(always)]
+    fn write(&self, out: &mut Vec<u8>) {
+        let end = out.len() + self.length;
+        match <&[u8; Self::PADDED]>::try_from(&self.padded[..]) {
+            Ok(short) => out.extend_from_slice(short),
+            Err(_) => out.extend_from_slice(&self.padded),
+        }
+        out.truncate(end);
+    }
+}
+
+#[inline(always)]
+fn quote_string(cursor: &mut Cursor, out: &mut Vec<u8>) -> Option<()> {
+    let length = cursor.bytes().ok()?.len();
+    write::quote_unchecked(cursor.all_from(cursor.at - length), length, out)
 }
 
 impl Writer {
     #[inline(always)]
     fn write(&self, cursor: &mut Cursor, limit: usize, out: &mut Vec<u8>) -> Option<()> {
         match self {
-            Self::Text => write::quote_unchecked(cursor.bytes().ok()?, out),
+            Self::Text => quote_string(cursor, out),
             _ => self.write_any(cursor, limit, out),
         }
     }
@@ -151,19 +179,19 @@ impl Writer {
                 write::decimal(decimal(raw_bytes(kind, cursor).ok()?, *logical).ok()?, *scale, out).ok()?
             }
             Self::Time(data_type) => write::time(cursor.long().ok()?, data_type, out).ok()?,
-            Self::Enum(symbols) => out.extend_from_slice(cursor.pick(symbols).ok()?.1),
+            Self::Enum(symbols) => cursor.pick(symbols).ok()?.1.write(out),
             Self::Union(branches) => cursor.pick(branches).ok()?.1.write(cursor, limit, out)?,
             Self::Array(item) => {
                 Self::blocks(*b"[]", cursor, limit, out, |cursor, out| item.write(cursor, limit, out))?
             }
             Self::Map(value) => Self::blocks(*b"{}", cursor, limit, out, |cursor, out| {
-                write::quote_unchecked(cursor.bytes().ok()?, out)?;
+                quote_string(cursor, out)?;
                 out.push(b':');
                 value.write(cursor, limit, out)
             })?,
             Self::Record(fields) => {
                 for (key, writer) in fields {
-                    out.extend_from_slice(key);
+                    key.write(out);
                     writer.write(cursor, limit, out)?;
                 }
                 out.push(b'}');

@@ -30,6 +30,7 @@ use super::value::typed::{Defaults, check_whole};
 use crate::codec::common::builder::ColumnBuilder;
 use crate::codec::{CodecError, DynamicColumn, Leaf, Redact, RowErrors, Scan, ScanOptions, Scanner};
 use crate::schema::json::Document;
+use crate::schema::json::compiled::Compiled;
 use crate::schema::model::{Schema, TypeId};
 use crate::schema::selection::{FieldSelector, Selector};
 
@@ -81,9 +82,13 @@ pub fn scanner(
 }
 
 impl JsonScanner {
+    /// Returns the tables of the JSON Schema, if the scan validates under one.
+    fn compiled(&self) -> Option<&Compiled> {
+        self.schema.detail.get::<Document>().filter(|_| self.options.validates)?.compiled().ok()
+    }
+
     fn validate(&self, value: &str, scratch: &mut Scratch) -> Result<(), CodecError> {
         let checked = match self.schema.detail.get::<Document>() {
-            Some(document) if document.compiled().is_ok_and(|compiled| validate::is_valid(compiled, value)) => Ok(()),
             // The library's parser takes no NaN, infinity or half a surrogate pair.
             Some(document) => {
                 document.check(value).or_else(|_| document.check(&to_strict_json(&without_half_surrogates(value))))
@@ -112,14 +117,21 @@ impl Scanner for JsonScanner {
         }
         let mut walk = Walk::new(&mut automaton, rows.len(), budget);
         let mut scratch = Scratch::default();
+        let compiled = self.compiled();
         for row in rows {
-            let walked = match &checked_datums[*row as usize] {
+            let text = &checked_datums[*row as usize];
+            let is_valid = matches!(text, Cow::Borrowed(_))
+                && compiled.is_some_and(|compiled| validate::is_valid(compiled, text, self.options.max_nesting));
+            if is_valid && self.selectors.is_empty() {
+                continue;
+            }
+            let walked = match text {
                 Cow::Borrowed(datum) => walk.datum(*row, datum, self.options.max_nesting),
                 Cow::Owned(_) if self.options.validates => Err(JsonError::NotUtf8),
                 Cow::Owned(text) => walk.flawed_datum(*row, text, datums[*row as usize], self.options.max_nesting),
             };
             let checked = match walked {
-                Ok(value) if self.options.validates => self.validate(value, &mut scratch),
+                Ok(value) if self.options.validates && !is_valid => self.validate(value, &mut scratch),
                 Ok(_) => continue,
                 Err(error) => Err(error.into()),
             };

@@ -3,7 +3,9 @@
 //! It only tells that a value is valid. Any other goes to the `jsonschema` crate, which has the last word and words the
 //! error.
 
-use super::text::syntax::{Head, Next, byte, expect, head, members, open, proceed, skip, token, unquote};
+use super::text::syntax::{
+    Head, Next, byte, expect, finish, first_token, head, members, open, proceed, skip, token, unquote,
+};
 use crate::schema::json::compiled::{ANY_COUNT, Bounds, Compiled, InPlace, JsonType, Subschema};
 use crate::schema::json::{NodeId, is_exact_float};
 
@@ -18,14 +20,18 @@ use Refusal::{Invalid, Unknown};
 
 type Verdict<T = ()> = Result<T, Refusal>;
 
-/// Returns whether a value is certainly valid. It has passed the scanner, which has bounded its depth.
-pub fn is_valid(schema: &Compiled, json: &str) -> bool {
-    Validation { schema, json, scratch: String::new() }.value(schema.root(), 0).is_ok()
+/// Returns whether a text is certainly JSON, of at most `max_nesting` levels, and valid.
+pub fn is_valid(schema: &Compiled, json: &str, max_nesting: usize) -> bool {
+    let mut validation = Validation { schema, json, depth: max_nesting, scratch: String::new() };
+    let end = validation.value(schema.root(), first_token(json.as_bytes()).1);
+    end.is_ok_and(|end| finish(json.as_bytes(), end).is_ok())
 }
 
 struct Validation<'a> {
     schema: &'a Compiled,
     json: &'a str,
+    /// The levels of containers that the current value may hold.
+    depth: usize,
     scratch: String,
 }
 
@@ -43,7 +49,7 @@ impl<'a> Validation<'a> {
             return self.constrained(subschema, first, start);
         }
         let end = self.skip(first, start)?;
-        check_type(subschema, first, &self.json.as_bytes()[start..end])?;
+        check_type(subschema, first, &self.json[start..end])?;
         Ok(end)
     }
 
@@ -57,7 +63,7 @@ impl<'a> Validation<'a> {
 
     #[inline(always)]
     fn skip(&self, first: u8, start: usize) -> Verdict<usize> {
-        skip(self.json.as_bytes(), first, start, usize::MAX).map_err(|_| Unknown)
+        skip(self.json.as_bytes(), first, start, self.depth).map_err(|_| Unknown)
     }
 
     fn constrained(&mut self, subschema: &'a Subschema, first: u8, start: usize) -> Verdict<usize> {
@@ -66,8 +72,7 @@ impl<'a> Validation<'a> {
         }
         require(subschema.symbols.is_none() || first == b'"')?;
         let end = match first {
-            b'{' => require(subschema.allows(JsonType::Object)).and_then(|()| self.object(subschema, start))?,
-            b'[' => require(subschema.allows(JsonType::Array)).and_then(|()| self.array(subschema, start))?,
+            b'{' | b'[' => self.container(subschema, first, start)?,
             _ => self.scalar(subschema, first, start)?,
         };
         if let Some(assertions) = &subschema.assertions {
@@ -80,10 +85,19 @@ impl<'a> Validation<'a> {
         Ok(end)
     }
 
+    #[inline(always)]
+    fn container(&mut self, subschema: &'a Subschema, first: u8, start: usize) -> Verdict<usize> {
+        check_type(subschema, first, "")?;
+        self.depth = self.depth.checked_sub(1).ok_or(Unknown)?;
+        let end = if first == b'{' { self.object(subschema, start) } else { self.array(subschema, start) };
+        self.depth += 1;
+        end
+    }
+
     fn scalar(&mut self, subschema: &Subschema, first: u8, start: usize) -> Verdict<usize> {
         let end = self.skip(first, start)?;
         let json = &self.json[start..end];
-        check_type(subschema, first, json.as_bytes())?;
+        check_type(subschema, first, json)?;
         match first {
             b'"' if subschema.symbols.is_some() || subschema.length != ANY_COUNT => {
                 let text = unquote(json, &mut self.scratch);
@@ -92,7 +106,7 @@ impl<'a> Validation<'a> {
                 require(subschema.length == ANY_COUNT || subschema.length.contains(&(text.chars().count() as u64)))?;
             }
             b'"' | b'n' | b't' | b'f' => {}
-            _ => check_bounds(&subschema.numbers, json.as_bytes())?,
+            _ => check_bounds(&subschema.numbers, json)?,
         }
         Ok(end)
     }
@@ -108,14 +122,20 @@ impl<'a> Validation<'a> {
                 Next::Member(at) => expect(bytes, at, b'"').map_err(|_| Unknown)?,
                 Next::End(end) => return require(missing == 0).map(|()| end),
             };
-            let Head { after_key, has_escapes, first, start: at } = head(bytes, key_start).map_err(|_| Unknown)?;
             let mut unescaped = String::new();
-            let key = match has_escapes {
-                true => unquote(&json[key_start - 1..after_key], &mut unescaped),
-                false => &json[key_start..after_key - 1],
+            // Members mostly come in the schema's order. A guess that holds needs no search for the key's end.
+            let (key, index, (first, at)) = match subschema.properties.get(likely) {
+                Some(property) if let Some(length) = property.key_at(&bytes[key_start..]) => {
+                    (property.name.as_str(), Some(likely), token(bytes, key_start + length))
+                }
+                _ => {
+                    let Head { after_key, first, start, .. } = head(bytes, key_start).map_err(|_| Unknown)?;
+                    let key = unquote(&json[key_start - 1..after_key], &mut unescaped);
+                    (key, subschema.find(key), (first, start))
+                }
             };
             let mut node = None;
-            if let Some(index) = subschema.find(key, likely) {
+            if let Some(index) = index {
                 likely = index + 1;
                 missing &= !subschema.properties[index].bit;
                 node = subschema.properties[index].node;
@@ -127,13 +147,18 @@ impl<'a> Validation<'a> {
             let end = match checked {
                 Ok(end) => end,
                 // Only the last of equal keys counts.
-                Err(Invalid) if members(&json[start..]).filter(|(other, _)| other == key).count() == 1 => {
-                    return Err(Invalid);
-                }
+                Err(Invalid) if self.has_once(start, key) => return Err(Invalid),
                 Err(_) => return Err(Unknown),
             };
             next = proceed(bytes, end, b'}').map_err(|_| Unknown)?;
         }
+    }
+
+    /// Returns whether the current object, which starts at an offset, is JSON and has a key just once.
+    #[cold]
+    fn has_once(&self, start: usize, key: &str) -> bool {
+        skip(self.json.as_bytes(), b'{', start, self.depth + 1).is_ok()
+            && members(&self.json[start..]).filter(|(other, _)| other == key).count() == 1
     }
 
     /// Validates a member's value under its property, and under each pattern that its key matches.
@@ -182,7 +207,7 @@ impl<'a> Validation<'a> {
 }
 
 #[inline(always)]
-fn check_type(subschema: &Subschema, first: u8, json: &[u8]) -> Verdict {
+fn check_type(subschema: &Subschema, first: u8, json: &str) -> Verdict {
     /// A number with fewer characters and no exponent is within the range of a float.
     const LONG_NUMBER: usize = 300;
     require(match first {
@@ -192,18 +217,18 @@ fn check_type(subschema: &Subschema, first: u8, json: &[u8]) -> Verdict {
         b'n' => subschema.allows(JsonType::Null),
         b't' | b'f' => subschema.allows(JsonType::Boolean),
         _ => {
-            let has_letter = json.iter().any(|byte| *byte > b'9');
+            let has_letter = json.bytes().any(|byte| byte > b'9');
             if has_letter || json.len() >= LONG_NUMBER {
                 parse(json)?;
             }
             subschema.allows(JsonType::Number)
                 || subschema.allows(JsonType::Integer)
-                    && (!has_letter && !json.contains(&b'.') || parse(json)?.fract() == 0.0)
+                    && (!has_letter && json.bytes().all(|byte| byte != b'.') || parse(json)?.fract() == 0.0)
         }
     })
 }
 
-fn check_bounds(Bounds { lower, upper }: &Bounds, json: &[u8]) -> Verdict {
+fn check_bounds(Bounds { lower, upper }: &Bounds, json: &str) -> Verdict {
     if lower.is_empty() && upper.is_empty() {
         return Ok(());
     }
@@ -213,6 +238,6 @@ fn check_bounds(Bounds { lower, upper }: &Bounds, json: &[u8]) -> Verdict {
 }
 
 /// Parses a number as the library gets it. `NaN` and the infinities are unknown.
-fn parse(json: &[u8]) -> Verdict<f64> {
-    serde_json::from_slice(json).map_err(|_| Unknown)
+fn parse(json: &str) -> Verdict<f64> {
+    json.parse().ok().filter(|number: &f64| number.is_finite()).ok_or(Unknown)
 }

@@ -268,7 +268,7 @@ fn schema_file(table: &Table, item: Item) -> Option<SchemaFile> {
 pub struct OutputConfig {
     /// The format to write. If it is `None`, each record keeps its own.
     pub format: Option<OutputFormat>,
-    pub naming: SubjectNameStrategy,
+    pub subject_strategy: SubjectNameStrategy,
     pub register: Register,
     pub compression: Option<CompressionType>,
 }
@@ -277,7 +277,7 @@ impl OutputConfig {
     pub fn own(pipeline: &str) -> Self {
         Self {
             format: None,
-            naming: SubjectNameStrategy::Own(pipeline.to_owned()),
+            subject_strategy: SubjectNameStrategy::Own(pipeline.to_owned()),
             register: Register::Auto,
             compression: None,
         }
@@ -287,7 +287,7 @@ impl OutputConfig {
         use OutputFormat::{Arrow, Json};
         let output = Self {
             format: table.get(output_keys::format).and_then(|item| item.choice(&OUTPUT_FORMATS)),
-            naming: SubjectNameStrategy::read(table, output_keys::subject, output_keys::strategy)
+            subject_strategy: SubjectNameStrategy::read(table, output_keys::subject, output_keys::strategy)
                 .unwrap_or_else(|| SubjectNameStrategy::Own(pipeline.to_owned())),
             register: table.value(output_keys::register, |item| item.choice(&REGISTER_MODES)),
             compression: table.value(output_keys::compression, |item| item.choice(&CODECS)),

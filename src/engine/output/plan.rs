@@ -144,7 +144,7 @@ impl OutputPlanner<'_> {
         let PipelineOptions { input, output, .. } = &self.pipeline.options;
         (self.provenance.writer.is_from_connect || input.envelope.is_some())
             && output.register == Register::Auto
-            && matches!(output.naming, SubjectNameStrategy::Own(_))
+            && matches!(output.subject_strategy, SubjectNameStrategy::Own(_))
             && self.pipeline.environment.framing == Framing::Confluent
     }
 

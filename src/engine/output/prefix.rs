@@ -40,7 +40,7 @@ impl Prefix {
                 (schema, source, is_marked, indexes, provenance, checked)
             }
         };
-        let subject = context.subject(&options.output.naming, &schema.record_name());
+        let subject = context.subject(&options.output.subject_strategy, &schema.record_name());
         let for_connect = is_marked.then(|| context.subject(&options.input.subject_strategy, &schema.record_name()));
         let registered = lookup::find(
             context.catalog(),
@@ -62,7 +62,7 @@ impl Prefix {
 
 /// Refuses an id that a linked context has too, since readers and later pipelines look it up under the topic's subject.
 fn check_unclaimed(context: &ExecContext, registered: &Registered, id: u32, subject: &str) -> Result<(), Reason> {
-    let stays_on_topic = !matches!(context.pipeline().options.output.naming, SubjectNameStrategy::For(..));
+    let stays_on_topic = !matches!(context.pipeline().options.output.subject_strategy, SubjectNameStrategy::For(..));
     let Some(of_topic) = context.value_subject().filter(|own| stays_on_topic && ***own != *subject) else {
         return Ok(());
     };
@@ -88,7 +88,7 @@ pub fn registration(
         _ => Lookup::Register {
             source,
             subject,
-            is_own: matches!(output.naming, SubjectNameStrategy::Own(_)),
+            is_own: matches!(output.subject_strategy, SubjectNameStrategy::Own(_)),
             for_connect,
         },
     }

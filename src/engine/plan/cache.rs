@@ -65,9 +65,10 @@ impl Plans {
         let options = &self.pipeline.options;
         let schema = lookup::schema_at(writer.registered, writer.indexes)?;
         let target = match options.output.register {
-            Register::Latest => {
-                Some(lookup::latest(catalog, options.output.naming.subject(topic, &schema.record_name()).into())?)
-            }
+            Register::Latest => Some(lookup::latest(
+                catalog,
+                options.output.subject_strategy.subject(topic, &schema.record_name()).into(),
+            )?),
             Register::Auto | Register::Lookup => None,
         };
         let tagging = if self.tags.is_empty() {

@@ -4,6 +4,7 @@
 //! whole value if a subschema has another applicator.
 
 use std::collections::HashMap;
+use std::io::Write;
 use std::sync::OnceLock;
 
 use jsonschema::{Draft, Validator};
@@ -75,6 +76,25 @@ pub struct Property {
     pub node: Option<NodeId>,
     /// Its bit in [`Subschema::required`], or 0.
     pub bit: u128,
+    /// The name with `":` behind it, as little-endian bytes, if that fits and needs no escapes.
+    key: Option<u128>,
+}
+
+impl Property {
+    fn new(name: String, node: Option<NodeId>, bit: u128) -> Self {
+        let mut key = [0; 16];
+        let is_plain = name.bytes().all(|byte| !matches!(byte, b'"' | b'\\' | ..b' '));
+        let key = (is_plain && write!(&mut key[..], "{name}\":").is_ok()).then(|| u128::from_le_bytes(key));
+        Self { name, node, bit, key }
+    }
+
+    /// Returns the length of this property's key and colon, if `text` surely starts with them. It starts inside a key.
+    #[inline(always)]
+    pub fn key_at(&self, text: &[u8]) -> Option<usize> {
+        let length = self.name.len() + 2;
+        let difference = u128::from_le_bytes(*text.first_chunk()?) ^ self.key?;
+        (difference.trailing_zeros() as usize >= length * 8).then_some(length)
+    }
 }
 
 /// An applicator that is about the same value.
@@ -186,14 +206,10 @@ impl Subschema {
         self.types & 1 << ty as u8 != 0
     }
 
-    /// Returns the index of a property. Keys mostly come in the schema's order, so `likely` is tried first.
+    /// Returns the index of a property.
     #[inline]
-    pub fn find(&self, key: &str, likely: usize) -> Option<usize> {
-        match self.properties.get(likely) {
-            Some(property) if property.name == key => Some(likely),
-            _ if self.properties.is_empty() => None,
-            _ => self.by_name.get(key).copied(),
-        }
+    pub fn find(&self, key: &str) -> Option<usize> {
+        self.by_name.get(key).copied()
     }
 }
 
@@ -229,13 +245,13 @@ fn counts(keywords: &mut Keywords, least: &str, most: &str) -> Counts {
 
 /// Returns the properties that are declared or required, and the bits of the latter.
 fn properties(node: &Node, keywords: &mut Keywords) -> (Vec<Property>, u128) {
-    let declared = |(name, node): (&str, _)| Property { name: name.to_owned(), node: Some(node), bit: 0 };
+    let declared = |(name, node): (&str, _)| Property::new(name.to_owned(), Some(node), 0);
     let mut properties = Vec::from_iter(node.named("properties").map(declared));
     let few = |listed: &Value| sorted_texts(listed).filter(|names| names.len() <= u128::BITS as usize);
     for (bit, name) in take(keywords, "required", few).into_iter().flatten().enumerate() {
         match properties.iter_mut().find(|property| property.name == name) {
             Some(property) => property.bit = 1 << bit,
-            None => properties.push(Property { name, node: None, bit: 1 << bit }),
+            None => properties.push(Property::new(name, None, 1 << bit)),
         }
     }
     let required = properties.iter().fold(0, |bits, property| bits | property.bit);

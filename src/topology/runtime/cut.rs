@@ -36,7 +36,7 @@ pub fn save_snapshot(
     let chunks = match snapshot::chunks(&runtime.setup.plan, store, &names.shuffle) {
         Ok(chunks) => chunks,
         Err(node) => {
-            warn!(topology, slot, epoch, node, "a cut is missed: it holds less than 2 GiB of a node in one slot");
+            warn!(topology, slot, epoch, node, "a cut is missed, as a node has over 2 GiB of state in one slot");
             return Ok(SaveOutcome::TooLarge);
         }
     };

@@ -37,7 +37,7 @@ on = "fetch"
 topics = ["{TOPIC}"]
 steps = [
   {{ filter = "right(reference, 1) <> '7'" }},
-  {{ drop = ["status"] }},
+  {{ mask = {{ columns = ["card"] }} }},
   {{ set_headers = {{ revision = "repeat('r', {60 + revision % 2})" }} }},
 ]
 """
@@ -86,8 +86,8 @@ def is_fetched(number: int) -> bool:
 
 
 def fetched_datum(number: int) -> bytes:
-    """What the fetch pipeline leaves behind the schema prefix: all but the status."""
-    return masked_value(number, 0)[6:]
+    """What the fetch pipeline leaves behind the schema prefix."""
+    return _encode(number, Kind.KEPT, 0, b"*" * 16)[5:]
 
 
 def _encode(number: int, kind: int, schema_id: int, card: bytes) -> bytes:

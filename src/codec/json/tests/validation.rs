@@ -4,6 +4,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::*;
+use crate::codec::json::text::syntax::check;
 use crate::codec::json::validate::is_valid;
 use crate::schema::json::Document;
 
@@ -83,8 +84,9 @@ fn it_accepts_most_that_the_library_does_and_nothing_else() {
         let text = subschema(3, rng);
         let schema = native(&text);
         let document = schema.detail.get::<Document>().unwrap();
-        for json in (0..40).map(|_| value(2, rng)) {
-            let is_accepted = is_valid(document.compiled().unwrap(), &json);
+        // The padding lets keys at the end be guessed too.
+        for json in (0..40).map(|padding| value(2, rng) + &" ".repeat(padding)) {
+            let is_accepted = is_valid(document.compiled().unwrap(), &json, 2);
             // The library cannot parse this number, even where no keyword is about it.
             let verdict = document.check(&json.replace("1e999", "1e300"));
             assert!(verdict.is_ok() || !is_accepted, "{json} under {text}: {verdict:?}");
@@ -93,4 +95,34 @@ fn it_accepts_most_that_the_library_does_and_nothing_else() {
         }
     }
     assert!(valid > 20_000 && accepted > valid * 4 / 5, "{accepted} of {valid}");
+}
+
+#[test]
+fn it_accepts_no_text_that_the_scanner_refuses() {
+    let mut refused = 0;
+    for seed in 0..500 {
+        let rng = &mut Rng::with_seed(seed);
+        let text = subschema(3, rng);
+        let schema = native(&text);
+        let compiled = schema.detail.get::<Document>().unwrap().compiled().unwrap();
+        for _ in 0..40 {
+            // The padding lets keys at the end be guessed too.
+            let mut json = Vec::from_iter(value(3, rng).chars().chain([' '; 16]));
+            let at = rng.usize(..json.len());
+            json[at] = rng.choice(['{', '}', '[', ']', '"', ',', ':', '\\', ' ', '0', 'e', '\u{1}', 'é']).unwrap();
+            let json = String::from_iter(json);
+            if check(&json, 2).is_err() {
+                refused += 1;
+                assert!(!is_valid(compiled, &json, 2), "{json} under {text}");
+            }
+        }
+    }
+    assert!(refused > 10_000, "{refused}");
+}
+
+#[test]
+fn deep_text_behind_an_invalid_member_takes_no_stack() {
+    let schema = native(&json!({"properties": {"a": {"type": "string"}}}));
+    let compiled = schema.detail.get::<Document>().unwrap().compiled().unwrap();
+    assert!(!is_valid(compiled, &format!(r#"{{"a": 1, "b": {}"#, "[".repeat(1_000_000)), 100));
 }

@@ -169,20 +169,32 @@ pub fn quote(text: &str, out: &mut Vec<u8>) {
     }
 }
 
-/// Does what [`quote`] does, for text that has not been checked yet. Returns `None` if it is not UTF-8.
-#[inline]
-pub fn quote_unchecked(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    // This has no early end, so that it takes many bytes at once.
-    let is_plain =
-        text.iter().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~') & !matches!(byte, b'"' | b'\\'));
-    if !is_plain {
-        return str::from_utf8(text).ok().map(|text| quote(text, out));
-    }
-    out.reserve(text.len() + 2);
+/// A short text is checked and copied as so many bytes, with vector instructions and no branch on its length.
+const WINDOW: usize = 32;
+
+/// Does what [`quote`] does, for the first `length` of `bytes`. Returns `None` if they are not UTF-8.
+#[inline(always)]
+pub fn quote_unchecked(bytes: &[u8], length: usize, out: &mut Vec<u8>) -> Option<()> {
+    let Some(window) = bytes.first_chunk().filter(|window| starts_plain(window, length)) else {
+        return str::from_utf8(bytes.get(..length)?).ok().map(|text| quote(text, out));
+    };
+    let end = out.len() + 1 + length;
     out.push(b'"');
-    out.extend_from_slice(text);
+    out.extend_from_slice(window);
+    out.truncate(end);
     out.push(b'"');
     Some(())
+}
+
+/// Returns whether a window has `length` bytes at its start that are ASCII and need no escape.
+#[inline(always)]
+fn starts_plain(window: &[u8; WINDOW], length: usize) -> bool {
+    const MASKS: &[u8] = [[1; WINDOW], [0; WINDOW]].as_flattened();
+    let is_special = |byte: u8| ((byte as i8) < 0x20) | (byte == b'"') | (byte == b'\\');
+    WINDOW.checked_sub(length).is_some_and(|spare| {
+        let masked = window.iter().zip(&MASKS[spare..spare + WINDOW]);
+        masked.fold(0, |found, (byte, mask)| found | u8::from(is_special(*byte)) & mask) == 0
+    })
 }
 
 pub fn base64(bytes: &[u8], out: &mut Vec<u8>) {
