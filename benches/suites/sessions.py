@@ -49,12 +49,16 @@ def measure(rig: Rig) -> Iterator[Row]:
         def printed() -> int:
             return consumer.log().count("Offset:")
 
-        bytes_before, fetches_before = traffic(weir)
-        due = printed() + rig.size.of(RECORDS)
-        for number in range(rig.size.of(RECORDS)):
-            producer.produce(topic, order, partition=number % 2)
+        def pass_order(partition: int) -> None:
+            before = printed()
+            producer.produce(topic, order, partition=partition)
             assert producer.flush(TIMEOUT) == 0
-        consumer.until(lambda: printed() >= due, "the consumer to get every order")
+            consumer.until(lambda: printed() > before, "the consumer to get the order")
+
+        bytes_before, fetches_before = traffic(weir)
+        # One at a time, or the side that fetches less often would have more orders in each fetch.
+        for number in range(rig.size.of(RECORDS)):
+            pass_order(number % 2)
         total, fetches = traffic(weir)
         return (total - bytes_before) / max(fetches - fetches_before, 1)
 

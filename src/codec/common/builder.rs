@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayData, ArrayRef, BinaryBuilder, BooleanBuilder, ListArray, MapArray, NullArray, NullBufferBuilder,
-    StringBuilder, StructArray, make_array,
+    ArrayRef, BinaryBuilder, BooleanBuilder, ListArray, MapArray, NullArray, NullBufferBuilder, PrimitiveArray,
+    StringBuilder, StructArray, downcast_primitive,
 };
 use arrow::buffer::{MutableBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
@@ -107,7 +107,15 @@ impl ColumnBuilder {
             (Values::Text(mut builder), _) => Arc::new(builder.finish()),
             (Values::Binary(mut builder), _) => Arc::new(builder.finish()),
             (Values::Fixed { bytes, .. }, data_type) => {
-                make_array(ArrayData::builder(data_type).len(length).add_buffer(bytes.into()).nulls(nulls).build()?)
+                macro_rules! typed {
+                    ($type:ty) => {
+                        Arc::new(PrimitiveArray::<$type>::try_new(bytes.into(), nulls)?.with_data_type(data_type))
+                    };
+                }
+                downcast_primitive! {
+                    data_type => (typed),
+                    _ => return Err(mismatch()),
+                }
             }
             (Values::Repeated { ends, items, .. }, DataType::List(item)) => {
                 Arc::new(ListArray::try_new(item, OffsetBuffer::new(ends.into()), items.finish()?, nulls)?)

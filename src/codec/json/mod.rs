@@ -21,6 +21,7 @@ mod target;
 mod text;
 mod validate;
 mod value;
+pub(super) mod write;
 
 #[cfg(test)]
 mod tests;
@@ -35,9 +36,3 @@ pub use text::syntax::{NON_FINITE, check, decode_escape, items, members, to_stri
 pub use value::encode::{WritesNonFinite, encoder};
 pub use value::encode_untyped::quote;
 pub use value::time::instant_text;
-
-/// The parts of the encoder, for a codec that writes its datums as JSON itself.
-pub(super) mod write {
-    pub use super::value::encode_untyped::{base64, decimal, float, quote, quote_unchecked, time};
-    pub use super::value::typed::holds_other_keys;
-}

@@ -84,7 +84,7 @@ pub fn scanner(
 impl JsonScanner {
     /// Returns the tables of the JSON Schema, if the scan validates under one.
     fn compiled(&self) -> Option<&Compiled> {
-        self.schema.detail.get::<Document>().filter(|_| self.options.validates)?.compiled().ok()
+        self.options.validates.then(|| self.schema.detail.get::<Document>())??.compiled().ok()
     }
 
     fn validate(&self, value: &str, scratch: &mut Scratch) -> Result<(), CodecError> {

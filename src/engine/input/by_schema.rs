@@ -64,8 +64,9 @@ fn by_schema<'a>(
             }
             _ => [(Indexes::new(), rows)].into(),
         };
-        for (indexes, rows) in by_message {
-            let group = Group { named, writer: writer.clone(), indexes, candidates: Vec::new(), rows };
+        let writers = std::iter::repeat_n(writer, by_message.len());
+        for ((indexes, rows), writer) in by_message.into_iter().zip(writers) {
+            let group = Group { named, writer, indexes, candidates: Vec::new(), rows };
             if subject.is_none() || group.indexes.len() > 1 {
                 groups.extend(resolve(context, step, part, group));
             } else {

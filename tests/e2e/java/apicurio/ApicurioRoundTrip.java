@@ -82,7 +82,7 @@ public class ApicurioRoundTrip {
       var record = consumer.poll(Duration.ofSeconds(30)).iterator().next();
       Object read = record.value();
       if (read instanceof Message message) {
-        read = TextFormat.shortDebugString(message);
+        read = TextFormat.printer().printToString(message).strip().replaceAll("\n *", " ");
       }
       System.out.println(record.key() + " " + read);
     }
