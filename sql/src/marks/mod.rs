@@ -1,53 +1,18 @@
 //! The parts of a value that Arrow has no type for, and what expressions may do with them.
 
+mod mark;
+
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion_common::{DFSchema, Result, plan_err};
 use datafusion_expr::{Expr, ExprSchemable};
+pub use mark::Mark;
 
 use crate::catalog::CATALOG;
 use crate::functions::reads_json;
 
 /// The type of an input that is given as JSON text. No column has it otherwise.
 pub const JSON_TEXT: DataType = DataType::LargeUtf8;
-
-const KEY: &str = "weir.mark";
-
-/// What a field of a struct, or the item of a list, stands for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mark {
-    /// Values of several types, as their JSON text.
-    Json,
-    /// A record inside itself, which reads as null.
-    Recursion,
-}
-
-impl Mark {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Json => "json",
-            Self::Recursion => "recursion",
-        }
-    }
-
-    pub fn set_on(self, field: &mut Field) {
-        field.metadata_mut().insert(KEY.to_owned(), self.name().to_owned());
-    }
-
-    #[inline]
-    pub fn is_on(self, field: &Field) -> bool {
-        field.metadata().get(KEY).is_some_and(|name| name == self.name())
-    }
-
-    fn is_inside(self, data_type: &DataType) -> bool {
-        let is_on_or_inside = |field: &FieldRef| self.is_on(field) || self.is_inside(field.data_type());
-        match data_type {
-            DataType::List(item) | DataType::Map(item, _) => is_on_or_inside(item),
-            DataType::Struct(fields) => fields.iter().any(is_on_or_inside),
-            _ => false,
-        }
-    }
-}
 
 /// Has operations read JSON text as the value that it stands for, and refuses those that would give a wrong result.
 pub fn resolve(expr: Expr, schema: &DFSchema) -> Result<Expr> {
