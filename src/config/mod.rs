@@ -16,6 +16,7 @@ mod registry;
 mod sasl;
 mod sources;
 mod step;
+mod table;
 mod topology;
 
 #[cfg(test)]
@@ -28,7 +29,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use dataflow::{
-    Direction, LateRow, NodeConfig, NodeKind, OwnTopics, PipelineConfig, SourceConfig, StatefulConfig, TopologyConfig,
+    Direction, LateRow, NodeConfig, NodeKind, OwnTopics, PipelineConfig, SourceConfig, StatefulConfig, TableConfig,
+    TopologyConfig,
 };
 pub use extensions::Extensions;
 pub use kafka::KafkaConfig;
@@ -67,6 +69,8 @@ declare_table! {
         listener: List(&crate::config::listener::listener_keys::TABLE),
         /// Steps that run on records as they are produced or fetched. Pipelines that match a record run in file order.
         pipeline: List(&crate::config::pipeline::pipeline_keys::TABLE),
+        /// The latest value of each key of a topic, for lookups and joins.
+        table: List(&crate::config::table::table_keys::TABLE),
         /// A graph that aggregates and joins topics, exactly once. The weirs that have it share the work.
         topology: List(&crate::config::topology::topology_keys::TABLE),
         /// Encryption keys for the steps `encrypt` and `decrypt`, by name.
@@ -99,6 +103,7 @@ pub struct Config {
     pub(crate) admin: SocketAddr,
     pub(crate) listeners: Vec<ListenerConfig>,
     pub(crate) pipelines: Vec<PipelineConfig>,
+    pub(crate) tables: Vec<TableConfig>,
     pub(crate) topologies: Vec<TopologyConfig>,
     pub(crate) keys: Vec<Arc<KeyConfig>>,
     pub(crate) cases: Vec<cases::Case>,
@@ -192,6 +197,7 @@ impl Config {
             registry_section.has(registry::registry_keys::url) || overrides.schema_registry_url.is_some();
         let keys = keys::read_all(root.get(root_keys::keys));
         let key_names: Vec<_> = keys.iter().map(|key| key.name.as_str()).collect();
+        let tables = table::read_all(root, has_registry);
         let steps = step::StepReader { kinds: &overrides.extensions.step_kinds(), key_names: &key_names };
         let nodes = node::NodeReader { steps: &steps, operators: &overrides.extensions.operator_kinds() };
         let mut pipelines = pipeline::read_all(root, &steps, &listeners, has_registry);
@@ -230,6 +236,7 @@ impl Config {
             admin: admin?,
             listeners,
             pipelines,
+            tables,
             topologies,
             keys,
             cases,

@@ -7,6 +7,7 @@ mod node;
 mod own_topics;
 mod pipeline;
 mod secret;
+mod table;
 mod topology;
 
 pub use key_path::{PathSegment, find_span};
@@ -14,6 +15,7 @@ pub use node::{LateRow, NodeConfig, NodeKind, SinkConfig, SourceConfig, Stateful
 pub use own_topics::OwnTopics;
 pub use pipeline::{Direction, PipelineConfig};
 pub use secret::{Cause, Owner, Secret};
+pub use table::TableConfig;
 pub use topology::TopologyConfig;
 
 /// The parts of a config that decide where records go, and which steps they pass.

@@ -1,0 +1,11 @@
+//! A checked `[[table]]`.
+
+use crate::engine::config::InputConfig;
+
+/// The latest value of each key of a topic.
+#[derive(Debug, Clone)]
+pub struct TableConfig {
+    pub name: String,
+    pub topic: String,
+    pub input: InputConfig,
+}
