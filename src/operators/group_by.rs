@@ -26,7 +26,7 @@ use crate::engine::config::NamedExpr;
 use crate::engine::errors::{ErrorClass, RecordError};
 use crate::schema::arrow_type::UTC;
 use crate::store::encoding::{CorruptState, Reader, sortable};
-use crate::store::{self, Store};
+use crate::store::{self, Store, StoredRow};
 use crate::wire::varint;
 
 /// The kind of a group's key in the store.
@@ -280,7 +280,7 @@ impl WindowedAggregate {
     }
 
     /// Returns the key and state of a group in the oldest window.
-    fn oldest<'s>(&self, store: &'s Store) -> Option<Entry<'s>> {
+    fn oldest<'s>(&self, store: &'s Store) -> Option<StoredRow<'s>> {
         store.with_prefix(&self.prefix).next()
     }
 
@@ -381,7 +381,7 @@ impl OperatorTask for WindowedAggregate {
         }
         let key = [&self.prefix[..], name].concat();
         if let Some(state) = store.get(&key) {
-            let stored = Group::read(&self.aggregates, &mut Reader(state))?;
+            let stored = Group::read(&self.aggregates, &mut Reader(&state))?;
             group.time = group.time.max(stored.time);
             let pairs = group.accumulators.iter_mut().zip(stored.accumulators);
             for (aggregate, (into, other)) in self.aggregates.iter().zip(pairs) {
@@ -401,18 +401,18 @@ impl OperatorTask for WindowedAggregate {
         for _ in 0..EMITTED_AT_ONCE {
             if let Some(key) = self.updated.pop_first() {
                 if let Some(state) = store.get(&key) {
-                    self.emit_row(&key, state, out)?;
+                    self.emit_row(&key, &state, out)?;
                 }
                 continue;
             }
             let Some((key, state)) = self.oldest(store) else { return Ok(true) };
-            if !self.is_closed(self.end_of(key)?, watermark) {
+            if !self.is_closed(self.end_of(&key)?, watermark) {
                 return Ok(true);
             }
             if self.is_final {
-                self.emit_row(key, state, out)?;
+                self.emit_row(&key, &state, out)?;
             }
-            let key = key.to_vec();
+            let key = key.into_owned();
             store.put(&key, None);
         }
         Ok(false)
@@ -432,6 +432,6 @@ impl OperatorTask for WindowedAggregate {
 
     fn oldest_window(&self, store: &Store) -> Result<Option<i64>, CorruptState> {
         let oldest = self.oldest(store).filter(|_| self.can_close_early());
-        oldest.map(|(key, _)| self.end_of(key)).transpose()
+        oldest.map(|(key, _)| self.end_of(&key)).transpose()
     }
 }

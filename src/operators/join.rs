@@ -141,7 +141,7 @@ impl Operator for Join {
 
     fn start(&self, number: u16, types: &StateTypes, store: &Store) -> Result<Box<dyn OperatorTask>, CorruptState> {
         let prefix = store::prefix(store::INDEXED, number);
-        let by_time = store.with_prefix(&prefix).map(|(key, _)| Ok((KeyEnd::read(key)?.time, key.into())));
+        let by_time = store.with_prefix(&prefix).map(|(key, _)| Ok((KeyEnd::read(&key)?.time, key.into())));
         Ok(Box::new(IntervalJoin {
             prefix,
             window: self.window,
@@ -289,13 +289,13 @@ impl OperatorTask for IntervalJoin {
         let last = at(1 - side, time.saturating_add(self.window.size), i64::MAX);
         let mut is_matched = false;
         let mut newly_matched = Vec::new();
-        for (key, value) in store.from(&first).take_while(|(key, _)| **key <= last[..]) {
+        for (key, value) in store.range(&first, &last) {
             if out.is_full() {
                 self.next_partner = Some(key.to_vec());
                 break;
             }
             let (was_matched, rest) = value.split_first().ok_or(CorruptState)?;
-            let other = Half::read(KeyEnd::read(key)?.time, rest)?;
+            let other = Half::read(KeyEnd::read(&key)?.time, rest)?;
             if side == LEFT {
                 emit_pair(own, other, out)
             } else {
@@ -315,8 +315,8 @@ impl OperatorTask for IntervalJoin {
 
         // Numbers fall, so that the first row of this time has the last one given.
         let last = at(side, time, i64::MAX);
-        let number = match store.from(&at(side, time, i64::MIN)).next().filter(|(key, _)| **key <= last[..]) {
-            Some((newest, _)) => KeyEnd::read(newest)?.number.saturating_sub(1),
+        let number = match store.range(&at(side, time, i64::MIN), &last).next() {
+            Some((newest, _)) => KeyEnd::read(&newest)?.number.saturating_sub(1),
             None => 0,
         };
         let key = at(side, time, number);
@@ -335,7 +335,7 @@ impl OperatorTask for IntervalJoin {
             let Some((time, key)) = self.by_time.pop_first() else { return Ok(true) };
             if self.is_left
                 && KeyEnd::read(&key)?.side == LEFT
-                && let Some([0, unmatched @ ..]) = store.get(&key)
+                && let Some([0, unmatched @ ..]) = store.get(&key).as_deref()
             {
                 self.emit_unmatched(Half::read(time, unmatched)?, out);
             }

@@ -3,6 +3,7 @@
 //! A row crosses the shuffle as its key, and a body of its time and its values. A key's state is stored under that key
 //! behind its length, and then the name that the processor gives each value.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;
 use std::ops::Range;
@@ -13,6 +14,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema as ArrowSchema, SchemaRef
 use arrow::error::ArrowError;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use typed_arena::Arena;
 use weir_sql::Expression;
 
 use super::api::read::{VOLATILE, VOLATILE_REMEDY};
@@ -107,12 +109,21 @@ pub struct KeyedStore<'a> {
     prefix: &'a [u8],
     /// The changes of this call by their whole keys. They reach the store only if the call succeeds.
     changes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    /// What the store has copied for this call, so that the processor can borrow it.
+    copies: &'a Arena<Vec<u8>>,
 }
 
-impl KeyedStore<'_> {
+impl<'a> KeyedStore<'a> {
+    fn borrowed(&self, bytes: Cow<'a, [u8]>) -> &'a [u8] {
+        match bytes {
+            Cow::Borrowed(bytes) => bytes,
+            Cow::Owned(bytes) => self.copies.alloc(bytes),
+        }
+    }
+
     pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&[u8]> {
         let key = [self.prefix, name.as_ref()].concat();
-        self.changes.get(&key).map_or_else(|| self.store.get(&key), Option::as_deref)
+        self.changes.get(&key).map_or_else(|| self.store.get(&key).map(|value| self.borrowed(value)), Option::as_deref)
     }
 
     /// Sets a value. With its name and the key it may take 512 KiB; a larger one fails the call.
@@ -126,8 +137,11 @@ impl KeyedStore<'_> {
 
     /// Returns every name with its value, in the order of the names' bytes.
     pub fn entries(&self) -> Vec<(&[u8], &[u8])> {
-        let mut all: BTreeMap<_, _> =
-            self.store.with_prefix(self.prefix).map(|(key, value)| (key, Some(value))).collect();
+        let mut all: BTreeMap<_, _> = self
+            .store
+            .with_prefix(self.prefix)
+            .map(|(key, value)| (self.borrowed(key), Some(self.borrowed(value))))
+            .collect();
         all.extend(self.changes.iter().map(|(key, value)| (&key[..], value.as_deref())));
         all.into_iter().filter_map(|(key, value)| Some((&key[self.prefix.len()..], value?))).collect()
     }
@@ -401,7 +415,8 @@ impl ProcessorTask {
         for (number, (column, field)) in (1..).zip(columns.iter().zip(input_schema.fields())) {
             declared.push(checked_cast(column.clone(), field.data_type()).ok_or(KernelError::Input(number))?);
         }
-        let mut keyed = KeyedStore { store, prefix, changes: BTreeMap::new() };
+        let copies = Arena::with_capacity(1);
+        let mut keyed = KeyedStore { store, prefix, changes: BTreeMap::new(), copies: &copies };
         let kernel = |input: &RecordBatch, output: &mut KernelOutput| processor.process(input, &mut keyed, output);
         let output = call_kernel(kernel, input_schema, declared, rows, outputs)?;
         let changes = keyed.changes;

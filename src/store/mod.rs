@@ -5,4 +5,4 @@ mod keys;
 mod rows;
 
 pub use keys::{BARRIER, INDEXED, POSITION, WATERMARKS, node_prefixes, prefix};
-pub use rows::{Rows, Store};
+pub use rows::{Rows, Store, StoredRow};

@@ -1,6 +1,7 @@
 //! One slot's state, in three layers: a meter, a cache of what has changed since the last commit,
 //! and the rows, which the changelog mirrors.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
@@ -14,6 +15,9 @@ use super::keys::INDEXED;
 const ROW_OVERHEAD: usize = 72;
 
 pub type Rows = BTreeMap<Box<[u8]>, Box<[u8]>>;
+
+/// A key and its value, as a scan gives them.
+pub type StoredRow<'s> = (Cow<'s, [u8]>, Cow<'s, [u8]>);
 
 /// Counts a store's bytes into the total of the topology's slots on this member.
 struct Meter {
@@ -43,7 +47,13 @@ impl Drop for Meter {
     }
 }
 
-/// A change cannot be undone: after a failed commit the store is restored anew.
+/// Keys and values of any length, in the order of the keys' bytes.
+///
+/// A read borrows what is in memory and copies the rest. It returns no error: a store that cannot be read finds
+/// nothing and refuses the next commit, so no operator need handle that.
+///
+/// A `get` is cheaper than a scan, and scans go forwards only. To take the first row of a node's prefix and remove it,
+/// again and again, is cheap. A change cannot be undone: after a failed commit the store is restored anew.
 pub struct Store {
     meter: Meter,
     /// Each changed key, and whether the changelog has a value for it.
@@ -73,19 +83,34 @@ impl Store {
         self.rows.len()
     }
 
-    pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
-        self.rows.get(key).map(|value| &**value)
+    pub fn get(&self, key: &[u8]) -> Option<Cow<'_, [u8]>> {
+        self.rows.get(key).map(|value| Cow::Borrowed(&**value))
     }
 
-    /// Returns the rows from `first` on, in the order of their keys.
-    pub fn from<'s>(&'s self, first: &[u8]) -> impl Iterator<Item = (&'s [u8], &'s [u8])> + use<'s> {
-        self.rows.range::<[u8], _>((Bound::Included(first), Bound::Unbounded)).map(|(key, value)| (&**key, &**value))
+    /// Returns the rows from the key `first` to the key `last`, both included.
+    pub fn range<'s>(&'s self, first: &[u8], last: &[u8]) -> impl Iterator<Item = StoredRow<'s>> + use<'s> {
+        let last = SmallVec::<[u8; 64]>::from_slice(last);
+        self.from(first).take_while(move |(key, _)| **key <= *last)
     }
 
-    /// Returns the rows whose keys start with `prefix`, in the order of their keys.
-    pub fn with_prefix<'s>(&'s self, prefix: &[u8]) -> impl Iterator<Item = (&'s [u8], &'s [u8])> + use<'s> {
+    /// Returns the rows whose keys start with `prefix`.
+    pub fn with_prefix<'s>(&'s self, prefix: &[u8]) -> impl Iterator<Item = StoredRow<'s>> + use<'s> {
+        self.with_prefix_from(prefix, prefix)
+    }
+
+    /// Returns the rows whose keys start with `prefix`, from the key `first` on.
+    pub fn with_prefix_from<'s>(
+        &'s self,
+        prefix: &[u8],
+        first: &[u8],
+    ) -> impl Iterator<Item = StoredRow<'s>> + use<'s> {
         let owned = SmallVec::<[u8; 32]>::from_slice(prefix);
-        self.from(prefix).take_while(move |(key, _)| key.starts_with(&owned))
+        self.from(first.max(prefix)).take_while(move |(key, _)| key.starts_with(&owned))
+    }
+
+    fn from<'s>(&'s self, first: &[u8]) -> impl Iterator<Item = StoredRow<'s>> + use<'s> {
+        let rows = self.rows.range::<[u8], _>((Bound::Included(first), Bound::Unbounded));
+        rows.map(|(key, value)| (Cow::Borrowed(&**key), Cow::Borrowed(&**value)))
     }
 
     /// Sets a key's value. `None` removes the key.
@@ -117,7 +142,7 @@ impl Store {
         for (key, was_logged) in std::mem::take(&mut self.changed) {
             let value = self.get(&key);
             if value.is_some() || was_logged {
-                log(&key, value)?;
+                log(&key, value.as_deref())?;
                 logged += 1;
             }
         }

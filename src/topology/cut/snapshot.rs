@@ -49,7 +49,7 @@ pub fn chunks<'s>(
         while let Some((head, fields)) = entries.last_mut().filter(|_| pending.len() < CHUNK) {
             pending.append(head);
             match fields.next() {
-                Some(field) => varint::write_prefixed(&mut pending, field),
+                Some(field) => varint::write_prefixed(&mut pending, &field),
                 None => drop(entries.pop()),
             }
         }

@@ -47,12 +47,12 @@ impl Executor {
             nodes.push(NodeState {
                 task: node.config.operator.start(node.number, types, &store)?,
                 outbox: Outbox::new(node.number, if effects.shuffles { slots } else { 1 }),
-                watermarks: Watermarks::new(effects.window, slots, stored)?,
+                watermarks: Watermarks::new(effects.window, slots, stored.as_deref())?,
                 emitted_until: NEVER,
             });
         }
         let (rounds, peers) = if plan.has_shuffle() { (plan.stateful.len(), slots) } else { (0, 0) };
-        let barrier = Barrier::new(rounds, peers, store.get(&[store::BARRIER]))?;
+        let barrier = Barrier::new(rounds, peers, store.get(&[store::BARRIER]).as_deref())?;
         Ok(Self { counts: TopologyCounts::new(&plan.config), plan, slot, slots, budget, store, nodes, barrier })
     }
 

@@ -59,7 +59,7 @@ struct PartitionStall {
 impl InputPartition {
     /// Makes a closed partition, at its stored position if it has one.
     pub(super) fn load(source: Option<usize>, topic: &str, index: i32, store: &Store) -> Result<Self, CorruptState> {
-        let stored = store.get(&Position::key(topic, index)).map(Position::read).transpose()?;
+        let stored = store.get(&Position::key(topic, index)).as_deref().map(Position::read).transpose()?;
         let stored = stored.as_ref();
         Ok(Self {
             source,

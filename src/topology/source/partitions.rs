@@ -21,7 +21,8 @@ impl InputPartitions {
     pub fn load(context: &SourceContext, slot: usize, store: &Store) -> Result<Self, CorruptState> {
         // A member that has held no slot has not seen partitions being added. A watermark without them would make
         // their rows late.
-        for (topic, index) in store.from(&[store::POSITION]).map_while(|(key, _)| Position::parse_key(key)) {
+        for (key, _) in store.with_prefix(&[store::POSITION]) {
+            let (topic, index) = Position::parse_key(&key).ok_or(CorruptState)?;
             context.end_offsets.raise_partition_count(topic, index.saturating_add(1));
         }
         let mut inputs = Self { slot, partitions: Vec::new() };
