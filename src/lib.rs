@@ -43,6 +43,7 @@ mod store;
 pub mod testing;
 mod tls;
 mod topology;
+mod views;
 mod wire;
 
 /// The version of Arrow whose arrays steps and processors take and give.

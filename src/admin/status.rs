@@ -56,7 +56,7 @@ impl Status {
     }
 
     fn proxy_sections(&self) -> impl Iterator<Item = Section> {
-        let ProxyStatus { listeners, brokers, pipelines, stalled, .. } = &self.proxy;
+        let ProxyStatus { listeners, brokers, pipelines, views, stalled, .. } = &self.proxy;
         let table = |title: &str, columns, rows| Section { title: title.to_owned(), columns, rows, problems: vec![] };
         let listeners = listeners.iter().map(|listener| {
             let tls = match (listener.tls, listener.client_certificates) {
@@ -68,13 +68,16 @@ impl Status {
         });
         let brokers = brokers.iter().map(|broker| row![broker.id, broker.address, broker.advertised.join(", ")]);
         let stalled = stalled.iter().map(|stall| row![stall.topic, stall.partition, stall.offset, stall.why]);
+        let view_rows = views.iter().map(|view| row![view.name, view.topic, view.read_as, view.partitions]);
+        let view_problems = views.iter().filter_map(|view| Some(format!("{}: {}", view.name, view.problem.as_ref()?)));
         let pipelines = pipelines.iter().map(move |pipeline| {
+            let kind = if views.iter().any(|view| view.name == pipeline.name) { "view" } else { "pipeline" };
             let mode = if pipeline.observe { ", observing" } else { "" };
             let steps = pipeline.steps.iter().map(|step| {
                 row![step.name, step.dropped, step.diverted, step.skipped, step.dead_lettered, step.failed]
             });
             table(
-                &format!("pipeline {}, on {}{mode}: {} kept", pipeline.name, pipeline.on, pipeline.kept),
+                &format!("{kind} {}, on {}{mode}: {} kept", pipeline.name, pipeline.on, pipeline.kept),
                 &["step", "dropped", "diverted", "skipped", "dead-lettered", "failed"],
                 steps.collect(),
             )
@@ -82,6 +85,10 @@ impl Status {
         [
             table("listeners", &["name", "address", "tls", "auth", "connections"], listeners.collect()),
             table("brokers", &["id", "address", "advertised as"], brokers.collect()),
+            Section {
+                problems: view_problems.collect(),
+                ..table("views", &["name", "topic", "read as", "partitions"], view_rows.collect())
+            },
             table("stalled partitions", &["topic", "partition", "offset", "why"], stalled.collect()),
         ]
         .into_iter()

@@ -42,9 +42,9 @@ enum Command {
     Check(check::Check),
     /// Run the config's [[test]] cases, with no broker and no registry
     Test(test::Test),
-    /// Show what a pipeline would do to records that are in a topic, and write nothing
+    /// Show what a pipeline or a view would do to records that are in a topic, and write nothing
     Preview(preview::Preview),
-    /// Show a running weir's listeners, brokers, step counts, stalled partitions, slot owners and lag
+    /// Show a running weir's listeners, brokers, views, step counts, stalled partitions, slot owners and lag
     Status(status::StatusCommand),
     #[command(flatten)]
     State(state::Command),

@@ -46,7 +46,7 @@ impl Run {
         let ports: usize = config.listeners.iter().map(|listener| listener.broker_ports.len() + 1).sum();
         raise_file_limit(config.limits.max_connections * 2 + ports);
         config.limits.size_caches();
-        let mut server = Server::start(config).await?;
+        let mut server = Server::start(config).await.map_err(|error| error.0)?;
         // A reload waits only for the old topologies to stop, which the drain then goes on with.
         tokio::select! {
             () = signals.next() => {}

@@ -21,6 +21,8 @@ declare_table! {
         name: Text => Required("cards are masked"),
         /// The pipeline to run. Those of a list each run on the output of the one before.
         pipeline: List(&Text),
+        /// The view to read, behind its topic's fetch pipelines and any `pipeline` that the test names.
+        view: Text,
         /// The topology to run, in place of `pipeline`.
         topology: Text,
         /// The topic of the rows that name none. By default the first that the pipeline or topology names.
@@ -150,12 +152,11 @@ fn make_offline(root: &mut DeTable) {
 
 pub(super) fn read_all(root: &Table, pipelines: &[PipelineConfig], topologies: &[TopologyConfig]) -> Vec<Case> {
     let mut cases: Vec<Case> = Vec::new();
-    let pipelines: Vec<_> = pipelines.iter().map(|pipeline| pipeline.name.as_str()).collect();
     // A topology that has a problem is missing from the list. A test that names it must not be reported too.
     let are_all_read = root.get(root_keys::topology).map_or(0, |item| item.one_or_many().len()) == topologies.len();
     let topologies: Vec<_> = topologies.iter().map(|topology| topology.name.as_str()).collect();
     for table in root.tables(root_keys::test) {
-        let Some(case) = read(&table, &pipelines, are_all_read.then_some(&topologies)) else { continue };
+        let Some(case) = read(&table, pipelines, are_all_read.then_some(&topologies)) else { continue };
         if cases.iter().any(|other| other.name == case.name) {
             table.problem::<()>(format!("two tests are named `{}`", case.name), "give each its own name");
         }
@@ -164,13 +165,14 @@ pub(super) fn read_all(root: &Table, pipelines: &[PipelineConfig], topologies: &
     cases
 }
 
-fn read(table: &Table, pipelines: &[&str], topologies: Option<&[&str]>) -> Option<Case> {
+fn read(table: &Table, pipelines: &[PipelineConfig], topologies: Option<&[&str]>) -> Option<Case> {
     let file = |path: String| table.folder().join(path);
     let name = table.require(test_keys::name).and_then(Item::text);
-    let subject = match (table.get(test_keys::pipeline), table.get(test_keys::topology)) {
-        (Some(item), None) => item.list(|item| known_name(item, "pipeline", Some(pipelines))).map(Subject::Pipelines),
-        (None, Some(item)) => known_name(item, "topology", topologies).map(Subject::Topology),
-        _ => table.problem("a test must say what it tests".to_owned(), "give it either `pipeline` or `topology`"),
+    let has_pipelines = table.has(test_keys::pipeline) || table.has(test_keys::view);
+    let subject = match (has_pipelines, table.get(test_keys::topology)) {
+        (true, None) => read_pipelines(table, pipelines).map(Subject::Pipelines),
+        (false, Some(item)) => known_name(item, "topology", topologies).map(Subject::Topology),
+        _ => table.problem("a test must say what it tests".to_owned(), "give it `pipeline`, `view` or `topology`"),
     };
     let topic = table.get(test_keys::topic).and_then(Item::name);
     let principal = table.get(test_keys::principal);
@@ -206,6 +208,21 @@ fn read(table: &Table, pipelines: &[&str], topologies: Option<&[&str]>) -> Optio
         expect,
         errors: errors.unwrap_or_default(),
     })
+}
+
+/// Reads the names of the pipelines under test, and then that of the view.
+fn read_pipelines(table: &Table, pipelines: &[PipelineConfig]) -> Option<Vec<String>> {
+    let all = Vec::from_iter(pipelines.iter().map(|pipeline| pipeline.name.as_str()));
+    let views = pipelines.iter().filter(|pipeline| pipeline.view.is_some());
+    let views = Vec::from_iter(views.map(|view| view.name.as_str()));
+    let mut names = Vec::new();
+    if let Some(item) = table.get(test_keys::pipeline) {
+        names = item.list(|item| known_name(item, "pipeline", Some(&all)))?;
+    }
+    if let Some(item) = table.get(test_keys::view) {
+        names.push(known_name(item, "view", Some(&views))?);
+    }
+    Some(names)
 }
 
 /// Reads `expect_errors` as a part of each error's message. A number stands for that many empty parts.

@@ -51,6 +51,14 @@ impl KafkaConfig {
         }
     }
 
+    /// Notes a problem if weir's own connections, which `feature` needs, lack the security that `properties` set up.
+    pub(super) fn require_own_connections(&self, table: &Table, feature: &str) {
+        if self.is_secured_by_properties() {
+            let message = format!("{feature} needs weir's own connections, which kafka.properties do not secure");
+            table.problem::<()>(message, "set tls and sasl under [kafka] instead");
+        }
+    }
+
     /// Returns true if `properties` set up TLS or authentication, which then only librdkafka's connections have.
     pub fn is_secured_by_properties(&self) -> bool {
         self.properties.keys().any(|key| ["security.", "sasl.", "ssl."].iter().any(|kind| key.starts_with(kind)))

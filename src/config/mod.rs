@@ -18,6 +18,7 @@ mod sources;
 mod step;
 mod table;
 mod topology;
+mod view;
 
 #[cfg(test)]
 mod tests;
@@ -29,7 +30,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use dataflow::{
-    Direction, LateRow, NodeConfig, NodeKind, OwnTopics, PipelineConfig, SourceConfig, StatefulConfig, TableConfig,
+    Direction, LateRow, NodeConfig, NodeKind, OwnTopics, PipelineConfig, ReadAs, SourceConfig, StatefulConfig, TableConfig,
     TopologyConfig,
 };
 pub use extensions::Extensions;
@@ -71,6 +72,8 @@ declare_table! {
         pipeline: List(&crate::config::pipeline::pipeline_keys::TABLE),
         /// The latest value of each key of a topic, for lookups and joins.
         table: List(&crate::config::table::table_keys::TABLE),
+        /// A read-only topic that shows another topic's records through steps, with no copy of them.
+        view: List(&crate::config::view::view_keys::TABLE),
         /// A graph that aggregates and joins topics, exactly once. The weirs that have it share the work.
         topology: List(&crate::config::topology::topology_keys::TABLE),
         /// Encryption keys for the steps `encrypt` and `decrypt`, by name.
@@ -102,6 +105,7 @@ pub struct Config {
     pub(crate) framing: Framing,
     pub(crate) admin: SocketAddr,
     pub(crate) listeners: Vec<ListenerConfig>,
+    /// The pipelines in file order, and then the views.
     pub(crate) pipelines: Vec<PipelineConfig>,
     pub(crate) tables: Vec<TableConfig>,
     pub(crate) topologies: Vec<TopologyConfig>,
@@ -161,6 +165,11 @@ impl Config {
         }
     }
 
+    /// Returns the name of the listener that stands for all, where a command must pick one.
+    pub(crate) fn first_listener(&self) -> &str {
+        self.listeners.first().map_or("", |listener| &listener.name)
+    }
+
     /// Returns the parts of the config that the hiding check looks at.
     pub(crate) fn dataflow(&self) -> Dataflow<'_> {
         Dataflow {
@@ -201,7 +210,9 @@ impl Config {
         let steps = step::StepReader { kinds: &overrides.extensions.step_kinds(), key_names: &key_names };
         let nodes = node::NodeReader { steps: &steps, operators: &overrides.extensions.operator_kinds() };
         let mut pipelines = pipeline::read_all(root, &steps, &listeners, has_registry);
+        view::read_all(root, &steps, has_registry, &mut pipelines);
         let mut topologies = topology::read_all(root, &nodes, &namespace, has_registry);
+        view::check_uses(root, &kafka, &pipelines, &topologies);
         let cases = cases::read_all(root, &pipelines, &topologies);
         let limits = Limits::read(&root.section(root_keys::limits));
         let lease = LeaseConfig::read(&root.section(root_keys::lease));

@@ -13,7 +13,7 @@ use crate::engine::step::StepConfig;
 use crate::glob::Glob;
 
 const DIRECTIONS: [(&str, Direction); 2] = [("produce", Direction::Produce), ("fetch", Direction::Fetch)];
-const DROPS_TOMBSTONES: [(&str, bool); 2] = [("keep", false), ("drop", true)];
+pub(super) const DROPS_TOMBSTONES: [(&str, bool); 2] = [("keep", false), ("drop", true)];
 const OBSERVES: [(&str, bool); 2] = [("enforce", false), ("observe", true)];
 
 declare_table! {
@@ -66,11 +66,7 @@ pub(super) fn read_all(
         if !name.is_empty() && pipelines.iter().any(|other| other.name == *name) {
             table.problem::<()>(format!("two pipelines are named `{name}`"), "give each its own name");
         }
-        if !has_registry && pipeline.needs_registry() {
-            let message =
-                format!("pipeline `{name}` reads or writes records by their schemas, but no schema registry is set");
-            table.problem::<()>(message, "set url under [registry], or pass --schema-registry-url");
-        }
+        check(&table, &pipeline, has_registry);
         pipelines.push(pipeline);
     }
     pipelines
@@ -101,7 +97,7 @@ fn read(
     };
     let mut volatile: Vec<_> = earlier.iter().filter(shares_topics).flat_map(|other| other.volatile.clone()).collect();
     let steps = reader.read_all(&step_tables, direction == Direction::Produce, on_error, &mut volatile);
-    let pipeline = PipelineConfig {
+    PipelineConfig {
         name,
         direction,
         topics,
@@ -126,11 +122,20 @@ fn read(
         output,
         steps,
         volatile,
-    };
-    check_side_topics(table, &pipeline);
-    check_anonymous_decrypt(table, &pipeline);
-    check_formats(table, &pipeline);
-    pipeline
+        view: None,
+    }
+}
+
+/// Checks the settings of a pipeline or a view against each other.
+pub(super) fn check(table: &Table, pipeline: &PipelineConfig, has_registry: bool) {
+    check_side_topics(table, pipeline);
+    check_anonymous_decrypt(table, pipeline);
+    check_formats(table, pipeline);
+    if !has_registry && pipeline.needs_registry() {
+        let owner = pipeline.owner();
+        let message = format!("{owner} reads or writes records by their schemas, but no schema registry is set");
+        table.problem::<()>(message, "set url under [registry], or pass --schema-registry-url");
+    }
 }
 
 fn check_anonymous_decrypt(table: &Table, pipeline: &PipelineConfig) {
@@ -144,14 +149,14 @@ fn check_anonymous_decrypt(table: &Table, pipeline: &PipelineConfig) {
 }
 
 fn check_side_topics(table: &Table, pipeline: &PipelineConfig) {
-    let name = &pipeline.name;
+    let owner = pipeline.owner();
     let step_writes_dead_letters = pipeline.steps.iter().any(|step| step.on_error == OnError::DeadLetter);
     let output_writes_dead_letters = pipeline.may_reshape() && pipeline.on_error == OnError::DeadLetter;
     if step_writes_dead_letters || output_writes_dead_letters {
         table.require(pipeline_keys::dead_letter_topic);
     }
-    if let Some(topic) = pipeline.side_topics().find(|topic| pipeline.topic_names().any(|name| name == *topic)) {
-        let message = format!("pipeline `{name}` would write the records it takes out of `{topic}` back into it");
+    if let Some(topic) = pipeline.side_topics().find(|topic| pipeline.read_topics().any(|name| name == *topic)) {
+        let message = format!("{owner} would write the records it takes out of `{topic}` back into it");
         table.problem::<()>(message, "send them to another topic");
     }
 }
@@ -161,7 +166,7 @@ fn check_formats(table: &Table, pipeline: &PipelineConfig) {
     let is_produce = pipeline.direction == Direction::Produce;
     let refuse_if = |condition: bool, message: &str, remedy: &str| {
         if condition {
-            table.problem::<()>(format!("pipeline `{}` {message}", pipeline.name), remedy);
+            table.problem::<()>(format!("{} {message}", pipeline.owner()), remedy);
         }
     };
     let effects = || pipeline.steps.iter().map(|step| &*step.effects);

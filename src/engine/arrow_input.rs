@@ -227,7 +227,7 @@ fn run_rows(
         }
         output => {
             leaks::reject_among(context, &mut selection)?;
-            output.run(context, &mut selection)?;
+            output.run(context, None, &mut selection)?;
             None
         }
     };

@@ -1,10 +1,12 @@
 //! weir's own Kafka clients. They go straight to the brokers, past every pipeline.
 //!
-//! `transport` and `auth` make weir's own connections, and `consumer` reads over them. `client` wraps librdkafka.
+//! `transport` and `auth` make weir's own connections, `consumer` reads over them, and `rpc` sends any other
+//! request. `client` wraps librdkafka.
 
 mod auth;
 mod client;
 mod consumer;
+pub mod rpc;
 mod transport;
 
 pub use auth::sasl;

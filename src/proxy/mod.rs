@@ -7,6 +7,7 @@
 //! | `connection` | Accepts clients, and runs the request half and the response half of each connection |
 //! | `share` | Rewrites ShareFetch and ShareAcknowledge |
 //! | `produce`, `fetch` | Rewrite Produce and Fetch |
+//! | `views` | Sends reads of a view to its topic, and refuses writes |
 //! | `upstream`, `rewriter` | Send requests to a connection's broker, and run batches through pipelines |
 //! | `inflight`, `listener` | Keep the requests that await a response, and one listener's settings |
 //! | `state`, `auth` | Keep what all connections share, and who one client is |
@@ -31,6 +32,7 @@ mod share;
 mod state;
 mod upstream;
 mod versions;
+mod views;
 
 pub use auth::AUDIT;
 pub use connection::{Ports, bind};

@@ -58,7 +58,9 @@ impl Cacheable<Lookup> for Entry {
     fn weight(&self, lookup: &Lookup) -> usize {
         let key_size = match lookup {
             Lookup::Schema(_, None) | Lookup::DataKey { .. } => 0,
-            Lookup::Schema(_, Some(subject)) | Lookup::Under(_, subject) => subject.len(),
+            Lookup::Schema(_, Some(subject)) | Lookup::Under(_, subject) | Lookup::Copy { to: subject, .. } => {
+                subject.len()
+            }
             Lookup::Latest(subject) | Lookup::Tags(subject) => subject.len(),
             Lookup::Version(source, subject) | Lookup::Register { source, subject, .. } => {
                 source.text.len() + subject.len()

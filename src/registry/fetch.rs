@@ -3,6 +3,7 @@
 use super::cache::Entry;
 use super::client::Unavailable;
 use super::connect::add_deleted_version;
+use super::copy::copy;
 use super::reader::Reader;
 use super::register::{find_by_file_text, register};
 use crate::http::lookup_cache::Cacheable;
@@ -22,6 +23,14 @@ pub async fn fetch(reader: &Reader, lookup: &Lookup) -> Result<Entry, Unavailabl
             let entry = register(reader, source, &context.subject(subject), *is_own).await?;
             if let Some(subject) = for_connect.as_ref().filter(|_| entry.is_found()) {
                 add_deleted_version(&reader.loader.client, source, &context.subject(subject)).await?;
+            }
+            Ok(entry)
+        }
+        Lookup::Copy { schema, from, to } => {
+            let entry = reader.by_ref(*schema, from.as_deref().map(|from| context.subject(from)).as_ref()).await?;
+            // Apicurio's global ids mean other schemas in this API, and its own clients need no subject.
+            if entry.is_found() && reader.loader.global_ids.is_none() {
+                copy(&reader.loader.client, *schema, &context.subject(to)).await?;
             }
             Ok(entry)
         }

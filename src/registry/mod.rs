@@ -11,6 +11,7 @@ mod client;
 mod compatibility;
 mod connect;
 mod context;
+mod copy;
 mod fetch;
 mod global_ids;
 mod loader;

@@ -111,7 +111,7 @@ pub async fn register(reader: &Reader, source: &Source, subject: &Subject, is_ow
     Ok(entry)
 }
 
-async fn disable_compatibility_check(client: &Client, subject: &str) -> Result<Outcome<IgnoredAny>, Unavailable> {
+pub async fn disable_compatibility_check(client: &Client, subject: &str) -> Result<Outcome<IgnoredAny>, Unavailable> {
     let path = ["config", subject];
     let body = json!({ "compatibility": "NONE" });
     let request = Request { method: Method::PUT, path: &path, query: &[], body: Some(&body), refusals: WRITE_REFUSALS };

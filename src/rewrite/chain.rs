@@ -10,6 +10,8 @@ use crate::engine::errors::{Counts, Outcome};
 use crate::engine::{self, Client};
 
 pub struct Chain {
+    /// The topic or the view, as the client names it.
+    pub(super) topic: Arc<str>,
     pub(super) engine: engine::Chain,
     /// The pipelines of the engine's chain, with their config and metrics.
     pub(super) pipelines: Vec<Arc<Pipeline>>,
@@ -18,11 +20,12 @@ pub struct Chain {
 impl Chain {
     /// Makes a chain that keeps every record as it is.
     pub fn empty(topic: Arc<str>) -> Self {
-        Self { engine: engine::Chain::new(topic, Client::Internal, Vec::new(), Vec::new()), pipelines: Vec::new() }
+        let engine = engine::Chain::new(topic.clone(), Client::Internal, Vec::new(), Vec::new());
+        Self { topic, engine, pipelines: Vec::new() }
     }
 
     pub fn topic(&self) -> &Arc<str> {
-        &self.engine.info.topic
+        &self.topic
     }
 
     pub fn is_empty(&self) -> bool {

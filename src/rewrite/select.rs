@@ -36,6 +36,11 @@ impl Pipelines {
             .filter(move |pipeline| pipeline.config.direction == direction && pipeline.config.has_listener(listener))
     }
 
+    /// Returns the topic that holds a view's records, if this is the name of a view.
+    pub fn topic_of_view(&self, name: &str) -> Option<&str> {
+        self.own_topics.topic_of_view(name)
+    }
+
     pub fn has_topic(&self, pipeline: &Pipeline, topic: &str) -> bool {
         pipeline.config.has_topic(topic, &self.own_topics)
     }
@@ -67,7 +72,9 @@ impl Pipelines {
         let derived_subjects = reshapers.map(|pipeline| pipeline.config.output.subject_strategy.clone()).collect();
         let client = principal.cloned().map_or(Client::Anonymous, Client::Principal);
         let engines = pipelines.iter().map(|pipeline| pipeline.engine.clone()).collect();
-        Chain { engine: engine::Chain::new(topic.clone(), client, engines, derived_subjects), pipelines }
+        // A condition on `__topic`, and the subjects of the input, must be the same through a view.
+        let stored = self.own_topics.topic_of_view(topic).map_or_else(|| topic.clone(), Arc::from);
+        Chain { topic: topic.clone(), engine: engine::Chain::new(stored, client, engines, derived_subjects), pipelines }
     }
 
     pub fn applies(&self, pipeline: &Pipeline, topic: &str, principal: Option<&str>) -> bool {

@@ -84,6 +84,8 @@ pub enum Lookup {
     /// The version of the subject that has this text, registered first if need be. A subject of weir's own gets
     /// compatibility NONE. The subject `for_connect` gets the text as a soft-deleted version.
     Register { source: Arc<Source>, subject: Arc<str>, is_own: bool, for_connect: Option<Arc<str>> },
+    /// A schema of the subject `from`, once the registry has had the chance to list it under the subject `to` as well.
+    Copy { schema: SchemaRef, from: Option<Arc<str>>, to: Arc<str> },
     /// A keyring's data key: this one unwrapped, or else a new one. The result goes to the keyring, and to no catalog.
     DataKey { keyring: u64, wrapped: Option<Arc<[u8]>> },
 }

@@ -30,21 +30,22 @@ pub struct Server {
 /// Why a server could not start: a port or `data_dir` that it cannot have, mostly.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
-pub struct StartError(anyhow::Error);
+pub struct StartError(pub(crate) anyhow::Error);
 
 impl Server {
     /// Binds every port and starts to serve, on the current Tokio runtime. It does not wait for
-    /// brokers or the registry.
+    /// brokers or the registry, except for a few seconds to make the topics of views.
     pub async fn start(config: Config) -> Result<Self, StartError> {
-        Self::bind(config).map_err(StartError)
+        Self::bind(config).await.map_err(StartError)
     }
 
-    fn bind(config: Config) -> anyhow::Result<Self> {
+    async fn bind(config: Config) -> anyhow::Result<Self> {
         let ports: Vec<_> = config.listeners.iter().map(Ports::bind).collect::<Result<_, _>>()?;
         let admin =
             proxy::bind(config.admin).with_context(|| format!("cannot bind the admin address {}", config.admin))?;
         let bound: Vec<_> = ports.iter().map(|ports| ports.config.clone()).collect();
         let proxy = Arc::new(Proxy::new(&config, &bound)?);
+        proxy.views.start().await?;
         for outcome in ["applied", "failed"] {
             proxy.metrics.reloads.with_label_values(&[outcome]);
         }

@@ -26,6 +26,9 @@ impl Server {
         let less_hidden = hiding::less_hidden(&self.config.dataflow(), &config.dataflow());
         let before = self.view.read().clone();
         let proxy = Arc::new(before.proxy.successor(&self.config, &config)?);
+        if !Arc::ptr_eq(&proxy.views, &before.proxy.views) {
+            proxy.views.start().await?;
+        }
         let with_bound_ports = |(new, bound): (&ListenerConfig, &ListenerConfig)| ListenerConfig {
             bind: bound.bind,
             broker_ports: bound.broker_ports.clone(),

@@ -86,6 +86,7 @@ impl Catalog for MemoryCatalog {
             Lookup::Under(schema_ref, subject) => {
                 state.find(|version| version.is(*schema_ref) && version.subject == **subject)
             }
+            Lookup::Copy { .. } => return Some(LookupResult::Unknown),
             Lookup::DataKey { .. } => return None,
             // Whether the real registry has it is for `weir check --online` to say.
             Lookup::Version(source, subject) | Lookup::Register { source, subject, .. } => {

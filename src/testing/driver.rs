@@ -62,7 +62,8 @@ fn offline(config: &Config) -> Config {
 }
 
 impl Driver {
-    /// Runs one pipeline. Rows go to the first topic that it names, unless they have a `__topic`.
+    /// Runs one pipeline, or a view behind its topic's fetch pipelines. Rows go to the first topic that it reads, unless
+    /// they have a `__topic`.
     pub fn pipeline(config: &Config, name: &str) -> Result<Self, Error> {
         Self::pipelines(config, &[name])
     }
@@ -70,7 +71,7 @@ impl Driver {
     /// Runs pipelines of either direction, each on the output of the one before.
     pub fn pipelines(config: &Config, names: &[&str]) -> Result<Self, Error> {
         let run = PipelineRun::new(&offline(config), names)?;
-        let topic = run.tested[0].config.topic_names().next().map(str::to_owned);
+        let topic = run.default_topic().map(str::to_owned);
         Ok(Self::new(config, topic, Run::Pipelines(Box::new(run))))
     }
 
@@ -133,7 +134,7 @@ impl Driver {
     /// Returns the settings that the topic's values are read with.
     fn input(&self, topic: &str) -> Result<&InputConfig, Error> {
         match &self.run {
-            Run::Pipelines(run) if run.has_topic(topic) => Ok(&run.tested[0].config.input),
+            Run::Pipelines(run) if run.has_topic(topic) => Ok(&run.first_reader().config.input),
             Run::Pipelines(run) => {
                 Err(Error(format!("`{topic}` is no topic of pipeline {}", run.tested[0].config.name)))
             }

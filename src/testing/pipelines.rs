@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Error;
 use super::run::{Outcome, SentRecord, now_millis};
-use crate::config::Config;
+use crate::config::{Config, Direction};
 use crate::document::suggest;
 use crate::engine::context::RequestContext;
 use crate::limits::Limits;
@@ -34,7 +34,19 @@ impl PipelineRun {
                 Error(format!("no pipeline is named `{name}`{hint}"))
             })
         };
-        let tested: Vec<_> = names.iter().map(named).collect::<Result<_, _>>()?;
+        let mut tested = Vec::new();
+        for pipeline in names.iter().map(named) {
+            let pipeline = pipeline?;
+            if pipeline.config.view.is_some() {
+                // A view never runs without the pipelines before it.
+                let chain = all.on(config.first_listener(), Direction::Fetch);
+                let chain = Vec::from_iter(chain.filter(|it| all.has_topic(it, &pipeline.config.name)).cloned());
+                tested.retain(|named| !chain.iter().any(|it| Arc::ptr_eq(it, named)));
+                tested.extend(chain);
+            } else {
+                tested.push(pipeline);
+            }
+        }
         if tested.is_empty() {
             return Err(Error("no pipeline is named".to_owned()));
         }
@@ -42,7 +54,24 @@ impl PipelineRun {
     }
 
     pub fn has_topic(&self, topic: &str) -> bool {
-        self.all.has_topic(&self.tested[0], topic)
+        self.all.has_topic(&self.tested[0], self.name_for(topic))
+    }
+
+    /// Returns the name under which a client reads a topic: that of the view under test, if it shows this topic.
+    fn name_for<'a>(&'a self, topic: &'a str) -> &'a str {
+        let mut configs = self.tested.iter().map(|pipeline| &pipeline.config);
+        configs.find(|it| it.view.as_ref().is_some_and(|view| view.topic == topic)).map_or(topic, |view| &view.name)
+    }
+
+    /// Returns the first pipeline that reads values, whose input they must be written for.
+    pub fn first_reader(&self) -> &Pipeline {
+        self.tested.iter().find(|pipeline| pipeline.config.reads_value()).unwrap_or(&self.tested[0])
+    }
+
+    /// Returns the topic of the rows that name none.
+    pub fn default_topic(&self) -> Option<&str> {
+        let viewed = self.tested.iter().find_map(|pipeline| pipeline.config.view.as_ref());
+        viewed.map(|view| view.topic.as_str()).or_else(|| self.tested[0].config.topic_names().next())
     }
 
     pub fn send(&mut self, sent: SentRecord) {
@@ -71,15 +100,15 @@ impl PipelineRun {
         let number = sent.number;
         let mut records = vec![sent.record.clone()];
         let mut outcome = Outcome::default();
+        let topic: Arc<str> = self.name_for(&sent.topic).into();
         for pipeline in &self.tested {
             let name = &pipeline.config.name;
-            if !self.all.applies(pipeline, &sent.topic, sent.principal.as_deref()) {
+            if !self.all.applies(pipeline, &topic, sent.principal.as_deref()) {
                 outcome.notes.push(format!("pipeline {name} does not apply to this principal and topic"));
             } else if pipeline.config.observe {
                 outcome.notes.push(format!("pipeline {name} only observes, so its records pass as they are"));
             }
         }
-        let topic = sent.topic.as_str().into();
         let principal = sent.principal.as_deref().map(Arc::from);
         // Pipelines of one direction form one chain, as a later one may hide what an earlier one left in the key.
         for pipelines in self.tested.chunk_by(|one, next| one.config.direction == next.config.direction) {

@@ -50,7 +50,7 @@ def start(old_cluster: Cluster, in_memory: Serdes, start_weir: StartWeir) -> Sta
         for topic in topics:
             named = rf'((?:topics?|subject) = \[?"{re.escape(topic)})("|-value)'
             config = re.sub(named, rf"\1-{suffix}\2", config)
-        config = re.sub(r'(\[\[topology\]\]\nname = "\w+)', rf"\1-{suffix}", config)
+        config = re.sub(r'(\[\[(?:topology|view)\]\]\nname = "[\w-]+)', rf"\1-{suffix}", config)
         own = [f"{topic}-{suffix}" for topic in topics]
         old_cluster.create_topics(own)
         toml = topologies.lease(suffix) + config
@@ -115,6 +115,19 @@ def test_tenants(start: Start, old_cluster: Cluster, in_memory: Serdes) -> None:
     assert (status, "1 dropped, 1 kept" in output) == (0, True), output
     assert re.search(r'after +{"id":1,"tenant":"acme","total":5,"__timestamp"', output), output
     assert records.consume(example.weir.bootstrap, topic) == []
+
+
+def test_views(start: Start, old_cluster: Cluster, in_memory: Serdes) -> None:
+    example = start("views", "orders")
+    [topic] = example.topics
+    [view] = re.findall('name = "(large-orders.*)"', example.weir.config_file.read_text())
+    placed = [order(1, 0, 20), order(2, 5, 2500)]
+    sent = in_memory.write(topic, example.source("avro", "../order.avsc"), placed)
+
+    records.produce(old_cluster.bootstrap, topic, sent)
+
+    shown = placed[1] | {"customer": {"country": "DE"}, "card": "************1111"}
+    assert in_memory.read(view, records.consume(example.weir.bootstrap, view)) == [shown]
 
 
 def test_json_to_avro(start: Start, old_cluster: Cluster, in_memory: Serdes) -> None:

@@ -5,30 +5,23 @@ import subprocess
 
 from harness import orders, records
 from harness.cluster import Cluster
-from harness.java import java_command
+from harness.java import tool
 from harness.names import unique
 from harness.ports import HOST
 from harness.wait import TIMEOUT, until
 from harness.weir import StartWeir, Weir
 
 
-def tool(weir: Weir, name: str, arguments: str = "", stdin: str = "", command: str = "") -> str:
-    """Runs a tool to success and returns its output. `command` follows the address."""
-    words = f"{arguments} --bootstrap-server {weir.bootstrap} {command}".split()
-    line = java_command(f"org.apache.kafka.tools.{name}", *words)
-    return subprocess.check_output(line, input=stdin, text=True, timeout=TIMEOUT)
-
-
 def test_a_topic_is_made_configured_and_written(cluster: Cluster, start_weir: StartWeir) -> None:
     weir = start_weir()
     topic = unique("made-by-tools")
 
-    tool(weir, "TopicCommand", f"--create --topic {topic} --replication-factor 3")
-    tool(weir, "ConfigCommand", f"--alter --topic {topic} --add-config retention.ms=86400123")
-    tool(weir, "ConsoleProducer", f"--topic {topic}", stdin="one\ntwo\n")
+    tool(weir.bootstrap, "TopicCommand", f"--create --topic {topic} --replication-factor 3")
+    tool(weir.bootstrap, "ConfigCommand", f"--alter --topic {topic} --add-config retention.ms=86400123")
+    tool(weir.bootstrap, "ConsoleProducer", f"--topic {topic}", stdin="one\ntwo\n")
 
     assert [record.value for record in cluster.read(topic)] == [b"one", b"two"]
-    described = tool(weir, "TopicCommand", f"--describe --topic {topic}")
+    described = tool(weir.bootstrap, "TopicCommand", f"--describe --topic {topic}")
     assert "retention.ms=86400123" in described
     assert f"Leader: {cluster.leader(topic)}" in described
 
@@ -42,14 +35,14 @@ def test_the_console_consumer_reads_through_a_pipeline_and_its_group_shows_no_la
     kept = [str(order["id"]) for order in placed if orders.is_kept(order)]
 
     printed = tool(
-        weir,
+        weir.bootstrap,
         "consumer.ConsoleConsumer",
         f"--topic {topic} --group {topic} --from-beginning --max-messages {len(kept)} "
         "--formatter-property print.key=true --formatter-property print.value=false",
     )
 
     assert printed.split() == kept
-    described = tool(weir, "consumer.group.ConsumerGroupCommand", f"--describe --group {topic}")
+    described = tool(weir.bootstrap, "consumer.group.ConsumerGroupCommand", f"--describe --group {topic}")
     assert re.search(rf"{topic} +0 +{len(placed)} +{len(placed)} +0 ", described), described
 
 
@@ -64,7 +57,7 @@ def test_producer_performance_runs_transactions_through_a_dropping_pipeline(
     load += f" --transactional-id {topic}"
 
     for target in (topic, other):
-        assert "2000 records sent" in tool(weir, "ProducerPerformance", f"--topic {target} {load}")
+        assert "2000 records sent" in tool(weir.bootstrap, "ProducerPerformance", f"--topic {target} {load}")
 
     until(lambda: len(cluster.read(other)) == 2000, "the last transaction to show")
     assert cluster.read(topic) == []
@@ -76,9 +69,9 @@ def test_tools_that_describe_the_cluster_print_only_weirs_addresses(
 ) -> None:
     weir = start_weir()
 
-    versions = tool(weir, "BrokerApiVersionsCommand")
-    endpoints = tool(weir, "ClusterTool", "list-endpoints")
-    quorum = tool(weir, "MetadataQuorumCommand", command="describe --status")
+    versions = tool(weir.bootstrap, "BrokerApiVersionsCommand")
+    endpoints = tool(weir.bootstrap, "ClusterTool", "list-endpoints")
+    quorum = tool(weir.bootstrap, "MetadataQuorumCommand", command="describe --status")
 
     for printed in (versions, endpoints):
         ports = {int(port) for port in re.findall(rf"{HOST}[: ]+(\d+)", printed)}

@@ -27,7 +27,7 @@ pub(super) async fn print(config: &Config, pipelines: &Pipelines, online: Online
         let Some(first) = own.first() else { continue };
         let mut catalog = DryRunCatalog::default();
         let schema = loop {
-            match first.input_schema(topic, &catalog) {
+            match first.input_schema(pipelines.topic_of_view(topic).unwrap_or(topic), &catalog) {
                 Ok(schema) => break schema,
                 Err(lookup) => catalog.resolve(lookup, online.registry).await?,
             }

@@ -3,6 +3,7 @@
 mod exposure;
 mod pipeline;
 mod topology;
+mod view;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use crate::cli::common::Options;
 use crate::config::Config;
 use crate::config::findings::{self, Finding, PathSegment};
 use crate::engine::OutputSchema;
-use crate::engine::config::{OutputConfig, Register, SubjectNameStrategy};
+use crate::engine::config::{OutputConfig, Register};
 use crate::metrics::Metrics;
 use crate::registry::Registry;
 use crate::rewrite::Pipelines;
@@ -45,15 +46,15 @@ impl Online<'_> {
     }
 }
 
-/// The problems of one pipeline or topology.
+/// The problems of one pipeline, view or topology.
 struct Findings {
     table: [PathSegment; 2],
     findings: Vec<Finding>,
 }
 
 impl Findings {
-    fn new(key: &'static str, index: usize) -> Self {
-        Self { table: [PathSegment::Key(key), PathSegment::Index(index)], findings: Vec::new() }
+    fn new(key: &'static str, name: &str) -> Self {
+        Self { table: [PathSegment::Key(key), PathSegment::Named(name.to_owned())], findings: Vec::new() }
     }
 
     fn add(&mut self, path: &[PathSegment], message: String, remedy: &'static str) {
@@ -67,33 +68,36 @@ impl Check {
         let metrics = Metrics::default();
         let pipelines = Pipelines::new(&config, &metrics)?;
         let mut found = Vec::new();
-        crate::kafka::Connector::new(&config.kafka)?;
+        let connector = crate::kafka::Connector::new(&config.kafka)?;
         let registry = config.registry.as_ref().filter(|_| self.online);
         let registry = registry.map(|registry| Registry::new(registry, &metrics)).transpose()?;
         let topics = self.online.then(|| existing_topics(&config)).and_then(|listed| {
             listed.inspect_err(|cause| println!("warning: the cluster's topics cannot be listed: {cause}")).ok()
         });
         let online = self.online.then_some(Online { registry: registry.as_ref(), topics: topics.as_ref() });
-        for (index, each) in pipelines.iter().enumerate() {
-            let mut own = Findings::new("pipeline", index);
+        for each in pipelines.iter() {
+            let mut own = Findings::new(each.config.owner().kind(), &each.config.name);
             pipeline::check(&config, each, &pipelines, online, &mut own).await?;
             found.extend(own.findings);
         }
-        for (index, each) in config.topologies.iter().enumerate() {
-            let mut own = Findings::new("topology", index);
+        for each in &config.topologies {
+            let mut own = Findings::new("topology", &each.name);
             topology::check(&config, each, &pipelines, online, &mut own).await?;
             found.extend(own.findings);
         }
         if let Some(online) = online {
+            found.extend(view::check(&config, &connector).await);
             exposure::print(&config, &pipelines, online).await?;
         }
         if let Some(error) = findings::report(options.path(), &options.overrides()?, found) {
             return Err(error.into());
         }
+        let views = config.pipelines.iter().filter(|pipeline| pipeline.view.is_some()).count();
         println!(
-            "The config is valid: {} listener(s), {} pipeline(s), {} topology(ies), {} test(s).",
+            "The config is valid: {} listener(s), {} pipeline(s), {}{} topology(ies), {} test(s).",
             config.listeners.len(),
-            config.pipelines.len(),
+            config.pipelines.len() - views,
+            if views > 0 { format!("{views} view(s), ") } else { String::new() },
             config.topologies.len(),
             config.cases.len()
         );
@@ -136,7 +140,7 @@ async fn check_derived(
             println!("      {reason}");
         }
     }
-    if matches!(output.subject_strategy, SubjectNameStrategy::Own(_)) {
+    if output.subject_strategy.is_own() {
         return Ok(Vec::new());
     }
     let refusal = |reason| format!("{subject} asks for {} compatibility, but {reason}", compatibility.level);

@@ -27,11 +27,12 @@ pub(super) async fn check(
     found: &mut Findings,
 ) -> anyhow::Result<()> {
     let own = &pipeline.config;
-    let name = &own.name;
+    let name = format!("{} {}", own.owner().kind(), own.name);
     let Some(online) = online else { return check_steps(config, pipeline, None, None, found).await };
-    println!("pipeline {name}, on {}", own.direction);
+    println!("{name}, on {}", own.direction);
     let matched = online.topics.into_iter().flatten().filter(|topic| all.has_topic(pipeline, topic));
-    let topics: BTreeSet<_> = own.topic_names().chain(matched.map(String::as_str)).collect();
+    let topics = own.topic_names().chain(matched.map(String::as_str));
+    let topics: BTreeSet<_> = topics.map(|topic| all.topic_of_view(topic).unwrap_or(topic)).collect();
     if topics.is_empty() {
         println!("  warning: no topic matches it, so no column is checked");
     }
@@ -45,11 +46,7 @@ pub(super) async fn check(
         let Some(registry) = online.registry else { continue };
         for derived in &description.derived {
             for problem in check_derived(&own.output, derived, registry).await.context(REGISTRY_UNAVAILABLE)? {
-                found.add(
-                    &[PathSegment::Key("output")],
-                    format!("pipeline {name} on topic {topic}, {problem}"),
-                    REFUSED_SCHEMA,
-                );
+                found.add(&[PathSegment::Key("output")], format!("{name} on topic {topic}, {problem}"), REFUSED_SCHEMA);
             }
             if own.output.register == Register::Auto {
                 println!("    weir's registry login needs to register under {}", derived.subject);
@@ -61,7 +58,7 @@ pub(super) async fn check(
         let step = own.steps.iter().position(|step| step.effects.diverts_to() == Some(topic));
         let path = step.map_or(vec![PathSegment::Key("dead_letter_topic")], path_to_step);
         if online.lacks(topic) {
-            found.add(&path, format!("pipeline {name} writes to the topic {topic}, which does not exist"), NO_TOPIC);
+            found.add(&path, format!("{name} writes to the topic {topic}, which does not exist"), NO_TOPIC);
         }
     }
     if own.direction == Direction::Produce && own.can_drop() {
@@ -101,6 +98,7 @@ async fn check_steps(
     let on_topic = topic.map(|topic| format!(" on topic {topic}")).unwrap_or_default();
     loop {
         let mut rest = pipeline.config.clone();
+        let owner = pipeline.config.owner();
         let mut plans_again = false;
         for problem in describe(&pipeline, topic.unwrap_or_default(), registry).await?.problems {
             if !seen.insert(problem.clone()) {
@@ -108,7 +106,7 @@ async fn check_steps(
             }
             let step = rest.steps.get_mut(problem.0);
             let path = if step.is_some() { path_to_step(problem.0) } else { vec![PathSegment::Key("output")] };
-            let message = format!("pipeline {}{on_topic}, {}", pipeline.config.name, pipeline.problem(&problem));
+            let message = format!("{} {}{on_topic}, {}", owner.kind(), owner.name(), pipeline.problem(&problem));
             found.add(&path, message, MAKES_RECORDS_BAD);
             // Later steps may read the columns that it would add.
             if let Some(step) = step.filter(|step| !step.effects.sets_columns() && !step.effects.has_renames()) {

@@ -43,7 +43,7 @@ impl DryRunCatalog {
             return Ok(());
         }
         let result = match (&lookup, registry) {
-            (_, None) => LookupResult::Unknown,
+            (_, None) | (Lookup::Copy { .. }, _) => LookupResult::Unknown,
             (Lookup::Register { source, subject, .. }, Some(registry)) => {
                 let id = u32::MAX - self.unregistered.len() as u32;
                 let result = registry.preview(source, subject, id).await.context(REGISTRY_UNAVAILABLE)?;

@@ -13,7 +13,7 @@ mod topology;
 pub use key_path::{PathSegment, find_span};
 pub use node::{LateRow, NodeConfig, NodeKind, SinkConfig, SourceConfig, StatefulConfig};
 pub use own_topics::OwnTopics;
-pub use pipeline::{Direction, PipelineConfig};
+pub use pipeline::{Direction, PipelineConfig, ReadAs, ViewConfig};
 pub use secret::{Cause, Owner, Secret};
 pub use table::TableConfig;
 pub use topology::TopologyConfig;

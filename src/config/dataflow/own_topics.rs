@@ -9,6 +9,8 @@ use super::{PipelineConfig, TopologyConfig};
 pub struct OwnTopics {
     /// Maps each topic to the names of the pipelines whose globs match it all the same.
     topics: BTreeMap<String, BTreeSet<String>>,
+    /// Maps each view's empty topic to the topic that holds its records.
+    views: BTreeMap<String, String>,
 }
 
 impl OwnTopics {
@@ -46,7 +48,13 @@ impl OwnTopics {
             }
         }
         topics.insert(lease_topic.to_owned(), BTreeSet::new());
-        Self { topics }
+        let view = |pipeline: &PipelineConfig| Some((pipeline.name.clone(), pipeline.view.as_ref()?.topic.clone()));
+        Self { topics, views: pipelines.iter().filter_map(view).collect() }
+    }
+
+    /// Returns the topic that holds a view's records, if this is the name of a view.
+    pub fn topic_of_view(&self, name: &str) -> Option<&str> {
+        self.views.get(name).map(String::as_str)
     }
 
     /// Returns whether the globs of a pipeline may match a topic.

@@ -1,4 +1,4 @@
-//! A checked `[[pipeline]]`, and the topics and clients that it runs for.
+//! A checked `[[pipeline]]` or `[[view]]`, and the topics and clients that it runs for.
 
 use std::fmt;
 
@@ -20,6 +20,21 @@ impl fmt::Display for Direction {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(if *self == Self::Produce { "produce" } else { "fetch" })
     }
+}
+
+/// Whose login reads a view's topic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReadAs {
+    Client,
+    Weir,
+}
+
+/// What a view has beyond a fetch pipeline on the topic of its own name.
+#[derive(Debug, Clone)]
+pub struct ViewConfig {
+    /// The topic that holds the records.
+    pub topic: String,
+    pub read_as: ReadAs,
 }
 
 #[derive(Debug, Clone)]
@@ -44,9 +59,14 @@ pub struct PipelineConfig {
     pub steps: Vec<StepConfig>,
     /// The columns and headers that leave the pipeline with a value which a retry would not repeat.
     pub volatile: Vec<weir_sql::Input>,
+    pub view: Option<ViewConfig>,
 }
 
 impl PipelineConfig {
+    pub fn owner(&self) -> Owner<'_> {
+        if self.view.is_some() { Owner::View(&self.name) } else { Owner::Pipeline(&self.name) }
+    }
+
     /// Returns the options with which the engine runs the pipeline.
     pub fn options(&self) -> PipelineOptions {
         PipelineOptions {
@@ -136,7 +156,17 @@ impl PipelineConfig {
     }
 
     /// Returns whether the pipeline runs on a topic. A glob matches no internal topic, and only some of weir's own.
+    ///
+    /// A view's records pass the pipelines of its topic, and any fetch pipeline that matches its own name.
     pub fn has_topic(&self, topic: &str, own_topics: &OwnTopics) -> bool {
+        match own_topics.topic_of_view(topic) {
+            Some(viewed) if self.matches(viewed, own_topics) => true,
+            Some(_) if self.direction == Direction::Produce => false,
+            _ => self.matches(topic, own_topics),
+        }
+    }
+
+    fn matches(&self, topic: &str, own_topics: &OwnTopics) -> bool {
         let may_match = |glob: &Glob| glob.is_name() || own_topics.is_open_to_globs_of(&self.name, topic);
         self.topics.iter().any(|glob| glob.matches(topic) && may_match(glob))
     }
@@ -144,6 +174,11 @@ impl PipelineConfig {
     /// Returns the topics that the pipeline names without a wildcard.
     pub fn topic_names(&self) -> impl Iterator<Item = &str> {
         self.topics.iter().filter(|glob| glob.is_name()).map(|glob| glob.text.as_str())
+    }
+
+    /// Returns the named topics that hold the records which it reads.
+    pub fn read_topics(&self) -> impl Iterator<Item = &str> {
+        self.topic_names().map(|name| self.view.as_ref().map_or(name, |view| &view.topic))
     }
 
     /// Returns whether some topic name matches a glob of each pipeline.
@@ -188,6 +223,6 @@ impl PipelineConfig {
 
     /// Returns the columns that the pipeline's steps hide, replace or decrypt.
     pub fn secrets(&self) -> Vec<Secret<'_>> {
-        Secret::of_steps(Owner::Pipeline(&self.name), &self.steps)
+        Secret::of_steps(self.owner(), &self.steps)
     }
 }

@@ -5,21 +5,26 @@ use std::fmt;
 use crate::engine::effects::{Assignment, Column, Columns, Derivation, Method, Root, Writes};
 use crate::engine::step::StepConfig;
 
-/// A pipeline or a topology, by its name.
+/// A pipeline, a view or a topology, by its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Owner<'a> {
     Pipeline(&'a str),
+    View(&'a str),
     Topology(&'a str),
 }
 
 impl<'a> Owner<'a> {
     /// Returns the top-level config key of the owner's table.
     pub fn kind(self) -> &'static str {
-        if let Self::Pipeline(_) = self { "pipeline" } else { "topology" }
+        match self {
+            Self::Pipeline(_) => "pipeline",
+            Self::View(_) => "view",
+            Self::Topology(_) => "topology",
+        }
     }
 
     pub fn name(self) -> &'a str {
-        let (Self::Pipeline(name) | Self::Topology(name)) = self;
+        let (Self::Pipeline(name) | Self::View(name) | Self::Topology(name)) = self;
         name
     }
 }

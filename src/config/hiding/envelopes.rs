@@ -28,12 +28,7 @@ pub fn envelope_problems(dataflow: &Dataflow) -> Vec<EnvelopeProblem> {
     let of_pipelines = dataflow.pipelines.iter().map(|pipeline| {
         let own = samples.iter().filter(|topic| pipeline.has_topic(topic, dataflow.own_topics)).cloned();
         let topics = own.chain(pipeline.side_topics().map(str::to_owned)).filter(|_| has_egress(pipeline)).collect();
-        Reader {
-            owner: Owner::Pipeline(&pipeline.name),
-            input: &pipeline.input,
-            topics,
-            steps: pipeline.steps.iter().collect(),
-        }
+        Reader { owner: pipeline.owner(), input: &pipeline.input, topics, steps: pipeline.steps.iter().collect() }
     });
     let mut problems = Vec::new();
     for reader in of_pipelines.chain(dataflow.topologies.iter().flat_map(sources)) {

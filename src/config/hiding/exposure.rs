@@ -68,7 +68,10 @@ pub fn exposure(dataflow: &Dataflow, topic: &str, declared: Option<Vec<SchemaCol
         };
         exposure(readers, &chain.steps())
     });
-    through_weir.chain([exposure("a reader that goes straight to the brokers".to_owned(), &[])]).collect()
+    // A view has no records on the brokers.
+    let is_stored = dataflow.own_topics.topic_of_view(topic).is_none();
+    let direct = is_stored.then(|| exposure("a reader that goes straight to the brokers".to_owned(), &[]));
+    through_weir.chain(direct).collect()
 }
 
 /// Returns the declared columns, those that only the steps name, and the key and headers, each with its visibility

@@ -3,7 +3,7 @@
 use super::leaks::{Egress, GuardedInput, Leaks};
 use super::lineage::Lineage;
 use super::routing::{Chain, Routing};
-use crate::config::dataflow::{Direction, Owner, PathSegment, PipelineConfig};
+use crate::config::dataflow::{Direction, PathSegment, PipelineConfig};
 use crate::engine::config::InputFormat;
 use crate::engine::step::StepConfig;
 
@@ -16,8 +16,11 @@ pub fn find_leaks(routing: &Routing, leaks: &mut Leaks) {
         for (chain, _) in produce_chains.iter().chain(&fetch_chains) {
             for (index, pipeline) in chain.pipelines.iter().copied() {
                 let check = PipelineCheck { routing, topic: &topic, chain, index, pipeline };
-                check.check_dead_letters(leaks);
-                check.check_diverts(leaks);
+                // What a view hides is no secret to the pipelines of its topic, which are checked under that topic.
+                if !routing.is_inherited(pipeline, &topic) {
+                    check.check_dead_letters(leaks);
+                    check.check_diverts(leaks);
+                }
                 check.check_copies(None, leaks);
                 if pipeline.direction == Direction::Produce {
                     for (later, _) in &fetch_chains {
@@ -42,7 +45,7 @@ struct PipelineCheck<'a> {
 impl<'a> PipelineCheck<'a> {
     fn egress(&self, path: Vec<PathSegment>, destination: String, remedy: &str) -> Egress<'a> {
         Egress {
-            owner: Owner::Pipeline(&self.pipeline.name),
+            owner: self.pipeline.owner(),
             path,
             destination,
             remedy: remedy.to_owned(),

@@ -101,6 +101,11 @@ impl<'a> Routing<'a> {
         samples(self.pipelines.iter().flat_map(|pipeline| &pipeline.topics))
     }
 
+    /// Returns whether `topic` is a view, and has the pipeline from the topic that holds its records.
+    pub fn is_inherited(&self, pipeline: &PipelineConfig, topic: &str) -> bool {
+        self.own_topics.topic_of_view(topic).is_some_and(|viewed| pipeline.has_topic(viewed, self.own_topics))
+    }
+
     /// Returns the enforcing pipelines of a topic, for all clients together.
     pub fn full_chain(&self, topic: &str, direction: Direction) -> Chain<'a> {
         let applies = |pipeline: &PipelineConfig| {

@@ -122,6 +122,8 @@ pub enum SubjectNameStrategy {
     TopicRecord,
     /// weir's own subject for the pipeline of this name.
     Own(String),
+    /// The subject of the view of this name, which is weir's own too.
+    View(String),
     /// The inner strategy for this topic, whichever topic the records come from.
     For(String, Box<SubjectNameStrategy>),
 }
@@ -135,7 +137,13 @@ impl SubjectNameStrategy {
             Self::TopicRecord => format!("{topic}-{record}"),
             Self::For(topic, strategy) => strategy.subject(topic, record),
             Self::Own(pipeline) => format!("{topic}-{pipeline}-value"),
+            Self::View(view) => format!("{view}-value"),
         }
+    }
+
+    /// Returns whether weir alone registers under the subject, and so turns its compatibility check off.
+    pub fn is_own(&self) -> bool {
+        matches!(self, Self::Own(_) | Self::View(_))
     }
 
     pub fn needs_record(&self) -> bool {

@@ -62,7 +62,10 @@ impl Prefix {
 
 /// Refuses an id that a linked context has too, since readers and later pipelines look it up under the topic's subject.
 fn check_unclaimed(context: &ExecContext, registered: &Registered, id: u32, subject: &str) -> Result<(), Reason> {
-    let stays_on_topic = !matches!(context.pipeline().options.output.subject_strategy, SubjectNameStrategy::For(..));
+    let stays_on_topic = !matches!(
+        context.pipeline().options.output.subject_strategy,
+        SubjectNameStrategy::For(..) | SubjectNameStrategy::View(_)
+    );
     let Some(of_topic) = context.value_subject().filter(|own| stays_on_topic && ***own != *subject) else {
         return Ok(());
     };
@@ -76,6 +79,16 @@ fn check_unclaimed(context: &ExecContext, registered: &Registered, id: u32, subj
     Err(Reason::error(ErrorClass::Unsupported, why))
 }
 
+/// Has a view's subject list the schema of values that keep their own, as Connect's converters look for it there.
+pub fn copy_to_view(context: &ExecContext, named: SchemaRef) -> Result<(), Reason> {
+    let output = &context.pipeline().options.output;
+    if matches!(output.subject_strategy, SubjectNameStrategy::View(_)) && output.register == Register::Auto {
+        let to = context.subject(&output.subject_strategy, "");
+        lookup::find(context.catalog(), Lookup::Copy { schema: named, from: context.value_subject().cloned(), to })?;
+    }
+    Ok(())
+}
+
 /// Returns the lookup that gives a derived schema's id.
 pub fn registration(
     output: &OutputConfig,
@@ -85,12 +98,7 @@ pub fn registration(
 ) -> Lookup {
     match output.register {
         Register::Lookup => Lookup::Version(source, subject),
-        _ => Lookup::Register {
-            source,
-            subject,
-            is_own: matches!(output.subject_strategy, SubjectNameStrategy::Own(_)),
-            for_connect,
-        },
+        _ => Lookup::Register { source, subject, is_own: output.subject_strategy.is_own(), for_connect },
     }
 }
 

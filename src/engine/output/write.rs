@@ -2,9 +2,10 @@
 
 use super::arrow;
 use super::convert::{Conversion, TableReader};
-use super::prefix::{Prefix, relabel, replace_prefixes};
+use super::prefix::{Prefix, copy_to_view, relabel, replace_prefixes};
 use crate::engine::context::ExecContext;
 use crate::engine::errors::{OutOfMemory, Reason};
+use crate::schema::SchemaRef;
 
 pub enum Output {
     /// The values stay as the steps have left them.
@@ -20,10 +21,19 @@ pub enum Output {
 }
 
 impl Output {
-    pub fn run(&self, context: &mut ExecContext, selection: &mut Vec<u32>) -> Result<(), OutOfMemory> {
+    /// Writes the selected values. `named` is the schema that they came with, if they name one.
+    pub fn run(
+        &self,
+        context: &mut ExecContext,
+        named: Option<SchemaRef>,
+        selection: &mut Vec<u32>,
+    ) -> Result<(), OutOfMemory> {
         let step = context.pipeline().output_step();
         match self {
-            Self::Unchanged => return Ok(()),
+            Self::Unchanged => match named.map(|named| copy_to_view(context, named)) {
+                Some(Err(reason)) => context.reject_all(selection, step, &reason),
+                _ => return Ok(()),
+            },
             Self::Reject(reason) => context.reject_all(selection, step, reason),
             Self::Arrow(reader) => {
                 for values in reader.read(context, selection)? {

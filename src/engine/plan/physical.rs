@@ -70,7 +70,7 @@ impl Plan {
         if matches!(self.output, Output::Arrow(_)) {
             leaks::reject_among(context, selection)?;
         }
-        if selection.is_empty() { Ok(()) } else { self.output.run(context, selection) }
+        if selection.is_empty() { Ok(()) } else { self.output.run(context, named, selection) }
     }
 
     pub fn run_steps(

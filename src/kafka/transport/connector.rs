@@ -105,6 +105,11 @@ impl Connection {
         Ok(BrokerVersions::parse(api_versions::OLDEST, &response)?.unwrap_or_default())
     }
 
+    /// Returns when the connection must reauthenticate.
+    pub fn reauthentication(&self) -> Reauthentication {
+        self.session.as_ref().map(|(_, renewal)| *renewal).unwrap_or_default()
+    }
+
     pub fn into_transport(self) -> Transport {
         self.channel.link
     }

@@ -176,6 +176,7 @@ async fn relay(
         let upstream = Upstream {
             listener,
             client: &mut session.client,
+            address: &destination.address,
             writer: &mut broker.writer,
             queue,
             versions: &destination.versions,

@@ -15,6 +15,7 @@ use crate::proxy::sequence::RetryGate;
 use crate::proxy::share::{self, ShareSessions};
 use crate::proxy::upstream::{Routes, Upstream};
 use crate::proxy::versions::VersionPolicy;
+use crate::proxy::views::{self, ViewReader};
 use crate::wire::api::{self, RequestHeader};
 use crate::wire::{self, Malformed};
 
@@ -58,11 +59,19 @@ pub struct RequestHandler<'a> {
     state: &'a mut RequestState,
     routes: Routes,
     permissions: Permissions,
+    view_reader: ViewReader,
 }
 
 impl<'a> RequestHandler<'a> {
     pub fn new(reader: &'a mut FrameReader, upstream: Upstream<'a>, state: &'a mut RequestState) -> Self {
-        Self { reader, upstream, state, routes: Routes::default(), permissions: Permissions::default() }
+        Self {
+            reader,
+            upstream,
+            state,
+            routes: Routes::default(),
+            permissions: Permissions::default(),
+            view_reader: ViewReader::default(),
+        }
     }
 
     /// Handles requests until the listener's config is retired, and then returns `Ok` between two frames.
@@ -101,7 +110,7 @@ impl<'a> RequestHandler<'a> {
             api::FETCH => policy.reads_fetch,
             api::SHARE_FETCH => true,
             api::SHARE_ACKNOWLEDGE => !self.state.share_sessions.is_empty(),
-            _ => false,
+            key => views::intercepts(&listener.proxy.views, key),
         };
         if is_intercepted {
             self.intercept(header, length).await?;
@@ -119,7 +128,7 @@ impl<'a> RequestHandler<'a> {
     }
 
     async fn intercept(&mut self, header: RequestHeader, length: usize) -> Result {
-        let Self { reader, upstream, state, routes, permissions } = self;
+        let Self { reader, upstream, state, routes, permissions, view_reader } = self;
         if !upstream.client.is_served() {
             Box::pin(upstream.check_served()).await?;
         }
@@ -130,11 +139,16 @@ impl<'a> RequestHandler<'a> {
             api::PRODUCE => {
                 Box::pin(produce::handle_request(upstream, routes, permissions, retry_gate, header, frame)).await
             }
-            api::FETCH => Box::pin(fetch::handle_request(upstream, routes, fetch_session, header, frame.bytes)).await,
+            api::FETCH => {
+                Box::pin(fetch::handle_request(upstream, routes, fetch_session, view_reader, header, frame.bytes)).await
+            }
             api::SHARE_FETCH => {
                 Box::pin(share::handle_fetch(upstream, routes, share_sessions, header, frame.bytes)).await
             }
-            _ => Box::pin(share::handle_acknowledge(upstream, share_sessions, header, frame.bytes)).await,
+            api::SHARE_ACKNOWLEDGE => {
+                Box::pin(share::handle_acknowledge(upstream, share_sessions, header, frame.bytes)).await
+            }
+            _ => Box::pin(views::handle_request(upstream, view_reader, header, frame.bytes)).await,
         }
     }
 

@@ -11,7 +11,7 @@ use crate::proxy::close::{CloseReason, MalformedBy, Peer, Result};
 use crate::proxy::inflight::{InFlightFetch, InFlightProduce, Pending, Queue};
 use crate::proxy::io::{BufferedFrame, FrameReader, FrameWriter, LENGTH_PREFIX, Purpose};
 use crate::proxy::listener::Listener;
-use crate::proxy::{fetch, produce};
+use crate::proxy::{fetch, produce, views};
 use crate::wire::api::{self, RequestHeader};
 use crate::wire::api_versions::BrokerVersions;
 use crate::wire::fetch_stream::{FetchWalker, rewrite_final_tags};
@@ -131,7 +131,17 @@ impl ResponseHandler<'_> {
             }
             Pending::Produce(in_flight) => Box::pin(self.respond_to_produce(*in_flight)).await,
             Pending::Fetch(in_flight) => self.respond_with_records(in_flight.header, Some(in_flight)).await,
+            Pending::Fetched(fetched) => Box::pin(self.respond_with_fetched(fetched.0, fetched.1)).await,
         }
+    }
+
+    async fn respond_with_fetched(&mut self, in_flight: InFlightFetch, frame: BufferedFrame) -> Result {
+        self.writer.has_more = false;
+        if self.listener.proxy.consumers.has_stale_pipelines() {
+            let response = fetch::without_records(in_flight.header, &frame.bytes, self.listener);
+            return self.writer.send(&response.malformed_by(Peer::Broker)?).await;
+        }
+        fetch::handle_response(self.listener, &in_flight, frame, self.writer).await.map(drop)
     }
 
     async fn respond_to_produce(&mut self, in_flight: InFlightProduce) -> Result {
@@ -178,9 +188,11 @@ impl ResponseHandler<'_> {
 
     async fn relay(&mut self, header: RequestHeader) -> Result {
         let length = self.begin(header).await?;
+        let views = &self.listener.proxy.views;
         let is_inspected = match header.api_key {
             api::METADATA | api::API_VERSIONS => true,
             api::INIT_PRODUCER_ID => self.listener.intercepts_produce(),
+            api::DESCRIBE_TOPIC_PARTITIONS => !views.is_empty(),
             _ => endpoints::carries_addresses(header),
         };
         if !is_inspected {
@@ -191,7 +203,11 @@ impl ResponseHandler<'_> {
         {
             return self.stream_fetch(header, length).await;
         }
-        let frame = self.reader.read_frame(length, Purpose::Read).await?;
+        let mut frame = self.reader.read_frame(length, Purpose::Read).await?;
+        if !views.is_empty() && matches!(header.api_key, api::METADATA | api::DESCRIBE_TOPIC_PARTITIONS) {
+            let shown = Box::pin(views::show_partitions(views, header, frame.bytes));
+            frame.bytes = shown.await.malformed_by(Peer::Broker)?;
+        }
         let response = self.rewrite(header, frame.bytes).malformed_by(Peer::Broker)?;
         self.writer.send(&response).await
     }
@@ -222,6 +238,7 @@ impl ResponseHandler<'_> {
                 }
                 Ok(response.into())
             }
+            api::DESCRIBE_TOPIC_PARTITIONS => Ok(response.into()),
             _ => endpoints::rewrite(header, response, listener),
         }
     }

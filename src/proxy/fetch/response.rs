@@ -58,7 +58,7 @@ pub async fn handle_response(
             Some((Route::Plain(_), _)) => fetch.has_data |= !partitions.is_empty(),
             Some((Route::Through(chain), wanted)) => fetch.rewrite_topic(chain, partitions, wanted).await?,
             Some((Route::Unknown(error), _)) => fetch.withhold_all(&partitions, *error),
-            None => fetch.withhold_all(&partitions, code::NONE),
+            Some((Route::ReadOnly(_), _)) | None => fetch.withhold_all(&partitions, code::NONE),
         }
     }
     let FetchRewriter { mut patcher, rewriter, has_data, has_stall, .. } = fetch;

@@ -41,6 +41,8 @@ pub enum Pending {
     Barrier(oneshot::Sender<()>),
     Produce(Box<InFlightProduce>),
     Fetch(Box<InFlightFetch>),
+    /// The request half has fetched a response in rounds, on which the pipelines have yet to run.
+    Fetched(Box<(InFlightFetch, BufferedFrame)>),
 }
 
 /// The requests that await a response. Both halves are one task, which polls the response half after the

@@ -154,6 +154,11 @@ impl Reservation {
         granted
     }
 
+    /// Takes over another reservation of the same budget.
+    pub fn merge(&mut self, mut other: Self) {
+        self.bytes += std::mem::take(&mut other.bytes);
+    }
+
     pub fn release(&mut self) {
         if self.bytes > 0 {
             self.budget.used.fetch_sub(std::mem::take(&mut self.bytes), SeqCst);

@@ -49,7 +49,7 @@ impl Listener {
     pub fn new(config: ListenerConfig, proxy: Arc<Proxy>) -> anyhow::Result<Self> {
         let pipelines = |direction| proxy.pipelines.on(&config.name, direction);
         let version_policy = VersionPolicy {
-            reads_produce: pipelines(Direction::Produce).next().is_some(),
+            reads_produce: pipelines(Direction::Produce).next().is_some() || !proxy.views.is_empty(),
             drops_on_produce: pipelines(Direction::Produce).any(|pipeline| pipeline.config.can_drop()),
             reads_fetch: pipelines(Direction::Fetch).next().is_some(),
         };

@@ -86,6 +86,7 @@ async fn rewrite(mut context: ProduceContext<'_, '_>, routes: Vec<Route>) -> Res
                     |data: PartitionData| PartitionResult::forward(data.index, Forwarded::new(data.records));
                 partitions.into_iter().map(unchanged).collect()
             }
+            Route::ReadOnly(view) => refuse_view(context.upstream, &view, &partitions),
             Route::Unknown(error) => refuse_all(&partitions, error),
         };
         topics.push((topic, results));
@@ -186,6 +187,15 @@ fn take_records(result: &mut PartitionResult) -> Option<PartitionData> {
 
 fn refuse_all(partitions: &[PartitionData], error: i16) -> Vec<PartitionResult> {
     partitions.iter().map(|data| PartitionResult::error(data.index, error)).collect()
+}
+
+/// Refuses batches for a view with an error that no client retries. They have come to the leader of the view's topic,
+/// which would itself only tell the client to look for another.
+fn refuse_view(upstream: &Upstream, view: &str, partitions: &[PartitionData]) -> Vec<PartitionResult> {
+    let message = format!("{view} is a view, which is read-only");
+    upstream.listener.audit.report_refusal(upstream.client, "view", &message);
+    let refusal = |data: &PartitionData| PartitionResponse::new(data.index, code::INVALID_TOPIC).with_message(&message);
+    partitions.iter().map(refusal).map(PartitionResult::respond).collect()
 }
 
 /// Returns whether a producer in these batches was renumbered or split under a config that had a pipeline for it.

@@ -90,7 +90,7 @@ pub async fn sort_offsets(
         Some(Route::Through(chain)) => {
             OffsetSorter { proxy, chain, acquisition, bad: Vec::new(), waiting: Vec::new() }.run(rewriter).await
         }
-        Some(Route::Unknown(_)) | None => Ok(SortedOffsets::default()),
+        Some(Route::Unknown(_) | Route::ReadOnly(_)) | None => Ok(SortedOffsets::default()),
     }
 }
 

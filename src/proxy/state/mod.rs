@@ -30,6 +30,7 @@ use crate::kafka::{Connector, SideOutputProducer};
 use crate::metrics::Metrics;
 use crate::registry::Registry;
 use crate::rewrite::Pipelines;
+use crate::views::Views;
 
 /// The capacity of the caches that have an entry for each topic.
 const MAX_TOPICS: u64 = 100_000;
@@ -38,6 +39,7 @@ const MAX_TOPICS: u64 = 100_000;
 #[derive(Clone)]
 pub struct Proxy {
     pub pipelines: Arc<Pipelines>,
+    pub views: Arc<Views>,
     pub registry: Option<Registry>,
     pub brokers: Brokers,
     pub side_outputs: SideOutputs,
@@ -125,6 +127,7 @@ impl Proxy {
         let draining = CancellationToken::new();
         Ok(Self {
             pipelines: Arc::new(Pipelines::new(config, &metrics)?),
+            views: Views::new(config, &brokers.connector),
             registry: registry(config, &metrics)?,
             side_outputs: SideOutputs {
                 producer: side_output_producer(config, &brokers.connector, None)?,
@@ -155,10 +158,13 @@ impl Proxy {
             next.brokers.readiness = Arc::new(Readiness::new(authenticates_for_clients(config)));
         }
         next.side_outputs.producer = side_output_producer(config, &next.brokers.connector, next.side_outputs.producer)?;
+        if differs(&["kafka", "view"]) {
+            next.views = Views::new(config, &next.brokers.connector);
+        }
         if differs(&["registry"]) {
             next.registry = registry(config, &self.metrics)?;
         }
-        if differs(&["pipeline", "keys", "registry"]) || before.own_topics != config.own_topics {
+        if differs(&["pipeline", "view", "keys", "registry"]) || before.own_topics != config.own_topics {
             next.pipelines = Arc::new(Pipelines::new(config, &self.metrics)?);
             next.producers.has_inherited |= renumbers(before) || !self.producers.sequences.is_empty();
             if enforced(config).any(|pipeline| pipeline.direction == Direction::Fetch) {
@@ -191,6 +197,10 @@ impl Proxy {
     /// Brings the gauges up to date that no connection keeps current.
     pub fn refresh_gauges(&self) {
         self.resources.memory.report(&self.metrics);
+        self.metrics.view_problem.reset();
+        for view in self.views.status() {
+            self.metrics.view_problem.with_label_values(&[&view.name]).set(view.problem.is_some().into());
+        }
         // With no producer left, nothing else would notice that the disk has space again.
         self.producers.sequences.retry_failed_write();
     }

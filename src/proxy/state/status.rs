@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Proxy;
 use crate::config::{Direction, ListenerConfig, PipelineConfig};
+use crate::views::ViewStatus;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ProxyStatus {
     pub listeners: Vec<ListenerStatus>,
     pub brokers: Vec<BrokerStatus>,
     pub pipelines: Vec<PipelineStatus>,
+    pub views: Vec<ViewStatus>,
     pub stalled: Vec<Stall>,
     /// Why the journal cannot be written.
     pub journal_problem: Option<String>,
@@ -82,6 +84,7 @@ impl ProxyStatus {
                 .iter()
                 .map(|pipeline| pipeline_status(proxy, &pipeline.config, &counts))
                 .collect(),
+            views: proxy.views.status(),
             stalled,
             journal_problem: proxy.producers.sequences.problem(),
         }

@@ -30,6 +30,8 @@ const BROKER_CLOSED: CloseReason = CloseReason::PeerClosed(Peer::Broker);
 pub struct Upstream<'a> {
     pub listener: &'a Listener,
     pub client: &'a mut Client,
+    /// The broker's `host:port`.
+    pub address: &'a str,
     pub writer: &'a mut FrameWriter,
     pub queue: &'a Queue,
     /// The versions that the broker supports, known from the first ApiVersions response on the connection.

@@ -60,6 +60,9 @@ impl Routes {
                 Ok(name) => name,
                 Err(error) => return Route::Unknown(error),
             };
+            if direction == Direction::Produce && listener.proxy.views.contains(&name) {
+                return Route::ReadOnly(name);
+            }
             let chain = listener.proxy.pipelines.chain(&listener.config.name, direction, &name, principal);
             let route = chain.map_or(Route::Plain(name), |chain| Route::Through(Arc::new(chain)));
             if cache.len() < MAX_CACHED {

@@ -58,7 +58,7 @@ impl Catalog for Schemas {
                 SchemaRef::Guid(guid) => guid[0].into(),
             },
             Lookup::Latest(_) | Lookup::Tags(_) => self.registered.len() as u32,
-            Lookup::Version(..) | Lookup::Register { .. } | Lookup::DataKey { .. } => 0,
+            _ => 0,
         };
         Some(self.registered.get(&id).cloned().map_or(LookupResult::Unknown, LookupResult::Found))
     }

@@ -6,16 +6,21 @@ use crate::wire::primitives::writer::Writer;
 
 pub const PRODUCE: i16 = 0;
 pub const FETCH: i16 = 1;
+pub const LIST_OFFSETS: i16 = 2;
 pub const METADATA: i16 = 3;
 pub const FIND_COORDINATOR: i16 = 10;
 pub const SASL_HANDSHAKE: i16 = 17;
 pub const API_VERSIONS: i16 = 18;
+pub const DELETE_RECORDS: i16 = 21;
 pub const INIT_PRODUCER_ID: i16 = 22;
+pub const OFFSET_FOR_LEADER_EPOCH: i16 = 23;
 pub const DESCRIBE_CONFIGS: i16 = 32;
 pub const SASL_AUTHENTICATE: i16 = 36;
 pub const DESCRIBE_QUORUM: i16 = 55;
 pub const DESCRIBE_CLUSTER: i16 = 60;
 pub const DESCRIBE_PRODUCERS: i16 = 61;
+pub const DESCRIBE_TOPIC_PARTITIONS: i16 = 75;
+pub const SHARE_GROUP_HEARTBEAT: i16 = 76;
 pub const SHARE_FETCH: i16 = 78;
 pub const SHARE_ACKNOWLEDGE: i16 = 79;
 
@@ -49,7 +54,7 @@ pub fn name(key: i16) -> &'static str {
     match key {
         PRODUCE => "Produce",
         FETCH => "Fetch",
-        2 => "ListOffsets",
+        LIST_OFFSETS => "ListOffsets",
         METADATA => "Metadata",
         8 => "OffsetCommit",
         9 => "OffsetFetch",
@@ -63,14 +68,14 @@ pub fn name(key: i16) -> &'static str {
         19 => "CreateTopics",
         20 => "DeleteTopics",
         INIT_PRODUCER_ID => "InitProducerId",
-        23 => "OffsetForLeaderEpoch",
+        OFFSET_FOR_LEADER_EPOCH => "OffsetForLeaderEpoch",
         24 => "AddPartitionsToTxn",
         25 => "AddOffsetsToTxn",
         26 => "EndTxn",
         28 => "TxnOffsetCommit",
         SASL_AUTHENTICATE => "SaslAuthenticate",
         68 => "ConsumerGroupHeartbeat",
-        76 => "ShareGroupHeartbeat",
+        SHARE_GROUP_HEARTBEAT => "ShareGroupHeartbeat",
         SHARE_FETCH => "ShareFetch",
         SHARE_ACKNOWLEDGE => "ShareAcknowledge",
         88 => "StreamsGroupHeartbeat",
@@ -100,8 +105,9 @@ impl RequestHeader {
             PRODUCE | METADATA => 9,
             FETCH => 12,
             FIND_COORDINATOR | API_VERSIONS => 3,
-            INIT_PRODUCER_ID | SASL_AUTHENTICATE => 2,
-            DESCRIBE_CONFIGS => 4,
+            INIT_PRODUCER_ID | SASL_AUTHENTICATE | DELETE_RECORDS => 2,
+            DESCRIBE_CONFIGS | OFFSET_FOR_LEADER_EPOCH => 4,
+            LIST_OFFSETS => 6,
             SASL_HANDSHAKE => i16::MAX,
             _ => 0,
         };
@@ -137,9 +143,15 @@ impl RequestHeader {
 
     pub fn start_request_as(&self, client_id: &str) -> Writer {
         let mut writer = Writer::new(self.is_flexible());
+        self.write(client_id, &mut writer);
+        writer
+    }
+
+    /// Writes the whole header of a request.
+    pub fn write(&self, client_id: &str, writer: &mut Writer) {
+        let client_id = &client_id[..client_id.floor_char_boundary(i16::MAX as usize)];
         writer.i16(self.api_key).i16(self.api_version).i32(self.correlation_id);
         writer.i16(client_id.len() as i16).raw(client_id.as_bytes()).no_tags();
-        writer
     }
 
     pub fn start_response(&self) -> Writer {

@@ -13,7 +13,7 @@ use crate::wire::primitives::{Malformed, Result};
 pub use crate::wire::records::aborted::AbortedTransaction;
 
 const FIRST_WITH_SESSIONS: i16 = 7;
-const FIRST_WITH_TOPIC_IDS: i16 = 13;
+pub const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
 /// The session id that stands for no session.
 pub const INVALID_SESSION_ID: i32 = 0;

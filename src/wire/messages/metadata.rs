@@ -91,6 +91,11 @@ pub struct Leader {
 }
 
 impl Topic<'_> {
+    pub fn may_read(&self) -> Option<bool> {
+        const READ: i32 = 1 << 3;
+        self.operations.map(|operations| operations & READ != 0)
+    }
+
     pub fn may_write(&self) -> Option<bool> {
         const WRITE: i32 = 1 << 4;
         self.operations.map(|operations| operations & WRITE != 0)

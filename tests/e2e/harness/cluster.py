@@ -172,6 +172,11 @@ class Cluster:
         # One request is one change of the metadata, which a broker learns whole.
         self._until_all_agree(names[-1], lambda found: bool(found) and found[0].leader >= 0)
 
+    def delete_topic(self, topic: str) -> None:
+        """Returns once no broker knows the topic."""
+        self.admin.delete_topics([topic], request_timeout=TIMEOUT)[topic].result()
+        self._until_all_agree(topic, lambda found: not found)
+
     def configure_topic(self, topic: str, settings: Mapping[str, str]) -> None:
         self._configure("topic", topic, settings)
 

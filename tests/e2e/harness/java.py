@@ -1,7 +1,9 @@
 """Command lines for Java programs that run on Apache Kafka's jars."""
 
+import subprocess
 from pathlib import Path
 
+from harness.wait import TIMEOUT
 from harness.paths import fetched
 
 KAFKA_VERSION = "4.4.0"
@@ -28,3 +30,10 @@ def kafka_options(version: str) -> list[str]:
         # A remark on the archive would go to standard output, which the tests read.
         options += [f"-XX:SharedArchiveFile={fetched('kafka-classes')}", "-Xlog:cds*=off"]
     return options
+
+
+def tool(bootstrap: str, name: str, arguments: str = "", stdin: str = "", command: str = "") -> str:
+    """Runs one of Kafka's tools to success and returns its output. `command` follows the address."""
+    words = f"{arguments} --bootstrap-server {bootstrap} {command}".split()
+    line = java_command(f"org.apache.kafka.tools.{name}", *words)
+    return subprocess.check_output(line, input=stdin, text=True, timeout=TIMEOUT)

@@ -23,15 +23,16 @@ from harness.weir import Weir
 
 MECHANISMS = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
 PASSWORD = "test-password"
-USERS = ["alice", "bob", "billing", "weir", "reader"]
+USERS = ["alice", "bob", "billing", "weir", "reader", "partner"]
 JSON_LOGS = {"WEIR_LOG_FORMAT": "json"}
 _MODULES = "org.apache.kafka.common.security"
 _PROTOCOLS = {"SASL": "SASL_SSL", "MTLS": "SSL"}
 
 
 class Secured(Cluster):
-    """Logins last two seconds. "reader" may write only to "elsewhere"; the rest may do anything.
+    """Logins last two seconds.
 
+    "reader" may write only to "elsewhere", "partner" has no right, and the rest may do anything.
     `sasl_bootstrap` wants TLS and a login, `mtls_bootstrap` a certificate whose common name is a
     user's, and `front_bootstrap` a password with no TLS.
     """
@@ -160,17 +161,17 @@ def secured_cluster(directory: Path) -> Iterator[Secured]:
     with Issuer(directory, PASSWORD) as issuer, Secured(directory, issuer) as cluster:
         kinds = (ResourceType.TOPIC, ResourceType.GROUP, ResourceType.TRANSACTIONAL_ID)
         rights = [
-            *(_allow(user, AclOperation.ALL, kind) for user in USERS[:-1] for kind in kinds),
-            *(_allow("reader", AclOperation.READ, kind) for kind in kinds[:2]),
+            *(allow(user, AclOperation.ALL, kind) for user in USERS[:-2] for kind in kinds),
+            *(allow("reader", AclOperation.READ, kind) for kind in kinds[:2]),
             # Enough to be given a producer id.
-            _allow("reader", AclOperation.WRITE, ResourceType.TOPIC, "elsewhere"),
+            allow("reader", AclOperation.WRITE, ResourceType.TOPIC, "elsewhere"),
         ]
         for created in cluster.admin.create_acls(rights).values():
             created.result()
         yield cluster
 
 
-def _allow(user: str, operation: AclOperation, kind: ResourceType, name: str = "*") -> AclBinding:
+def allow(user: str, operation: AclOperation, kind: ResourceType, name: str = "*") -> AclBinding:
     literal, allowed = ResourcePatternType.LITERAL, AclPermissionType.ALLOW
     return AclBinding(kind, name, literal, f"User:{user}", "*", operation, allowed)
 

@@ -4,6 +4,7 @@ mod own_topics;
 mod pipelines;
 mod renames;
 mod topologies;
+mod views;
 
 use crate::config::{Config, Overrides};
 
