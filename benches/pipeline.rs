@@ -23,6 +23,7 @@ const SAMPLE: Duration = Duration::from_millis(30);
 const FILTER: &str = "{ filter = 'amount > 100' }";
 const MASK: &str = "{ mask = { columns = 'card', keep_last = 4 } }";
 const ENCRYPT: &str = "{ encrypt = { columns = 'card', key = 'cards' } }";
+const ENCRYPT_PER: &str = "{ encrypt = { columns = 'card', key = 'cards', per = 'CAST(id AS VARCHAR)' } }";
 const DECRYPT: &str = "{ decrypt = { columns = 'card', key = 'cards' } }";
 
 const READ_TWO: &str = "{ filter = 'f0 > 0 AND f17 > 0' }";
@@ -158,6 +159,33 @@ impl Bench {
         Ok(())
     }
 
+    /// Times encryption and decryption with a key for each person. Each record is about another person, in no order.
+    fn ciphers_per_person(&self) -> Result<()> {
+        const PEOPLE: usize = 1_000_000;
+        let orders = Orders::new("Avro")?;
+        for (verb, decrypts) in [("Encrypt", false), ("Decrypt", true)] {
+            let work = format!("{verb} one Avro field for a million people, batches of {BATCH}");
+            self.compare(json!({ "work": work, "baseline": "one key for all", "at_least": 0.5 }), || {
+                let mut values = orders.values(PEOPLE)?;
+                let per_person = orders.rig(ENCRYPT_PER)?;
+                for batch in batches(&values, BATCH, "none")? {
+                    per_person.run(&batch)?;
+                }
+                // The keys lie in memory in the order in which they were made.
+                fastrand::Rng::with_seed(0).shuffle(&mut values);
+                let clear = batches(&values, BATCH, "none")?;
+                let workload = |rig| {
+                    let encrypt = Workload::of(rig, &clear, PEOPLE);
+                    let decrypt = Workload::of(orders.rig(DECRYPT)?, &encrypt.outputs()?, PEOPLE);
+                    ensure!(decrypt.outputs()? == clear, "decrypting does not give the orders back");
+                    Ok(if decrypts { decrypt } else { encrypt })
+                };
+                Ok([workload(per_person)?, workload(orders.rig(ENCRYPT)?)?])
+            })?;
+        }
+        Ok(())
+    }
+
     fn growth(&self) -> Result<()> {
         for format in ["Avro", "Protobuf", "JSON"] {
             let workload = |fields, text_size, pipelines: &[&str]| {
@@ -219,5 +247,6 @@ fn main() -> Result<()> {
     let bench = Bench { wanted, rounds: if has("--quick") { 1 } else { 15 }, prints_json: has("--json") };
     bench.against_libraries()?;
     bench.ciphers()?;
+    bench.ciphers_per_person()?;
     bench.growth()
 }

@@ -22,6 +22,8 @@ mod codec;
 mod config;
 mod document;
 mod engine;
+mod erasure;
+mod followers;
 mod framing;
 mod glob;
 mod http;

@@ -35,6 +35,8 @@ declare_table! {
         response_memory: Scalar => Default("256MiB"),
         /// The memory budget for decompressed batches.
         decompression_memory: Scalar => Default("256MiB"),
+        /// The most memory for the data keys of people, under each `[keys.NAME]`. A key takes less than 100 bytes.
+        key_memory: Scalar => Default("1GiB"),
         /// How long a peer may stop reading or pause within a frame, and how long weir waits for memory.
         stall_timeout: Scalar => Default("60s"),
     }
@@ -51,6 +53,7 @@ pub struct Limits {
     pub request_memory: usize,
     pub response_memory: usize,
     pub decompression_memory: usize,
+    pub key_memory: usize,
     pub stall_timeout: Duration,
 }
 
@@ -80,6 +83,7 @@ impl Limits {
             request_memory: size(limits_keys::request_memory, usize::MAX / 4),
             response_memory: size(limits_keys::response_memory, usize::MAX / 4),
             decompression_memory: size(limits_keys::decompression_memory, usize::MAX / 4),
+            key_memory: size(limits_keys::key_memory, usize::MAX / 4),
             stall_timeout: table.value(limits_keys::stall_timeout, duration),
         }
     }

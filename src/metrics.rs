@@ -30,6 +30,7 @@ pub struct Metrics {
     pub config_stale: IntGaugeVec,
     pub registry_time: HistogramVec,
     pub key_requests: IntCounterVec,
+    pub person_keys: IntGaugeVec,
     pub view_problem: IntGaugeVec,
     pub lease_events: IntCounterVec,
     pub commit_time: HistogramVec,
@@ -116,6 +117,7 @@ impl Default for Metrics {
                 &[],
             ),
             key_requests: counter("weir_key_requests_total", "Requests to a key service.", &["key", "outcome"]),
+            person_keys: gauge("weir_person_keys", "Data keys of people in a key topic.", &["key", "state"]),
             view_problem: gauge("weir_view_problem", "1 while a view is not served, or lacks partitions.", &["view"]),
             lease_events: counter(
                 "weir_lease_events_total",

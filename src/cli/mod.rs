@@ -4,6 +4,7 @@ mod check;
 mod common;
 mod demo;
 mod editor;
+mod forget;
 mod init;
 mod preview;
 mod run;
@@ -46,6 +47,8 @@ enum Command {
     Preview(preview::Preview),
     /// Show a running weir's listeners, brokers, views, step counts, stalled partitions, slot owners and lag
     Status(status::StatusCommand),
+    /// Destroy a person's key, so that nobody can decrypt what `encrypt` with `per` has written about them
+    Forget(forget::Forget),
     #[command(flatten)]
     State(state::Command),
     /// Print the JSON Schema of proxy.toml, for editors
@@ -60,7 +63,11 @@ enum Command {
 pub fn main(extensions: Extensions) -> ExitCode {
     let Cli { command, mut options } = Cli::parse();
     options.extensions = extensions;
-    let log_filter = if matches!(command, Command::Run(_)) { logging::SERVER_FILTER } else { logging::COMMAND_FILTER };
+    let log_filter = match command {
+        Command::Run(_) => logging::SERVER_FILTER,
+        Command::Forget(_) => logging::AUDITED_FILTER,
+        _ => logging::COMMAND_FILTER,
+    };
     logging::init(options.log_format, log_filter);
     match run_on_runtime(command, &options) {
         Ok(()) => ExitCode::SUCCESS,
@@ -87,6 +94,7 @@ impl Command {
         match self {
             Self::Run(run) => run.run(options).await,
             Self::Status(status) => status.run(options).await,
+            Self::Forget(forget) => forget.run(options).await,
             Self::State(command) => command.run(options).await,
             Self::Demo(demo) => demo.run(options).await,
             Self::Init(init) => init.run(options).await,

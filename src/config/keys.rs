@@ -7,8 +7,11 @@ use sha2::{Digest, Sha256};
 use crate::document::Item;
 use crate::kms::config::{self, KeyBytes, KeyConfig};
 
-pub(super) fn read_all(keys: Option<Item>) -> Vec<Arc<KeyConfig>> {
-    keys.into_iter().flat_map(Item::named_entries).map(|(name, item)| Arc::new(config::read(name, item))).collect()
+pub(super) fn read_all(keys: Option<Item>, namespace: &str) -> Vec<Arc<KeyConfig>> {
+    keys.into_iter()
+        .flat_map(Item::named_entries)
+        .map(|(name, item)| Arc::new(config::read(name, item, namespace)))
+        .collect()
 }
 
 /// Replaces a key in a key service with one that follows from its name, for a run that keeps nothing.

@@ -30,8 +30,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use dataflow::{
-    Direction, LateRow, NodeConfig, NodeKind, OwnTopics, PipelineConfig, ReadAs, SourceConfig, StatefulConfig, TableConfig,
-    TopologyConfig,
+    Direction, LateRow, NodeConfig, NodeKind, OwnTopics, PipelineConfig, ReadAs, SourceConfig, StatefulConfig,
+    TableConfig, TopologyConfig,
 };
 pub use extensions::Extensions;
 pub use kafka::KafkaConfig;
@@ -160,8 +160,16 @@ impl Config {
 
     /// Replaces each key in a key service with one that follows from its name, for a run that keeps nothing.
     pub(crate) fn make_keys_local(&mut self) {
+        self.drop_key_topics();
         for key in &mut self.keys {
             keys::make_local(key);
+        }
+    }
+
+    /// Keeps the keys of people in memory alone, for a run that must leave nothing in the cluster.
+    pub(crate) fn drop_key_topics(&mut self) {
+        for key in &mut self.keys {
+            Arc::make_mut(key).topic = None;
         }
     }
 
@@ -204,7 +212,7 @@ impl Config {
         let listeners = listener::read_all(root, overrides, admin, has_credentials);
         let has_registry =
             registry_section.has(registry::registry_keys::url) || overrides.schema_registry_url.is_some();
-        let keys = keys::read_all(root.get(root_keys::keys));
+        let keys = keys::read_all(root.get(root_keys::keys), &namespace);
         let key_names: Vec<_> = keys.iter().map(|key| key.name.as_str()).collect();
         let tables = table::read_all(root, has_registry);
         let steps = step::StepReader { kinds: &overrides.extensions.step_kinds(), key_names: &key_names };
@@ -212,12 +220,21 @@ impl Config {
         let mut pipelines = pipeline::read_all(root, &steps, &listeners, has_registry);
         view::read_all(root, &steps, has_registry, &mut pipelines);
         let mut topologies = topology::read_all(root, &nodes, &namespace, has_registry);
-        view::check_uses(root, &kafka, &pipelines, &topologies);
+        view::check_uses(root, &tables, &pipelines, &topologies);
         let cases = cases::read_all(root, &pipelines, &topologies);
         let limits = Limits::read(&root.section(root_keys::limits));
         let lease = LeaseConfig::read(&root.section(root_keys::lease));
         let data_dir = overrides.data_dir.clone().unwrap_or_else(|| root.folder().join(data_dir));
-        let own_topics = OwnTopics::new(&pipelines, &topologies, &lease.topic);
+        let node_steps = topologies.iter().flat_map(|topology| &topology.nodes).flat_map(|node| &node.steps);
+        let mut all_steps = pipelines.iter().flat_map(|pipeline| &pipeline.steps).chain(node_steps);
+        if let Some(step) = all_steps.find(|step| step.effects.follows_topic()) {
+            kafka.require_own_connections(&kafka_section, &format!("the step `{}`", step.name));
+        }
+        if let Some(view) = pipelines.iter().find(|pipeline| pipeline.view.is_some()) {
+            kafka.require_own_connections(&kafka_section, &view.owner().to_string());
+        }
+        let key_topics = keys.iter().flat_map(|key| &key.topic);
+        let own_topics = OwnTopics::new(&pipelines, &topologies, key_topics.chain([&lease.topic]));
         let dataflow = Dataflow {
             listener_names: listener::names(&listeners),
             pipelines: &pipelines,

@@ -6,7 +6,7 @@ use weir_sql::{Expression, Input};
 
 use crate::document::declare::declare_table;
 use crate::document::{Item, Table};
-use crate::engine::effects::{Effects, Metadata, Method, Root, Targets, paths, row_column};
+use crate::engine::effects::{Effects, Metadata, Method, Reads, Root, Targets, paths, row_column};
 use crate::engine::errors::{ON_ERROR, OnError};
 use crate::engine::step::StepConfig;
 use crate::steps::{self, ReadContext, StepKind};
@@ -55,6 +55,9 @@ impl StepReader<'_> {
                 let message = "now(), random() and fresh ciphertext may not decide whether a record passes: a retry would decide otherwise";
                 let remedy = "compare with __timestamp, hash a field, or decide before encrypt";
                 table.problem::<()>(message.to_owned(), remedy);
+            } else if matches!(&step.effects.reads, Reads::Person(person) if is_volatile(person, volatile)) {
+                let message = "now(), random() and fresh ciphertext name no person: nobody could erase that key";
+                table.problem::<()>(message.to_owned(), "give `per` a stable id, before any step encrypts that");
             } else if steps.iter().any(|other| other.name == step.name) {
                 table.problem::<()>(format!("two steps are named `{}`", step.name), "give each its own name");
             }

@@ -1,9 +1,9 @@
 //! Reads and checks the `[[view]]` tables. Each becomes a fetch pipeline on the topic of its own name.
 
-use super::dataflow::{ReadAs, ViewConfig};
+use super::dataflow::{PathSegment, ReadAs, ViewConfig, find_span};
 use super::pipeline::{self, DROPS_TOMBSTONES};
 use super::step::{self, StepReader};
-use super::{Direction, KafkaConfig, PipelineConfig, TopologyConfig, root_keys};
+use super::{Direction, PipelineConfig, TableConfig, TopologyConfig, root_keys};
 use crate::document::declare::declare_table;
 use crate::document::{Item, Table};
 use crate::engine::config::{InputConfig, OutputConfig, SubjectNameStrategy, input_keys, output_keys};
@@ -92,7 +92,7 @@ fn read(table: &Table, reader: &StepReader) -> PipelineConfig {
 /// Refuses each use of a view's name for a topic that weir's own clients read or write. They would find it empty.
 pub(super) fn check_uses(
     root: &Table,
-    kafka: &KafkaConfig,
+    tables: &[TableConfig],
     pipelines: &[PipelineConfig],
     topologies: &[TopologyConfig],
 ) {
@@ -105,13 +105,13 @@ pub(super) fn check_uses(
         let topics = topology.source_topics().chain(topology.sink_topics()).chain(topology.side_output_topic());
         topics.map(|topic| (topic, format!("topology `{}`", topology.name)))
     });
-    let uses: Vec<_> = of_pipelines.chain(of_topologies).collect();
-    let views = pipelines.iter().filter(|pipeline| pipeline.view.is_some());
-    for (view, table) in views.zip(root.tables(root_keys::view)) {
-        if let Some((_, user)) = uses.iter().find(|(topic, _)| !topic.is_empty() && *topic == view.name) {
+    let of_tables = tables.iter().map(|table| (table.topic.as_str(), format!("table `{}`", table.name)));
+    let uses: Vec<_> = of_pipelines.chain(of_topologies).chain(of_tables).collect();
+    for view in pipelines.iter().filter(|pipeline| pipeline.view.is_some() && !pipeline.name.is_empty()) {
+        if let Some((_, user)) = uses.iter().find(|(topic, _)| *topic == view.name) {
             let message = format!("{user} names the topic `{}`, but that is a view, which holds no records", view.name);
-            table.problem::<()>(message, "give the view a name that no topic has");
+            let path = [PathSegment::Key("view"), PathSegment::Named(view.name.clone()), PathSegment::Key("name")];
+            root.problem_within(|entries| find_span(entries, &path), message, "give the view a name that no topic has");
         }
-        kafka.require_own_connections(&table, "a view");
     }
 }

@@ -19,6 +19,8 @@ declare_table! {
         secrets: List(&Text),
         /// A key of Vault's transit engine. Beside it, `files` and `secrets` only decrypt.
         vault: vault_keys::TABLE,
+        /// The compacted topic for the data keys of `encrypt` with `per`. By default `<namespace>-keys-NAME`.
+        topic: Text,
     }
 }
 
@@ -34,6 +36,8 @@ pub struct KeyConfig {
     pub versions: Vec<KeyBytes>,
     /// The key service, if the table names one.
     pub service: Option<Arc<dyn ServiceConfig>>,
+    /// The topic of people's data keys, unless the run keeps nothing.
+    pub topic: Option<String>,
 }
 
 impl KeyConfig {
@@ -43,7 +47,7 @@ impl KeyConfig {
 }
 
 /// Reads one `[keys.NAME]` table. It returns a key even if it notes problems, so that steps can still name that.
-pub fn read(name: &str, item: Item) -> KeyConfig {
+pub fn read(name: &str, item: Item, namespace: &str) -> KeyConfig {
     let mut config = KeyConfig { name: name.to_owned(), ..KeyConfig::default() };
     let Some(table) = item.table() else { return config };
     if !is_name(name) {
@@ -51,6 +55,8 @@ pub fn read(name: &str, item: Item) -> KeyConfig {
     }
     config.versions = read_versions(name, &table).unwrap_or_default();
     config.service = read_service(&table);
+    let topic = table.get(key_keys::topic).and_then(Item::name);
+    config.topic = Some(topic.unwrap_or_else(|| format!("{namespace}-keys-{name}")));
     config
 }
 

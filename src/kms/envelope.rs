@@ -1,4 +1,4 @@
-//! The format of a ciphertext, which `docs/encryption.md` describes.
+//! Version 1 of the ciphertext, which `docs/encryption.md` describes.
 //!
 //! No configured key encrypts anything itself. A [`Sealer`] derives a key of its own from a random
 //! salt and counts its nonces from 0, so replicas and restarts have nothing to agree on or remember.
@@ -21,7 +21,7 @@ pub const MAX_KEY_NAME: usize = u8::MAX as usize;
 const VERSION: u8 = 1;
 const BY_FINGERPRINT: u8 = 1;
 const BY_KEY_SERVICE: u8 = 2;
-const TAG_SIZE: usize = 16;
+pub(super) const TAG_SIZE: usize = 16;
 
 pub type Fingerprint = [u8; 8];
 pub type Salt = [u8; 16];
@@ -77,13 +77,19 @@ impl Sealer {
 
     #[inline]
     pub fn seal(&mut self, plain: &[u8], out: &mut Vec<u8>) {
+        self.seal_with(&[], plain, out);
+    }
+
+    /// Seals a value with associated data. With any, no `decrypt` step can open it.
+    #[inline(always)]
+    pub fn seal_with(&mut self, associated: &[u8], plain: &[u8], out: &mut Vec<u8>) {
         let counter = self.sealed.to_be_bytes();
         self.sealed = self.sealed.checked_add(1).expect("a run's memory budget holds far fewer values");
         out.extend_from_slice(&self.header);
         out.extend_from_slice(&counter);
         let start = out.len();
         out.extend_from_slice(plain);
-        let tag = self.cipher.seal_in_place_separate_tag(nonce(counter), Aad::empty(), &mut out[start..]);
+        let tag = self.cipher.seal_in_place_separate_tag(nonce(counter), Aad::from(associated), &mut out[start..]);
         out.extend_from_slice(tag.expect("GCM takes up to 64 GiB").as_ref());
     }
 }
@@ -135,9 +141,16 @@ impl Opener {
     /// Appends the plaintext of an envelope that has this opener's header. Returns false if it is not authentic.
     #[inline]
     pub fn open(&self, envelope: &Envelope, out: &mut Vec<u8>) -> bool {
+        self.open_with(&[], envelope, out)
+    }
+
+    #[inline(always)]
+    pub fn open_with(&self, associated: &[u8], envelope: &Envelope, out: &mut Vec<u8>) -> bool {
         let start = out.len();
         let nonce = nonce(envelope.counter);
         out.extend_from_slice(envelope.encrypted);
-        self.cipher.open_in_place_separate_tag(nonce, Aad::empty(), envelope.tag.into(), &mut out[start..], 0..).is_ok()
+        self.cipher
+            .open_in_place_separate_tag(nonce, Aad::from(associated), envelope.tag.into(), &mut out[start..], 0..)
+            .is_ok()
     }
 }

@@ -7,6 +7,9 @@ pub mod config;
 mod data_keys;
 pub mod envelope;
 mod key_bytes;
+pub mod person_envelope;
+mod person_keys;
+mod person_table;
 mod service;
 mod vault;
 
@@ -21,7 +24,9 @@ use parking_lot::Mutex;
 use self::config::KeyConfig;
 use self::data_keys::{DataKeys, KeyRequest, KeyState};
 use self::envelope::{Fingerprint, KeyName, Salt, Sealer, fingerprint};
-use self::key_bytes::KeyBytes;
+pub use self::key_bytes::KeyBytes;
+pub use self::person_keys::{MAX_STALENESS, PersonKeys};
+pub use self::person_table::{KeyId, Person, PersonKey, PersonTable};
 use crate::metrics::Metrics;
 use crate::schema::Lookup;
 
@@ -36,6 +41,7 @@ pub struct Keyring {
     versions: Vec<(Fingerprint, KeyBytes)>,
     /// Set if the table names a key service.
     data_keys: Option<Arc<DataKeys>>,
+    pub people: PersonKeys,
 }
 
 /// The reason why a keyring returns no key.
@@ -67,7 +73,17 @@ impl Keyring {
             config: config.clone(),
             versions: config.versions.iter().map(|key| (fingerprint(key), *key)).collect(),
             data_keys: config.service_client().map(|service| Arc::new(DataKeys::new(&config.name, service))),
+            people: PersonKeys::new(config.topic.is_none()),
         }
+    }
+
+    pub fn config(&self) -> &KeyConfig {
+        &self.config
+    }
+
+    /// Returns the lookup of a person's key by its id, or else of the keys that [`PersonKeys::request`] has asked for.
+    pub fn person_lookup(&self, id: Option<KeyId>) -> Lookup {
+        Lookup::PersonKey { keyring: self.serial, id }
     }
 
     /// Returns a sealer that encrypts under the current key. `salt` must be fresh randomness.
@@ -117,6 +133,15 @@ pub async fn resolve(lookups: &[Lookup], metrics: &Metrics, persistent: bool) ->
     let keyrings: Vec<_> = KEYRINGS.lock().iter().filter_map(Weak::upgrade).collect();
     let mut has_result = false;
     for keyring in &keyrings {
+        let ids = lookups.iter().filter_map(|lookup| match lookup {
+            Lookup::PersonKey { keyring: serial, id } if *serial == keyring.serial => Some(id.as_ref()),
+            _ => None,
+        });
+        // One read of the key topic brings all keys, so it is enough to wait for the first.
+        if let Some(first) = ids.clone().next() {
+            has_result |= keyring.people.resolve(first, persistent).await
+                || keyring.people.current().is_some_and(|table| ids.flatten().any(|id| table.get(id).is_some()));
+        }
         let Some(data_keys) = &keyring.data_keys else { continue };
         let requests: Vec<_> = lookups.iter().filter_map(|lookup| keyring.request_for(lookup)).collect();
         if !requests.is_empty() {

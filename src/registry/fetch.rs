@@ -34,6 +34,8 @@ pub async fn fetch(reader: &Reader, lookup: &Lookup) -> Result<Entry, Unavailabl
             }
             Ok(entry)
         }
-        Lookup::DataKey { .. } => Err(Unavailable::because("a registry has no keys".to_owned())),
+        Lookup::DataKey { .. } | Lookup::PersonKey { .. } => {
+            Err(Unavailable::because("a registry has no keys".to_owned()))
+        }
     }
 }

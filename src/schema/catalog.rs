@@ -88,16 +88,23 @@ pub enum Lookup {
     Copy { schema: SchemaRef, from: Option<Arc<str>>, to: Arc<str> },
     /// A keyring's data key: this one unwrapped, or else a new one. The result goes to the keyring, and to no catalog.
     DataKey { keyring: u64, wrapped: Option<Arc<[u8]>> },
+    /// A person's data key in a keyring's topic: the one with this id, or else those that a step has requested.
+    PersonKey { keyring: u64, id: Option<[u8; 16]> },
 }
 
 impl Lookup {
     pub fn is_for_keys(&self) -> bool {
-        matches!(self, Self::DataKey { .. })
+        matches!(self, Self::DataKey { .. } | Self::PersonKey { .. })
     }
 
     /// Returns the reason to give for a record that waits for this lookup.
     pub fn wait_reason(&self) -> &'static str {
-        if self.is_for_keys() { "the key service has not answered" } else { "the schema registry has not answered" }
+        match self {
+            Self::DataKey { .. } => "the key service has not answered",
+            Self::PersonKey { id: Some(_), .. } => "the key topic cannot be read, or lacks the record's key",
+            Self::PersonKey { id: None, .. } => "the key topic cannot be read or written",
+            _ => "the schema registry has not answered",
+        }
     }
 }
 

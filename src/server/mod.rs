@@ -14,6 +14,8 @@ use tracing::{info, warn};
 
 use crate::admin::{self, View};
 use crate::config::Config;
+use crate::erasure::Access;
+use crate::followers::Followers;
 use crate::proxy::{self, CurrentListener, Listener, Ports, Proxy};
 use crate::topology::Topologies;
 
@@ -25,6 +27,7 @@ pub struct Server {
     admin: SocketAddr,
     connections: TaskTracker,
     background: TaskTracker,
+    followers: Followers,
 }
 
 /// Why a server could not start: a port or `data_dir` that it cannot have, mostly.
@@ -54,6 +57,7 @@ impl Server {
         let listeners = listeners.collect::<Result<_, _>>()?;
         let topologies = Arc::new(Topologies::start(&config, &proxy.metrics, proxy.registry.clone())?);
         let server = Self {
+            followers: Followers::start(&config, &proxy.brokers.connector, &proxy.metrics, Access::ReadWrite),
             config,
             view: Arc::new(RwLock::new(View {
                 proxy: proxy.clone(),

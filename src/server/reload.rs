@@ -10,6 +10,8 @@ use super::{Server, wait_for_topologies};
 use crate::config::hiding;
 use crate::config::{Config, ListenerConfig, NodeConfig};
 use crate::engine::effects::Guard;
+use crate::erasure::Access;
+use crate::followers::{self, Followers};
 use crate::proxy::{AUDIT, Listener};
 use crate::topology::Topologies;
 
@@ -56,6 +58,10 @@ impl Server {
             outcome.context("the topologies cannot start")?;
         }
 
+        if self.config.sources.differ_in(&config.sources, followers::SECTIONS) {
+            self.followers.stop().await;
+            self.followers = Followers::start(&config, &proxy.brokers.connector, &proxy.metrics, Access::ReadWrite);
+        }
         for (current, listener) in self.listeners.iter().zip(listeners) {
             current.replace(listener);
         }

@@ -1,16 +1,17 @@
 //! The step `decrypt`.
 
-use std::cell::RefCell;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::{Arc, Once};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use parking_lot::RwLockReadGuard;
 use tracing::warn;
 
-use super::cipher::{check_types, cipher_keys, keyring, read_key_name};
+use super::cipher::{check_types, cipher_keys, keyring, read_key_name, wait_for_keys};
 use super::kind::{ReadContext, StepKind};
 use super::read::{column_keys, refuse_key_change, required_targets};
-use crate::codec::{CipherError, CodecError, Redact, RedactResult, RowErrors};
+use crate::codec::{CipherError, Redact, RedactResult, RowErrors};
 use crate::document::Item;
 use crate::document::declare::declare_table;
 use crate::engine::context::{ExecContext, StepInfo};
@@ -20,7 +21,8 @@ use crate::engine::errors::{ErrorClass, Reason};
 use crate::engine::expr::PlanError;
 use crate::engine::step::{Step, StepPlan, StepPlanner};
 use crate::kms::envelope::{Envelope, MAGIC, Opener, TEXT_PREFIX};
-use crate::kms::{KeyError, Keyring};
+use crate::kms::person_envelope::PersonEnvelope;
+use crate::kms::{KeyError, Keyring, PersonTable};
 use crate::schema::Lookup;
 use crate::schema::model::Schema;
 use crate::schema::selection::FieldSelector;
@@ -122,10 +124,7 @@ impl Edit for Decryption {
         }
         let decryptor = Decryptor::new(&self.keyring, self.allows_plaintext);
         replace(Some(&decryptor), &mut errors);
-        let waiting = errors.iter().filter(|(_, error)| *error == CodecError::Cipher(CipherError::NoKeyYet));
-        for ((row, _), lookup) in waiting.zip(decryptor.into_lookups()) {
-            context.reject(*row, step, Reason::Waiting(lookup));
-        }
+        wait_for_keys(context, step, &errors, decryptor.into_lookups().into_iter());
         errors
     }
 
@@ -142,6 +141,9 @@ pub struct Decryptor<'a> {
     opener: RefCell<Option<Opener>>,
     scratch: RefCell<Vec<u8>>,
     lookups: RefCell<Vec<Lookup>>,
+    /// The keys of people once a value has needed them, or `None` if they are not current.
+    people: OnceCell<Option<RwLockReadGuard<'a, PersonTable>>>,
+    is_erased: Cell<bool>,
 }
 
 impl<'a> Decryptor<'a> {
@@ -152,6 +154,8 @@ impl<'a> Decryptor<'a> {
             opener: RefCell::default(),
             scratch: RefCell::default(),
             lookups: RefCell::default(),
+            people: OnceCell::new(),
+            is_erased: Cell::new(false),
         }
     }
 
@@ -161,7 +165,8 @@ impl<'a> Decryptor<'a> {
     }
 
     fn open(&self, sealed: &[u8], out: &mut Vec<u8>) -> RedactResult {
-        let envelope = Envelope::parse(sealed).ok_or(CipherError::NotCiphertext)?;
+        self.is_erased.set(false);
+        let Some(envelope) = Envelope::parse(sealed) else { return self.open_for_person(sealed, out) };
         let last = &mut *self.opener.borrow_mut();
         let opener = match last {
             Some(opener) if opener.matches(&envelope) => opener,
@@ -177,7 +182,26 @@ impl<'a> Decryptor<'a> {
         if opener.open(&envelope, out) { Ok(()) } else { Err(CipherError::Altered) }
     }
 
+    /// Decrypts a value under a person's key. It writes nothing if that key is erased.
+    fn open_for_person(&self, sealed: &[u8], out: &mut Vec<u8>) -> RedactResult {
+        let envelope = PersonEnvelope::parse(sealed).ok_or(CipherError::NotCiphertext)?;
+        let people = self.people.get_or_init(|| self.keyring.people.current());
+        match people.as_ref().and_then(|table| table.get(envelope.key_id)) {
+            Some(key) if key.is_erased() => self.is_erased.set(true),
+            Some(key) if envelope.open(key, out) => {}
+            Some(_) => return Err(CipherError::Altered),
+            None if self.keyring.people.is_local => return Err(CipherError::UnknownKey),
+            // Only a record of its erasure says that a key is gone for good.
+            None => {
+                self.lookups.borrow_mut().push(self.keyring.person_lookup(Some(*envelope.key_id)));
+                return Err(CipherError::NoKeyYet);
+            }
+        }
+        Ok(())
+    }
+
     fn pass_plaintext(&self, plain: &[u8], out: &mut Vec<u8>) -> RedactResult {
+        self.is_erased.set(false);
         if !self.allows_plaintext && !plain.is_empty() {
             return Err(CipherError::NotCiphertext);
         }
@@ -187,6 +211,10 @@ impl<'a> Decryptor<'a> {
 }
 
 impl Redact for Decryptor<'_> {
+    fn take_erased(&self) -> bool {
+        self.is_erased.take()
+    }
+
     fn text(&self, text: &str, out: &mut Vec<u8>) -> RedactResult {
         if !text.starts_with(TEXT_PREFIX) {
             return self.pass_plaintext(text.as_bytes(), out);

@@ -5,18 +5,19 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use weir_sql::Expression;
 
-use super::cipher::{check_types, cipher_keys, keyring, read_key_name};
+use super::cipher::{check_types, cipher_keys, keyring, push_base64, read_key_name};
+use super::encrypt_per;
 use super::kind::{ReadContext, StepKind};
 use super::read::{allow_clear, hiding_keys, refuse_key_change, required_targets};
 use crate::codec::{Redact, RedactResult, RowErrors};
 use crate::document::Item;
 use crate::document::declare::declare_table;
+use crate::engine::config::read_expression;
 use crate::engine::context::ExecContext;
 use crate::engine::edit::{self, Edit, EditKind, Replace};
-use crate::engine::effects::{Effects, Hiding, Method, Targets};
+use crate::engine::effects::{Effects, Hiding, Method, Reads, Targets};
 use crate::engine::errors::{ErrorClass, Reason};
 use crate::engine::expr::PlanError;
 use crate::engine::step::{Step, StepPlan, StepPlanner};
@@ -33,7 +34,10 @@ declare_table! {
 }
 
 declare_table! {
-    mod encrypt_keys + cipher_keys + hiding_keys {}
+    mod encrypt_keys + cipher_keys + hiding_keys {
+        /// A SQL expression for the person whom a record is about. Each person gets a key that `weir forget` can destroy.
+        per: Text,
+    }
 }
 
 pub const KIND: StepKind = StepKind { key: keys::encrypt, read };
@@ -42,26 +46,35 @@ pub const KIND: StepKind = StepKind { key: keys::encrypt, read };
 struct Encrypt {
     hiding: Hiding,
     key_name: String,
+    per: Option<Expression>,
 }
 
 fn read(item: Item, context: &ReadContext) -> Option<Arc<dyn Step>> {
     let table = item.table()?;
     let allow_clear = Some(allow_clear(&table));
     let key_name = read_key_name(&table, context);
+    let per = table.get(encrypt_keys::per).map(read_expression);
     let targets = required_targets(&table, "encrypt")?;
     refuse_key_change(context, &targets, "encrypt would split equal keys, as each ciphertext differs");
     let hiding = Hiding { targets: Targets::Named(targets), method: Method::Encrypt, allow_clear };
-    Some(Arc::new(Encrypt { hiding, key_name: key_name? }))
+    let per = if let Some(per) = per { Some(per?) } else { None };
+    Some(Arc::new(Encrypt { hiding, key_name: key_name?, per }))
 }
 
 impl Step for Encrypt {
     fn effects(&self) -> Effects {
-        Effects::hiding(self.hiding.clone())
+        Effects {
+            reads: self.per.clone().map_or(Reads::Nothing, Reads::Person),
+            ..Effects::hiding(self.hiding.clone())
+        }
     }
 
     fn plan(&self, planner: &mut StepPlanner) -> Result<StepPlan, PlanError> {
         let keyring = keyring(planner, &self.key_name)?;
-        edit::plan(planner, Encryption(keyring))
+        match &self.per {
+            Some(per) => encrypt_per::plan(planner, keyring, per),
+            None => edit::plan(planner, Encryption(keyring)),
+        }
     }
 }
 
@@ -120,9 +133,7 @@ impl Redact for Encryptor {
         let sealed = &mut *self.scratch.borrow_mut();
         sealed.clear();
         self.bytes(text.as_bytes(), sealed)?;
-        let start = out.len();
-        out.resize(start + sealed.len().div_ceil(3) * 4, 0);
-        BASE64_STANDARD.encode_slice(sealed, &mut out[start..]).expect("there are four characters for three bytes");
+        push_base64(sealed, out);
         Ok(())
     }
 

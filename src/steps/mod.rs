@@ -7,6 +7,7 @@ pub mod decrypt;
 mod divert;
 mod drop;
 pub mod encrypt;
+mod encrypt_per;
 pub mod filter;
 mod kind;
 pub mod mask;

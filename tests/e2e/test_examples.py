@@ -20,7 +20,7 @@ from harness.paths import ROOT
 from harness.records import Record
 from harness.serdes import Serdes, Source
 from harness.wait import TIMEOUT, until
-from harness.weir import StartWeir, Weir
+from harness.weir import StartWeir, Weir, weir_binary
 
 START = datetime(2026, 1, 1, 10, tzinfo=UTC)
 
@@ -128,6 +128,21 @@ def test_views(start: Start, old_cluster: Cluster, in_memory: Serdes) -> None:
 
     shown = placed[1] | {"customer": {"country": "DE"}, "card": "************1111"}
     assert in_memory.read(view, records.consume(example.weir.bootstrap, view)) == [shown]
+
+
+def test_erasure(old_cluster: Cluster, start_weir: StartWeir) -> None:
+    folder, topic = ROOT / "examples" / "erasure", old_cluster.create_topic()
+    config = (folder / "proxy.toml").read_text().replace("signups", topic)
+    config = config[config.index("[keys.pii]") : config.index("[[test]]")]
+    config = config.replace("[keys.pii]", f'[keys.pii]\ntopic = "{topic}-keys"')
+    weir = start_weir(config, upstream=old_cluster.bootstrap)
+    readme = (folder / "README.md").read_text().replace("signups", topic)
+    readme = readme.replace("127.0.0.1:19092", weir.bootstrap)
+    readme = readme.replace("weir forget", f"{weir_binary()} forget --config {weir.config_file}")
+
+    for line in readme[readme.index("echo ") : readme.rindex("```")].splitlines():
+        printed = subprocess.check_output(["sh", "-c", line], text=True, timeout=TIMEOUT)
+        assert printed.strip() == line.partition("# ")[2] or "forget" in line
 
 
 def test_json_to_avro(start: Start, old_cluster: Cluster, in_memory: Serdes) -> None:

@@ -14,6 +14,9 @@ pub const SERVER_FILTER: &str = "info";
 /// are read the moment they are made.
 pub const COMMAND_FILTER: &str = "off,weir=warn,weir::kafka::topics=error,weir::lease=error,weir::audit=off";
 
+/// The default filter of a command whose work is an audit event.
+pub const AUDITED_FILTER: &str = "off,weir=warn";
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum LogFormat {
     Text,

@@ -109,6 +109,7 @@ impl Demo {
 /// Points the pipelines at the demo's topic, and keeps them from writing any other of the cluster's.
 fn retarget(config: &mut Config, topic: &str) {
     config.listeners.truncate(1);
+    config.drop_key_topics();
     config.pipelines.retain(|pipeline| pipeline.view.is_none());
     for pipeline in &mut config.pipelines {
         pipeline.topics.push(Glob::name(topic));

@@ -82,8 +82,15 @@ pub fn redact_value(
         }
         (Kind::Union(branches), _) => {
             let (index, branch) = cursor.pick(branches)?;
+            let start = out.len();
             varint::write(out, index as i64);
+            let value_start = out.len();
             redact_value(schema, *branch, cursor, redactor, budget, out)?;
+            let is_empty = out[value_start..] == [0] && schema[*branch].is_text_or_bytes();
+            if is_empty && schema.null_branch(ty).is_some() && redactor.take_erased() {
+                out.truncate(start);
+                null_value(schema, ty, out);
+            }
         }
         (Kind::Record(fields), _) => {
             fields.iter().try_for_each(|field| redact_value(schema, field.ty, cursor, redactor, budget, out))?

@@ -165,6 +165,9 @@ impl AvroScan<'_> {
         for (row, spans) in by_row(self.spans.of(selector_index), rows) {
             let datum = self.datums[row as usize];
             rewriter.searcher.start_row(row);
+            if let Task::Mask(redactor) = task {
+                redactor.start_row(row);
+            }
             let replace = |span: &ValueSpan| {
                 let label = &self.scanner.program.labels[span.label as usize];
                 self.edits.replace(datum, span, |out| rewriter.span(datum, span, label, out))
@@ -247,7 +250,10 @@ impl Scan for AvroScan<'_> {
         let schema = &*self.scanner.schema;
         let budget = self.budget;
         self.replace_all(selector_index, rows, errors, |datum, span, out| match redactor {
-            Some(redactor) => redact(schema, datum, span, redactor, budget, out),
+            Some(redactor) => {
+                redactor.start_row(span.row);
+                redact(schema, datum, span, redactor, budget, out)
+            }
             None => null_value(schema, span.ty, out).then_some(()).ok_or(AvroError::OutOfRange),
         });
     }

@@ -42,4 +42,6 @@ pub enum CipherError {
     WasBytes,
     #[error("its key has not come yet")]
     NoKeyYet,
+    #[error("`per` is null or empty, so there is no person whose key would encrypt it")]
+    NoPerson,
 }

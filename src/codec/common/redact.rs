@@ -17,6 +17,16 @@ pub trait Redact {
 
     fn bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> RedactResult;
 
+    /// Notes the row that the next values are of.
+    #[inline]
+    fn start_row(&self, _row: u32) {}
+
+    /// Returns whether the last value has become empty because its key is erased, and forgets that. Such a value
+    /// becomes null where its type allows.
+    fn take_erased(&self) -> bool {
+        false
+    }
+
     /// Returns the replacement, if it is the same for every text.
     fn fixed_text(&self) -> Option<&str> {
         None

@@ -227,6 +227,9 @@ impl JsonScan<'_> {
         for (row, located) in self.found.by_row(selector_index, rows) {
             let missing =
                 located.spans.iter().find(|span| span.finding == Finding::NoMatch).and_then(|span| span.origin);
+            if let Hiding::Mask(redactor) = hiding {
+                redactor.start_row(row);
+            }
             // Only a mask reads what it hides.
             let readable = if matches!(hiding, Hiding::Mask(_)) { self.found.check_utf8(row, located) } else { Ok(()) };
             let hidden = readable.map_err(CodecError::from).and_then(|()| hider.hide(located, &mut self.edits));

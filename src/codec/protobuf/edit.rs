@@ -12,7 +12,7 @@ use crate::codec::search::Searcher;
 use crate::codec::{CipherError, CodecError, Redact};
 use crate::schema::model::connect::MaskedForm;
 use crate::schema::protobuf::Origin;
-use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Member};
+use crate::schema::protobuf::declared::{Declarations, FieldType, Label, Member, Role};
 use crate::schema::protobuf::scalar::{self, WireType};
 
 #[derive(Clone, Copy)]
@@ -175,10 +175,18 @@ impl<'a, 'e> Editor<'a, 'e> {
         if run.live.is_empty() && member.label == Label::Required && matches!(action, Action::Write(..)) {
             return Err(ProtobufError::Required.into());
         }
+        let is_nullable_scalar = member.role == Role::Wrapper && member.label == Label::Optional;
+        let take_erased =
+            || matches!(action, Action::Mask { redactor, .. } if is_nullable_scalar && redactor.take_erased());
         for pieces in values_in(member, run.live) {
             let enclosure = self.enclose(level, pieces.clone())?;
-            self.message(node, pieces, action, level.depth - 1, searcher.as_deref_mut())?;
-            if self.edits.count() == enclosure.end {
+            // An earlier value that had no null may have left its mark.
+            take_erased();
+            self.message(node, pieces.clone(), action, level.depth - 1, searcher.as_deref_mut())?;
+            if take_erased() {
+                self.edits.truncate(enclosure.start);
+                self.delete(level, pieces)?;
+            } else if self.edits.count() == enclosure.end {
                 self.edits.truncate(enclosure.start);
             }
         }
@@ -346,7 +354,8 @@ fn masked_text(member: &Member, payload: &[u8], redactor: &dyn Redact, out: &mut
         FieldType::Bytes => prefixed(out, |out| redactor.bytes(payload, out))?,
         _ => redactor.may_zero().map(|()| out.push(0))?,
     }
-    if member.label == Label::Implicit && out.len() == tag_end + 1 {
+    let is_empty = out.len() == tag_end + 1;
+    if is_empty && (member.label == Label::Implicit || member.label == Label::Optional && redactor.take_erased()) {
         out.truncate(start);
     }
     Ok(())

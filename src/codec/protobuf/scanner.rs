@@ -65,6 +65,9 @@ impl<'a> ProtobufScan<'a> {
             if !self.rows.open(selector_index, *row, &mut editor.occurrences) {
                 continue;
             }
+            if let Action::Mask { redactor, .. } = action {
+                redactor.start_row(*row);
+            }
             let edited = match &mut searcher {
                 Some(searcher) => editor.search(*row, action, *depth, searcher),
                 None => editor.edit(*row, action, *depth),

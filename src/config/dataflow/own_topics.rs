@@ -14,7 +14,12 @@ pub struct OwnTopics {
 }
 
 impl OwnTopics {
-    pub fn new(pipelines: &[PipelineConfig], topologies: &[TopologyConfig], lease_topic: &str) -> Self {
+    /// Lists the topics of the pipelines and topologies, and the `internal` ones, such as those of leases and keys.
+    pub fn new<'a>(
+        pipelines: &[PipelineConfig],
+        topologies: &[TopologyConfig],
+        internal: impl Iterator<Item = &'a String>,
+    ) -> Self {
         let mut topics: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
         // A pipeline that writes dead letters itself would send them in a circle.
         let protective: Vec<_> = (pipelines.iter().enumerate())
@@ -47,7 +52,7 @@ impl OwnTopics {
                 topics.insert(topic.clone(), BTreeSet::new());
             }
         }
-        topics.insert(lease_topic.to_owned(), BTreeSet::new());
+        topics.extend(internal.map(|topic| (topic.clone(), BTreeSet::new())));
         let view = |pipeline: &PipelineConfig| Some((pipeline.name.clone(), pipeline.view.as_ref()?.topic.clone()));
         Self { topics, views: pipelines.iter().filter_map(view).collect() }
     }

@@ -10,6 +10,7 @@ use crate::engine::config::SubjectNameStrategy;
 use crate::engine::errors::{ErrorClass, HiddenCounts, OutOfMemory, Reason, Rejection, StepId};
 use crate::engine::record::{Projected, Row};
 use crate::framing::{Framing, Part};
+use crate::kms::Person;
 use crate::schema::Catalog;
 use crate::wire::record::Headers;
 
@@ -52,6 +53,8 @@ pub struct ExecContext<'r, 'a> {
     pub hidden: HiddenValues,
     /// The counts of hidden values, if the caller keeps any.
     pub hidden_counts: Option<&'r mut HiddenCounts>,
+    /// The person of each row, from the evaluation of an `encrypt` step's `per` until the step's edits.
+    pub people: Vec<Option<Person>>,
     is_rejected: Vec<bool>,
 }
 
@@ -74,6 +77,7 @@ impl<'r, 'a> ExecContext<'r, 'a> {
             projected: Vec::new(),
             hidden: HiddenValues::default(),
             hidden_counts: None,
+            people: Vec::new(),
         }
     }
 
@@ -150,7 +154,7 @@ impl<'r, 'a> ExecContext<'r, 'a> {
             let class = match error {
                 CodecError::OutOfMemory => return Err(OutOfMemory),
                 CodecError::Undecodable(_) => ErrorClass::Decode,
-                CodecError::Encode(_) => ErrorClass::Expression,
+                CodecError::Encode(_) | CodecError::Cipher(CipherError::NoPerson) => ErrorClass::Expression,
                 CodecError::Missing(_) | CodecError::Cipher(CipherError::NotText | CipherError::Undeclared) => {
                     ErrorClass::Schema
                 }

@@ -90,7 +90,15 @@ pub fn plan_step(
             let on_before = plan_on(planner, BEFORE)?;
             let fillers = matches!(reach, Reach::CurrentWholeRow | Reach::EachImage)
                 .then(|| FillerFinder::new(schema, effects.inputs()));
-            StepPlan::new(OnImages { events: Events::bind(planner)?, reach, on_before, on_after, fillers })
+            let edits_metadata = effects.metadata().is_some();
+            StepPlan::new(OnImages {
+                events: Events::bind(planner)?,
+                reach,
+                on_before,
+                on_after,
+                fillers,
+                edits_metadata,
+            })
         }
     };
     let hides = effects.hides.as_ref().map(|hiding| &hiding.targets).is_some_and(Targets::are_in_value);
@@ -139,6 +147,8 @@ struct OnImages {
     on_after: StepPlan,
     /// Finds the deletes that a condition does not run on, or whose new columns are computed from fillers.
     fillers: Option<FillerFinder>,
+    /// Whether the step hides a key or headers, which an event with no row has too.
+    edits_metadata: bool,
 }
 
 impl PhysicalStep for OnImages {
@@ -157,7 +167,8 @@ impl PhysicalStep for OnImages {
             }
         }
         self.on_before.run(&mut context.on(&old_rows))?;
-        let new_rows = self.events.rows(context, |images| images.has_after);
+        let new_rows =
+            self.events.rows(context, |images| images.has_after || self.edits_metadata && !images.has_before);
         self.on_after.run(&mut context.on(&new_rows))?;
         if self.reach == Reach::RowsOnly {
             let rowless = self.events.rows(context, |images| !images.has_before && !images.has_after);

@@ -34,6 +34,7 @@ impl PhysicalStep for EditHeaders {
         self.edit.run(exec, *step, &rows, &mut |redact, errors| {
             let mut scratch = Vec::new();
             for (row, headers) in &named {
+                redact.inspect(|redact| redact.start_row(*row));
                 let start = encoded.len();
                 match self.encode(*headers, redact, &mut scratch, &mut encoded) {
                     Ok(()) if encoded.len() > budget => return errors.push((*row, CodecError::OutOfMemory)),
@@ -72,7 +73,11 @@ impl EditHeaders {
                 Some(value) if self.names(name) => {
                     scratch.clear();
                     redact_plain(redact, value, scratch)?;
-                    varint::write_prefixed(out, scratch);
+                    if scratch.is_empty() && redact.take_erased() {
+                        varint::write(out, -1);
+                    } else {
+                        varint::write_prefixed(out, scratch);
+                    }
                 }
                 Some(value) => varint::write_prefixed(out, value),
                 None => varint::write(out, -1),

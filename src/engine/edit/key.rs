@@ -90,6 +90,7 @@ impl EditKey {
             is_nulled = redact.is_none();
             let Some(redact) = redact else { return };
             for (row, key) in rows.iter().zip(&keys) {
+                redact.start_row(*row);
                 let start = encoded.len();
                 match redact_key(redact, key, may_be_json, &mut encoded) {
                     Ok(()) => spans.push((*row, start..encoded.len())),

@@ -26,6 +26,14 @@ impl Redact for UnlessUnavailable<'_> {
         copy_or(bytes, out, |out| self.0.bytes(bytes, out))
     }
 
+    fn start_row(&self, row: u32) {
+        self.0.start_row(row);
+    }
+
+    fn take_erased(&self) -> bool {
+        self.0.take_erased()
+    }
+
     fn fixed_text(&self) -> Option<&str> {
         self.0.fixed_text()
     }

@@ -34,6 +34,8 @@ pub enum Reads {
     /// A condition that decides whether the record passes.
     Condition(Expression),
     Kernel(KernelColumns),
+    /// The person whose key encrypts the record.
+    Person(Expression),
 }
 
 #[derive(Debug, Clone)]
@@ -246,7 +248,7 @@ impl Effects {
         match &self.reads {
             Reads::Condition(condition) => std::slice::from_ref(condition),
             Reads::Kernel(kernel) => &kernel.inputs,
-            Reads::Nothing | Reads::WholeValue => &[],
+            Reads::Nothing | Reads::WholeValue | Reads::Person(_) => &[],
         }
     }
 
@@ -257,6 +259,9 @@ impl Effects {
             Writes::Nothing | Writes::Renames(_) | Writes::Plaintext { .. } => Vec::new(),
         };
         expressions.extend(self.conditions());
+        if let Reads::Person(person) = &self.reads {
+            expressions.push(person);
+        }
         expressions
     }
 
@@ -289,6 +294,11 @@ impl Effects {
     /// Returns whether the step masks, encrypts or decrypts, and so writes what a schema's constraints may refuse.
     pub(crate) fn replaces_values(&self) -> bool {
         self.decrypts() || self.hides.as_ref().is_some_and(|hiding| hiding.method != Method::Remove)
+    }
+
+    /// Returns whether the step needs a topic that weir keeps in memory.
+    pub(crate) fn follows_topic(&self) -> bool {
+        matches!(self.reads, Reads::Person(_))
     }
 
     pub(crate) fn decrypts(&self) -> bool {

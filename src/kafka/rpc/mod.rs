@@ -3,11 +3,13 @@
 mod bounded;
 mod client;
 mod codec;
+mod follower;
 mod topics;
 
 #[cfg(test)]
 mod tests;
 
-pub use client::{BrokerClient, ClusterClient, ErrorCode, topic_name};
+pub use client::{ClusterClient, ErrorCode, topic_name};
 pub use codec::{decode_request, decode_response, encode_request, encode_response};
+pub use follower::{Follower, Following, LogRecord, Polled};
 pub use topics::NewTopic;

@@ -23,6 +23,7 @@ use crate::wire::batch::Batch;
 
 const TOPIC_RESOURCE: i8 = 2;
 const LATEST_TIMESTAMP: i64 = -1;
+const EARLIEST_TIMESTAMP: i64 = -2;
 const ACKS_ALL: i16 = -1;
 const EMPTY: &str = "the broker's response is empty";
 
@@ -100,12 +101,22 @@ impl ClusterClient {
 
     /// Returns whether anything was ever written to a topic.
     pub async fn was_written(&mut self, topic: &MetadataResponseTopic) -> Result<bool> {
+        Ok(self.list_offsets(topic, LATEST_TIMESTAMP).await?.values().any(|offset| *offset > 0))
+    }
+
+    /// Returns the first offset of each partition.
+    pub async fn start_offsets(&mut self, topic: &MetadataResponseTopic) -> Result<BTreeMap<i32, i64>> {
+        self.list_offsets(topic, EARLIEST_TIMESTAMP).await
+    }
+
+    async fn list_offsets(&mut self, topic: &MetadataResponseTopic, timestamp: i64) -> Result<BTreeMap<i32, i64>> {
+        let mut offsets = BTreeMap::new();
         let mut by_leader: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for partition in &topic.partitions {
-            let latest = ListOffsetsPartition::default()
+            let wanted = ListOffsetsPartition::default()
                 .with_partition_index(partition.partition_index)
-                .with_timestamp(LATEST_TIMESTAMP);
-            by_leader.entry(partition.leader_id.0).or_default().push(latest);
+                .with_timestamp(timestamp);
+            by_leader.entry(partition.leader_id.0).or_default().push(wanted);
         }
         for (leader, partitions) in by_leader {
             let own = ListOffsetsTopic::default().with_name(topic.name.clone().unwrap_or_default());
@@ -115,12 +126,10 @@ impl ClusterClient {
                 .with_timeout_ms(BROKER_TIMEOUT_MS);
             for partition in self.call(leader, &request).await?.topics.pop().context(EMPTY)?.partitions {
                 ErrorCode::check(partition.error_code, None)?;
-                if partition.offset > 0 {
-                    return Ok(true);
-                }
+                offsets.insert(partition.partition_index, partition.offset);
             }
         }
-        Ok(false)
+        Ok(offsets)
     }
 
     /// Writes a batch to a topic's first partition, and returns its base offset once every in-sync replica has it.

@@ -49,7 +49,7 @@ fn config(vault: &Scripted, cache_time: Duration) -> Arc<KeyConfig> {
         timeout: Duration::from_secs(60),
         cache_time,
     };
-    Arc::new(KeyConfig { name: "cards".to_owned(), versions: Vec::new(), service: Some(Arc::new(vault)) })
+    Arc::new(KeyConfig { name: "cards".to_owned(), versions: Vec::new(), service: Some(Arc::new(vault)), topic: None })
 }
 
 const HOUR: Duration = Duration::from_secs(3600);

@@ -66,7 +66,8 @@ impl Rig {
         for (index, steps) in pipelines.iter().enumerate() {
             writeln!(config, "[[pipeline]]\nname = 'p{index}'\non = 'produce'\ntopics = 'orders'\nsteps = [{steps}]")?;
         }
-        let config = Config::parse(&config, "bench.toml", &Overrides::default())?;
+        let mut config = Config::parse(&config, "bench.toml", &Overrides::default())?;
+        config.drop_key_topics();
         let pipelines = Pipelines::new(&config, &Metrics::default())?;
         let chain = pipelines.chain("app", Direction::Produce, &"orders".into(), Some(&"shop".into()));
         let schema = OneSchema(Registered::new(Some(1), format.parse(schema, &Annotations::default())));

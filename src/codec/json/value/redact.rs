@@ -10,6 +10,7 @@ use crate::codec::json::text::flaws::is_lossy;
 use crate::codec::json::text::syntax::{byte, items, members, plain_run, unquote};
 use crate::codec::{Redact, RedactResult};
 use crate::schema::SchemaRef;
+use crate::schema::json::omits_null;
 use crate::schema::model::{Kind, Logical, Schema, Spelling, Type, TypeId};
 
 /// Zero as Avro's `big-decimal`: one zero byte behind its length, then scale 0.
@@ -29,11 +30,15 @@ impl Redaction<'_> {
     /// `is_wrapped` tells whether it stands in a union's wrapper.
     pub fn value(&mut self, ty: Option<TypeId>, json: &str, is_wrapped: bool, out: &mut Vec<u8>) -> Checked<()> {
         let schema = self.schema;
+        let written = out.len();
+        let declared = ty;
         if let Some((branch, value)) = ty.and_then(|ty| unwrap(schema, ty, json)) {
             let start = value.as_ptr().addr() - json.as_ptr().addr();
             out.extend_from_slice(&json.as_bytes()[..start]);
             self.value(Some(branch), value, true, out)?;
-            out.extend_from_slice(&json.as_bytes()[start + value.len()..]);
+            if !self.null_if_erased(declared, written + start, written, out) {
+                out.extend_from_slice(&json.as_bytes()[start + value.len()..]);
+            }
             return Ok(());
         }
         let ty = ty.and_then(|ty| branch_for(schema, ty, json, self.scratch)).map(|ty| &schema[ty]);
@@ -73,7 +78,21 @@ impl Redaction<'_> {
             }
             _ => self.redactor.may_zero().map(|()| out.push(b'0'))?,
         }
+        self.null_if_erased(declared, written, written, out);
         if out.len() > self.budget { Err(JsonError::OutOfMemory) } else { Ok(()) }
+    }
+
+    /// Writes null from `start` on, if the string at `value_start` has been erased and its type has a null.
+    #[inline]
+    fn null_if_erased(&self, ty: Option<TypeId>, value_start: usize, start: usize, out: &mut Vec<u8>) -> bool {
+        let schema = self.schema;
+        let has_null = |ty| schema.is_free_form(ty) || schema.null_branch(ty).is_some() && !omits_null(&schema[ty]);
+        let is_nulled = out[value_start..] == *b"\"\"" && ty.is_none_or(has_null) && self.redactor.take_erased();
+        if is_nulled {
+            out.truncate(start);
+            out.extend_from_slice(b"null");
+        }
+        is_nulled
     }
 
     /// Copies a container with each of its `values` masked. They are slices of `json`.

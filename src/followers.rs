@@ -1,0 +1,27 @@
+//! The tasks that keep topics in memory for the steps of one config.
+
+use tokio::task::JoinSet;
+
+use crate::config::Config;
+use crate::erasure::{self, Access};
+use crate::kafka::Connector;
+use crate::metrics::Metrics;
+
+/// The top-level keys of a config that the tasks depend on.
+pub const SECTIONS: &[&str] = &["kafka", "keys"];
+
+/// The running tasks. They end when this is dropped, and what they have kept is then soon out of date.
+pub struct Followers(JoinSet<()>);
+
+impl Followers {
+    pub fn start(config: &Config, connector: &Connector, metrics: &Metrics, access: Access) -> Self {
+        let mut tasks = JoinSet::new();
+        erasure::serve(config, connector, metrics, access, &mut tasks);
+        Self(tasks)
+    }
+
+    /// Ends the tasks, and waits for that, so that others can take over what they have kept.
+    pub async fn stop(&mut self) {
+        self.0.shutdown().await;
+    }
+}
