@@ -42,6 +42,7 @@ mod schema;
 mod server;
 mod steps;
 mod store;
+mod table;
 pub mod testing;
 mod tls;
 mod topology;

@@ -37,6 +37,8 @@ declare_table! {
         decompression_memory: Scalar => Default("256MiB"),
         /// The most memory for the data keys of people, under each `[keys.NAME]`. A key takes less than 100 bytes.
         key_memory: Scalar => Default("1GiB"),
+        /// The most memory for each `[[table]]` that a step looks up. A row takes its key, its value and about 100 bytes.
+        table_memory: Scalar => Default("1GiB"),
         /// How long a peer may stop reading or pause within a frame, and how long weir waits for memory.
         stall_timeout: Scalar => Default("60s"),
     }
@@ -54,6 +56,7 @@ pub struct Limits {
     pub response_memory: usize,
     pub decompression_memory: usize,
     pub key_memory: usize,
+    pub table_memory: usize,
     pub stall_timeout: Duration,
 }
 
@@ -84,6 +87,7 @@ impl Limits {
             response_memory: size(limits_keys::response_memory, usize::MAX / 4),
             decompression_memory: size(limits_keys::decompression_memory, usize::MAX / 4),
             key_memory: size(limits_keys::key_memory, usize::MAX / 4),
+            table_memory: size(limits_keys::table_memory, usize::MAX / 4),
             stall_timeout: table.value(limits_keys::stall_timeout, duration),
         }
     }

@@ -1,9 +1,10 @@
-//! Sends the lookups that pipelines wait for to the service that has their results: the registry or a key service.
+//! Sends the lookups that pipelines wait for to what has their results: the registry, a key service or a table.
 
 use crate::kms;
 use crate::metrics::Metrics;
 use crate::registry::Registry;
 use crate::schema::Lookup;
+use crate::table;
 
 /// Runs the lookups and waits a short while for them. Returns true if any has a result, so that a retry gets further.
 ///
@@ -15,5 +16,11 @@ pub async fn resolve(registry: Option<&Registry>, metrics: &Metrics, lookups: &[
         Some(registry) => registry.resolve(lookups, persistent).await,
         None => false,
     };
-    has_key || has_schema
+    // Each of many records may wait for the same table.
+    let table = lookups.iter().find_map(|lookup| if let Lookup::Table(serial) = lookup { Some(*serial) } else { None });
+    let has_table = match table {
+        Some(serial) => table::resolve(serial, persistent).await,
+        None => false,
+    };
+    has_key || has_schema || has_table
 }

@@ -56,7 +56,7 @@ impl Status {
     }
 
     fn proxy_sections(&self) -> impl Iterator<Item = Section> {
-        let ProxyStatus { listeners, brokers, pipelines, views, stalled, .. } = &self.proxy;
+        let ProxyStatus { listeners, brokers, pipelines, views, tables, stalled, .. } = &self.proxy;
         let table = |title: &str, columns, rows| Section { title: title.to_owned(), columns, rows, problems: vec![] };
         let listeners = listeners.iter().map(|listener| {
             let tls = match (listener.tls, listener.client_certificates) {
@@ -70,6 +70,8 @@ impl Status {
         let stalled = stalled.iter().map(|stall| row![stall.topic, stall.partition, stall.offset, stall.why]);
         let view_rows = views.iter().map(|view| row![view.name, view.topic, view.read_as, view.partitions]);
         let view_problems = views.iter().filter_map(|view| Some(format!("{}: {}", view.name, view.problem.as_ref()?)));
+        let table_rows = tables.iter().map(|table| row![table.name, table.rows, table.bytes]);
+        let table_problems = tables.iter().filter_map(|it| Some(format!("{}: {}", it.name, it.problem.as_ref()?)));
         let pipelines = pipelines.iter().map(move |pipeline| {
             let kind = if views.iter().any(|view| view.name == pipeline.name) { "view" } else { "pipeline" };
             let mode = if pipeline.observe { ", observing" } else { "" };
@@ -88,6 +90,10 @@ impl Status {
             Section {
                 problems: view_problems.collect(),
                 ..table("views", &["name", "topic", "read as", "partitions"], view_rows.collect())
+            },
+            Section {
+                problems: table_problems.collect(),
+                ..table("tables", &["name", "rows", "bytes"], table_rows.collect())
             },
             table("stalled partitions", &["topic", "partition", "offset", "why"], stalled.collect()),
         ]

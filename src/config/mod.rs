@@ -46,7 +46,7 @@ use crate::document::declare::declare_table;
 use crate::document::problem::ConfigError;
 use crate::document::values::duration;
 use crate::document::{self, Document, Item, Table};
-use crate::engine::config::Environment;
+use crate::engine::config::{Environment, TableSource};
 use crate::framing::Framing;
 use crate::kms::Keyring;
 use crate::kms::config::KeyConfig;
@@ -108,6 +108,8 @@ pub struct Config {
     /// The pipelines in file order, and then the views.
     pub(crate) pipelines: Vec<PipelineConfig>,
     pub(crate) tables: Vec<TableConfig>,
+    /// The rows of each of `tables`, which stay empty unless a step looks them up.
+    pub(crate) table_rows: Vec<Arc<crate::table::Table>>,
     pub(crate) topologies: Vec<TopologyConfig>,
     pub(crate) keys: Vec<Arc<KeyConfig>>,
     pub(crate) cases: Vec<cases::Case>,
@@ -155,7 +157,25 @@ impl Config {
     /// Returns what all its pipelines and topologies share.
     pub(crate) fn environment(&self) -> Environment {
         let keyrings = self.keys.iter().map(|key| (key.name.clone(), Keyring::shared(key))).collect();
-        Environment { framing: self.framing, max_nesting: self.limits.max_nesting, keyrings }
+        let tables = self.table_sources(|name| self.dataflow().looks_up(name));
+        Environment { framing: self.framing, max_nesting: self.limits.max_nesting, keyrings, tables }
+    }
+
+    /// Returns the tables whose names are wanted, with their rows.
+    pub(crate) fn table_sources(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Arc<TableSource>> {
+        let source = |(config, table): (&TableConfig, &Arc<crate::table::Table>)| {
+            Arc::new(TableSource {
+                topic: config.topic.as_str().into(),
+                input: config.input.clone(),
+                table: table.clone(),
+            })
+        };
+        self.tables.iter().zip(&self.table_rows).filter(|(config, _)| is_wanted(&config.name)).map(source).collect()
+    }
+
+    /// Gives each table rows of its own, with none so far. A test fills those that are local.
+    pub(crate) fn make_table_rows(&mut self, is_local: bool) {
+        self.table_rows = self.tables.iter().map(|table| crate::table::Table::new(&table.name, is_local)).collect();
     }
 
     /// Replaces each key in a key service with one that follows from its name, for a run that keeps nothing.
@@ -183,6 +203,7 @@ impl Config {
         Dataflow {
             listener_names: listener::names(&self.listeners),
             pipelines: &self.pipelines,
+            tables: &self.tables,
             topologies: &self.topologies,
             own_topics: &self.own_topics,
         }
@@ -214,8 +235,13 @@ impl Config {
             registry_section.has(registry::registry_keys::url) || overrides.schema_registry_url.is_some();
         let keys = keys::read_all(root.get(root_keys::keys), &namespace);
         let key_names: Vec<_> = keys.iter().map(|key| key.name.as_str()).collect();
-        let tables = table::read_all(root, has_registry);
-        let steps = step::StepReader { kinds: &overrides.extensions.step_kinds(), key_names: &key_names };
+        let mut tables = table::read_all(root, has_registry);
+        let table_names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
+        let steps = step::StepReader {
+            kinds: &overrides.extensions.step_kinds(),
+            key_names: &key_names,
+            table_names: &table_names,
+        };
         let nodes = node::NodeReader { steps: &steps, operators: &overrides.extensions.operator_kinds() };
         let mut pipelines = pipeline::read_all(root, &steps, &listeners, has_registry);
         view::read_all(root, &steps, has_registry, &mut pipelines);
@@ -225,11 +251,6 @@ impl Config {
         let limits = Limits::read(&root.section(root_keys::limits));
         let lease = LeaseConfig::read(&root.section(root_keys::lease));
         let data_dir = overrides.data_dir.clone().unwrap_or_else(|| root.folder().join(data_dir));
-        let node_steps = topologies.iter().flat_map(|topology| &topology.nodes).flat_map(|node| &node.steps);
-        let mut all_steps = pipelines.iter().flat_map(|pipeline| &pipeline.steps).chain(node_steps);
-        if let Some(step) = all_steps.find(|step| step.effects.follows_topic()) {
-            kafka.require_own_connections(&kafka_section, &format!("the step `{}`", step.name));
-        }
         if let Some(view) = pipelines.iter().find(|pipeline| pipeline.view.is_some()) {
             kafka.require_own_connections(&kafka_section, &view.owner().to_string());
         }
@@ -238,6 +259,7 @@ impl Config {
         let dataflow = Dataflow {
             listener_names: listener::names(&listeners),
             pipelines: &pipelines,
+            tables: &tables,
             topologies: &topologies,
             own_topics: &own_topics,
         };
@@ -252,8 +274,8 @@ impl Config {
                 &violation.remedy(),
             );
         }
-        leaks.apply_safeguards(&mut pipelines, &mut topologies);
-        Some(Self {
+        leaks.apply_safeguards(&mut pipelines, &mut tables, &mut topologies);
+        let mut config = Self {
             own_topics,
             namespace,
             data_dir,
@@ -265,12 +287,18 @@ impl Config {
             listeners,
             pipelines,
             tables,
+            table_rows: Vec::new(),
             topologies,
             keys,
             cases,
             limits,
             lease,
             sources,
-        })
+        };
+        config.make_table_rows(false);
+        if let Some(step) = config.dataflow().steps().find(|step| step.effects.follows_topic()) {
+            config.kafka.require_own_connections(&kafka_section, &format!("the step `{}`", step.name));
+        }
+        Some(config)
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct StepReader<'a> {
     pub kinds: &'a [StepKind],
     /// The names of the `[keys.NAME]` tables.
     pub key_names: &'a [&'a str],
+    /// The names of the `[[table]]` tables.
+    pub table_names: &'a [&'a str],
 }
 
 impl StepReader<'_> {
@@ -49,7 +51,7 @@ impl StepReader<'_> {
     ) -> Vec<StepConfig> {
         let mut steps: Vec<StepConfig> = Vec::new();
         for (index, table) in tables.iter().enumerate() {
-            let context = ReadContext { table, is_produce, key_names: self.key_names };
+            let context = ReadContext { table, is_produce, key_names: self.key_names, table_names: self.table_names };
             let Some(step) = self.read(&context, index, on_error) else { continue };
             if step.effects.conditions().iter().any(|condition| is_volatile(condition, volatile)) {
                 let message = "now(), random() and fresh ciphertext may not decide whether a record passes: a retry would decide otherwise";

@@ -16,6 +16,7 @@
 //! | `step`, `edit` | The `Step` trait and its planner; replacing fields of values, keys and headers |
 //! | `debezium` | Steps on the rows inside change events |
 //! | `output`, `plan` | The value's new schema and format; the plan for one schema |
+//! | `table` | Filling a table, and decoding the values that a step finds there. It runs chains of its own |
 
 pub mod adapt;
 mod arrow_input;
@@ -38,6 +39,7 @@ mod plan;
 pub mod record;
 mod search;
 pub mod step;
+pub mod table;
 
 pub use chain::{Chain, Client};
 pub use describe::{Description, OutputSchema, describe, input_schema};

@@ -41,6 +41,10 @@ impl Pipeline {
             return Err(ConfigError::about(&options.name, message, "leave it alone"));
         }
         let writers = Writers::new(&options)?;
+        for source in steps.iter().filter_map(|step| environment.table(&step.effects.lookup()?.table)) {
+            // A mistake in a table's schema file shows now, and not in each record.
+            Writers::new(&PipelineOptions { input: source.input.clone(), ..options.clone() })?;
+        }
         let first_reader = steps.iter().take_while(|step| !step.effects.reads_value()).count();
         let reads_value = first_reader < steps.len()
             || options.output.converts()

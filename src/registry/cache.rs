@@ -57,7 +57,7 @@ impl Cacheable<Lookup> for Entry {
 
     fn weight(&self, lookup: &Lookup) -> usize {
         let key_size = match lookup {
-            Lookup::Schema(_, None) | Lookup::DataKey { .. } | Lookup::PersonKey { .. } => 0,
+            Lookup::Schema(_, None) | Lookup::DataKey { .. } | Lookup::PersonKey { .. } | Lookup::Table(_) => 0,
             Lookup::Schema(_, Some(subject)) | Lookup::Under(_, subject) | Lookup::Copy { to: subject, .. } => {
                 subject.len()
             }

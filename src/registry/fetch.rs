@@ -34,8 +34,8 @@ pub async fn fetch(reader: &Reader, lookup: &Lookup) -> Result<Entry, Unavailabl
             }
             Ok(entry)
         }
-        Lookup::DataKey { .. } | Lookup::PersonKey { .. } => {
-            Err(Unavailable::because("a registry has no keys".to_owned()))
+        Lookup::DataKey { .. } | Lookup::PersonKey { .. } | Lookup::Table(_) => {
+            Err(Unavailable::because("a registry has no keys or tables".to_owned()))
         }
     }
 }

@@ -141,7 +141,7 @@ impl Registry {
     /// With `persistent`, it waits for as long as they take, for a client that will not send its request again.
     pub async fn resolve(&self, lookups: &[Lookup], persistent: bool) -> bool {
         let wait = if persistent { Wait::Persistent } else { Wait::PerLookup };
-        let unresolved = || lookups.iter().filter(|lookup| !lookup.is_for_keys() && self.result(lookup).is_none());
+        let unresolved = || lookups.iter().filter(|lookup| lookup.is_for_registry() && self.result(lookup).is_none());
         let start_all = || unresolved().filter_map(|lookup| self.join_or_start(lookup)).collect();
         self.0.in_flight.wait(start_all(), wait).await;
 

@@ -42,6 +42,10 @@ impl Chain {
         self.pipelines.iter().any(|pipeline| pipeline.config.can_drop())
     }
 
+    pub fn looks_up(&self) -> bool {
+        self.pipelines.iter().any(|pipeline| pipeline.config.looks_up())
+    }
+
     /// Rewrites the first batches, as many as fit the budget.
     pub fn rewrite(&self, inputs: &[BatchInput], request: RequestContext, budget: Budget) -> RewriteResult {
         batches::Rewrite { engine: &self.engine, pipelines: &self.pipelines, request, budget }.run(inputs)

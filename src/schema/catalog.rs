@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Encryption, Parsed, Source};
+use crate::table::Rewind;
 
 /// How a record names the schema that it was written with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -68,7 +69,7 @@ impl Registered {
     }
 }
 
-/// A lookup in the registry, or in a key service.
+/// A lookup in the registry, in a key service, or of a topic that weir keeps in memory.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Lookup {
     /// A schema, as the readers of a subject find it. With linked contexts, one id means several.
@@ -90,11 +91,17 @@ pub enum Lookup {
     DataKey { keyring: u64, wrapped: Option<Arc<[u8]>> },
     /// A person's data key in a keyring's topic: the one with this id, or else those that a step has requested.
     PersonKey { keyring: u64, id: Option<[u8; 16]> },
+    /// The table with this serial, read to its end.
+    Table(u64),
 }
 
 impl Lookup {
     pub fn is_for_keys(&self) -> bool {
         matches!(self, Self::DataKey { .. } | Self::PersonKey { .. })
+    }
+
+    pub fn is_for_registry(&self) -> bool {
+        !self.is_for_keys() && !matches!(self, Self::Table(_))
     }
 
     /// Returns the reason to give for a record that waits for this lookup.
@@ -103,6 +110,7 @@ impl Lookup {
             Self::DataKey { .. } => "the key service has not answered",
             Self::PersonKey { id: Some(_), .. } => "the key topic cannot be read, or lacks the record's key",
             Self::PersonKey { id: None, .. } => "the key topic cannot be read or written",
+            Self::Table(_) => "a table is not read to its end, or cannot be kept current",
             _ => "the schema registry has not answered",
         }
     }
@@ -124,5 +132,23 @@ pub trait Catalog: Sync {
     /// Returns false if the config sets no registry, so that no result will ever come.
     fn is_configured(&self) -> bool {
         true
+    }
+
+    /// Returns how far back in time rows are looked up in tables, if not as they are now.
+    fn rewind(&self) -> Option<Arc<Rewind>> {
+        None
+    }
+}
+
+/// The catalog of a config with no registry.
+pub struct NoRegistry;
+
+impl Catalog for NoRegistry {
+    fn result(&self, _: &Lookup) -> Option<LookupResult> {
+        None
+    }
+
+    fn is_configured(&self) -> bool {
+        false
     }
 }

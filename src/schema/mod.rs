@@ -16,7 +16,7 @@ pub mod protobuf;
 pub mod selection;
 pub mod versions;
 
-pub use catalog::{Catalog, Lookup, LookupResult, Registered, SchemaRef};
+pub use catalog::{Catalog, Lookup, LookupResult, NoRegistry, Registered, SchemaRef};
 pub use dispatch::Parsed;
 pub use encryption::Encryption;
 pub use model::{Annotations, Format, Reference, Referenced, RenderedSchema, Source, arrow_type, identifier};

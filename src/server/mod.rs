@@ -15,7 +15,7 @@ use tracing::{info, warn};
 use crate::admin::{self, View};
 use crate::config::Config;
 use crate::erasure::Access;
-use crate::followers::Followers;
+use crate::followers::{self, Followers};
 use crate::proxy::{self, CurrentListener, Listener, Ports, Proxy};
 use crate::topology::Topologies;
 
@@ -42,7 +42,10 @@ impl Server {
         Self::bind(config).await.map_err(StartError)
     }
 
-    async fn bind(config: Config) -> anyhow::Result<Self> {
+    async fn bind(mut config: Config) -> anyhow::Result<Self> {
+        // Another server may run on a clone of the config.
+        config.make_table_rows(false);
+        followers::preload(&config);
         let ports: Vec<_> = config.listeners.iter().map(Ports::bind).collect::<Result<_, _>>()?;
         let admin =
             proxy::bind(config.admin).with_context(|| format!("cannot bind the admin address {}", config.admin))?;

@@ -26,6 +26,9 @@ impl Server {
         let waiting = keep_fixed_settings(&self.config, &mut config)?;
         let changed = self.config.sources.changes(&config.sources).join(", ");
         let less_hidden = hiding::less_hidden(&self.config.dataflow(), &config.dataflow());
+        if !self.config.sources.differ_in(&config.sources, &["table"]) {
+            config.table_rows.clone_from(&self.config.table_rows);
+        }
         let before = self.view.read().clone();
         let proxy = Arc::new(before.proxy.successor(&self.config, &config)?);
         if !Arc::ptr_eq(&proxy.views, &before.proxy.views) {
@@ -40,7 +43,7 @@ impl Server {
         let listeners = bound.iter().map(|listener| Listener::new(listener.clone(), proxy.clone()));
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
 
-        let affects_topologies = ["topology", "lease", "kafka", "registry", "keys"];
+        let affects_topologies = ["topology", "lease", "kafka", "registry", "keys", "table"];
         if self.config.sources.differ_in(&config.sources, &affects_topologies)
             || guards(&self.config) != guards(&config)
         {
@@ -62,6 +65,7 @@ impl Server {
             self.followers.stop().await;
             self.followers = Followers::start(&config, &proxy.brokers.connector, &proxy.metrics, Access::ReadWrite);
         }
+        followers::preload(&config);
         for (current, listener) in self.listeners.iter().zip(listeners) {
             current.replace(listener);
         }
@@ -100,10 +104,11 @@ impl Server {
     }
 }
 
-/// Returns the guards of the topologies' sources, which follow from the pipelines too.
+/// Returns the guards of the topologies' sources and tables, which follow from the pipelines too.
 fn guards(config: &Config) -> Vec<&[Guard]> {
     let sources = config.topologies.iter().flat_map(|topology| &topology.nodes).filter_map(NodeConfig::source);
-    sources.map(|source| &source.input.guards[..]).collect()
+    let inputs = sources.map(|source| &source.input).chain(config.tables.iter().map(|table| &table.input));
+    inputs.map(|input| &input.guards[..]).collect()
 }
 
 /// Undoes the changes that need a restart, and names them. Some make the whole config unfit: its pipelines

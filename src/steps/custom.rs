@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::kind::ReadContext;
+use super::common::kind::ReadContext;
 use crate::document::Item;
 use crate::engine::effects::Effects;
 use crate::engine::errors::{ErrorClass, RecordError};

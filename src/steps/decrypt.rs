@@ -8,9 +8,9 @@ use base64::prelude::BASE64_STANDARD;
 use parking_lot::RwLockReadGuard;
 use tracing::warn;
 
-use super::cipher::{check_types, cipher_keys, keyring, read_key_name, wait_for_keys};
-use super::kind::{ReadContext, StepKind};
-use super::read::{column_keys, refuse_key_change, required_targets};
+use super::common::cipher::{check_types, cipher_keys, keyring, read_key_name, wait_for_keys};
+use super::common::kind::{ReadContext, StepKind};
+use super::common::read::{column_keys, refuse_key_change, required_targets};
 use crate::codec::{CipherError, Redact, RedactResult, RowErrors};
 use crate::document::Item;
 use crate::document::declare::declare_table;

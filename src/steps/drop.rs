@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::kind::{ReadContext, StepKind};
-use super::read::{allow_clear, hiding_keys, refuse_key_change, required_targets};
+use super::common::kind::{ReadContext, StepKind};
+use super::common::read::{allow_clear, hiding_keys, refuse_key_change, required_targets};
 use crate::document::Item;
 use crate::document::declare::declare_table;
 use crate::engine::edit::{self, Removal};

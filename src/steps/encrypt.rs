@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use weir_sql::Expression;
 
-use super::cipher::{check_types, cipher_keys, keyring, push_base64, read_key_name};
+use super::common::cipher::{check_types, cipher_keys, keyring, push_base64, read_key_name};
+use super::common::kind::{ReadContext, StepKind};
+use super::common::read::{allow_clear, hiding_keys, refuse_key_change, required_targets};
 use super::encrypt_per;
-use super::kind::{ReadContext, StepKind};
-use super::read::{allow_clear, hiding_keys, refuse_key_change, required_targets};
 use crate::codec::{Redact, RedactResult, RowErrors};
 use crate::document::Item;
 use crate::document::declare::declare_table;

@@ -7,7 +7,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::DataType;
 use weir_sql::Expression;
 
-use super::cipher::{check_types, push_base64, wait_for_keys};
+use super::common::cipher::{check_types, push_base64, wait_for_keys};
 use crate::codec::{CipherError, Redact, RedactResult, RowErrors};
 use crate::engine::context::ExecContext;
 use crate::engine::edit::{self, Edit, EditKind, Replace};

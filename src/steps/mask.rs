@@ -5,8 +5,8 @@ use std::sync::Arc;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use super::kind::{ReadContext, StepKind};
-use super::read::{allow_clear, hiding_keys, names_targets, refuse_key_change, targets};
+use super::common::kind::{ReadContext, StepKind};
+use super::common::read::{allow_clear, hiding_keys, names_targets, refuse_key_change, targets};
 use crate::codec::{Redact, RedactResult, RowErrors};
 use crate::document::declare::declare_table;
 use crate::document::values::Secret;

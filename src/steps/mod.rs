@@ -1,7 +1,6 @@
 //! The built-in steps. Each is one file with its config, its effects, its plan and its execution.
 
-mod cipher;
-mod condition;
+mod common;
 pub mod custom;
 pub mod decrypt;
 mod divert;
@@ -9,9 +8,8 @@ mod drop;
 pub mod encrypt;
 mod encrypt_per;
 pub mod filter;
-mod kind;
+mod lookup;
 pub mod mask;
-mod read;
 mod rename;
 mod require;
 mod select;
@@ -20,7 +18,7 @@ mod set_headers;
 pub mod validate;
 mod with_columns;
 
-pub use kind::{ReadContext, StepKind};
+pub use common::kind::{ReadContext, StepKind};
 
 use crate::document::declare::{Keys, keys_of};
 
@@ -31,6 +29,7 @@ pub const BUILT_IN: &[StepKind] = &[
     filter::KIND,
     divert::KIND,
     with_columns::KIND,
+    lookup::KIND,
     set_headers::KIND,
     select_headers::KIND,
     mask::KIND,

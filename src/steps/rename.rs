@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weir_sql::Input;
 
-use super::kind::{ReadContext, StepKind};
+use super::common::kind::{ReadContext, StepKind};
 use crate::codec::RowErrors;
 use crate::document::Item;
 use crate::document::declare::declare_table;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use weir_sql::Expression;
 
-use super::condition::{Condition, RejectWhen};
-use super::kind::{ReadContext, StepKind};
+use super::common::condition::{Condition, RejectWhen};
+use super::common::kind::{ReadContext, StepKind};
 use crate::document::Item;
 use crate::document::declare::declare_table;
 use crate::engine::config::read_expression;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::kind::{ReadContext, StepKind};
+use super::common::kind::{ReadContext, StepKind};
 use crate::document::Item;
 use crate::document::declare::declare_table;
 use crate::engine::edit::{self, Removal};

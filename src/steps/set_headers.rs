@@ -6,8 +6,8 @@ use arrow::array::{Array, AsArray};
 use arrow::datatypes::DataType;
 use weir_sql::Expression;
 
-use super::kind::{ReadContext, StepKind};
-use super::read::assignments;
+use super::common::kind::{ReadContext, StepKind};
+use super::common::read::assignments;
 use crate::document::Item;
 use crate::document::declare::declare_table;
 use crate::engine::effects::{Effects, Writes};

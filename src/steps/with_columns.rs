@@ -7,8 +7,8 @@ use arrow::array::new_null_array;
 use arrow::datatypes::DataType;
 use weir_sql::{Expression, Input};
 
-use super::kind::{ReadContext, StepKind};
-use super::read::assignments;
+use super::common::kind::{ReadContext, StepKind};
+use super::common::read::assignments;
 use crate::codec::RowErrors;
 use crate::document::Item;
 use crate::document::declare::declare_table;

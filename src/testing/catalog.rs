@@ -87,7 +87,7 @@ impl Catalog for MemoryCatalog {
                 state.find(|version| version.is(*schema_ref) && version.subject == **subject)
             }
             Lookup::Copy { .. } => return Some(LookupResult::Unknown),
-            Lookup::DataKey { .. } | Lookup::PersonKey { .. } => return None,
+            Lookup::DataKey { .. } | Lookup::PersonKey { .. } | Lookup::Table(_) => return None,
             // Whether the real registry has it is for `weir check --online` to say.
             Lookup::Version(source, subject) | Lookup::Register { source, subject, .. } => {
                 let annotations = state.annotations.clone();

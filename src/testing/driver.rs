@@ -1,6 +1,6 @@
 //! Runs pipelines or a topology on rows of JSON.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::catalog::MemoryCatalog;
@@ -10,6 +10,7 @@ use super::expect::{named_topic, parse_expected_row};
 use super::json::Json;
 use super::pipelines::PipelineRun;
 use super::run::{Outcome, SentRecord};
+use super::tables::Tables;
 use super::topology::TopologyRun;
 use super::{Error, Schema, decode};
 use crate::config::Config;
@@ -20,8 +21,14 @@ use crate::framing::Framing;
 ///
 /// Rows are JSON, as in `[[test]]`: the value's fields, with any of `__key`, `__headers`, `__timestamp`, `__topic` and
 /// `__partition`. Each goes through pipelines in a batch of its own. A key in Vault is stood in for by a made-up one.
+///
+/// A row whose `__topic` is that of a table fills the table, for the rows that are sent after it.
 pub struct Driver {
     run: Run,
+    tables: Tables,
+    /// The records that were sent since the last run, or that wait behind one for a table.
+    waiting: VecDeque<SentRecord>,
+    has_ended: bool,
     framing: Framing,
     schemas: Arc<MemoryCatalog>,
     /// The writer of each topic's values.
@@ -54,10 +61,11 @@ pub enum Fault {
     Crashes(u64),
 }
 
-/// Returns a copy of the config that needs no key service.
+/// Returns a copy of the config that needs no key service, and has empty tables.
 fn offline(config: &Config) -> Config {
     let mut config = config.clone();
     config.make_keys_local();
+    config.make_table_rows(true);
     config
 }
 
@@ -70,21 +78,26 @@ impl Driver {
 
     /// Runs pipelines of either direction, each on the output of the one before.
     pub fn pipelines(config: &Config, names: &[&str]) -> Result<Self, Error> {
-        let run = PipelineRun::new(&offline(config), names)?;
+        let config = &offline(config);
+        let run = PipelineRun::new(config, names)?;
         let topic = run.default_topic().map(str::to_owned);
-        Ok(Self::new(config, topic, Run::Pipelines(Box::new(run))))
+        Self::new(config, topic, Run::Pipelines(Box::new(run)))
     }
 
     /// Runs a topology. Rows go to its first source topic, unless they have a `__topic`.
     pub fn topology(config: &Config, name: &str) -> Result<Self, Error> {
-        let run = TopologyRun::new(&offline(config), name)?;
+        let config = &offline(config);
+        let run = TopologyRun::new(config, name)?;
         let topic = run.config.source_topics().next().map(str::to_owned);
-        Ok(Self::new(config, topic, Run::Topology(Box::new(run))))
+        Self::new(config, topic, Run::Topology(Box::new(run)))
     }
 
-    fn new(config: &Config, topic: Option<String>, run: Run) -> Self {
-        Self {
+    fn new(config: &Config, topic: Option<String>, run: Run) -> Result<Self, Error> {
+        Ok(Self {
             run,
+            tables: Tables::new(config)?,
+            waiting: VecDeque::new(),
+            has_ended: false,
             framing: config.framing,
             schemas: Arc::default(),
             writers: HashMap::new(),
@@ -94,7 +107,7 @@ impl Driver {
             unwritable: BTreeSet::new(),
             sent: 0,
             outcome: Outcome::default(),
-        }
+        })
     }
 
     /// Registers a schema under the topic's subject, and writes the topic's later rows with it.
@@ -133,6 +146,9 @@ impl Driver {
 
     /// Returns the settings that the topic's values are read with.
     fn input(&self, topic: &str) -> Result<&InputConfig, Error> {
+        if let Some(input) = self.tables.input(topic).filter(|_| !self.reads(topic)) {
+            return Ok(input);
+        }
         match &self.run {
             Run::Pipelines(run) if run.has_topic(topic) => Ok(&run.first_reader().config.input),
             Run::Pipelines(run) => {
@@ -147,10 +163,21 @@ impl Driver {
         }
     }
 
-    /// Returns a topology's source topics, which must have their schemas before any row is sent.
+    /// Returns whether what is tested names a topic as its input.
+    fn reads(&self, topic: &str) -> bool {
+        match &self.run {
+            Run::Pipelines(run) => run.tested.iter().any(|it| it.config.read_topics().any(|own| own == topic)),
+            Run::Topology(run) => run.config.source_topics().any(|own| own == topic),
+        }
+    }
+
+    /// Returns the topics of tables and of a topology's sources, which must have their schemas before any row is sent.
     pub(super) fn source_topics(&self) -> Vec<String> {
-        let Run::Topology(run) = &self.run else { return Vec::new() };
-        run.config.source_topics().map(str::to_owned).collect()
+        let mut topics = Vec::from_iter(self.tables.topics().map(str::to_owned));
+        if let Run::Topology(run) = &self.run {
+            topics.extend(run.config.source_topics().map(str::to_owned));
+        }
+        topics
     }
 
     pub(super) fn topic_of(&self, row: &Json) -> Result<String, Error> {
@@ -181,17 +208,48 @@ impl Driver {
         let key_writer = self.latest.get(&format!("{topic}-key"));
         let record = encode::record(self.framing, row, format, key_writer).map_err(Error)?;
         self.sent += 1;
-        let sent =
-            SentRecord { number: self.sent, topic, partition, principal: self.principal.clone(), client_id, record };
-        match &mut self.run {
-            Run::Pipelines(run) => run.send(sent),
-            Run::Topology(run) => run.send(sent),
-        }
+        let principal = self.principal.clone();
+        self.waiting.push_back(SentRecord { number: self.sent, topic, partition, principal, client_id, record });
         Ok(())
     }
 
     /// Works until nothing more can be done. It fails only for a topology that would not start.
     pub fn run(&mut self) -> Result<(), Error> {
+        while let Some(sent) = self.waiting.pop_front() {
+            let fills_table = self.tables.input(&sent.topic).is_some();
+            if fills_table && !self.fill_tables(&sent)? {
+                self.waiting.push_front(sent);
+                return Ok(());
+            }
+            if !fills_table || self.reads(&sent.topic) {
+                match &mut self.run {
+                    Run::Pipelines(run) => run.send(sent),
+                    Run::Topology(run) => run.send(sent),
+                }
+            }
+        }
+        if let Run::Topology(run) = &mut self.run {
+            run.has_ended = self.has_ended;
+        }
+        self.run_sent()
+    }
+
+    /// Applies a record to its tables, once the records before it have run. Returns false if any of them must wait.
+    fn fill_tables(&mut self, sent: &SentRecord) -> Result<bool, Error> {
+        if self.has_unfinished() {
+            self.run_sent()?;
+        }
+        Ok(!self.has_unfinished() && self.tables.fill(sent, &*self.schemas))
+    }
+
+    fn has_unfinished(&self) -> bool {
+        match &self.run {
+            Run::Pipelines(run) => run.has_waiting(),
+            Run::Topology(run) => run.has_waiting(),
+        }
+    }
+
+    fn run_sent(&mut self) -> Result<(), Error> {
         match &mut self.run {
             Run::Pipelines(run) => run.run(&*self.schemas, &self.unwritable, &mut self.outcome),
             Run::Topology(run) => self.outcome = run.run(&self.schemas, &self.unwritable)?,
@@ -201,9 +259,7 @@ impl Driver {
 
     /// Runs as if the input had ended for good: every window closes, and any later row is late.
     pub fn finish(&mut self) -> Result<(), Error> {
-        if let Run::Topology(run) = &mut self.run {
-            run.has_ended = true;
-        }
+        self.has_ended = true;
         self.run()
     }
 

@@ -51,6 +51,7 @@ mod pipelines;
 mod registry;
 mod run;
 mod schema;
+mod tables;
 mod topology;
 
 #[cfg(test)]

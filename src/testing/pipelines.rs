@@ -78,6 +78,10 @@ impl PipelineRun {
         self.waiting.push_back(sent);
     }
 
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     /// Runs the waiting records. It stops at a record that waits for the registry, as its client would.
     pub fn run(&mut self, catalog: &dyn Catalog, unwritable: &BTreeSet<String>, outcome: &mut Outcome) {
         while let Some(sent) = self.waiting.front() {

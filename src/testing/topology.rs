@@ -50,6 +50,11 @@ impl TopologyRun {
         self.waiting.push(sent);
     }
 
+    pub fn has_waiting(&self) -> bool {
+        let mut stalls = self.simulator.iter().flat_map(|simulator| simulator.stalls.values());
+        !self.waiting.is_empty() || stalls.any(|stall| stall.is_waiting)
+    }
+
     /// Plans the topology and checks it against the latest schemas, as a real start does. Returns `None` while the
     /// registry is down.
     fn start(&self, schemas: &Arc<MemoryCatalog>) -> Result<Option<Simulator>, Error> {

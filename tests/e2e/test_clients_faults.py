@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import pytest
 
 from clients.matrix import Traffic, every_idempotent_client, interleaved, read_committed
-from harness import drivers, orders
+from harness import drivers, orders, records
 from harness.cluster import Cluster
 from harness.drivers import Client, transaction
 from harness.ports import HOST, free_port
 from harness.records import Record
 from harness.relay import MIRROR_HOST, Relay
+from harness.wait import until
 from harness.weir import StartWeir
 
 BROKER = 1
@@ -96,3 +97,45 @@ def test_a_lost_answer_neither_loses_nor_repeats_a_record(
         assert all(cut.done.is_set() for cut in cuts)
 
     assert read_committed(cluster, topic) == traffic.expected(sent)
+
+
+@pytest.mark.parametrize("transactional", [False, True], ids=["idempotent", "transactional"])
+@pytest.mark.parametrize("kill", [False, True], ids=["cut", "kill-9"])
+def test_a_retry_gets_the_verdict_of_its_first_attempt_though_a_table_has_changed(
+    transactional: bool, kill: bool, cluster: Cluster, back: Relay, start_weir: StartWeir
+) -> None:
+    topic, consents = cluster.create_topic(), cluster.create_topic()
+    json = 'input.format = "json"'
+    steps = [
+        '{ lookup = { table = "consents", key = "user", as = "consent" } }',
+        '{ filter = "consent" }',
+        '{ drop = ["consent"] }',
+    ]
+    config = f'[[table]]\nname = "consents"\ntopic = "{consents}"\n{json}\n'
+    config += orders.pipeline(topic, "produce", steps, extra=json)
+    records.produce(cluster.bootstrap, consents, [Record(b"1", b"true"), Record(b"2", b"true")])
+    weir = start_weir(config, upstream=cluster.front_bootstrap)
+    sent = [Record(None, b'{"user":%d}' % user) for user in (1, 2, 3)]
+
+    def change_the_table() -> None:
+        for change in [Record(b"1", b"false"), Record(b"3", b"true"), Record(b"4", b"true")]:
+            records.produce(cluster.bootstrap, consents, [change])
+        until(lambda: weir.metrics().total("weir_table_rows") == 4, "the changes")
+        if kill:
+            weir.kill()
+            weir.start()
+
+    cut = back.cut_next_produce(value(sent[0]), before_closing=change_the_table)
+    settings = {"linger.ms": 1000} | ({"transactional.id": topic} if transactional else {})
+    producer = records.new_producer(weir.bootstrap, settings)
+    if transactional:
+        producer.init_transactions()
+        producer.begin_transaction()
+    producer.list_topics(topic)
+    for _ in ("before the change", "after it"):
+        assert not records.send(producer, topic, sent)
+    if transactional:
+        producer.commit_transaction()
+
+    assert cut.done.is_set()
+    assert read_committed(cluster, topic) == [*sent[:2], *sent[1:]]

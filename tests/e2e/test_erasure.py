@@ -6,12 +6,10 @@ import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import pytest
-from confluent_kafka import TopicPartition
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AclBinding,
     AclOperation,
@@ -22,9 +20,10 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 
 from harness import orders, records
 from harness.cluster import Cluster
-from harness.records import Record, consume, new_consumer, produce
+from harness.records import Record, consume, produce
 from harness.secured import JSON_LOGS, Secured, audited
 from harness.serdes import Serdes, Source
+from harness.stalls import waits
 from harness.vault import Vault
 from harness.wait import until
 from harness.weir import StartWeir, Weir
@@ -82,24 +81,6 @@ def forget(weir: Weir, *arguments: str) -> str:
     status, output = weir.command("forget", "pii", *arguments)
     assert status == 0, output
     return output
-
-
-def waits(weir: Weir, topic: str) -> bool:
-    """Returns whether a consumer from the start gets nothing, and no error, while weir stalls it."""
-
-    def stalls() -> float:
-        return weir.metrics().total("weir_fetch_stalls_total", reason="key_service")
-
-    before, received = stalls(), list[Record]()
-    with closing(new_consumer(weir.bootstrap)) as consumer:
-        consumer.assign([TopicPartition(topic, 0, 0)])
-
-        def has_ended() -> bool:
-            received.extend(records.poll(consumer))
-            return bool(received) or stalls() >= before + 2
-
-        until(has_ended, "records, or stalls")
-    return not received
 
 
 @pytest.mark.parametrize(
@@ -190,12 +171,12 @@ def test_a_lost_key_is_an_outage_until_it_is_given_up(
     produce(weir.bootstrap, topic, about(1))
 
     cluster.delete_topic(f"{topic}-keys")
-    until(lambda: waits(weir, topic), "the consumer to wait")
+    until(lambda: waits(weir, topic, "key_service"), "the consumer to wait")
     # The key in memory is no longer stored, so this record needs a new one.
     produce(weir.bootstrap, topic, about(1))
     weir.kill()
     weir.start()
-    assert waits(weir, topic)
+    assert waits(weir, topic, "key_service")
 
     [lost] = until(lambda: set(re.findall(r'key_id="?(\w{32})', weir.log())), "the key's id")
     forget(weir, "--key-id", lost, "--yes")
@@ -206,7 +187,7 @@ def test_a_weir_that_has_lost_sight_of_the_key_topic_neither_decrypts_nor_acknow
     secured: Secured, start_weir: StartWeir
 ) -> None:
     topic = secured.create_topic()
-    toml = '\n'.join(['auth = "proxy"', config(topic)])
+    toml = "\n".join(['auth = "proxy"', config(topic)])
     weir = start_weir(toml, upstream=secured.sasl_bootstrap, kafka=secured.kafka_toml("PLAIN"))
     produce(weir.bootstrap, topic, about(1))
     assert emails(consume(weir.bootstrap, topic)) == ["1@example.com"]
@@ -217,7 +198,7 @@ def test_a_weir_that_has_lost_sight_of_the_key_topic_neither_decrypts_nor_acknow
 
     secured.admin.create_acls([blind])[blind].result()
 
-    until(lambda: waits(weir, topic), "the consumer to wait")
+    until(lambda: waits(weir, topic, "key_service"), "the consumer to wait")
     impatient = records.new_producer(weir.bootstrap, {"message.timeout.ms": 1000})
     assert len(records.send(impatient, topic, about(1, 2))) == 2
     assert len(secured.read(topic)) == 1

@@ -130,6 +130,24 @@ def test_views(start: Start, old_cluster: Cluster, in_memory: Serdes) -> None:
     assert in_memory.read(view, records.consume(example.weir.bootstrap, view)) == [shown]
 
 
+def test_consent(start: Start, old_cluster: Cluster, in_memory: Serdes) -> None:
+    example = start("consent", "orders", "consents")
+    topic, consents = example.topics
+    [view] = re.findall('name = "(orders-for.*)"', example.weir.config_file.read_text())
+    [given] = in_memory.write(
+        consents, example.source("avro", "consent.avsc"), [{"marketing": True}]
+    )
+    sent = in_memory.write(topic, example.source("avro", "../order.avsc"), [order(1, 0, 20)])
+    records.produce(old_cluster.bootstrap, topic, sent)
+
+    for value, count in [(given.value, 1), (None, 0)]:
+        records.produce(old_cluster.bootstrap, consents, [Record(b"ann@example.com", value)])
+        until(
+            lambda: len(records.consume(example.weir.bootstrap, view)) == count,  # noqa: B023
+            "the consent to count",
+        )
+
+
 def test_erasure(old_cluster: Cluster, start_weir: StartWeir) -> None:
     folder, topic = ROOT / "examples" / "erasure", old_cluster.create_topic()
     config = (folder / "proxy.toml").read_text().replace("signups", topic)

@@ -1,15 +1,14 @@
 """Kafka's own command-line tools, pointed at weir."""
 
 import re
-import subprocess
 
 from harness import orders, records
 from harness.cluster import Cluster
 from harness.java import tool
 from harness.names import unique
 from harness.ports import HOST
-from harness.wait import TIMEOUT, until
-from harness.weir import StartWeir, Weir
+from harness.wait import until
+from harness.weir import StartWeir
 
 
 def test_a_topic_is_made_configured_and_written(cluster: Cluster, start_weir: StartWeir) -> None:
@@ -17,7 +16,11 @@ def test_a_topic_is_made_configured_and_written(cluster: Cluster, start_weir: St
     topic = unique("made-by-tools")
 
     tool(weir.bootstrap, "TopicCommand", f"--create --topic {topic} --replication-factor 3")
-    tool(weir.bootstrap, "ConfigCommand", f"--alter --topic {topic} --add-config retention.ms=86400123")
+    tool(
+        weir.bootstrap,
+        "ConfigCommand",
+        f"--alter --topic {topic} --add-config retention.ms=86400123",
+    )
     tool(weir.bootstrap, "ConsoleProducer", f"--topic {topic}", stdin="one\ntwo\n")
 
     assert [record.value for record in cluster.read(topic)] == [b"one", b"two"]
@@ -42,7 +45,9 @@ def test_the_console_consumer_reads_through_a_pipeline_and_its_group_shows_no_la
     )
 
     assert printed.split() == kept
-    described = tool(weir.bootstrap, "consumer.group.ConsumerGroupCommand", f"--describe --group {topic}")
+    described = tool(
+        weir.bootstrap, "consumer.group.ConsumerGroupCommand", f"--describe --group {topic}"
+    )
     assert re.search(rf"{topic} +0 +{len(placed)} +{len(placed)} +0 ", described), described
 
 
@@ -57,7 +62,9 @@ def test_producer_performance_runs_transactions_through_a_dropping_pipeline(
     load += f" --transactional-id {topic}"
 
     for target in (topic, other):
-        assert "2000 records sent" in tool(weir.bootstrap, "ProducerPerformance", f"--topic {target} {load}")
+        assert "2000 records sent" in tool(
+            weir.bootstrap, "ProducerPerformance", f"--topic {target} {load}"
+        )
 
     until(lambda: len(cluster.read(other)) == 2000, "the last transaction to show")
     assert cluster.read(topic) == []

@@ -324,7 +324,9 @@ def test_with_weirs_login_a_right_on_the_view_alone_reads_it_and_nothing_else(
     topic, as_client = secured.create_topic(partitions=2), f"{name}-as-client"
     config = view(name, topic, extra='read_as = "weir"') + view(as_client, topic)
     weir = start_weir(config, upstream=secured.sasl_bootstrap, kafka=secured.kafka_toml("PLAIN"))
-    rights = [allow("partner", AclOperation.READ, ResourceType.TOPIC, it) for it in (name, as_client)]
+    rights = [
+        allow("partner", AclOperation.READ, ResourceType.TOPIC, it) for it in (name, as_client)
+    ]
     rights += [allow("partner", AclOperation.DESCRIBE, ResourceType.TOPIC, name)]
     rights += [allow("partner", AclOperation.READ, ResourceType.GROUP, name)]
     for created in secured.admin.create_acls(rights).values():

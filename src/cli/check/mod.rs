@@ -2,6 +2,7 @@
 
 mod exposure;
 mod pipeline;
+mod table;
 mod topology;
 mod view;
 
@@ -87,6 +88,7 @@ impl Check {
         }
         if let Some(online) = online {
             found.extend(view::check(&config, &connector).await);
+            found.extend(table::check(&config, online));
             exposure::print(&config, &pipelines, online).await?;
         }
         if let Some(error) = findings::report(options.path(), &options.overrides()?, found) {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::cli::common::sample::SampledRecord;
 use crate::engine::context::RequestContext;
@@ -13,6 +13,7 @@ use crate::metrics::Metrics;
 use crate::registry::Registry;
 use crate::rewrite::trace::{Trace, Tracer};
 use crate::schema::{Catalog, Lookup, LookupResult, Registered, SchemaRef};
+use crate::table;
 
 pub const REGISTRY_UNAVAILABLE: &str = "the schema registry is unavailable";
 
@@ -75,6 +76,7 @@ pub async fn dry_run(
         let request = RequestContext { catalog, client_id: b"", now };
         match tracer.trace(&sampled.record, (sampled.partition, sampled.offset), request, |_| false) {
             Ok(trace) => return Ok(trace),
+            Err(lookup @ Lookup::Table(serial)) => ensure!(table::resolve(serial, true).await, lookup.wait_reason()),
             Err(lookup) if lookup.is_for_keys() => resolve_data_key(lookup, metrics).await?,
             Err(lookup) => catalog.resolve(lookup, registry).await?,
         }

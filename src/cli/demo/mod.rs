@@ -111,6 +111,9 @@ fn retarget(config: &mut Config, topic: &str) {
     config.listeners.truncate(1);
     config.drop_key_topics();
     config.pipelines.retain(|pipeline| pipeline.view.is_none());
+    for pipeline in config.pipelines.extract_if(.., |pipeline| pipeline.looks_up()) {
+        println!("Note:     {} is left out, as the demo has no tables", pipeline.name);
+    }
     for pipeline in &mut config.pipelines {
         pipeline.topics.push(Glob::name(topic));
         pipeline.listeners = None;

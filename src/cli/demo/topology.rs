@@ -18,6 +18,9 @@ use crate::topology::Names;
 /// alone. Returns the topics that the topology will create.
 pub fn retarget(config: &mut Config, topic: &str) -> Vec<String> {
     config.topologies.retain(|topology| topology.source_topics().count() == 1 && topology.sink_topics().count() == 1);
+    config.topologies.retain(|topology| {
+        topology.nodes.iter().flat_map(|node| &node.steps).all(|step| step.effects.lookup().is_none())
+    });
     config.topologies.truncate(1);
     config.lease.topic = format!("{topic}-leases");
     let Some(topology) = config.topologies.first_mut() else { return Vec::new() };

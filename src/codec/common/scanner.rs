@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, NullArray};
+use arrow::array::{Array, ArrayRef, NullArray, StringArray};
 use arrow::datatypes::DataType;
 use smallvec::SmallVec;
 
@@ -74,6 +74,12 @@ pub trait Scan {
     /// Sets a `Column`, `FreeForm` or `Added` selector to one of `values` for each row. They are of the
     /// column's type, or of any type in free-form JSON. A column inside a null record is left alone.
     fn write(&mut self, selector_index: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors);
+
+    /// Sets a selector of free-form JSON as [`Self::write`] does, to values that are valid JSON text. Other formats
+    /// hold the text as a string.
+    fn write_json(&mut self, selector_index: usize, rows: &[u32], texts: &StringArray, errors: &mut RowErrors) {
+        self.write(selector_index, rows, texts, errors);
+    }
 
     /// Masks what an `Any` or `Except` selector has found, or makes it null if there is no `redactor`.
     fn mask(&mut self, selector_index: usize, rows: &[u32], redactor: Option<&dyn Redact>, errors: &mut RowErrors);

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{Array, ArrayRef, StringBuilder, StructArray};
+use arrow::array::{Array, ArrayRef, StringArray, StringBuilder, StructArray};
 use arrow::datatypes::DataType;
 
 use super::embedded::JsonText;
@@ -221,6 +221,23 @@ impl JsonScan<'_> {
         self.scanner.targets[selector_index].read(located, nested)
     }
 
+    fn write_to(
+        &mut self,
+        target: &Target,
+        selector_index: usize,
+        rows: &[u32],
+        values: &dyn Array,
+        errors: &mut RowErrors,
+    ) {
+        for (index, (row, located)) in self.found.by_row(selector_index, rows).enumerate() {
+            let nested = self.found.in_row(self.scanner.nested[selector_index], row);
+            let outcome = target.write(located, nested, (values, index), self.budget, &mut self.edits);
+            if note(errors, row, outcome).is_none() {
+                return;
+            }
+        }
+    }
+
     fn hide(&mut self, selector_index: usize, rows: &[u32], hiding: Hiding, errors: &mut RowErrors) {
         let paths = self.scanner.selectors[selector_index].selector.paths();
         let mut hider = Hider::new(&self.scanner.schema, hiding, self.budget);
@@ -323,14 +340,11 @@ impl Scan for JsonScan<'_> {
     }
 
     fn write(&mut self, selector_index: usize, rows: &[u32], values: &dyn Array, errors: &mut RowErrors) {
-        let target = &self.scanner.targets[selector_index];
-        for (index, (row, located)) in self.found.by_row(selector_index, rows).enumerate() {
-            let nested = self.found.in_row(self.scanner.nested[selector_index], row);
-            let outcome = target.write(located, nested, (values, index), self.budget, &mut self.edits);
-            if note(errors, row, outcome).is_none() {
-                return;
-            }
-        }
+        self.write_to(&self.scanner.targets[selector_index], selector_index, rows, values, errors);
+    }
+
+    fn write_json(&mut self, selector_index: usize, rows: &[u32], texts: &StringArray, errors: &mut RowErrors) {
+        self.write_to(&self.scanner.targets[selector_index].for_json_text(), selector_index, rows, texts, errors);
     }
 
     fn mask(&mut self, selector_index: usize, rows: &[u32], redactor: Option<&dyn Redact>, errors: &mut RowErrors) {

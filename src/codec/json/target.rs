@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::Array;
+use arrow::array::{Array, AsArray};
 
 use super::hide::WRONG_SHAPE;
 use super::matching::finding::Finding;
@@ -28,7 +28,7 @@ const IN_ARRAY: EncodeError = "the record has it in the items of an array, which
 type NewValue<'a> = (&'a dyn Array, usize);
 
 /// The column of one selector, with what reading and writing need to know of it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Target {
     path: Vec<String>,
     /// The type to write the column as. If there is none, values are written as they are.
@@ -45,6 +45,8 @@ pub struct Target {
     /// The part that the column reads, if the record around it may be one string.
     string_part: Option<Spelling>,
     is_connect_decimal: bool,
+    /// Whether new values are JSON text, which is written as it is.
+    takes_json_text: bool,
 }
 
 /// Returns the selector that finds a column under nested keys too, if one of its names has dots.
@@ -76,8 +78,14 @@ impl Target {
                 owner[*branch].spelling == Spelling::Connect
                     && matches!(owner[*branch].logical, Logical::Decimal { .. })
             }),
+            takes_json_text: false,
             path,
         }
+    }
+
+    /// Returns the same column, for new values that are JSON text.
+    pub fn for_json_text(&self) -> Self {
+        Self { takes_json_text: true, ..self.clone() }
     }
 
     /// Returns the column's text and type in one datum. `nested` is what the selector of its [`nested_form`] has found.
@@ -202,6 +210,10 @@ impl Target {
     fn encode(&self, (values, index): NewValue, out: &mut Vec<u8>) -> Written {
         match &self.typed {
             Some((schema, ty)) => encode(schema, *ty, values, index, out),
+            None if self.takes_json_text && values.is_valid(index) => {
+                out.extend_from_slice(values.as_string::<i32>().value(index).as_bytes());
+                Ok(())
+            }
             None => encode_untyped(values, index, out),
         }
     }

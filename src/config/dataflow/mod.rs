@@ -18,10 +18,25 @@ pub use secret::{Cause, Owner, Secret};
 pub use table::TableConfig;
 pub use topology::TopologyConfig;
 
+use crate::engine::step::StepConfig;
+
 /// The parts of a config that decide where records go, and which steps they pass.
 pub struct Dataflow<'a> {
     pub listener_names: Vec<&'a str>,
     pub pipelines: &'a [PipelineConfig],
+    pub tables: &'a [TableConfig],
     pub topologies: &'a [TopologyConfig],
     pub own_topics: &'a OwnTopics,
+}
+
+impl<'a> Dataflow<'a> {
+    /// Returns the steps of all pipelines, views and topologies.
+    pub fn steps(&self) -> impl Iterator<Item = &'a StepConfig> + use<'a> {
+        let of_nodes = self.topologies.iter().flat_map(|topology| &topology.nodes).flat_map(|node| &node.steps);
+        self.pipelines.iter().flat_map(|pipeline| &pipeline.steps).chain(of_nodes)
+    }
+
+    pub fn looks_up(&self, table: &str) -> bool {
+        self.steps().any(|step| step.effects.looks_up(table))
+    }
 }

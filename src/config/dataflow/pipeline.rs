@@ -79,14 +79,20 @@ impl PipelineConfig {
         }
     }
 
-    /// Returns whether a record that enters may not come out.
+    /// Returns whether a record that enters may not come out, or a producer's retry might be judged otherwise.
     pub fn can_drop(&self) -> bool {
         let drops = |step: &StepConfig| step.on_error != OnError::Fail || step.effects.drops != Drops::None;
         let reads_arrow = self.input.formats.contains(&InputFormat::Arrow);
         let output_drops = (self.may_reshape() || reads_arrow) && self.on_error != OnError::Fail;
         // An Arrow stream becomes any number of records.
         let unpacks = reads_arrow && self.output.converts();
-        !self.observe && (self.drop_tombstones || output_drops || unpacks || self.steps.iter().any(drops))
+        let depends_on_table = self.direction == Direction::Produce && self.looks_up();
+        !self.observe
+            && (self.drop_tombstones || output_drops || unpacks || depends_on_table || self.steps.iter().any(drops))
+    }
+
+    pub fn looks_up(&self) -> bool {
+        self.steps.iter().any(|step| step.effects.lookup().is_some())
     }
 
     pub fn reads_value(&self) -> bool {

@@ -5,11 +5,12 @@ use std::fmt;
 use crate::engine::effects::{Assignment, Column, Columns, Derivation, Method, Root, Writes};
 use crate::engine::step::StepConfig;
 
-/// A pipeline, a view or a topology, by its name.
+/// A pipeline, a view, a table or a topology, by its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Owner<'a> {
     Pipeline(&'a str),
     View(&'a str),
+    Table(&'a str),
     Topology(&'a str),
 }
 
@@ -19,12 +20,13 @@ impl<'a> Owner<'a> {
         match self {
             Self::Pipeline(_) => "pipeline",
             Self::View(_) => "view",
+            Self::Table(_) => "table",
             Self::Topology(_) => "topology",
         }
     }
 
     pub fn name(self) -> &'a str {
-        let (Self::Pipeline(name) | Self::View(name) | Self::Topology(name)) = self;
+        let (Self::Pipeline(name) | Self::View(name) | Self::Table(name) | Self::Topology(name)) = self;
         name
     }
 }

@@ -14,7 +14,7 @@ pub struct EnvelopeProblem {
     pub remedy: &'static str,
 }
 
-/// A pipeline or a source, with the topics whose columns it can let out.
+/// A pipeline, a table or a source, with the topics whose columns it can let out.
 struct Reader<'a> {
     owner: Owner<'a>,
     input: &'a InputConfig,
@@ -30,8 +30,14 @@ pub fn envelope_problems(dataflow: &Dataflow) -> Vec<EnvelopeProblem> {
         let topics = own.chain(pipeline.side_topics().map(str::to_owned)).filter(|_| has_egress(pipeline)).collect();
         Reader { owner: pipeline.owner(), input: &pipeline.input, topics, steps: pipeline.steps.iter().collect() }
     });
+    let of_tables = dataflow.tables.iter().filter(|table| dataflow.looks_up(&table.name)).map(|table| Reader {
+        owner: Owner::Table(&table.name),
+        input: &table.input,
+        topics: vec![table.topic.clone()],
+        steps: Vec::new(),
+    });
     let mut problems = Vec::new();
-    for reader in of_pipelines.chain(dataflow.topologies.iter().flat_map(sources)) {
+    for reader in of_pipelines.chain(of_tables).chain(dataflow.topologies.iter().flat_map(sources)) {
         let problem = reader.check_steps().or_else(|| reader.check_neighbours(&routing));
         problems.extend(problem.map(|(message, remedy)| problem_of(reader.owner, message, remedy)));
     }

@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::lineage::{Lineage, TaintedColumn};
-use crate::config::dataflow::{LateRow, NodeKind, Owner, PathSegment, PipelineConfig, Secret, TopologyConfig};
+use crate::config::dataflow::{
+    LateRow, NodeKind, Owner, PathSegment, PipelineConfig, Secret, TableConfig, TopologyConfig,
+};
 use crate::engine::effects::{Columns, Guard, Overlap};
 
-/// The pipeline or source node whose records a guard checks, by its indexes in the config.
+/// The pipeline, table or source node whose records a guard checks, by its indexes in the config.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum GuardedInput {
     Pipeline(usize),
+    Table(usize),
     Source { topology: usize, node: usize },
 }
 
@@ -96,8 +99,13 @@ pub struct Leaks {
 }
 
 impl Leaks {
-    /// Gives the pipelines and sources their guards, and the nodes their limits on late rows.
-    pub fn apply_safeguards(self, pipelines: &mut [PipelineConfig], topologies: &mut [TopologyConfig]) {
+    /// Gives the pipelines, tables and sources their guards, and the nodes their limits on late rows.
+    pub fn apply_safeguards(
+        self,
+        pipelines: &mut [PipelineConfig],
+        tables: &mut [TableConfig],
+        topologies: &mut [TopologyConfig],
+    ) {
         for limit in self.late_row_limits {
             for node in topologies[limit.topology].nodes.iter_mut().filter(|node| node.name == limit.node_name) {
                 node.late_row = node.late_row.min(limit.most);
@@ -106,6 +114,7 @@ impl Leaks {
         for (input, guard) in self.guards {
             match input {
                 GuardedInput::Pipeline(index) => pipelines[index].input.guards.push(guard),
+                GuardedInput::Table(index) => tables[index].input.guards.push(guard),
                 GuardedInput::Source { topology, node } => {
                     if let NodeKind::Source(source) = &mut topologies[topology].nodes[node].kind {
                         source.input.guards.push(guard);

@@ -59,13 +59,46 @@ pub struct Lineage<'a> {
     has_tags: bool,
     /// The most characters that a mask may keep in the clear, and still count as hiding.
     max_kept: usize,
+    /// The step that will look the secret up in a table, and the columns that then hold it.
+    in_table: Option<(&'a StepConfig, Vec<TaintedColumn>)>,
 }
 
 impl<'a> Lineage<'a> {
     /// Starts the lineage of a secret in a record that no step has seen.
     pub fn new(secret: &'a Secret<'a>) -> Self {
         let tainted_columns = vec![TaintedColumn::new(Column::whole(secret.columns.root()))];
-        Self { secret, tainted_columns, is_before_secret_step: true, has_tags: true, max_kept: usize::MAX }
+        Self {
+            secret,
+            tainted_columns,
+            is_before_secret_step: true,
+            has_tags: true,
+            max_kept: usize::MAX,
+            in_table: None,
+        }
+    }
+
+    /// Turns the lineage of a table's record into that of a record which has yet to pass the step that looks it up.
+    pub fn looked_up_by(&self, step: &'a StepConfig) -> Self {
+        let column = Column::new(Root::Value, step.effects.lookup().map_or(&[], |lookup| &lookup.column));
+        let in_value = self.clear_columns().filter(|(tainted, _)| tainted.column.root == Root::Value);
+        let moved = in_value.map(|(tainted, _)| TaintedColumn {
+            column: column.join(&tainted.column.names),
+            is_renamed: false,
+            hidden: Vec::new(),
+            ..tainted.clone()
+        });
+        Self {
+            tainted_columns: Vec::new(),
+            is_before_secret_step: false,
+            has_tags: false,
+            in_table: Some((step, moved.collect())),
+            ..self.clone()
+        }
+    }
+
+    /// Returns whether the record has yet to look the secret up.
+    pub fn is_before_lookup(&self) -> bool {
+        self.in_table.is_some()
     }
 
     /// Starts a lineage in which a mask counts only if it is as strong as the secret's own.
@@ -146,6 +179,9 @@ impl<'a> Lineage<'a> {
         for step in steps {
             let effects = &step.effects;
             self.assign(&effects.assignments());
+            if let Some(lookup) = effects.lookup() {
+                self.look_up(step, Column::new(Root::Value, &lookup.column));
+            }
             for (from, to) in effects.renames() {
                 self.rename(&from, &to);
             }
@@ -170,6 +206,15 @@ impl<'a> Lineage<'a> {
             self.hide(Columns::only(target), Method::Remove);
         }
         self.tainted_columns.extend(written);
+    }
+
+    /// Taints the column that a step fills from a table.
+    fn look_up(&mut self, step: &StepConfig, column: Column) {
+        if let Some((_, columns)) = self.in_table.take_if(|(own, _)| std::ptr::eq(*own, step)) {
+            self.tainted_columns.extend(columns);
+        } else if self.is_before_secret_step && !std::ptr::eq(step, self.secret.step) {
+            self.tainted_columns.push(TaintedColumn::new(column));
+        }
     }
 
     /// Moves a column's taint to its new name. That name keeps its own taint, as a record may come with it.

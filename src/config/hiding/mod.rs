@@ -12,6 +12,7 @@ mod envelopes;
 mod exposure;
 mod leaks;
 mod lineage;
+mod lookups;
 mod pipelines;
 mod routing;
 mod topologies;
@@ -32,6 +33,7 @@ pub(super) fn find_leaks(dataflow: &Dataflow) -> Leaks {
     let routing = Routing::new(dataflow);
     let mut leaks = Leaks::default();
     pipelines::find_leaks(&routing, &mut leaks);
+    lookups::find_leaks(&routing, &mut leaks);
     for (index, topology) in dataflow.topologies.iter().enumerate() {
         topologies::find_leaks(&routing, index, topology, &mut leaks);
     }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::lineage::Lineage;
-use crate::config::dataflow::{Dataflow, Direction, OwnTopics, PipelineConfig, Secret};
+use crate::config::dataflow::{Dataflow, Direction, OwnTopics, PipelineConfig, Secret, TableConfig};
 use crate::engine::config::InputFormat;
 use crate::engine::effects::Writes;
 use crate::engine::step::StepConfig;
@@ -19,7 +19,7 @@ pub struct Client {
 }
 
 impl Client {
-    fn is_subject_to(&self, pipeline: &PipelineConfig) -> bool {
+    pub fn is_subject_to(&self, pipeline: &PipelineConfig) -> bool {
         pipeline.has_listener(&self.listener) && pipeline.has_principal(self.principal.as_deref())
     }
 }
@@ -77,13 +77,14 @@ fn needs_principal(step: &StepConfig) -> bool {
 /// Finds the chains of pipelines for topics and clients.
 pub struct Routing<'a> {
     pipelines: &'a [PipelineConfig],
+    tables: &'a [TableConfig],
     own_topics: &'a OwnTopics,
     pub clients: BTreeSet<Client>,
 }
 
 impl<'a> Routing<'a> {
     pub fn new(dataflow: &Dataflow<'a>) -> Self {
-        let Dataflow { pipelines, own_topics, .. } = *dataflow;
+        let Dataflow { pipelines, tables, own_topics, .. } = *dataflow;
         let globs = pipelines.iter().flat_map(PipelineConfig::principal_globs);
         // The filler stands for a principal that the config does not name.
         let known_principals = samples(globs).into_iter().chain([FILLER.to_owned()]);
@@ -93,7 +94,12 @@ impl<'a> Routing<'a> {
                 clients.insert(Client { listener: (*listener).to_owned(), principal: principal.clone() });
             }
         }
-        Self { pipelines, own_topics, clients }
+        Self { pipelines, tables, own_topics, clients }
+    }
+
+    /// Returns the table that a step looks up, with its index in the config.
+    pub fn table_of(&self, step: &StepConfig) -> Option<(usize, &'a TableConfig)> {
+        self.tables.iter().enumerate().find(|(_, table)| step.effects.looks_up(&table.name))
     }
 
     /// Returns a sample name for each kind of topic that the pipelines tell apart.

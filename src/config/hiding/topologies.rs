@@ -5,10 +5,12 @@ use super::lineage::Lineage;
 use super::pipelines::COPY_REMEDY;
 use super::routing::Routing;
 use crate::config::dataflow::{
-    LateRow, NodeConfig, NodeKind, Owner, PathSegment, Secret, SourceConfig, TopologyConfig,
+    LateRow, NodeConfig, NodeKind, Owner, PathSegment, PipelineConfig, Secret, SourceConfig, TableConfig,
+    TopologyConfig,
 };
 use crate::engine::config::{InputFormat, NamedExpr};
 use crate::engine::effects::{Assignment, Column, Columns, Derivation, Guard, MetadataPaths, Root};
+use crate::engine::step::StepConfig;
 use crate::glob::FILLER;
 use crate::operators::api::OperatorOutput;
 
@@ -26,6 +28,7 @@ pub fn find_leaks(routing: &Routing, topology_index: usize, topology: &TopologyC
                 tracking: Tracking::StateColumns,
             };
             check.check_fetch_secrets(leaks);
+            check.check_lookups(leaks);
             check.check_own_secrets(leaks);
             check.check_sinks(leaks);
             SourceCheck { tracking: Tracking::WholeRow, ..check }.limit_late_rows(leaks);
@@ -115,21 +118,46 @@ impl<'a> SourceCheck<'a> {
                 {
                     self.guard_metadata(&secret, leaks);
                 }
-                self.walk(lineage, &mut |node, lineage| {
-                    let remedy = "drop or mask it in an earlier step";
-                    let Some(sink) = node.sink() else {
-                        self.check_egress(&self.node_egress(node, remedy.to_owned()), lineage, leaks);
-                        return Walk::Stop;
-                    };
-                    let egress = self.node_egress(node, format!("{remedy}, or hide it on fetch from that topic too"));
-                    for lineage in self.routing.delivered_lineages(lineage, &sink.topic, hider, sink.output.converts())
-                    {
-                        self.check_egress(&egress, &lineage, leaks);
-                    }
-                    Walk::Stop
-                });
+                self.check_nodes(lineage, hider, self.guarded_input(), leaks);
             }
         }
+    }
+
+    /// Checks the secrets that fetch pipelines keep from the readers of the tables that steps look up.
+    fn check_lookups(&self, leaks: &mut Leaks) {
+        for (step, index, table) in self.lookups() {
+            for (secret, hider) in self.routing.fetch_secrets(&table.topic) {
+                for stored in self.routing.stored_lineages(&table.topic, &secret) {
+                    self.check_nodes(stored.looked_up_by(step), hider, GuardedInput::Table(index), leaks);
+                }
+            }
+        }
+    }
+
+    /// Returns each step of the topology that looks a table up, with the table's index in the config and the table.
+    fn lookups(&self) -> impl Iterator<Item = (&'a StepConfig, usize, &'a TableConfig)> {
+        let steps = self.topology.nodes.iter().flat_map(|node| &node.steps);
+        steps.filter_map(|step| self.routing.table_of(step).map(|(index, table)| (step, index, table)))
+    }
+
+    /// Checks the first sinks and stateful nodes that a secret of the pipeline `hider` reaches.
+    fn check_nodes(&self, lineage: Lineage, hider: &PipelineConfig, guarded: GuardedInput, leaks: &mut Leaks) {
+        let egress = |node: &NodeConfig, remedy| Egress { guarded: Some(guarded), ..self.node_egress(node, remedy) };
+        self.walk(lineage, &mut |node, lineage| {
+            if lineage.is_before_lookup() {
+                return Walk::Continue;
+            }
+            let remedy = "drop or mask it in an earlier step";
+            let Some(sink) = node.sink() else {
+                self.check_egress(&egress(node, remedy.to_owned()), lineage, leaks);
+                return Walk::Stop;
+            };
+            let egress = egress(node, format!("{remedy}, or hide it on fetch from that topic too"));
+            for lineage in self.routing.delivered_lineages(lineage, &sink.topic, hider, sink.output.converts()) {
+                self.check_egress(&egress, &lineage, leaks);
+            }
+            Walk::Stop
+        });
     }
 
     /// Adds guards for the key and headers that the topology passes on.
@@ -254,17 +282,27 @@ impl<'a> SourceCheck<'a> {
         secrets.extend(self.routing.produce_secrets(late_topic));
         let pipeline_secret_count = secrets.len();
         secrets.extend(self.topology.secrets());
+        let mut limit_along = |lineage: Lineage| {
+            self.walk(lineage, &mut |node, lineage| {
+                for (tainted, _) in lineage.clear_columns() {
+                    limit(node, if tainted.column.root == Root::Value { LateRow::State } else { LateRow::Value });
+                }
+                Walk::Continue
+            });
+        };
+        for (step, _, table) in self.lookups() {
+            for (secret, _) in self.routing.fetch_secrets(&table.topic) {
+                for stored in self.routing.stored_lineages(&table.topic, &secret) {
+                    limit_along(stored.looked_up_by(step));
+                }
+            }
+        }
         for (index, secret) in secrets.iter().enumerate() {
             for mut lineage in self.lineages(secret) {
                 if index < pipeline_secret_count {
                     lineage.pass_secret_step();
                 }
-                self.walk(lineage, &mut |node, lineage| {
-                    for (tainted, _) in lineage.clear_columns() {
-                        limit(node, if tainted.column.root == Root::Value { LateRow::State } else { LateRow::Value });
-                    }
-                    Walk::Continue
-                });
+                limit_along(lineage);
             }
         }
     }

@@ -3,6 +3,7 @@
 mod expression;
 mod formats;
 mod options;
+mod table;
 
 pub use expression::{NamedExpr, read_expression};
 pub use formats::{
@@ -10,3 +11,4 @@ pub use formats::{
     SubjectNameStrategy, input_keys, output_keys,
 };
 pub use options::{Environment, PipelineOptions, Projection};
+pub use table::TableSource;

@@ -6,6 +6,7 @@ use arrow::datatypes::Fields;
 
 use super::expression::NamedExpr;
 use super::formats::{InputConfig, OutputConfig};
+use super::table::TableSource;
 use crate::engine::errors::OnError;
 use crate::framing::Framing;
 use crate::kms::Keyring;
@@ -18,6 +19,14 @@ pub struct Environment {
     pub max_nesting: usize,
     /// The keyrings by name. A pipeline holds them, so that data keys outlast the plans that use them.
     pub keyrings: Vec<(String, Arc<Keyring>)>,
+    /// The tables that steps look up.
+    pub tables: Vec<Arc<TableSource>>,
+}
+
+impl Environment {
+    pub fn table(&self, name: &str) -> Option<&Arc<TableSource>> {
+        self.tables.iter().find(|source| source.table.name == name)
+    }
 }
 
 #[derive(Clone)]

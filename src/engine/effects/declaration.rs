@@ -44,11 +44,21 @@ pub enum Writes {
     Columns(Vec<(Vec<String>, Expression)>),
     Headers(Vec<(String, Expression)>),
     Renames(Vec<Rename>),
+    Lookup(TableLookup),
     /// The plaintext of the targets, where their ciphertext was.
     Plaintext {
         targets: Targets,
         allows_anonymous: bool,
     },
+}
+
+/// A table's value for a key, which becomes a column.
+#[derive(Debug, Clone)]
+pub struct TableLookup {
+    pub table: String,
+    /// An expression for each field of the key.
+    pub keys: Vec<Expression>,
+    pub column: Vec<String>,
 }
 
 /// A column's path before and after a rename. They differ only in their last names.
@@ -190,6 +200,10 @@ impl Effects {
                 columns.iter().map(|(path, value)| sql(Column::new(Root::Value, path), value)).collect()
             }
             Writes::Headers(headers) => headers.iter().map(|(name, value)| sql(Column::header(name), value)).collect(),
+            // The value is made from none of the record's columns.
+            Writes::Lookup(TableLookup { keys, column, .. }) => {
+                vec![Assignment { column: Column::new(Root::Value, column), value: Derivation::Opaque(&keys[..0]) }]
+            }
             Writes::Nothing | Writes::Renames(_) | Writes::Plaintext { .. } => Vec::new(),
         };
         if let Some(kernel) = self.kernel_columns() {
@@ -245,6 +259,9 @@ impl Effects {
 
     /// Returns the expressions by which the step decides whether a record passes.
     pub(crate) fn conditions(&self) -> &[Expression] {
+        if let Some(lookup) = self.lookup() {
+            return &lookup.keys;
+        }
         match &self.reads {
             Reads::Condition(condition) => std::slice::from_ref(condition),
             Reads::Kernel(kernel) => &kernel.inputs,
@@ -256,7 +273,7 @@ impl Effects {
         let mut expressions: Vec<_> = match &self.writes {
             Writes::Columns(columns) => columns.iter().map(|(_, value)| value).collect(),
             Writes::Headers(headers) => headers.iter().map(|(_, value)| value).collect(),
-            Writes::Nothing | Writes::Renames(_) | Writes::Plaintext { .. } => Vec::new(),
+            Writes::Nothing | Writes::Renames(_) | Writes::Lookup(_) | Writes::Plaintext { .. } => Vec::new(),
         };
         expressions.extend(self.conditions());
         if let Reads::Person(person) = &self.reads {
@@ -278,7 +295,8 @@ impl Effects {
 
     /// Returns whether the step gives columns of the value new values, and so may add some.
     pub(crate) fn sets_columns(&self) -> bool {
-        matches!(self.writes, Writes::Columns(_)) || self.kernel_columns().is_some_and(|it| !it.outputs.is_empty())
+        matches!(self.writes, Writes::Columns(_) | Writes::Lookup(_))
+            || self.kernel_columns().is_some_and(|it| !it.outputs.is_empty())
     }
 
     /// Returns whether the step removes columns of the value.
@@ -298,7 +316,15 @@ impl Effects {
 
     /// Returns whether the step needs a topic that weir keeps in memory.
     pub(crate) fn follows_topic(&self) -> bool {
-        matches!(self.reads, Reads::Person(_))
+        matches!(self.reads, Reads::Person(_)) || self.lookup().is_some()
+    }
+
+    pub(crate) fn lookup(&self) -> Option<&TableLookup> {
+        if let Writes::Lookup(lookup) = &self.writes { Some(lookup) } else { None }
+    }
+
+    pub(crate) fn looks_up(&self, table: &str) -> bool {
+        self.lookup().is_some_and(|lookup| lookup.table == table)
     }
 
     pub(crate) fn decrypts(&self) -> bool {

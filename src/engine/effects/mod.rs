@@ -10,7 +10,7 @@ mod targets;
 
 pub use assignment::{Assignment, Derivation, row_column};
 pub use columns::{Column, Columns, Overlap, Root};
-pub use declaration::{Drops, Effects, Hiding, Method, Reads, Rename, Writes};
+pub use declaration::{Drops, Effects, Hiding, Method, Reads, Rename, TableLookup, Writes};
 pub use guard::Guard;
 pub use metadata::Metadata;
 pub use paths::{HeaderPattern, MetadataPaths};

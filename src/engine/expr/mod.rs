@@ -22,5 +22,6 @@ pub use error::PlanError;
 pub(crate) use error::PlanErrorKind;
 pub use evaluate::{Evaluated, Evaluator, Target};
 pub use metadata::metadata_column;
+pub use record_key::read as read_key;
 pub use scope::{PathScope, event_field};
-pub use source::BoundColumn;
+pub use source::{BoundColumn, KeyColumn};

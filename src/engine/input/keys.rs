@@ -236,7 +236,7 @@ pub fn describe(context: &mut ExecContext, step: usize, rows: &[u32]) -> Vec<Opt
 }
 
 /// One bracket alone would take in binary keys, and text such as `{eu}17`.
-fn starts_as_json(key: &[u8]) -> bool {
+pub fn starts_as_json(key: &[u8]) -> bool {
     let key = key.strip_prefix(BYTE_ORDER_MARK).unwrap_or(key).trim_ascii();
     let [b'{' | b'[', rest @ ..] = key else { return false };
     matches!(rest.trim_ascii_start(), [b'"' | b'{' | b'}', ..]) && (key.ends_with(b"}") || str::from_utf8(key).is_ok())

@@ -16,7 +16,7 @@ use crate::engine::input::{Writer, lookup};
 use crate::engine::step::Step;
 use crate::framing::Indexes;
 use crate::schema::model::Schema;
-use crate::schema::{Catalog, Format, Lookup, Registered, debezium};
+use crate::schema::{Catalog, Format, Lookup, LookupResult, Registered, debezium};
 
 /// All that a plan depends on. Schemas are named by their serials.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -28,6 +28,17 @@ struct PlanKey {
     latest: Option<Option<u64>>,
     target: Option<u64>,
     tagging: Option<u64>,
+    tables: Vec<Option<u64>>,
+}
+
+/// The subjects of some tables, each with its latest version.
+struct TableSchemas(Vec<(Arc<str>, Option<Arc<Registered>>)>);
+
+impl Catalog for TableSchemas {
+    fn result(&self, lookup: &Lookup) -> Option<LookupResult> {
+        let (_, latest) = self.0.iter().find(|(own, _)| matches!(lookup, Lookup::Latest(subject) if subject == own))?;
+        Some(latest.clone().map_or(LookupResult::Unknown, LookupResult::Found))
+    }
 }
 
 /// The schemas that a plan is made from, beside the subject's latest version.
@@ -38,6 +49,7 @@ struct Schemas<'a> {
     target: Option<Arc<Registered>>,
     /// The later version whose tags apply.
     tagging: Option<Arc<Registered>>,
+    tables: TableSchemas,
 }
 
 type Planned = Result<Arc<Plan>, NeedsLatest>;
@@ -49,6 +61,8 @@ pub struct Plans {
     first_step: usize,
     /// The tags by which the steps pick columns.
     tags: Vec<String>,
+    /// The subjects of the tables that the steps look up.
+    table_subjects: Vec<Arc<str>>,
     all: Cache<PlanKey, Planned>,
     /// The last plan that was used, since a look into the cache costs a small batch as much as its records do.
     last: RwLock<Option<(PlanKey, Planned)>>,
@@ -57,7 +71,9 @@ pub struct Plans {
 impl Plans {
     pub fn new(pipeline: Arc<PipelineInfo>, steps: Vec<Arc<dyn Step>>, first_step: usize) -> Self {
         let tags = pipeline.steps.iter().flat_map(|step| step.effects.tags()).cloned().collect();
-        Self { pipeline, steps, first_step, tags, all: Cache::new(), last: RwLock::default() }
+        let lookups = pipeline.steps.iter().filter_map(|step| step.effects.lookup());
+        let table_subjects = lookups.filter_map(|it| pipeline.environment.table(&it.table)?.subject()).collect();
+        Self { pipeline, steps, first_step, tags, table_subjects, all: Cache::new(), last: RwLock::default() }
     }
 
     /// Returns the plan for a writer's values in a topic.
@@ -76,7 +92,11 @@ impl Plans {
         } else {
             writer.tagging_version(&options.input, topic, &schema, catalog)?
         };
-        let schemas = Schemas { writer, schema, target, tagging };
+        let mut tables = TableSchemas(Vec::new());
+        for subject in &self.table_subjects {
+            tables.0.push((subject.clone(), lookup::find(catalog, Lookup::Latest(subject.clone()))?));
+        }
+        let schemas = Schemas { writer, schema, target, tagging, tables };
         let first = if writer.input == InputFormat::Registry { Latest::NotLookedUp } else { Latest::Unknown };
         if let Ok(plan) = self.cached(&schemas, None, first) {
             return Ok(plan);
@@ -101,6 +121,7 @@ impl Plans {
             latest: latest_serial,
             target: schemas.target.as_ref().map(|target| target.serial),
             tagging: schemas.tagging.as_ref().map(|latest| latest.serial),
+            tables: schemas.tables.0.iter().map(|(_, latest)| Some(latest.as_ref()?.serial)).collect(),
         };
         if let Some((_, planned)) = self.last.read().as_ref().filter(|(last, _)| *last == key) {
             return planned.clone();
@@ -136,6 +157,7 @@ impl Plans {
             is_transcoded,
             latest,
             latest_tags: &latest_tags,
+            table_schemas: &schemas.tables,
             encryption: (input == InputFormat::Registry).then_some(&registered.encryption),
             target: schemas.target.as_deref().map(|it| if it.is_same_as(registered) { registered } else { it }),
         };

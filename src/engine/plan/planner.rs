@@ -22,7 +22,7 @@ use crate::schema::debezium::has_images;
 use crate::schema::json::other_keys;
 use crate::schema::model::Schema;
 use crate::schema::selection::FieldSelector;
-use crate::schema::{Encryption, Registered, connect};
+use crate::schema::{Catalog, Encryption, NoRegistry, Registered, connect};
 
 /// The conditions that a plan is made for.
 #[derive(Clone, Copy)]
@@ -35,6 +35,8 @@ pub struct PlanOptions<'a> {
     pub latest: Latest<'a>,
     /// The tags that only the subject's latest version has.
     pub latest_tags: &'a [String],
+    /// The latest schemas of the tables that the pipeline looks up.
+    pub table_schemas: &'a dyn Catalog,
     /// What the producer's rules have encrypted, for values that name their schema.
     pub encryption: Option<&'a Encryption>,
     /// The latest version of the output's subject, if records are converted to that.
@@ -117,6 +119,7 @@ pub fn plan_without_value(
         is_transcoded: false,
         latest: Latest::Unknown,
         latest_tags: &[],
+        table_schemas: &NoRegistry,
         encryption: None,
         target: None,
     };
@@ -306,6 +309,7 @@ impl<'a> Planner<'a> {
             original: self.original,
             latest: self.options.latest,
             latest_tags: self.options.latest_tags,
+            table_schemas: self.options.table_schemas,
             is_prefixed: self.options.input == InputFormat::Registry,
             selectors: &self.open.selectors,
             written: &self.open.written,

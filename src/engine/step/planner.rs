@@ -21,6 +21,7 @@ use crate::engine::effects::{Drops, Effects};
 use crate::engine::expr::{Binder, BoundColumn, BoundExpr, Latest, PlanError, PlanErrorKind, missing};
 use crate::engine::hiding::Tracker;
 use crate::engine::hiding::ciphertext::Write;
+use crate::schema::Catalog;
 use crate::schema::model::{FieldRole, Format, Schema};
 use crate::schema::selection::{FieldSelector, Selector};
 
@@ -35,6 +36,8 @@ pub struct PassState<'a> {
     pub latest: Latest<'a>,
     /// The tags that only the subject's latest version has. A step need not find them.
     pub latest_tags: &'a [String],
+    /// The latest schemas of the tables that the pipeline looks up.
+    pub table_schemas: &'a dyn Catalog,
     /// Whether the values name their schema, so that a changed one needs an id.
     pub is_prefixed: bool,
     /// The selectors of the pass so far, and the indexes of those that are written.

@@ -59,7 +59,6 @@ pub struct Polled {
 
 /// A record, and where it lies.
 pub struct LogRecord<'a> {
-    pub partition: i32,
     pub offset: i64,
     pub timestamp: i64,
     pub record: Record<'a>,
@@ -77,7 +76,7 @@ impl Polled {
                 let record = Record::read(&records, &mut at).with_context(unreadable)?;
                 let offset = header.offset_at(record.offset_delta);
                 if offset >= from {
-                    visit(LogRecord { partition, offset, timestamp: header.timestamp_of(&record), record })?;
+                    visit(LogRecord { offset, timestamp: header.timestamp_of(&record), record })?;
                 }
             }
         }

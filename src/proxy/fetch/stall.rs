@@ -7,6 +7,7 @@ use tracing::warn;
 
 use crate::proxy::state::{Proxy, Stall};
 use crate::rewrite::{BlockReason, BlockedRecord, Chain};
+use crate::schema::Lookup;
 use crate::wire::batch::BatchError;
 use crate::wire::code;
 
@@ -33,9 +34,11 @@ pub enum StallReason {
 pub fn report_stall(proxy: &Proxy, chain: &Chain, partition: i32, offset: i64, stall_reason: &StallReason) -> i16 {
     let (reason, offset, cause) = match stall_reason {
         StallReason::Unwritten => ("dead_letter", offset, None),
-        StallReason::Blocked(blocked) if let BlockReason::Waiting(lookup) = &blocked.reason => {
-            (if lookup.is_for_keys() { "key_service" } else { "registry" }, offset, None)
-        }
+        StallReason::Blocked(blocked) if let BlockReason::Waiting(lookup) = &blocked.reason => match lookup {
+            Lookup::Table(_) => ("table", offset, None),
+            _ if lookup.is_for_keys() => ("key_service", offset, None),
+            _ => ("registry", offset, None),
+        },
         StallReason::Blocked(blocked) => ("bad_record", blocked.position, Some(blocked.reason.to_string())),
         StallReason::CopiedInTheClear { queue, pipeline } => {
             let why = format!(

@@ -6,6 +6,7 @@
 mod acl;
 mod admit;
 mod context;
+mod first_attempt;
 mod renumber;
 mod request;
 mod response;

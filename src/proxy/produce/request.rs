@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::JOURNAL_FAILS;
 use super::acl::Permissions;
 use super::admit::{ProcessedBatch, admit};
 use super::context::{ProduceContext, TopicPartition};
 use super::validate::single_batch;
+use super::{JOURNAL_FAILS, first_attempt};
 use crate::config::Direction;
 use crate::proxy::close::{CloseReason, MalformedBy, Peer, Result};
 use crate::proxy::inflight::{Forwarded, InFlightProduce, PartitionAction, PartitionResult, Pending, has_guards};
@@ -132,9 +132,14 @@ async fn rewrite_topic(
         }
     }
     let mut outputs = context.rewriter.rewrite(chain, &inputs).await?.into_iter();
-    for BatchInput { batch, partition: index, .. } in inputs {
+    for input in inputs {
+        let for_retry = (input.batch.header.is_idempotent() && chain.looks_up()).then(|| input.clone());
+        let BatchInput { batch, partition: index, .. } = input;
         let transactional = batch.header.is_transactional().then_some(batch.header.producer);
-        let processed = ProcessedBatch::new(TopicPartition { topic, chain, index }, batch, outputs.next());
+        let mut processed = ProcessedBatch::new(TopicPartition { topic, chain, index }, batch, outputs.next());
+        if let Some(input) = for_retry {
+            processed = Box::pin(first_attempt::restore(context, input, processed)).await?;
+        }
         let result = admit(context, processed).await?;
         results.push(PartitionResult { transactional, ..result });
     }

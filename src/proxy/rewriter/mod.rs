@@ -16,6 +16,7 @@ use crate::engine::context::RequestContext;
 use crate::lookup;
 use crate::rewrite::{BatchInput, BatchOutput, Budget, Chain, RewriteResult, SideRecord};
 use crate::schema::Lookup;
+use crate::table::Rewind;
 use crate::wire::batch::BatchError;
 
 /// Work of this size takes less time than moving it to another thread is worth.
@@ -101,6 +102,19 @@ impl<'a> FrameRewriter<'a> {
             }
         }
         Ok(results)
+    }
+
+    /// Rewrites one batch on an earlier state of the tables. It has no result if it must wait for another frame.
+    pub async fn rewrite_rewound(
+        &mut self,
+        chain: &Arc<Chain>,
+        input: &BatchInput,
+        rewind: &Arc<Rewind>,
+    ) -> Result<Option<Result<BatchOutput, BatchError>>> {
+        *self.catalog.rewind.lock() = Some(rewind.clone());
+        let results = self.rewrite(chain, std::slice::from_ref(input)).await;
+        *self.catalog.rewind.lock() = None;
+        Ok(results?.pop())
     }
 
     /// Charges the frame's budget for more memory. Returns false if it does not have that much to give at once.

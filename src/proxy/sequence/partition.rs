@@ -137,6 +137,12 @@ impl PartitionSequence {
         self.numbering != Numbering::Untouched
     }
 
+    /// Returns the records that an earlier attempt of this batch has kept, unless that is known to have succeeded.
+    pub fn unresolved_selection(&self, incoming: &IncomingBatch) -> Option<Selection> {
+        let entry = self.batches.iter().rfind(|entry| entry.is_retried_by(incoming))?;
+        (self.epoch == incoming.epoch && entry.written.is_none()).then_some(entry.selection)
+    }
+
     /// Returns whether a retry needs what is known here, also after a restart.
     pub fn is_journalled(&self) -> bool {
         self.is_renumbered() || self.has_split()

@@ -30,6 +30,7 @@ use crate::kafka::{Connector, SideOutputProducer};
 use crate::metrics::Metrics;
 use crate::registry::Registry;
 use crate::rewrite::Pipelines;
+use crate::table::Table;
 use crate::views::Views;
 
 /// The capacity of the caches that have an entry for each topic.
@@ -40,6 +41,7 @@ const MAX_TOPICS: u64 = 100_000;
 pub struct Proxy {
     pub pipelines: Arc<Pipelines>,
     pub views: Arc<Views>,
+    pub tables: Vec<Arc<Table>>,
     pub registry: Option<Registry>,
     pub brokers: Brokers,
     pub side_outputs: SideOutputs,
@@ -128,6 +130,7 @@ impl Proxy {
         Ok(Self {
             pipelines: Arc::new(Pipelines::new(config, &metrics)?),
             views: Views::new(config, &brokers.connector),
+            tables: config.table_rows.clone(),
             registry: registry(config, &metrics)?,
             side_outputs: SideOutputs {
                 producer: side_output_producer(config, &brokers.connector, None)?,
@@ -164,7 +167,8 @@ impl Proxy {
         if differs(&["registry"]) {
             next.registry = registry(config, &self.metrics)?;
         }
-        if differs(&["pipeline", "view", "keys", "registry"]) || before.own_topics != config.own_topics {
+        next.tables.clone_from(&config.table_rows);
+        if differs(&["pipeline", "view", "table", "keys", "registry"]) || before.own_topics != config.own_topics {
             next.pipelines = Arc::new(Pipelines::new(config, &self.metrics)?);
             next.producers.has_inherited |= renumbers(before) || !self.producers.sequences.is_empty();
             if enforced(config).any(|pipeline| pipeline.direction == Direction::Fetch) {
@@ -200,6 +204,15 @@ impl Proxy {
         self.metrics.view_problem.reset();
         for view in self.views.status() {
             self.metrics.view_problem.with_label_values(&[&view.name]).set(view.problem.is_some().into());
+        }
+        let Metrics { table_rows, table_bytes, table_current, .. } = &self.metrics;
+        for gauge in [table_rows, table_bytes, table_current] {
+            gauge.reset();
+        }
+        for table in self.tables.iter().filter_map(|table| table.status()) {
+            table_rows.with_label_values(&[&table.name]).set(table.rows as i64);
+            table_bytes.with_label_values(&[&table.name]).set(table.bytes as i64);
+            table_current.with_label_values(&[&table.name]).set(table.problem.is_none().into());
         }
         // With no producer left, nothing else would notice that the disk has space again.
         self.producers.sequences.retry_failed_write();

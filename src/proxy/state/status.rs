@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Proxy;
 use crate::config::{Direction, ListenerConfig, PipelineConfig};
+use crate::table::TableStatus;
 use crate::views::ViewStatus;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -13,7 +14,10 @@ pub struct ProxyStatus {
     pub listeners: Vec<ListenerStatus>,
     pub brokers: Vec<BrokerStatus>,
     pub pipelines: Vec<PipelineStatus>,
+    #[serde(default)]
     pub views: Vec<ViewStatus>,
+    #[serde(default)]
+    pub tables: Vec<TableStatus>,
     pub stalled: Vec<Stall>,
     /// Why the journal cannot be written.
     pub journal_problem: Option<String>,
@@ -85,6 +89,7 @@ impl ProxyStatus {
                 .map(|pipeline| pipeline_status(proxy, &pipeline.config, &counts))
                 .collect(),
             views: proxy.views.status(),
+            tables: proxy.tables.iter().filter_map(|table| table.status()).collect(),
             stalled,
             journal_problem: proxy.producers.sequences.problem(),
         }

@@ -104,8 +104,7 @@ async fn read<R: ByTopic>(
     *R::name(&mut request.topics()[0]) = topic_name(&view.topic);
     let response = reader.call(upstream, view.read_as, origin, &request).await?;
     let result = response.and_then(|(mut response, _)| R::responses(&mut response).pop());
-    let is_same_topic = reader.is_same_topic(upstream, view, &binding).await?;
-    Ok(result.filter(|_| is_same_topic).ok_or(UNAVAILABLE))
+    Ok(reader.confirm_topic(upstream, view, &binding).await?.and(result.ok_or(UNAVAILABLE)))
 }
 
 /// Implements the accessors, which differ only in the field that has a topic's name.

@@ -38,6 +38,9 @@ const MAX_WAIT_FOR_TWO_LOGINS_MS: i32 = 100;
 /// A partition as one version of Fetch names it: by its topic's name or id, with the other one empty, and its index.
 type PartitionKey = (TopicName, Uuid, i32);
 
+/// A view that the client may read, with the topic that it is bound to.
+type OpenView<'a> = (&'a View, Arc<Binding>);
+
 /// One request to the broker.
 struct Round {
     login: ReadAs,
@@ -51,7 +54,7 @@ struct Plan<'a> {
     origin: Origin<'a>,
     request: FetchRequest,
     /// The view that each topic of the request is, or the error for it. Other topics have `None`.
-    views: Vec<Option<OrErrorCode<(&'a View, Arc<Binding>)>>>,
+    views: Vec<Option<OrErrorCode<OpenView<'a>>>>,
     rounds: Vec<Round>,
 }
 
@@ -231,9 +234,9 @@ impl<'a> Plan<'a> {
                     || partition.error_code == code::OFFSET_OUT_OF_RANGE
                     || has_diverged(partition)
             });
-            if moves_consumer && !reader.is_same_topic(upstream, view, binding).await? {
+            if moves_consumer && let Err(error) = reader.confirm_topic(upstream, view, binding).await? {
                 for (_, partition) in results.partitions.iter_mut().filter(|((topic, _), _)| *topic == index) {
-                    *partition = without_records(partition.partition_index, UNAVAILABLE);
+                    *partition = without_records(partition.partition_index, error);
                 }
             }
         }

@@ -98,21 +98,25 @@ impl ViewReader {
         response.inspect_err(report).ok()
     }
 
-    /// Returns whether the topic that the broker has just read by its name is still the one that the view is bound to.
+    /// Checks that the topic which the broker has just read by its name is still the one that the view is bound to.
     /// A broker's metadata has a new topic before its logs do.
-    pub(super) async fn is_same_topic(
+    pub(super) async fn confirm_topic(
         &mut self,
         upstream: &mut Upstream<'_>,
         view: &View,
         binding: &Binding,
-    ) -> Result<bool> {
+    ) -> Result<OrErrorCode<()>> {
         let Some(api_version) = upstream.version(api::METADATA, metadata::TOPIC_NAMES_VERSIONS).await? else {
-            return Ok(true);
+            return Ok(Ok(()));
         };
         let header = RequestHeader { api_key: api::METADATA, api_version, correlation_id: 0 };
         let topic = MetadataRequestTopic::default().with_name(Some(topic_name(&view.topic)));
         let request = MetadataRequest::default().with_topics(Some(vec![topic])).with_allow_auto_topic_creation(false);
         let response = self.call(upstream, view.read_as, Origin { header, client_id: "weir" }, &request).await?;
-        Ok(response.is_some_and(|(it, _)| it.topics.first().is_some_and(|topic| topic.topic_id == binding.topic_id)))
+        Ok(match response.as_ref().and_then(|(response, _)| response.topics.first()) {
+            Some(topic) if topic.topic_id == binding.topic_id => Ok(()),
+            Some(topic) if topic.error_code == code::TOPIC_AUTHORIZATION_FAILED => Err(topic.error_code),
+            _ => Err(UNAVAILABLE),
+        })
     }
 }

@@ -10,7 +10,7 @@ use crate::kafka::{Admin, Connector};
 use crate::lease::{self, Coordinator};
 use crate::metrics::Metrics;
 use crate::registry::Registry;
-use crate::schema::{Catalog, Lookup, LookupResult};
+use crate::schema::{Catalog, Lookup, NoRegistry};
 use crate::topology::manifest::Registrations;
 
 pub struct Member {
@@ -78,18 +78,5 @@ impl Member {
         let mut is_stopping = self.is_stopping.lock();
         self.stop_signal.wait_while_for(&mut is_stopping, |is_stopping| !*is_stopping, time);
         !*is_stopping
-    }
-}
-
-/// The catalog of a config with no registry, whose topologies look nothing up.
-struct NoRegistry;
-
-impl Catalog for NoRegistry {
-    fn result(&self, _: &Lookup) -> Option<LookupResult> {
-        None
-    }
-
-    fn is_configured(&self) -> bool {
-        false
     }
 }

@@ -3,8 +3,8 @@
 import subprocess
 from pathlib import Path
 
-from harness.wait import TIMEOUT
 from harness.paths import fetched
+from harness.wait import TIMEOUT
 
 KAFKA_VERSION = "4.4.0"
 OLD_KAFKA_VERSION = "3.9.2"
@@ -33,7 +33,7 @@ def kafka_options(version: str) -> list[str]:
 
 
 def tool(bootstrap: str, name: str, arguments: str = "", stdin: str = "", command: str = "") -> str:
-    """Runs one of Kafka's tools to success and returns its output. `command` follows the address."""
+    """Runs a tool of Kafka's to success, and returns its output. `command` follows the address."""
     words = f"{arguments} --bootstrap-server {bootstrap} {command}".split()
     line = java_command(f"org.apache.kafka.tools.{name}", *words)
     return subprocess.check_output(line, input=stdin, text=True, timeout=TIMEOUT)

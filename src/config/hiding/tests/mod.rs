@@ -1,5 +1,6 @@
 mod changes;
 mod exposure;
+mod lookups;
 mod own_topics;
 mod pipelines;
 mod renames;

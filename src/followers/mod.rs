@@ -1,5 +1,8 @@
 //! The tasks that keep topics in memory for the steps of one config.
 
+mod tables;
+
+pub use tables::preload;
 use tokio::task::JoinSet;
 
 use crate::config::Config;
@@ -8,7 +11,7 @@ use crate::kafka::Connector;
 use crate::metrics::Metrics;
 
 /// The top-level keys of a config that the tasks depend on.
-pub const SECTIONS: &[&str] = &["kafka", "keys"];
+pub const SECTIONS: &[&str] = &["kafka", "keys", "table", "registry"];
 
 /// The running tasks. They end when this is dropped, and what they have kept is then soon out of date.
 pub struct Followers(JoinSet<()>);
@@ -17,6 +20,7 @@ impl Followers {
     pub fn start(config: &Config, connector: &Connector, metrics: &Metrics, access: Access) -> Self {
         let mut tasks = JoinSet::new();
         erasure::serve(config, connector, metrics, access, &mut tasks);
+        tables::serve(config, connector, metrics, &mut tasks);
         Self(tasks)
     }
 

@@ -22,4 +22,6 @@ pub struct ReadContext<'a> {
     pub is_produce: bool,
     /// The names of the `[keys.NAME]` tables.
     pub key_names: &'a [&'a str],
+    /// The names of the `[[table]]` tables.
+    pub table_names: &'a [&'a str],
 }
