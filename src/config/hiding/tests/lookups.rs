@@ -73,7 +73,9 @@ fn a_topology_may_not_write_or_keep_a_looked_up_column() {
 #[test]
 fn a_tag_on_the_tables_topic_leaves_a_guard_on_the_table() {
     let tagged = users("").replace("mask.columns = 'email'", "mask.tags = 'PII'");
-    assert_eq!(passes(&[tagged.clone(), on_fetch(LOOKUP)]).tables[0].input.guards.len(), 1);
+    leaks(&[tagged.clone(), on_fetch(LOOKUP)], "the columns tagged `PII`");
+    let keeping_one = on_fetch(&after_lookup("{ select = 'profile.plan' }"));
+    assert_eq!(passes(&[tagged.clone(), keeping_one]).tables[0].input.guards.len(), 1);
     assert!(passes(&[tagged, on_fetch(&after_lookup("{ drop = 'profile' }"))]).tables[0].input.guards.is_empty());
 }
 
