@@ -8,6 +8,7 @@ mod forget;
 mod init;
 mod preview;
 mod run;
+mod scan;
 mod state;
 mod status;
 mod test;
@@ -45,6 +46,8 @@ enum Command {
     Test(test::Test),
     /// Show what a pipeline or a view would do to records that are in a topic, and write nothing
     Preview(preview::Preview),
+    /// Find personal data and secrets in topics, and say whether the config hides them. Prints no value
+    Scan(scan::Scan),
     /// Show a running weir's listeners, brokers, views, step counts, stalled partitions, slot owners and lag
     Status(status::StatusCommand),
     /// Destroy a person's key, so that nobody can decrypt what `encrypt` with `per` has written about them
@@ -101,6 +104,7 @@ impl Command {
             Self::Check(check) => check.run(options).await,
             Self::Test(test) => test.run(options),
             Self::Preview(preview) => preview.run(options).await,
+            Self::Scan(scan) => scan.run(options).await,
             Self::Schema => editor::print_schema(&options.extensions),
             Self::Completions(completions) => completions.run(Cli::command()),
         }

@@ -31,7 +31,7 @@ use std::time::Duration;
 
 pub use dataflow::{
     Direction, LateRow, NodeConfig, NodeKind, OwnTopics, PipelineConfig, ReadAs, SourceConfig, StatefulConfig,
-    TableConfig, TopologyConfig,
+    TableConfig, TopologyConfig, ViewConfig,
 };
 pub use extensions::Extensions;
 pub use kafka::KafkaConfig;

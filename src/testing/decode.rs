@@ -36,7 +36,7 @@ pub fn rows(framing: Framing, record: &OwnedRecord, find: FindSchema) -> Vec<Jso
         None => vec![Json::Null],
         Some(value) => match decode_prefixed(framing, record, Part::Value, find).or_else(|| plain_json(value)) {
             Some(value) => vec![value],
-            None => decode_stream(value).unwrap_or_else(|| vec![raw(value)]),
+            None => stream(value).map_or_else(|| vec![raw(value)], |(_, rows)| rows),
         },
     };
     let key = record.key.as_deref().map(|key| {
@@ -86,8 +86,17 @@ fn plain_json(bytes: &[u8]) -> Option<Json> {
     Json::parse(str::from_utf8(bytes).ok()?).ok().filter(|value| *value != Json::Null)
 }
 
-/// Decodes a key or value that names its schema.
 fn decode_prefixed(framing: Framing, record: &OwnedRecord, part: Part, find: FindSchema) -> Option<Json> {
+    with_schema(framing, record, part, find).map(|(_, json)| json)
+}
+
+/// Decodes a key or value that names its schema, and returns that schema too.
+pub fn with_schema(
+    framing: Framing,
+    record: &OwnedRecord,
+    part: Part,
+    find: FindSchema,
+) -> Option<(Arc<Schema>, Json)> {
     let prefixed = framing.read(part, &record.record()).ok()?;
     let registered = find(prefixed.schema, part)?;
     let parsed = registered.parsed.as_ref().ok()?;
@@ -97,14 +106,14 @@ fn decode_prefixed(framing: Framing, record: &OwnedRecord, part: Part, find: Fin
     };
     let schema = parsed.at(&indexes).ok()?;
     if schema.format == Format::Json {
-        return plain_json(datum);
+        return Some((schema, plain_json(datum)?));
     }
     // As text, a Protobuf timestamp can be in any year.
     let read_as = schema.with_far_times(FarTime::Text).unwrap_or_else(|| schema.clone());
     let json_schema = read_as.with_format(Format::Json);
     let adapter = SchemaAdapter::new(&read_as, &json_schema).ok()?;
     let values = adapter.apply(&column(&schema, &read_as, datum, false).ok()?, ALLOWANCE).ok()?;
-    to_json(&json_schema, &values)?.pop()
+    Some((schema, to_json(&json_schema, &values)?.pop()?))
 }
 
 fn to_json(schema: &Arc<Schema>, values: &dyn Array) -> Option<Vec<Json>> {
@@ -118,12 +127,14 @@ fn to_json(schema: &Arc<Schema>, values: &dyn Array) -> Option<Vec<Json>> {
     (0..values.len()).map(row).collect()
 }
 
-fn decode_stream(bytes: &[u8]) -> Option<Vec<Json>> {
+/// Decodes an Arrow stream to its schema and its rows.
+pub fn stream(bytes: &[u8]) -> Option<(Arc<Schema>, Vec<Json>)> {
     let table = ipc::read(bytes, MAX_STREAM_SIZE).ok().filter(|table| table.num_rows() > 0)?;
     let schema = Arc::new(Schema::of_arrow("Row", table.schema_ref().fields()).ok()?);
     let data_type = crate::schema::arrow_type::whole_arrow_type(&schema, schema.root).ok()?;
     let values = arrow::compute::cast_with_options(&StructArray::from(table), &data_type, &ipc::EXACT_CAST).ok()?;
-    Some(to_json(&schema, &values)?.into_iter().map(reformat_metadata).collect())
+    let rows = to_json(&schema, &values)?.into_iter().map(reformat_metadata).collect();
+    Some((schema, rows))
 }
 
 /// Formats a stream's metadata columns as a record's are. In a stream, the key and the headers' values are binary

@@ -1,4 +1,4 @@
-//! Reads some records at one end of a topic. It joins no group and commits nothing.
+//! Reads some records at the ends of a topic. It joins no group and commits nothing.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -59,7 +59,7 @@ impl SampledRecord {
 
 /// Checks that a bootstrap server can be reached. librdkafka would retry a refused connection, certificate or
 /// authentication, and never say which it was.
-async fn reach(kafka: &KafkaConfig) -> Result<()> {
+pub async fn reach(kafka: &KafkaConfig) -> Result<()> {
     let connector = Connector::new(kafka)?;
     let mut reached = Ok(());
     for server in kafka.bootstrap_servers.iter().filter(|_| !kafka.is_secured_by_properties()) {
@@ -69,6 +69,18 @@ async fn reach(kafka: &KafkaConfig) -> Result<()> {
         }
     }
     reached
+}
+
+/// Reads up to `limit` records at each end of a topic, and returns them with the newest first.
+pub async fn both_ends(topic: &str, limit: u32, config: &Config) -> Result<Vec<SampledRecord>> {
+    let sampler = Sampler { topic, limit, from_beginning: false, partition: None };
+    let mut records = sampler.sample(config).await?;
+    if records.len() == limit as usize {
+        records.extend(Sampler { from_beginning: true, ..sampler }.sample(config).await?);
+    }
+    records.sort_by_key(|sampled| std::cmp::Reverse((sampled.record.timestamp, sampled.offset, sampled.partition)));
+    records.dedup_by_key(|sampled| (sampled.offset, sampled.partition));
+    Ok(records)
 }
 
 impl Sampler<'_> {

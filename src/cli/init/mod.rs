@@ -8,13 +8,13 @@ mod connection;
 mod draft;
 mod example;
 mod files;
-mod json_keys;
+pub(super) mod json_keys;
 mod masks;
-mod path;
-mod personal;
+pub(super) mod path;
+pub(super) mod personal;
 mod schema_file;
 mod survey;
-mod text;
+pub(super) mod text;
 mod types;
 
 #[cfg(test)]

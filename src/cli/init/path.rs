@@ -5,7 +5,7 @@ use crate::engine::effects::Metadata;
 /// The characters that make a part of a path a glob.
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Segment {
     Name(String),
     /// `*`: the keys of an object that no schema declares, or that are data.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::json_keys;
 use crate::cli::common::DryRunCatalog;
-use crate::cli::common::sample::{FetchError, SampledRecord, Sampler};
+use crate::cli::common::sample::{self, FetchError, SampledRecord};
 use crate::config::Config;
 use crate::document::problem::ConfigError;
 use crate::engine::config::SubjectNameStrategy;
@@ -47,7 +47,7 @@ impl Survey {
         catalog: &mut DryRunCatalog,
     ) -> Result<Self> {
         let subject = SubjectNameStrategy::Topic.subject(topic, "");
-        let sampled = sample(topic, config).await;
+        let sampled = sample::both_ends(topic, SAMPLE_SIZE, config).await;
         let records = match sampled {
             Err(error) if error.is::<FetchError>() && latest(&subject, registry, catalog).await?.is_some() => {
                 eprintln!("note: {error}; only its subject is used");
@@ -162,18 +162,6 @@ impl Survey {
         };
         anyhow!("cannot tell the columns of the topic {topic}: {subject}, and {records}")
     }
-}
-
-/// Reads records from both ends of the topic, and returns them with the newest first.
-async fn sample(topic: &str, config: &Config) -> Result<Vec<SampledRecord>> {
-    let sampler = Sampler { topic, limit: SAMPLE_SIZE, from_beginning: false, partition: None };
-    let mut records = sampler.sample(config).await?;
-    if records.len() == SAMPLE_SIZE as usize {
-        records.extend(Sampler { from_beginning: true, ..sampler }.sample(config).await?);
-    }
-    records.sort_by_key(|sampled| std::cmp::Reverse((sampled.record.timestamp, sampled.offset, sampled.partition)));
-    records.dedup_by_key(|sampled| (sampled.offset, sampled.partition));
-    Ok(records)
 }
 
 /// Splits a record's value after its schema prefix, if the prefix or a header names a schema.

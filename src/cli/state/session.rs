@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tokio_util::sync::CancellationToken;
 
+use crate::cli::common::PROGRESS_INTERVAL;
 use crate::config::{Config, TopologyConfig};
 use crate::document::problem::ConfigError;
 use crate::document::suggest;
@@ -16,7 +17,6 @@ use crate::topology::{Manifest, Names};
 
 pub const INTERRUPTED: &str = "interrupted";
 
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 const FENCED_AT_ONCE: usize = 16;
 
 pub struct Session<'c> {

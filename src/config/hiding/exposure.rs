@@ -74,6 +74,38 @@ pub fn exposure(dataflow: &Dataflow, topic: &str, declared: Option<Vec<SchemaCol
     through_weir.chain(direct).collect()
 }
 
+/// The clients that get the same fetch pipelines on a topic.
+pub struct Readers {
+    pub description: String,
+    /// The topic or the view.
+    pub topic: String,
+    /// The listener and the principal of one of them.
+    pub listener: String,
+    pub principal: Option<String>,
+    /// Whether some of them have a principal that the config does not name.
+    pub has_unnamed: bool,
+}
+
+/// Returns each kind of client that reads a topic through weir.
+pub fn readers(dataflow: &Dataflow, topic: &str) -> Vec<Readers> {
+    let routing = Routing::new(dataflow);
+    let on_fetch = routing.full_chain(topic, Direction::Fetch);
+    let pipelines: Vec<_> = on_fetch.pipelines.iter().map(|(_, pipeline)| *pipeline).collect();
+    let chains = routing.chains(topic, Direction::Fetch);
+    let is_named = |name: &str| pipelines.iter().flat_map(|it| it.principal_globs()).any(|glob| glob.matches(name));
+    let readers = |clients: &Vec<&Client>| {
+        let Client { listener, principal } = (*clients.last()?).clone();
+        let description = match chains.len() {
+            1 => "every reader through weir".to_owned(),
+            _ => describe_readers(clients, &pipelines),
+        };
+        let is_unnamed = |client: &&Client| client.principal.as_deref().is_none_or(|it| it == FILLER || !is_named(it));
+        let has_unnamed = clients.iter().any(is_unnamed);
+        Some(Readers { description, topic: topic.to_owned(), listener, principal, has_unnamed })
+    };
+    chains.iter().rev().filter_map(|(_, clients)| readers(clients)).collect()
+}
+
 /// Returns the declared columns, those that only the steps name, and the key and headers, each with its visibility
 /// before any step.
 fn initial_columns<'a>(

@@ -22,7 +22,7 @@ mod tests;
 
 pub use changes::less_hidden;
 pub use envelopes::envelope_problems;
-pub use exposure::{Exposure, SchemaColumn, Visibility, exposure};
+pub use exposure::{Exposure, Readers, SchemaColumn, Visibility, exposure, readers};
 
 use self::leaks::Leaks;
 use self::routing::Routing;
