@@ -7,6 +7,7 @@ mod editor;
 mod forget;
 mod init;
 mod preview;
+mod replay;
 mod run;
 mod scan;
 mod state;
@@ -48,6 +49,8 @@ enum Command {
     Preview(preview::Preview),
     /// Find personal data and secrets in topics, and say whether the config hides them. Prints no value
     Scan(scan::Scan),
+    /// Send a pipeline's dead letters through today's config again, and write those that pass once
+    Replay(replay::Replay),
     /// Show a running weir's listeners, brokers, views, step counts, stalled partitions, slot owners and lag
     Status(status::StatusCommand),
     /// Destroy a person's key, so that nobody can decrypt what `encrypt` with `per` has written about them
@@ -105,6 +108,7 @@ impl Command {
             Self::Test(test) => test.run(options),
             Self::Preview(preview) => preview.run(options).await,
             Self::Scan(scan) => scan.run(options).await,
+            Self::Replay(replay) => replay.run(options).await,
             Self::Schema => editor::print_schema(&options.extensions),
             Self::Completions(completions) => completions.run(Cli::command()),
         }

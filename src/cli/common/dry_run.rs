@@ -71,9 +71,21 @@ pub async fn dry_run(
     registry: Option<&Registry>,
     metrics: &Metrics,
 ) -> Result<Trace> {
+    dry_run_as(b"", tracer, sampled, catalog, registry, metrics).await
+}
+
+/// Does what [`dry_run`] does, for a client with this id.
+pub async fn dry_run_as(
+    client_id: &[u8],
+    tracer: &Tracer,
+    sampled: &SampledRecord,
+    catalog: &mut DryRunCatalog,
+    registry: Option<&Registry>,
+    metrics: &Metrics,
+) -> Result<Trace> {
     loop {
         let now = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as i64;
-        let request = RequestContext { catalog, client_id: b"", now };
+        let request = RequestContext { catalog, client_id, now };
         match tracer.trace(&sampled.record, (sampled.partition, sampled.offset), request, |_| false) {
             Ok(trace) => return Ok(trace),
             Err(lookup @ Lookup::Table(serial)) => ensure!(table::resolve(serial, true).await, lookup.wait_reason()),

@@ -8,7 +8,7 @@ mod progress;
 pub mod sample;
 mod signals;
 
-pub use dry_run::{DryRunCatalog, REGISTRY_UNAVAILABLE, dry_run};
+pub use dry_run::{DryRunCatalog, REGISTRY_UNAVAILABLE, dry_run, dry_run_as};
 pub use options::Options;
 pub use output::{config_json_schema, print};
 pub use progress::{PROGRESS_INTERVAL, Progress};
