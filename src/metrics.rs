@@ -43,6 +43,7 @@ pub struct Metrics {
     pub topology_owner: IntGaugeVec,
     pub topology_lag: IntGaugeVec,
     pub topology_state_bytes: IntGaugeVec,
+    pub topology_state_disk_bytes: IntGaugeVec,
     pub topology_state_keys: IntGaugeVec,
     pub topology_stalled: IntGaugeVec,
 }
@@ -163,6 +164,11 @@ impl Default for Metrics {
             topology_state_bytes: gauge(
                 "weir_topology_state_bytes",
                 "What a slot's state counts against max_state.",
+                &["topology", "slot"],
+            ),
+            topology_state_disk_bytes: gauge(
+                "weir_topology_state_disk_bytes",
+                "The size of a slot's state on disk, or 0 while it fits into state_cache.",
                 &["topology", "slot"],
             ),
             topology_state_keys: gauge("weir_topology_state_keys", "Entries in a slot's state.", &["topology", "slot"]),

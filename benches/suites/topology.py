@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import fastavro
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, TopicPartition
@@ -30,6 +31,9 @@ WIDTHS = (16, 256)
 BACKLOG = 1_000_000
 PARTITIONS = 4
 COMMIT_MS = 1000
+AMPLE_CACHE = "64GiB"
+# The least that a group of `_count_twice` counts against `max_state`, in bytes.
+GROUP_BYTES = 105
 UNIT = "CPU ns per record"
 # Kafka Streams judges lateness after its shuffle, where a backlog's partitions arrive far apart.
 GRACE_HOURS = 24
@@ -59,7 +63,7 @@ class Flow:
         """Its topology has the name of the source."""
         topology = topologies.topology(
             self.source,
-            f'commit_interval = "{COMMIT_MS}ms"\nmax_state = "64GiB"',
+            f'commit_interval = "{COMMIT_MS}ms"\nstate_cache = "{AMPLE_CACHE}"',
             orders=f'source = {{ topics = ["{self.source}"], timestamp = "placedAt" }}',
             groups=f'from = "orders"\ngroup_by = {{ {group_by}, {AGGREGATES} }}',
             out=json_sink("groups", self.sink),
@@ -171,10 +175,72 @@ def _compare(rig: Rig, partitions: int, arrival: str) -> tuple[list[Series], lis
 
 
 def measure_state(rig: Rig) -> Iterator[Row]:
-    """A topology's memory and its time to restore, by the number of keys"""
+    """A topology's memory and time to restore by the number of keys, and its state on disk"""
     for keys in KEYS:
         with _flow(rig) as flow:
             yield from _hold_and_restore(flow, rig.size.of(keys))
+    yield from _spill(rig, rig.size.of(KEYS[-1]))
+
+
+def _spill(rig: Rig, keys: int) -> Iterator[Row]:
+    """The same backlog with ten times as much state as cache, and with all of it in memory."""
+    cache = keys * GROUP_BYTES // 10
+    peaks: dict[str, list[float]] = {"weir": [], "weir in memory": []}
+
+    def rate(side: str, size: str) -> float:
+        seconds, peak, slots = _count_twice(rig, flow.source, keys, size)
+        assert sum(slot["state_bytes"] for slot in slots) >= 10 * cache
+        assert all(bool(slot["disk_bytes"]) == (side == "weir") for slot in slots)
+        peaks[side].append(peak)
+        return 2 * keys / seconds
+
+    with _flow(rig) as flow:
+        with flow.loaded(2 * keys):
+            sizes = zip(peaks, (f"{cache >> 10}KiB", AMPLE_CACHE), strict=True)
+        rates = rig.turns({side: functools.partial(rate, side, size) for side, size in sizes})
+    work = f"{keys:,} keys, a cache of {cache / 1e6:.3g} MB"
+    yield Row(work, "records a second", rates["weir"], rates["weir in memory"], at_least=0.5)
+    peak = Series("weir", peaks["weir"][1:])
+    yield Row(work, "MB resident at the peak", peak, at_most=round(1.5 * cache / 1e6 + 200))
+
+
+def _count_twice(
+    rig: Rig, source: str, keys: int, cache: str
+) -> tuple[float, float, list[dict[str, Any]]]:
+    """Makes each group and later updates it. Gives the seconds, the peak MB and the slots."""
+    name = rig.name("spilling")
+    # A prime scatters the keys, so that an update finds no neighbour's block in the cache.
+    key = f'keys = {{ k = "id * 2654435761 % {keys}" }}'
+    with rig.topic("results") as sink, closing(records.new_consumer(rig.broker)) as consumer:
+        consumer.assign([TopicPartition(sink, 0, OFFSET_BEGINNING)])
+        topology = topologies.topology(
+            name,
+            f'commit_interval = "{COMMIT_MS}ms"\nstate_cache = "{cache}"',
+            orders=f'source = {{ topics = ["{source}"] }}',
+            groups=f'from = "orders"\ngroup_by = {{ {key}, {AGGREGATES} }}',
+            out=json_sink("groups", sink) + '\nsteps = [{ filter = "n = 2 AND k % 1000 = 0" }]',
+        )
+        missing = set(range(0, keys, 1000))
+
+        def is_done() -> bool:
+            values = (record.value for record in records.poll(consumer))
+            missing.difference_update(json.loads(value)["k"] for value in values if value)
+            return not missing
+
+        with rig.weir(topologies.lease(name) + topology) as weir:
+            weir.process.until(lambda: holds_all(weir, name), name, PATIENCE)
+            started = time.monotonic()
+            weir.process.until(is_done, "every group to be counted twice", PATIENCE)
+            seconds = time.monotonic() - started
+            weir.process.until(
+                lambda: sum(slot["state_keys"] for slot in held(weir, name).values()) >= keys, name
+            )
+            result = seconds, machine.peak_mb(weir.process), list(held(weir, name).values())
+    shutil.rmtree(weir.data_dir)
+    internal = [f"{topologies.prefix(name)}-{part}" for part in ("changelog", "shuffle")]
+    for deleted in rig.cluster.admin.delete_topics(internal).values():
+        deleted.result()
+    return result
 
 
 def _hold_and_restore(flow: Flow, keys: int) -> Iterator[Row]:

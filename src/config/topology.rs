@@ -43,8 +43,10 @@ declare_table! {
         allow_clear: List(&Text),
         /// When the next input offset is gone: stall the partition, or go on from its start.
         on_offset_gap: Choice(&SKIPS_GAPS) => Default("fail"),
-        /// The most state, for all slots on one member together.
-        max_state: Scalar => Default("4GiB"),
+        /// The most state, for all slots on one member together, in memory or on disk. By default only the disk limits it.
+        max_state: Scalar,
+        /// The memory for the state of all slots on one member together. What does not fit goes to `data_dir`.
+        state_cache: Scalar => Default("512MiB"),
         /// How often results and state are committed; at most half the lease.
         commit_interval: Scalar => Default("1s"),
         /// How many complete cuts are kept; at most 100.
@@ -77,7 +79,8 @@ fn read(table: &Table, reader: &NodeReader, namespace: &str) -> Option<TopologyC
     let dead_letter_topic = table.get(topology_keys::dead_letter_topic).and_then(Item::name);
     let on_late = table.value(topology_keys::on_late, OnError::read);
     let skips_gaps = table.value(topology_keys::on_offset_gap, |item| item.choice(&SKIPS_GAPS));
-    let max_state = table.value(topology_keys::max_state, bytes);
+    let max_state = table.get(topology_keys::max_state).and_then(bytes).unwrap_or(TopologyConfig::NO_MAX_STATE);
+    let state_cache = table.value(topology_keys::state_cache, bytes);
     let commit_interval = table.value(topology_keys::commit_interval, duration);
     let retained_cuts =
         table.value(topology_keys::retained_cuts, |item| within(item, item.count()?, 1, MAX_RETAINED_CUTS));
@@ -108,6 +111,7 @@ fn read(table: &Table, reader: &NodeReader, namespace: &str) -> Option<TopologyC
         allow_clear,
         skips_gaps,
         max_state,
+        state_cache,
         commit_interval,
         retained_cuts,
         nodes,

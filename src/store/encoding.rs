@@ -82,6 +82,22 @@ pub fn write_optional(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     }
 }
 
+/// A key and its value.
+pub type BoxedRow = (Box<[u8]>, Box<[u8]>);
+
+/// Moves each whole row at the start of `bytes` to `rows`. A row is a key and a value, each behind its length.
+pub fn take_rows(bytes: &mut Vec<u8>, rows: &mut Vec<BoxedRow>) {
+    let mut reader = Reader(bytes);
+    let mut left = reader.0.len();
+    while let Ok(key) = reader.bytes()
+        && let Ok(value) = reader.bytes()
+    {
+        rows.push((key.into(), value.into()));
+        left = reader.0.len();
+    }
+    bytes.drain(..bytes.len() - left);
+}
+
 /// Returns bytes that sort as the numbers do.
 pub fn sortable(number: i64) -> [u8; 8] {
     (number ^ i64::MIN).to_be_bytes()

@@ -1,44 +1,54 @@
-//! One slot's state, in three layers: a meter, a cache of what has changed since the last commit,
-//! and the rows, which the changelog mirrors.
+//! One slot's state, which the changelog mirrors.
+//!
+//! It is all in memory for as long as the cache has room. After that, memory holds only what has changed since the
+//! store last spilled its rows to disk.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::Bound;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use smallvec::SmallVec;
 
+use super::cache::{Cache, Share};
+use super::disk::Disk;
+use super::encoding::Reader;
+use super::error::DiskError;
 use super::keys::INDEXED;
+use super::scan::{Rows, Scan, StoredRow};
+use super::tree::after_prefix;
+use crate::wire::varint;
 
 /// The bytes that a row takes in the tree, and by the allocator's rounding.
 const ROW_OVERHEAD: usize = 72;
 
-pub type Rows = BTreeMap<Box<[u8]>, Box<[u8]>>;
-
-/// A key and its value, as a scan gives them.
-pub type StoredRow<'s> = (Cow<'s, [u8]>, Cow<'s, [u8]>);
-
-/// Counts a store's bytes into the total of the topology's slots on this member.
+/// Counts a store's rows and bytes, the latter also into the total of the topology's slots on this member.
 struct Meter {
+    rows: usize,
     bytes: usize,
     total: Arc<AtomicUsize>,
 }
 
 impl Meter {
-    fn add(&mut self, key: &[u8], value: &[u8]) {
-        self.bytes += size(key, value);
-        self.total.fetch_add(size(key, value), Ordering::Relaxed);
+    fn set(&mut self, rows: usize, bytes: usize) {
+        if bytes != self.bytes {
+            self.total.fetch_add(bytes.wrapping_sub(self.bytes), Ordering::Relaxed);
+        }
+        (self.rows, self.bytes) = (rows, bytes);
     }
 
-    fn remove(&mut self, key: &[u8], value: &[u8]) {
-        self.bytes -= size(key, value);
-        self.total.fetch_sub(size(key, value), Ordering::Relaxed);
+    /// Counts a change of a key's value from one length to another.
+    fn change(&mut self, key: &[u8], before: Option<usize>, after: Option<usize>) {
+        let rows = self.rows + usize::from(after.is_some()) - usize::from(before.is_some());
+        self.set(rows, self.bytes + size(key, after) - size(key, before));
     }
 }
 
-fn size(key: &[u8], value: &[u8]) -> usize {
-    (key.len() + ROW_OVERHEAD) * if key.first() == Some(&INDEXED) { 2 } else { 1 } + value.len()
+/// Returns the bytes of a row whose value has this length, or 0 if there is no row.
+fn size(key: &[u8], length: Option<usize>) -> usize {
+    length.map_or(0, |length| (key.len() + ROW_OVERHEAD) * if key.first() == Some(&INDEXED) { 2 } else { 1 } + length)
 }
 
 impl Drop for Meter {
@@ -59,17 +69,44 @@ pub struct Store {
     /// Each changed key, and whether the changelog has a value for it.
     changed: HashMap<Box<[u8]>, bool>,
     rows: Rows,
+    /// The bytes of `rows`, and of the keys that are yet to be removed from disk.
+    memory_bytes: usize,
+    /// The folder to spill to, and the part of the cache that decides when. A store without them never spills.
+    overflow: Option<(PathBuf, Share)>,
+    disk: Option<Disk>,
 }
 
 impl Store {
+    /// Makes a store that stays in memory.
     pub fn new(rows: Rows, total: Arc<AtomicUsize>) -> Self {
-        let mut meter = Meter { bytes: 0, total };
-        for (key, value) in &rows {
-            meter.add(key, value);
-        }
-        Self { meter, changed: HashMap::new(), rows }
+        let meter = Meter { rows: 0, bytes: 0, total };
+        let mut store =
+            Self { meter, changed: HashMap::new(), rows: Rows::new(), memory_bytes: 0, overflow: None, disk: None };
+        store.extend(rows);
+        store
     }
 
+    /// Makes an empty store that can spill to `folder`. It touches the folder only then.
+    pub fn with_folder(folder: PathBuf, cache: Arc<Cache>, total: Arc<AtomicUsize>) -> Self {
+        Self { overflow: Some((folder, Share::new(cache))), ..Self::new(Rows::new(), total) }
+    }
+
+    /// Has an empty store take the rows of the last spill to its folder, if `accept` makes something of that spill's
+    /// label. Otherwise they are deleted.
+    pub fn reopen<T>(&mut self, accept: impl FnOnce(&[u8]) -> Option<T>) -> Result<Option<T>, DiskError> {
+        let Some((folder, share)) = &self.overflow else { return Ok(None) };
+        let Some((disk, header)) = Disk::open(folder, &share.cache)? else { return Ok(None) };
+        let mut header = Reader(&header);
+        let Some(((rows, bytes), accepted)) = header.long().ok().zip(header.long().ok()).zip(accept(header.0)) else {
+            disk.delete();
+            return Ok(None);
+        };
+        self.meter.set(rows as usize, bytes as usize);
+        self.disk = Some(disk);
+        Ok(Some(accepted))
+    }
+
+    /// Returns the bytes that the rows would take in memory.
     pub fn bytes(&self) -> usize {
         self.meter.bytes
     }
@@ -80,17 +117,33 @@ impl Store {
     }
 
     pub fn len(&self) -> usize {
+        self.meter.rows
+    }
+
+    pub fn len_in_memory(&self) -> usize {
         self.rows.len()
     }
 
+    /// Returns the size of its files, if it has spilled.
+    pub fn file_bytes(&self) -> Option<u64> {
+        self.disk.as_ref().map(Disk::file_bytes)
+    }
+
+    #[inline]
     pub fn get(&self, key: &[u8]) -> Option<Cow<'_, [u8]>> {
-        self.rows.get(key).map(|value| Cow::Borrowed(&**value))
+        if let Some(value) = self.rows.get(key) {
+            return Some(Cow::Borrowed(value));
+        }
+        let disk = self.disk.as_ref().filter(|disk| !disk.removed.contains(key))?;
+        disk.written(key).map(|value| Cow::Owned(value.to_vec()))
     }
 
     /// Returns the rows from the key `first` to the key `last`, both included.
     pub fn range<'s>(&'s self, first: &[u8], last: &[u8]) -> impl Iterator<Item = StoredRow<'s>> + use<'s> {
-        let last = SmallVec::<[u8; 64]>::from_slice(last);
-        self.from(first).take_while(move |(key, _)| **key <= *last)
+        let owned = SmallVec::<[u8; 64]>::from_slice(last);
+        let memory = self.in_memory(first).take_while(move |(key, _)| **key <= *owned).peekable();
+        let disk = self.disk.as_ref().map(|disk| disk.scan(first, Some([last, &[0]].concat()), &self.rows).peekable());
+        Scan { memory, disk }
     }
 
     /// Returns the rows whose keys start with `prefix`.
@@ -104,13 +157,15 @@ impl Store {
         prefix: &[u8],
         first: &[u8],
     ) -> impl Iterator<Item = StoredRow<'s>> + use<'s> {
+        let first = first.max(prefix);
         let owned = SmallVec::<[u8; 32]>::from_slice(prefix);
-        self.from(first.max(prefix)).take_while(move |(key, _)| key.starts_with(&owned))
+        let memory = self.in_memory(first).take_while(move |(key, _)| key.starts_with(&owned)).peekable();
+        let disk = self.disk.as_ref().map(|disk| disk.scan(first, after_prefix(prefix), &self.rows).peekable());
+        Scan { memory, disk }
     }
 
-    fn from<'s>(&'s self, first: &[u8]) -> impl Iterator<Item = StoredRow<'s>> + use<'s> {
-        let rows = self.rows.range::<[u8], _>((Bound::Included(first), Bound::Unbounded));
-        rows.map(|(key, value)| (Cow::Borrowed(&**key), Cow::Borrowed(&**value)))
+    fn in_memory<'s>(&'s self, first: &[u8]) -> impl Iterator<Item = (&'s [u8], &'s [u8])> + use<'s> {
+        self.rows.range::<[u8], _>((Bound::Included(first), Bound::Unbounded)).map(|(key, value)| (&**key, &**value))
     }
 
     /// Sets a key's value. `None` removes the key.
@@ -123,34 +178,112 @@ impl Store {
 
     /// Applies a record of the changelog, and returns the value that it replaces.
     pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Option<Box<[u8]>> {
-        let before = match value {
+        let mut before = match value {
             Some(value) => self.rows.insert(key.into(), value.into()),
             None => self.rows.remove(key),
         };
-        if let Some(before) = &before {
-            self.meter.remove(key, before);
+        let length = value.map(<[u8]>::len);
+        self.memory_bytes += size(key, length);
+        self.memory_bytes -= size(key, before.as_ref().map(|before| before.len()));
+        if let Some(disk) = &mut self.disk {
+            let was_removed = before.is_none() && disk.removed.contains(key);
+            if was_removed && value.is_some() {
+                disk.removed.remove(key);
+                self.memory_bytes -= size(key, Some(0));
+            } else if !was_removed
+                && (before.is_none() || value.is_none())
+                && let Some(written) = disk.written(key)
+            {
+                before.get_or_insert_with(|| (*written).into());
+                if value.is_none() {
+                    disk.removed.insert(key.into());
+                    self.memory_bytes += size(key, Some(0));
+                }
+            }
         }
-        if let Some(value) = value {
-            self.meter.add(key, value);
-        }
+        self.meter.change(key, before.as_ref().map(|before| before.len()), length);
         before
     }
 
+    /// Adds rows of a snapshot, whose keys it does not have.
+    pub fn extend(&mut self, rows: Rows) {
+        let bytes: usize = rows.iter().map(|(key, value)| size(key, Some(value.len()))).sum();
+        self.meter.set(self.meter.rows + rows.len(), self.meter.bytes + bytes);
+        self.memory_bytes += bytes;
+        if self.rows.is_empty() {
+            self.rows = rows;
+        } else {
+            self.rows.extend(rows);
+        }
+    }
+
     /// Calls `log` once for each key that has changed, with its last value. Returns how many there were.
+    /// Those values count only if [`Store::check`] passes.
     pub fn flush<E>(&mut self, mut log: impl FnMut(&[u8], Option<&[u8]>) -> Result<(), E>) -> Result<usize, E> {
         let mut logged = 0;
         for (key, was_logged) in std::mem::take(&mut self.changed) {
-            let value = self.get(&key);
+            let value = self.rows.get(&key).map(|value| &**value);
             if value.is_some() || was_logged {
-                log(&key, value.as_deref())?;
+                log(&key, value)?;
                 logged += 1;
             }
         }
         Ok(logged)
     }
 
-    /// Returns the rows, unless some have changed since the last flush.
+    /// Returns all the rows, unless some are on disk or have changed since the last flush.
     pub fn flushed(&self) -> Option<&Rows> {
-        self.changed.is_empty().then_some(&self.rows)
+        (self.changed.is_empty() && self.disk.is_none()).then_some(&self.rows)
+    }
+
+    /// Fails if the disk has ever failed. Nothing that was made of the store since the last commit may then be used.
+    pub fn check(&self) -> Result<(), DiskError> {
+        self.disk.as_ref().map_or(Ok(()), Disk::check)
+    }
+
+    /// Returns whether it must spill, to keep the cache within its limit. Call it often, as it tells the other stores
+    /// how much this one holds.
+    pub fn is_full(&mut self) -> bool {
+        self.overflow.as_mut().is_some_and(|(_, share)| {
+            share.set(self.memory_bytes);
+            share.is_exceeded()
+        })
+    }
+
+    /// Moves the rows to disk, together with a `label` that says which state they are. It must follow a flush.
+    pub fn spill(&mut self, label: &[u8]) -> Result<(), DiskError> {
+        assert!(self.changed.is_empty(), "the disk holds only what the changelog has");
+        let Some((folder, share)) = &mut self.overflow else { return Ok(()) };
+        let disk = match &mut self.disk {
+            Some(disk) => disk,
+            None => self.disk.insert(Disk::create(folder, &share.cache)?),
+        };
+        let mut header = Vec::new();
+        varint::write(&mut header, self.meter.rows as i64);
+        varint::write(&mut header, self.meter.bytes as i64);
+        header.extend_from_slice(label);
+        disk.write(&header, &self.rows)?;
+        self.rows.clear();
+        self.memory_bytes = 0;
+        share.set(0);
+        Ok(())
+    }
+
+    /// Returns whether it has spilled, and now fits into memory with room to spare.
+    pub fn fits_again(&self) -> bool {
+        let least_share = self.overflow.as_ref().map_or(0, |(_, share)| share.cache.least_share());
+        self.disk.is_some() && self.meter.bytes < least_share / 4 * 3
+    }
+
+    /// Reads all rows back into memory, and deletes the files.
+    pub fn leave_disk(&mut self) -> Result<(), DiskError> {
+        let rows = self.with_prefix(&[]).map(|(key, value)| (key.into(), value.into())).collect();
+        self.check()?;
+        self.rows = rows;
+        self.memory_bytes = self.meter.bytes;
+        if let Some(disk) = self.disk.take() {
+            disk.delete();
+        }
+        Ok(())
     }
 }

@@ -17,4 +17,4 @@ pub use cut::restore::ChangelogRestore;
 pub use exec::simulator::Simulator;
 pub use manifest::{Manifest, Names, history};
 pub use plan::{Findings, Location, Plan};
-pub use runtime::{RETAINED_TOPIC_SETTINGS, Status, Topologies};
+pub use runtime::{RETAINED_TOPIC_SETTINGS, Status, Topologies, run_while_renewing};

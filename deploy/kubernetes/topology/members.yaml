@@ -37,7 +37,7 @@ spec:
           livenessProbe:
             httpGet: { path: /healthz, port: weir-admin }
             timeoutSeconds: 5
-          # For the max_state in proxy.toml. docs/deployment.md has the measurements.
+          # For the state_cache in proxy.toml. docs/deployment.md has the measurements.
           resources:
             requests: { cpu: 250m, memory: 512Mi }
             limits: { memory: 1Gi }
@@ -56,7 +56,7 @@ spec:
             sources:
               - configMap: { name: weir-topology }
               - secret: { name: weir-topology, optional: true }
-        # Snapshots only make a restart of the container fast.
+        # It holds the state that does not fit into state_cache. Kafka has all of it too.
         - name: weir-data
           emptyDir: {}
 ---

@@ -5,6 +5,7 @@ mod cuts;
 mod inventory;
 mod remove;
 mod restore;
+mod rewind;
 mod session;
 
 use clap::{Args, Subcommand};

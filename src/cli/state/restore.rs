@@ -5,9 +5,9 @@ use clap::Args;
 
 use super::cut::print_offsets;
 use super::cuts::{Cuts, shown_time};
+use super::rewind::rewind_slot;
 use super::session::Session;
 use crate::lease::CommandLease;
-use crate::topology::ChangelogRestore;
 use crate::topology::cut::archive::Index;
 use crate::topology::cut::record::Cut;
 use crate::topology::history::Note;
@@ -43,14 +43,15 @@ impl Restore {
         let is_foreign = index.begun.get(&epoch).is_some_and(|begun| begun.state_id != manifest.id);
         ensure!(!is_foreign, "cut {epoch} is of state that topology {name} had before its manifest was made anew");
         // Nothing is changed unless all of the cut is there.
+        let mut starts = Vec::new();
         for slot in 0..manifest.slots {
-            index.load(&session.log, &names.cuts, (epoch, slot), |done, all| {
+            starts.push(index.read(&session.log, &names.cuts, (epoch, slot), None, |_, done, all| {
                 session.keep_alive(lease, || format!("slot {slot}: checked {done} of {all} bytes of its snapshot"))
-            })?;
+            })?);
         }
 
         session.note(lease, names, Note::Restoring(epoch))?;
-        self.rewind(session, lease, &index, manifest.slots)
+        self.rewind(session, lease, &index, &starts)
             .with_context(|| format!("topology {name} stands still until `weir restore` is run again and finishes"))?;
         println!("Topology {name} is back at cut {epoch} of {}, and reads on from:", shown_time(cut.triggered_at));
         print_offsets(&cut);
@@ -72,25 +73,13 @@ impl Restore {
         }
     }
 
-    fn rewind(&self, session: &Session, lease: &mut CommandLease, index: &Index, slots: usize) -> Result<()> {
-        let Session { names, log, .. } = session;
+    /// `starts` has the offset of each slot's snapshot.
+    fn rewind(&self, session: &Session, lease: &mut CommandLease, index: &Index, starts: &[i64]) -> Result<()> {
+        let names = &session.names;
+        let slots = starts.len();
         session.fence_slots(lease, &names.roles(slots))?;
-        let has_shuffle = session.admin.partition_count(&names.shuffle)?.is_some();
-        for slot in 0..slots {
-            let rows = index.load(log, &names.cuts, (self.epoch, slot), |done, all| {
-                session.keep_alive(lease, || format!("slot {slot}: read {done} of {all} bytes of its snapshot"))
-            })?;
-            let mut read = 0_u64;
-            let mut rewind = ChangelogRestore::plan(log, (names, has_shuffle), slot as i32, rows, || {
-                read += 1;
-                session.keep_alive(lease, || format!("slot {slot}: read {read} records of its changelog"))
-            })?;
-            let changes = rewind.remaining();
-            while rewind.remaining() > 0 {
-                let done = changes - rewind.remaining();
-                session.keep_alive(lease, || format!("slot {slot}: wrote {done} of {changes} changes"))?;
-                rewind.commit_next(names, lease.producer())?;
-            }
+        for (slot, start) in starts.iter().enumerate() {
+            let changes = rewind_slot(session, lease, index, (self.epoch, slot), *start)?;
             eprintln!("restored slot {slot} ({} of {slots}), with {changes} changes", slot + 1);
         }
         session.note(lease, names, Note::Restored(self.epoch))

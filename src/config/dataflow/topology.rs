@@ -22,6 +22,7 @@ pub struct TopologyConfig {
     /// True if reading goes on from a partition's start when the next offset is gone.
     pub skips_gaps: bool,
     pub max_state: usize,
+    pub state_cache: usize,
     pub commit_interval: Duration,
     pub retained_cuts: usize,
     /// The nodes in topological order: each comes after those that it reads.
@@ -29,6 +30,16 @@ pub struct TopologyConfig {
 }
 
 impl TopologyConfig {
+    /// The `max_state` of a topology that sets none.
+    pub const NO_MAX_STATE: usize = usize::MAX / 4;
+
+    /// Returns how many bytes of rows may wait in the state of joins for their slowest input.
+    pub fn read_ahead_limit(&self) -> usize {
+        // Less would slow a backlog down, as each pause lasts a commit or two.
+        const LEAST: usize = 128 << 20;
+        if self.max_state == Self::NO_MAX_STATE { (self.state_cache / 2).max(LEAST) } else { self.max_state / 2 }
+    }
+
     /// Returns the manifest, changelog, shuffle and cuts topics of the version that has this prefix.
     pub fn internal_topics(prefix: &str) -> [String; 4] {
         ["manifest", "changelog", "shuffle", "cuts"].map(|part| format!("{prefix}-{part}"))

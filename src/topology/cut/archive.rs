@@ -8,11 +8,11 @@ use std::ops::ControlFlow;
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::snapshot;
 use crate::kafka::{OutgoingRecord, PartitionReader, TransactionError, TransactionalProducer};
-use crate::store::Rows;
+use crate::store::encoding::BoxedRow;
 
 const INDEX_PARTITION: i32 = 0;
 
@@ -101,33 +101,59 @@ impl Index {
         self.stored.range((epoch, 0)..=(epoch, usize::MAX)).map(|(_, stored)| stored)
     }
 
-    /// Reads a slot's state at a cut. It calls `on_progress` often, with the bytes read and the bytes in all.
-    pub fn load(
+    /// Reads a slot's state at a cut, and returns the offset at which its snapshot starts.
+    ///
+    /// It calls `on_chunk` with each chunk's rows, the bytes read and the bytes in all. An owner that takes over begins
+    /// the snapshot again, so the rows are the cut's only if `from` is the result of an earlier call.
+    pub fn read(
         &self,
         log: &PartitionReader,
         topic: &str,
         (epoch, slot): (i64, usize),
-        mut on_progress: impl FnMut(usize, usize) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Rows> {
+        from: Option<i64>,
+        mut on_chunk: impl FnMut(Vec<BoxedRow>, usize, usize) -> anyhow::Result<()>,
+    ) -> anyhow::Result<i64> {
         let lost = || format!("{topic} no longer has the whole snapshot of slot {slot} for cut {epoch}");
-        let from = self.begun.get(&epoch).and_then(|begun| begun.from.get(slot + 1));
-        let from = from.with_context(lost)?;
+        let begun_at = self.begun.get(&epoch).and_then(|begun| begun.from.get(slot + 1).copied());
+        let from = from.or(begun_at).with_context(lost)?;
         let stored = self.stored.get(&(epoch, slot)).with_context(lost)?;
-        let mut bytes = Vec::new();
+        let mut attempt = Attempt::default();
         let mut is_whole = false;
-        log.read(topic, snapshot_partition(slot), *from, |record| {
+        log.read(topic, snapshot_partition(slot), from, |record| {
+            let mut rows = Vec::new();
             if let Some(number) = record.key().and_then(|key| key.strip_prefix(&epoch.to_be_bytes())) {
-                // An owner that takes over begins the snapshot again.
                 if number == [0; 4] {
-                    bytes.clear();
+                    attempt =
+                        Attempt { start: record.offset(), parser: Some(Default::default()), ..Attempt::default() };
                 }
-                bytes.extend_from_slice(record.value().unwrap_or_default());
+                rows = attempt.push(record.value().unwrap_or_default());
             }
-            is_whole = bytes.len() == stored.bytes && format_checksum(xxh3_64(&bytes)) == stored.checksum;
-            on_progress(bytes.len(), stored.bytes)?;
+            is_whole = attempt.bytes == stored.bytes && format_checksum(attempt.hasher.digest()) == stored.checksum;
+            on_chunk(rows, attempt.bytes, stored.bytes)?;
             Ok(if is_whole { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         ensure!(is_whole, lost());
-        snapshot::parse(&bytes).context("the snapshot is from a newer weir")
+        ensure!(attempt.parser.is_some_and(|parser| parser.is_finished()), "the snapshot is from a newer weir");
+        Ok(attempt.start)
+    }
+}
+
+/// The chunks that one owner of a slot has stored.
+#[derive(Default)]
+struct Attempt {
+    start: i64,
+    bytes: usize,
+    hasher: Xxh3Default,
+    /// There is none once a chunk could not be parsed. The checksum then tells damage from a newer format.
+    parser: Option<snapshot::Parser>,
+}
+
+impl Attempt {
+    fn push(&mut self, chunk: &[u8]) -> Vec<BoxedRow> {
+        self.bytes += chunk.len();
+        self.hasher.update(chunk);
+        let rows = self.parser.as_mut().and_then(|parser| parser.push(chunk).ok());
+        self.parser.take_if(|_| rows.is_none());
+        rows.unwrap_or_default()
     }
 }

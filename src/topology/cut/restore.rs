@@ -1,74 +1,84 @@
 //! Gives a slot's partition of the changelog the state that the slot had at a cut.
+//!
+//! The changelog is read into a store, which may spill. Each of the cut's rows is then compared with it and taken out
+//! of it, and what is left in it gets a tombstone. So neither state need fit into memory.
 
-use std::collections::HashMap;
-use std::ops::ControlFlow;
-
-use crate::kafka::{PartitionReader, TransactionError, TransactionalProducer};
-use crate::store::Rows;
-use crate::store::encoding::CorruptState;
+use crate::kafka::{ConsumedRecord, TransactionError, TransactionalProducer};
+use crate::store::Store;
+use crate::store::encoding::{BoxedRow, CorruptState};
 use crate::topology::manifest::Names;
 use crate::topology::state::changelog;
 use crate::topology::state::position::Position;
 use crate::topology::state::watermark::NEVER;
 
-/// The changes that are left to write: each key whose value differs from the cut's, with its value at the cut.
+/// This keeps a transaction short.
+const BYTES_PER_COMMIT: usize = 4 << 20;
+
 pub struct ChangelogRestore {
     slot: i32,
-    changes: std::vec::IntoIter<Change>,
-    buffer: Vec<u8>,
+    /// The rows of the changelog that have not been compared yet.
+    pub current: Store,
+    /// The least key that may be left in `current`.
+    surplus_from: Vec<u8>,
+    pending: Vec<Change>,
+    pending_bytes: usize,
+    /// How many changes it has committed.
+    pub changes: usize,
 }
 
 /// A key and its value, or `None` for a tombstone.
 type Change = (Box<[u8]>, Option<Box<[u8]>>);
 
 impl ChangelogRestore {
-    /// Compares a slot's changelog with the `wanted` state, and calls `on_record` for each record that it reads.
-    /// Every slot must have been fenced.
-    pub fn plan(
-        log: &PartitionReader,
-        (names, has_shuffle): (&Names, bool),
-        slot: i32,
-        mut wanted: Rows,
-        mut on_record: impl FnMut() -> anyhow::Result<()>,
-    ) -> anyhow::Result<Self> {
-        if has_shuffle {
-            // All that the shuffle holds was sent before the cut and is in the state, or will be sent again.
-            let end = Position {
-                next_offset: log.offsets(&names.shuffle, slot)?.end,
-                stream_time: NEVER,
-                shrunk_to: None,
-                topic_id: None,
-            };
-            wanted.insert(Position::key(&names.shuffle, slot).into(), end.encoded().into());
+    /// Starts with an empty store. Every slot must have been fenced.
+    pub fn new(slot: i32, current: Store) -> Self {
+        Self { slot, current, surplus_from: Vec::new(), pending: Vec::new(), pending_bytes: 0, changes: 0 }
+    }
+
+    /// Takes the changelog's next record. All of them must come first.
+    pub fn replay(&mut self, record: &ConsumedRecord) -> Result<(), CorruptState> {
+        self.current.replay(record.key().ok_or(CorruptState)?, changelog::decode(record.value())?);
+        Ok(())
+    }
+
+    /// Takes a row of the cut.
+    pub fn want(&mut self, (key, value): BoxedRow) {
+        if self.current.replay(&key, None).is_none_or(|current| current != value) {
+            self.pending_bytes += key.len() + value.len();
+            self.pending.push((key, Some(value)));
         }
-        let mut is_right = HashMap::<Box<[u8]>, bool>::new();
-        log.read(&names.changelog, slot, 0, |record| {
-            let key = record.key().ok_or(CorruptState)?;
-            match changelog::decode(record.value())? {
-                Some(value) => is_right.insert(key.into(), wanted.get(key).is_some_and(|wanted| **wanted == *value)),
-                None => is_right.remove(key),
-            };
-            on_record().map(ControlFlow::Continue)
-        })?;
-        let absent_or_wrong = wanted.into_iter().filter(|(key, _)| is_right.remove(key) != Some(true));
-        let mut changes: Vec<_> = absent_or_wrong.map(|(key, value)| (key, Some(value))).collect();
-        changes.extend(is_right.into_keys().map(|surplus| (surplus, None)));
-        Ok(Self { slot, changes: changes.into_iter(), buffer: Vec::new() })
     }
 
-    pub fn remaining(&self) -> usize {
-        self.changes.len()
+    /// Has the slot read its shuffle from this offset. All before it was sent before the cut and is in the state, or
+    /// will be sent again.
+    pub fn want_shuffle_at(&mut self, names: &Names, next_offset: i64) {
+        let end = Position { next_offset, stream_time: NEVER, shrunk_to: None, topic_id: None };
+        self.want((Position::key(&names.shuffle, self.slot).into(), end.encoded().into()));
     }
 
-    /// Commits as many of the changes as fit a short transaction.
-    pub fn commit_next(&mut self, names: &Names, producer: &mut TransactionalProducer) -> Result<(), TransactionError> {
-        const BYTES_PER_COMMIT: usize = 4 << 20;
-        let mut bytes = 0;
-        while bytes < BYTES_PER_COMMIT
-            && let Some((key, value)) = self.changes.next()
-        {
-            changelog::send(producer, &names.changelog, self.slot, &key, value.as_deref(), &mut self.buffer)?;
-            bytes += key.len() + value.map_or(0, |value| value.len());
+    /// Removes rows that the cut does not have, until a commit is due. Returns false if there were none.
+    pub fn remove_surplus(&mut self) -> bool {
+        for (key, _) in self.current.with_prefix_from(&[], &self.surplus_from) {
+            self.surplus_from = [&key[..], &[0]].concat();
+            self.pending_bytes += key.len();
+            self.pending.push((key.into(), None));
+            if self.pending_bytes >= BYTES_PER_COMMIT {
+                break;
+            }
+        }
+        !self.pending.is_empty()
+    }
+
+    pub fn is_commit_due(&self) -> bool {
+        self.pending_bytes >= BYTES_PER_COMMIT
+    }
+
+    pub fn commit(&mut self, names: &Names, producer: &mut TransactionalProducer) -> Result<(), TransactionError> {
+        let mut buffer = Vec::new();
+        self.changes += self.pending.len();
+        self.pending_bytes = 0;
+        for (key, value) in self.pending.drain(..) {
+            changelog::send(producer, &names.changelog, self.slot, &key, value.as_deref(), &mut buffer)?;
         }
         producer.commit()
     }

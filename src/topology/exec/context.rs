@@ -3,6 +3,7 @@
 use crate::engine::errors::RecordError;
 use crate::kafka::TransactionError;
 use crate::schema::{Catalog, Lookup};
+use crate::store::DiskError;
 use crate::store::encoding::CorruptState;
 use crate::topology::plan::Location;
 use crate::wire::record::Record;
@@ -39,6 +40,8 @@ pub enum TaskError {
     Transaction(#[from] TransactionError),
     #[error(transparent)]
     CorruptState(#[from] CorruptState),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
     #[error("{0}")]
     Stuck(String),
 }

@@ -72,6 +72,8 @@ pub struct Simulator {
     pub has_ended: bool,
     /// The time in Unix milliseconds, which advances with each commit.
     pub clock: i64,
+    /// Makes the store of a slot that restarts with these rows.
+    pub restore: Box<dyn Fn(Rows) -> Store + Send>,
 }
 
 /// One slot's open transaction.
@@ -122,7 +124,7 @@ impl Simulator {
     pub fn new(plan: Plan, slots: usize, catalog: Arc<dyn Catalog + Send>, budget: usize, now: i64) -> Self {
         let plan = Arc::new(plan);
         let slot = |slot| Slot {
-            executor: executor(&plan, slot, slots, Rows::new(), budget),
+            executor: executor(&plan, slot, slots, in_memory(Rows::new()), budget),
             committed: Committed::default(),
             positions: Positions::default(),
             pending: Pending::default(),
@@ -141,6 +143,7 @@ impl Simulator {
             stalls: BTreeMap::new(),
             has_ended: false,
             clock: now,
+            restore: Box::new(in_memory),
         }
     }
 
@@ -224,7 +227,8 @@ impl Simulator {
     pub fn crash(&mut self, index: usize) {
         let count = self.slots.len();
         let slot = &mut self.slots[index];
-        slot.executor = executor(&self.plan, index, count, slot.committed.rows.clone(), self.budget);
+        let store = (self.restore)(slot.committed.rows.clone());
+        slot.executor = executor(&self.plan, index, count, store, self.budget);
         slot.positions = slot.committed.positions.clone();
         slot.pending = Pending::default();
     }
@@ -279,7 +283,10 @@ impl Simulator {
     }
 }
 
-fn executor(plan: &Arc<Plan>, slot: usize, slots: usize, rows: Rows, budget: usize) -> Executor {
-    Executor::new(plan.clone(), slot, slots, Store::new(rows, Arc::default()), budget)
-        .expect("an executor wrote these rows")
+fn in_memory(rows: Rows) -> Store {
+    Store::new(rows, Arc::default())
+}
+
+fn executor(plan: &Arc<Plan>, slot: usize, slots: usize, store: Store, budget: usize) -> Executor {
+    Executor::new(plan.clone(), slot, slots, store, budget).expect("an executor wrote these rows")
 }

@@ -43,7 +43,7 @@ impl Names {
         format!("{}-command", self.prefix)
     }
 
-    /// Returns the folder of the local snapshots.
+    /// Returns the folder of the local snapshots, and of the stores' own folders.
     pub fn snapshot_folder(&self, config: &Config) -> PathBuf {
         config.data_dir.join("state").join(&self.prefix)
     }

@@ -1,5 +1,6 @@
 //! A slot's partition of the changelog: writes the store's changes to it, and restores the store from it.
 
+use std::fs::File;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -8,17 +9,20 @@ use tracing::{info, warn};
 
 use super::renewing::run_while_renewing;
 use super::topology::TopologyRuntime;
-use crate::kafka::{ClientError, ClientErrorKind, Consumer, Offset, TransactionError, TransactionalProducer};
-use crate::store::encoding::CorruptState;
-use crate::store::{Rows, Store};
+use crate::kafka::{ClientError, ClientErrorKind, Consumer, Offset, TransactionalProducer};
+use crate::store::encoding::{CorruptState, Reader};
+use crate::store::{DiskError, Store};
 use crate::topology::clock::now;
 use crate::topology::exec::TaskError;
 use crate::topology::state::changelog;
-use crate::topology::state::snapshot::{self, SnapshotHeader};
+use crate::topology::state::snapshot::{self, SnapshotHeader, SnapshotReader};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A snapshot is worth writing once the changelog has grown by this many records, and by as many as the state has.
+/// A restore looks at the store's size after each larger value, and otherwise only now and then.
+const SMALL_VALUE: usize = 4096;
+
+/// A snapshot is worth writing once the changelog has grown by this many records, and by as many as it would hold.
 const MIN_RECORDS_BETWEEN_SNAPSHOTS: usize = 10_000;
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -38,12 +42,12 @@ impl<'r> Changelog<'r> {
         Self { runtime, slot, offset: 0, confirmed_at: now(), records_since_snapshot: 0, snapshot_at: Instant::now() }
     }
 
-    fn snapshot_path(&self) -> PathBuf {
+    fn path(&self, extension: &str) -> PathBuf {
         let folder = self.runtime.setup.names.snapshot_folder(&self.runtime.member.config);
-        folder.join(format!("{}.snapshot", self.slot))
+        folder.join(format!("{}.{extension}", self.slot))
     }
 
-    /// Restores the store from the local snapshot and the changelog. The slot's last owner must have been fenced.
+    /// Restores the store from its local copy and the changelog. The slot's last owner must have been fenced.
     ///
     /// It calls `should_continue` often, and returns `None` once that says no.
     pub fn restore(
@@ -63,11 +67,12 @@ impl<'r> Changelog<'r> {
                 Err(_) => std::thread::sleep(TIMEOUT / 10),
             }
         };
-        let load = || {
-            let (from, rows) = self.load_snapshot(&offsets).unwrap_or((offsets.start, Rows::new()));
-            (from, Store::new(rows, self.runtime.state_bytes.clone()))
-        };
-        let (from, mut store) = run_while_renewing(load, || should_continue().map(drop))?;
+        let (mut store, local) = run_while_renewing(|| self.load_local(&offsets), || should_continue().map(drop))??;
+        let from = local.as_ref().map_or(offsets.start, |header| header.offset);
+        // Until the end is reached, what is spilled is as old as the local copy.
+        let fenced_at = self.confirmed_at;
+        self.confirmed_at = local.map_or(fenced_at, |header| header.time);
+        let mut replayed = 0_usize;
         consumer.assign(topic, [(partition, Offset::At(from))]).map_err(stuck)?;
         self.offset = from;
         while self.offset < offsets.end {
@@ -76,7 +81,8 @@ impl<'r> Changelog<'r> {
                     store.replay(record.key().ok_or(CorruptState)?, changelog::decode(record.value())?);
                     self.offset = record.offset() + 1;
                     self.records_since_snapshot += 1;
-                    if !self.records_since_snapshot.is_multiple_of(1024) {
+                    replayed += 1;
+                    if !replayed.is_multiple_of(1024) && record.value().is_none_or(|value| value.len() < SMALL_VALUE) {
                         continue;
                     }
                 }
@@ -87,16 +93,20 @@ impl<'r> Changelog<'r> {
                     self.offset = self.offset.max(position.unwrap_or(0));
                 }
             }
-            self.runtime.check_state_size(&store)?;
+            self.runtime.check_store(&store)?;
+            if store.is_full() {
+                run_while_renewing(|| self.spill(&mut store), || should_continue().map(drop))??;
+            }
             if !should_continue()? {
                 return Ok(None);
             }
         }
+        self.confirmed_at = fenced_at;
         info!(
             topology = self.runtime.name(),
             slot = self.slot,
             keys = store.len(),
-            replayed = self.records_since_snapshot,
+            replayed,
             from_snapshot = from > offsets.start,
             milliseconds = started.elapsed().as_millis() as u64,
             "restored a slot"
@@ -104,30 +114,56 @@ impl<'r> Changelog<'r> {
         Ok(Some(store))
     }
 
-    /// Returns the changelog offset and the rows of the local snapshot, if it fits a changelog with these `offsets`.
-    fn load_snapshot(&self, offsets: &Range<i64>) -> Option<(i64, Rows)> {
-        let setup = &self.runtime.setup;
-        let path = self.snapshot_path();
-        // The tombstone of a key that the snapshot has may since have been compacted away.
+    /// Loads the state that this member has in its folder or its snapshot, if that fits a changelog with these
+    /// `offsets`. Returns the store, and which state it has if it has any.
+    fn load_local(&self, offsets: &Range<i64>) -> Result<(Store, Option<SnapshotHeader>), TaskError> {
+        let TopologyRuntime { setup, cache, state_bytes, .. } = self.runtime;
+        // The tombstone of a key that the local state has may since have been compacted away.
         let oldest = now().saturating_sub(setup.tombstone_retention.as_millis() as i64 / 2);
         let is_wanted = |header: &SnapshotHeader| {
             header.state_id == setup.manifest.id
                 && (offsets.start..=offsets.end).contains(&header.offset)
                 && header.time > oldest
         };
-        let Ok(parsed) = snapshot::parse(&std::fs::read(&path).ok()?, is_wanted) else {
-            warn!("{} is damaged, so the changelog is read instead", path.display());
-            return None;
+        let empty = || Store::with_folder(self.path("store"), cache.clone(), state_bytes.clone());
+        let mut store = empty();
+        match store.reopen(|label| SnapshotHeader::read(&mut Reader(label)).ok().filter(is_wanted)) {
+            Ok(Some(header)) => return Ok((store, Some(header))),
+            Ok(None) => {}
+            Err(error) => warn!("{error}"),
+        }
+        let path = self.path("snapshot");
+        let Ok(file) = File::open(&path) else { return Ok((store, None)) };
+        let load = |store: &mut Store| {
+            let mut snapshot = SnapshotReader::open(file)?;
+            if !is_wanted(&snapshot.header) {
+                return Ok(None);
+            }
+            // A row takes several times as much in memory as in the file.
+            while let rows = snapshot.next_rows(cache.least_share() / 4)?
+                && !rows.is_empty()
+            {
+                store.extend(rows);
+                if store.is_full() {
+                    // A part of a snapshot is no state that a later start could use, so it gets no label.
+                    store.spill(&[])?;
+                }
+            }
+            Ok(Some(snapshot.header))
         };
-        parsed.map(|(header, rows)| (header.offset, rows))
+        match load(&mut store) {
+            Ok(header) => Ok((store, header)),
+            Err(TaskError::CorruptState(_)) => {
+                warn!("{} is damaged, so the changelog is read instead", path.display());
+                Ok((empty(), None))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Commits the open transaction, with the store's changes in it. Returns whether there was anything to commit.
-    pub fn commit(
-        &mut self,
-        store: &mut Store,
-        producer: &mut TransactionalProducer,
-    ) -> Result<bool, TransactionError> {
+    pub fn commit(&mut self, store: &mut Store, producer: &mut TransactionalProducer) -> Result<bool, TaskError> {
+        store.check()?;
         let started = now();
         let topic = &self.runtime.setup.names.changelog;
         let partition = self.slot as i32;
@@ -148,25 +184,60 @@ impl<'r> Changelog<'r> {
         self.confirmed_at = time;
     }
 
-    pub fn is_snapshot_due(&self, store: &Store) -> bool {
-        self.records_since_snapshot >= store.len().max(MIN_RECORDS_BETWEEN_SNAPSHOTS)
-            && self.snapshot_at.elapsed() >= SNAPSHOT_INTERVAL
+    /// Returns whether `maintain_store` has work to do.
+    pub fn is_maintenance_due(&self, store: &mut Store) -> bool {
+        let is_copy_due = self.records_since_snapshot >= store.len_in_memory().max(MIN_RECORDS_BETWEEN_SNAPSHOTS)
+            && self.snapshot_at.elapsed() >= SNAPSHOT_INTERVAL;
+        store.is_full() || store.fits_again() || is_copy_due
     }
 
-    /// Writes the local snapshot. Call it only right after a commit.
-    pub fn save_snapshot(&mut self, store: &Store) {
-        let header = SnapshotHeader {
+    /// Moves the store's rows to disk or back, or else brings its local copy up to date. It must follow a commit.
+    pub fn maintain_store(&mut self, store: &mut Store) -> Result<(), DiskError> {
+        if store.is_full() {
+            return self.spill(store);
+        }
+        if store.fits_again() {
+            store.leave_disk()?;
+        }
+        self.save_locally(store)
+    }
+
+    /// Writes the snapshot, or spills a store that is on disk already. It must follow a commit.
+    pub fn save_locally(&mut self, store: &mut Store) -> Result<(), DiskError> {
+        if store.file_bytes().is_some() {
+            return self.spill(store);
+        }
+        let path = self.path("snapshot");
+        if let Some(rows) = store.flushed()
+            && let Err(cause) = snapshot::save(&path, &self.header(), rows)
+        {
+            warn!(%cause, "cannot write {}; the next restore will take longer", path.display());
+            std::fs::remove_file(path.with_extension("draft")).ok();
+        }
+        (self.records_since_snapshot, self.snapshot_at) = (0, Instant::now());
+        Ok(())
+    }
+
+    fn spill(&mut self, store: &mut Store) -> Result<(), DiskError> {
+        if store.file_bytes().is_none() {
+            info!(
+                topology = self.runtime.name(),
+                slot = self.slot,
+                "state_cache is full, so a slot's state goes to disk"
+            );
+        }
+        store.spill(&self.header().encoded())?;
+        // The folder takes the place of the snapshot.
+        std::fs::remove_file(self.path("snapshot")).ok();
+        (self.records_since_snapshot, self.snapshot_at) = (0, Instant::now());
+        Ok(())
+    }
+
+    fn header(&self) -> SnapshotHeader {
+        SnapshotHeader {
             state_id: self.runtime.setup.manifest.id.clone(),
             offset: self.offset,
             time: self.confirmed_at,
-        };
-        let path = self.snapshot_path();
-        if let Some(rows) = store.flushed()
-            && let Err(cause) = snapshot::save(&path, &header, rows)
-        {
-            warn!(%cause, "cannot write {}; the next restore will take longer", path.display());
         }
-        self.records_since_snapshot = 0;
-        self.snapshot_at = Instant::now();
     }
 }

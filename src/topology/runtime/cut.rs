@@ -1,14 +1,16 @@
 //! Stores a slot's snapshot for a cut.
 
-use tracing::{info, warn};
+use tracing::info;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::renewing::run_while_renewing;
 use super::topology::TopologyRuntime;
-use crate::kafka::{OutgoingRecord, TransactionError};
+use crate::kafka::OutgoingRecord;
 use crate::lease::HeldLease;
 use crate::store::Store;
 use crate::topology::cut::archive::{self, Entry, Stored};
 use crate::topology::cut::snapshot;
+use crate::topology::exec::TaskError;
 use crate::topology::source::InputPartitions;
 
 /// This many chunks keep a transaction well within its timeout.
@@ -18,8 +20,6 @@ pub enum SaveOutcome {
     Saved,
     /// The slot is to be given up, or the cut is no longer wanted.
     Interrupted,
-    /// A node has more state than a snapshot can hold.
-    TooLarge,
 }
 
 /// Stores a slot's snapshot, in as many transactions as that takes, and leaves the last one open.
@@ -29,17 +29,12 @@ pub fn save_snapshot(
     store: &Store,
     inputs: &InputPartitions,
     epoch: i64,
-) -> Result<SaveOutcome, TransactionError> {
+) -> Result<SaveOutcome, TaskError> {
     let topology = runtime.name();
     let slot = lease.slot();
     let names = &runtime.setup.names;
-    let chunks = match snapshot::chunks(&runtime.setup.plan, store, &names.shuffle) {
-        Ok(chunks) => chunks,
-        Err(node) => {
-            warn!(topology, slot, epoch, node, "a cut is missed, as a node has over 2 GiB of state in one slot");
-            return Ok(SaveOutcome::TooLarge);
-        }
-    };
+    let measure = || snapshot::chunks(&runtime.setup.plan, store, &names.shuffle);
+    let chunks = run_while_renewing(measure, || Ok(lease.renew_if_due()?))??;
     let mut hasher = Xxh3Default::new();
     let mut bytes = 0;
     for (number, chunk) in chunks.enumerate() {
@@ -56,6 +51,7 @@ pub fn save_snapshot(
         hasher.update(&chunk);
         bytes += chunk.len();
     }
+    store.check()?;
     let checksum = archive::format_checksum(hasher.digest());
     let stored = Stored { epoch, slot, bytes, checksum, offsets: inputs.source_offsets() };
     Entry::Stored(stored).send(lease.producer(), &names.cuts)?;

@@ -11,6 +11,7 @@ mod task;
 mod topologies;
 mod topology;
 
+pub use renewing::run_while_renewing;
 pub use setup::RETAINED_TOPIC_SETTINGS;
 pub use status::Status;
 pub use topologies::Topologies;

@@ -111,6 +111,7 @@ fn run_slot(runtime: &TopologyRuntime, lease: HeldLease) {
     let delay = match halt {
         None => Duration::ZERO,
         Some(TaskError::Transaction(_)) => RETRY_SOON,
+        Some(TaskError::Disk(ref error)) if error.is_damaged => RETRY_SOON,
         Some(_) => RETRY_LATER,
     };
     runtime.restart_at.lock().insert(slot, Instant::now() + delay);

@@ -47,6 +47,9 @@ pub struct HeldSlot {
     pub shuffle_lag: Option<i64>,
     pub state_keys: usize,
     pub state_bytes: usize,
+    /// The size of the store's files. It is 0 while the state fits into memory.
+    #[serde(default)]
+    pub disk_bytes: u64,
     pub stalled: Vec<StalledPartition>,
 }
 
@@ -145,6 +148,7 @@ impl Status {
         for family in [topology_owner, topology_lag, topology_state_bytes, topology_state_keys, topology_stalled] {
             family.reset();
         }
+        metrics.topology_state_disk_bytes.reset();
         for TopologyStatus { name, problem, slots, .. } in &self.topologies {
             let mut stalled = usize::from(problem.is_some());
             for SlotStatus { slot, owner, problem, held } in slots {
@@ -158,6 +162,7 @@ impl Status {
                     topology_lag.with_label_values(&labels).set(source_lag + shuffle_lag);
                 }
                 topology_state_bytes.with_label_values(&labels).set(held.state_bytes as i64);
+                metrics.topology_state_disk_bytes.with_label_values(&labels).set(held.disk_bytes as i64);
                 topology_state_keys.with_label_values(&labels).set(held.state_keys as i64);
             }
             topology_stalled.with_label_values(&[name]).set(stalled as i64);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tracing::info;
+use tracing::{info, warn};
 use typed_arena::Arena;
 
 use super::changelog::Changelog;
@@ -63,12 +63,18 @@ pub fn run(runtime: &TopologyRuntime, mut lease: HeldLease, not_before: Instant)
     let budget = member.config.limits.max_decompressed;
     let build = || Executor::new(setup.plan.clone(), slot, setup.manifest.slots, store, budget);
     let executor = run_while_renewing(build, || Ok(lease.renew_if_due()?))??;
+    executor.store.check()?;
     let mut task = Task { runtime, sources, reader, lease, inputs, executor, changelog, maintained_at: Instant::now() };
-    task.run()?;
-    let Task { lease, executor, mut changelog, .. } = task;
+    let result = task.run();
+    // Any other error may only follow from a read that has failed.
+    task.executor.store.check()?;
+    result?;
+    let Task { lease, mut executor, mut changelog, .. } = task;
     // The next owner need not wait for the snapshot.
     lease.resign();
-    changelog.save_snapshot(&executor.store);
+    if let Err(error) = changelog.save_locally(&mut executor.store) {
+        warn!(topology = runtime.name(), slot, "the next restore will take longer: {error}");
+    }
     Ok(())
 }
 
@@ -120,7 +126,8 @@ impl Task<'_> {
             for delivery in &self.reader.poll(wait, |error| self.runtime.warn_of_read_error(error)) {
                 self.process(delivery)?;
             }
-            self.runtime.check_state_size(&self.executor.store)?;
+            self.runtime.check_store(&self.executor.store)?;
+            self.spill_if_full()?;
             let is_resigning = self.runtime.is_stopping() || self.lease.should_resign();
             let is_due = self.lease.is_renewal_due() || Instant::now() >= commit_at || self.next_mark(true).is_some();
             if !is_resigning && !is_due {
@@ -140,6 +147,25 @@ impl Task<'_> {
             }
             self.maintain()?;
         }
+    }
+
+    /// Makes room in the cache. The disk holds only committed state, so this commits first.
+    fn spill_if_full(&mut self) -> Result<(), TaskError> {
+        if self.executor.store.is_full() {
+            self.commit()?;
+            self.maintain_store()?;
+        }
+        Ok(())
+    }
+
+    /// It must follow a commit.
+    fn maintain_store(&mut self) -> Result<(), TaskError> {
+        let Self { changelog, executor, lease, .. } = self;
+        let store = &mut executor.store;
+        if changelog.is_maintenance_due(store) {
+            run_while_renewing(|| changelog.maintain_store(store), || Ok(lease.renew_if_due()?))??;
+        }
+        Ok(())
     }
 
     fn align_inputs(&mut self) {
@@ -168,7 +194,8 @@ impl Task<'_> {
             let (rows, unreadable) = unpacker.next_rows(&arena);
             for rows in rows.chunks(rows_at_once) {
                 self.process_rows(input, rows)?;
-                self.runtime.check_state_size(&self.executor.store)?;
+                self.runtime.check_store(&self.executor.store)?;
+                self.spill_if_full()?;
                 self.align_inputs();
                 if !self.inputs.partitions[input].is_open() {
                     return Ok(());
@@ -265,14 +292,13 @@ impl Task<'_> {
 
     /// Makes the steps of a cut that are due. It must follow a commit, and it ends with one.
     fn advance_cut(&mut self, is_drained: bool) -> Result<(), TaskError> {
-        while let Some(mut mark) = self.next_mark(is_drained) {
+        while let Some(mark) = self.next_mark(is_drained) {
             self.inputs.close_sources(&mut self.reader);
             if self.executor.barrier.needs_snapshot(mark) {
                 match cut::save_snapshot(self.runtime, &mut self.lease, &self.executor.store, &self.inputs, mark.epoch)?
                 {
                     SaveOutcome::Saved => {}
                     SaveOutcome::Interrupted => break,
-                    SaveOutcome::TooLarge => mark = mark.abandoned(),
                 }
             }
             self.executor.mark(mark, &mut KafkaContext { runtime: self.runtime, producer: self.lease.producer() })?;
@@ -281,15 +307,11 @@ impl Task<'_> {
         Ok(())
     }
 
-    /// Adds new partitions, writes the local snapshot and releases the consumed shuffle records, each when it is due.
+    /// Adds new partitions, writes the store's local copy and releases the consumed shuffle records, each when it is due.
     /// It must follow a commit.
     fn maintain(&mut self) -> Result<(), TaskError> {
         self.inputs.add_new(&self.sources, &self.executor.store)?;
-        if self.changelog.is_snapshot_due(&self.executor.store) {
-            let changelog = &mut self.changelog;
-            let store = &self.executor.store;
-            run_while_renewing(|| changelog.save_snapshot(store), || Ok(self.lease.renew_if_due()?))?;
-        }
+        self.maintain_store()?;
         if self.maintained_at.elapsed() >= MAINTENANCE_INTERVAL {
             self.maintained_at = Instant::now();
             self.inputs.refresh_group_offsets(&self.reader.consumer);

@@ -13,7 +13,7 @@ use super::setup::Setup;
 use super::status::{HeldSlot, StalledPartition, StatusRegistry};
 use crate::kafka::PartitionReader;
 use crate::lease::Election;
-use crate::store::Store;
+use crate::store::{Cache, Store};
 use crate::topology::cut;
 use crate::topology::exec::TaskError;
 use crate::topology::exec::counts::Totals;
@@ -26,6 +26,7 @@ pub struct TopologyRuntime {
     pub setup: Setup,
     pub end_offsets: EndOffsets,
     pub state_bytes: Arc<AtomicUsize>,
+    pub cache: Arc<Cache>,
     /// The offset before which each slot's shuffle partition can be deleted.
     pub consumed_shuffle: Mutex<HashMap<i32, i64>>,
     pub registrations: Arc<Registrations>,
@@ -58,6 +59,7 @@ impl TopologyRuntime {
         Self {
             end_offsets: EndOffsets::new(setup.input_partition_counts()),
             state_bytes: Arc::default(),
+            cache: Cache::new(setup.plan.config.state_cache, setup.manifest.slots),
             consumed_shuffle: Mutex::default(),
             restart_at: Mutex::default(),
             warned_at: Mutex::default(),
@@ -106,7 +108,9 @@ impl TopologyRuntime {
         Ok(())
     }
 
-    pub fn check_state_size(&self, store: &Store) -> Result<(), TaskError> {
+    /// Fails if the store's disk has, or if the state is too large.
+    pub fn check_store(&self, store: &Store) -> Result<(), TaskError> {
+        store.check()?;
         let limit = self.setup.plan.config.max_state;
         if store.total_bytes() <= limit {
             return Ok(());
@@ -155,6 +159,7 @@ impl TopologyRuntime {
             shuffle_lag: inputs.partitions.iter().filter(|partition| partition.source.is_none()).map(lag).sum(),
             state_keys: store.len(),
             state_bytes: store.bytes(),
+            disk_bytes: store.file_bytes().unwrap_or(0),
             stalled: stalled.collect(),
         };
         self.status.report(slot, held, has_committed);

@@ -46,7 +46,7 @@ impl InputPartitions {
     }
 
     /// Pauses the partitions that are too far ahead of a join's other inputs. Together, the partitions that feed
-    /// joins may be ahead of their sources' `alignment_watermark` by half of `max_state`.
+    /// joins may be ahead of their sources' `alignment_watermark` by the topology's `read_ahead_limit`.
     pub fn align(
         &mut self,
         reader: &mut SourceReader,
@@ -57,7 +57,7 @@ impl InputPartitions {
         let joined = (0..plan.sources.len()).filter_map(|source| Some((source, alignment_watermark(source)?)));
         let count: i32 =
             joined.clone().map(|(source, _)| context.end_offsets.partition_count(&plan.sources[source].topic)).sum();
-        let budget = plan.config.max_state / 2 / count.max(1) as usize;
+        let budget = plan.config.read_ahead_limit() / count.max(1) as usize;
         for (source, watermark) in joined {
             for partition in self.partitions.iter_mut().filter(|partition| partition.source == Some(source)) {
                 partition.pause_if_ahead(reader, context, watermark, budget);

@@ -36,9 +36,11 @@ fn the_first_formats_of_a_cut_still_open() {
     let rows: Rows = hex_lines("changelog-v1.hex").iter().map(row).collect();
     assert_eq!(snapshot::parse(&snapshot[0]).as_ref(), Ok(&rows));
     assert!((0..snapshot[0].len()).all(|length| snapshot::parse(&snapshot[0][..length]).is_err()));
-    let cluster = Cluster::new(NODES, 1);
-    let store = Store::new(rows, Arc::default());
-    assert_eq!(Vec::from_iter(snapshot::chunks(&cluster.plan, &store, "shuffle").unwrap()), *snapshot);
+    let mut cluster = Cluster::new(NODES, 1);
+    cluster.restart_on_disk();
+    for store in [(cluster.restore)(rows.clone()), Store::new(rows, Arc::default())] {
+        assert_eq!(Vec::from_iter(snapshot::chunks(&cluster.plan, &store, "shuffle").unwrap()), *snapshot);
+    }
 
     let first = Mark { epoch: 3, step: 1 };
     assert!(matches!(shuffle::parse(&mark[0]), Ok((0, Message::Mark { sender: 1, mark })) if mark == first));

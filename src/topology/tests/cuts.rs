@@ -152,5 +152,9 @@ fn a_large_snapshot_comes_in_bounded_chunks_and_without_the_shuffles_offset() {
     let store = Store::new(all.collect(), Arc::default());
     let chunks = Vec::from_iter(snapshot::chunks(&cluster.plan, &store, "shuffle").unwrap());
     assert_eq!(Vec::from_iter(chunks.iter().map(|chunk| chunk.len() >> 10)), [512, 512, 0]);
-    assert_eq!(snapshot::parse(&chunks.concat()), Ok(kept));
+    assert_eq!(snapshot::parse(&chunks.concat()), Ok(kept.clone()));
+    let split = snapshot::chunks_with_entries_of((1 << 20) + 16, &cluster.plan, &store, "shuffle").unwrap();
+    let split = Vec::from_iter(split.flatten());
+    assert!(split.len() > chunks.concat().len());
+    assert_eq!(snapshot::parse(&split), Ok(kept));
 }

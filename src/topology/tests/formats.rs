@@ -28,8 +28,18 @@ pub fn hex_lines(name: &str) -> Vec<Vec<Vec<u8>>> {
 
 #[test]
 fn a_run_resumes_from_state_in_the_first_formats() {
-    let manifest = Manifest::parse(&std::fs::read(sample("manifest-v1.json")).unwrap()).unwrap();
+    resume(Cluster::new(NODES, 1));
+}
+
+#[test]
+fn state_in_the_first_formats_moves_to_disk_and_its_run_resumes() {
     let mut cluster = Cluster::new(NODES, 1);
+    cluster.restart_on_disk();
+    resume(cluster);
+}
+
+fn resume(mut cluster: Cluster) {
+    let manifest = Manifest::parse(&std::fs::read(sample("manifest-v1.json")).unwrap()).unwrap();
     assert_eq!((manifest.conflict(&cluster.plan.config), &manifest.types().unwrap()), (None, &cluster.plan.types));
     let (header, rows) = snapshot::parse(&std::fs::read(sample("snapshot-v1")).unwrap(), |_| true).unwrap().unwrap();
     assert_eq!(header, SnapshotHeader { state_id: manifest.id, offset: 7, time: NOW });

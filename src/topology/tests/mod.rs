@@ -8,6 +8,7 @@ mod late;
 mod mistakes;
 mod results;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use crate::config::{Config, Overrides};
 use crate::engine::record::OwnedRecord;
 use crate::rewrite::tests::library::Library;
 use crate::schema::Format;
-use crate::store::{Rows, Store};
+use crate::store::{Cache, Rows, Store};
 use crate::topology::Simulator;
 use crate::topology::exec::{Stall, TaskError};
 use crate::topology::state::watermark::NEVER;
@@ -91,7 +92,27 @@ impl Cluster {
         self.simulator.receive(slot, max_records).unwrap()
     }
 
+    /// Has the next slot that restarts find all its rows on disk, and every fifth after it. Each waits for the disk.
+    fn restart_on_disk(&mut self) {
+        let folder = tempfile::tempdir().unwrap();
+        let restarts = Cell::new(0_u32);
+        self.simulator.restore = Box::new(move |rows| {
+            if !restarts.replace(restarts.get() + 1).is_multiple_of(5) {
+                return Store::new(rows, Arc::default());
+            }
+            let path = tempfile::tempdir_in(&folder).unwrap().keep();
+            let mut store = Store::with_folder(path, Cache::new(1 << 16, 1), Arc::default());
+            store.extend(rows);
+            store.spill(&[]).unwrap();
+            store
+        });
+    }
+
+    /// One run in ten has state on disk.
     fn run_randomly(&mut self, rng: &mut Rng) {
+        if rng.clone().u8(..10) == 0 {
+            self.restart_on_disk();
+        }
         self.simulator.run_randomly(rng).unwrap();
     }
 

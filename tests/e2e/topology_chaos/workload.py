@@ -30,6 +30,9 @@ CHANGELOG, SHUFFLE = f"{prefix(NAME)}-changelog", f"{prefix(NAME)}-shuffle"
 WINDOW, GRACE, JOIN_WINDOW, JOIN_GRACE = 10_000, 3_000, 4_000, 5_000
 _START, _STEP = 1_700_000_000_000, 40
 
+# With the first, the state is on disk.
+CACHES = ("96KiB", "64MiB")
+
 _TRANSACTION_SECONDS = 0.5
 
 
@@ -49,7 +52,7 @@ Row = tuple[str, int, dict[str, Any]]
 
 
 def config(lease: float, revision: int = 0, window: int = WINDOW) -> str:
-    """A `revision` changes a step, but keeps the same rows. Another `window` changes the state."""
+    """A `revision` changes a step and the cache, but no row. A `window` changes the state."""
 
     def source(topic: str) -> str:
         # Idleness depends on the clock, so no query could tell its results.
@@ -61,7 +64,8 @@ def config(lease: float, revision: int = 0, window: int = WINDOW) -> str:
     )
     return f'[lease]\nduration = "{lease * 1000:.0f}ms"\n' + topology(
         NAME,
-        f'slots = {SLOTS}\non_error = "dead-letter"\ndead_letter_topic = "dead"',
+        f'slots = {SLOTS}\non_error = "dead-letter"\ndead_letter_topic = "dead"\n'
+        f'state_cache = "{CACHES[revision % len(CACHES)]}"',
         orders=source("orders"),
         payments=source("payments"),
         real=f"""from = "orders"
