@@ -27,7 +27,7 @@ mod times;
 #[cfg(test)]
 mod tests;
 
-pub use aggregate::AggregateCall;
+pub use aggregate::{AggregateCall, AggregateExpression, OrderTerm};
 pub use compile::Numbers;
 pub use datafusion_common::float_semantics::normalize_floats;
 pub use disclosure::{Disclosure, Extent};

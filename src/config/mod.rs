@@ -9,6 +9,7 @@ pub mod json_schema;
 mod kafka;
 mod keys;
 mod lease;
+mod link;
 mod listener;
 mod node;
 mod pipeline;
@@ -30,8 +31,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use dataflow::{
-    Direction, LateRow, NodeConfig, NodeKind, OwnTopics, PipelineConfig, ReadAs, SourceConfig, StatefulConfig,
-    TableConfig, TopologyConfig, ViewConfig,
+    Direction, KeyEncoding, LateRow, NodeConfig, NodeKind, OwnTopics, PipelineConfig, ReadAs, SinkKey, SourceConfig,
+    StatefulConfig, TableConfig, TopologyConfig, ViewConfig,
 };
 pub use extensions::Extensions;
 pub use kafka::KafkaConfig;
@@ -242,7 +243,8 @@ impl Config {
             key_names: &key_names,
             table_names: &table_names,
         };
-        let nodes = node::NodeReader { steps: &steps, operators: &overrides.extensions.operator_kinds() };
+        let nodes =
+            node::NodeReader { steps: &steps, operators: &overrides.extensions.operator_kinds(), tables: &tables };
         let mut pipelines = pipeline::read_all(root, &steps, &listeners, has_registry);
         view::read_all(root, &steps, has_registry, &mut pipelines);
         let mut topologies = topology::read_all(root, &nodes, &namespace, has_registry);

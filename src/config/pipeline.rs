@@ -131,6 +131,9 @@ pub(super) fn check(table: &Table, pipeline: &PipelineConfig, has_registry: bool
     check_side_topics(table, pipeline);
     check_anonymous_decrypt(table, pipeline);
     check_formats(table, pipeline);
+    if pipeline.steps.iter().any(|step| step.effects.explodes().is_some()) {
+        table.problem::<()>(crate::steps::explode::ONLY_IN_TOPOLOGIES.to_owned(), "move the step to a topology");
+    }
     if !has_registry && pipeline.needs_registry() {
         let owner = pipeline.owner();
         let message = format!("{owner} reads or writes records by their schemas, but no schema registry is set");

@@ -1,10 +1,11 @@
 //! Reads and checks the `[[topology]]` tables.
 
-use super::node::{NodeReader, UnlinkedNode};
-use super::{NodeConfig, NodeKind, TopologyConfig, root_keys};
+use super::link::link;
+use super::node::NodeReader;
+use super::{KeyEncoding, NodeConfig, NodeKind, TopologyConfig, root_keys};
 use crate::document::declare::declare_table;
 use crate::document::values::{bytes, duration, within};
-use crate::document::{Item, Table, suggest};
+use crate::document::{Item, Table};
 use crate::engine::config::InputFormat;
 use crate::engine::effects::paths;
 use crate::engine::errors::{ON_ERROR, OnError};
@@ -51,7 +52,7 @@ declare_table! {
         commit_interval: Scalar => Default("1s"),
         /// How many complete cuts are kept; at most 100.
         retained_cuts: Count => Default(8),
-        /// A node of the graph: steps, and at most one of `source`, `group_by`, `join` and `sink`.
+        /// A node of the graph: steps, and at most one of `source`, `group_by`, `join`, `top`, `dedup` and `sink`.
         node: List(&crate::config::node::node_keys::TABLE),
     }
 }
@@ -91,7 +92,7 @@ fn read(table: &Table, reader: &NodeReader, namespace: &str) -> Option<TopologyC
         return table.problem("this topology has no nodes".to_owned(), "add a [[topology.node]] with a source");
     }
     let nodes: Vec<_> = tables.iter().map(|node| reader.read(node, on_error)).collect();
-    let nodes = sort_topologically(&tables, nodes.into_iter().collect::<Option<_>>()?)?;
+    let nodes = link(&tables, nodes.into_iter().collect::<Option<_>>()?, reader)?;
     let name = name?;
     if namespace.len() + name.len() > MAX_NAME {
         return table.problem("this name is too long for the topics that are named after it".to_owned(), "shorten it");
@@ -118,48 +119,6 @@ fn read(table: &Table, reader: &NodeReader, namespace: &str) -> Option<TopologyC
     })
 }
 
-/// Puts each node after its parents, and resolves their names to indexes.
-fn sort_topologically(tables: &[Table], nodes: Vec<UnlinkedNode>) -> Option<Vec<NodeConfig>> {
-    if !check_node_names(tables, &nodes) {
-        return None;
-    }
-    let mut waiting: Vec<_> = nodes.into_iter().zip(tables).collect();
-    let mut sorted: Vec<NodeConfig> = Vec::new();
-    while !waiting.is_empty() {
-        let indexes = |names: &[String]| -> Option<Vec<_>> {
-            names.iter().map(|name| sorted.iter().position(|node| node.name == *name)).collect()
-        };
-        let ready =
-            waiting.iter().enumerate().find_map(|(index, (node, _))| Some((index, indexes(&node.parent_names)?)));
-        let Some((index, parents)) = ready else {
-            let (node, table) = &waiting[0];
-            let message = format!("node `{}` lies on or behind a cycle", node.config.name);
-            return table.problem(message, "let records flow one way");
-        };
-        let (node, _) = waiting.remove(index);
-        sorted.push(NodeConfig { parents, ..node.config });
-    }
-    Some(sorted)
-}
-
-/// Notes each repeated node name and each unknown parent. Returns true if there is none.
-fn check_node_names(tables: &[Table], nodes: &[UnlinkedNode]) -> bool {
-    let names = || nodes.iter().map(|node| node.config.name.as_str());
-    let mut are_valid = true;
-    for (index, (node, table)) in nodes.iter().zip(tables).enumerate() {
-        if names().take(index).any(|name| name == node.config.name) {
-            table.problem::<()>(format!("two nodes are named `{}`", node.config.name), "give each its own name");
-            are_valid = false;
-        }
-        for parent in node.parent_names.iter().filter(|parent| names().all(|name| name != *parent)) {
-            let remedy = suggest(parent, names()).unwrap_or("add it".to_owned());
-            table.problem::<()>(format!("no node is named `{parent}`"), &remedy);
-            are_valid = false;
-        }
-    }
-    are_valid
-}
-
 fn check_graph(table: &Table, topology: &TopologyConfig) {
     let refuse = |message: String, remedy: &str| table.problem(message, remedy).unwrap_or(());
     let nodes = &topology.nodes;
@@ -173,24 +132,23 @@ fn check_graph(table: &Table, topology: &TopologyConfig) {
             (false, None) => refuse(format!("nothing reads the node `{name}`"), "name it in a `from`, or remove it"),
             _ => {}
         }
-        let stateful_after =
-            (index + 1..nodes.len()).find(|later| nodes[*later].is_stateful() && topology.reaches(index, *later));
-        match (&node.kind, stateful_after.map(|later| &nodes[later].name)) {
-            (NodeKind::Stateful(own), Some(later)) if own.effects.emits_updates => refuse(
-                format!("`{later}` would count each update of `{name}` as a new row"),
-                "give the first a window and emit = \"final\"",
-            ),
-            (NodeKind::Source(source), later)
-                if source.input.formats.contains(&InputFormat::Arrow)
-                    && (later.is_some() || source.timestamp.is_some()) =>
-            {
-                let message = format!("the Arrow streams of `{name}` cannot be timed, grouped or joined row by row");
-                refuse(message, "send them to a sink in another format, and read that topic");
-            }
-            _ => {}
+        let needs_rows = |later: &NodeConfig| {
+            later.is_stateful()
+                || later.sink().is_some_and(|sink| sink.key.is_some())
+                || later.steps.iter().any(|step| step.effects.explodes().is_some())
+        };
+        if let Some(source) = node.source().filter(|source| source.input.formats.contains(&InputFormat::Arrow))
+            && (source.timestamp.is_some()
+                || (index..nodes.len()).any(|later| needs_rows(&nodes[later]) && topology.reaches(index, later)))
+        {
+            let message = format!("the Arrow streams of `{name}` cannot be timed, grouped or joined row by row");
+            refuse(message, "send them to a sink in another format, and read that topic");
         }
+        let loses_partitions = |earlier: &NodeConfig| {
+            earlier.stateful().is_some_and(|it| it.effects.shuffles || !it.effects.passes_records())
+        };
         let stateful_before =
-            (0..index).find(|earlier| nodes[*earlier].is_stateful() && topology.reaches(*earlier, index));
+            (0..index).find(|earlier| loses_partitions(&nodes[*earlier]) && topology.reaches(*earlier, index));
         if let Some(earlier) = stateful_before
             && node.stateful().is_some_and(|own| !own.effects.shuffles)
         {
@@ -232,11 +190,14 @@ fn check_registry(table: &Table, topology: &TopologyConfig, has_registry: bool) 
         NodeKind::Source(source) => {
             let is_read =
                 (index..nodes.len()).any(|later| nodes[later].reads_value() && topology.reaches(index, later));
-            is_read && source.input.needs_registry()
+            is_read && source.input.needs_registry() && !source.is_table
         }
         NodeKind::Sink(sink) => {
-            let makes_rows = |earlier: usize| nodes[earlier].is_stateful() && topology.reaches(earlier, index);
-            sink.output.needs_registry() || !sink.output.converts() && (0..index).any(makes_rows)
+            let makes_rows = |earlier: usize| {
+                nodes[earlier].stateful().is_some_and(|it| !it.keeps_bytes()) && topology.reaches(earlier, index)
+            };
+            let has_key_schema = sink.key.as_ref().is_some_and(|key| matches!(key.encoding, KeyEncoding::Schema(_)));
+            has_key_schema || sink.output.needs_registry() || !sink.output.converts() && (0..index).any(makes_rows)
         }
         _ => false,
     };

@@ -79,6 +79,10 @@ impl<'a> Item<'a> {
         self.value.get_ref().is_table()
     }
 
+    pub fn is_list(self) -> bool {
+        self.value.get_ref().is_array()
+    }
+
     pub fn is_integer(self) -> bool {
         self.value.get_ref().is_integer()
     }

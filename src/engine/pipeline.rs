@@ -96,7 +96,7 @@ impl Pipeline {
         // What the caller of a projection does not keep cannot leak.
         if let Some(projection) = options.projection.as_ref().filter(|_| !context.hidden.is_empty()) {
             for row in context.rows.iter_mut() {
-                row.record.headers = Headers::default();
+                row.record.headers = if projection.keeps_headers { row.record.headers } else { Headers::default() };
                 row.record.key = row.record.key.filter(|_| projection.keeps_key);
             }
         }

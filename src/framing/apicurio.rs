@@ -118,6 +118,10 @@ impl Apicurio {
         self.place == IdPlace::EightBytes || (self.uses_headers() && self.id == IdKind::Global)
     }
 
+    pub(super) fn without_headers(self) -> Self {
+        Self { place: if self.has_long_ids() { IdPlace::EightBytes } else { IdPlace::FourBytes }, ..self }
+    }
+
     pub(super) fn owns_header(self, name: &[u8]) -> bool {
         self.uses_headers() && (OF_VALUE.contains(name) || OF_KEY.contains(name))
     }

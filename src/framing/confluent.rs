@@ -33,9 +33,9 @@ pub fn has_schema_header(part: Part, headers: Headers) -> bool {
     headers.iter().any(|(name, value)| name == schema_header(part).as_bytes() && value.is_some())
 }
 
-/// Encodes the headers of a record whose value has got a new prefix. Readers would prefer a header to that.
-pub fn relabel(old: Headers, out: &mut Vec<u8>) {
-    Headers::encode(old.iter().filter(|(name, _)| *name != schema_header(Part::Value).as_bytes()), out);
+/// Encodes the headers of a record whose key or value has got a new prefix. Readers would prefer a header to that.
+pub fn without_header(part: Part, old: Headers, out: &mut Vec<u8>) {
+    Headers::encode(old.iter().filter(|(name, _)| *name != schema_header(part).as_bytes()), out);
 }
 
 #[inline(always)]

@@ -115,7 +115,7 @@ impl Framing {
     /// Encodes the headers of a record whose value has got a new label. Those of its old schema go.
     pub fn relabel(self, label: &Label, old: Headers, out: &mut Vec<u8>) {
         match self {
-            Self::Confluent => confluent::relabel(old, out),
+            Self::Confluent => confluent::without_header(Part::Value, old, out),
             Self::Apicurio(_) => apicurio::relabel(label, old, out),
         }
     }
@@ -133,6 +133,19 @@ impl Framing {
         let mut headers = Vec::new();
         apicurio::without_key_headers(record.headers, &mut headers);
         Some((key, headers))
+    }
+
+    /// Returns the framing that names schemas as this one's readers take them from a prefix alone.
+    pub fn without_headers(self) -> Self {
+        if let Self::Apicurio(apicurio) = self { Self::Apicurio(apicurio.without_headers()) } else { self }
+    }
+
+    /// Encodes the headers of a record that has got a new key. Those of the old key's schema go.
+    pub fn rekey(self, old: Headers, out: &mut Vec<u8>) {
+        match self {
+            Self::Confluent => confluent::without_header(Part::Key, old, out),
+            Self::Apicurio(_) => apicurio::without_key_headers(old, out),
+        }
     }
 
     /// Returns whether a header names the schema of a record's key or value.

@@ -1,18 +1,22 @@
-//! The stateful operators of topologies. Each is one file with its config, its effects, its plan and its execution.
+//! The stateful operators of topologies. Each is a file or a folder with its config, its effects and its execution.
 
-mod accumulator;
+mod aggregate;
 pub mod api;
+mod dedup;
 mod group_by;
 mod join;
+pub mod latest;
 pub mod processor;
-mod scalar;
+mod state;
+pub mod table;
+mod top;
 
 use api::OperatorKind;
 
 use crate::document::declare::{Keys, keys_of};
 
-/// Every built-in operator, in the order in which `weir schema` lists them.
-pub const BUILT_IN: &[OperatorKind] = &[group_by::KIND, join::KIND];
+/// Every operator that a config can name, in the order in which `weir schema` lists them.
+pub const BUILT_IN: &[OperatorKind] = &[group_by::KIND, join::KIND, top::KIND, dedup::KIND];
 
 /// The config keys of the built-in operators.
 pub const KEYS: Keys = keys_of!(BUILT_IN);

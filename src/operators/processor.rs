@@ -19,9 +19,9 @@ use weir_sql::Expression;
 
 use super::api::read::{VOLATILE, VOLATILE_REMEDY};
 use super::api::{
-    ColumnEncoder, Emitted, EmittedRow, Entry, InputBatch, MergeOutcome, Operator, OperatorEffects, OperatorInput,
-    OperatorOutput, OperatorTask, Outbox, OutputColumns, ReadOperator, RowStatus, Selected, StateTypes, fingerprint_of,
-    nullable, stored_type,
+    Bound, ColumnEncoder, Emits, Emitted, EmittedRow, Entry, InputBatch, MergeOutcome, Operator, OperatorEffects,
+    OperatorInput, OperatorOutput, OperatorTask, Outbox, OutputColumns, ReadOperator, RowStatus, Selected, StateTypes,
+    Surroundings, fingerprint_of, nullable, stored_type,
 };
 use crate::codec::{self, RowErrors, ScanOptions, Scanner};
 use crate::document::Item;
@@ -234,8 +234,14 @@ impl Operator for CustomOperator {
             window: None,
             shuffles: true,
             has_watermark: true,
-            emits_updates: false,
+            emits: Emits::Rows,
         }
+    }
+
+    fn bind(self: Arc<Self>, surroundings: &Surroundings) -> Bound {
+        surroundings
+            .refuse_changes("a processor", "feed it results with emit = \"final\", or read the updates from a topic")?;
+        Ok(self)
     }
 
     fn fingerprint(&self) -> Value {
@@ -377,7 +383,7 @@ impl OperatorTask for ProcessorTask {
             };
             let value = out.append(&[&row.key, values]);
             let key = Some(value.start..value.start + row.key.len());
-            out.rows.push(EmittedRow { key, value, time: row.time, status });
+            out.rows.push(EmittedRow { status, ..EmittedRow::new(key, value, row.time) });
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ mod divert;
 mod drop;
 pub mod encrypt;
 mod encrypt_per;
+pub mod explode;
 pub mod filter;
 mod lookup;
 pub mod mask;
@@ -38,6 +39,7 @@ pub const BUILT_IN: &[StepKind] = &[
     select::KIND,
     drop::KIND,
     rename::KIND,
+    explode::KIND,
 ];
 
 /// The config keys of the built-in steps.

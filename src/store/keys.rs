@@ -8,8 +8,6 @@ pub const POSITION: u8 = b'p';
 pub const BARRIER: u8 = b'b';
 /// A node's watermarks.
 pub const WATERMARKS: u8 = b'w';
-/// Rows whose keys their node also keeps in an index in memory, and which so count twice towards `max_state`.
-pub const INDEXED: u8 = b'j';
 
 /// Returns the start of a node's keys of one kind.
 pub fn prefix(kind: u8, node: u16) -> [u8; 3] {

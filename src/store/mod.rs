@@ -15,6 +15,6 @@ mod tests;
 
 pub use cache::Cache;
 pub use error::DiskError;
-pub use keys::{BARRIER, INDEXED, POSITION, WATERMARKS, node_prefixes, prefix};
+pub use keys::{BARRIER, POSITION, WATERMARKS, node_prefixes, prefix};
 pub use rows::Store;
 pub use scan::{Rows, StoredRow};

@@ -16,7 +16,6 @@ use super::cache::{Cache, Share};
 use super::disk::Disk;
 use super::encoding::Reader;
 use super::error::DiskError;
-use super::keys::INDEXED;
 use super::scan::{Rows, Scan, StoredRow};
 use super::tree::after_prefix;
 use crate::wire::varint;
@@ -48,7 +47,7 @@ impl Meter {
 
 /// Returns the bytes of a row whose value has this length, or 0 if there is no row.
 fn size(key: &[u8], length: Option<usize>) -> usize {
-    length.map_or(0, |length| (key.len() + ROW_OVERHEAD) * if key.first() == Some(&INDEXED) { 2 } else { 1 } + length)
+    length.map_or(0, |length| key.len() + ROW_OVERHEAD + length)
 }
 
 impl Drop for Meter {

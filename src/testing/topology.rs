@@ -85,17 +85,28 @@ impl TopologyRun {
             self.simulator = self.start(schemas)?;
         }
         let Some(simulator) = &mut self.simulator else { return Ok(Outcome::default()) };
-        for SentRecord { topic, partition, record, .. } in self.waiting.drain(..) {
-            let source = simulator.plan.sources.iter().position(|source| source.topic == topic).unwrap_or_default();
-            simulator.input.entry((source, partition as usize)).or_default().push(record);
-        }
         simulator.unwritable = unwritable.clone();
-        simulator.has_ended = self.has_ended;
-        let shuffled = self.crashes.as_mut().map_or(Ok(()), |rng| simulator.run_randomly(rng));
-        let error = shuffled.and_then(|()| simulator.run_to_end()).err();
-        if error.is_some() {
-            simulator.crash_all();
-        }
+        let tables = self.config.nodes.iter().filter_map(|node| node.source().filter(|source| source.is_table));
+        let fills_table = |sent: &SentRecord| tables.clone().any(|table| table.topics.contains(&sent.topic));
+        let mut waiting = self.waiting.drain(..).peekable();
+        // A stream's row finds the tables as the rows before it have left them, so the two take turns.
+        let error = loop {
+            let is_table_turn = waiting.peek().is_some_and(fills_table);
+            while let Some(sent) = waiting.next_if(|sent| fills_table(sent) == is_table_turn) {
+                let source = simulator.plan.sources.iter().position(|it| it.topic == sent.topic).unwrap_or_default();
+                simulator.input.entry((source, sent.partition as usize)).or_default().push(sent.record);
+            }
+            let is_last = waiting.peek().is_none();
+            simulator.has_ended |= self.has_ended && is_last;
+            let shuffled = self.crashes.as_mut().map_or(Ok(()), |rng| simulator.run_randomly(rng));
+            let error = shuffled.and_then(|()| simulator.run_to_end()).err();
+            if error.is_some() {
+                simulator.crash_all();
+            }
+            if is_last {
+                break error;
+            }
+        };
 
         let stalls =
             simulator.stalls.iter().filter(|(_, stall)| !stall.is_waiting).map(|((source, partition), stall)| {

@@ -44,7 +44,7 @@ pub(super) async fn check(
         for warning in &missing {
             println!("  warning: {warning}");
         }
-        for node in plan.iter().flat_map(|plan| &plan.stateful) {
+        for node in plan.iter().flat_map(|plan| &plan.stateful).filter(|node| !node.columns.is_empty()) {
             let columns: Vec<_> =
                 node.columns.iter().map(|column| format!("{} {}", column.name(), column.data_type())).collect();
             println!("  node {} gives {}", topology.nodes[node.node].name, columns.join(", "));

@@ -105,7 +105,9 @@ impl Compiler<'_> {
             (Kind::Array(from), Kind::Array(to), _) => Writer::Array(self.writer(*from, *to, depth)?),
             (Kind::Map(from), Kind::Map(to), _) => Writer::Map(self.writer(*from, *to, depth)?),
             // A record that takes no bytes could unfold into any amount of JSON.
-            (Kind::Record(fields), Kind::Record(targets), _) if fields.len() == targets.len() && !source.is_empty => {
+            (Kind::Record(fields), Kind::Record(targets), _)
+                if fields.len() == targets.len() && !fields.is_empty() && !source.is_empty =>
+            {
                 let mut members = Vec::new();
                 for (field, target) in fields.iter().zip(targets) {
                     if field.name != target.name || write::holds_other_keys(target) {

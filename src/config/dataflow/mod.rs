@@ -11,7 +11,9 @@ mod table;
 mod topology;
 
 pub use key_path::{PathSegment, find_span};
-pub use node::{LateRow, NodeConfig, NodeKind, SinkConfig, SourceConfig, StatefulConfig};
+pub use node::{
+    KeyEncoding, LateRow, NodeConfig, NodeKind, RecordOrigin, SinkConfig, SinkKey, SourceConfig, StatefulConfig,
+};
 pub use own_topics::OwnTopics;
 pub use pipeline::{Direction, PipelineConfig, ReadAs, ViewConfig};
 pub use secret::{Cause, Owner, Secret};

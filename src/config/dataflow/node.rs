@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
+
 use crate::engine::config::{InputConfig, NamedExpr, OutputConfig};
 use crate::engine::effects::Metadata;
 use crate::engine::step::StepConfig;
-use crate::operators::api::{Operator, OperatorEffects, OperatorInput, Window};
+use crate::operators::api::{Keeps, Operator, OperatorEffects, OperatorInput, OperatorOutput, Window};
 
 #[derive(Debug, Clone)]
 pub struct NodeConfig {
@@ -34,8 +36,8 @@ pub enum LateRow {
 pub enum NodeKind {
     Source(Box<SourceConfig>),
     Steps,
-    Stateful(StatefulConfig),
-    Sink(SinkConfig),
+    Stateful(Box<StatefulConfig>),
+    Sink(Box<SinkConfig>),
 }
 
 #[derive(Debug, Clone)]
@@ -43,6 +45,8 @@ pub struct SourceConfig {
     pub topics: Vec<String>,
     pub input: InputConfig,
     pub timestamp: Option<NamedExpr>,
+    /// Whether it reads a table. The next node then keeps that, and is the only one to read this.
+    pub is_table: bool,
     pub starts_at_end: bool,
     pub idle_timeout: Duration,
     pub max_future: Duration,
@@ -52,12 +56,57 @@ pub struct SourceConfig {
 pub struct StatefulConfig {
     pub operator: Arc<dyn Operator>,
     pub effects: OperatorEffects,
+    /// How its output is read, if that has the records of a source.
+    pub origin: Option<RecordOrigin>,
+    /// The settings of the steps through which withdrawals come to it. Other steps would not repeat the rows.
+    pub repeated_steps: Vec<Value>,
+}
+
+#[derive(Debug, Clone)]
+pub struct RecordOrigin {
+    pub input: InputConfig,
+    pub topic: String,
 }
 
 #[derive(Debug, Clone)]
 pub struct SinkConfig {
     pub topic: String,
     pub output: OutputConfig,
+    pub key: Option<SinkKey>,
+}
+
+/// The key that a sink gives its records.
+#[derive(Debug, Clone)]
+pub struct SinkKey {
+    pub columns: Vec<NamedExpr>,
+    /// Whether it is one expression, and so no object of named columns.
+    pub is_bare: bool,
+    pub encoding: KeyEncoding,
+}
+
+#[derive(Debug, Clone)]
+pub enum KeyEncoding {
+    Text,
+    /// It has the JSON text of each column.
+    Json(Vec<NamedExpr>),
+    Schema(OutputConfig),
+}
+
+impl StatefulConfig {
+    pub fn new(operator: Arc<dyn Operator>) -> Self {
+        Self { effects: operator.effects(), operator, origin: None, repeated_steps: Vec::new() }
+    }
+
+    /// Returns whether its output has values in their source's format.
+    pub fn keeps_bytes(&self) -> bool {
+        self.effects.inputs[0].keeps == Keeps::Bytes
+    }
+}
+
+impl SinkKey {
+    pub fn inputs(&self) -> impl Iterator<Item = &weir_sql::Input> {
+        self.columns.iter().flat_map(|column| column.expression.inputs())
+    }
 }
 
 impl NodeConfig {
@@ -75,6 +124,11 @@ impl NodeConfig {
 
     pub fn is_stateful(&self) -> bool {
         self.stateful().is_some()
+    }
+
+    /// Returns whether the node is an operator whose output has other columns than its input.
+    pub fn makes_results(&self) -> bool {
+        self.stateful().is_some_and(|stateful| !matches!(stateful.effects.output, OperatorOutput::Unchanged))
     }
 
     /// Returns whether the node is an operator with several sides, as a join is. Its steps then run on its output.
@@ -95,7 +149,7 @@ impl NodeConfig {
         self.is_stateful()
             || self.steps.iter().any(|step| step.effects.reads_value())
             || self.source().is_some_and(|source| source.timestamp.is_some())
-            || self.sink().is_some_and(|sink| sink.output.converts())
+            || self.sink().is_some_and(|sink| sink.output.converts() || sink.key.is_some())
     }
 
     /// Returns whether the node reads a field of a decoded key.
@@ -103,7 +157,8 @@ impl NodeConfig {
         let own: Vec<_> = match &self.kind {
             NodeKind::Source(source) => source.timestamp.iter().collect(),
             NodeKind::Stateful(stateful) => stateful.effects.inputs.iter().flat_map(OperatorInput::columns).collect(),
-            NodeKind::Steps | NodeKind::Sink(_) => Vec::new(),
+            NodeKind::Sink(sink) => sink.key.iter().flat_map(|key| &key.columns).collect(),
+            NodeKind::Steps => Vec::new(),
         };
         let in_steps = self.steps.iter().flat_map(|step| step.effects.inputs());
         let mut inputs = own.into_iter().flat_map(|named| named.expression.inputs()).chain(in_steps);

@@ -41,9 +41,10 @@ pub fn envelope_problems(dataflow: &Dataflow) -> Vec<EnvelopeProblem> {
         let problem = reader.check_steps().or_else(|| reader.check_neighbours(&routing));
         problems.extend(problem.map(|(message, remedy)| problem_of(reader.owner, message, remedy)));
     }
-    for topology in dataflow.topologies.iter().filter(|topology| joins_events(topology)) {
-        let remedy = "remove input.envelope from the source, and write the paths as after.NAME";
-        problems.push(problem_of(Owner::Topology(&topology.name), "would join whole change events".to_owned(), remedy));
+    for topology in dataflow.topologies {
+        let Some(verb) = use_of_whole_events(topology) else { continue };
+        let remedy = "read the topic as a [[table]], or remove input.envelope and write the paths as after.NAME";
+        problems.push(problem_of(Owner::Topology(&topology.name), format!("would {verb} whole change events"), remedy));
     }
     problems
 }
@@ -77,22 +78,29 @@ fn sources(topology: &TopologyConfig) -> impl Iterator<Item = Reader<'_>> {
     })
 }
 
-/// Returns the nodes that a source's records reach, up to and with the first stateful ones.
+/// Returns the nodes that a source's records reach, up to and with the first stateful ones that decode them.
 fn reached_whole(topology: &TopologyConfig, source: usize) -> Vec<usize> {
+    let passes_on = |parent: usize| topology.nodes[parent].stateful().is_none_or(|stateful| stateful.keeps_bytes());
     let mut reached = vec![source];
     for (index, node) in topology.nodes.iter().enumerate() {
-        if node.parents.iter().any(|parent| reached.contains(parent) && !topology.nodes[*parent].is_stateful()) {
+        if node.parents.iter().any(|parent| reached.contains(parent) && passes_on(*parent)) {
             reached.push(index);
         }
     }
     reached
 }
 
-fn joins_events(topology: &TopologyConfig) -> bool {
-    let has_events =
-        |index: &usize| topology.nodes[*index].source().is_some_and(|source| source.input.has_change_events());
+/// Returns what a node would do to change events that only a table's rows can have done to them.
+fn use_of_whole_events(topology: &TopologyConfig) -> Option<&'static str> {
+    let has_events = |index: &usize| {
+        topology.nodes[*index].source().is_some_and(|source| source.input.has_change_events() && !source.is_table)
+    };
     let mut reached = (0..topology.nodes.len()).filter(has_events).flat_map(|source| reached_whole(topology, source));
-    reached.any(|index| topology.nodes[index].has_sides())
+    reached.find_map(|index| match &topology.nodes[index] {
+        node if node.has_sides() => Some("join"),
+        node if node.input(0).is_some_and(|input| input.keeps_columns()) => Some("keep the columns of"),
+        node => node.steps.iter().find_map(|step| step.effects.explodes()).map(|_| "explode"),
+    })
 }
 
 impl Reader<'_> {

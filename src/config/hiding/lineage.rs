@@ -193,6 +193,9 @@ impl<'a> Lineage<'a> {
                     self.hide(columns, hiding.method);
                 }
             }
+            if effects.explodes().is_some() {
+                self.lose_tags();
+            }
             if std::ptr::eq(step, self.secret.step) {
                 self.pass_secret_step();
             }

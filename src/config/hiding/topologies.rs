@@ -12,7 +12,7 @@ use crate::engine::config::{InputFormat, NamedExpr};
 use crate::engine::effects::{Assignment, Column, Columns, Derivation, Guard, MetadataPaths, Root};
 use crate::engine::step::StepConfig;
 use crate::glob::FILLER;
-use crate::operators::api::OperatorOutput;
+use crate::operators::api::{Keeps, OperatorOutput};
 
 pub fn find_leaks(routing: &Routing, topology_index: usize, topology: &TopologyConfig, leaks: &mut Leaks) {
     for (source_index, node) in topology.nodes.iter().enumerate() {
@@ -204,7 +204,7 @@ impl<'a> SourceCheck<'a> {
             // A source's guard cannot tell whether a step replaces a column of a result.
             let has_results = (0..=index).any(|earlier| {
                 let is_before_steps = earlier < index || node.has_sides();
-                is_before_steps && nodes[earlier].is_stateful() && self.topology.reaches(earlier, index)
+                is_before_steps && nodes[earlier].makes_results() && self.topology.reaches(earlier, index)
             });
             let upstream = (0..=index).filter(|earlier| self.topology.reaches(*earlier, index));
             let steps: Vec<_> = upstream.flat_map(|earlier| &nodes[earlier].steps).collect();
@@ -356,19 +356,24 @@ fn follow_node<'s>(
     if !node.has_sides() {
         lineage.follow(&node.steps);
     }
+    if let Some(key) = node.sink().and_then(|sink| sink.key.as_ref()) {
+        lineage.assign(&Vec::from_iter(key.columns.iter().map(|part| assignment(Column::whole(Root::Key), part))));
+    }
     let Some(stateful) = node.stateful() else {
         let continues = matches!(node.kind, NodeKind::Steps) || visit(node, &lineage) == Walk::Continue;
         return continues.then_some(lineage);
     };
     let input = &stateful.effects.inputs[if node.has_sides() { side } else { 0 }];
     let mut state = lineage.clone();
-    if input.row_prefix.is_some() {
-        // The node keeps the value, the time, its own key columns, and perhaps the record's key.
+    if input.keeps != Keeps::Nothing {
+        // The node keeps the value, the time, its own key columns, and perhaps the record's key and headers.
         let key = Column { root: Root::Value, names: vec![FILLER.to_owned()] };
         state.assign(&Vec::from_iter(input.columns().map(|part| assignment(key.clone(), part))));
         if tracking == Tracking::StateColumns {
-            state.retain(|tainted| {
-                tainted.column.root != Root::Headers && (tainted.column.root != Root::Key || input.keeps_key)
+            state.retain(|tainted| match tainted.column.root {
+                Root::Key => input.keeps_key,
+                Root::Headers => input.keeps_headers,
+                Root::Value | Root::Timestamp => true,
             });
         }
     } else if tracking == Tracking::StateColumns {
@@ -378,8 +383,16 @@ fn follow_node<'s>(
         return None;
     }
     match &stateful.effects.output {
-        OperatorOutput::Namesakes => lineage = state,
-        OperatorOutput::Rows => lineage.restart_with_prefix(input.row_prefix.as_deref().unwrap_or_default()),
+        OperatorOutput::Namesakes(computed) => {
+            lineage = state;
+            if !computed.is_empty() {
+                lineage.project(&Vec::from_iter(computed.iter().map(namesake)));
+            }
+        }
+        OperatorOutput::Rows => {
+            lineage.restart_with_prefix(if let Keeps::Columns(prefix) = &input.keeps { prefix } else { "" });
+        }
+        OperatorOutput::Unchanged => {}
         OperatorOutput::Computed(names) => {
             let inputs: Vec<_> = input.columns().map(|named| named.expression.clone()).collect();
             let computed =

@@ -31,7 +31,7 @@ const STRATEGIES: [(&str, &SubjectNameStrategy); 3] = [
     ("record", &SubjectNameStrategy::Record),
     ("topic-record", &SubjectNameStrategy::TopicRecord),
 ];
-const REGISTER_MODES: [(&str, Register); 3] =
+pub const REGISTER_MODES: [(&str, Register); 3] =
     [("auto", Register::Auto), ("lookup", Register::Lookup), ("latest", Register::Latest)];
 const CODECS: [(&str, Option<CompressionType>); 3] =
     [("none", None), ("lz4", Some(CompressionType::LZ4_FRAME)), ("zstd", Some(CompressionType::ZSTD))];
@@ -244,6 +244,11 @@ impl InputConfig {
     /// Returns whether the config gives plain JSON a schema.
     pub fn has_json_schema(&self) -> bool {
         self.schema_file.is_some() || self.json_subject().is_some()
+    }
+
+    /// Returns whether values are plain JSON for which the config gives no schema.
+    pub fn is_untyped_json(&self) -> bool {
+        self.formats == [InputFormat::Json] && !self.has_json_schema()
     }
 
     pub fn has_change_events(&self) -> bool {

@@ -7,7 +7,7 @@ mod table;
 
 pub use expression::{NamedExpr, read_expression};
 pub use formats::{
-    Envelope, InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, Register, SchemaFile,
+    Envelope, InputConfig, InputFormat, KeyFormat, OutputConfig, OutputFormat, REGISTER_MODES, Register, SchemaFile,
     SubjectNameStrategy, input_keys, output_keys,
 };
 pub use options::{Environment, PipelineOptions, Projection};

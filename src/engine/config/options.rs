@@ -48,20 +48,23 @@ pub struct PipelineOptions {
     pub row_schema: Option<Arc<Schema>>,
     /// Gives each row its timestamp, ahead of the first step that reads the value and in the same scan.
     pub event_time: Option<NamedExpr>,
-    /// Has the pipeline give Arrow columns in place of an output in a schema of the registry.
+    /// Has the pipeline give Arrow columns, as a rule in place of an output in a schema of the registry.
     pub projection: Option<Projection>,
 }
 
 /// The Arrow columns that a pipeline computes from each row that has passed its steps.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Projection {
     pub columns: Vec<NamedExpr>,
     /// The types that the columns are cast to. With `None`, the pipeline is planned only to learn their types.
     pub types: Option<Fields>,
     /// The columns in which the whole value is encoded too, as an Avro datum with no prefix.
     pub row_columns: Option<Fields>,
-    /// Whether the caller keeps the record's key. It never keeps the headers.
+    /// Whether the caller keeps the record's key.
     pub keeps_key: bool,
+    pub keeps_headers: bool,
+    /// Whether the pipeline also writes its output, as it would with no projection.
+    pub is_beside_output: bool,
 }
 
 impl PipelineOptions {
@@ -81,5 +84,10 @@ impl PipelineOptions {
             event_time: None,
             projection: None,
         }
+    }
+
+    /// Returns whether a projection takes the place of the output.
+    pub fn only_projects(&self) -> bool {
+        self.projection.as_ref().is_some_and(|projection| !projection.is_beside_output)
     }
 }

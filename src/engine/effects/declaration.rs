@@ -74,6 +74,8 @@ pub enum Drops {
     None,
     Filtered,
     DivertedTo(String),
+    /// Each one, for a record for each item of the list at this path. Only a topology can do that.
+    Exploded(Vec<String>),
 }
 
 #[derive(Debug, Clone)]
@@ -306,7 +308,12 @@ impl Effects {
 
     /// Returns whether a value may leave the step under another schema than it came with.
     pub(crate) fn may_reshape(&self) -> bool {
-        self.removes() || self.sets_columns() || self.has_renames()
+        self.removes() || self.sets_columns() || self.has_renames() || self.explodes().is_some()
+    }
+
+    /// Returns the path of the list that the step makes a record of each item of.
+    pub(crate) fn explodes(&self) -> Option<&[String]> {
+        if let Drops::Exploded(path) = &self.drops { Some(path) } else { None }
     }
 
     /// Returns whether the step masks, encrypts or decrypts, and so writes what a schema's constraints may refuse.

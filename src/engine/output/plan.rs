@@ -47,7 +47,7 @@ impl OutputPlanner<'_> {
 
     fn output(&self) -> Result<Output, String> {
         let options = &self.pipeline.options;
-        if options.projection.is_some() {
+        if options.only_projects() {
             let Some(row_schema) = self.row_schema.clone().transpose()? else { return Ok(Output::Unchanged) };
             let conversion = self.conversion(&other_keys::declared(&self.derived.schema, false), &row_schema)?;
             return Ok(Output::Values { conversion: Some(conversion), prefix: Prefix::Known(Label::default()) });
@@ -194,7 +194,7 @@ impl OutputPlanner<'_> {
         let Provenance { writer, encryption, writes, .. } = &*self.provenance;
         match (output, self.target) {
             // The caller takes these values under no id.
-            _ if self.pipeline.options.projection.is_some() => Ok(()),
+            _ if self.pipeline.options.only_projects() => Ok(()),
             (Output::Unchanged, _) => ciphertext::check_in_place(writes, writer, encryption),
             (Output::Values { .. }, Some(target)) => self.provenance.check(target, &writer.record_name()),
             _ => Ok(()),

@@ -40,7 +40,8 @@ impl PhysicalStep for Project {
         let columns = self.0.iter().map(|(name, value, data_type)| (value, data_type, name.as_str()));
         let projected = context.evaluator().evaluate_all(columns)?;
         context.exec.projected.push(projected);
-        if context.exec.pipeline().options.projection.as_ref().is_some_and(|projection| projection.keeps_key) {
+        let projection = context.exec.pipeline().options.projection.as_ref();
+        if projection.is_some_and(|projection| projection.keeps_key && !projection.keeps_headers) {
             detach_keys(context);
         }
         Ok(())

@@ -189,7 +189,7 @@ impl<'a> Planner<'a> {
         self.open.validates |= matches!(effects.reads, Reads::WholeValue);
         let reach = match Reach::of(effects) {
             // A stateful node takes each event for a row of its own.
-            Reach::Filter if self.options.pipeline.options.projection.is_some() => Reach::CurrentRow,
+            Reach::Filter if self.options.pipeline.options.only_projects() => Reach::CurrentRow,
             reach => reach,
         };
         match self.add_on_rows(index, effects, reach, |planner| step.plan(planner)) {

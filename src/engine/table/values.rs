@@ -252,7 +252,7 @@ impl Planner<'_> {
             Ok(NamedExpr { name: name.to_owned(), text, expression })
         };
         let columns = columns.iter().chain(operation).map(named).collect::<Result<_, String>>()?;
-        self.chain(OutputConfig::own(""), Some(Projection { columns, types, row_columns: None, keeps_key: false }))
+        self.chain(OutputConfig::own(""), Some(Projection { columns, types, ..Projection::default() }))
     }
 }
 

@@ -55,7 +55,11 @@ impl ColumnEncoder {
 
     /// Encodes the keys of so many rows. Keys are compared by their bytes, so floats that are equal get the same.
     pub fn encode_keys(&self, columns: &[ArrayRef], rows: usize) -> EncodedKeys {
-        let columns: Vec<_> = columns.iter().map(|column| normalize_floats(&one_nan(column))).collect();
+        self.encode_rows(columns.iter().map(|column| normalize_floats(&one_nan(column))).collect(), rows)
+    }
+
+    /// Encodes so many rows as they are.
+    pub fn encode_rows(&self, columns: Vec<ArrayRef>, rows: usize) -> EncodedKeys {
         let mut bytes = Vec::with_capacity(rows * 16);
         let mut spans = Vec::with_capacity(rows);
         let mut errors = Vec::new();

@@ -36,6 +36,15 @@ impl Outbox {
 
     /// Adds an entry. Entries with one `partition_key` have one receiver, and reach it in order.
     pub fn push(&mut self, partition_key: &[u8], key: &[u8], body: &[u8]) {
+        let receiver = self.append(partition_key, key, body);
+        if self.open[receiver].len() >= FULL {
+            self.full.push((receiver, std::mem::take(&mut self.open[receiver])));
+        }
+    }
+
+    /// Adds an entry to its receiver's record, however full that is, and returns the receiver. No other slot's entry
+    /// can come between those that are added before the next [`Self::close_full`].
+    pub fn append(&mut self, partition_key: &[u8], key: &[u8], body: &[u8]) -> usize {
         let receiver = (xxhash_rust::xxh3::xxh3_64(partition_key) % self.open.len() as u64) as usize;
         let record = &mut self.open[receiver];
         if record.is_empty() {
@@ -43,9 +52,13 @@ impl Outbox {
         }
         varint::write_prefixed(record, key);
         varint::write_prefixed(record, body);
-        if record.len() >= FULL {
-            self.full.push((receiver, std::mem::take(record)));
-        }
+        receiver
+    }
+
+    /// Makes every record ready that is full.
+    pub fn close_full(&mut self) {
+        let records = self.open.iter_mut().enumerate().filter(|(_, record)| record.len() >= FULL);
+        self.full.extend(records.map(|(receiver, record)| (receiver, std::mem::take(record))));
     }
 
     /// Makes every open record ready.

@@ -16,6 +16,8 @@ pub const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
 /// The default `grace` where no result waits for it, in milliseconds.
 const GRACE_FOR_UPDATES: i64 = 24 * 3_600_000;
 
+pub const IS_FINAL: [(&str, bool); 2] = [("updates", false), ("final", true)];
+
 pub const VOLATILE: &str = "now() and random() may not feed a topology: a replay would give other results";
 pub const VOLATILE_REMEDY: &str = "use __timestamp, or hash a field";
 
@@ -33,6 +35,55 @@ pub fn named_expression(name: &str, item: Item) -> Option<NamedExpr> {
     named(name, item, read_expression(item)?)
 }
 
+/// Names an expression that weir has made of a part of `item`.
+pub fn derived_expression(name: &str, item: Item, sql: &str) -> Option<NamedExpr> {
+    named(name, item, derive(item, sql)?)
+}
+
+/// Parses SQL that weir has made of a part of `item`.
+pub fn derive(item: Item, sql: &str) -> Option<Expression> {
+    match Expression::parse(sql) {
+        Ok(expression) => Some(expression),
+        Err(error) => item.problem(format!("invalid SQL: {error}"), "correct the expression"),
+    }
+}
+
+/// Returns the expression that reads the column of this name.
+pub fn column(name: &str) -> NamedExpr {
+    let text = format!("\"{}\"", name.replace('"', "\"\""));
+    NamedExpr { name: name.to_owned(), expression: Expression::parse(&text).expect("a quoted name is SQL"), text }
+}
+
+/// Reads a table of names and expressions, or a list of columns, each named after its path's last part.
+pub fn named_columns(item: Item) -> Option<Vec<NamedExpr>> {
+    if item.is_table() {
+        return item.dotted_entries().iter().map(|(name, item)| named_expression(name, *item)).collect();
+    }
+    let column = |item: Item| {
+        let text = item.text()?;
+        if !text.chars().all(|each| each.is_alphanumeric() || "._".contains(each)) {
+            let remedy = format!("write {} = {{ name = \"expression\" }}", item.key());
+            return item.problem("a key that is an expression needs a name".to_owned(), &remedy);
+        }
+        named_expression(text.rsplit('.').next()?, item)
+    };
+    item.one_or_many().into_iter().map(column).collect()
+}
+
+/// Notes a problem at the table if two of these columns have one name.
+pub fn check_names<'a>(table: &Table, names: impl Iterator<Item = &'a str>) -> Option<()> {
+    let names: Vec<_> = names.collect();
+    match (1..names.len()).find(|index| names[..*index].contains(&names[*index])) {
+        Some(twice) => table.problem(format!("two columns would be named `{}`", names[twice]), "rename one"),
+        None => Some(()),
+    }
+}
+
+/// Reads a duration as milliseconds.
+pub fn milliseconds(item: Item) -> Option<i64> {
+    Some(duration(item)?.min(LONGEST).as_millis() as i64)
+}
+
 /// Names an expression that was parsed from `item`, unless it is volatile.
 pub fn named(name: &str, item: Item, expression: Expression) -> Option<NamedExpr> {
     if expression.is_volatile() {
@@ -43,7 +94,6 @@ pub fn named(name: &str, item: Item, expression: Expression) -> Option<NamedExpr
 
 /// Reads a window of the length `size`, and the table's `grace`.
 pub fn window(table: &Table, size: Option<Item>, emits_updates: bool) -> Option<Window> {
-    let milliseconds = |item: Item| Some(duration(item)?.min(LONGEST).as_millis() as i64);
     let is_zero =
         |item: &Item| item.scalar_text().is_some_and(|text| matches!(text.as_str(), "0" | "0s" | "0ms" | "0m"));
     let grace =

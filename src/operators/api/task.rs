@@ -3,20 +3,14 @@
 //! It has two halves. `partial` runs in the slot that read a row, and sends entries. `merge` runs in the slot that owns
 //! an entry's key, and changes the store.
 
-use std::ops::Range;
-
 use arrow::array::ArrayRef;
 
+use super::emitted::Emitted;
 use super::encode::EncodedKeys;
 use super::outbox::{Entry, Outbox};
-use crate::engine::errors::RecordError;
 use crate::engine::record::Row;
 use crate::store::Store;
 use crate::store::encoding::CorruptState;
-
-/// A node stops emitting at this many rows, and goes on once they have been passed on.
-pub const EMITTED_AT_ONCE: usize = 1024;
-const BYTES_AT_ONCE: usize = 4 << 20;
 
 pub trait OperatorTask: Send {
     /// Returns how far behind a row of this `time` is, once event time has come to `now`.
@@ -74,7 +68,7 @@ pub trait OperatorTask: Send {
 /// The rows that have come down one path, with the columns that the operator's effects require.
 pub struct InputBatch<'a> {
     pub side: u8,
-    /// The records. Where the operator keeps whole values, each value is encoded in the columns of its side.
+    /// The records. Where the operator keeps all columns, each value is encoded in the columns of its side.
     pub rows: &'a [Row<'a>],
     pub keys: &'a EncodedKeys,
     pub values: &'a [ArrayRef],
@@ -87,6 +81,10 @@ pub struct Selected<'a> {
     pub row: u32,
     /// Its index in `keys` and `values`.
     pub index: u32,
+    /// Whether it takes back an earlier row. A withdrawal can be late, and one of a key has no `index`.
+    pub withdraws: bool,
+    /// The event time by which the row was found to be on time.
+    pub now: i64,
     /// For a straggler, the encoded record to write if its window turns out to have closed early.
     pub dead_letter: Option<&'a [u8]>,
 }
@@ -112,43 +110,4 @@ pub struct LateEntry<'a> {
     pub rows: u64,
     /// Empty unless the entry is a straggler that has brought its dead letter.
     pub dead_letter: &'a [u8],
-}
-
-/// Rows that a node gives, in the encoding that its state has.
-#[derive(Default)]
-pub struct Emitted {
-    pub bytes: Vec<u8>,
-    pub rows: Vec<EmittedRow>,
-    /// How many of the rows that it has merged give no row.
-    pub dropped: u64,
-}
-
-pub struct EmittedRow {
-    pub key: Option<Range<usize>>,
-    pub value: Range<usize>,
-    pub time: i64,
-    pub status: RowStatus,
-}
-
-pub enum RowStatus {
-    Good,
-    /// The row is a bad record, as when a sum overflows.
-    BadResult(RecordError),
-    /// The row is an input on which the operator has failed. Its value has the input's keys and values.
-    BadInput(RecordError),
-}
-
-impl Emitted {
-    pub fn is_full(&self) -> bool {
-        self.rows.len() >= EMITTED_AT_ONCE || self.bytes.len() >= BYTES_AT_ONCE
-    }
-
-    /// Appends bytes, and returns their span.
-    pub fn append(&mut self, parts: &[&[u8]]) -> Range<usize> {
-        let start = self.bytes.len();
-        for part in parts {
-            self.bytes.extend_from_slice(part);
-        }
-        start..self.bytes.len()
-    }
 }

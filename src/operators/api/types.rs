@@ -2,15 +2,29 @@
 
 use arrow::datatypes::{DataType, Field, Fields};
 
+use super::effects::OperatorInput;
 use crate::engine::Description;
-use crate::schema::arrow_type::arrow_type;
+use crate::engine::config::NamedExpr;
+use crate::schema::arrow_type::{annotated_arrow_type, arrow_type};
+use crate::schema::json::other_keys;
 use crate::schema::model::Schema;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StateTypes {
     pub keys: Fields,
-    /// For each side, the types of its values, or the columns of its whole rows.
+    /// For each side, the types of its values, or the columns of its whole rows. If the only side has both, the types
+    /// of its values come second.
     pub sides: Vec<Fields>,
+}
+
+impl StateTypes {
+    /// Returns the types of the values of one side, which is this `input`.
+    pub fn values(&self, input: &OperatorInput, side: u8) -> Fields {
+        match &input.values[..] {
+            [] => Fields::empty(),
+            _ => self.sides[usize::from(side) + usize::from(input.keeps_columns())].clone(),
+        }
+    }
 }
 
 pub fn nullable(name: &str, data_type: DataType) -> Field {
@@ -38,6 +52,26 @@ pub fn common_type<'a>(
         Some(other) => Err(format!("`{name}` is {first} from one input and {other} from another; CAST it")),
         None => Ok(nullable(name, first)),
     }
+}
+
+/// Returns the fields of the keys, which are the first projected columns on these paths.
+pub fn key_types(keys: &[NamedExpr], paths: &[Description]) -> Result<Fields, String> {
+    keys.iter().enumerate().map(|(index, key)| common_type(paths, index, &key.name, key_type)).collect()
+}
+
+/// Returns the columns that a row has on any of these paths. `verb` says what they are needed for, as in "joined".
+pub fn all_columns(paths: &[Description], verb: &str) -> Result<Fields, String> {
+    let mut columns: Vec<Field> = Vec::new();
+    for schema in paths.iter().flat_map(|path| &path.schema) {
+        let schema = &other_keys::declared(schema, false);
+        let row = Schema::of_column("Row", &annotated_arrow_type(schema, schema.root)?)?;
+        let DataType::Struct(own) = annotated_arrow_type(&row, row.root)? else {
+            return Err(format!("JSON needs a schema to be {verb}; set input.schema_file or input.subject"));
+        };
+        let new: Vec<_> = own.iter().filter(|own| columns.iter().all(|column| column.name() != own.name())).collect();
+        columns.extend(new.into_iter().map(|column| (**column).clone()));
+    }
+    Ok(columns.into())
 }
 
 /// Widens a key's type, so that an int and a long can meet, and a key can grow from one to the other.

@@ -1,13 +1,13 @@
 //! Works out what would become of some rows on every path that starts at their node.
 
-use super::late;
 use super::node::NodeState;
 use super::output::{Evaluation, PathOutput, Start};
+use super::{explode, late, sink};
 use crate::engine::context::Scope;
-use crate::engine::errors::{ErrorClass, OutOfMemory, Reason, Rejection, StepId};
+use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::record::Row;
 use crate::operators::api::{EmittedRow, RowStatus};
-use crate::topology::plan::{Plan, PlannedPath, Source, StatefulNode};
+use crate::topology::plan::{ComputedColumns, Plan, PlannedPath, Source, StatefulNode};
 
 pub struct Evaluator<'e, 'a> {
     pub plan: &'e Plan,
@@ -34,15 +34,24 @@ impl<'a> Evaluator<'_, 'a> {
         };
         match start {
             Start::Source(source) => self.set_times(source, &mut evaluation)?,
-            Start::Stateful(node, emitted) => self.set_keys(node, emitted, &mut evaluation)?,
+            Start::Stateful(node, emitted) => {
+                self.set_keys(node, emitted, &mut evaluation)?;
+                node.computed.iter().try_for_each(|computed| self.compute_columns(computed, &mut evaluation))?;
+            }
         }
-        let entering = (0..).zip(&evaluation.refusals).filter(|(_, refusal)| refusal.is_none());
-        let selection: Vec<u32> = entering.map(|(row, _)| row).collect();
+        let selection = entering(&evaluation);
         for planned in &start.paths()[evaluation.outputs.len()..] {
-            evaluation.outputs.push(PathOutput::run(&planned.chain, self.scope, &evaluation.rows, selection.clone())?);
+            evaluation.outputs.push(explode::run_path(planned, self.scope, &evaluation.rows, selection.clone())?);
         }
         for (planned, output) in start.paths().iter().zip(&mut evaluation.outputs) {
+            if planned.unwraps_events {
+                output.unwrap_events();
+            }
             self.encode_keys(planned, output);
+            planned.key.iter().try_for_each(|writer| sink::set_keys(planned, writer, self.scope, output))?;
+            if let (None, Start::Stateful(_, emitted)) = (planned.target, start) {
+                sink::find_replaced(&emitted[..rows.len()], output);
+            }
         }
         evaluation.delayed = late::find(self.plan, self.nodes, self.scope, &evaluation, stream_time)?;
         Ok(evaluation)
@@ -105,18 +114,40 @@ impl<'a> Evaluator<'_, 'a> {
         Ok(())
     }
 
+    /// Replaces a stateful node's rows with the columns that its expressions compute from them.
+    fn compute_columns(
+        &self,
+        computed: &ComputedColumns,
+        evaluation: &mut Evaluation<'_, 'a>,
+    ) -> Result<(), OutOfMemory> {
+        let PathOutput { rejections, projected, .. } =
+            PathOutput::run(&computed.chain, self.scope, &evaluation.rows, entering(evaluation))?;
+        let encoded = computed.encoder.encode_rows(projected.columns, projected.rows.len());
+        for (index, row) in projected.rows.iter().enumerate() {
+            evaluation.rows[*row as usize].record.value = Some(self.scope.arena.alloc(encoded.get(index).to_vec()));
+        }
+        let unfit = encoded.errors.into_iter().map(|(index, error)| (projected.rows[index], Reason::Error(error)));
+        for (row, reason) in rejections.into_iter().flatten().map(|it| (it.row, it.reason)).chain(unfit) {
+            evaluation.refusals[row as usize] = Some(reason);
+        }
+        Ok(())
+    }
+
     /// Encodes the keys of a path into a stateful node, by which its rows are sent and stored.
     fn encode_keys(&self, planned: &PlannedPath, output: &mut PathOutput) {
         let Some(node) = planned.target.map(|target| &self.plan.stateful[target]) else { return };
         let projected = &output.projected;
         let key_count = node.config.effects.inputs[0].keys.len().min(projected.columns.len());
         output.keys = node.key_encoder.encode_keys(&projected.columns[..key_count], projected.rows.len());
-        let at = StepId { pipeline: 0, step: planned.path.steps.len() };
-        for (index, error) in output.keys.errors.drain(..) {
-            let row = projected.rows[index];
-            output.rejections[row as usize] = Some(Rejection { row, at, reason: Reason::Error(error) });
+        for (index, error) in std::mem::take(&mut output.keys.errors) {
+            output.reject_at_end(planned, output.projected.rows[index], Reason::Error(error));
         }
     }
+}
+
+/// Returns the rows that their node has not refused.
+fn entering(evaluation: &Evaluation) -> Vec<u32> {
+    (0..).zip(&evaluation.refusals).filter(|(_, refusal)| refusal.is_none()).map(|(row, _)| row).collect()
 }
 
 fn copy_times(from: &PathOutput, rows: &mut [Row]) {

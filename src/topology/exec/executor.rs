@@ -9,9 +9,10 @@ use super::forward::Forwarder;
 use super::late::LATE;
 use super::node::NodeState;
 use super::shuffle::{self, Message};
+use super::tables::TableTimes;
 use crate::engine::errors::{OnError, Outcome};
 use crate::engine::record::Row;
-use crate::operators::api::{Emitted, Entry, LateEntry, MergeOutcome, Outbox};
+use crate::operators::api::{Emitted, Entry, LateEntry, MergeOutcome, OperatorEffects, Outbox};
 use crate::store::encoding::CorruptState;
 use crate::store::{self, Store};
 use crate::topology::plan::{Location, Plan, PlannedPath};
@@ -34,6 +35,7 @@ pub struct Executor {
     pub store: Store,
     nodes: Vec<NodeState>,
     pub barrier: Barrier,
+    pub tables: TableTimes,
     pub counts: TopologyCounts,
 }
 
@@ -53,7 +55,8 @@ impl Executor {
         }
         let (rounds, peers) = if plan.has_shuffle() { (plan.stateful.len(), slots) } else { (0, 0) };
         let barrier = Barrier::new(rounds, peers, store.get(&[store::BARRIER]).as_deref())?;
-        Ok(Self { counts: TopologyCounts::new(&plan.config), plan, slot, slots, budget, store, nodes, barrier })
+        let (tables, counts) = (TableTimes::new(&plan, slots), TopologyCounts::new(&plan.config));
+        Ok(Self { plan, slot, slots, budget, store, nodes, barrier, tables, counts })
     }
 
     /// Takes records of one partition of the plan's source at index `source`, and moves its `stream_time` on.
@@ -85,6 +88,7 @@ impl Executor {
                 self.barrier.receive(sender, mark);
                 self.store.put(&[store::BARRIER], Some(&self.barrier.encoded()));
             }
+            Message::Tables { sender, report } => self.tables.receive(sender, report)?,
             Message::Entries(entries) => {
                 let mut out = Emitted::default();
                 for entry in entries {
@@ -92,6 +96,7 @@ impl Executor {
                     self.close_early(node, context)?;
                 }
                 self.nodes[node].task.finish_merge(&mut self.store, &mut out)?;
+                out.consolidate();
                 self.pass_on(node, out, context)?;
             }
         }
@@ -107,7 +112,8 @@ impl Executor {
     /// Returns the event time beyond which rows of a source only pile up in a join, if the source feeds one.
     pub fn alignment_watermark(&self, source: usize) -> Option<i64> {
         let targets = self.plan.sources[source].paths.iter().filter_map(|planned| planned.target);
-        let joins = targets.filter(|target| self.plan.stateful[*target].config.effects.inputs.len() > 1);
+        let is_join = |effects: &OperatorEffects| effects.inputs.len() > 1 && effects.window.is_some();
+        let joins = targets.filter(|target| is_join(&self.plan.stateful[*target].config.effects));
         let watermark = joins.map(|target| self.nodes[target].watermarks.time).min()?;
         // No watermark stays further than this behind the slowest partition, so that one is never held for good.
         Some(self.nodes.iter().map(|state| state.task.output_delay()).fold(watermark, i64::saturating_add))
@@ -135,6 +141,9 @@ impl Executor {
             is_more_due |= !self.emit(node, context)?;
             // Another slot of this member may be what has grown.
             self.close_early(node, context)?;
+        }
+        if let Some(report) = self.tables.report(context.now()) {
+            broadcast(&shuffle::tables_record(self.slot, &report), self.slots, context)?;
         }
         Ok(is_more_due)
     }
@@ -166,6 +175,7 @@ impl Executor {
             let NodeState { task, watermarks, .. } = &mut self.nodes[node];
             let outcome = task.merge(entry, watermarks.closing_time(), &mut self.store, out)?;
             if out.is_full() {
+                out.consolidate();
                 self.pass_on(node, std::mem::take(out), context)?;
             }
             match outcome {
@@ -206,7 +216,8 @@ impl Executor {
 
     /// Returns the progress of all that this slot sends to a node.
     fn progress_into(&self, node: usize, sources: &[Progress], now: i64) -> Progress {
-        let feeds = |paths: &[PlannedPath]| paths.iter().any(|planned| planned.target == Some(node));
+        let is_timed = |side: u8| !self.plan.stateful[node].config.effects.inputs[usize::from(side)].is_looked_up;
+        let feeds = |paths: &[PlannedPath]| paths.iter().any(|it| it.target == Some(node) && is_timed(it.path.side));
         let sources = self.plan.sources.iter().zip(sources).filter(|(source, _)| feeds(&source.paths));
         let earlier = self.plan.stateful.iter().zip(&self.nodes).filter(|(earlier, _)| feeds(&earlier.paths));
         // A stateful node is never idle: it wakes in each slot at another moment, and the last would find its rows late.

@@ -8,15 +8,16 @@ use super::dead_letters;
 use super::evaluate::Evaluator;
 use super::late::LATE;
 use super::node::NodeState;
-use super::output::{Evaluation, PathOutput, Start};
+use super::output::{Delayed, Evaluation, PathOutput, Start};
 use crate::engine::context::{Arena, RequestContext, Scope};
 use crate::engine::errors::{Disposition, OnError, OutOfMemory, Outcome, Reason, RecordError};
 use crate::engine::record::Row;
-use crate::operators::api::{Delay, EMITTED_AT_ONCE, Emitted, RowStatus, Selected};
+use crate::operators::api::{Delay, Emitted, RowStatus, Selected, Withdrawals};
 use crate::schema::Lookup;
+use crate::store::encoding::CorruptState;
 use crate::topology::plan::{Location, Plan, PlannedPath, Source, StatefulNode};
 use crate::topology::state::watermark::NEVER;
-use crate::wire::record::Record;
+use crate::wire::record::{Headers, Record};
 
 pub struct Forwarder<'f> {
     pub plan: &'f Plan,
@@ -59,10 +60,15 @@ impl Forwarder<'_> {
         for row in &emitted.rows {
             let key = row.key.clone().map(|key| &emitted.bytes[key]);
             let record = Record { key, value: Some(&emitted.bytes[row.value.clone()]), ..Record::default() };
-            rows.push(Row { record, timestamp: row.time, partition: slot, ..Row::default() });
+            let mut own = Row { record, timestamp: row.time, partition: slot, ..Row::default() };
+            if let Some(origin) = &row.origin {
+                own.record.headers = Headers::parse(&emitted.bytes[origin.headers.clone()]).ok_or(CorruptState)?;
+                (own.partition, own.offset) = (origin.partition, origin.offset);
+            }
+            rows.push(own);
         }
         let mut done = 0;
-        let mut most = EMITTED_AT_ONCE;
+        let mut most = rows.len();
         while done < rows.len() {
             // A stateful node's rows come in no order, so only the slot's promise makes one late.
             let mut stream_time = NEVER;
@@ -172,28 +178,25 @@ impl Forwarder<'_> {
             if evaluation.refusals[row].is_some() {
                 continue;
             }
+            let withdraws = evaluation.withdraws(row);
             for (path, (planned, output)) in paths.iter().zip(&evaluation.outputs).enumerate() {
-                let Some(target) = planned.target else {
-                    self.write_to_sink(planned, output, row)?;
-                    continue;
-                };
-                let delayed = delayed.next_if(|delayed| delayed.row == row && delayed.path == path);
-                let dead_letter = delayed.and_then(|delayed| delayed.dead_letter.as_deref());
-                if delayed.is_some_and(|delayed| delayed.delay == Delay::Late) {
-                    self.counts.add(Location::node(planned.path.end), Outcome::Late, 1);
-                    let topic = self.plan.config.late_topic.as_deref();
-                    dead_letters::send(self.context, topic, dead_letter.unwrap_or_default(), own.partition)?;
-                } else if let Some(index) = output.reaches_node(row) {
+                for index in output.of_input(row) {
+                    let Some(target) = planned.target else {
+                        self.write_to_sink(planned, output, index, withdraws)?;
+                        continue;
+                    };
+                    let delayed = delayed.next_if(|delayed| delayed.output == index && delayed.path == path);
+                    let now = self.nodes[target].watermarks.promise.max(*stream_time);
+                    let Some(selected) = self.select(planned, output, index, (withdraws, now), delayed)? else {
+                        continue;
+                    };
                     // A node gets its rows in their order, also where several paths lead to it.
                     let (last_path, selection) = &mut pending[target];
                     if *last_path != path {
                         self.give_to_node(evaluation, *last_path, selection)?;
                         *last_path = path;
                     }
-                    selection.push(Selected { row: row as u32, index, dead_letter });
-                } else if output.rejections[row].is_none() {
-                    // A tombstone has no columns.
-                    self.counts.add(Location::node(planned.path.end), Outcome::Dropped, 1);
+                    selection.push(selected);
                 }
             }
             if evaluation.has_time(row) {
@@ -203,12 +206,46 @@ impl Forwarder<'_> {
         pending.iter_mut().try_for_each(|(path, selection)| self.give_to_node(evaluation, *path, selection))
     }
 
+    /// Returns what the stateful node at a path's end gets of a row of its output, if anything. A late row is sent away.
+    #[inline]
+    fn select<'d>(
+        &mut self,
+        planned: &PlannedPath,
+        output: &PathOutput,
+        row: usize,
+        (withdraws, now): (bool, i64),
+        delayed: Option<&'d Delayed>,
+    ) -> Result<Option<Selected<'d>>, TaskError> {
+        let end = Location::node(planned.path.end);
+        let dead_letter = delayed.and_then(|delayed| delayed.dead_letter.as_deref());
+        if delayed.is_some_and(|delayed| delayed.delay == Delay::Late) {
+            self.counts.add(end, Outcome::Late, 1);
+            let topic = self.plan.config.late_topic.as_deref();
+            dead_letters::send(self.context, topic, dead_letter.unwrap_or_default(), output.rows[row].partition)?;
+            return Ok(None);
+        }
+        let takes = || self.plan.config.nodes[end.node].input(planned.path.side).map(|input| input.withdrawals);
+        let selected = |index, withdraws| Some(Selected { row: row as u32, index, withdraws, now, dead_letter });
+        Ok(match (output.reaches_node(row), output.rejections[row].as_ref().map(|rejection| &rejection.reason)) {
+            (Some(index), _) if !withdraws || takes() == Some(Withdrawals::Rows) => selected(index, withdraws),
+            (None, None | Some(Reason::Dropped)) if takes() == Some(Withdrawals::Keys) => selected(0, true),
+            // A tombstone has no columns.
+            (None, None) => {
+                self.counts.add(end, Outcome::Dropped, 1);
+                None
+            }
+            _ => None,
+        })
+    }
+
     fn count_start(&mut self, evaluation: &Evaluation) {
         let count = evaluation.rows.len();
         match evaluation.start {
             Start::Source(source) => self.counts.add_read(source.node, count as u64),
             Start::Stateful(stateful, emitted) => {
-                let results = emitted[..count].iter().filter(|row| !matches!(row.status, RowStatus::BadInput(_)));
+                let results = emitted[..count]
+                    .iter()
+                    .filter(|row| !row.withdraws && !matches!(row.status, RowStatus::BadInput(_)));
                 self.counts.add_written(stateful.node, results.count() as u64);
             }
         }
@@ -216,11 +253,10 @@ impl Forwarder<'_> {
 
     fn count_hidden(&mut self, paths: &[PlannedPath], outputs: &[PathOutput]) {
         for (index, (planned, output)) in paths.iter().zip(outputs).enumerate() {
-            let steps = planned.path.steps.iter().zip(&planned.chain.info.pipelines[0].steps);
-            for (position, ((node, step), info)) in steps.enumerate() {
+            for (position, ((node, step), counts)) in planned.path.steps.iter().zip(&output.hidden).enumerate() {
                 // Paths that fan out share their first steps.
                 if !paths[..index].iter().any(|other| other.path.is_same_until(&planned.path, position)) {
-                    self.counts.add_hidden(*node, *step, &output.hidden[info.hidden_columns.all()]);
+                    self.counts.add_hidden(*node, *step, counts);
                 }
             }
         }
@@ -242,7 +278,7 @@ impl Forwarder<'_> {
         Ok(())
     }
 
-    /// Sends a source's record as it came. A stateful node's row has no original, and goes as JSON.
+    /// Sends a record as it came. A row that a stateful node has made has no original, and goes as JSON.
     #[cold]
     fn send_dead_letter(
         &mut self,
@@ -256,25 +292,38 @@ impl Forwarder<'_> {
         let mut bad = *original;
         if let Start::Stateful(node, emitted) = evaluation.start {
             let is_input = matches!(emitted[row].status, RowStatus::BadInput(_));
-            let writer = if is_input { &node.inputs[0].writer } else { &node.row_writer };
-            let json = writer.write(self.scope(&arena), [original.value()].into_iter());
-            bad = evaluation.rows[row];
-            bad.record.value = json.ok().and_then(|mut rows| rows.pop()?.ok());
+            if let Some(writer) = if is_input { Some(&node.inputs[0].writer) } else { node.row_writer.as_ref() } {
+                let json = writer.write(self.scope(&arena), [original.value()].into_iter());
+                bad = evaluation.rows[row];
+                bad.record.value = json.ok().and_then(|mut rows| rows.pop()?.ok());
+            }
         }
         let encoded = dead_letters::encode(self.plan, evaluation.start, location, error, &bad);
         dead_letters::send(self.context, self.plan.config.dead_letter_topic.as_deref(), &encoded, bad.partition)
     }
 
-    fn write_to_sink(&mut self, planned: &PlannedPath, output: &PathOutput, index: usize) -> Result<(), TaskError> {
+    fn write_to_sink(
+        &mut self,
+        planned: &PlannedPath,
+        output: &PathOutput,
+        index: usize,
+        withdraws: bool,
+    ) -> Result<(), TaskError> {
         let end = planned.path.end;
         match (&output.rejections[index], self.plan.config.nodes[end].sink()) {
+            (None, _) if withdraws && output.replaced[index] => return Ok(()),
+            (None, Some(sink)) if withdraws => {
+                let Row { record, partition, timestamp, .. } = output.rows[index];
+                let tombstone = Record { value: None, ..record };
+                self.context.send(Destination::Topic(&sink.topic, partition), tombstone, Some(timestamp))?;
+            }
             (None, Some(sink)) => {
                 let row = &output.rows[index];
                 for record in row.records() {
                     self.context.send(Destination::Topic(&sink.topic, row.partition), record, Some(row.timestamp))?;
                 }
             }
-            (Some(rejection), _) if matches!(rejection.reason, Reason::Packed) => {}
+            (Some(rejection), _) if matches!(rejection.reason, Reason::Packed) && !withdraws => {}
             _ => return Ok(()),
         }
         self.counts.add_written(end, 1);

@@ -33,8 +33,10 @@ pub fn find<'a>(
         let mut stream_time = stream_time;
         for (row, time) in times().enumerate() {
             let delay = nodes[target].delay(time, stream_time);
-            if delay != Delay::OnTime && output.reaches_node(row).is_some() {
-                all.push(Delayed { row, path, delay, dead_letter: None });
+            // A withdrawal for a closed window is no late row: the node ignores it.
+            if delay != Delay::OnTime && !evaluation.withdraws(row) {
+                let reaching = output.of_input(row).filter(|own| output.reaches_node(*own).is_some());
+                all.extend(reaching.map(|output| Delayed { row, path, output, delay, dead_letter: None }));
             }
             if evaluation.has_time(row) {
                 stream_time = stream_time.max(time);
@@ -42,7 +44,7 @@ pub fn find<'a>(
         }
         let Some(writers) = planned.late.as_ref().filter(|_| all.len() > first) else { continue };
         let late = LatePath { plan, node: &plan.stateful[target], planned, writers, output, scope };
-        let rows: Vec<_> = all[first..].iter().map(|delayed| delayed.row).collect();
+        let rows: Vec<_> = all[first..].iter().map(|delayed| delayed.output).collect();
         let error = late.error();
         for (delayed, record) in all[first..].iter_mut().zip(late.records(&evaluation.rows, &rows)?) {
             let row = Row { record, ..evaluation.rows[delayed.row] };
@@ -76,7 +78,7 @@ impl<'a> LatePath<'_, 'a> {
         }
     }
 
-    /// Returns a record for each of the `late` rows. One that cannot be written whole has what the state would.
+    /// Returns a record for each of the output's `late` rows. One that cannot be written whole has what the state would.
     fn records(&self, originals: &[Row<'a>], late: &[usize]) -> Result<Vec<Record<'a>>, OutOfMemory> {
         let keeps_key = self.node.config.effects.inputs[self.side()].keeps_key;
         let with_value = |row: usize, value| {
@@ -104,7 +106,7 @@ impl<'a> LatePath<'_, 'a> {
     /// Encodes what the node would have kept of a row.
     fn kept_by_node(&self, row: usize) -> &'a [u8] {
         let input = &self.node.config.effects.inputs[self.side()];
-        let Some(index) = self.output.indexes[row].filter(|_| input.row_prefix.is_none()) else {
+        let Some(index) = self.output.indexes[row].filter(|_| !input.keeps_columns()) else {
             return self.output.rows[row].value();
         };
         let batch = self.output.batch(self.planned.path.side, input.keys.len());

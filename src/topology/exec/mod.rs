@@ -5,6 +5,7 @@ pub mod counts;
 mod dead_letters;
 mod evaluate;
 mod executor;
+mod explode;
 mod forward;
 mod late;
 mod node;
@@ -12,6 +13,8 @@ mod output;
 pub mod rows;
 pub mod shuffle;
 pub mod simulator;
+mod sink;
+mod tables;
 
 #[cfg(test)]
 pub use context::Stall;

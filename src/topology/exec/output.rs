@@ -1,14 +1,15 @@
 //! What would become of some rows on the paths that start at one node.
 
 use std::mem::discriminant;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use crate::engine::Chain;
 use crate::engine::context::Scope;
-use crate::engine::errors::{Disposition, OnError, OutOfMemory, Reason, Rejection};
+use crate::engine::errors::{Disposition, OnError, OutOfMemory, Reason, Rejection, StepId};
 use crate::engine::record::{Projected, Row};
-use crate::operators::api::{Delay, EmittedRow, EncodedKeys, InputBatch};
+use crate::operators::api::{Delay, EmittedRow, EncodedKeys, InputBatch, PRESENT};
 use crate::topology::plan::{Location, PlannedPath, Source, StatefulNode};
 
 /// The node at which some rows start.
@@ -35,9 +36,12 @@ impl<'a> Start<'a> {
     }
 }
 
-/// The output of one path's chain for some rows.
+/// The output of one path for some rows.
 pub struct PathOutput<'a> {
     pub rows: Vec<Row<'a>>,
+    /// If the path explodes rows: the index of the first that each has become, and last the number of all. One that has
+    /// become none is there as it was, with its rejection.
+    pub firsts: Vec<usize>,
     /// Each row's rejection, unless it has passed.
     pub rejections: Vec<Option<Rejection>>,
     /// For a path into a stateful node: its keys, and then its values.
@@ -45,8 +49,10 @@ pub struct PathOutput<'a> {
     /// Each row's index in `projected`. A tombstone has none.
     pub indexes: Vec<Option<u32>>,
     pub keys: EncodedKeys,
-    /// The counts of hidden values, for each column of each step in turn.
-    pub hidden: Vec<u64>,
+    /// For a path into a sink: the withdrawals that need no tombstone. It is empty if there are no withdrawals.
+    pub replaced: Vec<bool>,
+    /// The counts of hidden values, for each column of each step.
+    pub hidden: Vec<Vec<u64>>,
 }
 
 impl<'a> PathOutput<'a> {
@@ -69,8 +75,37 @@ impl<'a> PathOutput<'a> {
         for (index, row) in (0..).zip(&output.projected.rows) {
             indexes[*row as usize] = Some(index);
         }
-        let hidden = counts.of_batch(0).to_vec();
-        Ok(Self { rows, rejections, projected: output.projected, indexes, keys: EncodedKeys::default(), hidden })
+        let steps = chain.info.pipelines[0].steps.iter();
+        Ok(Self {
+            rows,
+            firsts: Vec::new(),
+            rejections,
+            projected: output.projected,
+            indexes,
+            keys: EncodedKeys::default(),
+            replaced: Vec::new(),
+            hidden: steps.map(|step| counts.of_batch(0)[step.hidden_columns.all()].to_vec()).collect(),
+        })
+    }
+
+    /// Replaces each change event, which has only the column `after`, with that row. A delete becomes a tombstone.
+    pub fn unwrap_events(&mut self) {
+        for (row, index) in self.rows.iter_mut().zip(&mut self.indexes).filter(|(_, index)| index.is_some()) {
+            row.record.value = row.value().strip_prefix(&[PRESENT]);
+            *index = index.filter(|_| row.record.value.is_some());
+        }
+    }
+
+    /// Returns the indexes of the rows that a row of the path's input has become.
+    #[inline]
+    pub fn of_input(&self, row: usize) -> Range<usize> {
+        if self.firsts.is_empty() { row..row + 1 } else { self.firsts[row]..self.firsts[row + 1] }
+    }
+
+    /// Rejects a row behind the last step of the path.
+    pub fn reject_at_end(&mut self, planned: &PlannedPath, row: u32, reason: Reason) {
+        let at = StepId { pipeline: 0, step: planned.path.steps.len() };
+        self.rejections[row as usize] = Some(Rejection { row, at, reason });
     }
 
     /// Returns the rows as the operator at the path's end takes them. It has `key_count` keys.
@@ -90,6 +125,8 @@ impl<'a> PathOutput<'a> {
 pub struct Delayed {
     pub row: usize,
     pub path: usize,
+    /// Its index in the path's output.
+    pub output: usize,
     pub delay: Delay,
     /// Its encoded dead letter. `None` unless late rows are written.
     pub dead_letter: Option<Vec<u8>>,
@@ -116,10 +153,17 @@ impl Evaluation<'_, '_> {
         self.refusals[row].is_none() && matches!(self.start, Start::Source(source) if is_timed(source))
     }
 
+    /// Returns whether the row takes back an earlier one.
+    #[inline]
+    pub fn withdraws(&self, row: usize) -> bool {
+        matches!(self.start, Start::Stateful(_, emitted) if emitted[row].withdraws)
+    }
+
     /// Returns whether the row is rejected on any path.
     #[inline]
     pub fn is_rejected(&self, row: usize) -> bool {
-        self.refusals[row].is_some() || self.outputs.iter().any(|output| output.rejections[row].is_some())
+        self.refusals[row].is_some()
+            || self.outputs.iter().any(|it| it.rejections[it.of_input(row)].iter().any(Option::is_some))
     }
 
     /// Returns each location at which a row is rejected, with what must be done there. `on_error` is the topology's.
@@ -128,19 +172,29 @@ impl Evaluation<'_, '_> {
         if let Some(reason) = &self.refusals[row] {
             dispositions.push((Location::node(self.start.node()), on_error.apply(reason)));
         }
-        let paths = self.start.paths().iter().zip(&self.outputs);
-        let rejections = paths.filter_map(|(planned, output)| Some((planned, output.rejections[row].as_ref()?)));
-        for (index, (planned, Rejection { at, reason, .. })) in rejections.clone().enumerate() {
-            // Paths that fan out share their first steps. Paths that merge bring different rows to one step.
-            let is_repeat = rejections.clone().take(index).any(|(other, earlier)| {
-                earlier.at == *at
-                    && discriminant(&earlier.reason) == discriminant(reason)
-                    && other.path.is_same_until(&planned.path, at.step)
-            });
-            if !is_repeat {
-                let policy = planned.chain.info.pipelines[0].on_error_at(at.step);
-                dispositions.push((planned.path.location(at.step), policy.apply(reason)));
+        let mut seen: SmallVec<[(&PlannedPath, &Rejection); 2]> = SmallVec::new();
+        for (planned, output) in self.start.paths().iter().zip(&self.outputs) {
+            for rejection @ Rejection { at, reason, .. } in output.rejections[output.of_input(row)].iter().flatten() {
+                // Paths that fan out share their first steps. Paths that merge bring different rows to one step.
+                let first = seen.iter().find(|(other, earlier)| {
+                    earlier.at == *at
+                        && discriminant(&earlier.reason) == discriminant(reason)
+                        && other.path.is_same_until(&planned.path, at.step)
+                });
+                // Each dropped item of a list counts, but its record is bad only once.
+                let counts =
+                    first.is_none_or(|(other, _)| std::ptr::eq(*other, planned) && matches!(reason, Reason::Dropped));
+                if first.is_none() {
+                    seen.push((planned, rejection));
+                }
+                if counts {
+                    dispositions.push((planned.path.location(at.step), planned.on_error_at(at.step).apply(reason)));
+                }
             }
+        }
+        if self.withdraws(row) {
+            // The row that it takes back has met the same, and was counted then.
+            dispositions.retain(|(_, disposition)| matches!(disposition, Disposition::Wait(_)));
         }
         dispositions
     }

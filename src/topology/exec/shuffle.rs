@@ -1,7 +1,7 @@
 //! The records in which slots send each other what a stateful node needs.
 //!
-//! Each holds entries, a sender's progress or its mark in a cut. The last two follow the entries that they cover, as
-//! all go through one producer to one partition.
+//! Each holds entries, a sender's progress, its report on tables or its mark in a cut. The last three follow the
+//! entries that they cover, as all go through one producer to one partition.
 
 use crate::operators::api::Entry;
 use crate::operators::api::outbox::{ENTRIES, VERSION, record_header};
@@ -12,6 +12,7 @@ use crate::wire::varint;
 
 const PROGRESS: u8 = 1;
 const MARK: u8 = 2;
+const TABLES: u8 = 3;
 
 pub enum Message<'a> {
     Entries(Entries<'a>),
@@ -23,6 +24,11 @@ pub enum Message<'a> {
     Mark {
         sender: usize,
         mark: Mark,
+    },
+    /// A report of how current the tables are. Its node's number is 0 too.
+    Tables {
+        sender: usize,
+        report: &'a [u8],
     },
 }
 
@@ -46,6 +52,7 @@ pub fn parse(record: &[u8]) -> Result<(u16, Message<'_>), CorruptState> {
             Message::Progress { sender: reader.long()? as usize, announcement: Announcement::read(&mut reader)? }
         }
         MARK => Message::Mark { sender: reader.long()? as usize, mark: Mark::read(&mut reader)? },
+        TABLES => Message::Tables { sender: reader.long()? as usize, report: reader.0 },
         _ => return Err(CorruptState),
     };
     Ok((u16::from_be_bytes([high, low]), message))
@@ -55,6 +62,13 @@ pub fn progress_record(node: u16, sender: usize, announcement: Announcement) -> 
     let mut record = record_header(node, PROGRESS);
     varint::write(&mut record, sender as i64);
     announcement.write(&mut record);
+    record
+}
+
+pub fn tables_record(sender: usize, report: &[u8]) -> Vec<u8> {
+    let mut record = record_header(0, TABLES);
+    varint::write(&mut record, sender as i64);
+    record.extend_from_slice(report);
     record
 }
 

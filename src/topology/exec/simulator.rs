@@ -7,6 +7,7 @@ use fastrand::Rng;
 
 use super::context::{Destination, Stall, TaskContext, TaskError};
 use super::executor::Executor;
+use super::tables::REPORT_INTERVAL;
 use crate::engine::errors::RecordError;
 use crate::engine::record::{OwnedRecord, Row};
 use crate::metrics::Metrics;
@@ -152,6 +153,9 @@ impl Simulator {
         let Self { plan, catalog, unwritable, clock, slots, .. } = self;
         let slot = partition.1 % slots.len();
         let Slot { executor, positions, pending, .. } = &mut slots[slot];
+        if executor.tables.holds(partition.0, *clock) {
+            return Ok(false);
+        }
         let (next, stream_time) = positions.sources.entry(partition).or_insert((0, NEVER));
         let rows = self.input[&partition].iter().zip(0..).skip(*next).take(max_records).map(|(record, offset)| Row {
             record: record.record(),
@@ -197,9 +201,25 @@ impl Simulator {
         Progress::of_all(own.map(progress), self.clock)
     }
 
+    /// Returns the partitions that have records which are yet to be read.
+    fn unread(&self) -> impl Iterator<Item = SourcePartition> {
+        let next =
+            |it: &SourcePartition| self.slots[it.1 % self.slots.len()].positions.sources.get(it).map_or(0, |it| it.0);
+        self.input
+            .iter()
+            .filter(move |(partition, records)| next(partition) < records.len())
+            .map(|(partition, _)| *partition)
+    }
+
     /// Commits a slot. Returns whether it has sent anything, or has more to send.
     pub fn commit(&mut self, index: usize) -> Result<bool, TaskError> {
         self.clock += 1;
+        let is_table = |source: usize| {
+            self.plan.config.nodes[self.plan.sources[source].node].source().is_some_and(|it| it.is_table)
+        };
+        if !self.unread().any(|(source, partition)| is_table(source) && partition % self.slots.len() == index) {
+            self.slots[index].executor.tables.own = self.clock;
+        }
         let progress: Vec<_> = (0..self.plan.sources.len()).map(|source| self.progress(index, source)).collect();
         let Self { plan, catalog, unwritable, clock, slots, .. } = self;
         let Slot { executor, positions, pending, committed } = &mut slots[index];
@@ -250,6 +270,21 @@ impl Simulator {
 
     /// Runs every slot until none has work left.
     pub fn run_to_end(&mut self) -> Result<(), TaskError> {
+        // A stream that waits for tables needs a report from every slot for each stateful node on their way.
+        for _ in 0..self.plan.stateful.len() + 3 {
+            self.run_until_idle()?;
+            let is_held = |(source, partition): SourcePartition| {
+                self.slots[partition % self.slots.len()].executor.tables.holds(source, self.clock)
+            };
+            if !self.unread().any(is_held) {
+                break;
+            }
+            self.clock += REPORT_INTERVAL;
+        }
+        Ok(())
+    }
+
+    fn run_until_idle(&mut self) -> Result<(), TaskError> {
         let mut is_busy = true;
         while std::mem::take(&mut is_busy) {
             for partition in Vec::from_iter(self.input.keys().copied()) {

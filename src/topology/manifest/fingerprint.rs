@@ -87,11 +87,15 @@ impl Manifest {
 
 /// Returns each stateful node's fingerprint: that of its operator, and what feeds it.
 ///
-/// Stateless steps and sinks are left out, so that they can change while the state stays.
+/// Sinks and the steps that see no withdrawals are left out, so that they can change while the state stays.
 fn fingerprints(config: &TopologyConfig) -> BTreeMap<String, String> {
     let paths = Path::all(config);
     let fingerprint = |(index, node): (usize, &NodeConfig)| {
-        let own = node.stateful()?.operator.fingerprint();
+        let stateful = node.stateful()?;
+        let mut own = stateful.operator.fingerprint();
+        if !stateful.repeated_steps.is_empty() {
+            own = json!([own, stateful.repeated_steps]);
+        }
         let feeds = paths.iter().filter(|path| path.end == index).flat_map(|path| {
             let start = &config.nodes[path.start];
             let time = start.source().and_then(|source| source.timestamp.as_ref()).map(fingerprint_of);

@@ -40,15 +40,21 @@ impl From<Problem> for Findings {
     }
 }
 
+impl From<String> for Findings {
+    fn from(message: String) -> Self {
+        Problem::from(message).into()
+    }
+}
+
 impl Findings {
     pub fn problem_messages(&self) -> Vec<&str> {
         self.problems.iter().map(|problem| problem.message.as_str()).collect()
     }
 
-    /// Adds what the description of a path has found.
-    pub(super) fn note(&mut self, config: &TopologyConfig, path: &Path, description: &Description) {
+    /// Adds what the description of a path's steps from the index `first` on has found.
+    pub(super) fn note(&mut self, config: &TopologyConfig, path: &Path, first: usize, description: &Description) {
         for (step, message) in &description.problems {
-            let problem = Problem::at(path.location(*step), config, message);
+            let problem = Problem::at(path.location(first + step), config, message);
             if !self.problems.contains(&problem) {
                 self.problems.push(problem);
             }

@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 
 use arrow::datatypes::{DataType, Fields};
 
+use super::chains::PathPlanner;
 use super::findings::{Findings, Problem};
-use super::graph::{InputPlan, LateWriters, PlannedPath, Source, StatefulNode, Types};
+use super::graph::{InputPlan, PlannedPath, Source, StatefulNode, Types};
 use super::paths::{Location, Path};
-use super::rows::{JsonWriter, chain, row_schema, rows_input};
-use crate::config::{LateRow, StatefulConfig, TopologyConfig};
-use crate::engine::config::{
-    Environment, KeyFormat, NamedExpr, OutputConfig, OutputFormat, PipelineOptions, Projection,
-};
-use crate::engine::{self, Chain, Description};
-use crate::operators::api::{ColumnEncoder, OperatorInput, OutputColumns, StateTypes};
+use super::rows::{ComputedColumns, RowWriter, chain, describe};
+use crate::config::{StatefulConfig, TopologyConfig};
+use crate::engine::config::{Environment, OutputConfig, PipelineOptions};
+use crate::engine::{Chain, Description};
+use crate::operators::api::{ColumnEncoder, OperatorOutput, OutputColumns, StateTypes};
 use crate::schema::{Catalog, Lookup};
 
 pub struct Plan {
@@ -26,12 +25,12 @@ pub struct Plan {
 
 struct Planner<'a> {
     config: &'a TopologyConfig,
-    environment: &'a Environment,
     paths: Vec<Path>,
-    types: Types,
-    /// The columns of the rows that each stateful node gives, by its index in the config.
-    columns: BTreeMap<usize, OutputColumns>,
+    path_planner: PathPlanner<'a>,
 }
+
+/// The columns of the rows that a stateful node emits, and what is computed from them.
+type NodeOutput = (OutputColumns, Option<ComputedColumns>);
 
 impl Plan {
     /// Plans a topology. A stateful node with no `stored` types gets those that follow from its inputs' latest schemas.
@@ -41,27 +40,21 @@ impl Plan {
         catalog: &dyn Catalog,
         environment: &Environment,
     ) -> Result<Self, Findings> {
-        let mut planner =
-            Planner { config, environment, paths: Path::all(config), types: stored, columns: BTreeMap::new() };
+        let path_planner = PathPlanner { config, environment, catalog, types: stored, columns: BTreeMap::new() };
+        let mut planner = Planner { config, paths: Path::all(config), path_planner };
         let stateful_nodes =
             || config.nodes.iter().enumerate().filter_map(|(index, node)| Some((index, node.stateful()?)));
-        for (index, stateful) in stateful_nodes() {
-            let name = &config.nodes[index].name;
-            if !planner.types.contains_key(name) {
-                planner.types.insert(name.clone(), planner.infer_types(index, stateful, catalog)?);
-            }
-            let columns = stateful.operator.output_columns(&planner.types[name]);
-            planner.columns.insert(index, columns.map_err(|why| Problem::at(Location::node(index), config, &why))?);
-        }
+        let outputs = stateful_nodes().map(|(index, stateful)| planner.add_types(index, stateful));
+        let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
         let mut sources = Vec::new();
         for (index, node) in config.nodes.iter().enumerate() {
             for topic in node.source().iter().flat_map(|source| &source.topics) {
                 sources.push(planner.source(index, topic)?);
             }
         }
-        let stateful = stateful_nodes().map(|(index, stateful)| planner.stateful(index, stateful));
+        let stateful = stateful_nodes().zip(outputs).map(|((index, own), output)| planner.stateful(index, own, output));
         let stateful = stateful.collect::<Result<_, _>>()?;
-        Ok(Self { config: config.clone(), sources, stateful, types: planner.types })
+        Ok(Self { config: config.clone(), sources, stateful, types: planner.path_planner.types })
     }
 
     /// Returns whether the slots need a shuffle topic. Watermarks go through it also for a node whose rows do not.
@@ -71,19 +64,19 @@ impl Plan {
 
     /// Returns the lookups that need results before stateful nodes can emit, which cannot wait for them.
     pub fn registrations(&self, catalog: &dyn Catalog) -> Vec<Lookup> {
-        let paths = self.stateful.iter().flat_map(|node| &node.paths);
-        let derived = paths.flat_map(|planned| describe(&planned.chain, catalog).derived);
+        let chains = self.stateful.iter().flat_map(|node| &node.paths).flat_map(output_chains);
+        let derived = chains.flat_map(|(_, chain)| describe(chain, catalog).derived);
         derived.map(|derived| derived.lookup).filter(|lookup| catalog.result(lookup).is_none()).collect()
     }
 
-    /// Holds every path against the latest schemas. It also returns each sink's description, with its node.
+    /// Holds every path against the latest schemas. It also returns what each sink writes, with its node.
     pub fn check(&self, catalog: &dyn Catalog) -> (Findings, Vec<(usize, Description)>) {
         let mut findings = Findings::default();
         for source in &self.sources {
             let Some(clock) = &source.clock else { continue };
             let description = describe(clock, catalog);
             let path = Path { start: source.node, end: source.node, side: 0, steps: Vec::new() };
-            findings.note(&self.config, &path, &description);
+            findings.note(&self.config, &path, 0, &description);
             let is_time = |given: &DataType| given.is_integer() || given.is_temporal() || given.is_string();
             if let Some(given) = description.event_time.filter(|given| !is_time(given)) {
                 let why = format!("the timestamp is {given}, and no time or integer");
@@ -93,35 +86,63 @@ impl Plan {
         let mut sinks = Vec::new();
         let from_sources = self.sources.iter().flat_map(|source| &source.paths);
         for planned in from_sources.chain(self.stateful.iter().flat_map(|node| &node.paths)) {
-            let description = describe(&planned.chain, catalog);
-            findings.note(&self.config, &planned.path, &description);
-            if planned.target.is_none() {
-                sinks.push((planned.path.end, description));
+            for explosion in &planned.explosions {
+                findings.note(&self.config, &planned.path, explosion.first_step, &describe(&explosion.chain, catalog));
+            }
+            for (first_step, chain) in output_chains(planned) {
+                let description = describe(chain, catalog);
+                findings.note(&self.config, &planned.path, first_step, &description);
+                if planned.target.is_none() {
+                    sinks.push((planned.path.end, description));
+                }
             }
         }
         (findings, sinks)
     }
 }
 
-fn describe(chain: &Chain, catalog: &dyn Catalog) -> Description {
-    engine::describe(&chain.pipelines()[0], &chain.info.topic, catalog)
+/// Returns the chains that write a path's values and keys, each with the index of its first step in the path.
+fn output_chains(planned: &PlannedPath) -> impl Iterator<Item = (usize, &Chain)> {
+    let of_keys = planned.key.as_ref().and_then(|key| key.schema_chain());
+    [(planned.first_step(), &planned.chain)].into_iter().chain(of_keys.map(|chain| (planned.path.steps.len(), chain)))
 }
 
 impl Planner<'_> {
-    fn infer_types(
-        &self,
-        node: usize,
-        stateful: &StatefulConfig,
-        catalog: &dyn Catalog,
-    ) -> Result<StateTypes, Findings> {
+    /// Returns the topics whose records leave a source, or the name under which a stateful node's rows are read.
+    fn topics_of(&self, start: usize) -> &[String] {
+        let node = &self.config.nodes[start];
+        let origin = node.stateful().and_then(|stateful| stateful.origin.as_ref());
+        let own = std::slice::from_ref(origin.map_or(&node.name, |origin| &origin.topic));
+        node.source().map_or(own, |source| &source.topics)
+    }
+
+    /// Adds the types of a node's state and the columns of its output, which later nodes need.
+    fn add_types(&mut self, index: usize, stateful: &StatefulConfig) -> Result<NodeOutput, Findings> {
+        let config = self.config;
+        let name = &config.nodes[index].name;
+        if !self.path_planner.types.contains_key(name) {
+            let types = self.infer_types(index, stateful)?;
+            self.path_planner.types.insert(name.clone(), types);
+        }
+        let PathPlanner { types, catalog, environment, columns, .. } = &mut self.path_planner;
+        let at_node = |why: String| Problem::at(Location::node(index), config, &why);
+        let emitted = stateful.operator.output_columns(&types[name]).map_err(at_node)?;
+        let computed = match &stateful.effects.output {
+            OperatorOutput::Namesakes(computed) if !computed.is_empty() => {
+                Some(ComputedColumns::new(name, &emitted.value, computed, *catalog, environment).map_err(at_node)?)
+            }
+            _ => None,
+        };
+        columns.insert(index, computed.as_ref().map_or(&emitted.value, |computed| &computed.columns).clone());
+        Ok((emitted, computed))
+    }
+
+    fn infer_types(&self, node: usize, stateful: &StatefulConfig) -> Result<StateTypes, Findings> {
         let mut findings = Findings::default();
         let mut sides: Vec<Vec<Description>> = stateful.effects.inputs.iter().map(|_| Vec::new()).collect();
         for path in self.paths.iter().filter(|path| path.end == node) {
-            let start = &self.config.nodes[path.start];
-            for topic in start.source().map_or(std::slice::from_ref(&start.name), |source| &source.topics) {
-                let description = describe(&self.chain_along(path, topic, None)?, catalog);
-                findings.note(self.config, path, &description);
-                sides[usize::from(path.side)].push(description);
+            for topic in self.topics_of(path.start) {
+                sides[usize::from(path.side)].push(self.path_planner.describe_input(path, topic, &mut findings)?);
             }
         }
         if !findings.problems.is_empty() || sides.iter().flatten().any(|description| description.schema.is_none()) {
@@ -131,7 +152,7 @@ impl Planner<'_> {
         Ok(types.map_err(|why| Problem::at(Location::node(node), self.config, &why))?)
     }
 
-    fn source(&self, node: usize, topic: &str) -> Result<Source, Problem> {
+    fn source(&self, node: usize, topic: &str) -> Result<Source, Findings> {
         let paths = self.paths_from(node, topic)?;
         let mut source = Source { node, topic: topic.to_owned(), clock: None, clocked_path: None, paths };
         let Some(config) = self.config.nodes[node].source() else { return Ok(source) };
@@ -140,105 +161,56 @@ impl Planner<'_> {
             event_time: Some(time.clone()),
             ..PipelineOptions::new(&self.config.name, config.input.clone(), OutputConfig::own(""), self.config.on_error)
         };
-        source.clock = Some(chain(options, &[], topic, self.environment)?);
+        source.clock = Some(chain(options, &[], topic, self.path_planner.environment)?);
         // A step that comes before the scan could drop a record whose time still counts.
         let scans_first = |planned: &&PlannedPath| {
             let first_step = planned.chain.info.pipelines[0].steps.first();
-            planned.target.is_some() && first_step.is_none_or(|step| step.effects.reads_value())
+            planned.target.is_some()
+                && planned.explosions.is_empty()
+                && first_step.is_none_or(|it| it.effects.reads_value())
         };
         if let Some(first) = source.paths.first().filter(scans_first) {
-            source.clocked_path = Some(self.chain_along(&first.path, topic, Some(time.clone()))?);
+            source.clocked_path = Some(self.path_planner.plan(&first.path, topic, Some(time.clone()))?.chain);
         }
         Ok(source)
     }
 
-    fn stateful(&self, index: usize, config: &StatefulConfig) -> Result<StatefulNode, Problem> {
+    fn stateful(
+        &self,
+        index: usize,
+        config: &StatefulConfig,
+        (emitted, computed): NodeOutput,
+    ) -> Result<StatefulNode, Findings> {
+        let PathPlanner { types: all_types, columns, environment, .. } = &self.path_planner;
         let name = &self.config.nodes[index].name;
-        let types = &self.types[name];
-        let columns = &self.columns[&index];
-        let writer = |columns: &Fields| JsonWriter::new(name, columns, self.environment);
+        let types = &all_types[name];
+        let writer = |columns: &Fields| RowWriter::new(name, columns, environment);
         let mut inputs = Vec::new();
-        for (input, side) in config.effects.inputs.iter().zip(&types.sides) {
-            inputs.push(if input.row_prefix.is_some() {
-                InputPlan { value_encoder: ColumnEncoder::new(&Fields::empty())?, writer: writer(side)? }
-            } else {
-                let kept = types.keys.iter().chain(side).cloned().collect();
-                InputPlan { value_encoder: ColumnEncoder::new(side)?, writer: writer(&kept)? }
-            });
+        for (side, input) in (0..).zip(&config.effects.inputs) {
+            let values = types.values(input, side);
+            let keys_and_values = || types.keys.iter().chain(&values).cloned().collect();
+            let kept = if input.keeps_columns() { types.sides[usize::from(side)].clone() } else { keys_and_values() };
+            inputs.push(InputPlan { value_encoder: ColumnEncoder::new(&values)?, writer: writer(&kept)? });
         }
         Ok(StatefulNode {
             node: index,
-            number: self.types.keys().take_while(|other| *other != name).count() as u16,
+            number: all_types.keys().take_while(|other| *other != name).count() as u16,
             config: config.clone(),
-            columns: columns.value.clone(),
-            key_writer: columns.key.as_ref().map(writer).transpose()?,
-            row_writer: writer(&columns.value)?,
+            columns: columns[&index].clone(),
+            computed,
+            key_writer: emitted.key.as_ref().map(writer).transpose()?,
+            row_writer: (!config.keeps_bytes()).then(|| writer(&emitted.value)).transpose()?,
             key_encoder: ColumnEncoder::new(&types.keys)?,
             inputs,
-            paths: self.paths_from(index, name)?,
+            paths: self.paths_from(index, &self.topics_of(index)[0])?,
         })
     }
 
-    fn paths_from(&self, start: usize, topic: &str) -> Result<Vec<PlannedPath>, Problem> {
-        let plan = |path: &Path| {
-            let writes_late_rows = self.config.late_topic.is_some() && self.config.nodes[path.end].window().is_some();
-            Ok(PlannedPath {
-                path: path.clone(),
-                late: writes_late_rows.then(|| self.late_writers(path, topic)).transpose()?,
-                chain: self.chain_along(path, topic, None)?,
-                target: self.columns.keys().position(|node| *node == path.end),
-            })
-        };
-        self.paths.iter().filter(|path| path.start == start).map(plan).collect()
-    }
-
-    fn late_writers(&self, path: &Path, topic: &str) -> Result<LateWriters, Problem> {
-        if self.config.nodes[path.end].late_row == LateRow::State {
-            return Ok(LateWriters { whole: None });
-        }
-        // A late row registers no schema, so it is JSON unless its own id still describes it.
-        let steps = path.step_configs(self.config);
-        let is_reshaped =
-            self.config.nodes[path.start].is_stateful() || steps.iter().any(|it| it.effects.may_reshape());
-        let output = OutputConfig { format: is_reshaped.then_some(OutputFormat::Json), ..OutputConfig::own("") };
-        Ok(LateWriters { whole: Some(chain(self.options(path, output)?, &steps, topic, self.environment)?) })
-    }
-
-    /// Makes the chain of a path, which gives what its sink writes or its stateful node keeps.
-    fn chain_along(&self, path: &Path, topic: &str, event_time: Option<NamedExpr>) -> Result<Chain, Problem> {
-        let end = &self.config.nodes[path.end];
-        let output = end.sink().map_or_else(|| OutputConfig::own(""), |sink| sink.output.clone());
-        let projection = end.input(path.side).map(|input| projection(input, self.types.get(&end.name), path.side));
-        let options = PipelineOptions { event_time, projection, ..self.options(path, output)? };
-        Ok(chain(options, &path.step_configs(self.config), topic, self.environment)?)
-    }
-
-    fn options(&self, path: &Path, output: OutputConfig) -> Result<PipelineOptions, Problem> {
-        let nodes = &self.config.nodes;
-        let start = &nodes[path.start];
-        let input = start.source().map_or_else(rows_input, |source| source.input.clone());
-        let end = Some(path.end).filter(|end| !nodes[*end].has_sides());
-        let mut passed = path.steps.iter().map(|(node, _)| *node).chain(end);
-        if let Some(node) = passed.find(|node| input.key != KeyFormat::Registry && nodes[*node].reads_key_fields()) {
-            let why = format!("it reads a field of the key, which `{}` does not decode", start.name);
-            return Err(Problem::at(Location::node(node), self.config, &why));
-        }
-        Ok(PipelineOptions {
-            row_schema: self.columns.get(&path.start).map(|it| row_schema(&start.name, &it.value)).transpose()?,
-            ..PipelineOptions::new(&self.config.name, input, output, self.config.on_error)
-        })
-    }
-}
-
-/// Returns what a path must compute for one side of an operator. `types` is `None` while they are being inferred.
-fn projection(input: &OperatorInput, types: Option<&StateTypes>, side: u8) -> Projection {
-    let keeps_row = input.row_prefix.is_some();
-    let of_side = types.map(|types| &types.sides[usize::from(side)]);
-    let value_types = of_side.filter(|_| !keeps_row).into_iter().flatten();
-    Projection {
-        columns: input.columns().cloned().collect(),
-        types: types.map(|types| types.keys.iter().chain(value_types).cloned().collect()),
-        row_columns: of_side.filter(|_| keeps_row).cloned(),
-        keeps_key: input.keeps_key,
+    fn paths_from(&self, start: usize, topic: &str) -> Result<Vec<PlannedPath>, Findings> {
+        self.paths
+            .iter()
+            .filter(|path| path.start == start)
+            .map(|path| self.path_planner.plan(path, topic, None))
+            .collect()
     }
 }

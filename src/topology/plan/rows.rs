@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use arrow::datatypes::Fields;
 
-use crate::engine::config::{Environment, InputConfig, InputFormat, OutputConfig, OutputFormat, PipelineOptions};
+use crate::engine::config::{
+    Environment, InputConfig, InputFormat, NamedExpr, OutputConfig, OutputFormat, PipelineOptions, Projection,
+};
 use crate::engine::context::Scope;
 use crate::engine::errors::{OnError, OutOfMemory, Reason};
 use crate::engine::record::Row;
 use crate::engine::step::StepConfig;
-use crate::engine::{Chain, Client, Pipeline};
+use crate::engine::{self, Chain, Client, Description, Pipeline};
+use crate::operators::api::{ColumnEncoder, common_type};
 use crate::schema::model::Schema;
-use crate::schema::{Format, identifier};
+use crate::schema::{Catalog, Format, identifier};
 use crate::wire::record::Record;
 
 /// Makes a chain of one pipeline, for records of a topic or the rows of a node.
@@ -25,6 +28,10 @@ pub fn chain(
     Ok(Chain::new(topic.into(), Client::Internal, vec![Arc::new(pipeline)], Vec::new()))
 }
 
+pub fn describe(chain: &Chain, catalog: &dyn Catalog) -> Description {
+    engine::describe(&chain.pipelines()[0], &chain.info.topic, catalog)
+}
+
 pub fn rows_input() -> InputConfig {
     InputConfig { formats: vec![InputFormat::Rows], ..InputConfig::default() }
 }
@@ -36,20 +43,62 @@ pub fn row_schema(node: &str, columns: &Fields) -> Result<Arc<Schema>, String> {
     Ok(Schema::of_arrow(&name, columns)?.with_format(Format::Avro))
 }
 
-/// Writes encoded rows of some columns as JSON objects, for keys and dead letters.
-pub struct JsonWriter(Chain);
+/// Computes the columns of a node's output from those of the rows that it emits.
+pub struct ComputedColumns {
+    pub chain: Chain,
+    pub encoder: ColumnEncoder,
+    pub columns: Fields,
+}
 
-impl JsonWriter {
+impl ComputedColumns {
+    pub fn new(
+        node: &str,
+        emitted: &Fields,
+        computed: &[NamedExpr],
+        catalog: &dyn Catalog,
+        environment: &Environment,
+    ) -> Result<Self, String> {
+        let projecting = |types| {
+            let options = PipelineOptions {
+                row_schema: Some(row_schema(node, emitted)?),
+                projection: Some(Projection { columns: computed.to_vec(), types, ..Projection::default() }),
+                ..PipelineOptions::new(node, rows_input(), OutputConfig::own(""), OnError::Fail)
+            };
+            chain(options, &[], node, environment)
+        };
+        let description = describe(&projecting(None)?, catalog);
+        if let Some((_, problem)) = description.problems.first() {
+            return Err(format!("outside a call, an aggregate can read only keys and windows; {problem}"));
+        }
+        let column = |(index, named): (usize, &NamedExpr)| common_type([&description], index, &named.name, Ok);
+        let columns: Fields = computed.iter().enumerate().map(column).collect::<Result<_, _>>()?;
+        Ok(Self { chain: projecting(Some(columns.clone()))?, encoder: ColumnEncoder::new(&columns)?, columns })
+    }
+}
+
+/// Writes encoded rows of some columns for keys and dead letters, as a rule as JSON objects.
+pub struct RowWriter(pub Chain);
+
+impl RowWriter {
     pub fn new(node: &str, columns: &Fields, environment: &Environment) -> Result<Self, String> {
         let output = OutputConfig { format: Some(OutputFormat::Json), ..OutputConfig::own("") };
+        Self::with_output(node, row_schema(node, columns)?, output, environment)
+    }
+
+    pub fn with_output(
+        node: &str,
+        rows: Arc<Schema>,
+        output: OutputConfig,
+        environment: &Environment,
+    ) -> Result<Self, String> {
         let options = PipelineOptions {
-            row_schema: Some(row_schema(node, columns)?),
+            row_schema: Some(rows),
             ..PipelineOptions::new(node, rows_input(), output, OnError::Fail)
         };
         chain(options, &[], node, environment).map(Self)
     }
 
-    /// Returns each row as JSON, or why it cannot be written so.
+    /// Returns each row as it is written, or why it cannot be.
     pub fn write<'a>(
         &self,
         scope: Scope<'_, 'a>,

@@ -122,6 +122,8 @@ impl Task<'_> {
         loop {
             self.align_inputs();
             self.inputs.open_due(&mut self.reader, &self.sources, self.executor.barrier.are_sources_paused());
+            let time = now();
+            self.inputs.hold(&mut self.reader, &self.sources, |source| self.executor.tables.holds(source, time));
             let wait = commit_at.saturating_duration_since(Instant::now()).min(LONGEST_WAIT);
             for delivery in &self.reader.poll(wait, |error| self.runtime.warn_of_read_error(error)) {
                 self.process(delivery)?;
@@ -273,6 +275,7 @@ impl Task<'_> {
         let started = Instant::now();
         let metrics = &self.runtime.member.metrics;
         self.inputs.save(&mut self.executor.store);
+        self.executor.tables.own = self.inputs.tables_read_as_of(&self.sources);
         let context = &mut KafkaContext { runtime: self.runtime, producer: self.lease.producer() };
         let is_more_due = self.executor.prepare_commit(&self.inputs.progress(&self.sources), context)?;
         let has_committed = self.changelog.commit(&mut self.executor.store, self.lease.producer())?;

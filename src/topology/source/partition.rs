@@ -44,6 +44,11 @@ pub struct InputPartition {
     pub read_ahead: ReadAhead,
     /// The time since which the partition waits for the other inputs of a join.
     pub(super) paused_since: Option<Instant>,
+    /// The time since which the partition waits for a table.
+    pub(super) held_since: Option<Instant>,
+    /// For a table: the end offset that is being read up to, and when the last one that was reached was requested.
+    next_end: Option<EndOffset>,
+    read_as_of: Option<Instant>,
     stall: Option<PartitionStall>,
     last_record_at: Instant,
     /// The offset that was last committed to the consumer group.
@@ -73,6 +78,9 @@ impl InputPartition {
             closed_until: Some(Instant::now()),
             read_ahead: ReadAhead::default(),
             paused_since: None,
+            held_since: None,
+            next_end: None,
+            read_as_of: None,
             stall: None,
             last_record_at: Instant::now(),
             group_offset: None,
@@ -223,6 +231,38 @@ impl InputPartition {
         if self.paused_since.get_or_insert_with(Instant::now).elapsed() > MAX_QUIET_PAUSE {
             self.stall(context, "it is far ahead in event time, and waits for the other inputs of a join".to_owned());
         }
+    }
+
+    /// Stops reading the partition while it `is_held` for a table. It must know its start, which may be the latest offset.
+    pub(super) fn hold(&mut self, reader: &mut SourceReader, context: &SourceContext, is_held: bool) {
+        if !is_held {
+            if self.held_since.take().is_some_and(|since| since.elapsed() > MAX_QUIET_PAUSE) {
+                self.stall = None;
+            }
+        } else if self.next_offset.is_some() {
+            self.close(reader, Duration::ZERO);
+            if self.held_since.get_or_insert_with(Instant::now).elapsed() > MAX_QUIET_PAUSE {
+                self.stall(
+                    context,
+                    "it waits until a table that it is joined with has been read to its end".to_owned(),
+                );
+            }
+        }
+    }
+
+    /// Returns the time as of which the partition has been read to its end, if it is one of a table.
+    pub(super) fn table_read_as_of(&mut self, context: &SourceContext) -> Option<i64> {
+        self.config(context).filter(|source| source.is_table)?;
+        let latest = context.end_offsets.get(&self.topic, self.index);
+        // A busy partition is never at the latest end, so an earlier one is kept until it is reached.
+        for end in [self.next_end.take(), latest].into_iter().flatten() {
+            if self.is_open() && self.next_offset >= Some(end.offset) {
+                self.read_as_of = Some(end.requested_at);
+            } else {
+                self.next_end.get_or_insert(end);
+            }
+        }
+        Some(self.read_as_of.map_or(NEVER, |time| now() - time.elapsed().as_millis() as i64))
     }
 
     pub fn lag(&self, context: &SourceContext) -> Option<i64> {

@@ -65,6 +65,18 @@ impl InputPartitions {
         }
     }
 
+    /// Stops reading the sources that must wait for a table, and lets the others go on.
+    pub fn hold(&mut self, reader: &mut SourceReader, context: &SourceContext, is_held: impl Fn(usize) -> bool) {
+        for partition in &mut self.partitions {
+            partition.hold(reader, context, partition.source.is_some_and(&is_held));
+        }
+    }
+
+    /// Returns the time as of which all partitions of tables have been read to their ends, in Unix milliseconds.
+    pub fn tables_read_as_of(&mut self, context: &SourceContext) -> i64 {
+        self.partitions.iter_mut().filter_map(|partition| partition.table_read_as_of(context)).min().unwrap_or_else(now)
+    }
+
     pub fn close_sources(&mut self, reader: &mut SourceReader) {
         for partition in &mut self.partitions {
             if partition.source.is_some() && partition.is_open() {
@@ -77,7 +89,8 @@ impl InputPartitions {
     pub fn open_due(&mut self, reader: &mut SourceReader, context: &SourceContext, are_sources_paused: bool) {
         let started = Instant::now();
         let is_due = |partition: &&mut InputPartition| {
-            let is_paused = partition.paused_since.is_some() || are_sources_paused && partition.source.is_some();
+            let is_paused = partition.paused_since.or(partition.held_since).is_some()
+                || are_sources_paused && partition.source.is_some();
             !is_paused && partition.closed_until.is_some_and(|until| until <= started)
         };
         let mut due: Vec<_> = self.partitions.iter_mut().filter(is_due).collect();

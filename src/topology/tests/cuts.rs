@@ -17,6 +17,17 @@ const CHAIN: &str = "node = [
     { name = 'sums', from = 'h', sink.topic = 'out' },
 ]";
 
+/// The other operators whose results do not depend on the order of reading.
+const LONG_CHAIN: &str = "node = [
+    { name = 'a', source = { topics = ['a'], timestamp = 'at' } },
+    { name = 'd', from = 'a', steps = [{ select = ['key', 'at'] }], dedup = { key = ['key', 'at'], within = '1ms', grace = '1s' } },
+    { name = 's', from = 'd', group_by = { keys = 'key', session = '30ms', grace = '1s', emit = 'final', aggregates.n = 'count(*)' } },
+    { name = 'h', from = 'a', group_by = { keys = 'key', window = '90ms', every = '30ms', emit = 'final', aggregates.n = 'count(DISTINCT n)' } },
+    { name = 't', from = 'h', top = { by = 'n DESC, key', n = 2, window = '30ms', emit = 'final' } },
+    { name = 'j', join = { left = 'a', right = 'a', left_key = 'id', right_key = 'n', window = '200ms', type = 'full' } },
+    { name = 'out', from = ['s', 't', 'j'], sink.topic = 'out' },
+]";
+
 const PARTITIONS: usize = 3;
 
 /// A context that appends a slot's marks to the shuffle topics.
@@ -46,7 +57,7 @@ impl TaskContext for MarkCollector<'_> {
 }
 
 fn with_input(slots: usize, seed: u64) -> Cluster {
-    let mut cluster = Cluster::new(CHAIN, slots);
+    let mut cluster = Cluster::new(if seed < 24 { CHAIN } else { LONG_CHAIN }, slots);
     let mut rng = Rng::with_seed(seed);
     for partition in 0..PARTITIONS {
         // The events are spread over a longer time, so that windows close all along.
@@ -68,7 +79,7 @@ fn snapshot_rows(cluster: &Cluster, slot: usize) -> Rows {
 fn a_complete_cut_and_its_replay_give_each_result_once() {
     let mut complete = 0;
     let mut partial = 0;
-    for seed in 0..24 {
+    for seed in 0..30 {
         let mut rng = Rng::with_seed(seed);
         let slots = rng.usize(1..5);
         let mut cluster = with_input(slots, seed);

@@ -62,6 +62,62 @@ fn resume(mut cluster: Cluster) {
     assert_eq!(cluster.rows("pairs"), pairs);
 }
 
+/// Every operator and aggregate that has a stored form which [`NODES`] lacks.
+const OPERATORS: &str = "node = [
+    { name = 'a', source = { topics = ['a'], timestamp = 'at' } },
+    { name = 'd', from = 'a', dedup = { key = 'key', within = '30ms' } },
+    { name = 's', from = 'a', group_by = { keys = 'key', session = '40ms', aggregates.kinds = 'count(DISTINCT n)' } },
+    { name = 'h', from = 'a', group_by = { window = '200ms', every = '100ms', aggregates = {
+        kinds = 'approx_distinct(n)', median = 'approx_percentile(n, 0.5)', ids = 'array_agg(id ORDER BY n, id LIMIT 3)' } } },
+    { name = 't', from = 'a', top = { by = 'n DESC, id', n = 3 } },
+    { name = 'f', join = { left = 'a', right = 'a', left_key = 'id', right_key = 'n', window = '99ms', type = 'full' } },
+    { name = 'g', from = 'right', group_by = { keys = 'key', aggregates = { sum = 'sum(CAST(n AS DOUBLE))', most = 'max(n)' } } },
+    { name = 'j', join = { left = 'right', right = 'g', left_key = 'key', right_key = 'key' } },
+    { name = 'rows', from = ['d', 'f'], sink.topic = 'rows' },
+    { name = 'changes', from = ['s', 'h', 't'], sink.topic = 'changes' },
+    { name = 'pairs', from = 'j', sink.topic = 'pairs' },
+]";
+
+#[test]
+fn every_operator_resumes_from_its_first_format() {
+    let run = |resumes: bool| {
+        let mut rng = Rng::with_seed(1);
+        let (events, changes) = (events(&mut rng, 0), changes::changes(&mut rng));
+        let mut cluster = Cluster::new(&format!("{OPERATORS}{}", changes::TABLES), 1);
+        for (events, changes) in [(&events[..20], &changes[..15]), (&events[20..25], &changes[15..20])] {
+            cluster.run_to_end();
+            cluster.produce(0, 0, events);
+            cluster.change("b", changes);
+        }
+        // The sample has the state from here, and what these rows have sent through the shuffle.
+        for partition in Vec::from_iter(cluster.input.keys().copied()) {
+            cluster.read(partition, usize::MAX);
+        }
+        cluster.commit(0).unwrap();
+        let received = cluster.slots[0].committed.positions.shuffle;
+        if resumes {
+            let manifest = Manifest::parse(&std::fs::read(sample("operators-manifest-v1.json")).unwrap()).unwrap();
+            assert_eq!(
+                (manifest.conflict(&cluster.plan.config), &manifest.types().unwrap()),
+                (None, &cluster.plan.types)
+            );
+            let rows =
+                hex_lines("operators-state-v1.hex").into_iter().map(|row| (row[0][..].into(), row[1][..].into()));
+            cluster.slots[0].committed.rows = rows.collect();
+            let shuffle = hex_lines("operators-shuffle-v1.hex").into_iter().map(|mut record| keyed(record.pop()));
+            cluster.topics.get_mut("shuffle 0").unwrap().splice(received.., shuffle);
+            cluster.crash(0);
+        }
+        cluster.produce(0, 0, &events[25..]);
+        cluster.change("b", &changes[20..]);
+        cluster.run_to_end();
+        [sorted(cluster.rows("rows")), cluster.current("changes"), cluster.current("pairs")]
+    };
+    let resumed = run(true);
+    assert!(resumed.iter().all(|rows| rows.len() > 3));
+    assert_eq!(resumed, run(false));
+}
+
 #[test]
 fn a_snapshot_with_any_byte_changed_or_missing_is_refused() {
     let folder = tempfile::tempdir().unwrap();

@@ -19,9 +19,9 @@ fn joining(options: &str, slots: usize) -> Cluster {
 fn every_pair_within_the_window_comes_out_once() {
     for seed in 0..12 {
         let mut rng = Rng::with_seed(seed);
-        let is_left = seed % 2 == 0;
+        let join_type = ["inner", "left", "full"][seed as usize % 3];
         let mut sides = [Vec::new(), Vec::new()];
-        let mut cluster = joining(if is_left { "type = 'left'" } else { "type = 'inner'" }, rng.usize(1..5));
+        let mut cluster = joining(&format!("type = '{join_type}'"), rng.usize(1..5));
         for (source, partition) in [(0, 0), (0, 1), (0, 2), (1, 0), (1, 1)] {
             let own = events(&mut rng, (source * 1000 + partition * 100) as i64);
             cluster.produce(source, partition, &own);
@@ -37,15 +37,17 @@ fn every_pair_within_the_window_comes_out_once() {
                 .filter(|right| !left["key"].is_null() && right["key"] == left["key"])
                 .filter(is_near)
                 .collect();
-            if is_left && partners.is_empty() {
+            if join_type != "inner" && partners.is_empty() {
                 expected.push(json!([left["id"], left["n"], null]));
             }
             expected.extend(partners.iter().map(|right| json!([left["id"], left["n"], right["id"]])));
         }
+        let is_alone = |right: &&Json| join_type == "full" && expected.iter().all(|pair| pair[2] != right["id"]);
+        expected.extend(Vec::from_iter(sides[1].iter().filter(is_alone).map(|right| json!([null, null, right["id"]]))));
         let pairs = cluster.rows("out").into_iter().map(|row| json!([row["left_id"], row["left_n"], row["right_id"]]));
         assert_eq!(sorted(pairs.collect()), sorted(expected), "seed {seed}");
-        // Only the five last events and each slot's watermarks are left.
-        assert_eq!(cluster.slots.iter().map(|slot| slot.executor.store.len() - 1).sum::<usize>(), 5);
+        assert_eq!(cluster.stored(b'j'), 5, "only the last events are left");
+        assert!(cluster.stored(b't') <= 5, "and their timers");
     }
 }
 

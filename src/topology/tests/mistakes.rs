@@ -12,7 +12,8 @@ fn topology(middle: &str) -> String {
 #[test]
 fn mistakes_in_the_graph_are_config_errors() {
     let count = "aggregates.rows = 'count(*)'";
-    let twice = format!("from = 'g', group_by.{count} }}, {{ name = 'g', from = 'a', group_by.{count}");
+    let after_updates = |node: &str| format!("{node} }}, {{ name = 'g', from = 'a', group_by.{count}");
+    let join = |keys: &str| after_updates(&format!("join = {{ left_key = 'id', right_key = 'id', {keys} }}"));
     for (middle, message) in [
         ("from = 'aa'", "no node is named `aa`"),
         ("from = ['a', 'm']", "behind a cycle"),
@@ -21,7 +22,30 @@ fn mistakes_in_the_graph_are_config_errors() {
         ("from = 'a', sink.topic = 'x'", "`out` reads the sink `m`"),
         ("from = 'a' }, { name = 'back', from = 'a', sink.topic = 'a'", "would read what it writes to `a`"),
         ("from = ['a', 'b'] }, { name = 'b', source.topics = ['a']", "reads `a` twice"),
-        (&twice, "would count each update"),
+        (
+            &after_updates(&format!("from = 'g', group_by = {{ session = '1s', {count} }}")),
+            "a session cannot take back",
+        ),
+        (&join("left = 'a', right = 'g', window = '1s'"), "a join with a window cannot take back"),
+        (&join("left = 'g', right = 'a'"), "only be on the right side"),
+        (&join("left = 'a', right = 'g', type = 'full'"), "cannot be full"),
+        (&join("left = 'a', right = 'a'"), "`window` is missing"),
+        (
+            &format!("from = 'a', group_by = {{ window = '1s', session = '1s', {count} }}"),
+            "both `window` and `session`",
+        ),
+        (&format!("from = 'a', group_by = {{ window = '1s', every = '2s', {count} }}"), "would be in none"),
+        (&format!("from = 'a', group_by = {{ window = '1h', every = '1ms', {count} }}"), "over 20000 windows"),
+        ("from = 'a', top = { by = 'n DESC LIMIT 1', n = 1 }", "only expressions and their directions"),
+        ("from = 'a', top = { by = 'random()', n = 1 }", "may not feed a topology"),
+        (
+            &after_updates(&format!(
+                "from = 'g', steps = [{{ lookup = {{ table = 'left', key = 'rows', as = 'x' }} }}], group_by.{count}"
+            )),
+            "cannot run on changes before `m`",
+        ),
+        ("from = 'a', dedup.key = 'id'", "`within` is missing"),
+        ("from = 'a', steps = [{ explode = '*.tags' }]", "not the path of one column"),
         (
             &format!("from = 'j', group_by = {{ shuffle = false, {count} }} }}, {{ name = 'j', {JOIN}"),
             "`m` keeps state per partition, but the rows of `j` have none",
@@ -32,14 +56,16 @@ fn mistakes_in_the_graph_are_config_errors() {
         (&format!("from = 'a', group_by = {{ emit = 'final', {count} }}"), "need a window"),
         (&format!("from = 'a', group_by = {{ keys.rows = 'key', {count} }}"), "two columns would be named `rows`"),
         ("from = 'a', group_by.aggregates.x = 'summ(n)'", "did you mean `sum`"),
-        ("from = 'a', group_by.aggregates.x = 'count(DISTINCT n)'", "state that grows"),
-        ("from = 'a', group_by.aggregates.x = 'sum(n) + 1'", "must be one call"),
+        ("from = 'a', group_by.aggregates.x = 'sum(DISTINCT n)'", "write sum(x)"),
+        ("from = 'a', group_by.aggregates.x = 'n + 1'", "it has no aggregate"),
+        ("from = 'a', group_by.aggregates.x = 'approx_percentile(n, 95)'", "write approx_percentile(x, 0.95)"),
+        ("from = 'a', group_by.aggregates.x = 'array_agg(n LIMIT 0)'", "must be from 1 to 10000"),
         (
             "join = { left = 'a', right = 'a', left_key = 'id', right_key = ['id', 'n'], window = '1s' }",
             "different numbers of keys",
         ),
     ] {
-        let report = config(&topology(middle)).unwrap_err();
+        let report = config(&(topology(middle) + changes::TABLES)).unwrap_err();
         assert!(report.contains(message), "{middle}: {report}");
     }
 }
@@ -60,6 +86,7 @@ fn mistakes_in_columns_and_types_are_found_from_the_schemas() {
             "from = 'a', steps = [{ drop = ['n'] }], group_by.aggregates.x = 'sum(n)'",
             "node m: an earlier step has removed `n`",
         ),
+        ("from = 'a', steps = [{ explode = 'n' }]", "node m, step 1-explode: `n` is Int64, and no list"),
         (after, "node m, step 1-filter: the schema has no column `totl` (did you mean `total`?)"),
         (&join("right_key = 'key'"), "node m: `key 1` is Int64 from one input and Utf8 from another; CAST it"),
         (

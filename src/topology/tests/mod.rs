@@ -1,11 +1,13 @@
 //! Runs topologies from their TOML on the simulator's in-memory log.
 
+mod changes;
 mod cut_formats;
 mod cuts;
 mod formats;
 mod joins;
 mod late;
 mod mistakes;
+mod operators;
 mod results;
 
 use std::cell::Cell;
@@ -84,6 +86,28 @@ impl Cluster {
         self.simulator.input.entry((source, partition)).or_default().extend(values.map(keyed));
     }
 
+    /// Sets or deletes rows of the table on a topic, each in the partition of its id.
+    fn change(&mut self, topic: &str, changes: &[(i64, Option<Json>)]) {
+        let source = self.plan.sources.iter().position(|source| source.topic == topic).unwrap();
+        for (id, row) in changes {
+            let value = row.as_ref().map(|row| self.library.encode(1, row));
+            let record = OwnedRecord { key: Some(id.to_string().into_bytes()), ..keyed(value) };
+            self.simulator.input.entry((source, *id as usize % 3)).or_default().push(record);
+        }
+    }
+
+    /// Returns what compaction would leave of a topic, sorted.
+    fn current(&self, topic: &str) -> Vec<Json> {
+        let keys = self.sent(topic).iter().map(|sent| &sent.key);
+        let last: BTreeMap<_, _> = keys.zip(self.rows(topic)).collect();
+        sorted(last.into_values().filter(|row| !row.is_null()).collect())
+    }
+
+    /// Returns how many keys of one kind the slots have stored.
+    fn stored(&self, kind: u8) -> usize {
+        self.slots.iter().map(|slot| slot.executor.store.with_prefix(&[kind]).count()).sum()
+    }
+
     fn read(&mut self, partition: (usize, usize), max_records: usize) -> bool {
         self.simulator.read(partition, max_records).unwrap()
     }
@@ -156,6 +180,31 @@ fn on_time(events: &[Json], is_late: impl Fn(i64, i64) -> bool) -> Vec<Json> {
         !is_late(at, before)
     };
     events.iter().filter(is_on_time).cloned().collect()
+}
+
+/// Returns a source on `a`, a node with these keys, and a sink on `out`.
+fn through(node: &str) -> String {
+    format!(
+        "node = [{SOURCE}, {{ name = 'm', from = 'a', {node} }}, {{ name = 'out', from = 'm', sink.topic = 'out' }}]"
+    )
+}
+
+fn long(row: &Json, column: &str) -> i64 {
+    row[column].as_i64().unwrap()
+}
+
+/// Returns some columns of each row as a list, sorted.
+fn columns(rows: &[Json], names: &[&str]) -> Vec<Json> {
+    sorted(rows.iter().map(|row| names.iter().map(|name| row[name].clone()).collect()).collect())
+}
+
+fn groups<'a, K: Ord>(
+    rows: impl IntoIterator<Item = &'a Json>,
+    key: impl Fn(&'a Json) -> K,
+) -> BTreeMap<K, Vec<&'a Json>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    rows.into_iter().for_each(|row| groups.entry(key(row)).or_default().push(row));
+    groups
 }
 
 fn sorted(mut rows: Vec<Json>) -> Vec<Json> {

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ import duckdb
 import fastavro
 
 from harness.records import Record
+from topology_chaos import operators
 from topology_chaos.workload import GRACE, JOIN_GRACE, JOIN_WINDOW, PARSED, WINDOW
 
 _PLACE = {"part": "INT", "place": "BIGINT"}
@@ -19,6 +21,8 @@ _GROUP = {"customer": "TEXT"} | dict.fromkeys(["n", "total", "most", "paid"], "B
 _COLUMNS = {
     "orders": _INPUT | {"customer": "TEXT", "status": "TEXT"},
     "payments": _INPUT | {"order_id": "BIGINT"},
+    "customers": _INPUT | {"record_key": "TEXT", "region": "TEXT"},
+    "statuses": _INPUT | {"record_key": "TEXT"},
     "totals": _PLACE | _GROUP,
     "windows": _GROUP | {"window_start": "TIMESTAMP", "stamp": "BIGINT"},
     "pairs": {"record_key": "TEXT"}
@@ -38,6 +42,11 @@ _VIEWS = f"""
     CREATE VIEW timely_payments AS
     FROM (SELECT *, {_STREAM_TIME} FROM payments WHERE id IS NOT NULL)
     WHERE stream_time <= time + {JOIN_GRACE};
+"""
+_CURRENT_CUSTOMERS = """
+    CREATE OR REPLACE VIEW current_customers AS
+    FROM (FROM customers QUALIFY place = max(place) OVER (PARTITION BY record_key))
+    WHERE id IS NOT NULL
 """
 _AGGREGATES = "customer, count(*), sum(amount), max(amount), count(*) FILTER (status = 'PAID')"
 
@@ -97,7 +106,7 @@ class Oracle:
         )
 
     def describe_input(self) -> str:
-        """Call it once, after both inputs are loaded."""
+        """Call it once, after the inputs are loaded."""
         self._database.execute(_VIEWS)
         orders, payments = self._count("FROM orders"), self._count("FROM payments")
         windows, join = (
@@ -114,6 +123,22 @@ class Oracle:
         surplus = self._database.sql(f"({found}) EXCEPT ALL ({expected})").fetchall()
         return Comparison(self._count(expected), missing, surplus)
 
+    def compare_operators(self, records: Iterable[Record]) -> dict[str, Comparison]:
+        """Takes the records of the topic that the queries of `operators` share."""
+        self._database.execute(_CURRENT_CUSTOMERS)
+        by_query: dict[str, list[Record]] = {name: [] for name in operators.QUERIES}
+        for record in records:
+            by_query[(record.header("query") or b"").decode()].append(record)
+        return {name: self._compare(operators.QUERIES[name], own) for name, own in by_query.items()}
+
+    def _compare(self, query: operators.Query, records: list[Record]) -> Comparison:
+        if query.emits_changes:
+            records = [last for last in {it.key: it for it in records}.values() if last.value]
+        rows = (_row(operators.TOPIC, record) for record in records)
+        found = Counter(tuple(str(row[name]) for name in query.columns.split()) for row in rows)
+        due = Counter(tuple(map(str, row)) for row in self._database.sql(query.sql).fetchall())
+        return Comparison(due.total(), [*(due - found).elements()], [*(found - due).elements()])
+
     def stale_updates(self) -> int:
         """Updates of a total that count no more rows than the one before."""
         earlier = "lag(n) OVER (PARTITION BY customer ORDER BY place)"
@@ -124,15 +149,17 @@ class Oracle:
 
 
 def _row(topic: str, record: Record) -> dict[str, Any]:
-    assert record.value is not None, f"{topic} has a tombstone"
+    assert record.value is not None or topic == "customers", f"{topic} has a tombstone"
     if topic == "dead":
         names = {"topic": "topic", "part": "partition", "place": "offset"}
         return {
             to: (record.header(f"weir.source.{of}") or b"").decode() for to, of in names.items()
         }
     row: dict[str, Any] = {"part": record.partition, "place": record.offset}
+    row |= {"record_key": (record.key or b"").decode(), "stamp": record.timestamp}
+    if record.value is None:
+        return row
     if topic not in PARSED:
-        row |= {"record_key": (record.key or b"").decode(), "stamp": record.timestamp}
         return row | dict(json.loads(record.value))
     try:
         fields: Any = fastavro.schemaless_reader(io.BytesIO(record.value[5:]), PARSED[topic], None)

@@ -12,6 +12,7 @@ from harness.registry import Registry
 from harness.topologies import held
 from harness.wait import until
 from harness.weir import Weir
+from topology_chaos import operators
 from topology_chaos.faults import HAND_OVER, JOIN, TAKEOVER, Faults, Observations
 from topology_chaos.oracle import Comparison, Oracle
 from topology_chaos.workload import INPUTS, NAME, OUTPUTS, SLOTS, Writer, config
@@ -80,23 +81,28 @@ def run(options: Options, directory: Path) -> tuple[str, bool]:
         *_judge_ownership(options, seen),
         *(("violation", violation) for violation in seen.violations),
     ]
-    report = "".join(f"{title:<14}{text}\n" for title, text in lines)
+    report = "".join(f"{title:<17}{text}\n" for title, text in lines)
     return report + ("FAILED" if seen.violations else "PASSED"), not seen.violations
 
 
 def _final_output(cluster: Cluster, members: list[Weir], oracle: Oracle) -> dict[str, Comparison]:
     def compare() -> dict[str, Comparison]:
-        for topic in OUTPUTS:
+        topics = [topic for topic in OUTPUTS if topic != operators.TOPIC]
+        for topic in topics:
             oracle.load(topic, stream(cluster.bootstrap, topic))
-        return {topic: oracle.compare(topic) for topic in OUTPUTS}
+        shared = oracle.compare_operators(stream(cluster.bootstrap, operators.TOPIC))
+        return {topic: oracle.compare(topic) for topic in topics} | shared
 
     def has_no_lag() -> bool:
         slots = [slot for member in members for slot in held(member, NAME).values()]
-        return [(slot["lag"], slot["shuffle_lag"]) for slot in slots] == [(0, 0)] * SLOTS
+        # Reports on the tables keep the shuffle busy.
+        return [slot["lag"] for slot in slots] == [0] * SLOTS
 
     until(has_no_lag, "the members to read all input")
     deadline = time.monotonic() + _PATIENCE
-    while any(found.missing for found in compare().values()) and time.monotonic() < deadline:
+    while (
+        any(it.missing or it.surplus for it in compare().values()) and time.monotonic() < deadline
+    ):
         pass
     # Anything that they would still write is surplus.
     for member in members:

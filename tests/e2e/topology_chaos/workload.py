@@ -18,12 +18,14 @@ from harness.records import Record, new_producer, send
 from harness.registry import Registry
 from harness.topologies import json_sink, prefix, topology
 from harness.wait import TIMEOUT
+from topology_chaos import operators
 
 NAME = "chaos"
 SLOTS = 6
 # Some slots have two partitions of orders, and some have none of payments.
-INPUTS = {"orders": 8, "payments": 4}
-OUTPUTS = ("totals", "windows", "pairs", "dead")
+STREAMS = {"orders": 8, "payments": 4}
+INPUTS = STREAMS | {"customers": 3, "statuses": 1}
+OUTPUTS = ("totals", "windows", "pairs", "dead", operators.TOPIC)
 CHANGELOG, SHUFFLE = f"{prefix(NAME)}-changelog", f"{prefix(NAME)}-shuffle"
 
 # In milliseconds of event time.
@@ -45,9 +47,12 @@ def _schema(name: str, **more: Any) -> dict[str, Any]:
 SCHEMAS = {
     "orders": _schema("Order", customer=["null", "string"], status="string"),
     "payments": _schema("Payment", order_id=["null", "long"]),
+    "customers": _schema("Customer", region="string"),
+    "statuses": _schema("Status"),
 }
 PARSED = {topic: fastavro.parse_schema(schema) for topic, schema in SCHEMAS.items()}
 
+# A topic, a partition and fields. A table's row also has its `key`, and perhaps `is_deleted`.
 Row = tuple[str, int, dict[str, Any]]
 
 
@@ -62,7 +67,7 @@ def config(lease: float, revision: int = 0, window: int = WINDOW) -> str:
         'aggregates = { n = "count(*)", total = "sum(amount)", most = "max(amount)", '
         """paid = "count(*) FILTER (WHERE status = 'PAID')" }"""
     )
-    return f'[lease]\nduration = "{lease * 1000:.0f}ms"\n' + topology(
+    return f'[lease]\nduration = "{lease * 1000:.0f}ms"\n{operators.TABLES}' + topology(
         NAME,
         f'slots = {SLOTS}\non_error = "dead-letter"\ndead_letter_topic = "dead"\n'
         f'state_cache = "{CACHES[revision % len(CACHES)]}"',
@@ -79,11 +84,12 @@ def config(lease: float, revision: int = 0, window: int = WINDOW) -> str:
         totals=json_sink("by_customer", "totals"),
         windows=json_sink("by_window", "windows"),
         pairs=json_sink("joined", "pairs"),
+        **operators.nodes(),
     )
 
 
 class Writer:
-    """Writes orders and payments in transactions, of which it aborts some."""
+    """Writes orders, payments and changes to customers in transactions, of which it aborts some."""
 
     def __init__(self, bootstrap: str, registry: Registry, seed: int, rate: int) -> None:
         self.transactions: Counter[str] = Counter()
@@ -93,11 +99,13 @@ class Writer:
         self._producer = new_producer(bootstrap, {"transactional.id": "writer", "log_level": 0})
         self._numbers = itertools.count()
         self._stopping = threading.Event()
+        self._producer.init_transactions(TIMEOUT)
+        rows = [{"key": key, "id": 0, "at": 0, "amount": len(key)} for key in ("NEW", "PAID")]
+        self._commit([("statuses", 0, row) for row in rows])
 
     @contextmanager
     def writing(self) -> Iterator[Future[None]]:
-        """Ends with a row in each partition that is far enough ahead to close every window."""
-        self._producer.init_transactions(TIMEOUT)
+        """Writes during the block, and then closes every window."""
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(self._write)
             try:
@@ -105,6 +113,13 @@ class Writer:
             finally:
                 self._stopping.set()
             running.result()
+        self.close_windows()
+
+    def write(self, orders: int) -> None:
+        self._commit(self._rows(orders))
+
+    def close_windows(self) -> None:
+        """Writes a row to each partition that is far enough ahead."""
         at = _START + next(self._numbers) * _STEP + 100 * WINDOW
         last = {
             "id": -1,
@@ -114,20 +129,25 @@ class Writer:
             "status": "TEST",
             "order_id": None,
         }
-        rows = [(topic, p, last) for topic, count in INPUTS.items() for p in range(count)]
+        self._commit([(topic, p, last) for topic, count in STREAMS.items() for p in range(count)])
+
+    def _commit(self, rows: list[Row]) -> None:
         while not self._transact(rows, commits=True):
             pass
 
+    def _rows(self, orders: int) -> list[Row]:
+        return [row for _ in range(orders) for row in self._order_and_more()]
+
     def _write(self) -> None:
         while not self._stopping.wait(_TRANSACTION_SECONDS):
-            rows = [row for _ in range(self._size) for row in self._order_and_payments()]
+            rows = self._rows(self._size)
             commits = self._random.random() > 0.15
             if not commits:
                 # If weir took its time from this row, all that follows would be late.
                 rows[0][2]["at"] += 1000 * WINDOW
             self._transact(rows, commits)
 
-    def _order_and_payments(self) -> Iterator[Row]:
+    def _order_and_more(self) -> Iterator[Row]:
         rng, number = self._random, next(self._numbers)
 
         def row(topic: str, **fields: Any) -> Row:
@@ -142,13 +162,19 @@ class Writer:
         for _ in range(rng.choice([0, 0, 1, 1, 2])):
             paid = number + rng.randint(-150, 30)
             yield row("payments", order_id=None if rng.random() < 0.02 else paid)
+        if rng.random() < 0.2:
+            who, region = rng.randrange(300), f"region-{rng.randrange(150)}"
+            change = {"key": f"customer-{who}", "is_deleted": rng.random() < 0.2}
+            fields = {"id": who, "at": 0, "amount": number, "region": region}
+            yield "customers", who % INPUTS["customers"], change | fields
 
     def _record(self, topic: str, partition: int, fields: dict[str, Any]) -> Record:
         payload = io.BytesIO()
         fastavro.schemaless_writer(payload, PARSED[topic], fields)
-        is_damaged = fields["id"] % 211 == 7
+        is_damaged = topic in STREAMS and fields["id"] % 211 == 7
         value = frame(self._ids[topic], payload.getvalue()[: 3 if is_damaged else None])
-        return Record(b"%d" % fields["id"], value, partition=partition)
+        key = str(fields.get("key", fields["id"])).encode()
+        return Record(key, None if fields.get("is_deleted") else value, partition=partition)
 
     def _transact(self, rows: list[Row], commits: bool) -> bool:
         """Says whether the rows were committed."""

@@ -81,3 +81,74 @@ fn a_sink_may_not_write_what_its_topics_produce_pipeline_hides() {
     passes(&[there.clone(), copying(MASK)]);
     passes(&[there, grouping("country", "count(*)")]);
 }
+
+#[test]
+fn every_column_that_an_aggregate_takes_is_state() {
+    for aggregate in [
+        "max_by(card, id)",
+        "min_by(id, card)",
+        "array_agg(card LIMIT 3)",
+        "first_value(id ORDER BY card)",
+        "last_value(card)",
+        "count(DISTINCT card)",
+        "length(max(card)) + count(*)",
+    ] {
+        leaks(&[on_fetch(MASK), grouping("id", aggregate)], "to the state of node `next`");
+        passes(&[on_fetch(MASK), grouping("id", &aggregate.replace("card", "md5(card)"))]);
+    }
+    let there = pipeline("there", "produce", "copy", "", MASK);
+    leaks(&[there, grouping("id", "upper(max_by(pan, id))").replace("aggregates.n", "aggregates.card")], "`card`");
+}
+
+#[test]
+fn top_lists_repeats_and_tables_keep_whole_rows() {
+    let there = pipeline("there", "produce", "copy", "", MASK);
+    for node in ["top = { by = 'id', n = 1 }", "dedup = { key = 'id', within = '1h' }"] {
+        leaks(&[on_fetch(MASK), topology("", node)], "to the state of node `next`");
+        leaks(&[there.clone(), topology("", node)], "to its sink `copy`");
+        passes(&[on_fetch(MASK), there.clone(), topology("", &format!("steps = [{MASK}]\n{node}"))]);
+    }
+    let header = on_fetch("{ drop = ['__headers.user'] }");
+    leaks(&[header.clone(), topology("", "dedup = { key = 'id', within = '1h' }")], "`__headers.user`");
+    passes(&[header, topology("", "top = { by = 'id', n = 1 }")]);
+
+    let joined = |steps: &str| {
+        format!(
+            "[[table]]\nname = 'o'\ntopic = 'orders'\n[[topology]]\nname = 't'\nnode = [\
+             {{ name = 'a', source.topics = 'payments' }}, {{ name = 'b', source.table = 'o', steps = [{steps}] }}, \
+             {{ name = 'j', join = {{ left = 'a', right = 'b', left_key = 'id' }} }}, {{ name = 'out', from = 'j', {SINK} }}]\n"
+        )
+    };
+    leaks(&[on_fetch(MASK), joined("")], "to the state of node `b/table`");
+    passes(&[on_fetch(MASK), joined("{ select = ['id'] }")]);
+    leaks(&[on_fetch("{ mask.columns = '__key' }"), joined("{ select = ['id'] }")], "`__key`");
+    leaks(&[there.replace("card", "right_card"), joined("")], "`right_card`");
+}
+
+#[test]
+fn a_new_key_and_exploded_rows_are_followed_to_the_sink() {
+    let everywhere = pipeline("reading", "fetch", "*", "", MASK);
+    let keyed = |key: &str| topology("", &format!("{SINK}\nsink.key = {key}"));
+    for key in ["'card'", "['id', 'card']", "{ pan = 'upper(card)' }"] {
+        leaks(&[everywhere.clone(), keyed(key)], "to its sink `copy`");
+    }
+    passes(&[everywhere, keyed("'md5(card)'")]);
+    let old_key = on_fetch("{ mask.columns = '__key' }");
+    passes(&[old_key.clone(), keyed("'id'")]);
+    leaks(&[old_key, keyed("['id', '__key']")], "`__key`");
+    leaks(
+        &[
+            pipeline("there", "produce", "copy", "", "{ mask = { columns = '__key', with = 'hmac', key = 's' } }"),
+            keyed("'id'"),
+        ],
+        "`__key`",
+    );
+
+    let explode = "{ explode = 'items' }";
+    let prices = "{ mask.columns = 'items.price' }";
+    leaks(&[on_fetch(prices), copying(explode)], "`items.price`");
+    passes(&[on_fetch(prices), copying(&format!("{explode}, {prices}"))]);
+    let by_tag = pipeline("reading", "fetch", "*", "", "{ mask = { tags = 'PII', optional = true } }");
+    passes(&[by_tag.clone(), copying("")]);
+    leaks(&[by_tag, copying(explode)], "PII");
+}

@@ -1,4 +1,4 @@
-//! The state of one aggregate for one group.
+//! The aggregates whose state is a few numbers or one value.
 //!
 //! DataFusion's accumulators let sums wrap, and their state is no stable format, so these are weir's own.
 
@@ -6,8 +6,9 @@ use std::cmp::Ordering;
 
 use arrow::datatypes::{DataType, Decimal256Type, DecimalType, i256};
 
-use super::api::{NULL, PRESENT};
-use super::scalar::{Argument, Scalar, ScalarKind};
+use super::power_sums::PowerSums;
+use crate::operators::api::{NULL, PRESENT};
+use crate::operators::state::{Argument, Scalar, ScalarKind};
 use crate::store::encoding::{CorruptState, Reader, write_i256};
 use crate::wire::varint;
 
@@ -52,6 +53,8 @@ pub enum Function {
 pub struct Aggregate {
     function: Function,
     kind: ScalarKind,
+    /// Whether values can be withdrawn. The count of a change can then be zero or less, whatever its sum.
+    takes_withdrawals: bool,
     pub result: DataType,
 }
 
@@ -74,6 +77,8 @@ enum State {
     Extreme(Option<Scalar<'static>>),
     /// The mean, and the sum of squared distances from it.
     Moments(f64, f64),
+    /// Stands for `Float` and `Moments` where values can be withdrawn.
+    Powers(Box<PowerSums>),
 }
 
 /// The error for a result that does not fit its type.
@@ -94,7 +99,8 @@ impl Aggregate {
         }
     }
 
-    pub fn new(function: Function, argument: &DataType) -> Self {
+    /// Binds a function. One that keeps an extreme cannot take withdrawals.
+    pub fn new(function: Function, argument: &DataType, takes_withdrawals: bool) -> Self {
         let kind = ScalarKind::of(argument);
         let widened = |digits: u8, decimals: u8| match *argument {
             DataType::Decimal128(precision, scale) if scale as u8 + decimals <= 38 => {
@@ -112,13 +118,14 @@ impl Aggregate {
             Function::Avg if kind == ScalarKind::Decimal => widened(AVERAGE_DIGITS, AVERAGE_DIGITS),
             Function::Avg | Function::Variance { .. } => DataType::Float64,
         };
-        Self { function, kind, result }
+        Self { function, kind, takes_withdrawals, result }
     }
 
     pub fn empty(&self) -> Accumulator {
         let state = match self.function {
             Function::Count => State::CountOnly,
             Function::Min | Function::Max | Function::BoolAnd | Function::BoolOr => State::Extreme(None),
+            _ if self.takes_withdrawals && self.kind == ScalarKind::Double => State::Powers(Box::default()),
             Function::Variance { .. } => State::Moments(0.0, 0.0),
             Function::Sum | Function::Avg if self.kind == ScalarKind::Double => State::Float(0.0, 0.0),
             Function::Sum | Function::Avg => State::Exact(i256::ZERO),
@@ -126,23 +133,35 @@ impl Aggregate {
         Accumulator { count: 0, state }
     }
 
-    /// Adds the argument of the row at `index` to an accumulator, unless it is null.
+    /// Adds the argument of the row at `index` to an accumulator, unless it is null. A `weight` of -1 withdraws it.
     #[inline]
-    pub fn add(&self, into: &mut Accumulator, argument: &Argument, index: usize) -> Result<(), CorruptState> {
+    pub fn add(
+        &self,
+        into: &mut Accumulator,
+        argument: &Argument,
+        index: usize,
+        weight: i64,
+    ) -> Result<(), CorruptState> {
+        let signed = |number: i256| if weight < 0 { number.wrapping_neg() } else { number };
         let Some(value) = argument.get(index) else { return Ok(()) };
-        let state = match (&into.state, value) {
+        let state = match (&mut into.state, value) {
             (State::CountOnly, _) => State::CountOnly,
-            (State::Exact(_), Scalar::Long(number)) => State::Exact(number.into()),
-            (State::Exact(_), Scalar::Decimal(number)) => State::Exact(number),
+            (State::Exact(_), Scalar::Long(number)) => State::Exact(signed(number.into())),
+            (State::Exact(_), Scalar::Decimal(number)) => State::Exact(signed(number)),
             (State::Float(..), Scalar::Double(number)) => State::Float(number, 0.0),
             (State::Moments(..), Scalar::Double(number)) => State::Moments(number, 0.0),
+            (State::Powers(sums), Scalar::Double(number)) => {
+                sums.add(number, weight);
+                into.count += weight;
+                return Ok(());
+            }
             // Only a value that is kept needs a copy.
             (State::Extreme(current), value) => {
                 State::Extreme(self.is_better(&value, current).then(|| value.into_owned()))
             }
             _ => return Err(CorruptState),
         };
-        self.merge(into, Accumulator { count: 1, state })
+        self.merge(into, Accumulator { count: weight, state })
     }
 
     fn is_better(&self, candidate: &Scalar, current: &Option<Scalar>) -> bool {
@@ -156,7 +175,8 @@ impl Aggregate {
         let before = into.count as f64;
         let added = other.count as f64;
         match (&mut into.state, other.state) {
-            _ if other.count == 0 => {}
+            _ if other.count == 0 && !self.takes_withdrawals => {}
+            (State::Powers(sums), State::Powers(other)) => sums.merge(&other),
             (State::CountOnly, State::CountOnly) => {}
             // A sum that has overflowed stays at a limit. No result type has that many digits, so writing it fails.
             (State::Exact(sum), State::Exact(_)) if [i256::MIN, i256::MAX].contains(sum) => {}
@@ -190,12 +210,13 @@ impl Aggregate {
         Ok(())
     }
 
-    /// Reads an accumulator that `Accumulator::write` has encoded.
+    /// Reads an accumulator that [`Self::write`] has encoded.
     pub fn read(&self, reader: &mut Reader) -> Result<Accumulator, CorruptState> {
         let count = reader.long()?;
         let empty = self.empty();
         let state = match empty.state {
-            _ if count == 0 => return Ok(empty),
+            _ if count == 0 && !self.takes_withdrawals => return Ok(empty),
+            State::Powers(_) => State::Powers(Box::new(PowerSums::read(reader)?)),
             State::CountOnly => State::CountOnly,
             State::Exact(_) => State::Exact(reader.i256()?),
             State::Float(..) => State::Float(reader.double()?, reader.double()?),
@@ -214,6 +235,10 @@ impl Aggregate {
         }
         let start = out.len();
         let rows = *count as f64;
+        let spread = |squares: f64| {
+            let variance = squares / (rows + 1.0 - min_count as f64);
+            if matches!(self.function, Function::Variance { is_root: true, .. }) { variance.sqrt() } else { variance }
+        };
         out.push(PRESENT);
         match (state, self.function) {
             (State::CountOnly, _) => varint::write(out, *count),
@@ -221,11 +246,10 @@ impl Aggregate {
             (State::Extreme(None), _) => out[start] = NULL,
             (State::Float(sum, compensation), Function::Avg) => out.extend(((sum + compensation) / rows).to_le_bytes()),
             (State::Float(sum, compensation), _) => out.extend((sum + compensation).to_le_bytes()),
-            (State::Moments(_, squares), function) => {
-                let variance = squares / (rows + 1.0 - min_count as f64);
-                let is_root = matches!(function, Function::Variance { is_root: true, .. });
-                out.extend(if is_root { variance.sqrt() } else { variance }.to_le_bytes());
-            }
+            (State::Powers(sums), Function::Avg) => out.extend((sums.sum() / rows).to_le_bytes()),
+            (State::Powers(sums), Function::Sum) => out.extend(sums.sum().to_le_bytes()),
+            (State::Powers(sums), _) => out.extend(spread(sums.squared_distances(rows)).to_le_bytes()),
+            (State::Moments(_, squares), _) => out.extend(spread(*squares).to_le_bytes()),
             (State::Exact(sum), _) => {
                 if self.write_exact(*sum, *count, out).is_none() {
                     out[start] = NULL;
@@ -252,14 +276,13 @@ impl Aggregate {
         }
         Some(())
     }
-}
 
-impl Accumulator {
-    /// Appends the accumulator in its stored format.
-    pub fn write(&self, out: &mut Vec<u8>) {
-        varint::write(out, self.count);
-        match &self.state {
-            _ if self.count == 0 => {}
+    /// Appends an accumulator in its stored format.
+    pub fn write(&self, Accumulator { count, state }: &Accumulator, out: &mut Vec<u8>) {
+        varint::write(out, *count);
+        match state {
+            _ if *count == 0 && !self.takes_withdrawals => {}
+            State::Powers(sums) => sums.write(out),
             State::CountOnly | State::Extreme(None) => {}
             State::Exact(sum) => write_i256(out, *sum),
             State::Float(one, other) | State::Moments(one, other) => {

@@ -1,0 +1,6 @@
+//! The operator `top`.
+
+mod config;
+mod task;
+
+pub use config::KIND;
