@@ -88,6 +88,7 @@ def test_state_moves_between_snapshot_and_disk_with_no_replay(counter: Counter) 
         assert (restored["from_snapshot"], restored["replayed"]) == ("true", "0")
         assert bool(counter.disk_bytes()) == (cache == SMALL)
         assert counter.folder.with_suffix(".snapshot").exists() == (cache == LARGE)
+    assert not events(counter.rig.weir, "LSM-tree")
 
 
 def test_a_kill_and_a_damaged_or_lost_folder_lose_nothing(counter: Counter) -> None:

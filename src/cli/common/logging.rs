@@ -26,6 +26,8 @@ pub enum LogFormat {
 /// Installs the logger and the panic hook. `WEIR_LOG` overrides `default_filter`.
 pub fn init(format: LogFormat, default_filter: &str) {
     let filter = EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new(default_filter));
+    // The store's library logs each write, and can quote keys. weir reports its errors itself.
+    let filter = filter.add_directive("lsm_tree=off".parse().expect("the directive is a constant"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).with_target(false).init(),

@@ -1,5 +1,6 @@
 """The faults. Each starts and ends with three members that share the slots evenly."""
 
+import functools
 import math
 import shutil
 import signal
@@ -37,12 +38,14 @@ class Observations:
 
 
 class Faults:
-    def __init__(self, seed: int, cluster: Cluster, members: Sequence[Weir], lease: float) -> None:
+    def __init__(
+        self, seed: int, cluster: Cluster, members: Sequence[Weir], lease: float, rate: int
+    ) -> None:
         self.seen = Observations()
         self._random = Random(f"{seed}/faults")
         self._cluster = cluster
         self._members = members
-        self._lease = lease
+        self._config = functools.partial(config, lease, rate=rate)
         self._revision = 0
 
     def inject(self, rounds: int) -> None:
@@ -134,12 +137,12 @@ class Faults:
         self._revision += 1
         for member in self._members:
             self._stop(member)
-            member.configure(config(self._lease, self._revision))
+            member.configure(self._config(self._revision))
             self._join(member)
 
     def _try_stateful_change(self, member: Weir) -> None:
         self._stop(member)
-        member.configure(config(self._lease, self._revision, window=2 * WINDOW))
+        member.configure(self._config(self._revision, window=2 * WINDOW))
         started = time.time()
         member.start()
         why = until(lambda: topologies.status(member, NAME)["problem"], "the change to be refused")
@@ -155,7 +158,7 @@ class Faults:
         member.stop()
         if events(member, "took a slot", started):
             self.seen.violations.append("a changed member took a slot")
-        member.configure(config(self._lease, self._revision))
+        member.configure(self._config(self._revision))
         self._join(member)
 
     def _stop(self, member: Weir) -> None:

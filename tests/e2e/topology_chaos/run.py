@@ -52,11 +52,12 @@ def run(options: Options, directory: Path) -> tuple[str, bool]:
         for topic, partitions in (INPUTS | dict.fromkeys(OUTPUTS, 1) | {"totals": 2}).items():
             cluster.create_topic(topic, partitions, replicas=3)
         writer = Writer(cluster.bootstrap, registry, options.seed, options.rate)
+        toml = config(options.lease, rate=options.rate)
         members = [
-            Weir(directory / f"weir-{n}", cluster.bootstrap, registry.url, config(options.lease))
+            Weir(directory / f"weir-{n}", cluster.bootstrap, registry.url, toml)
             for n in range(_MEMBERS)
         ]
-        faults = Faults(options.seed, cluster, members, options.lease)
+        faults = Faults(options.seed, cluster, members, options.lease, options.rate)
         with writer.writing():
             for member in members:
                 running.enter_context(member)

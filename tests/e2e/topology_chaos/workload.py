@@ -32,9 +32,6 @@ CHANGELOG, SHUFFLE = f"{prefix(NAME)}-changelog", f"{prefix(NAME)}-shuffle"
 WINDOW, GRACE, JOIN_WINDOW, JOIN_GRACE = 10_000, 3_000, 4_000, 5_000
 _START, _STEP = 1_700_000_000_000, 40
 
-# With the first, the state is on disk.
-CACHES = ("96KiB", "64MiB")
-
 _TRANSACTION_SECONDS = 0.5
 
 
@@ -56,8 +53,10 @@ PARSED = {topic: fastavro.parse_schema(schema) for topic, schema in SCHEMAS.item
 Row = tuple[str, int, dict[str, Any]]
 
 
-def config(lease: float, revision: int = 0, window: int = WINDOW) -> str:
+def config(lease: float, revision: int = 0, window: int = WINDOW, rate: int = 1000) -> str:
     """A `revision` changes a step and the cache, but no row. A `window` changes the state."""
+    # In every other revision, the state of a few seconds of orders fills the cache.
+    cache = f"{rate}KiB" if revision % 2 == 0 else "512MiB"
 
     def source(topic: str) -> str:
         # Idleness depends on the clock, so no query could tell its results.
@@ -70,7 +69,7 @@ def config(lease: float, revision: int = 0, window: int = WINDOW) -> str:
     return f'[lease]\nduration = "{lease * 1000:.0f}ms"\n{operators.TABLES}' + topology(
         NAME,
         f'slots = {SLOTS}\non_error = "dead-letter"\ndead_letter_topic = "dead"\n'
-        f'state_cache = "{CACHES[revision % len(CACHES)]}"',
+        f'state_cache = "{cache}"',
         orders=source("orders"),
         payments=source("payments"),
         real=f"""from = "orders"
