@@ -28,6 +28,7 @@ pub struct Metrics {
     pub refusals: IntCounterVec,
     pub reloads: IntCounterVec,
     pub config_stale: IntGaugeVec,
+    pub config_info: IntGaugeVec,
     pub registry_time: HistogramVec,
     pub key_requests: IntCounterVec,
     pub person_keys: IntGaugeVec,
@@ -115,6 +116,11 @@ impl Default for Metrics {
             refusals: counter("weir_refusals_total", "What weir refused a client.", &["listener", "reason"]),
             reloads: counter("weir_config_reloads_total", "Changes of the config, by how they ended.", &["outcome"]),
             config_stale: gauge("weir_config_stale", "1 while the config on disk is not all in force.", &[]),
+            config_info: gauge(
+                "weir_config_info",
+                "The hashes of the config in force, and of its policy files.",
+                &["hash", "policy"],
+            ),
             registry_time: histogram(
                 "weir_registry_request_duration_seconds",
                 "How long an HTTP request to the schema registry took.",

@@ -2,6 +2,7 @@
 
 mod http;
 mod page;
+mod process;
 mod status;
 
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use parking_lot::RwLock;
 pub use status::{Section, Status};
 use tokio::net::TcpListener;
 
-use crate::config::ListenerConfig;
+use crate::config::{Hashes, ListenerConfig};
 use crate::proxy::{Proxy, ProxyStatus};
 use crate::topology::Topologies;
 
@@ -33,15 +34,25 @@ pub struct View {
     pub listeners: Vec<ListenerConfig>,
     /// Why the config on disk is not all in force.
     pub stale_config: Option<String>,
+    pub hashes: Hashes,
 }
 
 impl View {
+    /// Shows the hashes in `weir_config_info`, in place of any earlier ones.
+    pub fn report_hashes(&self) {
+        let Hashes { config, policy } = &self.hashes;
+        let info = &self.proxy.metrics.config_info;
+        info.reset();
+        info.with_label_values(&[config.as_str(), policy.as_deref().unwrap_or("none")]).set(1);
+    }
+
     async fn status(self) -> Status {
         let unready = tokio::time::timeout(READINESS_TIME, self.proxy.unready()).await;
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             unready: unready.unwrap_or_else(|_| Some("no broker has answered in 2 s".to_owned())),
             stale_config: self.stale_config,
+            hashes: self.hashes,
             proxy: ProxyStatus::of(&self.proxy, &self.listeners),
             topologies: self.topologies.status(),
         }
@@ -63,7 +74,7 @@ async fn respond(view: View, request: Request<Incoming>) -> Response<Full<Bytes>
             view.topologies.status().report(metrics);
             metrics.config_stale.with_label_values::<&str>(&[]).set(view.stale_config.is_some().into());
             view.proxy.refresh_gauges();
-            response_with_body(StatusCode::OK, prometheus::TEXT_FORMAT, metrics.render())
+            response_with_body(StatusCode::OK, prometheus::TEXT_FORMAT, metrics.render() + &process::render())
         }
         "/status" => {
             let json = serde_json::to_string_pretty(&view.status().await).unwrap_or_default();

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Hashes;
 use crate::proxy::ProxyStatus;
 use crate::topology;
 
@@ -12,6 +13,8 @@ pub struct Status {
     pub unready: Option<String>,
     /// Why the config on disk is not all in force.
     pub stale_config: Option<String>,
+    #[serde(default)]
+    pub hashes: Hashes,
     #[serde(flatten)]
     pub proxy: ProxyStatus,
     #[serde(flatten)]

@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::common::Options;
 use crate::admin::{Section, Status};
-use crate::config::Config;
+use crate::config::{Config, Overrides};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -22,8 +22,8 @@ pub struct StatusCommand {
 impl StatusCommand {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         // With --admin there is no need of a config, or of the secrets that it names.
-        let config =
-            if options.admin.is_some() { Config::parse("", "", &options.overrides()?)? } else { options.load()? };
+        let flags = Overrides { include: Vec::new(), ..options.overrides()? };
+        let config = if options.admin.is_some() { Config::parse("", "", &flags)? } else { options.load()? };
         let mut admin = config.admin;
         match admin.ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => admin.set_ip(Ipv4Addr::LOCALHOST.into()),

@@ -21,7 +21,7 @@ pub struct Test {
 
 impl Test {
     pub fn run(self, options: &Options) -> anyhow::Result<()> {
-        let config = cases::load_offline(options.path(), &options.extensions)?;
+        let config = cases::load_offline(options.path(), &options.include, &options.extensions)?;
         let filter = self.filter.unwrap_or_default();
         let chosen: Vec<_> = config.cases.iter().filter(|case| case.name.contains(&filter)).collect();
         // A job in CI that tests nothing must not pass.

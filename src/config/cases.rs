@@ -11,9 +11,10 @@ use toml::de::{DeTable, DeValue};
 use super::{Config, Extensions, Overrides, PipelineConfig, TopologyConfig, root_keys};
 use crate::codec::json::to_strict_json;
 use crate::document::declare::{Key, declare_table};
+use crate::document::files::Files;
 use crate::document::problem::ConfigError;
 use crate::document::values::within;
-use crate::document::{Document, Item, Table, read_file, suggest};
+use crate::document::{Document, Item, Table, suggest};
 
 declare_table! {
     pub(super) mod test_keys {
@@ -109,13 +110,13 @@ const MAX_ERRORS: usize = 1_000_000;
 
 /// Loads a config without what connects weir to anything, and with made-up keys, so that its tests need none of
 /// those secrets and files.
-pub fn load_offline(path: &Path, extensions: &Extensions) -> Result<Config, ConfigError> {
+pub fn load_offline(path: &Path, include: &[String], extensions: &Extensions) -> Result<Config, ConfigError> {
     let overrides = Overrides {
         schema_registry_url: Some("http://unused".to_owned()),
         extensions: extensions.clone(),
         ..Overrides::default()
     };
-    Document::read_pruned(&read_file(path)?, path, &root_keys::KEYS, make_offline, |root| {
+    Document::read_pruned(&Files::read(path, include)?, &root_keys::KEYS, make_offline, |root| {
         Config::read_unwatched(root, &overrides)
     })
 }

@@ -5,8 +5,9 @@ use std::path::Path;
 pub use super::dataflow::PathSegment;
 use super::dataflow::find_span;
 use super::{Config, Overrides};
+use crate::document::Document;
+use crate::document::files::Files;
 use crate::document::problem::ConfigError;
-use crate::document::{Document, read_file};
 
 /// A problem with one value of the config file.
 pub struct Finding {
@@ -16,13 +17,13 @@ pub struct Finding {
     pub remedy: &'static str,
 }
 
-/// Reads the file again, and returns the findings as one error with their lines. Returns `None` if there are none.
+/// Reads the files again, and returns the findings as one error with their lines. Returns `None` if there are none.
 pub fn report(file: &Path, overrides: &Overrides, findings: Vec<Finding>) -> Option<ConfigError> {
     if findings.is_empty() {
         return None;
     }
-    let reread = |text: String| {
-        Document::read(&text, file, &super::root_keys::KEYS, |root| {
+    let reread = |files: Files| {
+        Document::read(&files, &super::root_keys::KEYS, |root| {
             Config::read_unwatched(root, overrides);
             for Finding { path, message, remedy } in findings {
                 root.problem_within(|entries| find_span(entries, &path), message, remedy);
@@ -30,5 +31,5 @@ pub fn report(file: &Path, overrides: &Overrides, findings: Vec<Finding>) -> Opt
             None::<()>
         })
     };
-    read_file(file).and_then(reread).err()
+    Files::read(file, &overrides.include).and_then(reread).err()
 }

@@ -10,6 +10,7 @@ use crate::kms::config::{self, KeyBytes, KeyConfig};
 pub(super) fn read_all(keys: Option<Item>, namespace: &str) -> Vec<Arc<KeyConfig>> {
     keys.into_iter()
         .flat_map(Item::named_entries)
+        .inspect(|(name, item)| item.declares("key", name))
         .map(|(name, item)| Arc::new(config::read(name, item, namespace)))
         .collect()
 }

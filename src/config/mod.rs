@@ -13,6 +13,7 @@ mod link;
 mod listener;
 mod node;
 mod pipeline;
+mod policy;
 mod registry;
 mod sasl;
 mod sources;
@@ -40,13 +41,14 @@ pub use lease::LeaseConfig;
 pub use listener::{Admission, ListenerConfig};
 pub use registry::{RegistryAuth, RegistryConfig};
 pub use sasl::SaslConfig;
-pub use sources::Sources;
+pub use sources::{Hashes, Sources};
 
 use self::dataflow::{Dataflow, find_span};
 use crate::document::declare::declare_table;
+use crate::document::files::Files;
 use crate::document::problem::ConfigError;
 use crate::document::values::duration;
-use crate::document::{self, Document, Item, Table};
+use crate::document::{Document, Item, Table};
 use crate::engine::config::{Environment, TableSource};
 use crate::framing::Framing;
 use crate::kms::Keyring;
@@ -55,6 +57,8 @@ use crate::limits::Limits;
 
 declare_table! {
     mod root_keys {
+        /// Policy files, as paths or patterns such as "policy/*.toml". They load first, and this file cannot weaken them.
+        include: List(&Text),
         /// The client id of weir's own clients, and the prefix of the topics that it creates.
         namespace: Text => Default("weir"),
         /// The folder for what weir keeps between runs. A relative path starts at this file.
@@ -137,6 +141,8 @@ pub struct Overrides {
     pub data_dir: Option<PathBuf>,
     /// librdkafka settings for weir's own clients.
     pub kafka_properties: BTreeMap<String, String>,
+    /// Patterns of policy files, from the working folder. With any, the files of `include` are no part of the policy.
+    pub include: Vec<String>,
     /// The program's own steps and processors, which the config may then use.
     pub extensions: Extensions,
 }
@@ -144,15 +150,19 @@ pub struct Overrides {
 impl Config {
     /// Reads and checks a file.
     pub fn load(path: impl AsRef<Path>, overrides: &Overrides) -> Result<Self, ConfigError> {
-        let path = path.as_ref();
-        Self::parse(&document::read_file(path)?, path, overrides)
+        Self::of_files(&Files::read(path.as_ref(), &overrides.include)?, overrides)
     }
 
     /// Checks the text of a file. `path` names it in messages, and relative paths start beside it.
     pub fn parse(text: &str, path: impl AsRef<Path>, overrides: &Overrides) -> Result<Self, ConfigError> {
+        Self::of_files(&Files::gather(text, path.as_ref(), &overrides.include), overrides)
+    }
+
+    /// Checks the texts of a config's files.
+    pub(crate) fn of_files(files: &Files, overrides: &Overrides) -> Result<Self, ConfigError> {
         // Taken first, so that a file which changes meanwhile is seen to have changed.
-        let sources = Sources::of(text, path.as_ref());
-        Document::read(text, path.as_ref(), &root_keys::KEYS, |root| Self::read(root, overrides, sources))
+        let sources = Sources::of(files.clone());
+        Document::read(files, &root_keys::KEYS, |root| Self::read(root, overrides, sources))
     }
 
     /// Returns what all its pipelines and topologies share.
@@ -212,10 +222,11 @@ impl Config {
 
     /// Reads a config that is never served, and so never reloaded.
     fn read_unwatched(root: &Table, overrides: &Overrides) -> Option<Self> {
-        Self::read(root, overrides, Sources::of("", root.folder()))
+        Self::read(root, overrides, Sources::of(Files::gather("", root.folder(), &[])))
     }
 
     fn read(root: &Table, overrides: &Overrides, sources: Sources) -> Option<Self> {
+        root.get(root_keys::include).and_then(Item::texts);
         let namespace = root.value(root_keys::namespace, Item::name);
         let data_dir = root.value(root_keys::data_dir, Item::text);
         let drain_timeout = root.value(root_keys::drain_timeout, duration);
@@ -252,12 +263,16 @@ impl Config {
         let cases = cases::read_all(root, &pipelines, &topologies);
         let limits = Limits::read(&root.section(root_keys::limits));
         let lease = LeaseConfig::read(&root.section(root_keys::lease));
-        let data_dir = overrides.data_dir.clone().unwrap_or_else(|| root.folder().join(data_dir));
+        let data_dir_start = root.get(root_keys::data_dir).map_or(root.folder(), Item::folder);
+        let data_dir = overrides.data_dir.clone().unwrap_or_else(|| data_dir_start.join(data_dir));
         if let Some(view) = pipelines.iter().find(|pipeline| pipeline.view.is_some()) {
             kafka.require_own_connections(&kafka_section, &view.owner().to_string());
         }
         let key_topics = keys.iter().flat_map(|key| &key.topic);
-        let own_topics = OwnTopics::new(&pipelines, &topologies, key_topics.chain([&lease.topic]));
+        let policy_keys = keys.iter().filter(|key| root.policy_declares("key", &key.name));
+        let policy_key_topics: Vec<_> = policy_keys.flat_map(|key| &key.topic).collect();
+        let mut own_topics = OwnTopics::new(&pipelines, &topologies, key_topics.chain([&lease.topic]));
+        own_topics.open_to_policy(&pipelines, &topologies, &policy_key_topics);
         let dataflow = Dataflow {
             listener_names: listener::names(&listeners),
             pipelines: &pipelines,
@@ -268,7 +283,12 @@ impl Config {
         for problem in hiding::envelope_problems(&dataflow) {
             root.problem_within(|entries| find_span(entries, &problem.path), problem.message, problem.remedy);
         }
-        let leaks = hiding::find_leaks(&dataflow);
+        let mut leaks = hiding::find_leaks(&dataflow);
+        policy::check_settings(root, &dataflow, &keys);
+        let in_steps = hiding::breaches_by_steps(&dataflow, &mut leaks);
+        for breach in in_steps.into_iter().chain(hiding::breaches_by_topics(&dataflow, &policy_key_topics)) {
+            root.problem_within(|entries| find_span(entries, &breach.path), breach.message, breach.remedy);
+        }
         for violation in &leaks.violations {
             root.problem_within(
                 |entries| find_span(entries, &violation.path),

@@ -131,6 +131,9 @@ impl NodeReader<'_> {
     /// Makes the source of a table that a node names as its parent. It has every default.
     pub fn source_of(&self, name: &str, reader: &Table) -> Option<UnlinkedNode> {
         let table = self.tables.iter().find(|table| table.name == name)?;
+        if let Some(node) = reader.get(node_keys::name) {
+            node.refers_to("table", name);
+        }
         Some(UnlinkedNode::new(name.to_owned(), source(&reader.empty(node_keys::source), Some(table))?, Vec::new()))
     }
 
@@ -141,6 +144,7 @@ impl NodeReader<'_> {
             let remedy = suggest(&name, self.tables.iter().map(|table| table.name.as_str()));
             item.problem(format!("no table is named `{name}`"), remedy.as_deref().unwrap_or("add a [[table]]"))
         })?;
+        item.refers_to("table", &name);
         source(table, Some(found))
     }
 

@@ -99,6 +99,7 @@ fn read(
     let steps = reader.read_all(&step_tables, direction == Direction::Produce, on_error, &mut volatile);
     PipelineConfig {
         name,
+        is_policy: table.is_policy(),
         direction,
         topics,
         listeners: table

@@ -38,8 +38,9 @@ pub(super) fn read_all(root: &Table, has_registry: bool) -> Vec<TableConfig> {
 }
 
 fn read(table: &Table) -> Option<TableConfig> {
-    let name = table.require(table_keys::name).and_then(Item::name);
+    let name =
+        table.require(table_keys::name).and_then(|item| item.name().inspect(|name| item.declares("table", name)));
     let topic = table.require(table_keys::topic).and_then(Item::name);
     let input = InputConfig::read(&table.section(table_keys::input));
-    Some(TableConfig { name: name?, topic: topic?, input })
+    Some(TableConfig { name: name?, is_policy: table.is_policy(), topic: topic?, input })
 }

@@ -102,6 +102,7 @@ fn read(table: &Table, reader: &NodeReader, namespace: &str) -> Option<TopologyC
     let late_topic = writes_late_rows.then(|| dead_letter_topic.clone().unwrap_or(format!("{prefix}-late")));
     Some(TopologyConfig {
         name,
+        is_policy: table.is_policy(),
         prefix,
         slots,
         on_error,

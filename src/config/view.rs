@@ -68,6 +68,7 @@ fn read(table: &Table, reader: &StepReader) -> PipelineConfig {
     };
     let mut volatile = Vec::new();
     PipelineConfig {
+        is_policy: table.is_policy(),
         direction: Direction::Fetch,
         topics: vec![Glob::name(&name)],
         listeners: None,

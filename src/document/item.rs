@@ -1,5 +1,7 @@
 //! One value of a config, read as the type that its key needs.
 
+use std::path::Path;
+
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -15,7 +17,7 @@ pub struct Item<'a> {
     pub(super) key: &'a str,
     /// The declared kind of the value, or of the list or map that holds it.
     pub(super) kind: Kind,
-    /// The text that the value's span lies in: the file, or a default.
+    /// The text that the value's span lies in: the config's, or a default.
     pub(super) source: &'a str,
     pub(super) value: &'a Spanned<DeValue<'a>>,
 }
@@ -37,9 +39,32 @@ impl<'a> Item<'a> {
         self.problem(message, &format!("write it as {example}"))
     }
 
-    /// Returns the byte offset of the value in the file.
+    /// Returns the byte offset of the value in the config's text.
     pub fn offset(self) -> usize {
         self.value.span().start
+    }
+
+    /// Returns the folder of the value's file, at which a relative path starts.
+    pub fn folder(self) -> &'a Path {
+        self.document.file_at(self.offset()).folder()
+    }
+
+    /// Returns whether the value stands in a policy file.
+    pub fn is_policy(self) -> bool {
+        self.document.file_at(self.offset()).is_policy
+    }
+
+    /// Notes that the value declares something that steps can refer to by name, such as a key or a table.
+    pub fn declares(self, kind: &'static str, name: &str) {
+        self.document.declared.borrow_mut().entry((kind, name.to_owned())).or_insert(self.is_policy());
+    }
+
+    /// Notes a problem if the value is part of the policy, and refers to something that the including file declares.
+    pub fn refers_to(self, kind: &'static str, name: &str) {
+        if self.is_policy() && self.document.policy_declares(kind, name) == Some(false) {
+            let message = format!("the policy cannot use the {kind} `{name}`, as the including file declares that");
+            self.problem::<()>(message, "declare it in a policy file");
+        }
     }
 
     /// Returns the name of the key that has this value.
@@ -91,7 +116,7 @@ impl<'a> Item<'a> {
     pub fn text(self) -> Option<String> {
         let written = self.value.get_ref().as_str();
         let written = written.or_else(|| self.expected("a string", "\"text in quotes\""))?;
-        match expand(written, self.document.folder(), |name| std::env::var(name).ok()) {
+        match expand(written, self.folder(), |name| std::env::var(name).ok()) {
             Ok((text, inserted)) => {
                 if !inserted.is_empty() {
                     let expansion = Expansion { span: self.value.span(), text: text.clone(), inserted };

@@ -2,7 +2,9 @@
 
 pub mod declare;
 pub mod expand;
+pub mod files;
 mod item;
+mod merge;
 pub mod problem;
 mod quote;
 mod table;
@@ -10,8 +12,8 @@ mod usage;
 pub mod values;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ops::Range;
-use std::path::Path;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -22,112 +24,168 @@ pub use table::Table;
 
 use self::declare::Keys;
 use self::expand::{Expansion, conceal};
+use self::files::{Failure, File, Files, INCLUDE, INCLUDE_FLAG};
+use self::merge::{Conflict, merge, shift_table, shifted};
 use self::problem::{ConfigError, Problem};
 use self::quote::Quoter;
 use self::usage::Usage;
 
-/// A TOML file that is being read, with the problems that are found in it.
+/// The TOML files of a config that are being read, with the problems that are found in them.
 pub struct Document<'a> {
+    /// The texts of all files, one behind the other. Every span lies in this.
     text: &'a str,
-    path: &'a Path,
+    /// Each file with its place in `text`. The main file is the first.
+    parts: Vec<(&'a File, Range<usize>)>,
     problems: RefCell<Vec<(Option<Range<usize>>, Problem)>>,
     expansions: RefCell<Vec<Expansion>>,
     usage: Usage,
+    /// The kind and name of each thing that steps can refer to, and whether a policy file declares it.
+    declared: RefCell<HashMap<(&'static str, String), bool>>,
     /// The parsed defaults of the keys that were read. Items borrow from them.
     defaults: Arena<Spanned<DeValue<'static>>>,
 }
 
-pub fn read_file(path: &Path) -> Result<String, ConfigError> {
-    let text = std::fs::read_to_string(path).map_err(|error| ConfigError::unreadable(path, &error))?;
-    // A failed template or a half-written file can leave an empty config, which would run with no masks.
-    if text.trim_start_matches('\u{feff}').trim().is_empty() {
-        let remedy = "write a config, or for a pass-through proxy remove the file and pass --bootstrap-servers";
-        return Err(ConfigError::about(&path.display().to_string(), "the file is empty".to_owned(), remedy));
-    }
-    Ok(text)
-}
+/// The span and the message of a syntax error.
+type SyntaxError = (Range<usize>, String);
 
 impl<'a> Document<'a> {
-    fn new(text: &'a str, path: &'a Path) -> Self {
-        Self {
-            text,
-            path,
-            problems: RefCell::default(),
-            expansions: RefCell::default(),
-            usage: Usage::default(),
-            defaults: Arena::new(),
-        }
-    }
-
     /// Runs `read` on the top-level table. It may return `None` only after it has noted a problem.
     pub fn read<T>(
-        text: &str,
-        path: &Path,
+        files: &Files,
         keys: &'static Keys,
         read: impl FnOnce(&Table) -> Option<T>,
     ) -> Result<T, ConfigError> {
-        Self::read_pruned(text, path, keys, |_| {}, read)
+        Self::read_pruned(files, keys, |_| {}, read)
     }
 
     /// Runs `read` on what `prune` leaves of the top-level table.
     pub fn read_pruned<T>(
-        text: &str,
-        path: &Path,
+        files: &Files,
         keys: &'static Keys,
         prune: impl FnOnce(&mut DeTable),
         read: impl FnOnce(&Table) -> Option<T>,
     ) -> Result<T, ConfigError> {
-        let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let document = Document::new(text, path);
-        let (root, mut errors) = DeTable::parse_recoverable(text);
-        let mut root = root.into_inner();
+        let mut text = String::new();
+        let mut parts = Vec::new();
+        for file in [&files.main].into_iter().chain(&files.included) {
+            parts.push((file, text.len()..text.len() + file.text.0.len()));
+            text.extend([&file.text.0, "\n"]);
+        }
+        let document = Document {
+            text: &text,
+            parts,
+            problems: RefCell::default(),
+            expansions: RefCell::default(),
+            usage: Usage::default(),
+            declared: RefCell::default(),
+            defaults: Arena::new(),
+        };
+        let (mut root, errors) = document.parse(&text, keys);
         prune(&mut root);
         // Broken TOML is read too, but only to learn which of its values are safe to quote.
         let value = read(&Table::new(&document, keys, Some(&root), None));
-        if !errors.is_empty() {
+        let is_valid_toml = errors.is_empty();
+        // Other problems may only follow from what is broken or missing.
+        if !is_valid_toml || !files.failures.is_empty() {
             document.problems.take();
-            errors.sort_by_key(|error| error.span().map(|span| span.start));
-            errors.dedup_by_key(|error| error.span().map(|span| document.line_and_column(span.start).0));
-            for error in &errors {
-                let line = error.span().and_then(|span| text.lines().nth(document.line_and_column(span.start).0 - 1));
-                document.note(error.span(), error.message().to_owned(), syntax_remedy(line.unwrap_or_default()));
+            document.note_syntax_errors(errors);
+            for Failure { span, message, remedy } in &files.failures {
+                document
+                    .problems
+                    .borrow_mut()
+                    .push((span.clone(), Problem::new(INCLUDE_FLAG, message.clone(), remedy)));
             }
         }
         match value {
             Some(value) if document.problems.borrow().is_empty() => Ok(value),
-            _ => Err(document.report(&Quoter::new(text, &root, &document.usage, errors.is_empty()))),
+            _ => Err(document.report(&Quoter::new(&text, &root, &document.usage, is_valid_toml))),
+        }
+    }
+
+    /// Parses each file in `text`, and merges them in the order in which they load.
+    fn parse<'t>(&self, text: &'t str, keys: &Keys) -> (DeTable<'t>, Vec<SyntaxError>) {
+        let mut root = DeTable::new();
+        let mut errors = Vec::new();
+        let (main, included) = self.parts.split_at(1);
+        for (_, range) in included.iter().chain(main) {
+            let (table, own_errors) = DeTable::parse_recoverable(&text[range.clone()]);
+            let located = |error: &toml::de::Error| {
+                (shifted(error.span().unwrap_or_default(), range.start), error.message().to_owned())
+            };
+            errors.extend(own_errors.iter().map(located));
+            let mut table = shift_table(table.into_inner(), range.start);
+            if range.start > 0
+                && let Some((key, _)) = table.remove_entry(INCLUDE)
+            {
+                let message = "an included file cannot include others".to_owned();
+                self.note(Some(key.span()), message, "list them all in the including file");
+            }
+            for Conflict { name, earlier, later } in merge(&mut root, table, keys) {
+                let message = format!("`{name}` is already set at {}", self.location(earlier.start));
+                self.note(Some(later), message, "remove it here: no file overrides another");
+            }
+        }
+        (root, errors)
+    }
+
+    /// Notes the first syntax error of each line.
+    fn note_syntax_errors(&self, mut errors: Vec<SyntaxError>) {
+        errors.sort_by_key(|(span, _)| span.start);
+        errors.dedup_by_key(|(span, _)| self.location(span.start));
+        for (span, message) in errors {
+            let (file, _) = self.part_at(span.start);
+            let line = file.text.0.lines().nth(self.line_and_column(span.start).0 - 1);
+            self.note(Some(span), message, syntax_remedy(line.unwrap_or_default()));
         }
     }
 
     fn report(&self, quoter: &Quoter) -> ConfigError {
         let finish = |(span, problem): (Option<Range<usize>>, Problem)| {
             let conceal = |text: &str| conceal(text, span.as_ref(), &self.expansions.borrow());
+            let part = span.as_ref().map(|span| self.part_at(span.start));
             Problem {
                 line_and_column: span.as_ref().map(|span| self.line_and_column(span.start)),
-                quote: span.as_ref().map(|span| quoter.quote(span)),
+                quote: span.as_ref().zip(part).map(|(span, (_, file))| quoter.quote(span, file)),
                 message: conceal(&problem.message),
                 remedy: conceal(&problem.remedy),
-                source: problem.source,
+                source: part.map_or(problem.source, |(file, _)| file.path.display().to_string()),
             }
         };
-        let mut problems: Vec<_> = self.problems.take().into_iter().map(finish).collect();
-        problems.sort_by_key(|problem| problem.line_and_column);
+        let mut problems = self.problems.take();
+        problems.sort_by_key(|(span, _)| span.as_ref().map(|span| span.start));
+        let mut problems: Vec<_> = problems.into_iter().map(finish).collect();
         problems.dedup();
         ConfigError(problems)
     }
 
+    /// Returns the file that an offset lies in, with its place in the text.
+    fn part_at(&self, offset: usize) -> &(&'a File, Range<usize>) {
+        &self.parts[self.parts.partition_point(|(_, range)| range.start <= offset) - 1]
+    }
+
+    fn file_at(&self, offset: usize) -> &'a File {
+        self.part_at(offset).0
+    }
+
+    fn policy_declares(&self, kind: &'static str, name: &str) -> Option<bool> {
+        self.declared.borrow().get(&(kind, name.to_owned())).copied()
+    }
+
     fn line_and_column(&self, offset: usize) -> (usize, usize) {
-        let before = &self.text[..self.text.floor_char_boundary(offset)];
+        let (_, range) = self.part_at(offset);
+        let before = &self.text[range.start..self.text.floor_char_boundary(offset.min(range.end))];
         let column = before.chars().rev().take_while(|character| *character != '\n').count();
         (before.matches('\n').count() + 1, column + 1)
     }
 
-    fn note(&self, span: Option<Range<usize>>, message: String, remedy: &str) {
-        self.problems.borrow_mut().push((span, Problem::new(&self.path.display().to_string(), message, remedy)));
+    /// Returns the file and line of an offset, as in `proxy.toml:12`.
+    fn location(&self, offset: usize) -> String {
+        format!("{}:{}", self.file_at(offset).path.display(), self.line_and_column(offset).0)
     }
 
-    fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(Path::new(""))
+    fn note(&self, span: Option<Range<usize>>, message: String, remedy: &str) {
+        let main = self.file_at(0).path.display().to_string();
+        self.problems.borrow_mut().push((span, Problem::new(&main, message, remedy)));
     }
 }
 

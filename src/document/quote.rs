@@ -11,6 +11,7 @@ use toml::de::{DeTable, DeValue};
 use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
+use super::merge::shifted;
 use super::problem::{Quote, printable};
 use super::usage::{Usage, Use};
 
@@ -98,16 +99,17 @@ impl<'a> Quoter<'a> {
         }
     }
 
-    /// Quotes the line on which `span` starts.
-    pub fn quote(&self, span: &Range<usize>) -> Quote {
-        let at = self.text.floor_char_boundary(span.start);
+    /// Quotes the line on which `span` starts. `file` is the part of the text that holds its file.
+    pub fn quote(&self, span: &Range<usize>, file: &Range<usize>) -> Quote {
+        let at = self.text.floor_char_boundary(span.start.min(file.end));
         let start = self.text[..at].rfind('\n').map_or(0, |end| end + 1);
         let end = self.text[start..].find('\n').map_or(self.text.len(), |length| start + length);
         // Each character, and whether it is marked.
         let mut line: Vec<(char, bool)> = Vec::new();
         let mut is_hiding = false;
-        for token in Source::new(self.text).lex().take_while(|token| token.span().start() < end) {
-            let whole = token.span().start()..token.span().end();
+        let tokens = Source::new(&self.text[file.clone()]).lex();
+        for token in tokens.take_while(|token| file.start + token.span().start() < end) {
+            let whole = shifted(token.span().start()..token.span().end(), file.start);
             if whole.end <= start || token.kind() == TokenKind::Comment {
                 continue;
             }

@@ -30,14 +30,29 @@ impl<'a> Table<'a> {
         Self { document, declared, entries, span, read_keys: RefCell::default() }
     }
 
+    fn offset(&self) -> usize {
+        self.span.as_ref().map_or(0, |span| span.start)
+    }
+
+    /// Returns the folder of the table's file. The keys of `[kafka]` and the other top-level sections may come from
+    /// several files, so use [`Item::folder`] for those.
     pub fn folder(&self) -> &Path {
-        self.document.folder()
+        self.document.file_at(self.offset()).folder()
+    }
+
+    /// Returns whether the table stands in a policy file.
+    pub fn is_policy(&self) -> bool {
+        self.document.file_at(self.offset()).is_policy
+    }
+
+    /// Returns whether a policy file [declares](Item::declares) this name.
+    pub fn policy_declares(&self, kind: &'static str, name: &str) -> bool {
+        self.document.policy_declares(kind, name) == Some(true)
     }
 
     /// Returns the table's file and line, as in `proxy.toml:12`.
     pub fn location(&self) -> String {
-        let line = self.span.as_ref().map_or(1, |span| self.document.line_and_column(span.start).0);
-        format!("{}:{line}", self.document.path.display())
+        self.document.location(self.offset())
     }
 
     pub fn has(&self, key: Key) -> bool {
@@ -158,7 +173,7 @@ impl Drop for Table<'_> {
 
 fn key_remedy(unknown: &str, known: &[&'static str]) -> String {
     let is_client_setting = known.contains(&"properties") && ["security", "ssl", "client"].contains(&unknown);
-    if ["namespace", "data_dir", "drain_timeout"].contains(&unknown) {
+    if ["include", "namespace", "data_dir", "drain_timeout"].contains(&unknown) {
         "move it to the top of the file, before any [table]".to_owned()
     } else if is_client_setting {
         "set up TLS with `tls` and a login with `sasl`; the rest goes in `properties`".to_owned()

@@ -79,12 +79,13 @@ impl Chain {
         // The rows as they entered each pipeline that writes dead letters, with its index.
         let mut for_dead_letters = Vec::new();
         let mut growth = Growth::of(rows);
+        let mut follows_policy = false;
         for (index, pipeline) in self.pipelines.iter().enumerate() {
             let options = &pipeline.info.options;
             let entered = (options.observe || options.dead_letter_topic.is_some()).then(|| rows.to_vec());
             let mut context = ExecContext::new(&self.info, index, scope, rows, &mut rejections);
             context.hidden_counts = Some(counts);
-            let entering = if context.is_last() { std::mem::take(&mut selection) } else { selection.clone() };
+            let mut entering = if context.is_last() { std::mem::take(&mut selection) } else { selection.clone() };
             if options.observe {
                 pipeline.run(&mut context, entering)?;
                 leaks::reject_at_end(&mut context, |rejection| rejection.at.pipeline == index)?;
@@ -92,6 +93,10 @@ impl Chain {
                 continue;
             }
             context.hidden = hidden;
+            // Later steps could disguise what the policy has hidden and a key or a header still holds.
+            if std::mem::replace(&mut follows_policy, options.is_policy) && !options.is_policy {
+                leaks::reject_among(&mut context, &mut entering)?;
+            }
             pipeline.run(&mut context, entering)?;
             context.narrow(&mut selection);
             hidden = context.hidden;

@@ -65,10 +65,15 @@ impl Pipelines {
     ) -> Chain {
         let applies = |pipeline: &&Arc<Pipeline>| self.applies(pipeline, topic, principal.map(|name| &**name));
         let pipelines: Vec<_> = candidates.filter(applies).cloned().collect();
-        let mut steps = pipelines.iter().flat_map(|pipeline| &pipeline.config.steps);
-        let validates = steps.any(|step| matches!(step.effects.reads, Reads::WholeValue));
+        let has_validate = |pipeline: &&Arc<Pipeline>| {
+            pipeline.config.steps.iter().any(|step| matches!(step.effects.reads, Reads::WholeValue))
+        };
+        let validates = pipelines.iter().any(|pipeline| has_validate(&pipeline));
+        let policy_validates = pipelines.iter().filter(has_validate).any(|pipeline| pipeline.config.is_policy);
         // `validate` accepts what a pipeline of any client or direction has made of the topic's records.
         let reshapers = self.iter().filter(|it| validates && it.config.may_reshape() && self.has_topic(it, topic));
+        // An including file could name any subject, and so make the policy accept any schema.
+        let reshapers = reshapers.filter(|pipeline| pipeline.config.is_policy || !policy_validates);
         let derived_subjects = reshapers.map(|pipeline| pipeline.config.output.subject_strategy.clone()).collect();
         let client = principal.cloned().map_or(Client::Anonymous, Client::Principal);
         let engines = pipelines.iter().map(|pipeline| pipeline.engine.clone()).collect();

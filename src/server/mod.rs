@@ -59,6 +59,7 @@ impl Server {
             bound.iter().map(|listener| Listener::new(listener.clone(), proxy.clone()).map(CurrentListener::new));
         let listeners = listeners.collect::<Result<_, _>>()?;
         let topologies = Arc::new(Topologies::start(&config, &proxy.metrics, proxy.registry.clone())?);
+        let hashes = config.sources.hashes();
         let server = Self {
             followers: Followers::start(&config, &proxy.brokers.connector, &proxy.metrics, Access::ReadWrite),
             config,
@@ -67,12 +68,14 @@ impl Server {
                 topologies,
                 listeners: bound,
                 stale_config: None,
+                hashes,
             })),
             listeners,
             admin: admin.local_addr()?,
             connections: TaskTracker::new(),
             background: TaskTracker::new(),
         };
+        server.view.read().report_hashes();
         let config = &server.config;
         let registry_urls = config.registry.iter().flat_map(|registry| &registry.urls);
         let registry = registry_urls.map(ToString::to_string).collect::<Vec<_>>().join(",");

@@ -73,6 +73,8 @@ impl Server {
         let mut view = self.view.write();
         view.proxy = proxy;
         view.listeners = bound;
+        view.hashes = config.sources.hashes();
+        view.report_hashes();
         self.config = config;
         // Whoever sees this reload counted must not see the last one's failure.
         view.stale_config.take_if(|_| waiting.is_empty());

@@ -58,6 +58,10 @@ fn read(item: Item, context: &ReadContext) -> Option<Arc<dyn Step>> {
     let allows_plaintext = table.flag(decrypt_keys::allow_plaintext);
     let allows_anonymous = table.flag(decrypt_keys::allow_anonymous);
     let key_name = read_key_name(&table, context);
+    if let Some(name) = key_name.as_deref().filter(|name| !table.is_policy() && table.policy_declares("key", name)) {
+        let message = format!("only the policy may decrypt with its key `{name}`");
+        table.problem::<()>(message, "remove the step, or move it to a policy file");
+    }
     let targets = required_targets(&table, "decrypt")?;
     refuse_key_change(context, &targets, "decrypt would merge different keys");
     Some(Arc::new(Decrypt { targets, key_name: key_name?, allows_plaintext, allows_anonymous }))

@@ -56,6 +56,7 @@ fn read(item: Item, context: &ReadContext) -> Option<Arc<dyn Step>> {
 fn read_table(item: Item, names: &[&str]) -> Option<String> {
     let name = item.text()?;
     if names.contains(&name.as_str()) {
+        item.refers_to("table", &name);
         return Some(name);
     }
     let remedy = suggest(&name, names.iter().copied()).unwrap_or_else(|| "add a [[table]] of that name".to_owned());

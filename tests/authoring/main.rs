@@ -10,6 +10,7 @@ mod extensions;
 mod framings;
 mod hiding;
 mod init;
+mod policy;
 mod sql;
 mod untyped;
 mod values;

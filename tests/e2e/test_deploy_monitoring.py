@@ -1,8 +1,11 @@
 """The dashboard and the alerts, on a real Prometheus that scrapes a busy and troubled weir."""
 
 import json
+import os
 import re
+import resource
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -217,6 +220,27 @@ def test_a_quiet_alert_reads_series_that_exist(watched: Watched, name: str) -> N
     watched.until_data(*selectors)
     watched.until(lambda: watched.prometheus.rules()[name]["health"] != "unknown", "an evaluation")
     assert watched.prometheus.rules()[name]["health"] == "ok"
+
+
+def test_the_process_series_agree_with_the_system(watched: Watched) -> None:
+    def cpu_seconds() -> float:
+        fields = Path(f"/proc/{watched.weir.pid}/stat").read_text().split()
+        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+    least = cpu_seconds()
+    total = watched.weir.metrics().total
+    assert least - 0.01 < total("process_cpu_seconds_total") < cpu_seconds() + 0.01
+    folder = Path(f"/proc/{watched.weir.pid}")
+    virtual, resident, *_ = map(int, (folder / "statm").read_text().split())
+    for name, expected in {
+        "process_resident_memory_bytes": resident * os.sysconf("SC_PAGE_SIZE"),
+        "process_virtual_memory_bytes": virtual * os.sysconf("SC_PAGE_SIZE"),
+        "process_open_fds": len(list((folder / "fd").iterdir())),
+        "process_threads": len(list((folder / "task").iterdir())),
+        "process_max_fds": resource.prlimit(watched.weir.pid, resource.RLIMIT_NOFILE)[0],
+    }.items():
+        assert total(name) == pytest.approx(expected, rel=0.5), name
+    assert 0 < time.time() - total("process_start_time_seconds") < 1200
 
 
 def test_promtool_passes_the_metrics_and_the_dashboard_shows_every_family(watched: Watched) -> None:

@@ -155,6 +155,7 @@ def test_renewed_certificates_are_used_and_no_connection_drops(
         until(lambda: weir.metrics().total("weir_config_stale"), "the config to be refused")
         third = install(secured.authority.issue("CN=proxy"), "listener.pem")
         until(lambda: served_serial() == third.serial, "the third certificate")
+        until(lambda: weir.metrics().total("weir_config_stale"), "the config to stay stale")
         assert earlier.broker_ports()
 
 

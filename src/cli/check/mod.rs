@@ -12,8 +12,8 @@ use std::time::Duration;
 use clap::Args;
 
 use crate::cli::common::Options;
-use crate::config::Config;
 use crate::config::findings::{self, Finding, PathSegment};
+use crate::config::{Config, Hashes};
 use crate::engine::OutputSchema;
 use crate::engine::config::{OutputConfig, Register};
 use crate::metrics::Metrics;
@@ -94,6 +94,7 @@ impl Check {
         if let Some(error) = findings::report(options.path(), &options.overrides()?, found) {
             return Err(error.into());
         }
+        print_included(&config);
         let views = config.pipelines.iter().filter(|pipeline| pipeline.view.is_some()).count();
         println!(
             "The config is valid: {} listener(s), {} pipeline(s), {}{} topology(ies), {} test(s).",
@@ -104,6 +105,16 @@ impl Check {
             config.cases.len()
         );
         Ok(())
+    }
+}
+
+/// Prints the included files in their order, and the hashes that the metrics show for this config.
+fn print_included(config: &Config) {
+    for file in &config.sources.texts.included {
+        println!("includes {}{}", file.path.display(), if file.is_policy { ", as policy" } else { "" });
+    }
+    if let Hashes { config, policy: Some(policy) } = config.sources.hashes() {
+        println!("the policy's hash is {policy}, and the whole config's is {config}");
     }
 }
 

@@ -18,6 +18,9 @@ pub struct Options {
     /// The config file [default: proxy.toml]
     #[arg(short, long, global = true, env = "WEIR_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// Policy files that load before the config file, which cannot weaken them; may be repeated
+    #[arg(long, global = true, env = "WEIR_INCLUDE", value_name = "PATTERN")]
+    pub include: Vec<String>,
     /// The Kafka cluster, as host:port pairs with commas between them
     #[arg(long, global = true, env = "WEIR_BOOTSTRAP_SERVERS", value_name = "SERVERS")]
     pub bootstrap_servers: Option<String>,
@@ -68,6 +71,7 @@ impl Options {
             admin: self.admin.clone(),
             data_dir: self.data_dir.clone(),
             kafka_properties: variables.chain(flags).collect::<Result<_, _>>()?,
+            include: self.include.clone(),
             extensions: self.extensions.clone(),
         })
     }
@@ -79,7 +83,8 @@ impl Options {
     /// Loads the config file, or uses the flags alone if they name the brokers and there is no file.
     pub fn load(&self) -> Result<Config, ConfigError> {
         // A missing file must not quietly become a proxy that masks nothing.
-        if self.config.is_some() || self.bootstrap_servers.is_none() || self.path().symlink_metadata().is_ok() {
+        let needs_file = self.config.is_some() || !self.include.is_empty() || self.bootstrap_servers.is_none();
+        if needs_file || self.path().symlink_metadata().is_ok() {
             return self.load_file();
         }
         tracing::warn!("there is no {DEFAULT_FILE}, so there are no pipelines and every record passes as it is");

@@ -40,6 +40,7 @@ impl Demo {
         let overrides = Overrides {
             bootstrap_servers: embedded.as_ref().map(MockCluster::bootstrap_servers).or(given.bootstrap_servers),
             schema_registry_url: Some(registry.url()),
+            include: given.include,
             listen: given.listen.or(Some(ANY_PORT.to_owned())),
             admin: given.admin.or(Some(ANY_PORT.to_owned())),
             data_dir: Some(data_dir.path().to_owned()),

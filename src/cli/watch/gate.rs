@@ -9,6 +9,7 @@ use tracing::warn;
 
 use super::writers::Writers;
 use crate::config::{Config, Sources, hiding};
+use crate::document::files::{File, Files};
 use crate::document::problem::ConfigError;
 
 /// The time between two polls. Files are polled because not every file system sends a notification when a ConfigMap
@@ -21,6 +22,8 @@ pub const QUIET_TIME: Duration = Duration::from_secs(10);
 
 pub struct Gate {
     path: PathBuf,
+    /// The patterns of `--include`.
+    include: Vec<String>,
     writers: Writers,
     /// The files as they were when the config in force was read.
     in_force: Stamps,
@@ -76,9 +79,16 @@ impl Stamp {
 }
 
 impl Gate {
-    pub fn new(path: &Path) -> Self {
-        let path = path.to_owned();
-        Self { path, writers: Writers::new(), in_force: Stamps::new(), tried: None, last: None, logged: None }
+    pub fn new(path: &Path, include: &[String]) -> Self {
+        Self {
+            path: path.to_owned(),
+            include: include.to_vec(),
+            writers: Writers::new(),
+            in_force: Stamps::new(),
+            tried: None,
+            last: None,
+            logged: None,
+        }
     }
 
     /// Loads the first config, unless one of its files is being written.
@@ -94,7 +104,7 @@ impl Gate {
         Some(config)
     }
 
-    /// Loads the config if it has changed or `is_requested`, and its files are whole. `reread` parses the text of
+    /// Loads the config if it has changed or `is_requested`, and its files are whole. `reread` parses the texts of
     /// the config in force again.
     pub fn poll(
         &mut self,
@@ -104,7 +114,7 @@ impl Gate {
         load: impl FnOnce() -> Result<Config, ConfigError>,
         reread: impl FnOnce() -> Result<Config, ConfigError>,
     ) -> Option<Loaded> {
-        let seen = Seen { on_disk: self.read(), in_force: Sources::of(&in_force.sources.text.0, &self.path) };
+        let seen = Seen { on_disk: self.read(), in_force: Sources::of(in_force.sources.texts.clone()) };
         let stamps = self.stamp(seen.on_disk.iter().chain([&seen.in_force]));
         let since = self.last.as_ref().filter(|(last, _)| *last == stamps).map_or(now, |(_, since)| *since);
         self.last = Some((stamps.clone(), since));
@@ -125,7 +135,7 @@ impl Gate {
         // Whoever requests a reload says that the files are done.
         if !is_requested
             && quiet < QUIET_TIME
-            && let Some(file) = self.find_truncated(&stamps, is_smaller)
+            && let Some(file) = self.find_truncated(&stamps, in_force, is_smaller)
         {
             self.log(WaitReason::Truncated(file));
             return None;
@@ -144,7 +154,9 @@ impl Gate {
     }
 
     fn read(&self) -> Option<Sources> {
-        std::fs::read_to_string(&self.path).ok().map(|text| Sources::of(&text, &self.path))
+        std::fs::read_to_string(&self.path)
+            .ok()
+            .map(|text| Sources::of(Files::gather(&text, &self.path, &self.include)))
     }
 
     /// Stamps the config file and those that these configs name, and follows their writers from now on.
@@ -176,10 +188,11 @@ impl Gate {
 
     /// Returns a file that was written in place and may lack its end. `is_smaller` is true if the config as a whole
     /// looks truncated.
-    fn find_truncated(&mut self, stamps: &Stamps, is_smaller: bool) -> Option<PathBuf> {
+    fn find_truncated(&mut self, stamps: &Stamps, in_force: &Config, is_smaller: bool) -> Option<PathBuf> {
         for (file, stamp) in self.changed(stamps) {
             let Some(before) = self.in_force.get(file).filter(|before| before.path == stamp.path) else { continue };
-            let has_shrunk = *file != self.path && stamp.length < before.length;
+            let is_config = *file == self.path || in_force.sources.texts.included.iter().any(|it| it.path == *file);
+            let has_shrunk = !is_config && stamp.length < before.length;
             if !is_smaller && !has_shrunk {
                 continue;
             }
@@ -201,12 +214,14 @@ impl Gate {
 
 /// Returns true if `new` could be the start of a longer file: it lacks something that the config in force has.
 fn looks_truncated(new: &Config, in_force: &Config) -> bool {
-    let old_text = in_force.sources.text.0.trim_end();
-    let new_text = new.sources.text.0.trim_end();
-    let is_prefix = new_text.len() < old_text.len() && old_text.starts_with(new_text);
+    let is_prefix = |new: &File| {
+        let new_text = new.text.0.trim_end();
+        let mut old_texts = in_force.sources.texts.in_order().filter(|old| old.path == new.path).map(|old| &old.text.0);
+        old_texts.any(|old_text| new_text.len() < old_text.trim_end().len() && old_text.starts_with(new_text))
+    };
     let steps = |config: &Config| config.pipelines.iter().map(|pipeline| pipeline.steps.len()).sum::<usize>();
     let nodes = |config: &Config| config.topologies.iter().map(|topology| topology.nodes.len()).sum::<usize>();
-    is_prefix
+    new.sources.texts.in_order().any(is_prefix)
         || new.pipelines.len() < in_force.pipelines.len()
         || steps(new) < steps(in_force)
         || nodes(new) < nodes(in_force)

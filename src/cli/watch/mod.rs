@@ -1,4 +1,4 @@
-//! Reloads the config on SIGHUP, and when it or a file that it names changes.
+//! Reloads the config on SIGHUP, and when it or a file that it includes or names changes.
 
 mod gate;
 #[cfg_attr(not(target_os = "linux"), path = "no_writers.rs")]
@@ -31,7 +31,13 @@ pub struct Watch<'a> {
 impl<'a> Watch<'a> {
     pub fn new(options: &'a Options, narrow: &'a dyn Fn(Config) -> Config) -> std::io::Result<Self> {
         let hangups = signal(SignalKind::hangup())?;
-        Ok(Self { options, narrow, hangups, is_polled: options.path().is_file(), gate: Gate::new(options.path()) })
+        Ok(Self {
+            options,
+            narrow,
+            hangups,
+            is_polled: options.path().is_file(),
+            gate: Gate::new(options.path(), &options.include),
+        })
     }
 
     /// Loads the config to start with, once nothing writes to its files.
@@ -64,10 +70,7 @@ impl<'a> Watch<'a> {
             }
             let in_force = server.config();
             let load = || self.options.load_file().map(self.narrow);
-            let reread = || {
-                let flags = self.options.overrides()?;
-                Config::parse(&in_force.sources.text.0, self.options.path(), &flags).map(self.narrow)
-            };
+            let reread = || Config::of_files(&in_force.sources.texts, &self.options.overrides()?).map(self.narrow);
             if let Some(loaded) = self.gate.poll(Instant::now(), is_requested, in_force, load, reread) {
                 is_waiting = false;
                 self.apply(loaded, server).await;
@@ -77,12 +80,12 @@ impl<'a> Watch<'a> {
 
     async fn apply(&mut self, Loaded { config, renewed }: Loaded, server: &mut Server) {
         let outcome = async { server.reload(config?).await }.await;
-        server.report_reload(&outcome);
         if outcome.is_ok() {
             self.gate.applied();
         } else if let Some(config) = renewed {
             // A mistake in the config must not keep a renewed certificate out.
             server.reload(config).await.ok();
         }
+        server.report_reload(&outcome);
     }
 }

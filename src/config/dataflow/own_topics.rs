@@ -57,6 +57,23 @@ impl OwnTopics {
         Self { topics, views: pipelines.iter().filter_map(view).collect() }
     }
 
+    /// Lets the policy's globs match every topic that they would match with no other file. Otherwise an including
+    /// file could exempt a topic by naming it as that of its dead letters, keys or leases.
+    pub fn open_to_policy(
+        &mut self,
+        pipelines: &[PipelineConfig],
+        topologies: &[TopologyConfig],
+        internal: &[&String],
+    ) {
+        let pipelines: Vec<_> = pipelines.iter().filter(|pipeline| pipeline.is_policy).cloned().collect();
+        let topologies: Vec<_> = topologies.iter().filter(|topology| topology.is_policy).cloned().collect();
+        let alone = Self::new(&pipelines, &topologies, internal.iter().copied());
+        for (topic, matching) in &mut self.topics {
+            let names = pipelines.iter().map(|pipeline| &pipeline.name);
+            matching.extend(names.filter(|name| alone.is_open_to_globs_of(name, topic)).cloned());
+        }
+    }
+
     /// Returns the topic that holds a view's records, if this is the name of a view.
     pub fn topic_of_view(&self, name: &str) -> Option<&str> {
         self.views.get(name).map(String::as_str)

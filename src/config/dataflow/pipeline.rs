@@ -40,6 +40,8 @@ pub struct ViewConfig {
 #[derive(Debug, Clone)]
 pub struct PipelineConfig {
     pub name: String,
+    /// Whether it stands in a policy file.
+    pub is_policy: bool,
     pub direction: Direction,
     pub topics: Vec<Glob>,
     /// The listeners that the pipeline runs on. `None` stands for all.
@@ -74,6 +76,7 @@ impl PipelineConfig {
             dead_letter_raw: self.dead_letter_raw,
             drop_tombstones: self.drop_tombstones,
             observe: self.observe,
+            is_policy: self.is_policy,
             keeps_keys_distinct: self.direction == Direction::Produce,
             ..PipelineOptions::new(&self.name, self.input.clone(), self.output.clone(), self.on_error)
         }
@@ -202,6 +205,16 @@ impl PipelineConfig {
         self.principals.is_some() || !self.except_principals.is_empty()
     }
 
+    /// Returns whether the result of the pipeline differs by principal.
+    pub fn depends_on_principal(&self) -> bool {
+        self.judges_by_principal() || self.steps.iter().any(|step| step.effects.decrypts())
+    }
+
+    fn judges_by_principal(&self) -> bool {
+        let mut inputs = self.steps.iter().flat_map(|step| step.effects.inputs());
+        self.selects_principals() || inputs.any(|input| input.to_string() == "__principal")
+    }
+
     pub fn has_listener(&self, listener: &str) -> bool {
         self.listeners.as_ref().is_none_or(|names| names.iter().any(|name| name == listener))
     }
@@ -216,9 +229,7 @@ impl PipelineConfig {
 
     /// Returns whether the pipeline is certain to keep columns, or some readers' records, from someone.
     pub(super) fn withholds_data(&self) -> bool {
-        let mut inputs = self.steps.iter().flat_map(|step| step.effects.inputs());
-        let depends_on_reader = self.selects_principals() || inputs.any(|input| input.to_string() == "__principal");
-        let filters_by_reader = self.direction == Direction::Fetch && depends_on_reader && self.can_drop();
+        let filters_by_reader = self.direction == Direction::Fetch && self.judges_by_principal() && self.can_drop();
         !self.observe && (filters_by_reader || self.hides_columns())
     }
 

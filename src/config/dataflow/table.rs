@@ -6,6 +6,8 @@ use crate::engine::config::InputConfig;
 #[derive(Debug, Clone)]
 pub struct TableConfig {
     pub name: String,
+    /// Whether it stands in a policy file.
+    pub is_policy: bool,
     pub topic: String,
     pub input: InputConfig,
 }

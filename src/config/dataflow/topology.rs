@@ -9,6 +9,8 @@ use crate::engine::errors::OnError;
 #[derive(Debug, Clone)]
 pub struct TopologyConfig {
     pub name: String,
+    /// Whether it stands in a policy file.
+    pub is_policy: bool,
     /// The prefix of the names of the topology's topics, group and roles.
     pub prefix: String,
     pub slots: Option<usize>,

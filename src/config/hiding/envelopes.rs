@@ -143,7 +143,7 @@ impl Reader<'_> {
     }
 }
 
-fn have_same_paths(one: &InputConfig, other: &InputConfig) -> bool {
+pub(super) fn have_same_paths(one: &InputConfig, other: &InputConfig) -> bool {
     match (one.envelope, other.envelope) {
         // Only JSON has a wrapper.
         (Some(Envelope::Connect), None) => !other.formats.contains(&InputFormat::Json),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::lineage::{Lineage, TaintedColumn};
 use crate::config::dataflow::{
-    LateRow, NodeKind, Owner, PathSegment, PipelineConfig, Secret, TableConfig, TopologyConfig,
+    Dataflow, LateRow, NodeKind, Owner, PathSegment, PipelineConfig, Secret, TableConfig, TopologyConfig,
 };
 use crate::engine::effects::{Columns, Guard, Overlap};
 
@@ -39,12 +39,13 @@ pub struct Violation {
     destination: String,
     /// The secret's owner and what it does, as in "pipeline `cards` hides".
     hider: String,
-    remedy: String,
+    /// It is `None` if the policy hides the columns, and the owner can allow itself no exception.
+    remedy: Option<String>,
     columns: Vec<ColumnLabel>,
 }
 
 impl Violation {
-    fn new(egress: &Egress, secret: &Secret, column: ColumnLabel) -> Self {
+    fn new(egress: &Egress, secret: &Secret, column: ColumnLabel, may_allow: bool) -> Self {
         let table = [PathSegment::Key(egress.owner.kind()), PathSegment::Named(egress.owner.name().to_owned())];
         let hider = if secret.owner == egress.owner { "it".to_owned() } else { secret.owner.to_string() };
         Self {
@@ -52,7 +53,7 @@ impl Violation {
             owner: egress.owner.to_string(),
             destination: egress.destination.clone(),
             hider: format!("{hider} {}", secret.verb()),
-            remedy: egress.remedy.clone(),
+            remedy: may_allow.then(|| egress.remedy.clone()),
             columns: vec![column],
         }
     }
@@ -64,8 +65,11 @@ impl Violation {
     }
 
     pub fn remedy(&self) -> String {
+        let Some(remedy) = &self.remedy else {
+            return "hide it first, or write it nowhere: allow_clear and dead_letter_raw lift no policy".to_owned();
+        };
         let names: Vec<_> = self.columns.iter().map(|column| format!("{:?}", column.name)).collect();
-        format!("{}; if it may go there, set allow_clear = [{}] on {}", self.remedy, names.join(", "), self.owner)
+        format!("{remedy}; if it may go there, set allow_clear = [{}] on {}", names.join(", "), self.owner)
     }
 }
 
@@ -96,9 +100,18 @@ pub struct Leaks {
     /// The columns that the config lets out on purpose.
     pub allowed: BTreeSet<ClearColumn>,
     pub late_row_limits: Vec<LateRowLimit>,
+    /// The policy's pipelines, views and topologies, in words.
+    policy: BTreeSet<String>,
 }
 
 impl Leaks {
+    pub fn new(dataflow: &Dataflow) -> Self {
+        let pipelines = dataflow.pipelines.iter().filter(|pipeline| pipeline.is_policy).map(PipelineConfig::owner);
+        let topologies = dataflow.topologies.iter().filter(|topology| topology.is_policy);
+        let owners = pipelines.chain(topologies.map(|topology| Owner::Topology(&topology.name)));
+        Self { policy: owners.map(|owner| owner.to_string()).collect(), ..Self::default() }
+    }
+
     /// Gives the pipelines, tables and sources their guards, and the nodes their limits on late rows.
     pub fn apply_safeguards(
         self,
@@ -129,11 +142,13 @@ impl Leaks {
     /// `is_in_arrow` is true if records bring their own schemas, which no guard looks at.
     pub fn check_egress(&mut self, egress: &Egress, lineage: &Lineage, is_in_arrow: bool) {
         let secret = lineage.secret;
+        let is_policy = |owner: Owner| self.policy.contains(&owner.to_string());
+        let may_allow = is_policy(egress.owner) || !is_policy(secret.owner);
         for (tainted, overlap) in lineage.clear_columns() {
             let label = ColumnLabel::new(&secret.columns, tainted);
             let is_certain = overlap == Overlap::Certain
                 || is_in_arrow && !secret.columns.samples_inside(&tainted.origin).is_empty();
-            if egress.allows_all || lineage.is_allowed(tainted, egress.allow_clear) {
+            if may_allow && (egress.allows_all || lineage.is_allowed(tainted, egress.allow_clear)) {
                 if is_certain {
                     self.allowed.insert(ClearColumn {
                         column: label.name,
@@ -143,7 +158,7 @@ impl Leaks {
                 }
                 continue;
             }
-            let violation = Violation::new(egress, secret, label);
+            let violation = Violation::new(egress, secret, label, may_allow);
             if is_certain {
                 self.add_violation(violation);
             } else if let Some(input) = egress.guarded {

@@ -14,6 +14,8 @@ mod leaks;
 mod lineage;
 mod lookups;
 mod pipelines;
+mod policy_steps;
+mod policy_topics;
 mod routing;
 mod topologies;
 
@@ -23,6 +25,8 @@ mod tests;
 pub use changes::less_hidden;
 pub use envelopes::envelope_problems;
 pub use exposure::{Exposure, Readers, SchemaColumn, Visibility, exposure, readers};
+pub(super) use policy_steps::breaches_by_steps;
+pub(super) use policy_topics::breaches_by_topics;
 
 use self::leaks::Leaks;
 use self::routing::Routing;
@@ -31,7 +35,7 @@ use super::dataflow::Dataflow;
 /// Follows every secret to every egress of the pipelines and topologies.
 pub(super) fn find_leaks(dataflow: &Dataflow) -> Leaks {
     let routing = Routing::new(dataflow);
-    let mut leaks = Leaks::default();
+    let mut leaks = Leaks::new(dataflow);
     pipelines::find_leaks(&routing, &mut leaks);
     lookups::find_leaks(&routing, &mut leaks);
     for (index, topology) in dataflow.topologies.iter().enumerate() {

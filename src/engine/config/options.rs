@@ -42,6 +42,8 @@ pub struct PipelineOptions {
     pub drop_tombstones: bool,
     /// Whether rejections are only reported, and every row passes as it came.
     pub observe: bool,
+    /// Whether the pipeline is part of the policy, which those behind it may not weaken.
+    pub is_policy: bool,
     /// Whether the records are about to be written, so that different keys must stay different.
     pub keeps_keys_distinct: bool,
     /// The schema of input in the format `Rows`.
@@ -79,6 +81,7 @@ impl PipelineOptions {
             dead_letter_raw: false,
             drop_tombstones: false,
             observe: false,
+            is_policy: false,
             keeps_keys_distinct: true,
             row_schema: None,
             event_time: None,

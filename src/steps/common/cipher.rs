@@ -35,6 +35,7 @@ pub fn read_key_name(table: &Table, context: &ReadContext) -> Option<String> {
         let remedy = remedy.as_deref().unwrap_or("add a [keys.NAME] table, and write key = \"NAME\"");
         table.problem_at(item.offset(), "`key` is not the name of a [keys.NAME] table".to_owned(), remedy);
     }
+    item.refers_to("key", &name);
     Some(name)
 }
 

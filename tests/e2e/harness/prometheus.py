@@ -36,7 +36,7 @@ class Prometheus:
         self._folder, self._port = folder, free_port()
         targets = {
             "targets": [f"{HOST}:{port}" for port in admin_ports],
-            "labels": {"namespace": NAMESPACE},
+            "labels": {"namespace": NAMESPACE, "pod": "shop-0"},
         }
         config = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},

@@ -69,7 +69,7 @@ fn checked_draft(survey: &Survey, registry: Latest) -> Draft {
     files.write(draft.text.clone()).unwrap();
 
     let config =
-        cases::load_offline(&path, &Default::default()).unwrap_or_else(|error| panic!("{error}\n{}", draft.text));
+        cases::load_offline(&path, &[], &Default::default()).unwrap_or_else(|error| panic!("{error}\n{}", draft.text));
     assert!(!config.cases.is_empty());
     for case in &config.cases {
         testing::cases::run(&config, case).unwrap_or_else(|error| panic!("{error}\n{}", draft.text));

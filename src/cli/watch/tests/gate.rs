@@ -29,7 +29,7 @@ impl Rig {
         let path = folder.path().join("proxy.toml");
         fs::write(&path, whole()).unwrap();
         fs::write(folder.path().join("key"), "first and second half").unwrap();
-        let mut gate = Gate::new(&path);
+        let mut gate = Gate::new(&path, &[]);
         let in_force = gate.start(|| Config::load(&path, &Overrides::default())).unwrap().unwrap();
         Self { folder, gate, in_force, now: Instant::now() }
     }
@@ -52,7 +52,7 @@ impl Rig {
     fn poll(&mut self, is_requested: bool) -> Option<Loaded> {
         let path = self.path("proxy.toml");
         let load = || Config::load(&path, &Overrides::default());
-        let reread = || Config::parse(&self.in_force.sources.text.0, &path, &Overrides::default());
+        let reread = || Config::of_files(&self.in_force.sources.texts, &Overrides::default());
         self.gate.poll(self.now, is_requested, &self.in_force, load, reread)
     }
 
@@ -93,7 +93,7 @@ fn a_start_waits_for_a_writer_that_came_before_it() {
         let rig = Rig::new();
         let file = rig.begin(name, text);
         let _reader = File::open(rig.path(name)).unwrap();
-        let mut gate = Gate::new(&rig.path("proxy.toml"));
+        let mut gate = Gate::new(&rig.path("proxy.toml"), &[]);
         let load = || Config::load(rig.path("proxy.toml"), &Overrides::default());
         assert!(gate.start(load).is_none(), "{name}");
         drop(file);
@@ -176,4 +176,33 @@ fn a_broken_config_is_refused_once_and_brings_no_half_of_a_key() {
     assert!(rig.poll(true).is_none());
     drop(file);
     assert!(rig.poll(true).is_some_and(|loaded| loaded.renewed.is_some()));
+}
+
+#[test]
+fn an_included_file_reloads_like_the_config_file() {
+    let mut rig = Rig::new();
+    fs::create_dir(rig.path("policy")).unwrap();
+    let policy = |name: &str| whole().replace(HEAD, "").replace("'p'", name).replace("file:", "file:../");
+    rig.write("policy/a.toml", &policy("'a'"));
+    rig.write("proxy.toml", &format!("include = 'policy/*.toml'\n{}", whole()));
+    assert!(rig.reloads_within(POLL_INTERVAL, false));
+
+    let added = rig.begin("policy/b.toml", &policy("'b'"));
+    assert!(!rig.reloads_within(HOUR, false));
+    drop(added);
+    assert!(rig.reloads_within(POLL_INTERVAL, false));
+    assert_eq!(rig.in_force.pipelines.len(), 3);
+
+    rig.write("policy/b.toml", "# The first line of more");
+    assert!(!rig.reloads_within(QUIET_TIME - POLL_INTERVAL, false));
+    assert!(rig.reloads_within(POLL_INTERVAL, false));
+    assert_eq!(rig.in_force.pipelines.len(), 2);
+
+    // With the policy gone, the one in force stays, and still gets its new key.
+    fs::remove_dir_all(rig.path("policy")).unwrap();
+    fs::create_dir(rig.path("policy")).unwrap();
+    rig.write("key", "a new key that is longer");
+    let loaded = rig.poll(true).unwrap();
+    assert!(loaded.config.is_err());
+    assert_eq!(loaded.renewed.unwrap().pipelines.len(), 2);
 }

@@ -1,35 +1,46 @@
 //! Digests of what a config was made from, to tell when it has changed and in which parts.
 
+mod hashes;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 
-use toml::{Table, Value};
+use toml::Value;
 use xxhash_rust::xxh3::Xxh3;
 
+pub use hashes::Hashes;
+
+use self::hashes::served_sections;
 use crate::document::expand::{expand, inserted_files};
-use crate::document::values::Secret;
+use crate::document::files::Files;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sources {
-    pub text: Secret,
+    pub texts: Files,
     /// For each top-level key, a digest of its expanded values and the files that they name.
     sections: BTreeMap<String, u64>,
+    /// The included files, and all that any file names.
     pub files: BTreeSet<PathBuf>,
 }
 
 impl Sources {
-    pub fn of(text: &str, path: &Path) -> Self {
-        let folder = path.parent().unwrap_or(Path::new(""));
-        let root: Table = text.trim_start_matches('\u{feff}').parse().unwrap_or_default();
-        let mut files = BTreeSet::new();
-        let section = |(key, value): (String, Value)| {
-            let mut digest = Xxh3::new();
-            hash_value(&key, &value, folder, &mut digest, &mut files);
-            (key, digest.finish())
-        };
-        let sections = root.into_iter().filter(|(key, _)| key != "test").map(section).collect();
-        Self { text: Secret(text.to_owned()), sections, files }
+    pub fn of(texts: Files) -> Self {
+        let mut files: BTreeSet<_> = texts.included.iter().map(|file| file.path.clone()).collect();
+        let mut sections = BTreeMap::new();
+        for file in texts.in_order() {
+            for (key, value) in served_sections(file) {
+                let mut digest = Xxh3::new();
+                (sections.get(&key), file.is_policy).hash(&mut digest);
+                hash_value(&key, &value, file.folder(), &mut digest, &mut files);
+                sections.insert(key, digest.finish());
+            }
+        }
+        Self { texts, sections, files }
+    }
+
+    pub fn hashes(&self) -> Hashes {
+        Hashes::of(&self.texts)
     }
 
     /// Returns true if any of these top-level keys differs.
