@@ -18,6 +18,7 @@ from harness.weir import weir_binary
 
 DEPLOY = ROOT / "deploy"
 MANIFESTS = DEPLOY / "kubernetes"
+CHART = DEPLOY / "helm" / "weir"
 NAMESPACE = "shop"
 Resource = dict[str, Any]
 
@@ -29,6 +30,20 @@ def tool(name: str) -> Path:
 def render(folder: Path) -> list[Resource]:
     command: list[str | Path] = [tool("kubectl"), "kustomize", folder]
     return list(yaml.safe_load_all(subprocess.check_output(command, timeout=TIMEOUT)))
+
+
+def helm(*arguments: str | Path, values: object = None) -> subprocess.CompletedProcess[str]:
+    command = [fetched("conda-tools", "release") / "helm", *arguments, "--values=-"]
+    given = yaml.safe_dump(values or {})
+    return subprocess.run(command, input=given, capture_output=True, text=True, timeout=TIMEOUT)
+
+
+def render_chart(
+    values: object, *flags: str, release: str = "weir", chart: Path = CHART
+) -> list[Resource]:
+    done = helm("template", release, chart, f"--namespace={NAMESPACE}", *flags, values=values)
+    assert done.returncode == 0, done.stderr
+    return [resource for resource in yaml.safe_load_all(done.stdout) if resource]
 
 
 def of_kind(resources: list[Resource], *kinds: str) -> list[Resource]:
@@ -52,6 +67,18 @@ class ApiServer:
             *arguments,
         ]
         return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=TIMEOUT)
+
+    def install(self, values: object) -> None:
+        """Installs the chart as the release `weir`, or upgrades that."""
+        flags = (
+            f"--kube-apiserver=https://{HOST}:{self.port}",
+            f"--kube-ca-file={self.folder}/certs/apiserver.crt",
+            "--kubeconfig=/dev/null",
+            "--kube-token=test",
+            f"--namespace={NAMESPACE}",
+        )
+        done = helm("upgrade", "--install", "weir", CHART, *flags, values=values)
+        assert done.returncode == 0, done.stderr
 
     def objections(self, resources: list[Resource]) -> str:
         """The server's errors and warnings about creating these; empty if it has none."""
@@ -88,6 +115,8 @@ def api_server(folder: Path) -> Iterator[ApiServer]:
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
             "--service-cluster-ip-range=10.0.0.0/24",
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         ]
         process = Process([tool("kube-apiserver"), *flags], folder / "api.log")
         running.callback(process.kill)
@@ -99,7 +128,7 @@ def api_server(folder: Path) -> Iterator[ApiServer]:
 
 
 class Pod:
-    """The weir container of a rendered workload, as a process on loopback.
+    """The weir container of a rendered workload or a pod, as a process on loopback.
 
     It gets the manifest's arguments, variables and files. Only its addresses are replaced.
     """
@@ -111,8 +140,8 @@ class Pod:
         name: str = "weir",
         secrets: Mapping[str, Mapping[str, str]] | None = None,
     ) -> None:
-        (workload,) = of_kind(resources, "Deployment", "StatefulSet")
-        template = workload["spec"]["template"]
+        (workload,) = of_kind(resources, "Deployment", "StatefulSet", "Pod")
+        template = workload["spec"].get("template", workload)
         containers = template["spec"].get("initContainers", []) + template["spec"]["containers"]
         self.container = next(found for found in containers if found["name"] == "weir")
         self.labels: dict[str, str] = template["metadata"]["labels"]
@@ -148,7 +177,11 @@ class Pod:
             "WEIR_ADMIN": f"{HOST}:{self.admin_port}",
             "WEIR_DATA_DIR": f"{self._folder}/var/lib/weir",
         }
-        arguments = [given.replace("=/", f"={self._folder}/") for given in self.container["args"]]
+        arguments = [
+            given.replace("=/", f"={self._folder}/")
+            for given in self.container["args"]
+            if not given.startswith("--listen=")
+        ]
         process = Process([weir_binary(), *arguments], self._folder / "weir.log", env)
         try:
             process.until(lambda: self.passes("startupProbe"), "the startup probe to pass")
@@ -158,5 +191,6 @@ class Pod:
 
     def passes(self, probe: str) -> bool:
         request = self.container[probe]["httpGet"]
-        assert {"name": request["port"], "containerPort": 9190} in self.container["ports"]
+        ports = {port["name"]: port["containerPort"] for port in self.container["ports"]}
+        assert ports[request["port"]] == 9190
         return web.request(self.admin_port, request["path"])[0] == 200
