@@ -5,7 +5,7 @@ export PYTHONPYCACHEPREFIX ?= $(cache)/pycache
 
 .DEFAULT_GOAL := help
 .PHONY: help demo playground test test-all lint bench bench-docs chaos chaos-pipeline chaos-topology \
-  chaos-broken fuzz package footprint
+  chaos-broken fuzz package release footprint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
@@ -64,3 +64,6 @@ fuzz: ## Fuzz the parsers of frames, batches and each record format
 
 package: ## Build a release archive in dist/
 	@scripts/package
+
+release: ## Build the archive, the image, the chart, a bill of materials and checksums in dist/
+	@scripts/release

@@ -1,9 +1,10 @@
-"""Builds the image's last stage around the binary under test, and runs it with buildah."""
+"""Builds a release around the binary under test, and runs its image with buildah."""
 
 import json
 import os
 import shutil
 import subprocess
+import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,8 @@ import pytest
 
 from harness import orders, web
 from harness.cluster import Cluster
-from harness.kubernetes import DEPLOY
+from harness.kubernetes import of_kind, render_chart
+from harness.paths import ROOT
 from harness.ports import HOST, free_port, free_range
 from harness.process import Process
 from harness.records import produce
@@ -20,6 +22,8 @@ from harness.registry import Registry
 from harness.weir import weir_binary
 
 USER = 65532
+VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
+NAME = f"weir-{VERSION}-linux-{os.uname().machine}"
 
 pytestmark = pytest.mark.skipif(
     os.geteuid() != 0 or not shutil.which("dpkg-query"),
@@ -43,20 +47,49 @@ class Container:
 
 
 @pytest.fixture(scope="module")
-def container(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Container]:
-    made, stage = Container(tmp_path_factory.mktemp("storage")), tmp_path_factory.mktemp("build")
-    image = DEPLOY / "image"
-    subprocess.run([image / "assemble", weir_binary(), stage / "image"], check=True)
-    flags = ("--isolation=chroot", "--pull-never", f"--build-context=build={stage}", "--tag=weir")
-    made.output("build", *flags, image)
-    made.output("from", "--pull-never", "--name=weir", "weir")
+def dist(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("dist")
+    env = os.environ | {"WEIR_BIN": str(weir_binary())}
+    subprocess.run([ROOT / "scripts/release", folder], env=env, check=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def container(tmp_path_factory: pytest.TempPathFactory, dist: Path) -> Iterator[Container]:
+    made = Container(tmp_path_factory.mktemp("storage"))
+    made.output("from", "--quiet", "--name=weir", f"docker-archive:{dist}/{NAME}-image.tar")
     yield made
     made.output("rm", "--all")
     made.output("rmi", "--all")
 
 
+def test_each_file_has_a_checksum(dist: Path) -> None:
+    report = subprocess.check_output(["sha256sum", "--check", "SHA256SUMS"], cwd=dist, text=True)
+    files = {f"{NAME}.tar.gz", f"{NAME}-image.tar", f"{NAME}.cdx.json", f"weir-{VERSION}.tgz"}
+    assert set(report.splitlines()) == {f"{file}: OK" for file in files}
+    assert {file.name for file in dist.iterdir()} == files | {"SHA256SUMS"}
+
+
+def test_the_packed_chart_is_whole_and_names_the_image(dist: Path, container: Container) -> None:
+    values = {"monitoring": {"enabled": True}}
+    resources = render_chart(values, chart=dist / f"weir-{VERSION}.tgz")
+    assert resources == render_chart(values)
+    (gateway,) = of_kind(resources, "StatefulSet")
+    image = gateway["spec"]["template"]["spec"]["containers"][0]["image"]
+    assert container.output("images", "--format={{.Name}}:{{.Tag}}").endswith(f"/{image}")
+
+
+def test_the_bill_of_materials_has_what_is_shipped(dist: Path) -> None:
+    bill = json.loads((dist / f"{NAME}.cdx.json").read_text())
+    assert bill["metadata"]["component"]["purl"] == f"pkg:cargo/weir-proxy@{VERSION}"
+    names = {component["name"] for component in bill["components"]}
+    assert {"rdkafka-sys", "weir-sql", "libc6"} <= names
+    assert any(name.startswith("libssl") for name in names)
+    assert not {"cpu-time", "windows-sys", "serde_derive"} & names
+
+
 def test_it_holds_no_other_program_and_its_user_owns_only_two_folders(container: Container) -> None:
-    config = json.loads(container.output("inspect", "--type=image", "weir"))["OCIv1"]["config"]
+    config = json.loads(container.output("inspect", "weir"))["OCIv1"]["config"]
     assert (config["User"], config["Entrypoint"]) == (f"{USER}:{USER}", ["weir"])
     root = Path(container.output("mount", "weir"))
     files = {str(path.relative_to(root)): path for path in root.rglob("*")}
