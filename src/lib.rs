@@ -17,6 +17,7 @@
 #![forbid(unsafe_code)]
 
 mod admin;
+mod cel;
 mod cli;
 mod codec;
 mod config;
@@ -38,6 +39,7 @@ mod path;
 mod proxy;
 mod registry;
 mod rewrite;
+mod rules;
 mod schema;
 mod server;
 mod steps;

@@ -6,6 +6,7 @@
 
 pub mod avro;
 mod common;
+pub mod dynamic;
 pub mod ipc;
 pub mod json;
 pub mod protobuf;

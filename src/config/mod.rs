@@ -15,6 +15,7 @@ mod node;
 mod pipeline;
 mod policy;
 mod registry;
+mod rules;
 mod sasl;
 mod sources;
 mod step;
@@ -54,6 +55,7 @@ use crate::framing::Framing;
 use crate::kms::Keyring;
 use crate::kms::config::KeyConfig;
 use crate::limits::Limits;
+use crate::schema::rules::NamedRules;
 
 declare_table! {
     mod root_keys {
@@ -83,6 +85,8 @@ declare_table! {
         topology: List(&crate::config::topology::topology_keys::TABLE),
         /// Encryption keys for the steps `encrypt` and `decrypt`, by name.
         keys: Map(&crate::kms::config::key_keys::TABLE),
+        /// Rules of a data contract for the step `rules`, by name.
+        rules: Map(&List(&crate::config::rules::rule_keys::TABLE)),
         /// A case for `weir test`: rows in, and the rows that must come out.
         test: List(&cases::test_keys::TABLE),
         /// Bounds on sizes, counts and memory.
@@ -117,6 +121,7 @@ pub struct Config {
     pub(crate) table_rows: Vec<Arc<crate::table::Table>>,
     pub(crate) topologies: Vec<TopologyConfig>,
     pub(crate) keys: Vec<Arc<KeyConfig>>,
+    pub(crate) rule_sets: Vec<Arc<NamedRules>>,
     pub(crate) cases: Vec<cases::Case>,
     pub(crate) limits: Limits,
     pub(crate) lease: LeaseConfig,
@@ -169,7 +174,13 @@ impl Config {
     pub(crate) fn environment(&self) -> Environment {
         let keyrings = self.keys.iter().map(|key| (key.name.clone(), Keyring::shared(key))).collect();
         let tables = self.table_sources(|name| self.dataflow().looks_up(name));
-        Environment { framing: self.framing, max_nesting: self.limits.max_nesting, keyrings, tables }
+        Environment {
+            framing: self.framing,
+            max_nesting: self.limits.max_nesting,
+            keyrings,
+            tables,
+            rule_sets: self.rule_sets.clone(),
+        }
     }
 
     /// Returns the tables whose names are wanted, with their rows.
@@ -249,13 +260,17 @@ impl Config {
         let key_names: Vec<_> = keys.iter().map(|key| key.name.as_str()).collect();
         let mut tables = table::read_all(root, has_registry);
         let table_names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
+        let rule_sets = rules::read_all(root.get(root_keys::rules));
         let steps = step::StepReader {
             kinds: &overrides.extensions.step_kinds(),
             key_names: &key_names,
             table_names: &table_names,
+            rule_sets: &rule_sets,
+            is_topology: false,
         };
+        let node_steps = step::StepReader { is_topology: true, ..steps };
         let nodes =
-            node::NodeReader { steps: &steps, operators: &overrides.extensions.operator_kinds(), tables: &tables };
+            node::NodeReader { steps: &node_steps, operators: &overrides.extensions.operator_kinds(), tables: &tables };
         let mut pipelines = pipeline::read_all(root, &steps, &listeners, has_registry);
         view::read_all(root, &steps, has_registry, &mut pipelines);
         let mut topologies = topology::read_all(root, &nodes, &namespace, has_registry);
@@ -312,6 +327,7 @@ impl Config {
             table_rows: Vec::new(),
             topologies,
             keys,
+            rule_sets,
             cases,
             limits,
             lease,

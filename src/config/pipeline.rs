@@ -1,7 +1,7 @@
 //! Reads and checks the `[[pipeline]]` tables.
 
 use super::step::{self, StepReader};
-use super::{Direction, ListenerConfig, PipelineConfig, root_keys};
+use super::{Direction, ListenerConfig, PipelineConfig, root_keys, rules};
 use crate::document::declare::declare_table;
 use crate::document::{Item, NAME_RULE, Table, is_name, suggest};
 use crate::engine::config::{
@@ -67,6 +67,7 @@ pub(super) fn read_all(
             table.problem::<()>(format!("two pipelines are named `{name}`"), "give each its own name");
         }
         check(&table, &pipeline, has_registry);
+        rules::check_order(&table, &pipeline, &pipelines);
         pipelines.push(pipeline);
     }
     pipelines

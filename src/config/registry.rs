@@ -11,6 +11,7 @@ use crate::document::values::{Secret, duration, url, within};
 use crate::document::{Item, NAME_RULE, Table, is_name};
 use crate::framing::{FRAMINGS, Framing, ID_KINDS};
 use crate::http::config::{OAuthConfig, oauth, oauth_keys};
+use crate::kms::kek::{KekServices, kms_keys};
 use crate::tls::TlsConfig;
 
 const MAX_RETRIES: usize = 10;
@@ -43,6 +44,8 @@ declare_table! {
         timeout: Scalar => Default("10s"),
         /// Further rounds over the URLs after a temporary failure; at most 10.
         retries: Count => Default(2),
+        /// The key services of the rules that encrypt.
+        kms: kms_keys::TABLE,
     }
 }
 
@@ -60,6 +63,7 @@ pub struct RegistryConfig {
     /// The timeout of one request.
     pub timeout: Duration,
     pub retries: usize,
+    pub kms: KekServices,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -84,6 +88,7 @@ impl RegistryConfig {
             tls: TlsConfig::read(&table.section(registry_keys::tls)),
             timeout: table.value(registry_keys::timeout, duration),
             retries: table.value(registry_keys::retries, |item| within(item, item.count()?, 0, MAX_RETRIES)),
+            kms: KekServices::read(&table.section(registry_keys::kms)),
             auth: auth?,
             urls: urls?,
         };

@@ -9,6 +9,7 @@ use crate::document::{Item, Table};
 use crate::engine::effects::{Effects, Metadata, Method, Reads, Root, Targets, paths, row_column};
 use crate::engine::errors::{ON_ERROR, OnError};
 use crate::engine::step::StepConfig;
+use crate::schema::rules::NamedRules;
 use crate::steps::{self, ReadContext, StepKind};
 
 declare_table! {
@@ -23,9 +24,9 @@ declare_table! {
 // A plain list of columns cannot hold these keys, so they may stand beside the step too.
 declare_table! {
     mod beside_keys {
-        /// Beside `drop`, `mask`, `encrypt` or `decrypt`: allows a column or tag that a record lacks.
+        /// Beside `drop`, `mask`, `encrypt`, `decrypt` or `rules`: allows a column or tag that a record lacks.
         optional: Boolean => Default(false),
-        /// Beside `drop`, `mask` or `encrypt`: the key, key fields or headers that may keep a value which it hides.
+        /// Beside `drop`, `mask`, `encrypt` or `rules`: the key, key fields or headers that may keep a value which it hides.
         allow_clear: List(&Text),
     }
 }
@@ -37,6 +38,8 @@ pub(super) struct StepReader<'a> {
     pub key_names: &'a [&'a str],
     /// The names of the `[[table]]` tables.
     pub table_names: &'a [&'a str],
+    pub rule_sets: &'a [Arc<NamedRules>],
+    pub is_topology: bool,
 }
 
 impl StepReader<'_> {
@@ -51,7 +54,8 @@ impl StepReader<'_> {
     ) -> Vec<StepConfig> {
         let mut steps: Vec<StepConfig> = Vec::new();
         for (index, table) in tables.iter().enumerate() {
-            let context = ReadContext { table, is_produce, key_names: self.key_names, table_names: self.table_names };
+            let Self { key_names, table_names, rule_sets, is_topology, .. } = *self;
+            let context = ReadContext { table, is_produce, key_names, table_names, is_topology, rule_sets };
             let Some(step) = self.read(&context, index, on_error) else { continue };
             if step.effects.conditions().iter().any(|condition| is_volatile(condition, volatile)) {
                 let message = "now(), random() and fresh ciphertext may not decide whether a record passes: a retry would decide otherwise";
@@ -115,7 +119,8 @@ fn set_optional(effects: &mut Effects, table: &Table) {
 
 fn set_allow_clear(effects: &mut Effects, item: Item) -> Option<()> {
     let Some(allowed) = effects.hides.as_mut().and_then(|hiding| hiding.allow_clear.as_mut()) else {
-        return item.problem("only mask, drop and encrypt take allow_clear".to_owned(), "remove it from this step");
+        let message = "only mask, drop, encrypt, and rules on produce take allow_clear";
+        return item.problem(message.to_owned(), "remove it from this step");
     };
     if !allowed.is_empty() {
         return item.problem("this step has allow_clear twice".to_owned(), "make one list of them");

@@ -108,6 +108,10 @@ impl<'a> Item<'a> {
         self.value.get_ref().is_array()
     }
 
+    pub fn is_text(self) -> bool {
+        self.value.get_ref().is_str()
+    }
+
     pub fn is_integer(self) -> bool {
         self.value.get_ref().is_integer()
     }

@@ -10,8 +10,9 @@ use super::hiding::ciphertext::Provenance;
 use super::input::{Writer, lookup};
 use super::output::{Output, Prefix, registration};
 use super::pipeline::Pipeline;
-use super::plan::Plan;
+use super::plan::{Plan, RuleNotes};
 use super::step::ColumnNotes;
+use crate::rules;
 use crate::schema::model::Schema;
 use crate::schema::{Catalog, Lookup, Registered, Source};
 
@@ -26,6 +27,8 @@ pub struct Description {
     pub projected: Vec<Option<DataType>>,
     /// The type of the expression that gives rows their timestamps, where that is fixed.
     pub event_time: Option<DataType>,
+    /// What the step `rules` runs, for each input format that could be planned.
+    pub rules: Vec<RuleNotes>,
     /// What would make every record bad, each with the index of its step.
     pub problems: Vec<(usize, Arc<str>)>,
     /// What could not be checked.
@@ -98,11 +101,16 @@ pub fn describe(pipeline: &Pipeline, topic: &str, catalog: &dyn Catalog) -> Desc
     description
 }
 
-/// Returns the latest schema of a topic's records, in the pipeline's first input format that has one.
+/// Returns the latest schema of a topic's records, in the pipeline's first input format that has one. Its fields
+/// have the tags that stand for its rules.
 pub fn input_schema(pipeline: &Pipeline, topic: &str, catalog: &dyn Catalog) -> Result<Option<Arc<Schema>>, Lookup> {
     for format in pipeline.info.options.input.formats.iter().filter(|format| **format != InputFormat::Bytes) {
         match latest_writer(pipeline, *format, topic, catalog) {
-            Ok(LatestWriter::Known(registered)) => return Ok(lookup::schema_at(&registered, &[0]).ok()),
+            Ok(LatestWriter::Known(registered)) => {
+                let schema = lookup::schema_for(&pipeline.info, &registered, &[0]).ok();
+                let sets = &pipeline.info.environment.rule_sets;
+                return Ok(schema.map(|schema| rules::tags::apply(&schema, registered.rules.as_ref(), sets)));
+            }
             Err(Reason::Waiting(lookup)) => return Err(lookup),
             _ => {}
         }
@@ -147,6 +155,7 @@ impl Description {
     fn add(&mut self, pipeline: &Pipeline, topic: &str, plan: &Plan) {
         let notes = &plan.notes;
         self.columns.extend(notes.columns.clone());
+        self.rules.extend(notes.rules.clone());
         if let Some((step, reason)) = &notes.refusal {
             self.note(*step, reason);
         }

@@ -1,4 +1,4 @@
-//! The keys of the steps `encrypt` and `decrypt`.
+//! The keys of the steps `encrypt` and `decrypt`, and the key services and ciphers of encrypting rules.
 //!
 //! Pipelines read a [`Keyring`] and never wait. A data key that it lacks becomes a [`Lookup`], which [`resolve`] sends
 //! to the keyring's [`KeyService`](service::KeyService).
@@ -6,11 +6,14 @@
 pub mod config;
 mod data_keys;
 pub mod envelope;
+pub mod kek;
 mod key_bytes;
 pub mod person_envelope;
 mod person_keys;
 mod person_table;
 mod service;
+mod siv;
+pub mod tink;
 mod vault;
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use tokio::sync::OnceCell;
 
 use super::key_bytes::KeyBytes;
 use super::service::{DataKey, KeyService, ResponseFuture, ServiceConfig, UnwrapResult, WrappedKey};
-use crate::document::declare::declare_table;
+use crate::document::declare::{Keys, Kind, declare_table};
 use crate::document::values::{Secret, duration, file_text, url};
 use crate::document::{Item, Table};
 use crate::http::transport::{self, Failure, Response, Trust};
@@ -45,6 +45,14 @@ declare_table! {
     }
 }
 
+const SERVER_KEYS: Keys = {
+    use vault_keys::{namespace, timeout, tls, token, token_file, url};
+    Keys { own: &[url, namespace, timeout, token, token_file, tls], included: &[] }
+};
+
+/// A table that names a server, and no key.
+pub const SERVER_TABLE: Kind = Kind::Table(&SERVER_KEYS);
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct VaultConfig {
     pub url: Url,
@@ -70,18 +78,33 @@ impl ServiceConfig for VaultConfig {
 }
 
 pub fn read_config(table: &Table) -> Option<Arc<dyn ServiceConfig>> {
-    let url = table.require(vault_keys::url).and_then(read_url);
+    let server = read_server(table);
     let key = table.require(vault_keys::key).and_then(Item::name);
     let mount = table.value(vault_keys::mount, Item::text);
+    let cache_time = table.value(vault_keys::cache_time, duration);
+    Some(Arc::new(VaultConfig { mount, key: key?, cache_time, ..server? }))
+}
+
+/// Reads the keys of [`SERVER_TABLE`].
+pub fn read_server(table: &Table) -> Option<VaultConfig> {
+    let url = table.require(vault_keys::url).and_then(read_url);
     let namespace = table.get(vault_keys::namespace).and_then(Item::text);
     let timeout = table.value(vault_keys::timeout, duration);
-    let cache_time = table.value(vault_keys::cache_time, duration);
     let token = read_token(table);
     let tls = TlsConfig::read(&table.section(vault_keys::tls));
     if table.has(vault_keys::tls) && url.as_ref()?.scheme() != "https" {
         return table.problem("`tls` is set, but the URL does not use it".to_owned(), "start the URL with https://");
     }
-    Some(Arc::new(VaultConfig { url: url?, mount, key: key?, namespace, token: token?, tls, timeout, cache_time }))
+    Some(VaultConfig {
+        url: url?,
+        mount: String::new(),
+        key: String::new(),
+        namespace,
+        token: token?,
+        tls,
+        timeout,
+        cache_time: Duration::ZERO,
+    })
 }
 
 fn read_url(item: Item) -> Option<Url> {
@@ -192,6 +215,15 @@ impl Vault {
         let json = serde_json::from_slice(&response.body).unwrap_or_default();
         Ok((response, json))
     }
+}
+
+/// Sends one request for an operation on the transit key, and returns a member of the response's data.
+pub async fn transit(config: &VaultConfig, operation: &str, body: Value, member: &str) -> Result<String, Failure> {
+    let (response, body) = Vault { config: config.clone(), client: OnceCell::new() }.post(&[operation], body).await?;
+    if !response.status.is_success() {
+        return Err(failure(&response));
+    }
+    body["data"][member].as_str().map(str::to_owned).ok_or_else(|| Failure::fatal("its answer is not Vault's"))
 }
 
 /// A wrapped key consists of the version, a nonce of 12 to 24 bytes, the key and a tag.

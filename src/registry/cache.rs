@@ -18,6 +18,12 @@ const SUBJECT_TTL: Duration = Duration::from_secs(60);
 /// Tags stop serving after `SUBJECT_TTL`. They are looked up before that, so that a busy topic never waits for them.
 const RENEW_TAGS_AFTER: Duration = Duration::from_secs(45);
 
+/// A DEK is looked up again after this time, so that weir sees it expire or be deleted.
+const DEK_TTL: Duration = Duration::from_secs(5 * 60);
+
+/// A DEK serves this long during an outage.
+const MAX_DEK_AGE: Duration = Duration::from_secs(60 * 60);
+
 /// Creates a cache for about `capacity` bytes of schemas, and an eighth as many of misses.
 pub fn new(capacity: u64) -> Results<Lookup, Entry> {
     let bounds = |capacity| Bounds { capacity, time_to_live: None };
@@ -45,6 +51,10 @@ impl Entry {
         Self { weight: reason.len(), result: LookupResult::Refused(reason.into()), is_provisional: false }
     }
 
+    pub fn has_rules(&self) -> bool {
+        matches!(&self.result, LookupResult::Found(registered) if registered.rules.is_some())
+    }
+
     pub fn is_unknown(&self) -> bool {
         matches!(self.result, LookupResult::Unknown)
     }
@@ -52,7 +62,7 @@ impl Entry {
 
 impl Cacheable<Lookup> for Entry {
     fn is_found(&self) -> bool {
-        matches!(self.result, LookupResult::Found(_))
+        matches!(self.result, LookupResult::Found(_) | LookupResult::Key(_))
     }
 
     fn weight(&self, lookup: &Lookup) -> usize {
@@ -62,6 +72,7 @@ impl Cacheable<Lookup> for Entry {
                 subject.len()
             }
             Lookup::Latest(subject) | Lookup::Tags(subject) => subject.len(),
+            Lookup::Dek(query) => query.subject.len(),
             Lookup::Version(source, subject) | Lookup::Register { source, subject, .. } => {
                 source.text.len() + subject.len()
             }
@@ -85,6 +96,7 @@ impl Lifetime {
             (Lookup::Tags(_), _) => Some(Self { fresh: RENEW_TAGS_AFTER, usable: SUBJECT_TTL }),
             (Lookup::Latest(_) | Lookup::Under(..), LookupResult::Found(_)) => Some(of_subject),
             (_, LookupResult::Found(_)) => entry.is_provisional.then_some(of_subject),
+            (_, LookupResult::Key(_)) => Some(Self { fresh: DEK_TTL, usable: MAX_DEK_AGE }),
             // An old "unknown" must not make a record bad: the schema may have been registered since.
             (_, LookupResult::Unknown | LookupResult::Refused(_)) => Some(Self { fresh: MISS_TTL, usable: MISS_TTL }),
         }

@@ -16,6 +16,7 @@ use crate::config::{RegistryAuth, RegistryConfig};
 use crate::http::backoff::Backoff;
 use crate::http::tokens::Tokens;
 use crate::http::transport::{self, Failure, FailureKind, Response, Trust};
+use crate::kms::kek::KekServices;
 use crate::metrics::Metrics;
 
 const MAX_REQUESTS: usize = 16;
@@ -141,6 +142,10 @@ impl Client {
 
     pub fn auth(&self) -> &RegistryAuth {
         &self.config.auth
+    }
+
+    pub fn kek_services(&self) -> &KekServices {
+        &self.config.kms
     }
 
     /// Sends a GET. Returns `None` if the registry says that there is no such subject, version or schema.

@@ -20,6 +20,8 @@ const DELETE_REFUSALS: &[u16] = &[400, 401, 403, 404, 405, 409, 422, 501];
 /// every other reader finds the schema by its id.
 pub async fn add_deleted_version(client: &Client, source: &Source, subject: &Subject) -> Result<(), Unavailable> {
     let name = subject.request_name();
+    // The producers' next version could inherit rules from it.
+    let source = &*source.with_rule_set(None);
     if !subject.is_addressable() || find(client, source, &name).await?.is_some() {
         return Ok(());
     }

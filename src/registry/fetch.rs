@@ -1,9 +1,12 @@
 //! Runs a lookup of any kind against the registry.
 
+use serde_json::json;
+
 use super::cache::Entry;
 use super::client::Unavailable;
 use super::connect::add_deleted_version;
 use super::copy::copy;
+use super::deks;
 use super::reader::Reader;
 use super::register::{find_by_file_text, register};
 use crate::http::lookup_cache::Cacheable;
@@ -20,7 +23,12 @@ pub async fn fetch(reader: &Reader, lookup: &Lookup) -> Result<Entry, Unavailabl
         Lookup::Under(schema, subject) => reader.under_subject_or_alias(*schema, &context.subject(subject)).await,
         Lookup::Version(source, subject) => find_by_file_text(&reader.loader, source, &context.subject(subject)).await,
         Lookup::Register { source, subject, is_own, for_connect } => {
-            let entry = register(reader, source, &context.subject(subject), *is_own).await?;
+            let subject = context.subject(subject);
+            let mut entry = register(reader, source, &subject, *is_own).await?;
+            // What it has inherited are the rules of another writer's records.
+            if *is_own && source.rule_set.is_none() && entry.has_rules() {
+                entry = register(reader, &source.with_rule_set(Some(json!({}))), &subject, true).await?;
+            }
             if let Some(subject) = for_connect.as_ref().filter(|_| entry.is_found()) {
                 add_deleted_version(&reader.loader.client, source, &context.subject(subject)).await?;
             }
@@ -34,6 +42,7 @@ pub async fn fetch(reader: &Reader, lookup: &Lookup) -> Result<Entry, Unavailabl
             }
             Ok(entry)
         }
+        Lookup::Dek(query) => deks::fetch(&reader.loader, query).await,
         Lookup::DataKey { .. } | Lookup::PersonKey { .. } | Lookup::Table(_) => {
             Err(Unavailable::because("a registry has no keys or tables".to_owned()))
         }

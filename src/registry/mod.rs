@@ -12,13 +12,13 @@ mod compatibility;
 mod connect;
 mod context;
 mod copy;
+mod deks;
 mod fetch;
 mod global_ids;
 mod loader;
 mod missing;
 mod reader;
 mod register;
-mod rules;
 mod settings;
 mod stored;
 mod subjects;
@@ -234,7 +234,7 @@ impl Registry {
                 warn!(%cause, "the schema registry is unavailable; cached schemas keep serving, and other records wait")
             }
             (Some(HealthEvent::Failure), Some(cause)) => {
-                warn!(%cause, "a schema is unavailable, and the records that need it wait")
+                warn!(%cause, "a schema or a key is unavailable, and the records that need it wait")
             }
             (Some(HealthEvent::Recovery), _) => info!("the schema registry answers again"),
             _ => {}

@@ -131,5 +131,8 @@ pub fn body(source: &Source) -> Value {
     if !source.references.is_empty() {
         body["references"] = json!(source.references);
     }
+    if let Some(rule_set) = &source.rule_set {
+        body["ruleSet"] = rule_set.clone();
+    }
     body
 }

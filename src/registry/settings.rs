@@ -6,8 +6,8 @@ use serde::Deserialize;
 use super::client::{Outcome, Request, Unavailable};
 use super::context::Subject;
 use super::loader::Loader;
-use super::rules::RuleSet;
 use super::stored::{Metadata, Stored};
+use crate::schema::rules::RuleSet;
 
 /// Credentials that may not read settings, or a registry that has none, leave their rules unknown.
 const SETTINGS_REFUSALS: &[u16] = &[401, 403, 404, 405];
@@ -25,11 +25,11 @@ struct Settings {
 pub async fn inherit(loader: &Loader, mut new: Stored, subject: &Subject) -> Result<Stored, Unavailable> {
     let previous = loader.version(subject, "latest", &[]).await?.unwrap_or_default();
     let settings = fetch_settings(loader, subject).await?;
-    let rule_sets = [settings.default_rule_set, previous.rule_set, settings.override_rule_set];
+    let rule_sets = [settings.default_rule_set, new.rule_set.or(previous.rule_set), settings.override_rule_set];
     new.rule_set = rule_sets.into_iter().flatten().reduce(RuleSet::merged);
     let metadata = [settings.default_metadata, previous.metadata, settings.override_metadata];
     let tags = metadata.into_iter().flatten().filter_map(|metadata| metadata.tags).flatten();
-    new.metadata = Some(Metadata { tags: Some(tags.collect()) });
+    new.metadata = Some(Metadata { tags: Some(tags.collect()), properties: None });
     Ok(new)
 }
 

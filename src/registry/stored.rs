@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::client::quoted;
 use super::context::{Context, Subject};
-use super::rules::RuleSet;
-use crate::schema::{Encryption, Format, Reference, Source};
+use crate::schema::rules::RuleSet;
+use crate::schema::{Format, Reference, Source};
 
 /// The body of a response that holds a schema.
 #[derive(Clone, Default, Deserialize)]
@@ -28,6 +28,7 @@ pub struct Stored {
 #[derive(Clone, Deserialize)]
 pub struct Metadata {
     pub tags: Option<BTreeMap<String, Vec<String>>>,
+    pub properties: Option<BTreeMap<String, Value>>,
 }
 
 impl Stored {
@@ -35,8 +36,9 @@ impl Stored {
         Self { schema, schema_type: Some(schema_type), references: Some(references), ..Self::default() }
     }
 
-    pub fn of(Source { format, text, references, .. }: &Source) -> Self {
-        Self::new(format.name().to_owned(), text.clone(), references.clone())
+    pub fn of(Source { format, text, references, rule_set, .. }: &Source) -> Self {
+        let rule_set = rule_set.as_ref().and_then(|rule_set| RuleSet::deserialize(rule_set).ok());
+        Self { rule_set, ..Self::new(format.name().to_owned(), text.clone(), references.clone()) }
     }
 
     pub fn with_id(self, id: Option<u32>) -> Self {
@@ -57,16 +59,22 @@ impl Stored {
         self.metadata.iter().flat_map(|metadata| &metadata.tags).flatten()
     }
 
-    pub fn encryption(&self) -> Encryption {
-        self.rule_set.as_ref().map(RuleSet::encryption).unwrap_or_default()
+    /// Returns the rule set, unless no rule of it is enabled.
+    pub fn rules(&self) -> Option<RuleSet> {
+        let properties = self.metadata.as_ref().and_then(|metadata| metadata.properties.as_ref());
+        let rules = self.rule_set.clone().filter(|rules| !rules.is_empty())?;
+        Some(rules.completed(properties.unwrap_or(&BTreeMap::new())))
+    }
+
+    pub fn rules_weight(&self) -> usize {
+        self.rules().map_or(0, |rules| json!(rules).to_string().len())
     }
 
     /// Returns a hash of all that goes into the parsed schema.
     pub fn digest(&self, context: &Context) -> [u8; 32] {
-        let Encryption { of_payload, of_tags } = self.encryption();
         let tags: Vec<_> = self.tags().collect();
         let format = self.schema_type.as_deref().unwrap_or("AVRO");
-        let rest = json!([context.prefix(), self.id, format, self.references(), tags, of_payload, of_tags]);
+        let rest = json!([context.prefix(), self.id, format, self.references(), tags, self.rules()]);
         Sha256::new().chain_update(rest.to_string()).chain_update(&self.schema).finalize().into()
     }
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::dek::{Dek, DekQuery};
+use super::rules::RuleSet;
 use super::{Encryption, Parsed, Source};
 use crate::table::Rewind;
 
@@ -36,23 +38,26 @@ pub struct Registered {
     pub parsed: Result<Parsed, String>,
     /// The context that holds it, as in `:.eu:`, unless that is the configured one.
     pub context: Option<String>,
+    pub rules: Option<RuleSet>,
+    /// What those rules encrypt.
     pub encryption: Encryption,
 }
 
 impl Registered {
     /// Creates a schema of the configured context that has no rules.
     pub fn new(id: Option<u32>, parsed: Result<Parsed, String>) -> Arc<Self> {
-        Self::with_context(id, parsed, None, Encryption::default())
+        Self::with_context(id, parsed, None, None)
     }
 
     pub fn with_context(
         id: Option<u32>,
         parsed: Result<Parsed, String>,
         context: Option<String>,
-        encryption: Encryption,
+        rules: Option<RuleSet>,
     ) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
-        Arc::new(Self { serial: SERIALS.fetch_add(1, Ordering::Relaxed), id, parsed, context, encryption })
+        let encryption = rules.as_ref().map(RuleSet::encryption).unwrap_or_default();
+        Arc::new(Self { serial: SERIALS.fetch_add(1, Ordering::Relaxed), id, parsed, context, rules, encryption })
     }
 
     /// Returns whether both are one schema of the registry, which a cache may have parsed twice.
@@ -87,6 +92,8 @@ pub enum Lookup {
     Register { source: Arc<Source>, subject: Arc<str>, is_own: bool, for_connect: Option<Arc<str>> },
     /// A schema of the subject `from`, once the registry has had the chance to list it under the subject `to` as well.
     Copy { schema: SchemaRef, from: Option<Arc<str>>, to: Arc<str> },
+    /// A data key of an encrypting rule, from the DEK registry.
+    Dek(DekQuery),
     /// A keyring's data key: this one unwrapped, or else a new one. The result goes to the keyring, and to no catalog.
     DataKey { keyring: u64, wrapped: Option<Arc<[u8]>> },
     /// A person's data key in a keyring's topic: the one with this id, or else those that a step has requested.
@@ -107,6 +114,7 @@ impl Lookup {
     /// Returns the reason to give for a record that waits for this lookup.
     pub fn wait_reason(&self) -> &'static str {
         match self {
+            Self::Dek(_) => "the DEK registry or the rule's key service has not answered",
             Self::DataKey { .. } => "the key service has not answered",
             Self::PersonKey { id: Some(_), .. } => "the key topic cannot be read, or lacks the record's key",
             Self::PersonKey { id: None, .. } => "the key topic cannot be read or written",
@@ -119,9 +127,10 @@ impl Lookup {
 #[derive(Debug, Clone)]
 pub enum LookupResult {
     Found(Arc<Registered>),
+    Key(Arc<Dek>),
     /// The registry said that there is no such thing. An outage gives no result at all.
     Unknown,
-    /// The registry will not register the schema, and says why.
+    /// The registry will not register the schema, or a rule cannot get its key, for this reason.
     Refused(Arc<str>),
 }
 

@@ -19,7 +19,7 @@ impl Encryption {
     /// Returns whether readers will decrypt a field. A rule reaches through unions, arrays and maps, but not into
     /// records.
     pub fn covers(&self, schema: &Schema, field: &Field) -> bool {
-        let selects = |tags: &Vec<String>| tags.is_empty() || tags.iter().any(|tag| field.has_tag(tag));
+        let selects = |tags: &Vec<String>| tags.is_empty() || tags.iter().any(|tag| field.has_own_tag(tag));
         let is_text_or_bytes = |ty| matches!(schema[ty].kind, Kind::String | Kind::Bytes | Kind::BareBytes);
         self.of_tags.iter().any(selects) && leaves(schema, field.ty).into_iter().any(is_text_or_bytes)
     }

@@ -6,6 +6,7 @@ pub mod avro;
 mod catalog;
 pub mod connect;
 pub mod debezium;
+pub mod dek;
 pub mod derive;
 mod dispatch;
 mod encryption;
@@ -13,6 +14,7 @@ pub mod json;
 pub mod matcher;
 pub mod model;
 pub mod protobuf;
+pub mod rules;
 pub mod selection;
 pub mod versions;
 

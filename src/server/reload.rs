@@ -43,7 +43,7 @@ impl Server {
         let listeners = bound.iter().map(|listener| Listener::new(listener.clone(), proxy.clone()));
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
 
-        let affects_topologies = ["topology", "lease", "kafka", "registry", "keys", "table"];
+        let affects_topologies = ["topology", "lease", "kafka", "registry", "keys", "rules", "table"];
         if self.config.sources.differ_in(&config.sources, &affects_topologies)
             || guards(&self.config) != guards(&config)
         {

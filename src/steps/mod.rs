@@ -13,6 +13,7 @@ mod lookup;
 pub mod mask;
 mod rename;
 mod require;
+mod rules;
 mod select;
 mod select_headers;
 mod set_headers;
@@ -40,6 +41,7 @@ pub const BUILT_IN: &[StepKind] = &[
     drop::KIND,
     rename::KIND,
     explode::KIND,
+    rules::KIND,
 ];
 
 /// The config keys of the built-in steps.

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Schema;
+use crate::kms::tink;
+use crate::schema::dek::{Dek, DekVersion};
 use crate::schema::{Annotations, Catalog, Lookup, LookupResult, Parsed, Registered, SchemaRef};
 
 #[derive(Default)]
@@ -87,6 +89,12 @@ impl Catalog for MemoryCatalog {
                 state.find(|version| version.is(*schema_ref) && version.subject == **subject)
             }
             Lookup::Copy { .. } => return Some(LookupResult::Unknown),
+            // A test keeps nothing, so any key will do.
+            Lookup::Dek(query) => {
+                let version = if let DekVersion::Numbered(version) = query.version { version } else { 1 };
+                let key = vec![0; tink::key_length(query.params.algorithm)];
+                return Some(LookupResult::Key(Arc::new(Dek { version, key })));
+            }
             Lookup::DataKey { .. } | Lookup::PersonKey { .. } | Lookup::Table(_) => return None,
             // Whether the real registry has it is for `weir check --online` to say.
             Lookup::Version(source, subject) | Lookup::Register { source, subject, .. } => {

@@ -2,6 +2,7 @@
 
 mod exposure;
 mod pipeline;
+mod rules;
 mod table;
 mod topology;
 mod view;
@@ -128,6 +129,9 @@ async fn check_derived(
     println!("    the output schema, of type {}, for the subject {subject}:", source.format.name());
     for line in source.text.lines() {
         println!("      {line}");
+    }
+    if let Some(rule_set) = &source.rule_set {
+        println!("    with the rules {rule_set}");
     }
     if let LookupResult::Found(registered) =
         registry.fetch(&Lookup::Version(source.clone(), subject.as_str().into())).await?

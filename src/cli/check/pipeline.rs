@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use super::{Findings, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_derived};
+use super::{Findings, MAKES_RECORDS_BAD, NO_TOPIC, Online, REFUSED_SCHEMA, check_derived, rules};
 use crate::cli::common::{DryRunCatalog, REGISTRY_UNAVAILABLE};
 use crate::config::findings::PathSegment;
 use crate::config::{Config, Direction};
 use crate::engine::Description;
 use crate::engine::config::Register;
+use crate::engine::effects::Effects;
 use crate::engine::step::ColumnNotes;
 use crate::metrics::Metrics;
 use crate::registry::Registry;
@@ -44,6 +45,11 @@ pub(super) async fn check(
         let description = describe(pipeline, topic, online.registry).await?;
         print_columns(pipeline, topic, &description);
         let Some(registry) = online.registry else { continue };
+        for notes in &description.rules {
+            for problem in rules::check(&own.input, topic, notes, registry).await {
+                found.add(&path_to_step(notes.step), format!("{name} on topic {topic}, {problem}"), rules::NO_KEY);
+            }
+        }
         for derived in &description.derived {
             for problem in check_derived(&own.output, derived, registry).await.context(REGISTRY_UNAVAILABLE)? {
                 found.add(&[PathSegment::Key("output")], format!("{name} on topic {topic}, {problem}"), REFUSED_SCHEMA);
@@ -108,8 +114,9 @@ async fn check_steps(
             let path = if step.is_some() { path_to_step(problem.0) } else { vec![PathSegment::Key("output")] };
             let message = format!("{} {}{on_topic}, {}", owner.kind(), owner.name(), pipeline.problem(&problem));
             found.add(&path, message, MAKES_RECORDS_BAD);
-            // Later steps may read the columns that it would add.
-            if let Some(step) = step.filter(|step| !step.effects.sets_columns() && !step.effects.has_renames()) {
+            // Later steps may read the columns that it would add or decrypt.
+            let stands_alone = |it: &Effects| !it.sets_columns() && !it.has_renames() && it.rules().is_none();
+            if let Some(step) = step.filter(|step| stands_alone(&step.effects)) {
                 step.replace(Validate);
                 plans_again = true;
             }

@@ -12,6 +12,7 @@ use crate::kms;
 use crate::metrics::Metrics;
 use crate::registry::Registry;
 use crate::rewrite::trace::{Trace, Tracer};
+use crate::schema::dek::{DekQuery, DekVersion};
 use crate::schema::{Catalog, Lookup, LookupResult, Registered, SchemaRef};
 use crate::table;
 
@@ -50,6 +51,10 @@ impl DryRunCatalog {
                 let result = registry.preview(source, subject, id).await.context(REGISTRY_UNAVAILABLE)?;
                 self.unregistered.insert(SchemaRef::Id(id), result.clone());
                 result
+            }
+            (Lookup::Dek(query), Some(registry)) if query.version == DekVersion::Current => {
+                let lookup = Lookup::Dek(DekQuery { version: DekVersion::DryRun, ..query.clone() });
+                registry.fetch(&lookup).await.context(REGISTRY_UNAVAILABLE)?
             }
             (_, Some(registry)) => registry.fetch(&lookup).await.context(REGISTRY_UNAVAILABLE)?,
         };

@@ -6,10 +6,10 @@
 
 mod column;
 mod compile;
-mod cursor;
+pub(super) mod cursor;
 mod default;
 mod encode;
-mod error;
+pub(super) mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod interleaved;
@@ -22,7 +22,7 @@ mod search;
 mod skip;
 mod splice;
 mod to_json;
-mod value;
+pub(super) mod value;
 
 #[cfg(test)]
 pub(super) mod tests;

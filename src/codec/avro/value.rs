@@ -7,7 +7,7 @@ use super::error::{AvroError, Decoded};
 use crate::codec::common::decimal::unscaled;
 use crate::schema::model::{Kind, Logical, Schema, TypeId};
 
-pub(super) fn raw_bytes<'a>(kind: &Kind, cursor: &mut Cursor<'a>) -> Decoded<&'a [u8]> {
+pub fn raw_bytes<'a>(kind: &Kind, cursor: &mut Cursor<'a>) -> Decoded<&'a [u8]> {
     match kind {
         Kind::Fixed(size) => cursor.take(*size),
         Kind::BareBytes => cursor.rest(),
@@ -22,12 +22,12 @@ pub(super) fn decimal(bytes: &[u8], logical: Logical) -> Decoded<i256> {
 }
 
 /// Returns how many of a block's items need visiting, which is none in an array of items that take no bytes.
-pub(super) fn items_with_bytes(schema: &Schema, kind: &Kind, count: u64) -> u64 {
+pub fn items_with_bytes(schema: &Schema, kind: &Kind, count: u64) -> u64 {
     if matches!(kind, Kind::Array(item) if schema[*item].is_empty) { 0 } else { count }
 }
 
 /// Skips a value that has passed the scanner, which has bounded its depth.
-pub(super) fn skip(schema: &Schema, ty: TypeId, cursor: &mut Cursor) -> Decoded<()> {
+pub fn skip(schema: &Schema, ty: TypeId, cursor: &mut Cursor) -> Decoded<()> {
     match &schema[ty].kind {
         _ if schema[ty].is_empty => Ok(()),
         Kind::Null => Ok(()),

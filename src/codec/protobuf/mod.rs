@@ -8,7 +8,7 @@
 
 mod edit;
 mod encode;
-mod error;
+pub(super) mod error;
 mod field_table;
 mod fit;
 #[cfg(any(test, fuzzing))]
@@ -23,7 +23,7 @@ mod scanner;
 mod search;
 mod splice;
 mod validate;
-mod wire;
+pub(super) mod wire;
 
 #[cfg(test)]
 mod tests;

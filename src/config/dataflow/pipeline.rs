@@ -8,6 +8,7 @@ use crate::engine::effects::{Columns, Drops, Reads};
 use crate::engine::errors::OnError;
 use crate::engine::step::StepConfig;
 use crate::glob::Glob;
+use crate::rules::tags::Effect;
 use crate::steps::filter::Filter;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -107,8 +108,14 @@ impl PipelineConfig {
         self.output.converts() || self.steps.iter().any(|step| step.effects.may_reshape())
     }
 
+    pub fn runs_rules(&self) -> bool {
+        self.steps.iter().any(|step| step.effects.rules().is_some())
+    }
+
     pub fn needs_registry(&self) -> bool {
+        let mut rules = self.steps.iter().filter_map(|step| step.effects.rules());
         self.reads_value() && self.input.needs_registry()
+            || rules.any(|rules| rules.has_configured(Effect::Encrypt))
             || self.output.needs_registry()
             || self.input.key == KeyFormat::Registry
     }
@@ -191,7 +198,7 @@ impl PipelineConfig {
     }
 
     /// Returns whether some topic name matches a glob of each pipeline.
-    pub(super) fn shares_topics_with(&self, other: &Self) -> bool {
+    pub fn shares_topics_with(&self, other: &Self) -> bool {
         self.topics.iter().any(|own| other.topics.iter().any(|glob| !own.common_samples(glob).is_empty()))
     }
 

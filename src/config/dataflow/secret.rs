@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::engine::effects::{Assignment, Column, Columns, Derivation, Method, Root, Writes};
 use crate::engine::step::StepConfig;
+use crate::rules::tags::Effect;
 
 /// A pipeline, a view, a table or a topology, by its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -105,9 +106,15 @@ impl<'a> Secret<'a> {
         all
     }
 
-    /// Returns false if the step may be adding the column, which only a schema can tell.
+    /// Returns false if the step may be adding the column, or may have no such rule, which only a schema can tell.
     pub fn is_certain(&self) -> bool {
-        !matches!(self.cause, Cause::Replaced { is_certain: false, .. })
+        match (self.cause, &self.columns, self.step.effects.rules()) {
+            (Cause::Replaced { is_certain, .. }, ..) => is_certain,
+            (Cause::Hidden(_), Columns::Tag(tag), Some(rules)) => {
+                Effect::of(tag).is_some_and(|it| rules.has_configured(it))
+            }
+            _ => true,
+        }
     }
 
     pub fn is_decrypted(&self) -> bool {
@@ -126,7 +133,8 @@ impl<'a> Secret<'a> {
 
     /// Returns whether a copy that is made before the step can be a leak.
     pub fn forbids_copies(&self) -> bool {
-        self.step.effects.hides_values() || self.is_hashed()
+        let effects = &self.step.effects;
+        effects.hides_values() || self.is_hashed() || effects.rules().is_some() && !self.is_decrypted()
     }
 
     /// Returns the verb by which messages say what the step does to the columns.

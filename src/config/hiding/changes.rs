@@ -73,6 +73,7 @@ fn compare_steps(
         Cause::Decrypted => return,
         // A constant or a hash may have replaced the column. Any other expression more likely added it.
         Cause::Replaced { by, is_certain: false } if by.disclosures().is_empty() => Overlap::Possible,
+        _ if secret.step.effects.rules().is_some() => Overlap::Possible,
         _ => Overlap::Certain,
     };
     let clear_after = |steps: &[&StepConfig]| -> BTreeSet<String> {

@@ -8,6 +8,8 @@ use crate::config::dataflow::{Dataflow, Direction, PipelineConfig};
 use crate::engine::effects::{Column, Columns, Method, Root, Writes};
 use crate::engine::step::StepConfig;
 use crate::glob::FILLER;
+use crate::rules::tags::Effect;
+use crate::schema::rules::Mode;
 
 /// What a reader gets of a column, ordered from the most to the least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -132,7 +134,9 @@ fn initial_columns<'a>(
                 let start = if is_added { Visibility::Absent } else { Visibility::Clear };
                 match &path {
                     Columns::Tag(tag) if !is_declared => {
-                        let column = plain(&format!("(columns tagged {tag})"), any(Root::Value));
+                        let described = Effect::of(tag).map(|effect| effect.describe().to_owned());
+                        let name = described.unwrap_or_else(|| format!("columns tagged {tag}"));
+                        let column = plain(&format!("({name})"), any(Root::Value));
                         columns.push((SchemaColumn { tags: vec![tag.as_str().into()], ..column }, start));
                     }
                     _ => {
@@ -181,6 +185,20 @@ impl SchemaColumn {
                 }
             }
             let is_picked = |columns: Vec<Columns>| columns.iter().any(|columns| current.is_in(columns));
+            if let Some(rules) = effects.rules() {
+                let has = |effect| is_picked(vec![Columns::Tag(rules.tag(effect))]);
+                if has(Effect::Encrypt) && rules.mode == Mode::Read {
+                    visibility = plaintext.take().unwrap_or(visibility);
+                }
+                if has(Effect::Transform(rules.mode)) {
+                    visibility = visibility.max(Visibility::Rewritten);
+                }
+                if has(Effect::Encrypt) && rules.mode == Mode::Write {
+                    plaintext = plaintext.or(Some(visibility));
+                    visibility = visibility.max(Visibility::Hidden);
+                }
+                continue;
+            }
             if let Some(hiding) = effects.hides.as_ref().filter(|hiding| is_picked(hiding.targets.columns())) {
                 plaintext = (hiding.method == Method::Encrypt).then_some(visibility);
                 visibility = if hiding.method == Method::Remove {

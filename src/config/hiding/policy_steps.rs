@@ -9,6 +9,7 @@ use super::routing::Routing;
 use crate::config::dataflow::{Dataflow, Direction, Owner, PathSegment, PipelineConfig, Secret};
 use crate::engine::config::{InputFormat, Register};
 use crate::engine::effects::{Column, Columns, Effects, Guard, Method, Overlap, Reads};
+use crate::rules::tags::Effect;
 
 pub(super) const IN_POLICY: &str = "remove it, or move it to a policy file";
 
@@ -80,7 +81,13 @@ fn check_whole(own: &PipelineConfig, policy: &PipelineConfig) -> Option<Breach> 
     // The latest schema may give columns other names, through its aliases.
     let may_rename = own.output.register == Register::Latest && policy.reads_value();
     let changes_values = effects(own).any(|effects| effects.reads_value() && !effects.changed().is_empty());
-    if fixes_schema && own.may_reshape() {
+    let mut own_rules = effects(own).filter_map(Effects::rules);
+    let has_transforms = own_rules.any(|rules| rules.has_configured(Effect::Transform(rules.mode)));
+    if policy.runs_rules() && (own.may_reshape() || changes_values && policy.direction == Direction::Produce) {
+        breach("steps", "would change records or their schema, and so get past the rules of")
+    } else if has_transforms && policy.reads_value() {
+        breach("steps", "has a rule that could copy or change any column that matters to")
+    } else if fixes_schema && own.may_reshape() {
         breach("steps", "would change the schema that records have passed with in")
     } else if may_rename || needs_tags && own.output.converts() {
         breach("output", "would convert records, which may lose the names and tags that matter to")

@@ -138,10 +138,12 @@ impl<'a> Policy<'a> {
 
 fn trusts_subject(pipeline: &PipelineConfig) -> bool {
     let mut effects = pipeline.steps.iter().map(|step| &step.effects);
-    effects.any(|effects| matches!(effects.reads, Reads::WholeValue) || !effects.tags().is_empty())
+    effects.any(|effects| matches!(effects.reads, Reads::WholeValue | Reads::Rules(_)) || !effects.tags().is_empty())
 }
 
 fn only_decrypts(pipeline: &PipelineConfig) -> bool {
     let mut effects = pipeline.steps.iter().map(|step| &step.effects);
-    !pipeline.output.converts() && effects.all(|effects| effects.decrypts() && effects.conditions().is_empty())
+    !pipeline.output.converts()
+        && !pipeline.runs_rules()
+        && effects.all(|effects| effects.decrypts() && effects.conditions().is_empty())
 }

@@ -11,6 +11,7 @@ use crate::engine::errors::OnError;
 use crate::framing::Framing;
 use crate::kms::Keyring;
 use crate::schema::model::Schema;
+use crate::schema::rules::NamedRules;
 
 /// The environment that all pipelines of a config share.
 #[derive(Clone)]
@@ -19,6 +20,7 @@ pub struct Environment {
     pub max_nesting: usize,
     /// The keyrings by name. A pipeline holds them, so that data keys outlast the plans that use them.
     pub keyrings: Vec<(String, Arc<Keyring>)>,
+    pub rule_sets: Vec<Arc<NamedRules>>,
     /// The tables that steps look up.
     pub tables: Vec<Arc<TableSource>>,
 }

@@ -55,6 +55,8 @@ pub struct ExecContext<'r, 'a> {
     pub hidden_counts: Option<&'r mut HiddenCounts>,
     /// The person of each row, from the evaluation of an `encrypt` step's `per` until the step's edits.
     pub people: Vec<Option<Person>>,
+    /// Each row whose payload came encrypted, with its value before and after it was decrypted for the steps.
+    pub opened_payloads: Vec<(u32, &'a [u8], &'a [u8])>,
     is_rejected: Vec<bool>,
 }
 
@@ -78,6 +80,7 @@ impl<'r, 'a> ExecContext<'r, 'a> {
             hidden: HiddenValues::default(),
             hidden_counts: None,
             people: Vec::new(),
+            opened_payloads: Vec::new(),
         }
     }
 

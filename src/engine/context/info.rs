@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cache::Cache;
 use crate::codec::{ScanOptions, Scanner};
 use crate::engine::config::{Environment, PipelineOptions, SubjectNameStrategy};
-use crate::engine::effects::Effects;
+use crate::engine::effects::{Effects, RuleEffects};
 use crate::engine::errors::{HiddenCounts, OnError};
 use crate::engine::record::KeyKind;
 
@@ -93,6 +93,11 @@ impl PipelineInfo {
     /// Returns whether a value may leave under another schema than it came with.
     pub fn may_reshape(&self) -> bool {
         self.options.output.converts() || self.steps.iter().any(|step| step.effects.may_reshape())
+    }
+
+    /// Returns the index and the effects of its first step that runs rules.
+    pub fn rules(&self) -> Option<(usize, &RuleEffects)> {
+        self.steps.iter().enumerate().find_map(|(index, step)| Some((index, step.effects.rules()?)))
     }
 
     /// Returns how many columns its steps count hidden values for.

@@ -8,6 +8,7 @@ use weir_sql::Input;
 use super::metadata::Metadata;
 use crate::glob::{self, FILLER};
 use crate::path::{Part, Pattern};
+use crate::rules::tags::Effect;
 
 /// The parts of a record that a path can start at.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -187,6 +188,7 @@ impl fmt::Display for Columns {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Path(..) => write!(formatter, "`{}`", self.text()),
+            Self::Tag(tag) if let Some(effect) = Effect::of(tag) => formatter.write_str(effect.describe()),
             Self::Tag(tag) => write!(formatter, "the columns tagged `{tag}`"),
             Self::AllBut(root, kept) => {
                 let all = if *root == Root::Headers { "all headers" } else { "all columns" };

@@ -7,8 +7,11 @@ use super::assignment::{Assignment, Derivation};
 use super::columns::{Column, Columns, Root};
 use super::metadata::Metadata;
 use super::paths::MetadataPaths;
+use super::rules::RuleEffects;
 use super::targets::{NamedTargets, Targets};
 use crate::path::Pattern;
+use crate::rules::tags::Effect;
+use crate::schema::rules::Mode;
 
 /// The `column` label of a mask that picks its columns with `except`.
 const ALL_BUT_EXCEPTIONS: &str = "**";
@@ -36,6 +39,8 @@ pub enum Reads {
     Kernel(KernelColumns),
     /// The person whose key encrypts the record.
     Person(Expression),
+    /// Whatever the rules of a record's schema name.
+    Rules(RuleEffects),
 }
 
 #[derive(Debug, Clone)]
@@ -190,6 +195,25 @@ impl Effects {
         Self { reads: Reads::Nothing, writes: Writes::Nothing, hides: Some(hiding), drops: Drops::None }
     }
 
+    /// Returns the effects of a step that runs rules. A transform counts as hiding, as most are masks.
+    pub(crate) fn of_rules(rules: RuleEffects) -> Self {
+        let transformed = Effect::Transform(rules.mode);
+        let (writes, hiding) = if rules.mode == Mode::Write {
+            let targets = rules.targets(&[Effect::Encrypt, transformed]);
+            (Writes::Nothing, Hiding { targets, method: Method::Encrypt, allow_clear: Some(MetadataPaths::default()) })
+        } else {
+            let targets = rules.targets(&[Effect::Encrypt]);
+            let hiding =
+                Hiding { targets: rules.targets(&[transformed]), method: Method::Mask { kept: 0 }, allow_clear: None };
+            (Writes::Plaintext { targets, allows_anonymous: rules.allows_anonymous }, hiding)
+        };
+        Self { reads: Reads::Rules(rules), writes, hides: Some(hiding), drops: Drops::None }
+    }
+
+    pub(crate) fn rules(&self) -> Option<&RuleEffects> {
+        if let Reads::Rules(rules) = &self.reads { Some(rules) } else { None }
+    }
+
     pub(crate) fn kernel_columns(&self) -> Option<&KernelColumns> {
         if let Reads::Kernel(columns) = &self.reads { Some(columns) } else { None }
     }
@@ -267,7 +291,7 @@ impl Effects {
         match &self.reads {
             Reads::Condition(condition) => std::slice::from_ref(condition),
             Reads::Kernel(kernel) => &kernel.inputs,
-            Reads::Nothing | Reads::WholeValue | Reads::Person(_) => &[],
+            Reads::Nothing | Reads::WholeValue | Reads::Person(_) | Reads::Rules(_) => &[],
         }
     }
 
@@ -308,7 +332,9 @@ impl Effects {
 
     /// Returns whether a value may leave the step under another schema than it came with.
     pub(crate) fn may_reshape(&self) -> bool {
-        self.removes() || self.sets_columns() || self.has_renames() || self.explodes().is_some()
+        // Consumers must not run again what the step has run for them.
+        let sheds_rules = self.rules().is_some_and(|rules| rules.mode == Mode::Read);
+        self.removes() || self.sets_columns() || self.has_renames() || self.explodes().is_some() || sheds_rules
     }
 
     /// Returns the path of the list that the step makes a record of each item of.
@@ -374,9 +400,9 @@ impl Effects {
         set.iter().map(|(name, _)| name.as_str()).chain(edited)
     }
 
-    /// Returns the tags by which the step picks columns.
+    /// Returns the tags of a schema by which the step picks columns.
     pub(crate) fn tags(&self) -> &[String] {
-        self.named_targets().map_or(&[], |named| &named.tags)
+        self.named_targets().filter(|_| self.rules().is_none()).map_or(&[], |named| &named.tags)
     }
 
     /// Returns the step's `column` labels in `weir_hidden_values_total`: its paths into the value, its tags, and then
@@ -384,6 +410,7 @@ impl Effects {
     pub(crate) fn hidden_labels(&self) -> Vec<String> {
         match self.named_targets() {
             _ if !self.hides_values() => Vec::new(),
+            _ if let Some(rules) = self.rules() => vec![rules.tag(Effect::Encrypt)],
             Some(named) => [named.value_names(), named.metadata.texts()].concat(),
             None => vec![ALL_BUT_EXCEPTIONS.to_owned()],
         }

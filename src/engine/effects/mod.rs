@@ -6,6 +6,7 @@ mod declaration;
 mod guard;
 mod metadata;
 pub mod paths;
+mod rules;
 mod targets;
 
 pub use assignment::{Assignment, Derivation, row_column};
@@ -14,4 +15,5 @@ pub use declaration::{Drops, Effects, Hiding, Method, Reads, Rename, TableLookup
 pub use guard::Guard;
 pub use metadata::Metadata;
 pub use paths::{HeaderPattern, MetadataPaths};
+pub use rules::RuleEffects;
 pub use targets::{NamedTargets, Targets};

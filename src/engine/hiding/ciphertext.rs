@@ -1,12 +1,14 @@
 //! Keeps clear text out of the fields that a schema's `ENCRYPT` rules cover.
 //!
-//! weir runs no rules, so such a field can hold only what the producer's own rule encrypted, unchanged.
+//! Such a field can hold only what the writer's own rule has encrypted, unchanged, be it in the producer or in weir.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::engine::errors::{ErrorClass, RecordError};
+use crate::rules;
 use crate::schema::model::{Field, Kind, Schema, TypeId};
+use crate::schema::rules::{Rule, RuleSet};
 use crate::schema::versions::{FieldPair, VersionError, Versions, all_fields};
 use crate::schema::{Encryption, Format, Registered};
 
@@ -37,13 +39,17 @@ pub struct Write {
     /// The schema that the steps before it have left.
     pub schema: Arc<Schema>,
     pub types: Vec<TypeId>,
+    /// Whether the writer's rules run behind the step, and so encrypt what it writes.
+    pub precedes_rules: bool,
 }
 
 /// Where the values that a plan leaves come from.
 #[derive(Debug)]
 pub struct Provenance {
     pub writer: Arc<Schema>,
-    /// What the producer has encrypted.
+    /// The writer's rules, without those that a step has run in the consumer's place.
+    pub rules: Option<RuleSet>,
+    /// What those rules have encrypted.
     pub encryption: Encryption,
     pub writes: Vec<Write>,
     /// The schema that the steps leave.
@@ -71,6 +77,18 @@ impl Provenance {
         self.check_sources(&output, encryption)
             .and_then(|()| check_writes(&self.writes, &output, encryption))
             .map_err(|why| refuse(&why))
+    }
+
+    /// Returns the rules that consumers must run on the values once they have the `output` schema, if the writer has any.
+    pub fn rules_for(&self, output: &Schema) -> Option<RuleSet> {
+        let has_ciphertext = |rule: &Rule| {
+            let encryption = Encryption { of_payload: false, of_tags: vec![rule.tags().to_vec()] };
+            let mut fields = output.reachable().into_iter().flat_map(|ty| all_fields(&output[ty]));
+            fields.any(|field| encryption.covers(output, field))
+                && self.check_sources(output, &encryption).is_ok()
+                && check_writes(&self.writes, output, &encryption).is_ok()
+        };
+        Some(rules::for_consumers(self.rules.as_ref()?, &self.writer, output, has_ciphertext))
     }
 
     fn check_sources(&self, output: &Schema, encryption: &Encryption) -> Result<(), ClearTextError> {
@@ -119,7 +137,7 @@ fn check_writes(writes: &[Write], output: &Schema, encryption: &Encryption) -> R
     if encryption.is_none() {
         return Ok(());
     }
-    for Write { schema, types } in writes {
+    for Write { schema, types, .. } in writes.iter().filter(|write| !write.precedes_rules) {
         let written = types_within(schema, types);
         for FieldPair { field, counterparts } in (Versions { own: schema, other: output }).field_pairs()? {
             let is_covered = counterparts.iter().any(|counterpart| encryption.covers(output, counterpart));

@@ -15,6 +15,7 @@ use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::expr::PathScope;
 use crate::engine::input::{Writer, Writers, by_format, by_schema, lookup, scan, tags};
 use crate::path::Pattern;
+use crate::rules::{self, tags::Effect};
 use crate::schema::debezium::AFTER;
 use crate::schema::model::{Field, Kind, Schema, TypeId};
 use crate::schema::selection::{FieldSelector, Selector};
@@ -118,16 +119,21 @@ impl Guards {
     /// Compiles the guards for one writer.
     pub fn searches(&self, pipeline: &PipelineInfo, writer: Writer, topic: &str, catalog: &dyn Catalog) -> Searches {
         let input = &pipeline.options.input;
-        let schema = lookup::schema_at(writer.registered, writer.indexes)?;
-        let tag = |guard: &Guard| if let Columns::Tag(tag) = &guard.secret { Some(tag.clone()) } else { None };
-        let has_tags = input.guards.iter().any(|guard| matches!(guard.secret, Columns::Tag(_)));
+        let schema = lookup::schema_for(pipeline, writer.registered, writer.indexes)?;
+        let named =
+            || input.guards.iter().filter_map(|it| if let Columns::Tag(tag) = &it.secret { Some(tag) } else { None });
+        let is_declared = |tag: &&String| Effect::of(tag).is_none();
+        let has_tags = named().any(|tag| is_declared(&tag));
         let tagging = if has_tags { writer.tagging_version(input, topic, &schema, catalog)? } else { None };
         let key = (writer.registered.serial, tagging.as_ref().map(|latest| latest.serial), writer.indexes.to_vec());
         let compile = || {
-            let wanted: Vec<_> = input.guards.iter().filter_map(tag).collect();
+            let wanted: Vec<_> = named().filter(is_declared).cloned().collect();
             let mut tagged = tags::follow(&schema, tagging.as_deref(), &wanted)?.schema;
             if writer.is_transcoded(&tagged) {
                 tagged = tagged.with_format(Format::Json);
+            }
+            if wanted.len() < named().count() {
+                tagged = rules::tags::apply(&tagged, writer.registered.rules.as_ref(), &pipeline.environment.rule_sets);
             }
             let scope = if input.has_change_events() { PathScope::Image(AFTER) } else { PathScope::Value };
             let guards =

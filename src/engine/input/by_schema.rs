@@ -59,7 +59,7 @@ fn by_schema<'a>(
             }
         };
         let by_message = match &writer.parsed {
-            Ok(Parsed::Messages(file)) if !writer.encryption.of_payload => {
+            Ok(Parsed::Messages(file)) if !writer.encryption.of_payload || context.pipeline().rules().is_some() => {
                 by_message(context, step, part, file, rows, common_id.is_some(), &mut found)
             }
             _ => [(Indexes::new(), rows)].into(),
@@ -155,7 +155,7 @@ fn resolve(context: &mut ExecContext, step: usize, part: Part, group: Group) -> 
 
 /// Looks a group's schema up again now that the record's name is known, as Confluent's deserializers do.
 fn look_up_by_record_name(context: &ExecContext, group: &mut Group) -> Result<(), Reason> {
-    let schema = lookup::schema_at(&group.writer, &group.indexes)?;
+    let schema = lookup::schema_for(context.pipeline(), &group.writer, &group.indexes)?;
     let subject = context.subject(&context.pipeline().options.input.subject_strategy, &schema.record_name());
     let writer = lookup::writer(context.catalog(), group.named, Some(subject))?;
     // The datums and indexes were found under the first writer, and must hold under this one too.

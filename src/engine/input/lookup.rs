@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::engine::context::PipelineInfo;
 use crate::engine::errors::{ErrorClass, Reason};
 use crate::schema::model::Schema;
 use crate::schema::{Catalog, Lookup, LookupResult, Parsed, Registered, SchemaRef};
@@ -10,7 +11,7 @@ use crate::schema::{Catalog, Lookup, LookupResult, Parsed, Registered, SchemaRef
 pub fn find(catalog: &dyn Catalog, lookup: Lookup) -> Result<Option<Arc<Registered>>, Reason> {
     match catalog.result(&lookup) {
         Some(LookupResult::Found(found)) => Ok(Some(found)),
-        Some(LookupResult::Unknown) => Ok(None),
+        Some(LookupResult::Unknown | LookupResult::Key(_)) => Ok(None),
         Some(LookupResult::Refused(why)) => {
             Err(Reason::error(ErrorClass::Unsupported, format!("the registry refuses the output schema: {why}")))
         }
@@ -30,20 +31,27 @@ pub fn writer(catalog: &dyn Catalog, named: SchemaRef, subject: Option<Arc<str>>
 pub fn latest(catalog: &dyn Catalog, subject: Arc<str>) -> Result<Arc<Registered>, Reason> {
     let absent = || Reason::error(ErrorClass::Unsupported, format!("the subject {subject} has no schema"));
     let latest = find(catalog, Lookup::Latest(subject.clone()))?.ok_or_else(absent)?;
-    parsed(&latest)?;
+    parsed(&latest, false)?;
     Ok(latest)
 }
 
 /// Returns the schema of the records that have these message indexes.
 pub fn schema_at(registered: &Registered, indexes: &[u32]) -> Result<Arc<Schema>, Reason> {
-    parsed(registered)?.at(indexes).map_err(|why| Reason::error(ErrorClass::Schema, why))
+    parsed(registered, false)?.at(indexes).map_err(|why| Reason::error(ErrorClass::Schema, why))
 }
 
-fn parsed(registered: &Registered) -> Result<&Parsed, Reason> {
+/// Returns the same as [`schema_at`], also for encrypted payloads if the pipeline runs their rules.
+pub fn schema_for(pipeline: &PipelineInfo, registered: &Registered, indexes: &[u32]) -> Result<Arc<Schema>, Reason> {
+    let parsed = parsed(registered, registered.encryption.of_payload && pipeline.rules().is_some())?;
+    parsed.at(indexes).map_err(|why| Reason::error(ErrorClass::Schema, why))
+}
+
+fn parsed(registered: &Registered, opens_payload: bool) -> Result<&Parsed, Reason> {
     let name = || registered.id.map_or("the schema".to_owned(), |id| format!("schema {id}"));
     let unusable = |why: &str| Reason::error(ErrorClass::Unsupported, format!("{} cannot be used: {why}", name()));
-    if registered.encryption.of_payload {
-        let why = "its ENCRYPT_PAYLOAD rule encrypts records whole, so weir can neither read nor write them";
+    if registered.encryption.of_payload && !opens_payload {
+        let why =
+            "its ENCRYPT_PAYLOAD rule encrypts records whole, so only a pipeline with the step `rules` reads them";
         return Err(unusable(why));
     }
     registered.parsed.as_ref().map_err(|why| unusable(why))

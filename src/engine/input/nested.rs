@@ -28,6 +28,12 @@ pub fn split(context: &mut ExecContext, step: usize, part: Part, file: &File, gr
     if messages.len() == 1 {
         return [Group { named, writer, indexes: messages.remove(0), candidates: Vec::new(), rows }].into();
     }
+    if writer.encryption.of_payload {
+        let why = "its payload is encrypted, and its indexes may name several nested messages; \
+                   declare the message at the top level of its file";
+        context.reject_all(&rows, step, &Reason::error(ErrorClass::Unsupported, why));
+        return SmallVec::new();
+    }
     let framing = context.framing();
     let max_nesting = context.pipeline().environment.max_nesting;
     let fitting = |row: u32| {

@@ -123,6 +123,7 @@ impl OutputPlanner<'_> {
         let conversion = converts.then(|| self.conversion(schema, &derived.schema)).transpose()?;
         let provenance = self.provenance.clone();
         let source = self.is_for_connect().then(|| source.marked()).flatten().unwrap_or(source);
+        let source = self.with_rules(source, &derived.schema);
         let is_marked = Source::is_marked(&source.text);
         let prefix = Prefix::Derived {
             schema: derived.schema,
@@ -133,6 +134,16 @@ impl OutputPlanner<'_> {
             checked: Mutex::default(),
         };
         Ok(Output::Values { conversion, prefix })
+    }
+
+    /// Adds the rules that consumers need. Any subject but weir's own has its own rules, which a new version inherits.
+    fn with_rules(&self, source: Arc<Source>, schema: &Schema) -> Arc<Source> {
+        let output = &self.pipeline.options.output;
+        let is_own = output.register == Register::Auto && output.subject_strategy.is_own();
+        match self.provenance.rules_for(schema).filter(|_| is_own) {
+            Some(rules) => source.with_rule_set(Some(serde_json::json!(rules))),
+            None => source,
+        }
     }
 
     fn has_typed_rows(&self, schema: &Schema) -> bool {

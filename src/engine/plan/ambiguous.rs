@@ -53,6 +53,9 @@ pub fn keep_agreed(
 
 /// Returns whether no step hides or replaces a column of this message.
 pub fn hides_nothing(pipeline: &PipelineInfo, schema: &Arc<Schema>) -> bool {
+    if pipeline.rules().is_some() {
+        return false;
+    }
     let mut selectors = Vec::new();
     for columns in pipeline.steps.iter().flat_map(|step| step.effects.changed()) {
         let (paths, tags) = match columns {

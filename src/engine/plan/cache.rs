@@ -16,6 +16,7 @@ use crate::engine::input::{Writer, lookup};
 use crate::engine::step::Step;
 use crate::framing::Indexes;
 use crate::schema::model::Schema;
+use crate::schema::rules::Mode;
 use crate::schema::{Catalog, Format, Lookup, LookupResult, Registered, debezium};
 
 /// All that a plan depends on. Schemas are named by their serials.
@@ -63,6 +64,8 @@ pub struct Plans {
     tags: Vec<String>,
     /// The subjects of the tables that the steps look up.
     table_subjects: Vec<Arc<str>>,
+    /// Whether a step runs rules for writing, which are held against those of the subject's latest version.
+    writes_under_rules: bool,
     all: Cache<PlanKey, Planned>,
     /// The last plan that was used, since a look into the cache costs a small batch as much as its records do.
     last: RwLock<Option<(PlanKey, Planned)>>,
@@ -71,15 +74,25 @@ pub struct Plans {
 impl Plans {
     pub fn new(pipeline: Arc<PipelineInfo>, steps: Vec<Arc<dyn Step>>, first_step: usize) -> Self {
         let tags = pipeline.steps.iter().flat_map(|step| step.effects.tags()).cloned().collect();
+        let writes_under_rules = pipeline.rules().is_some_and(|(_, rules)| rules.mode == Mode::Write);
         let lookups = pipeline.steps.iter().filter_map(|step| step.effects.lookup());
         let table_subjects = lookups.filter_map(|it| pipeline.environment.table(&it.table)?.subject()).collect();
-        Self { pipeline, steps, first_step, tags, table_subjects, all: Cache::new(), last: RwLock::default() }
+        Self {
+            pipeline,
+            steps,
+            first_step,
+            tags,
+            table_subjects,
+            writes_under_rules,
+            all: Cache::new(),
+            last: RwLock::default(),
+        }
     }
 
     /// Returns the plan for a writer's values in a topic.
     pub fn get(&self, writer: Writer, topic: &str, catalog: &dyn Catalog) -> Result<Arc<Plan>, Reason> {
         let options = &self.pipeline.options;
-        let schema = lookup::schema_at(writer.registered, writer.indexes)?;
+        let schema = lookup::schema_for(&self.pipeline, writer.registered, writer.indexes)?;
         let target = match options.output.register {
             Register::Latest => Some(lookup::latest(
                 catalog,
@@ -87,7 +100,7 @@ impl Plans {
             )?),
             Register::Auto | Register::Lookup => None,
         };
-        let tagging = if self.tags.is_empty() {
+        let tagging = if self.tags.is_empty() && !self.writes_under_rules {
             None
         } else {
             writer.tagging_version(&options.input, topic, &schema, catalog)?
@@ -137,8 +150,9 @@ impl Plans {
 
     fn plan(&self, schemas: &Schemas, latest: Latest) -> Result<Plan, NeedsLatest> {
         let Writer { input, registered, indexes, .. } = schemas.writer;
+        let later = schemas.tagging.as_deref();
         let tagged = tags::check_kept(registered, &self.tags)
-            .and_then(|()| tags::follow(&schemas.schema, schemas.tagging.as_deref(), &self.tags));
+            .and_then(|()| tags::follow(&schemas.schema, later.filter(|_| !self.tags.is_empty()), &self.tags));
         let Tagged { mut schema, latest_tags } = match tagged {
             Ok(tagged) => tagged,
             Err(reason) => return Ok(Plan::rejecting(reason)),
@@ -158,7 +172,9 @@ impl Plans {
             latest,
             latest_tags: &latest_tags,
             table_schemas: &schemas.tables,
-            encryption: (input == InputFormat::Registry).then_some(&registered.encryption),
+            registered: Some(registered),
+            later,
+            is_anonymous: false,
             target: schemas.target.as_deref().map(|it| if it.is_same_as(registered) { registered } else { it }),
         };
         let mut plan = planner::plan(options, &schema, self.first_step)?;

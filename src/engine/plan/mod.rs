@@ -5,7 +5,10 @@ mod cache;
 mod pass;
 mod physical;
 mod planner;
+mod rule_steps;
+mod rules;
 
 pub use cache::Plans;
 pub use physical::Plan;
 pub use planner::plan_without_value;
+pub use rules::RuleNotes;

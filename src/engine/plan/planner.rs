@@ -8,21 +8,25 @@ use std::sync::Arc;
 
 use super::pass::Pass;
 use super::physical::{Plan, PlanNotes};
+use super::rules::{PlannedRules, RulePlanner, unsupported};
 use crate::codec::Scanner;
 use crate::engine::config::{InputFormat, NamedExpr, Projection};
 use crate::engine::context::PipelineInfo;
 use crate::engine::debezium::{self, Reach};
-use crate::engine::effects::{Drops, Effects, Reads, Writes};
+use crate::engine::effects::{Drops, Effects, Reads, RuleEffects, Writes};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason, RecordError};
 use crate::engine::expr::{Latest, PlanError, PlanErrorKind};
 use crate::engine::hiding::ciphertext::{self, Provenance, Write};
 use crate::engine::output::{Output, OutputPlanner, Project, SetTimestamp, row_schema};
-use crate::engine::step::{DerivedSchema, PassState, PhysicalStep, Step, StepContext, StepPlan, StepPlanner};
+use crate::engine::step::{
+    ColumnNotes, DerivedSchema, PassState, PhysicalStep, Step, StepContext, StepPlan, StepPlanner,
+};
 use crate::schema::debezium::has_images;
 use crate::schema::json::other_keys;
 use crate::schema::model::Schema;
+use crate::schema::rules::RuleSet;
 use crate::schema::selection::FieldSelector;
-use crate::schema::{Catalog, Encryption, NoRegistry, Registered, connect};
+use crate::schema::{Catalog, NoRegistry, Registered, connect};
 
 /// The conditions that a plan is made for.
 #[derive(Clone, Copy)]
@@ -37,8 +41,12 @@ pub struct PlanOptions<'a> {
     pub latest_tags: &'a [String],
     /// The latest schemas of the tables that the pipeline looks up.
     pub table_schemas: &'a dyn Catalog,
-    /// What the producer's rules have encrypted, for values that name their schema.
-    pub encryption: Option<&'a Encryption>,
+    /// The writer's schema with its rules. `None` where steps run without the value.
+    pub registered: Option<&'a Registered>,
+    /// The latest version of the writer's subject, if that is another and a step depends on it.
+    pub later: Option<&'a Registered>,
+    /// Whether the plan is for a client that may not decrypt.
+    pub is_anonymous: bool,
     /// The latest version of the output's subject, if records are converted to that.
     pub target: Option<&'a Registered>,
 }
@@ -68,6 +76,7 @@ struct Planner<'a> {
     passes: Vec<Pass>,
     open: OpenPass,
     writes: Vec<Write>,
+    rules: Option<PlannedRules<'a>>,
     notes: PlanNotes,
 }
 
@@ -83,18 +92,28 @@ impl PhysicalStep for RejectAll {
 
 /// Plans the steps from `first` on, and the output.
 pub fn plan(options: PlanOptions, writer: &Arc<Schema>, first: usize) -> Result<Plan, NeedsLatest> {
+    let mut plan = plan_for_client(options, writer, first)?;
+    if plan.notes.rules.as_ref().is_some_and(|rules| rules.needs_principal) {
+        let options = PlanOptions { is_anonymous: true, ..options };
+        plan.for_anonymous = Some(Box::new(plan_for_client(options, writer, first)?));
+    }
+    Ok(plan)
+}
+
+fn plan_for_client(options: PlanOptions, writer: &Arc<Schema>, first: usize) -> Result<Plan, NeedsLatest> {
     let mut planner = Planner::new(options, Some(writer));
     planner.add_all(first..options.steps.len())?;
+    let rules = planner.standing_rules();
     let Planner { derived, passes, writes, mut notes, .. } = planner;
     notes.schema = derived.as_ref().map(|derived| derived.schema.clone());
     let Some(derived) = derived.filter(|_| notes.refusal.is_none()) else {
-        return Ok(Plan { passes, output: Output::Unchanged, notes, hides_nothing: false });
+        return Ok(Plan::new(passes, Output::Unchanged, notes));
     };
 
-    let PlanOptions { pipeline, input, is_transcoded, latest, target, encryption, .. } = options;
-    let encryption = encryption.cloned().unwrap_or_default();
+    let PlanOptions { pipeline, input, is_transcoded, latest, target, .. } = options;
+    let encryption = rules.as_ref().map(RuleSet::encryption).unwrap_or_default();
     let provenance =
-        Arc::new(Provenance { writer: writer.clone(), encryption, writes, derived: derived.schema.clone() });
+        Arc::new(Provenance { writer: writer.clone(), rules, encryption, writes, derived: derived.schema.clone() });
     let row_schema = match pipeline.options.projection.as_ref().and_then(|projection| projection.row_columns.as_ref()) {
         Some(columns) => {
             let shape = other_keys::declared(&derived.schema, false);
@@ -103,7 +122,7 @@ pub fn plan(options: PlanOptions, writer: &Arc<Schema>, first: usize) -> Result<
         None => None,
     };
     let output = OutputPlanner { pipeline, input, is_transcoded, target, derived, provenance, row_schema }.plan();
-    Ok(Plan { passes, output, notes, hides_nothing: false })
+    Ok(Plan::new(passes, output, notes))
 }
 
 /// Plans the steps at these indexes, as far as they work on the key, the headers and other metadata.
@@ -120,12 +139,14 @@ pub fn plan_without_value(
         latest: Latest::Unknown,
         latest_tags: &[],
         table_schemas: &NoRegistry,
-        encryption: None,
+        registered: None,
+        later: None,
+        is_anonymous: false,
         target: None,
     };
     let mut planner = Planner::new(options, None);
     planner.add_all(indexes).expect("only Latest::NotLookedUp makes a step need the latest version");
-    Plan { passes: planner.passes, output: Output::Unchanged, notes: planner.notes, hides_nothing: false }
+    Plan::new(planner.passes, Output::Unchanged, planner.notes)
 }
 
 impl<'a> Planner<'a> {
@@ -137,6 +158,7 @@ impl<'a> Planner<'a> {
             passes: Vec::new(),
             open: OpenPass::default(),
             writes: Vec::new(),
+            rules: None,
             notes: PlanNotes::default(),
         }
     }
@@ -161,6 +183,9 @@ impl<'a> Planner<'a> {
         let pipeline = self.options.pipeline;
         let has_value = self.derived.is_some();
         let mut indexes = indexes.peekable();
+        if let Some((step, effects)) = pipeline.rules() {
+            self.begin_rules(step, effects).map_err(|error| (step, error))?;
+        }
         if let Some(schema) = self.original.filter(|_| pipeline.options.input.has_change_events()) {
             let first = indexes.peek().copied().unwrap_or(0);
             self.add_event_check(first, schema).map_err(|error| (first, error))?;
@@ -171,6 +196,7 @@ impl<'a> Planner<'a> {
         for index in indexes {
             self.add_step(index).map_err(|error| (index, error))?;
         }
+        self.end_rules().map_err(|error| (pipeline.output_step(), error))?;
         match pipeline.options.projection.as_ref().filter(|_| has_value) {
             Some(projection) => self.add_projection(projection).map_err(|error| (pipeline.output_step(), error)),
             None => Ok(()),
@@ -180,6 +206,9 @@ impl<'a> Planner<'a> {
     fn add_step(&mut self, index: usize) -> Result<(), PlanError> {
         let effects = &*self.options.pipeline.steps[index].effects;
         let step = &self.options.steps[index];
+        if effects.rules().is_some() {
+            return self.add_rules(index, effects);
+        }
         if self.must_end_pass_before(effects) {
             self.end_pass();
         }
@@ -199,6 +228,75 @@ impl<'a> Planner<'a> {
             }
             outcome => outcome,
         }
+    }
+
+    /// Plans the pipeline's rules, and adds what must run before its steps.
+    fn begin_rules(&mut self, step: usize, effects: &RuleEffects) -> Result<(), PlanError> {
+        let PlanOptions { pipeline, input, registered, later, target, is_anonymous, .. } = self.options;
+        let Some((registered, derived)) = registered.zip(self.derived.as_ref()) else { return Ok(()) };
+        let planner = RulePlanner { pipeline, input, registered, later, target, is_anonymous };
+        let rules = planner.plan(step, effects, &derived.schema)?;
+        let [read, written] = rules.contract.columns();
+        self.notes.columns.extend(ColumnNotes { read, written, ..ColumnNotes::default() });
+        self.notes.rules = Some(rules.notes());
+        self.add_pass(step, rules.before_steps());
+        self.rules = Some(rules);
+        Ok(())
+    }
+
+    fn add_rules(&mut self, index: usize, effects: &Effects) -> Result<(), PlanError> {
+        let Some(rules) = self.rules.as_ref().filter(|rules| rules.step == index) else {
+            return Err(unsupported("an earlier step has run the rules already").into());
+        };
+        let is_writer = |schema: &Arc<Schema>| self.original.is_some_and(|writer| std::ptr::eq(&**schema, writer));
+        let Some(schema) = self.derived.as_ref().map(|derived| derived.schema.clone()).filter(is_writer) else {
+            return Err(
+                unsupported("an earlier step has changed the schema that the rules are for; put them first").into()
+            );
+        };
+        let run = rules.at_step();
+        let needs_new_schema = rules.needs_new_schema();
+        for write in &mut self.writes {
+            write.precedes_rules = rules.encrypts_all();
+        }
+        self.end_pass();
+        if let Some(run) = run {
+            self.add(index, effects, |_| Ok(StepPlan::new(run)))?;
+            self.end_pass();
+        }
+        if needs_new_schema {
+            let is_prefixed = self.options.input == InputFormat::Registry;
+            self.derived = Some(DerivedSchema::of_step(Arc::unwrap_or_clone(schema), is_prefixed)?);
+        }
+        Ok(())
+    }
+
+    /// Adds what the rules do behind the last step.
+    fn end_rules(&mut self) -> Result<(), PlanError> {
+        let Some((step, seal)) = self.rules.as_ref().and_then(|rules| Some((rules.step, rules.after_steps()?))) else {
+            return Ok(());
+        };
+        if self.options.pipeline.options.output.converts()
+            || self.derived.as_ref().is_some_and(|it| it.source.is_some())
+        {
+            return Err(unsupported("a rule encrypts the payload, so the value must keep its schema and format").into());
+        }
+        self.add_pass(step, Some(seal));
+        Ok(())
+    }
+
+    /// Adds a physical step that has a pass to itself, and needs no scan.
+    fn add_pass(&mut self, index: usize, step: Option<Box<dyn PhysicalStep>>) {
+        self.end_pass();
+        self.open.steps.extend(step.map(|step| (index, step)));
+        self.end_pass();
+    }
+
+    /// Returns the writer's rules, without those that a step runs in the consumer's place.
+    fn standing_rules(&self) -> Option<RuleSet> {
+        let applies = self.options.input == InputFormat::Registry || self.rules.is_some();
+        let registered = self.options.registered?.rules.as_ref().filter(|_| applies)?;
+        Some(registered.retaining(|rule| !self.rules.as_ref().is_some_and(|rules| rules.runs_for_consumer(rule))))
     }
 
     fn add_event_check(&mut self, index: usize, schema: &Schema) -> Result<(), PlanError> {
@@ -255,8 +353,11 @@ impl<'a> Planner<'a> {
             let why = "the record's new shape has no schema id yet; move the divert to a pipeline of its own";
             return Err(RecordError::new(ErrorClass::Unsupported, why));
         }
-        match self.original.zip(self.options.encryption) {
-            Some((writer, encryption)) => ciphertext::check_in_place(&self.writes, writer, encryption),
+        if self.rules.as_ref().is_some_and(|rules| rules.contract.has_payload()) {
+            return Err(unsupported("a rule encrypts the payload, and a diverted record would leave in the clear"));
+        }
+        match self.original.zip(self.options.registered).filter(|_| self.options.input == InputFormat::Registry) {
+            Some((writer, registered)) => ciphertext::check_in_place(&self.writes, writer, &registered.encryption),
             None => Ok(()),
         }
     }

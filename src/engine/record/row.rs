@@ -24,6 +24,8 @@ pub struct Row<'a> {
     pub has_lost_headers: bool,
     /// The value is a change event's delete, and a step may have computed its columns from what Debezium filled in.
     pub has_fillers: bool,
+    /// A pipeline has run the registry's rules for writing on the value.
+    pub has_passed_rules: bool,
 }
 
 impl<'a> Row<'a> {

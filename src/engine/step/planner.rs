@@ -294,7 +294,7 @@ impl<'a> StepPlanner<'a> {
             scanner: self.scanner.map(|(scanner, _)| scanner),
             written: self.written.into_iter().map(|(selector, _)| selector).collect(),
             writes_in_place: self.writes_in_place,
-            overwritten: overwritten.map(|schema| Write { schema, types }),
+            overwritten: overwritten.map(|schema| Write { schema, types, precedes_rules: false }),
             derived: self.derived,
             notes: ColumnNotes { read: self.binder.columns_read, ..self.notes },
             weight: self.binder.weight,

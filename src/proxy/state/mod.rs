@@ -168,7 +168,9 @@ impl Proxy {
             next.registry = registry(config, &self.metrics)?;
         }
         next.tables.clone_from(&config.table_rows);
-        if differs(&["pipeline", "view", "table", "keys", "registry"]) || before.own_topics != config.own_topics {
+        if differs(&["pipeline", "view", "table", "keys", "rules", "registry"])
+            || before.own_topics != config.own_topics
+        {
             next.pipelines = Arc::new(Pipelines::new(config, &self.metrics)?);
             next.producers.has_inherited |= renumbers(before) || !self.producers.sequences.is_empty();
             if enforced(config).any(|pipeline| pipeline.direction == Direction::Fetch) {

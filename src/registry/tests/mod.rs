@@ -1,6 +1,7 @@
 mod cache;
 mod client;
 mod connect;
+mod contracts;
 mod global_ids;
 mod linked;
 mod missing;

@@ -202,7 +202,7 @@ fn mistakes_in_paths_and_allow_clear_are_refused() {
         ("mask.except = '__key'", "not part of the value"),
         ("select = '__headers.a'", "not part of the value"),
         ("drop = 'a', allow_clear = 'a'", "lists the key or headers"),
-        ("select = 'a', allow_clear = '__key'", "only mask, drop and encrypt"),
+        ("select = 'a', allow_clear = '__key'", "only mask, drop, encrypt"),
         ("encrypt = { columns = '__headers.a*', key = 'k' } }, { filter = \"header('ab') < 'x'\"", "fresh ciphertext"),
     ] {
         let error = parse(&json_pipeline("p", "fetch", &format!("steps = [{{ {step} }}]"))).unwrap_err();

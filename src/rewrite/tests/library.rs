@@ -36,6 +36,7 @@ impl Catalog for Library {
         let found = match lookup {
             Lookup::Schema(named, _) => find(&|version| has_id(version, named)),
             Lookup::DataKey { .. } | Lookup::PersonKey { .. } | Lookup::Table(_) | Lookup::Copy { .. } => None,
+            Lookup::Dek(_) => None,
             Lookup::Latest(subject) | Lookup::Tags(subject) => find(&|version| *version.subject == **subject),
             Lookup::Under(named, subject) => find(&|version| has_id(version, named) && *version.subject == **subject),
             Lookup::Version(source, subject) | Lookup::Register { source, subject, .. } => {

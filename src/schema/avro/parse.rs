@@ -148,11 +148,14 @@ impl Parser {
     fn field(&mut self, json: &Value, record: &str, namespace: &str, record_tags: &[Arc<str>]) -> ParseResult<Field> {
         let object = json.as_object().ok_or("a field must be an object")?;
         let name = text_member(object, "name")?;
-        let tags = self.tags.complete(&format!("{record}.{name}"), [&tags(object)[..], record_tags].concat())?;
+        let path = format!("{record}.{name}");
+        let own_tags = self.tags.complete(&path, tags(object))?;
+        let tags = self.tags.complete(&path, [&own_tags[..], record_tags].concat())?;
         Ok(Field {
             aliases: texts(object.get("aliases")),
             default: object.get("default").cloned(),
             tags,
+            own_tags,
             doc: doc(object),
             detail: attributes(object),
             ..Field::new(name, self.parse(member(object, "type")?, namespace)?)

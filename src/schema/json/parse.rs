@@ -313,6 +313,7 @@ impl<'g> Parser<'g> {
             let covering = key_tags.iter().filter(|tagged| (tagged.covers)(name));
             typed.tags.extend(covering.flat_map(|tagged| &tagged.tags).chain(inherited));
             let tags = self.tagger.complete(&path, &typed.tags)?;
+            let own_tags = self.tagger.complete(&path, &self.tagger.on(&stated.nodes()))?;
             let is_required = required.contains(name);
             has_registry_tags |= tags.len() > typed.tags.len();
             let mut notes = gather(graph, &rule.certain(graph, ANY_KIND & !NULL), is_note);
@@ -322,6 +323,7 @@ impl<'g> Parser<'g> {
             fields.push(Field {
                 default,
                 tags,
+                own_tags,
                 doc: description.as_ref().and_then(Value::as_str).map(str::to_owned),
                 detail: Detail::new(Property { graph: self.graph.clone(), node, is_required, notes }),
                 ..Field::new(name, self.union(&typed, is_required)?)

@@ -202,6 +202,8 @@ pub struct Field {
     pub ty: TypeId,
     pub default: Option<serde_json::Value>,
     pub tags: Vec<Arc<str>>,
+    /// The tags that its schema gives to the field itself, and not to a record around it. Rules see only these.
+    pub own_tags: Vec<Arc<str>>,
     pub doc: Option<String>,
     /// Its number in Protobuf, where that and not the name says which field it is.
     pub number: Option<u32>,
@@ -239,6 +241,7 @@ impl Field {
             ty,
             default: None,
             tags: Vec::new(),
+            own_tags: Vec::new(),
             doc: None,
             number: None,
             role: FieldRole::Column,
@@ -253,6 +256,10 @@ impl Field {
 
     pub fn has_tag(&self, tag: &str) -> bool {
         self.tags.iter().any(|own| **own == *tag)
+    }
+
+    pub fn has_own_tag(&self, tag: &str) -> bool {
+        self.own_tags.iter().any(|own| **own == *tag)
     }
 }
 

@@ -15,20 +15,26 @@ pub const DERIVED_PROPERTY: &str = "weir.derived";
 const DERIVED_MESSAGE: &str = "message WeirDerived";
 
 /// A schema as it is sent to a registry.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Source {
     /// The digest of the text, which is too long to hash for every batch.
     digest: u64,
     pub format: Format,
     pub text: String,
     pub references: Vec<Reference>,
+    /// The rules to register with it. With `None`, it inherits those of its subject's last version.
+    pub rule_set: Option<serde_json::Value>,
 }
 
 impl Source {
     pub fn new(format: Format, text: String, references: Vec<Reference>) -> Arc<Self> {
         // Some registries compare bytes, and a user who copies the text would not copy its last line break.
         let text = text.trim_end().to_owned();
-        Arc::new(Self { digest: xxhash_rust::xxh3::xxh3_64(text.as_bytes()), format, text, references })
+        Arc::new(Self { digest: xxhash_rust::xxh3::xxh3_64(text.as_bytes()), format, text, references, rule_set: None })
+    }
+
+    pub fn with_rule_set(&self, rule_set: Option<serde_json::Value>) -> Arc<Self> {
+        Arc::new(Self { rule_set, ..self.clone() })
     }
 
     /// Returns the schema with a mark, by which weir tells it from the versions of a topic's producers.
@@ -54,7 +60,7 @@ impl Source {
     }
 
     pub fn with_line_break(&self) -> Self {
-        Self { text: format!("{}\n", self.text), references: self.references.clone(), ..*self }
+        Self { text: format!("{}\n", self.text), ..self.clone() }
     }
 }
 

@@ -64,10 +64,13 @@ pub fn of(declarations: &Arc<Declarations>, root: usize, tags: &TagRules) -> Res
             }
         }
         let field = |member: &Member| {
-            let inline = [&member.note.tags[..], &message.note.tags].concat();
+            let path = format!("{}.{}", message.name.full, member.name);
+            let own_tags = tags.complete(&path, member.note.tags.clone())?;
             Ok(Field {
                 default: default(declarations, member),
-                tags: tags.complete(&format!("{}.{}", message.name.full, member.name), inline)?,
+                tags: tags.complete(&path, [&own_tags[..], &message.note.tags].concat())?,
+                // To Confluent's clients a wrapper is a message, whose value does not have the tags of the field.
+                own_tags: if member.role == Role::Wrapper { Vec::new() } else { own_tags },
                 doc: member.note.doc.clone().or_else(|| member.note.comment.clone()),
                 number: Some(member.number),
                 role: role(message, member),

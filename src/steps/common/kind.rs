@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::document::declare::Key;
 use crate::document::{Item, Table};
 use crate::engine::step::Step;
+use crate::schema::rules::NamedRules;
 
 /// A kind of step: the key that names it in a step's table, and the reader of that key's value.
 #[derive(Clone, Copy)]
@@ -24,4 +25,7 @@ pub struct ReadContext<'a> {
     pub key_names: &'a [&'a str],
     /// The names of the `[[table]]` tables.
     pub table_names: &'a [&'a str],
+    pub is_topology: bool,
+    /// The `[[rules.NAME]]` lists.
+    pub rule_sets: &'a [Arc<NamedRules>],
 }

@@ -1,5 +1,6 @@
 //! A schema registry in memory.
 
+mod deks;
 mod descriptor;
 mod store;
 
@@ -20,7 +21,7 @@ const MAX_BODY: usize = 4 << 20;
 
 /// Serves the calls of Confluent's API that serializers and weir make: schemas by id and by GUID,
 /// subjects and their versions, lookup, registration, soft deletes, references, linked contexts, compatibility levels, and the
-/// rules and metadata that a new version inherits.
+/// rules and metadata that a new version inherits. It also has a DEK registry.
 /// It checks neither schemas nor their compatibility, and stops when it is dropped.
 pub struct MemoryRegistry {
     address: SocketAddr,
@@ -110,6 +111,9 @@ async fn respond(store: &Mutex<Store>, request: Request<Incoming>) -> ApiResult 
         ("GET", ["config", subject]) => store.settings(&name(subject), is_set("defaultToGlobal")),
         ("PUT", ["config"]) => store.configure(name(""), &body),
         ("PUT", ["config", subject]) => store.configure(name(subject), &body),
+        (method, ["dek-registry", "v1", "keks", rest @ ..]) => {
+            store.deks.respond(method, rest, parameter("algorithm").as_deref(), body)
+        }
         ("GET", ["associations", "resources", ..]) => Ok(json!([])),
         ("GET", _) => Err((404, "HTTP 404 Not Found")),
         _ => Err((40500, "Method not allowed")),

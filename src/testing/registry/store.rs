@@ -55,6 +55,7 @@ impl Name {
 
 #[derive(Default)]
 pub struct Store {
+    pub deks: super::deks::Deks,
     /// The schemas of each context. A schema's id is its index plus one.
     schemas: BTreeMap<String, Vec<Value>>,
     /// The ids of each subject's versions.

@@ -1,6 +1,7 @@
 """Rows to records and back, by confluent-kafka's serializers and a registry."""
 
 import base64
+import copy
 import hashlib
 import io
 import json
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+from confluent_kafka.schema_registry import RuleSet, Schema, SchemaReference, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
@@ -38,6 +39,7 @@ class Source:
     text: str
     references: Mapping[str, "Source"] = field(default_factory=dict)
     indexes: tuple[int, ...] = (0,)
+    rule_set: dict[str, Any] | None = None
 
     @staticmethod
     def avro(schema: Any, references: Mapping[str, "Source"] | None = None) -> "Source":
@@ -69,10 +71,13 @@ class Serdes:
 
     Where it does not, Python's Protobuf deserializer can use no schema that was registered as
     text, and so is given no registry. Its class is always compiled from what the registry holds.
+
+    `rules` are the serializers' `rule_registry` and `rule_conf`. With none, a rule is an error.
     """
 
-    def __init__(self, url: str, serves_descriptors: bool) -> None:
+    def __init__(self, url: str, serves_descriptors: bool, **rules: Any) -> None:
         self.url = url
+        self._rules = rules
         self.client = SchemaRegistryClient({"url": url})
         # A client caches a schema in the form in which it first came.
         self._descriptor_client = SchemaRegistryClient({"url": url}) if serves_descriptors else None
@@ -97,7 +102,9 @@ class Serdes:
         written = []
         for row in rows:
             headers: list[Any] = []
-            value = serialize(row, SerializationContext(topic, MessageField.VALUE, headers))
+            # Rules change a row in place.
+            own = copy.deepcopy(row) if self._rules else row
+            value = serialize(own, SerializationContext(topic, MessageField.VALUE, headers))
             written.append(Record(None, value, tuple(headers)))
         return written
 
@@ -137,16 +144,17 @@ class Serdes:
         text = source.text
         if source.format == "protobuf":
             text = base64.b64encode(source.descriptors(name)[name]).decode()
-        return Schema(text, SCHEMA_TYPES[source.format], references)
+        rule_set = RuleSet.from_dict(source.rule_set) if source.rule_set else None
+        return Schema(text, SCHEMA_TYPES[source.format], references, rule_set=rule_set)
 
     def _serializer(self, source: Source, settings: dict[str, Any]) -> Any:
         if source.format == "avro":
-            return AvroSerializer(self.client, self._schema(source), conf=settings)
+            return AvroSerializer(self.client, self._schema(source), conf=settings, **self._rules)
         if source.format == "json-schema":
-            return JSONSerializer(self._schema(source), self.client, conf=settings)
+            return JSONSerializer(self._schema(source), self.client, conf=settings, **self._rules)
         message = protos.message_class(source.descriptors(), source.indexes, in_text=True)
         if source.format == "protobuf":
-            serializer = ProtobufSerializer(message, self.client, settings)
+            serializer = ProtobufSerializer(message, self.client, settings, **self._rules)
             return lambda row, context: serializer(message(**row), context)
 
         # Python's serializer cannot register text, so only the frame is its work.
@@ -175,12 +183,14 @@ class Serdes:
 
     def _deserializer(self, schema: Schema, indexes: list[int]) -> Any:
         if schema.schema_type == "JSON":
-            return JSONDeserializer(None, schema_registry_client=self.client)
+            return JSONDeserializer(None, schema_registry_client=self.client, **self._rules)
         if schema.schema_type != "PROTOBUF":
-            return AvroDeserializer(self.client)
+            return AvroDeserializer(self.client, **self._rules)
         files = self._descriptors(schema, "value.proto")
         message = protos.message_class(files, indexes, _is_text(schema))
-        deserializer = ProtobufDeserializer(message, schema_registry_client=self._descriptor_client)
+        deserializer = ProtobufDeserializer(
+            message, schema_registry_client=self._descriptor_client, **self._rules
+        )
         return lambda value, context: protos.to_row(deserializer(value, context))
 
     def _descriptors(self, schema: Schema, name: str) -> dict[str, bytes]:

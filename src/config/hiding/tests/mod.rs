@@ -4,6 +4,7 @@ mod lookups;
 mod own_topics;
 mod pipelines;
 mod renames;
+mod rules;
 mod topologies;
 mod views;
 
