@@ -52,6 +52,10 @@ class Shifted(Clock):
         return int(time.time() * 1000) + self._days * DAY
 
 
+def new_registry() -> RuleRegistry:
+    return RuleRegistry()  # type: ignore[no-untyped-call]
+
+
 def source(form: str, rules: list[Row], texts: int = 0) -> Source:
     """An order whose `card`, `aliases`, `who.name` and `pin` are PII. `texts` adds strings."""
     more = [f"text{index}" for index in range(texts)]
@@ -135,7 +139,7 @@ class Shop:
 
     def confluent(self, days: int = 0) -> Serdes:
         """A client that runs the rules, and whose clock is so many days ahead."""
-        registry, clock = RuleRegistry(), Shifted(days)
+        registry, clock = new_registry(), Shifted(days)
         executors: list[Any] = [CelExecutor, CelFieldExecutor]
         for executor in executors:
             registry.register_executor(executor())
@@ -146,7 +150,7 @@ class Shop:
 
     def unaware(self) -> Serdes:
         """A client that knows nothing of rules."""
-        registry = RuleRegistry()
+        registry = new_registry()
         for kind in ("CEL", "CEL_FIELD", "ENCRYPT", "ENCRYPT_PAYLOAD"):
             registry.register_override(RuleOverride(kind, None, None, True))
         return Serdes(self.serdes.url, True, rule_registry=registry)
