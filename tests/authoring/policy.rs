@@ -13,6 +13,7 @@ const REGISTRY: &str = "registry.url = 'http://r'\n";
 const MASK: &str = "{ mask = { columns = ['card'] } }";
 const SEAL: &str = "{ encrypt = { columns = ['card'], key = 'cards' } }";
 const LOGIN: &str = "kafka.sasl = { mechanism = 'PLAIN', username = 'weir', password = 'hunter2' }\n";
+const RULES: &str = "{ rules = true }";
 const DEAD: &str = "on_error = 'dead-letter'\ndead_letter_topic = 'dead'\n";
 
 const ORDER: &str = r#"{"type": "record", "name": "Order", "fields": [
@@ -219,6 +220,7 @@ fn the_including_file_cannot_weaken_the_policy() {
         (policy("fetch", MASK), table("cards") + &own("produce", &lookup("card")), "from `card` to `row`"),
         (topology("copy", "a", "b").replace("topics = 'a'", "table = 'all'"), table("a"), "cannot use the table `all`"),
         // Keys
+        (policy("produce", RULES), pipeline("mine", "fetch", "mirror", RULES), "may decrypt what the rules"),
         (sealing.clone(), pipeline("mine", "fetch", "mirror", &open("cards")), "only the policy may decrypt"),
         (sealing.clone(), key("same", "1"), "has the secret or the topic"),
         (sealing.clone(), key("mine", "2") + "keys.mine.topic = 'weir-keys-cards'", "has the secret or the topic"),

@@ -32,7 +32,7 @@ pub fn breaches_by_topics(dataflow: &Dataflow, key_topics: &[&String]) -> Vec<Br
         for topic in pipeline.side_topics() {
             refuse(pipeline.owner().kind(), &pipeline.name, policy.check_write(topic), OTHER_TOPIC);
         }
-        refuse(pipeline.owner().kind(), &pipeline.name, policy.check_lookups(&pipeline.steps), IN_POLICY);
+        refuse(pipeline.owner().kind(), &pipeline.name, policy.check_steps(&pipeline.steps), IN_POLICY);
         let subject = policy.check_subject(&pipeline.output, &pipeline.topics);
         refuse(pipeline.owner().kind(), &pipeline.name, subject, OWN_SUBJECT);
     }
@@ -45,7 +45,7 @@ pub fn breaches_by_topics(dataflow: &Dataflow, key_topics: &[&String]) -> Vec<Br
             refuse(kind, &topology.name, policy.check_write(topic), OTHER_TOPIC);
         }
         for node in &topology.nodes {
-            refuse(kind, &topology.name, policy.check_lookups(&node.steps), IN_POLICY);
+            refuse(kind, &topology.name, policy.check_steps(&node.steps), IN_POLICY);
         }
         for sink in topology.nodes.iter().filter_map(|node| node.sink()) {
             refuse(kind, &topology.name, policy.check_subject(&sink.output, &[]), OWN_SUBJECT);
@@ -97,8 +97,15 @@ impl<'a> Policy<'a> {
         Some(format!("would read `{topic}` past the policy's {}", pipeline.owner()))
     }
 
-    /// Returns why the including file's steps may not look rows up in a table of the policy, if they may not.
-    fn check_lookups(&self, steps: &[StepConfig]) -> Option<String> {
+    /// Returns why the including file's steps may not use the policy's tables, or its rules' keys, if they may not.
+    fn check_steps(&self, steps: &[StepConfig]) -> Option<String> {
+        // Rules find their keys in the registry, so they would decrypt a copy of a record on any topic.
+        let mut pipelines = self.enforcing(Direction::Produce).chain(self.enforcing(Direction::Fetch));
+        if steps.iter().any(|step| step.effects.rules().is_some() && step.effects.decrypts())
+            && let Some(pipeline) = pipelines.find(|pipeline| pipeline.runs_rules())
+        {
+            return Some(format!("may decrypt what the rules of the policy's {} encrypt", pipeline.owner()));
+        }
         let is_used = |name: &str| steps.iter().any(|step| step.effects.looks_up(name));
         let mut tables = self.dataflow.tables.iter().filter(|table| table.is_policy && is_used(&table.name));
         tables.find_map(|table| self.check_read(&table.topic))

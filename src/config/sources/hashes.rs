@@ -58,7 +58,9 @@ fn remove_secrets(value: &mut Value, path: &[&str]) {
         (Value::String(text), ["kafka" | "registry" | "keys", .., key]) if key.ends_with("url") => {
             *text = text.rsplit('@').next().unwrap_or_default().to_owned();
         }
-        (value, ["kafka" | "registry" | "keys", .., key]) if SECRET_WORDS.iter().any(|word| key.contains(word)) => {
+        (value, ["kafka" | "registry" | "keys" | "rules", .., key])
+            if SECRET_WORDS.iter().any(|word| key.contains(word)) =>
+        {
             *value = Value::from("");
         }
         (value, ["kafka", "properties", ..] | [.., "mask", "key"]) => *value = Value::from(""),
