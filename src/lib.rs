@@ -17,6 +17,7 @@
 #![forbid(unsafe_code)]
 
 mod admin;
+mod aws;
 mod cel;
 mod cli;
 mod codec;
@@ -28,6 +29,7 @@ mod followers;
 mod framing;
 mod glob;
 mod http;
+mod identity;
 mod kafka;
 mod kms;
 mod lease;

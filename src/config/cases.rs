@@ -130,7 +130,11 @@ fn make_offline(root: &mut DeTable) {
         root.remove(section);
     }
     if let Some(DeValue::Table(registry)) = root.get_mut("registry").map(Spanned::get_mut) {
-        *registry = ["framing", "use_id"].into_iter().filter_map(|key| registry.remove_entry(key)).collect();
+        *registry = ["framing", "use_id", "glue"].into_iter().filter_map(|key| registry.remove_entry(key)).collect();
+        if let Some(glue) = registry.get_mut("glue") {
+            let unused = [entry("region", "unused".to_owned()), entry("endpoint", "http://unused".to_owned())];
+            *glue.get_mut() = DeValue::Table(unused.into_iter().collect());
+        }
     }
     let mut pending = Vec::from_iter(root.get_mut("listener"));
     while let Some(value) = pending.pop() {

@@ -1,11 +1,13 @@
 //! The `[kafka]` table.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::{Overrides, SaslConfig};
 use crate::document::declare::declare_table;
 use crate::document::values::Secret;
 use crate::document::{Item, Table};
+use crate::identity::WorkloadIdentity;
 use crate::tls::TlsConfig;
 
 declare_table! {
@@ -43,10 +45,12 @@ impl KafkaConfig {
         let mut properties: BTreeMap<_, _> =
             listed.filter_map(|(key, item)| Some((key, item.scalar_text()?))).collect();
         properties.extend(overrides.kafka_properties.clone());
+        let bootstrap_servers = servers.unwrap_or_default();
         Self {
-            bootstrap_servers: servers.unwrap_or_default(),
             tls: table.get(kafka_keys::tls).and_then(Item::table).map(|tls| TlsConfig::read(&tls)),
-            sasl: table.get(kafka_keys::sasl).and_then(Item::table).and_then(|sasl| SaslConfig::read(&sasl)),
+            sasl: (table.get(kafka_keys::sasl).and_then(Item::table))
+                .and_then(|sasl| SaslConfig::read(&sasl, &bootstrap_servers)),
+            bootstrap_servers,
             properties: properties.into_iter().map(|(key, value)| (key, Secret(value))).collect(),
         }
     }
@@ -57,6 +61,10 @@ impl KafkaConfig {
             let message = format!("{feature} needs weir's own connections, which kafka.properties do not secure");
             table.problem::<()>(message, "set tls and sasl under [kafka] instead");
         }
+    }
+
+    pub fn workload_identity(&self) -> Option<&Arc<WorkloadIdentity>> {
+        self.sasl.as_ref()?.workload_identity()
     }
 
     /// Returns true if `properties` set up TLS or authentication, which then only librdkafka's connections have.

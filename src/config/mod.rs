@@ -254,11 +254,17 @@ impl Config {
         let has_credentials =
             kafka_section.has(kafka::kafka_keys::sasl) || kafka.tls.as_ref().is_some_and(|tls| tls.identity.is_some());
         let listeners = listener::read_all(root, overrides, admin, has_credentials);
-        let has_registry =
-            registry_section.has(registry::registry_keys::url) || overrides.schema_registry_url.is_some();
+        let has_registry = framing == Framing::Glue
+            || registry_section.has(registry::registry_keys::url)
+            || overrides.schema_registry_url.is_some();
         let keys = keys::read_all(root.get(root_keys::keys), &namespace);
         let key_names: Vec<_> = keys.iter().map(|key| key.name.as_str()).collect();
         let mut tables = table::read_all(root, has_registry);
+        if framing == Framing::Glue {
+            for table in &mut tables {
+                table.input.subject_strategy.follow_glue();
+            }
+        }
         let table_names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
         let rule_sets = rules::read_all(root.get(root_keys::rules));
         let steps = step::StepReader {
@@ -274,6 +280,9 @@ impl Config {
         let mut pipelines = pipeline::read_all(root, &steps, &listeners, has_registry);
         view::read_all(root, &steps, has_registry, &mut pipelines);
         let mut topologies = topology::read_all(root, &nodes, &namespace, has_registry);
+        if framing == Framing::Glue {
+            registry::name_subjects_as_glue(&mut pipelines, &mut topologies);
+        }
         view::check_uses(root, &tables, &pipelines, &topologies);
         let cases = cases::read_all(root, &pipelines, &topologies);
         let limits = Limits::read(&root.section(root_keys::limits));

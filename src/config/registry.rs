@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use reqwest::Url;
 
-use super::Overrides;
 use super::kafka::split;
+use super::{NodeKind, Overrides, PipelineConfig, TopologyConfig};
+use crate::aws::glue::{GlueConfig, glue_keys};
 use crate::document::declare::declare_table;
 use crate::document::values::{Secret, duration, url, within};
 use crate::document::{Item, NAME_RULE, Table, is_name};
@@ -20,6 +21,8 @@ declare_table! {
     pub(super) mod registry_keys {
         /// The registry's URL, or several to try in turn.
         url: List(&Text),
+        /// AWS Glue Schema Registry, in place of `url`. Keys and values then have Glue's framing.
+        glue: glue_keys::TABLE,
         /// The user for Basic authentication.
         username: Text,
         /// The password for Basic authentication.
@@ -53,6 +56,8 @@ declare_table! {
 pub struct RegistryConfig {
     /// The URLs, with any user, password or context taken out.
     pub urls: Vec<Url>,
+    /// Set if the registry is Glue. The one URL is then its endpoint.
+    pub glue: Option<GlueConfig>,
     pub context: Option<String>,
     /// Whether records have Apicurio's global ids.
     pub has_global_ids: bool,
@@ -77,11 +82,20 @@ pub enum RegistryAuth {
 impl RegistryConfig {
     pub(super) fn read(table: &Table, overrides: &Overrides, framing: Framing) -> Option<Self> {
         let flag = ("--schema-registry-url", overrides.schema_registry_url.as_deref());
-        let urls = table
+        let mut urls = table
             .overridden(registry_keys::url, flag, "write it as in \"http://localhost:8081\"", |text| split(text, url));
+        let mut glue = table.get(registry_keys::glue).and_then(|item| read_glue(table, item));
+        if let Some(GlueConfig { aws, .. }) = &mut glue {
+            // The flag wins over the endpoint, as it does over `url`.
+            if let Some(given) = urls.and_then(|urls| urls.into_iter().next()) {
+                aws.endpoint = given;
+            }
+            urls = Some(vec![aws.endpoint.clone()]);
+        }
         let auth = read_auth(table);
         let mut config = Self {
             context: table.get(registry_keys::context).and_then(context),
+            glue,
             has_global_ids: framing.has_global_ids(),
             logical_cluster: table.get(registry_keys::logical_cluster).and_then(Item::name),
             identity_pool: table.get(registry_keys::identity_pool).and_then(identity_pools),
@@ -139,8 +153,38 @@ impl RegistryConfig {
     }
 }
 
+fn read_glue(table: &Table, item: Item) -> Option<GlueConfig> {
+    use registry_keys as keys;
+    let logins = [keys::username, keys::password, keys::token, keys::oauth, keys::logical_cluster, keys::identity_pool];
+    for key in [keys::url, keys::context, keys::framing].into_iter().chain(logins).filter(|key| table.has(*key)) {
+        table.problem::<()>(format!("`{}` does not go with `glue`", key.name), "remove one of them");
+    }
+    GlueConfig::read(&item.table()?)
+}
+
+/// Names each topic's schema as Glue's serializers do.
+pub(super) fn name_subjects_as_glue(pipelines: &mut [PipelineConfig], topologies: &mut [TopologyConfig]) {
+    for pipeline in pipelines {
+        pipeline.input.subject_strategy.follow_glue();
+        pipeline.output.subject_strategy.follow_glue();
+    }
+    for node in topologies.iter_mut().flat_map(|topology| &mut topology.nodes) {
+        match &mut node.kind {
+            NodeKind::Source(source) => source.input.subject_strategy.follow_glue(),
+            NodeKind::Sink(sink) => sink.output.subject_strategy.follow_glue(),
+            NodeKind::Stateful(stateful) => {
+                if let Some(origin) = &mut stateful.origin {
+                    origin.input.subject_strategy.follow_glue();
+                }
+            }
+            NodeKind::Steps => {}
+        }
+    }
+}
+
 pub(super) fn read_framing(table: &Table) -> Framing {
-    let framing = table.value(registry_keys::framing, |item| item.choice(&FRAMINGS));
+    let named = table.value(registry_keys::framing, |item| item.choice(&FRAMINGS));
+    let framing = if table.has(registry_keys::glue) { Framing::Glue } else { named };
     let with_id = |item: Item| {
         let problem = || item.problem("only Apicurio has several kinds of id".to_owned(), "set `framing` too");
         framing.with_id(item.choice(&ID_KINDS)?).or_else(problem)

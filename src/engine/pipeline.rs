@@ -9,7 +9,7 @@ use super::context::{ExecContext, PipelineInfo};
 use super::effects::Effects;
 use super::errors::{OutOfMemory, Reason};
 use super::hiding::Guards;
-use super::input::{Writer, Writers, by_format, by_schema};
+use super::input::{Writer, Writers, by_format, by_schema, compressed};
 use super::plan::{Plan, Plans, ambiguous, plan_without_value};
 use super::step::StepConfig;
 use crate::document::problem::ConfigError;
@@ -117,6 +117,7 @@ impl Pipeline {
             }
             InputFormat::Registry => {
                 let subject = context.value_subject();
+                let inflated = compressed::inflate_values(context, &selection)?;
                 for mut group in by_schema::values(context, self.first_reader, &selection) {
                     let registered = &group.writer.clone();
                     let plan_for = |indexes: &[u32]| {
@@ -127,6 +128,7 @@ impl Pipeline {
                     }
                     self.run_plan(plan_for(&group.indexes), context, Some(group.named), group.rows)?;
                 }
+                inflated.restore(context);
                 Ok(())
             }
             InputFormat::Json | InputFormat::Bytes | InputFormat::Rows => {

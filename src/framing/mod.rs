@@ -5,6 +5,7 @@
 
 mod apicurio;
 mod confluent;
+pub mod glue;
 mod label;
 mod prefixed;
 
@@ -15,10 +16,10 @@ pub use confluent::prefix as confluent_prefix;
 pub use label::Label;
 pub use prefixed::{FramingError, Part, Prefixed};
 
-use crate::schema::SchemaRef;
 use crate::schema::model::Schema;
 use crate::schema::protobuf::File;
 pub use crate::schema::protobuf::Indexes;
+use crate::schema::{Registered, SchemaRef};
 use crate::wire::record::{Headers, Record};
 
 /// The values of `registry.framing`. Each has the kind of id of the Apicurio version whose default it is.
@@ -38,13 +39,15 @@ pub enum Framing {
     #[default]
     Confluent,
     Apicurio(Apicurio),
+    /// `[registry.glue]` selects it.
+    Glue,
 }
 
 impl Framing {
     /// Returns the framing with this kind of id, or `None` if it has only one kind.
     pub fn with_id(self, id: IdKind) -> Option<Self> {
         match self {
-            Self::Confluent => None,
+            Self::Confluent | Self::Glue => None,
             Self::Apicurio(apicurio) => Some(Self::Apicurio(Apicurio { id, ..apicurio })),
         }
     }
@@ -59,6 +62,7 @@ impl Framing {
         match self {
             Self::Confluent => confluent::read(part, record),
             Self::Apicurio(apicurio) => apicurio.read(part, record),
+            Self::Glue => glue::read(part.of(record).unwrap_or_default()),
         }
     }
 
@@ -68,7 +72,14 @@ impl Framing {
         match self {
             Self::Confluent => confluent::split_prefix(bytes).map(|(schema, _)| schema),
             Self::Apicurio(apicurio) => apicurio.split_id(bytes).map(|(id, _)| SchemaRef::Id(id)),
+            Self::Glue => glue::schema(bytes),
         }
+    }
+
+    /// Returns whether a key or value must be [inflated](glue::inflate) before it can be read.
+    #[inline]
+    pub fn is_compressed(self, bytes: &[u8]) -> bool {
+        self == Self::Glue && glue::is_compressed(bytes)
     }
 
     /// Splits off the usual prefix, a plain id. This is the fast path of [`Self::read`] for a record with no headers.
@@ -77,6 +88,7 @@ impl Framing {
         match self {
             Self::Confluent => confluent::split_id(bytes),
             Self::Apicurio(apicurio) => apicurio.split_id(bytes),
+            Self::Glue => None,
         }
     }
 
@@ -86,7 +98,7 @@ impl Framing {
     pub fn first_message(self, bytes: &[u8]) -> Option<&[u8]> {
         match self {
             Self::Confluent => confluent::first_message(bytes),
-            Self::Apicurio(_) => None,
+            Self::Apicurio(_) | Self::Glue => None,
         }
     }
 
@@ -96,6 +108,7 @@ impl Framing {
         match self {
             Self::Confluent => confluent::message(prefixed),
             Self::Apicurio(_) => apicurio::message(prefixed, file),
+            Self::Glue => glue::message(prefixed, file),
         }
     }
 
@@ -109,13 +122,22 @@ impl Framing {
         match self {
             Self::Confluent => Label { prefix: confluent::prefix(id, indexes), ..Label::default() },
             Self::Apicurio(apicurio) => apicurio.label(part, id, schema),
+            Self::Glue => glue::label(SchemaRef::Id(id), schema),
+        }
+    }
+
+    /// Returns the label of values under a registered schema, or `None` if the registry has given that no id.
+    pub fn label_of(self, registered: &Registered, schema: &Schema, indexes: &[u32]) -> Option<Label> {
+        match self {
+            Self::Glue => Some(glue::label(registered.name()?, schema)),
+            _ => Some(self.label(Part::Value, registered.id?, schema, indexes)),
         }
     }
 
     /// Encodes the headers of a record whose value has got a new label. Those of its old schema go.
     pub fn relabel(self, label: &Label, old: Headers, out: &mut Vec<u8>) {
         match self {
-            Self::Confluent => confluent::without_header(Part::Value, old, out),
+            Self::Confluent | Self::Glue => confluent::without_header(Part::Value, old, out),
             Self::Apicurio(_) => apicurio::relabel(label, old, out),
         }
     }
@@ -143,7 +165,7 @@ impl Framing {
     /// Encodes the headers of a record that has got a new key. Those of the old key's schema go.
     pub fn rekey(self, old: Headers, out: &mut Vec<u8>) {
         match self {
-            Self::Confluent => confluent::without_header(Part::Key, old, out),
+            Self::Confluent | Self::Glue => confluent::without_header(Part::Key, old, out),
             Self::Apicurio(_) => apicurio::without_key_headers(old, out),
         }
     }
@@ -154,6 +176,7 @@ impl Framing {
         match self {
             Self::Confluent => confluent::has_schema_header(part, headers),
             Self::Apicurio(apicurio) => apicurio.has_schema_header(part, headers),
+            Self::Glue => false,
         }
     }
 

@@ -59,12 +59,19 @@ pub enum FramingError {
     NoMessageName,
     #[error("its schema has no Protobuf message of the name that it gives, or several")]
     UnknownMessage,
+    #[error("it does not start with Glue's prefix (the byte 3, then 0 or 5, then a schema version's UUID)")]
+    NoGluePrefix,
+    /// Readers inflate what they can first, so this is left only of what they cannot.
+    #[error("its zlib stream is damaged")]
+    Compressed(SchemaRef),
+    #[error("its schema has no Protobuf message at the index that it gives")]
+    NoSuchMessage,
 }
 
 impl FramingError {
     /// Returns whether the key or value does not even seem to name a schema.
     pub fn is_unframed(self) -> bool {
-        matches!(self, Self::NoPrefix | Self::NoApicurioId)
+        matches!(self, Self::NoPrefix | Self::NoApicurioId | Self::NoGluePrefix)
     }
 }
 

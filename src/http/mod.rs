@@ -4,8 +4,10 @@ pub mod backoff;
 pub mod config;
 pub mod lag;
 pub mod lookup_cache;
+pub mod renewing;
 pub mod tokens;
 pub mod transport;
+pub mod workload;
 
 #[cfg(test)]
 mod tests;

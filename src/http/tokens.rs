@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::StatusCode;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::backoff::Backoff;
-use super::transport::{self, Failure, FailureKind, Response, Trust};
+use super::transport::{self, Failure, FailureKind, Response, Trust, percent_encoded};
 use crate::http::config::OAuthConfig;
 use crate::tls::TlsConfig;
 
@@ -116,7 +115,7 @@ impl Tokens {
         let mut form = "grant_type=client_credentials".to_owned();
         if let Some(scope) = &self.config.scope {
             form.push_str("&scope=");
-            form.push_str(&form_encoded(scope));
+            form.push_str(&percent_encoded(scope));
         }
         let request = (self.client.post(self.config.token_url.clone()).basic_auth(id, Some(secret)))
             .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
@@ -127,8 +126,8 @@ impl Tokens {
     async fn fetch(&self) -> Result<Token, Failure> {
         let id = &self.config.client_id;
         let secret = &self.config.client_secret.0;
-        let encoded_id = form_encoded(id);
-        let encoded_secret = form_encoded(secret);
+        let encoded_id = percent_encoded(id);
+        let encoded_secret = percent_encoded(secret);
         let sent_at = Instant::now();
         // RFC 6749, section 2.3.1, has both form-encoded. Keycloak decodes them, and not every provider does.
         let mut response = self.request(&encoded_id, &encoded_secret).await?;
@@ -136,23 +135,23 @@ impl Tokens {
         if is_refused && (encoded_id != *id || encoded_secret != *secret) {
             response = self.request(id, secret).await?;
         }
-        let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
-        if !response.status.is_success() {
-            let mut failure = Failure::from_status(&response);
-            if let Some(code) = ERROR_CODES.iter().find(|code| body["error"] == **code) {
-                failure.cause = format!("{} ({code})", failure.cause);
-            }
-            return Err(failure);
-        }
-        let text = body["access_token"].as_str().ok_or_else(|| Failure::fatal("its answer holds no token"))?;
-        // Some providers send the number as a string.
-        let seconds = body["expires_in"].as_u64().or_else(|| body["expires_in"].as_str()?.parse().ok());
-        let lifetime = seconds.map_or(ASSUMED_LIFETIME, Duration::from_secs).min(MAX_LIFETIME);
+        let (text, lifetime) = read_grant(&response)?;
         Ok(Token { text: text.into(), renew_at: sent_at + lifetime * 4 / 5, expires_at: sent_at + lifetime })
     }
 }
 
-fn form_encoded(text: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-    utf8_percent_encode(text, RESERVED).to_string()
+/// Reads the response of a token endpoint, and returns the token and its lifetime.
+pub fn read_grant(response: &Response) -> Result<(String, Duration), Failure> {
+    let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
+    if !response.status.is_success() {
+        let mut failure = Failure::from_status(response);
+        if let Some(code) = ERROR_CODES.iter().find(|code| body["error"] == **code) {
+            failure.cause = format!("{} ({code})", failure.cause);
+        }
+        return Err(failure);
+    }
+    let text = body["access_token"].as_str().ok_or_else(|| Failure::fatal("its answer holds no token"))?;
+    // Some providers send the number as a string.
+    let seconds = body["expires_in"].as_u64().or_else(|| body["expires_in"].as_str()?.parse().ok());
+    Ok((text.to_owned(), seconds.map_or(ASSUMED_LIFETIME, Duration::from_secs).min(MAX_LIFETIME)))
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Certificate, Identity, RequestBuilder, StatusCode, Url};
 
@@ -117,6 +118,17 @@ fn parse_retry_after(value: &str) -> Option<Duration> {
     let until = |date| httpdate::parse_http_date(date).ok()?.duration_since(SystemTime::now()).ok();
     let pause = value.parse().ok().map(Duration::from_secs).or_else(|| until(value))?;
     Some(pause.min(LONGEST_RETRY_AFTER))
+}
+
+/// Encodes all but the unreserved characters of RFC 3986.
+pub fn percent_encoded(text: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// Encodes a query, or the body of a form.
+pub fn form(fields: &[(&str, &str)]) -> String {
+    Vec::from_iter(fields.iter().map(|(name, value)| format!("{name}={}", percent_encoded(value)))).join("&")
 }
 
 /// Formats a URL for a message. It leaves out the query, which may hold a key.

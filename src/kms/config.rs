@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::aws::{self, aws_kms_keys};
 pub use super::key_bytes::KeyBytes;
 use super::service::{KeyService, ServiceConfig};
 use super::vault::{self, vault_keys};
@@ -19,6 +20,8 @@ declare_table! {
         secrets: List(&Text),
         /// A key of Vault's transit engine. Beside it, `files` and `secrets` only decrypt.
         vault: vault_keys::TABLE,
+        /// A key of AWS KMS. Beside it, `files` and `secrets` only decrypt.
+        aws_kms: aws_kms_keys::TABLE,
         /// The compacted topic for the data keys of `encrypt` with `per`. By default `<namespace>-keys-NAME`.
         topic: Text,
     }
@@ -27,7 +30,7 @@ declare_table! {
 type ReadService = fn(&Table) -> Option<Arc<dyn ServiceConfig>>;
 
 /// The key services, each with the config key that selects it and the reader of the table under that key.
-const SERVICES: &[(Key, ReadService)] = &[(key_keys::vault, vault::read_config)];
+const SERVICES: &[(Key, ReadService)] = &[(key_keys::vault, vault::read_config), (key_keys::aws_kms, aws::read_config)];
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct KeyConfig {
@@ -65,7 +68,9 @@ fn read_versions(name: &str, table: &Table) -> Option<Vec<KeyBytes>> {
         (Some(files), None) => files.list(|file| read_key_file(table, file)),
         (None, Some(secrets)) => secrets.list(|secret| parse_key(secret, &secret.text()?, "the secret")),
         (None, None) if SERVICES.iter().any(|(key, _)| table.has(*key)) => None,
-        (None, None) => table.problem(format!("the key `{name}` has no source"), "give it files, secrets or vault"),
+        (None, None) => {
+            table.problem(format!("the key `{name}` has no source"), "give it files, secrets, vault or aws_kms")
+        }
         (Some(_), Some(secrets)) => secrets.problem(
             "with both files and secrets, there is no telling which comes first".to_owned(),
             "list all under secrets, and a file as \"${file:PATH}\"",
@@ -74,8 +79,11 @@ fn read_versions(name: &str, table: &Table) -> Option<Vec<KeyBytes>> {
 }
 
 fn read_service(table: &Table) -> Option<Arc<dyn ServiceConfig>> {
-    let (item, read) = SERVICES.iter().find_map(|(key, read)| Some((table.get(*key)?, read)))?;
-    read(&item.table()?)
+    match Vec::from_iter(SERVICES.iter().filter_map(|(key, read)| Some((table.get(*key)?, read))))[..] {
+        [] => None,
+        [(item, read)] => read(&item.table()?),
+        _ => table.problem("the key has several key services".to_owned(), "give each a [keys.NAME] of its own"),
+    }
 }
 
 fn parse_key(item: Item, text: &str, what: &str) -> Option<KeyBytes> {

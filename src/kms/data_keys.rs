@@ -246,7 +246,7 @@ impl DataKeys {
             match result {
                 UnwrapResult::Key(_) => {}
                 UnwrapResult::Refused | UnwrapResult::TooNew => outcome = Outcome::SomeRefused,
-                UnwrapResult::Failed(cause) => return Err(Failure::fatal(cause)),
+                UnwrapResult::Failed(failure) => return Err(failure),
             }
         }
         Ok(outcome)

@@ -3,6 +3,7 @@
 //! Pipelines read a [`Keyring`] and never wait. A data key that it lacks becomes a [`Lookup`], which [`resolve`] sends
 //! to the keyring's [`KeyService`](service::KeyService).
 
+mod aws;
 pub mod config;
 mod data_keys;
 pub mod envelope;

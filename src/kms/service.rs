@@ -32,8 +32,8 @@ pub enum UnwrapResult {
     Refused,
     /// The node that responded has no such version. A standby may not have seen a rotation yet.
     TooNew,
-    /// The service has an error that says nothing about the key. It counts as an outage, with this cause.
-    Failed(&'static str),
+    /// The service has an error that says nothing about the key. It counts as an outage.
+    Failed(Failure),
 }
 
 /// A client of a key service. Its caller does the caching, the retries and the rate limiting.
@@ -41,7 +41,7 @@ pub trait KeyService: Send + Sync {
     /// Requests a new data key. Its wrapped form may have [`MAX_KEY_NAME`](super::envelope::MAX_KEY_NAME) bytes.
     fn generate_data_key(&self) -> ResponseFuture<'_, DataKey>;
 
-    /// Unwraps keys in one request. The response has one result for each key, in their order.
+    /// Unwraps keys in one round of requests. The response has one result for each key, in their order.
     fn unwrap_keys<'a>(&'a self, keys: &'a [WrappedKey]) -> ResponseFuture<'a, Vec<UnwrapResult>>;
 
     /// Returns the most keys that [`Self::unwrap_keys`] takes at once.

@@ -255,7 +255,7 @@ fn unwrap_result(item: &Value) -> UnwrapResult {
         Some(error) if error.contains("too new") => UnwrapResult::TooNew,
         Some(error) if REFUSALS.iter().any(|refusal| error.contains(refusal)) => UnwrapResult::Refused,
         // OpenBao has such an error for a transit key that is soft-deleted.
-        Some(_) => UnwrapResult::Failed("it cannot use the transit key, which may be soft-deleted"),
+        Some(_) => UnwrapResult::Failed(Failure::fatal("it cannot use the transit key, which may be soft-deleted")),
     }
 }
 

@@ -12,6 +12,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
+use crate::aws::glue::GlueConfig;
+use crate::aws::{self, ErrorResponse};
 use crate::config::{RegistryAuth, RegistryConfig};
 use crate::http::backoff::Backoff;
 use crate::http::tokens::Tokens;
@@ -62,6 +64,7 @@ impl Unavailable {
 
 pub struct Request<'a> {
     pub method: Method,
+    /// The parts of the path, or for Glue the operation.
     pub path: &'a [&'a str],
     pub query: &'a [(&'a str, &'a str)],
     pub body: Option<&'a Value>,
@@ -108,6 +111,7 @@ pub struct Client {
     http: reqwest::Client,
     config: RegistryConfig,
     tokens: Option<Tokens>,
+    glue: Option<aws::Service>,
     /// The index of the URL that responded last.
     preferred: AtomicUsize,
     url_states: Mutex<Vec<UrlState>>,
@@ -129,6 +133,7 @@ impl Client {
                 RegistryAuth::OAuth(oauth) => Some(Tokens::new(oauth, &config.tls, config.timeout)?),
                 _ => None,
             },
+            glue: config.glue.as_ref().map(|glue| aws::Service::new(&glue.aws)),
             preferred: AtomicUsize::new(0),
             url_states: Mutex::new(vec![UrlState::default(); config.urls.len()]),
             permits: Semaphore::new(MAX_REQUESTS),
@@ -146,6 +151,10 @@ impl Client {
 
     pub fn kek_services(&self) -> &KekServices {
         &self.config.kms
+    }
+
+    pub fn glue(&self) -> Option<&GlueConfig> {
+        self.config.glue.as_ref()
     }
 
     /// Sends a GET. Returns `None` if the registry says that there is no such subject, version or schema.
@@ -209,8 +218,10 @@ impl Client {
             return Err(Failure::fatal(&state.cause));
         }
         let sent_at = Instant::now();
-        let outcome =
-            self.exchange(&self.config.urls[index], request).await.and_then(|response| interpret(request, &response));
+        let outcome = self.exchange(&self.config.urls[index], request).await.and_then(|response| match self.glue {
+            Some(_) if !response.status.is_success() => interpret_glue_error(request, &response),
+            _ => interpret(request, &response),
+        });
         match &outcome {
             Ok(Outcome::Done(_)) => self.found.inc(),
             Ok(Outcome::Absent) => self.unknown.inc(),
@@ -235,6 +246,12 @@ impl Client {
             let _timer = self.time.start_timer();
             transport::exchange(builder).await
         };
+        if let Some(glue) = &self.glue {
+            let ([operation], Some(body)) = (request.path, request.body) else {
+                return Err(Failure::fatal("this needs Confluent's API, which Glue lacks"));
+            };
+            return exchange(glue.request(&self.http, &format!("AWSGlue.{operation}"), body).await?).await;
+        }
         let Some(tokens) = &self.tokens else { return exchange(self.build(base, request)).await };
         let token = tokens.current().await?;
         let response = exchange(self.build(base, request).bearer_auth(&token)).await?;
@@ -297,6 +314,23 @@ fn interpret<T: Body>(request: &Request, response: &Response) -> Result<Outcome<
             Ok(Outcome::Refused(format!("the registry answers {status}{detail}")))
         }
         _ => Err(Failure::from_status(response)),
+    }
+}
+
+/// Glue gives every error the status 400, so its codes are mapped to the statuses of [`Request::refusals`].
+fn interpret_glue_error<T>(request: &Request, response: &Response) -> Result<Outcome<T>, Failure> {
+    let ErrorResponse { code, message, failure } = ErrorResponse::read(response);
+    let (status, detail) = match code.as_str() {
+        "EntityNotFoundException" => return Ok(Outcome::Absent),
+        "AccessDeniedException" => (403, format!("weir's role lacks glue:{}", request.path.concat())),
+        "AlreadyExistsException" | "ResourceNumberLimitExceededException" => (409, quoted(&message)),
+        "InvalidInputException" | "ValidationException" => (422, quoted(&message)),
+        _ => return Err(failure),
+    };
+    if request.refusals.contains(&status) {
+        Ok(Outcome::Refused(format!("Glue answers {code}: {detail}")))
+    } else {
+        Err(failure)
     }
 }
 

@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use super::client::{Unavailable, quoted};
 use super::context::Subject;
+use super::glue::Glue;
 use super::loader::Loader;
 use super::stored::Stored;
 use crate::schema::model::Schema;
@@ -32,6 +33,14 @@ impl Compatibility {
 
 /// Compares `schema` with the subject's latest version, or with all versions if its level is transitive.
 pub async fn check(loader: &Loader, subject: &Subject, schema: &Schema) -> Result<Option<Compatibility>, Unavailable> {
+    if let Some(glue) = Glue::of(loader) {
+        let Some((level, versions)) = glue.versions_to_match(&subject.name).await? else { return Ok(None) };
+        let mut verdict = Compatibility { level, backward: Vec::new(), forward: Vec::new() };
+        for stored in versions {
+            compare(loader, schema, stored, subject, &mut verdict).await?;
+        }
+        return Ok(Some(verdict));
+    }
     let Some(latest) = loader.version(subject, "latest", &[]).await? else { return Ok(None) };
     let level = level(loader, subject).await?;
     let mut earlier: Vec<i32> = Vec::new();

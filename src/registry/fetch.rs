@@ -7,12 +7,16 @@ use super::client::Unavailable;
 use super::connect::add_deleted_version;
 use super::copy::copy;
 use super::deks;
+use super::glue::Glue;
 use super::reader::Reader;
 use super::register::{find_by_file_text, register};
 use crate::http::lookup_cache::Cacheable;
 use crate::schema::Lookup;
 
 pub async fn fetch(reader: &Reader, lookup: &Lookup) -> Result<Entry, Unavailable> {
+    if let Some(glue) = Glue::of(&reader.loader) {
+        return glue.fetch(lookup).await;
+    }
     let context = &reader.loader.context;
     match lookup {
         Lookup::Schema(schema, subject) => {

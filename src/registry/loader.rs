@@ -103,13 +103,13 @@ impl Loader {
         {
             return Ok(Entry::found(registered, weight));
         }
-        let id = stored.id;
+        let name = stored.name();
         let rules = stored.rules();
         let rules_size = stored.rules_weight();
         let (parsed, text_size) = self.parse(stored, context).await?;
         let weight = parsed.as_ref().map_or(0, |parsed| parsed.weight(text_size)) + rules_size;
         let linked = (*context != self.context).then(|| context.prefix());
-        let registered = Registered::with_context(id, parsed, linked, rules);
+        let registered = Registered::with_context(name, parsed, linked, rules);
         self.parsed.insert(digest, (Arc::downgrade(&registered), weight));
         Ok(Entry::found(registered, weight))
     }

@@ -4,7 +4,8 @@
 //! requests need it, so a slow registry costs a request only a bounded wait.
 //!
 //! The layers, from the bottom: `client` sends requests, `loader` parses a schema with its references, `reader` finds
-//! schemas by id, GUID or subject, `fetch` runs any [`Lookup`], and `missing` confirms a "not found".
+//! schemas by id, GUID or subject, `fetch` runs any [`Lookup`], and `missing` confirms a "not found". For AWS Glue,
+//! `glue` takes the place of `reader`.
 
 mod cache;
 mod client;
@@ -15,6 +16,7 @@ mod copy;
 mod deks;
 mod fetch;
 mod global_ids;
+mod glue;
 mod loader;
 mod missing;
 mod reader;
@@ -37,6 +39,7 @@ use self::client::Scope;
 pub use self::client::Unavailable;
 use self::compatibility::Compatibility;
 use self::fetch::fetch;
+use self::glue::Glue;
 use self::loader::Loader;
 use self::missing::{MissCheck, Unresolved};
 use self::reader::Reader;
@@ -163,6 +166,9 @@ impl Registry {
     /// Returns the schema that registering `source` under a subject would give, with `id`. It registers nothing.
     pub async fn preview(&self, source: &Source, subject: &str, id: u32) -> Result<LookupResult, Unavailable> {
         let loader = self.loader();
+        if let Some(glue) = Glue::of(loader) {
+            return Ok(glue.preview(source, subject, id).await?.result);
+        }
         Ok(register::preview(loader, source, &loader.context.subject(subject), id).await?.result)
     }
 

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::client::quoted;
 use super::context::{Context, Subject};
 use crate::schema::rules::RuleSet;
-use crate::schema::{Format, Reference, Source};
+use crate::schema::{Format, Reference, SchemaRef, Source};
 
 /// The body of a response that holds a schema.
 #[derive(Clone, Default, Deserialize)]
@@ -17,6 +17,9 @@ use crate::schema::{Format, Reference, Source};
 pub struct Stored {
     pub schema: String,
     pub id: Option<u32>,
+    /// The UUID of a schema version in Glue, which has no `id`.
+    #[serde(skip)]
+    pub uuid: Option<[u8; 16]>,
     pub subject: Option<String>,
     pub version: Option<i32>,
     schema_type: Option<String>,
@@ -43,6 +46,10 @@ impl Stored {
 
     pub fn with_id(self, id: Option<u32>) -> Self {
         Self { id, ..self }
+    }
+
+    pub fn name(&self) -> Option<SchemaRef> {
+        self.id.map(SchemaRef::Id).or(self.uuid.map(SchemaRef::Guid))
     }
 
     pub fn references(&self) -> &[Reference] {
@@ -74,7 +81,7 @@ impl Stored {
     pub fn digest(&self, context: &Context) -> [u8; 32] {
         let tags: Vec<_> = self.tags().collect();
         let format = self.schema_type.as_deref().unwrap_or("AVRO");
-        let rest = json!([context.prefix(), self.id, format, self.references(), tags, self.rules()]);
+        let rest = json!([context.prefix(), self.id, self.uuid, format, self.references(), tags, self.rules()]);
         Sha256::new().chain_update(rest.to_string()).chain_update(&self.schema).finalize().into()
     }
 

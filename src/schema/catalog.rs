@@ -32,8 +32,10 @@ impl std::fmt::Display for SchemaRef {
 pub struct Registered {
     /// A number that tells this schema from every other in the process, for caches of what is derived from it.
     pub serial: u64,
-    /// The schema's id, which is `None` only for a schema that was looked up by its GUID.
+    /// The schema's id. A schema that was looked up by its GUID has none, and nor has one of Glue's.
     pub id: Option<u32>,
+    /// The UUID of a schema version in Glue.
+    pub uuid: Option<[u8; 16]>,
     /// The schema, or why weir cannot read records of it.
     pub parsed: Result<Parsed, String>,
     /// The context that holds it, as in `:.eu:`, unless that is the configured one.
@@ -46,23 +48,33 @@ pub struct Registered {
 impl Registered {
     /// Creates a schema of the configured context that has no rules.
     pub fn new(id: Option<u32>, parsed: Result<Parsed, String>) -> Arc<Self> {
-        Self::with_context(id, parsed, None, None)
+        Self::with_context(id.map(SchemaRef::Id), parsed, None, None)
     }
 
     pub fn with_context(
-        id: Option<u32>,
+        name: Option<SchemaRef>,
         parsed: Result<Parsed, String>,
         context: Option<String>,
         rules: Option<RuleSet>,
     ) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let encryption = rules.as_ref().map(RuleSet::encryption).unwrap_or_default();
-        Arc::new(Self { serial: SERIALS.fetch_add(1, Ordering::Relaxed), id, parsed, context, rules, encryption })
+        let (id, uuid) = match name {
+            Some(SchemaRef::Id(id)) => (Some(id), None),
+            Some(SchemaRef::Guid(uuid)) => (None, Some(uuid)),
+            None => (None, None),
+        };
+        Arc::new(Self { serial: SERIALS.fetch_add(1, Ordering::Relaxed), id, uuid, parsed, context, rules, encryption })
+    }
+
+    /// Returns the name by which weir writes this schema into a record.
+    pub fn name(&self) -> Option<SchemaRef> {
+        self.id.map(SchemaRef::Id).or(self.uuid.map(SchemaRef::Guid))
     }
 
     /// Returns whether both are one schema of the registry, which a cache may have parsed twice.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.id.is_some() && self.id == other.id && self.context == other.context
+        self.name().is_some() && self.name() == other.name() && self.context == other.context
     }
 
     /// Returns the subject of that name in this schema's context.

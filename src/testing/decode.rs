@@ -11,11 +11,11 @@ use crate::codec::json::WritesNonFinite;
 use crate::codec::{self, ipc};
 use crate::engine::adapt::SchemaAdapter;
 use crate::engine::record::OwnedRecord;
-use crate::framing::{Framing, Part};
+use crate::framing::{Framing, FramingError, Part, Prefixed, glue};
 use crate::schema::model::{Detail, FarTime, Schema};
 use crate::schema::{Format, Parsed, Registered, SchemaRef};
 
-/// The most bytes that an Arrow stream may have once it is decompressed.
+/// The most bytes that an Arrow stream, a key or a value may have once it is decompressed.
 const MAX_STREAM_SIZE: usize = 64 << 20;
 
 /// Finds the schema that a key or a value names.
@@ -25,7 +25,10 @@ pub type FindSchema<'a> = &'a dyn Fn(SchemaRef, Part) -> Option<Arc<Registered>>
 pub fn schemas(framing: Framing, record: &OwnedRecord) -> impl Iterator<Item = (SchemaRef, Part)> {
     let record = record.record();
     let present = [Part::Key, Part::Value].into_iter().filter(move |part| part.of(&record).is_some());
-    present.filter_map(move |part| Some((framing.read(part, &record).ok()?.schema, part)))
+    present.filter_map(move |part| match framing.read(part, &record) {
+        Ok(Prefixed { schema, .. }) | Err(FramingError::Compressed(schema)) => Some((schema, part)),
+        Err(_) => None,
+    })
 }
 
 /// Decodes a record to one row, or to those of an Arrow stream. What cannot be decoded is given as bytes.
@@ -97,7 +100,13 @@ pub fn with_schema(
     part: Part,
     find: FindSchema,
 ) -> Option<(Arc<Schema>, Json)> {
-    let prefixed = framing.read(part, &record.record()).ok()?;
+    let compressed = part.of(&record.record()).filter(|bytes| framing.is_compressed(bytes));
+    let inflated = compressed.and_then(|bytes| glue::inflate(bytes, MAX_STREAM_SIZE).ok());
+    let mut record = record.record();
+    if let Some(plain) = &inflated {
+        part.set(&mut record, Some(plain.as_slice()));
+    }
+    let prefixed = framing.read(part, &record).ok()?;
     let registered = find(prefixed.schema, part)?;
     let parsed = registered.parsed.as_ref().ok()?;
     let (indexes, datum) = match parsed {

@@ -20,7 +20,7 @@ use crate::framing::Framing;
 /// Runs pipelines or a topology of a config in memory, with the code that serves them.
 ///
 /// Rows are JSON, as in `[[test]]`: the value's fields, with any of `__key`, `__headers`, `__timestamp`, `__topic` and
-/// `__partition`. Each goes through pipelines in a batch of its own. A key in Vault is stood in for by a made-up one.
+/// `__partition`. Each goes through pipelines in a batch of its own. A made-up key stands in for a key service's.
 ///
 /// A row whose `__topic` is that of a table fills the table, for the rows that are sent after it.
 pub struct Driver {

@@ -5,11 +5,12 @@ use weir::testing::{Driver, Schema};
 
 use super::*;
 
-const FRAMINGS: [&str; 3] = ["apicurio-4-byte", "apicurio-8-byte", "apicurio-header"];
+const FRAMINGS: [&str; 4] = ["apicurio-4-byte", "apicurio-8-byte", "apicurio-header", "glue"];
 
 fn with_framing(example: &Path, framing: &str) -> String {
     let text = std::fs::read_to_string(example.join("proxy.toml")).unwrap();
-    text.replace("[registry]", &format!("[registry]\nframing = '{framing}'"))
+    let setting = if framing == "glue" { "glue = {}".to_owned() } else { format!("framing = '{framing}'") };
+    text.replace("[registry]", &format!("[registry]\n{setting}"))
 }
 
 #[test]

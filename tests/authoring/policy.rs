@@ -333,3 +333,14 @@ fn the_policy_validates_against_no_subject_that_the_including_file_names() {
         assert_eq!(driver.errors().len(), errors, "{:?}", driver.errors());
     }
 }
+
+#[test]
+fn with_glue_the_subject_that_the_policy_trusts_has_the_topics_name() {
+    let glue = "registry.glue = { region = 'unused', endpoint = 'http://unused' }\n";
+    let trusting = format!("{glue}{}", policy("produce", "{ validate = true }"));
+    for (subject, is_refused) in [("orders", true), ("orders-value", false)] {
+        let own = pipeline("mine", "fetch", "other", "{ drop = 'a' }") + &format!("output.subject = '{subject}'\n");
+        let (status, report) = check(&[("policy/a.toml", &trusting), ("proxy.toml", &format!("{HEAD}{own}"))]);
+        assert_eq!((status != 0, report.contains("would register schemas")), (is_refused, is_refused), "{report}");
+    }
+}

@@ -59,7 +59,7 @@ impl Demo {
         let mut created = topology::retarget(&mut config, &topic);
         created.push(topic.clone());
 
-        let admin = AsyncAdmin::new(&ClientSettings::new(&config, &[]))?;
+        let mut admin = AsyncAdmin::new(&config)?;
         if let Some(embedded) = &embedded {
             println!(
                 "Kafka:    the embedded broker (librdkafka's, in this process); --bootstrap-servers uses a real one"
@@ -137,8 +137,13 @@ async fn round_trip(
     serde: &OrderSerde,
     registry: &MemoryRegistry,
 ) -> Result<Vec<(apache_avro::types::Value, Outcome)>> {
+    // These clients need the security of the listener, which may have less than the brokers.
+    let listener = &config.listeners[0];
+    let mut of_client = config.clone();
+    of_client.kafka.tls.take_if(|_| listener.tls.is_none());
+    of_client.kafka.sasl.take_if(|_| listener.admission.is_proxy_auth);
     let settings = |defaults: &[(&str, &str)]| {
-        let mut settings = ClientSettings::new(config, defaults);
+        let mut settings = ClientSettings::new(&of_client, defaults);
         settings.set("bootstrap.servers", proxy.to_string());
         settings
     };

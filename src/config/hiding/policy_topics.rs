@@ -123,14 +123,15 @@ impl<'a> Policy<'a> {
 
     /// Returns why weir may not register the schemas of an output, if it may not. `topics` are those of its pipeline.
     fn check_subject(&self, output: &OutputConfig, topics: &[Glob]) -> Option<String> {
-        use SubjectNameStrategy::{For, Given, Record, Topic, TopicRecord};
+        use SubjectNameStrategy::{For, Given, Record, Topic, TopicAlone, TopicRecord};
         let strategy = if let For(_, inner) = &output.subject_strategy { inner } else { &output.subject_strategy };
         let is_read_by = |pipeline: &&PipelineConfig| match (strategy, &pipeline.input.subject_strategy) {
             (Given(own), Given(read)) => own == read,
             (Given(own), Topic) => {
                 own.strip_suffix("-value").is_some_and(|topic| pipeline.has_topic(topic, self.dataflow.own_topics))
             }
-            (Topic, Topic) | (TopicRecord, TopicRecord) => {
+            (Given(own), TopicAlone) => pipeline.has_topic(own, self.dataflow.own_topics),
+            (Topic, Topic) | (TopicAlone, TopicAlone) | (TopicRecord, TopicRecord) => {
                 topics.iter().any(|own| pipeline.topics.iter().any(|glob| !own.common_samples(glob).is_empty()))
             }
             (Given(_) | Record, Record) | (Given(_), TopicRecord) => true,

@@ -118,6 +118,8 @@ pub enum Register {
 pub enum SubjectNameStrategy {
     Given(String),
     Topic,
+    /// The topic's name with no suffix, as Glue's serializers have it.
+    TopicAlone,
     Record,
     TopicRecord,
     /// weir's own subject for the pipeline of this name.
@@ -133,11 +135,21 @@ impl SubjectNameStrategy {
         match self {
             Self::Given(subject) => subject.clone(),
             Self::Topic => format!("{topic}-value"),
+            Self::TopicAlone => topic.to_owned(),
             Self::Record => record.to_owned(),
             Self::TopicRecord => format!("{topic}-{record}"),
             Self::For(topic, strategy) => strategy.subject(topic, record),
             Self::Own(pipeline) => format!("{topic}-{pipeline}-value"),
             Self::View(view) => format!("{view}-value"),
+        }
+    }
+
+    /// Makes the strategy that goes by the topic name a schema as Glue's serializers do.
+    pub fn follow_glue(&mut self) {
+        match self {
+            Self::Topic => *self = Self::TopicAlone,
+            Self::For(_, strategy) => strategy.follow_glue(),
+            _ => {}
         }
     }
 

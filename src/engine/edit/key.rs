@@ -12,7 +12,7 @@ use crate::engine::effects::MetadataPaths;
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::hiding::Tracker;
 use crate::engine::input::keys::{self, KeyFormats, KeyGroup};
-use crate::engine::input::scan;
+use crate::engine::input::{compressed, scan};
 use crate::engine::record::KeyKind;
 use crate::engine::step::{PhysicalStep, StepContext};
 use crate::framing::Part;
@@ -183,7 +183,9 @@ impl EditKey {
             };
             tracker.track(context, step, source, |visit| scan.leaves(0, &rows, visit))?;
         }
+        let inflated = compressed::inflate_keys(context, step, &rows);
         scan::splice(context, Part::Key, &rows, datums, scan);
+        inflated.restore(context);
         if let Some(schema) = &plan.embedded_schema {
             replace_embedded_schemas(context, &rows, schema);
         }

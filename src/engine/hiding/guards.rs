@@ -13,7 +13,7 @@ use crate::engine::context::{Cache, ExecContext, PipelineInfo};
 use crate::engine::effects::{Columns, Guard, Root};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::expr::PathScope;
-use crate::engine::input::{Writer, Writers, by_format, by_schema, lookup, scan, tags};
+use crate::engine::input::{Writer, Writers, by_format, by_schema, compressed, lookup, scan, tags};
 use crate::path::Pattern;
 use crate::rules::{self, tags::Effect};
 use crate::schema::debezium::AFTER;
@@ -82,6 +82,7 @@ impl Guards {
         let catalog = context.catalog();
         match input {
             InputFormat::Registry if catalog.is_configured() => {
+                let inflated = compressed::inflate_values(context, &rows)?;
                 for group in by_schema::values(context, 0, &rows) {
                     let writer = Writer {
                         input,
@@ -92,6 +93,7 @@ impl Guards {
                     };
                     search(&self.searches(pipeline, writer, topic, catalog), context, group.rows)?;
                 }
+                inflated.restore(context);
                 Ok(())
             }
             InputFormat::Json => {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::group::{Group, Sorted, sort};
-use super::{lookup, nested};
+use super::{compressed, lookup, nested};
 use crate::engine::context::ExecContext;
 use crate::engine::errors::{ErrorClass, Reason};
 use crate::engine::record::Row;
@@ -14,6 +14,8 @@ use crate::schema::{Parsed, Registered, SchemaRef};
 pub type Groups = SmallVec<[Group; 1]>;
 
 /// Sorts values, and notes in each row where its datum starts. Rows with no known schema are rejected.
+///
+/// The caller [inflates](compressed::inflate_values) the values first.
 #[inline]
 pub fn values(context: &mut ExecContext, step: usize, selection: &[u32]) -> Groups {
     by_schema(context, step, Part::Value, selection, |row, _, datum| row.set_datum(datum))
@@ -21,7 +23,10 @@ pub fn values(context: &mut ExecContext, step: usize, selection: &[u32]) -> Grou
 
 /// Sorts keys, and puts each one's datum into `datums` at its row. Rows with no known schema are rejected.
 pub fn keys<'a>(context: &mut ExecContext<'_, 'a>, step: usize, selection: &[u32], datums: &mut [&'a [u8]]) -> Groups {
-    by_schema(context, step, Part::Key, selection, |_, row, datum| datums[row as usize] = datum)
+    let inflated = compressed::inflate_keys(context, step, selection);
+    let groups = by_schema(context, step, Part::Key, selection, |_, row, datum| datums[row as usize] = datum);
+    inflated.restore(context);
+    groups
 }
 
 /// Calls `found` with each row, its index and its datum. A later call for a row overrides an earlier one.

@@ -84,6 +84,9 @@ fn has_schema_header(framing: Framing, record: &Record) -> bool {
 
 /// Returns whether a key is worth a lookup of its id in a topic that has no subject for keys.
 fn likely_names_schema(framing: Framing, record: &Record) -> bool {
+    if framing == Framing::Glue {
+        return prefixed_schema(framing, record).is_some();
+    }
     let is_long = match record.key.unwrap_or_default() {
         // An Avro string of two characters.
         [_, _, _, _, _, 4, one, other] if one.is_ascii_alphanumeric() && other.is_ascii_alphanumeric() => false,

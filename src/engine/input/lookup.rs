@@ -47,7 +47,7 @@ pub fn schema_for(pipeline: &PipelineInfo, registered: &Registered, indexes: &[u
 }
 
 fn parsed(registered: &Registered, opens_payload: bool) -> Result<&Parsed, Reason> {
-    let name = || registered.id.map_or("the schema".to_owned(), |id| format!("schema {id}"));
+    let name = || registered.name().map_or("the schema".to_owned(), |id| format!("schema {id}"));
     let unusable = |why: &str| Reason::error(ErrorClass::Unsupported, format!("{} cannot be used: {why}", name()));
     if registered.encryption.of_payload && !opens_payload {
         let why =

@@ -2,6 +2,7 @@
 
 mod by_format;
 pub mod by_schema;
+pub mod compressed;
 pub mod embedded;
 mod group;
 pub mod keys;

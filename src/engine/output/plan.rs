@@ -13,7 +13,7 @@ use crate::engine::context::PipelineInfo;
 use crate::engine::errors::{ErrorClass, Reason, RecordError};
 use crate::engine::hiding::ciphertext::{self, Provenance};
 use crate::engine::step::DerivedSchema;
-use crate::framing::{Framing, Label, Part};
+use crate::framing::{Framing, Label};
 use crate::schema::connect::Embedded;
 use crate::schema::debezium::AFTER;
 use crate::schema::json::{self, other_keys};
@@ -165,7 +165,8 @@ impl OutputPlanner<'_> {
             let name = target.format.name();
             return Err(format!("the subject's latest schema is of type {name}, and not output.format"));
         }
-        let id = latest.id.ok_or("the registry gave no id")?;
+        let label = self.pipeline.environment.framing.label_of(latest, &target, &indexes);
+        let label = label.ok_or("the registry gave no id")?;
         // Only an Avro value cannot hold more than its schema declares.
         if Arc::ptr_eq(&target, &self.derived.schema)
             && target.format == Format::Avro
@@ -185,8 +186,7 @@ impl OutputPlanner<'_> {
             let options = ScanOptions { validates: true, ..self.pipeline.scan_options() };
             conversion.validator = Some(codec::scanner(&target, &mut [], options)?);
         }
-        let prefix = Prefix::Known(self.pipeline.environment.framing.label(Part::Value, id, &target, &indexes));
-        Ok(Output::Values { conversion: Some(conversion), prefix })
+        Ok(Output::Values { conversion: Some(conversion), prefix: Prefix::Known(label) })
     }
 
     fn conversion(&self, from: &Arc<Schema>, to: &Arc<Schema>) -> Result<Conversion, String> {

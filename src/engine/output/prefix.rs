@@ -46,8 +46,8 @@ impl Prefix {
             context.catalog(),
             registration(&options.output, source.clone(), subject.clone(), for_connect),
         )?;
-        let Some((registered, id)) = registered.as_ref().and_then(|registered| Some((registered, registered.id?)))
-        else {
+        let label = registered.as_ref().and_then(|registered| context.framing().label_of(registered, schema, indexes));
+        let (Some(registered), Some(label)) = (&registered, label) else {
             let why = format!("the output schema is not registered under {subject}; `weir check --online` prints it");
             return Err(Reason::error(ErrorClass::Unsupported, why));
         };
@@ -55,8 +55,10 @@ impl Prefix {
             provenance.check(registered, &schema.record_name()).map_err(Reason::Error)?;
             *checked.lock() = Some(registered.serial);
         }
-        check_unclaimed(context, registered, id, &subject)?;
-        Ok(context.framing().label(Part::Value, id, schema, indexes))
+        if let Some(id) = registered.id {
+            check_unclaimed(context, registered, id, &subject)?;
+        }
+        Ok(label)
     }
 }
 

@@ -20,10 +20,10 @@ use crate::engine::errors::{ErrorClass, OnError, OutOfMemory, Reason, RecordErro
 use crate::engine::input::lookup;
 use crate::engine::pipeline::Pipeline;
 use crate::engine::record::{Projected, Row};
-use crate::schema::Catalog;
 use crate::schema::arrow_type::JSON_KEY;
 use crate::schema::debezium::AFTER;
 use crate::schema::model::{BARE_VALUE, Layers, Schema, TypeId};
+use crate::schema::{Catalog, SchemaRef};
 use crate::table::Value;
 
 /// The operation of a change event, which is projected behind the row's columns.
@@ -32,7 +32,7 @@ const OPERATION: &str = "__op";
 pub struct ValueReader {
     source: Arc<TableSource>,
     /// Converts the values that were written under another schema than the latest, which has this id.
-    upgrade: Option<(u32, Chain)>,
+    upgrade: Option<(SchemaRef, Chain)>,
     chain: Chain,
     shape: Shape,
 }
@@ -103,8 +103,7 @@ impl ValueReader {
         let mut rejections = Vec::new();
         if let Some((latest, upgrade)) = &self.upgrade {
             let framing = upgrade.info.pipelines[0].environment.framing;
-            let is_older =
-                |row: &u32| framing.split_id(rows[*row as usize].value()).is_none_or(|(id, _)| id != *latest);
+            let is_older = |row: &u32| framing.prefixed_schema(rows[*row as usize].value()) != Some(*latest);
             let older = Vec::from_iter(selection.iter().copied().filter(is_older));
             if !older.is_empty() {
                 rejections = upgrade.run(scope, &mut rows, older, &mut counts)?.rejections;
@@ -190,9 +189,9 @@ impl Planner<'_> {
 
     /// Returns the id of the latest schema, and a chain that converts values to it. Only a conversion follows the aliases
     /// and defaults inside a column.
-    fn upgrade(&self) -> Result<Option<(u32, Chain)>, String> {
+    fn upgrade(&self) -> Result<Option<(SchemaRef, Chain)>, String> {
         let subject = self.source.subject().filter(|_| self.source.input.formats.contains(&InputFormat::Registry));
-        let latest = subject.clone().and_then(|subject| lookup::latest(self.catalog, subject).ok()?.id);
+        let latest = subject.clone().and_then(|subject| lookup::latest(self.catalog, subject).ok()?.name());
         let Some((id, subject)) = latest.zip(subject) else { return Ok(None) };
         let subject_strategy = SubjectNameStrategy::Given(subject.to_string());
         let output = OutputConfig { subject_strategy, register: Register::Latest, ..OutputConfig::own("") };

@@ -1,3 +1,4 @@
 mod backoff;
 mod lag;
 mod lookup_cache;
+mod renewing;

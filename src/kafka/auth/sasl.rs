@@ -1,5 +1,6 @@
 //! weir's own SASL authentication.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -10,6 +11,7 @@ use super::scram::Scram;
 use crate::config::SaslConfig;
 use crate::document::values::Secret;
 use crate::http::tokens::Tokens;
+use crate::identity::WorkloadIdentity;
 use crate::wire::api::RequestHeader;
 use crate::wire::code;
 use crate::wire::sasl::{self, AuthenticateResponse};
@@ -32,7 +34,9 @@ pub trait Exchange: Send {
 }
 
 pub struct Credentials {
-    pub mechanism: &'static str,
+    /// The mechanism as the config names it.
+    pub name: &'static str,
+    mechanism: &'static str,
     secrets: Secrets,
 }
 
@@ -40,7 +44,19 @@ enum Secrets {
     Plain { username: String, password: Secret },
     Scram(Scram),
     Bearer { tokens: Box<Tokens>, extensions: String },
+    Workload(Arc<WorkloadIdentity>),
 }
+
+/// A broker's refusal to let a connection go on under another principal. A new connection will be accepted.
+///
+/// EKS Pod Identity gives each set of credentials a new session name, which is part of the principal on MSK.
+#[derive(Debug, thiserror::Error)]
+#[error("weir's principal has changed, so it needs a new connection")]
+pub struct PrincipalChanged;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the broker refuses the credentials in kafka.sasl (error {0})")]
+struct Refused(i16);
 
 /// An authentication that the broker has accepted.
 pub struct Authenticated {
@@ -82,13 +98,14 @@ impl Credentials {
                 tokens: Box::new(Tokens::new(client, tls, TIMEOUT)?),
                 extensions: extensions.iter().map(|(key, value)| format!("{key}={value}\x01")).collect(),
             },
+            SaslConfig::Workload(identity) => Secrets::Workload(identity.clone()),
         };
-        Ok(Self { mechanism: config.mechanism(), secrets })
+        Ok(Self { name: config.name(), mechanism: config.mechanism(), secrets })
     }
 
     pub async fn authenticate(&self, broker: &mut impl Exchange) -> anyhow::Result<Authenticated> {
         let accepted = timeout(TIMEOUT, self.exchange_tokens(broker)).await.context("no answer in 10 s").flatten();
-        accepted.with_context(|| format!("weir's {} login failed", self.mechanism))
+        accepted.with_context(|| format!("weir's {} login failed", self.name))
     }
 
     pub async fn reauthenticate(
@@ -132,6 +149,14 @@ impl Credentials {
                 }
                 (Principal::InToken(Secret(token.to_string())), last)
             }
+            Secrets::Workload(identity) => {
+                let token = identity.token().await.map_err(|failure| anyhow!(failure.cause))?.value;
+                match send(broker, &format!("n,,\x01auth=Bearer {}\x01\x01", token.0)).await {
+                    Ok(last) if last.challenge.is_empty() => (Principal::InToken(token), last),
+                    Err(error) if !error.is::<Refused>() => return Err(error),
+                    _ => bail!("the broker refuses the token; {}", identity.remedy()),
+                }
+            }
         };
         // The last third is for requests that wait at the broker behind a long fetch.
         let due = last.lifetime.map(|lifetime| Instant::now() + lifetime.min(LONGEST_LIFETIME) * 2 / 3);
@@ -160,6 +185,10 @@ async fn send(broker: &mut impl Exchange, token: &str) -> anyhow::Result<SaslRes
     let response = broker.send_request(call, request).await?;
     let AuthenticateResponse { error_code: error, auth_bytes, session_lifetime } =
         AuthenticateResponse::parse(call, &response)?;
-    ensure!(error == code::NONE, "the broker refuses the credentials in kafka.sasl (error {error})");
+    if error != code::NONE {
+        // Only the message tells this from other refusals.
+        ensure!(memchr::memmem::find(&response, b"Cannot change principals").is_none(), PrincipalChanged);
+        bail!(Refused(error));
+    }
     Ok(SaslResponse { challenge: String::from_utf8_lossy(auth_bytes).into_owned(), lifetime: session_lifetime })
 }

@@ -1,6 +1,7 @@
 //! A blocking consumer whose partitions are assigned by hand.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rdkafka::TopicPartitionList;
@@ -8,10 +9,15 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 
 use super::context::DebugLogContext;
 use super::error::{ClientError, TopicError};
+use super::login::WithLogin;
 use super::record::ConsumedRecord;
 use super::settings::ClientSettings;
 
-pub struct Consumer(BaseConsumer<DebugLogContext>);
+pub struct Consumer {
+    client: BaseConsumer<WithLogin<DebugLogContext>>,
+    /// Whether a poll may return a record.
+    is_assigned: AtomicBool,
+}
 
 /// An offset of a partition, or one of its ends.
 #[derive(Clone, Copy)]
@@ -47,17 +53,27 @@ impl Positions {
 
 impl Consumer {
     pub fn new(settings: &ClientSettings) -> Result<Self, ClientError> {
-        settings.0.create_with_context(DebugLogContext).map(Self).map_err(ClientError)
+        Ok(Self { client: settings.create(DebugLogContext).map_err(ClientError)?, is_assigned: AtomicBool::new(false) })
+    }
+
+    /// Gets the client a token before a request, if it needs one. A consumer with partitions is polled by its owner.
+    fn log_in(&self) {
+        if self.client.context().needs_polls() && !self.is_assigned.load(Ordering::Relaxed) {
+            self.discard_errors();
+        }
     }
 
     /// Replaces the assignment with these partitions of one topic, each with the offset to read from.
     pub fn assign(&self, topic: &str, partitions: impl IntoIterator<Item = (i32, Offset)>) -> Result<(), ClientError> {
         let list = offset_list(partitions.into_iter().map(|(partition, offset)| (topic, partition, offset)))?;
-        self.0.assign(&list).map_err(ClientError)
+        self.is_assigned.store(true, Ordering::Relaxed);
+        self.client.assign(&list).map_err(ClientError)
     }
 
     pub fn unassign(&self) -> Result<(), ClientError> {
-        self.0.unassign().map_err(ClientError)
+        self.client.unassign().map_err(ClientError)?;
+        self.is_assigned.store(false, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Adds a partition to the assignment.
@@ -65,40 +81,42 @@ impl Consumer {
         let mut list = TopicPartitionList::new();
         // A negative offset is left unset.
         list.add_partition_offset(topic, partition, rdkafka::Offset::Offset(offset)).ok();
-        self.0.incremental_assign(&list).map_err(ClientError)
+        self.is_assigned.store(true, Ordering::Relaxed);
+        self.client.incremental_assign(&list).map_err(ClientError)
     }
 
     /// Removes a partition from the assignment.
     pub fn unassign_partition(&self, topic: &str, partition: i32) -> Result<(), ClientError> {
-        self.0.incremental_unassign(&partition_list(topic, [partition])).map_err(ClientError)
+        self.client.incremental_unassign(&partition_list(topic, [partition])).map_err(ClientError)
     }
 
     pub fn pause(&self, topic: &str, partition: i32) -> Result<(), ClientError> {
-        self.0.pause(&partition_list(topic, [partition])).map_err(ClientError)
+        self.client.pause(&partition_list(topic, [partition])).map_err(ClientError)
     }
 
     pub fn resume(&self, topic: &str, partitions: impl IntoIterator<Item = i32>) -> Result<(), ClientError> {
-        self.0.resume(&partition_list(topic, partitions)).map_err(ClientError)
+        self.client.resume(&partition_list(topic, partitions)).map_err(ClientError)
     }
 
     /// Returns the next record or error, if one comes within `timeout`.
     #[inline]
     pub fn poll(&self, timeout: Duration) -> Option<Result<ConsumedRecord<'_>, ClientError>> {
-        self.0.poll(timeout).map(|polled| polled.map(ConsumedRecord).map_err(ClientError))
+        self.client.poll(timeout).map(|polled| polled.map(ConsumedRecord).map_err(ClientError))
     }
 
     /// Empties the queue of a consumer that reads no records. Errors pile up in one that nobody polls.
     pub fn discard_errors(&self) {
-        while self.0.poll(Duration::ZERO).is_some() {}
+        while self.client.poll(Duration::ZERO).is_some() {}
     }
 
     pub fn positions(&self) -> Result<Positions, ClientError> {
-        self.0.position().map(Positions).map_err(ClientError)
+        self.client.position().map(Positions).map_err(ClientError)
     }
 
     /// Returns the offsets from the partition's start to its end. Under `read_committed` that is the last stable offset.
     pub fn watermarks(&self, topic: &str, partition: i32, timeout: Duration) -> Result<Range<i64>, ClientError> {
-        let (start, end) = self.0.fetch_watermarks(topic, partition, timeout).map_err(ClientError)?;
+        self.log_in();
+        let (start, end) = self.client.fetch_watermarks(topic, partition, timeout).map_err(ClientError)?;
         Ok(start..end)
     }
 
@@ -110,7 +128,8 @@ impl Consumer {
         timeout: Duration,
     ) -> Result<Vec<ListedOffset>, ClientError> {
         let request = offset_list(partitions.into_iter().map(|(topic, partition)| (topic, partition, end)))?;
-        let response = self.0.offsets_for_times(request, timeout).map_err(ClientError)?;
+        self.log_in();
+        let response = self.client.offsets_for_times(request, timeout).map_err(ClientError)?;
         let listed = response.elements().into_iter().map(|element| ListedOffset {
             topic: element.topic().to_owned(),
             partition: element.partition(),
@@ -121,7 +140,8 @@ impl Consumer {
 
     /// Sends a Metadata request. Returns `None` if the response has no topic.
     pub fn topic_metadata(&self, topic: &str, timeout: Duration) -> Result<Option<TopicMetadata>, ClientError> {
-        let metadata = self.0.fetch_metadata(Some(topic), timeout).map_err(ClientError)?;
+        self.log_in();
+        let metadata = self.client.fetch_metadata(Some(topic), timeout).map_err(ClientError)?;
         Ok(metadata.topics().first().map(|topic| TopicMetadata {
             partition_count: topic.partitions().len() as i32,
             error: topic.error().map(|error| TopicError(error.into())),
@@ -130,7 +150,8 @@ impl Consumer {
 
     /// Has the client learn the topic's partitions and leaders now, if a broker responds.
     pub fn refresh_metadata(&self, topic: &str, timeout: Duration) {
-        self.0.fetch_metadata(Some(topic), timeout).ok();
+        self.log_in();
+        self.client.fetch_metadata(Some(topic), timeout).ok();
     }
 
     /// Commits an offset for each topic and partition to the group. It does not wait, and ignores errors.
@@ -140,7 +161,7 @@ impl Consumer {
             list.add_partition_offset(topic, partition, rdkafka::Offset::Offset(offset)).ok();
         }
         if list.count() > 0 {
-            self.0.commit(&list, CommitMode::Async).ok();
+            self.client.commit(&list, CommitMode::Async).ok();
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::KafkaError;
 use tracing::debug;
 
@@ -18,5 +17,3 @@ impl ClientContext for DebugLogContext {
         debug!(target: "librdkafka", "{error}: {reason}");
     }
 }
-
-impl ConsumerContext for DebugLogContext {}

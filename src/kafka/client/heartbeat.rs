@@ -8,11 +8,12 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 
 use super::error::ClientError;
+use super::login::WithLogin;
 use super::settings::ClientSettings;
 use crate::config::Config;
 
 pub struct HeartbeatProducer {
-    producer: BaseProducer<DeliveryReports>,
+    producer: BaseProducer<WithLogin<DeliveryReports>>,
     topic: String,
 }
 
@@ -26,12 +27,14 @@ impl HeartbeatProducer {
         settings.set("enable.idempotence", "false").set("max.in.flight", "1").set("acks", "all").set("linger.ms", "0");
         settings.set("allow.auto.create.topics", "false");
         let reports = DeliveryReports { is_failing: AtomicBool::new(false), on_error };
-        let producer = settings.0.create_with_context(reports).map_err(ClientError)?;
+        let producer = settings.create(reports).map_err(ClientError)?;
         Ok(Self { producer, topic: config.lease.topic.clone() })
     }
 
     /// Finds the topic's leaders now, which librdkafka may leave to a timer.
     pub fn prepare(&self) {
+        // This gets it a token, if it needs one.
+        self.producer.poll(Duration::ZERO);
         let _ = self.producer.client().fetch_metadata(Some(&self.topic), Duration::from_secs(1));
     }
 

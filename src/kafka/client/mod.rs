@@ -1,12 +1,16 @@
 //! The clients that librdkafka provides, behind weir's own types. No other folder names the crate `rdkafka`.
 
 mod admin;
+mod admin_client;
+mod admin_requests;
 mod asynchronous;
 mod consumer;
 mod context;
 mod error;
 mod heartbeat;
+mod login;
 mod mock;
+mod own_admin;
 mod record;
 mod settings;
 mod side_output;

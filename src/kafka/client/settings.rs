@@ -1,16 +1,25 @@
 //! The settings of a librdkafka client.
 
-use rdkafka::ClientConfig;
+use std::sync::Arc;
 
+use rdkafka::config::FromClientConfigAndContext;
+use rdkafka::error::KafkaResult;
+use rdkafka::{ClientConfig, ClientContext};
+
+use super::login::WithLogin;
 use crate::config::{Config, KafkaConfig, SaslConfig};
+use crate::identity::WorkloadIdentity;
 
 #[derive(Clone)]
-pub struct ClientSettings(pub(super) ClientConfig);
+pub struct ClientSettings {
+    pub(super) properties: ClientConfig,
+    tokens: Option<Arc<WorkloadIdentity>>,
+}
 
 impl ClientSettings {
     /// Applies TLS and authentication, then weir's `defaults`, then the user's properties.
     pub fn new(config: &Config, defaults: &[(&str, &str)]) -> Self {
-        let mut settings = Self(ClientConfig::new());
+        let mut settings = Self { properties: ClientConfig::new(), tokens: config.kafka.workload_identity().cloned() };
         settings.set("bootstrap.servers", config.kafka.bootstrap_servers.join(","));
         settings.set("client.id", &config.namespace);
         settings.set_security(&config.kafka);
@@ -25,13 +34,20 @@ impl ClientSettings {
 
     /// Sets a property, whatever the user has set.
     pub fn set(&mut self, key: &str, value: impl Into<String>) -> &mut Self {
-        self.0.set(key, value);
+        self.properties.set(key, value);
         self
     }
 
     pub fn remove(&mut self, key: &str) -> &mut Self {
-        self.0.remove(key);
+        self.properties.remove(key);
         self
+    }
+
+    pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<WithLogin<C>>>(
+        &self,
+        own: C,
+    ) -> KafkaResult<T> {
+        self.properties.create_with_context(WithLogin { own, tokens: self.tokens.clone() })
     }
 
     fn set_security(&mut self, KafkaConfig { tls, sasl, .. }: &KafkaConfig) {
@@ -58,6 +74,7 @@ impl ClientSettings {
                 self.set("sasl.username", username);
                 self.set("sasl.password", &password.0);
             }
+            SaslConfig::Workload(_) => {}
             SaslConfig::OAuth { client, tls, extensions } => {
                 self.set("sasl.oauthbearer.method", "oidc");
                 self.set("sasl.oauthbearer.token.endpoint.url", client.token_url.as_str());

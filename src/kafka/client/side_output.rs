@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use moka::future::Cache;
 use parking_lot::Mutex;
-use rdkafka::ClientConfig;
+use rdkafka::client::DefaultClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 use tokio::time::timeout;
 
 use super::error::ClientError;
+use super::login::WithLogin;
 use super::settings::ClientSettings;
 use crate::config::Config;
 use crate::kafka::transport::Connector;
@@ -51,6 +52,8 @@ const DEFAULTS: [(&str, &str); 9] = [
     ("topic.metadata.refresh.interval.ms", "3000"),
 ];
 
+type OwnProducer = FutureProducer<WithLogin<DefaultClientContext>>;
+
 /// A dead letter or a diverted record.
 pub trait SideOutputRecord {
     fn topic(&self) -> &str;
@@ -69,12 +72,12 @@ pub enum SideOutputError {
 }
 
 pub struct SideOutputProducer {
-    config: ClientConfig,
+    settings: ClientSettings,
     /// The connector for reading the topics' configs. There is none if only librdkafka can reach the brokers.
     connector: Option<Connector>,
     bootstrap_servers: Vec<String>,
     /// The producers, by batch size. librdkafka has one size for all topics, and never splits a batch that is refused.
-    producers: Mutex<HashMap<usize, Arc<FutureProducer>>>,
+    producers: Mutex<HashMap<usize, Arc<OwnProducer>>>,
     batch_sizes: Cache<String, usize>,
 }
 
@@ -89,11 +92,11 @@ enum DeliveryReport {
 
 impl SideOutputProducer {
     pub fn new(config: &Config, connector: &Connector) -> Result<Self, ClientError> {
-        let mut client = ClientSettings::new(config, &DEFAULTS).0;
+        let mut client = ClientSettings::new(config, &DEFAULTS);
         // The client is acknowledged on the strength of this write.
         client.set("acks", "all");
         let producer = Self {
-            config: client,
+            settings: client,
             connector: (!config.kafka.is_secured_by_properties()).then(|| connector.clone()),
             bootstrap_servers: config.kafka.bootstrap_servers.clone(),
             producers: Mutex::default(),
@@ -184,14 +187,15 @@ impl SideOutputProducer {
         config.map_or(LARGEST_BATCH, |config| batch_size_within(config.max_message_bytes))
     }
 
-    fn producer(&self, batch_size: usize) -> Result<Arc<FutureProducer>, KafkaError> {
+    fn producer(&self, batch_size: usize) -> Result<Arc<OwnProducer>, KafkaError> {
         let mut producers = self.producers.lock();
         // After a fatal error, an idempotent producer refuses everything and must be replaced.
         if let Some(producer) = producers.get(&batch_size).filter(|producer| producer.client().fatal_error().is_none())
         {
             return Ok(producer.clone());
         }
-        let mut config = self.config.clone();
+        let mut settings = self.settings.clone();
+        let config = &mut settings.properties;
         if batch_size < LARGEST_BATCH || config.get("batch.size").is_none() {
             config.set("batch.size", batch_size.to_string());
         }
@@ -203,7 +207,7 @@ impl SideOutputProducer {
                 config.set("compression.type", "gzip");
             }
         }
-        let producer = Arc::new(config.create::<FutureProducer>()?);
+        let producer = Arc::<OwnProducer>::new(settings.create(DefaultClientContext)?);
         producers.insert(batch_size, producer.clone());
         Ok(producer)
     }
@@ -220,7 +224,7 @@ fn size(record: &impl SideOutputRecord) -> usize {
     size
 }
 
-fn send(producer: &FutureProducer, record: &impl SideOutputRecord) -> Result<DeliveryFuture, KafkaError> {
+fn send(producer: &OwnProducer, record: &impl SideOutputRecord) -> Result<DeliveryFuture, KafkaError> {
     let mut headers = Some(OwnedHeaders::new());
     record.headers(|(key, value)| {
         headers = headers.take().map(|headers| headers.insert(Header { key: &String::from_utf8_lossy(key), value }));

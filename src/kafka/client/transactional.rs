@@ -12,6 +12,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::{ClientContext, Message};
 
 use super::context::DebugLogContext;
+use super::login::WithLogin;
 use super::settings::ClientSettings;
 use crate::config::Config;
 use crate::wire::record::Headers;
@@ -61,7 +62,7 @@ pub enum TransactionError {
 }
 
 pub struct TransactionalProducer {
-    producer: BaseProducer<DeliveryReports>,
+    producer: BaseProducer<WithLogin<DeliveryReports>>,
     timeout: Duration,
     is_open: bool,
     /// The first error. Once a record is lost, its transaction must never commit.
@@ -78,7 +79,7 @@ impl TransactionalProducer {
         // A successor aborts what is open after one lease anyway. The lower bound outlasts a change
         // of leader, and the upper one is the most that a broker allows by default.
         let timeout = config.lease.duration.clamp(Duration::from_secs(15), Duration::from_secs(900));
-        let mut client = ClientSettings::new(config, &DEFAULTS).0;
+        let mut client = ClientSettings::new(config, &DEFAULTS);
         // librdkafka derives these from the transaction's timeout, and refuses longer ones.
         client.remove("message.timeout.ms").remove("delivery.timeout.ms").remove("socket.timeout.ms");
         client.remove("request.required.acks").set("acks", "all").set("enable.idempotence", "true");
@@ -87,7 +88,7 @@ impl TransactionalProducer {
         let statistics_interval = (config.lease.renew_interval / 2).max(Duration::from_secs(1));
         client.set("statistics.interval.ms", statistics_interval.as_millis().to_string());
         client.set("delivery.report.only.error", "false");
-        let producer = client.create_with_context(DeliveryReports::default());
+        let producer = client.create(DeliveryReports::default());
         let producer =
             producer.map_err(|error| TransactionError::Failed(format!("cannot make a producer: {error}")))?;
         Ok(Self { producer, timeout, is_open: false, failure: None, known_topics: Vec::new(), tracked: None, sent: 0 })
@@ -104,6 +105,8 @@ impl TransactionalProducer {
     pub fn prepare(&mut self, topic: &str) {
         if !self.known_topics.iter().any(|known| known == topic) {
             self.known_topics.push(topic.to_owned());
+            // This gets it a token, if it needs one.
+            self.producer.poll(Duration::ZERO);
             // A lasting problem comes back as a failed delivery.
             let _ = self.producer.client().fetch_metadata(Some(topic), METADATA_TIMEOUT);
         }
@@ -220,7 +223,7 @@ impl TransactionalProducer {
         &mut self,
         action: &str,
         deadline: Instant,
-        call: impl Fn(&BaseProducer<DeliveryReports>, Duration) -> KafkaResult<()>,
+        call: impl Fn(&BaseProducer<WithLogin<DeliveryReports>>, Duration) -> KafkaResult<()>,
     ) -> Result<(), TransactionError> {
         while let Err(error) = call(&self.producer, deadline.saturating_duration_since(Instant::now()).max(POLL)) {
             if !is_retriable(&error) || Instant::now() >= deadline {

@@ -50,7 +50,7 @@ impl PartitionReader {
         topic: &str,
         partition: i32,
         from: i64,
-        mut on_record: impl FnMut(&ConsumedRecord) -> anyhow::Result<ControlFlow<()>>,
+        on_record: impl FnMut(&ConsumedRecord) -> anyhow::Result<ControlFlow<()>>,
     ) -> anyhow::Result<()> {
         let offsets = self.offsets(topic, partition)?;
         let from = from.max(offsets.start);
@@ -58,6 +58,18 @@ impl PartitionReader {
             return Ok(());
         }
         self.0.assign(topic, [(partition, Offset::At(from))])?;
+        let read = self.read_assigned(topic, on_record);
+        // Also after a failure, since a consumer that has partitions renews its token only while it is read.
+        let unassigned = self.0.unassign();
+        read?;
+        Ok(unassigned?)
+    }
+
+    fn read_assigned(
+        &self,
+        topic: &str,
+        mut on_record: impl FnMut(&ConsumedRecord) -> anyhow::Result<ControlFlow<()>>,
+    ) -> anyhow::Result<()> {
         let mut last_record_at = Instant::now();
         let mut cause = "it does not answer".to_owned();
         loop {
@@ -72,6 +84,6 @@ impl PartitionReader {
                 bail!("cannot read {topic}: {cause}");
             }
         }
-        Ok(self.0.unassign()?)
+        Ok(())
     }
 }

@@ -58,16 +58,20 @@ pub struct BrokerClient {
 impl BrokerClient {
     /// Sends a request in the newest version that the broker has, and returns the response.
     pub async fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
-        let response = timeout(RESPONSE_TIMEOUT, self.exchange(request)).await;
+        self.call_up_to(R::VERSIONS.max, request).await
+    }
+
+    pub async fn call_up_to<R: Request>(&mut self, max_version: i16, request: &R) -> Result<R::Response> {
+        let response = timeout(RESPONSE_TIMEOUT, self.exchange(max_version, request)).await;
         response.unwrap_or_else(|_| Err(anyhow!("no response in 5 s"))).with_context(|| self.address.clone())
     }
 
-    async fn exchange<R: Request>(&mut self, request: &R) -> Result<R::Response> {
+    async fn exchange<R: Request>(&mut self, max_version: i16, request: &R) -> Result<R::Response> {
         let (mut connection, versions) = match self.connection.take() {
             Some(open) => open,
             None => self.connect().await?,
         };
-        let api_version = versions.newest(R::KEY, R::VERSIONS.min..=R::VERSIONS.max);
+        let api_version = versions.newest(R::KEY, R::VERSIONS.min..=max_version);
         let api_version = api_version.with_context(|| format!("it lacks the API of key {}", R::KEY))?;
         let header = RequestHeader { api_key: R::KEY, api_version, correlation_id: 0 };
         let response = connection.send_request(header, encode_request(header, &self.client_id, request)?).await?;
@@ -157,9 +161,19 @@ impl ClusterClient {
     /// Sends a request to the controller, or to the broker that stands for it. Such requests are rare, so the connection
     /// is not kept.
     pub async fn call_controller<R: Request>(&mut self, request: &R) -> Result<R::Response> {
+        self.controller()?.call(request).await
+    }
+
+    pub(super) fn controller(&mut self) -> Result<BrokerClient> {
         let mut client = self.lend(self.controller)?;
         client.connection = None;
-        client.call(request).await
+        Ok(client)
+    }
+
+    /// Returns the names of all topics that weir may describe.
+    pub async fn topic_names(&mut self) -> Result<Vec<String>> {
+        let response = self.call_any(&MetadataRequest::default().with_topics(None)).await?;
+        Ok(response.topics.iter().filter_map(|topic| Some(topic.name.as_ref()?.to_string())).collect())
     }
 
     /// Returns the metadata of each of these topics by its name, with the partitions in order. It creates none.

@@ -3,6 +3,7 @@
 mod bounded;
 mod client;
 mod codec;
+mod deletion;
 mod follower;
 mod topics;
 

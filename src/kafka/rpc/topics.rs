@@ -25,7 +25,7 @@ const TOPIC_RESOURCE: i8 = 2;
 const LATEST_TIMESTAMP: i64 = -1;
 const EARLIEST_TIMESTAMP: i64 = -2;
 const ACKS_ALL: i16 = -1;
-const EMPTY: &str = "the broker's response is empty";
+pub(super) const EMPTY: &str = "the broker's response is empty";
 
 pub struct NewTopic<'a> {
     pub name: &'a str,
@@ -42,6 +42,14 @@ fn text(text: &str) -> StrBytes {
 impl ClusterClient {
     /// Creates a topic, unless somebody else has just done so.
     pub async fn create_topic(&mut self, new: &NewTopic<'_>) -> Result<()> {
+        if self.try_create_topic(new).await? {
+            info!(topic = new.name, partitions = new.partitions, "created a topic");
+        }
+        Ok(())
+    }
+
+    /// Creates a topic. Returns false if it exists.
+    pub async fn try_create_topic(&mut self, new: &NewTopic<'_>) -> Result<bool> {
         let setting = |(name, value): &(&str, &str)| {
             CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
         };
@@ -52,11 +60,11 @@ impl ClusterClient {
             .with_configs(new.settings.iter().map(setting).collect());
         let request = CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(BROKER_TIMEOUT_MS);
         let result = self.call_controller(&request).await?.topics.pop().context(EMPTY)?;
-        if result.error_code != ResponseError::TopicAlreadyExists.code() {
-            ErrorCode::check(result.error_code, result.error_message.as_ref())?;
-            info!(topic = new.name, partitions = new.partitions, "created a topic");
+        if result.error_code == ResponseError::TopicAlreadyExists.code() {
+            return Ok(false);
         }
-        Ok(())
+        ErrorCode::check(result.error_code, result.error_message.as_ref())?;
+        Ok(true)
     }
 
     /// Raises a topic's partition count, unless somebody else has just done so.

@@ -1,5 +1,6 @@
 //! These tests use a mock of Vault. `tests/e2e` has the real one.
 
+mod aws;
 mod data_keys;
 mod envelope;
 

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use tracing::{debug, info, warn};
 
 use super::Client;
+use crate::identity::AWS_MSK_IAM;
 use crate::metrics::Metrics;
 use crate::proxy::close::CloseReason;
 use crate::proxy::log_throttle::LogThrottle;
@@ -14,6 +15,10 @@ pub const AUDIT: &str = "weir::audit";
 
 /// A name that nobody has checked is cut to this many characters.
 const LONGEST_CLAIM: usize = 200;
+
+const IAM_REMEDY: &str = "a client's AWS_MSK_IAM login cannot pass through, as it signs weir's address and not the \
+                          broker's; have the client use IAM through OAUTHBEARER, or remove its SASL settings and set \
+                          auth = \"proxy\" on the listener, with sasl = { mechanism = \"AWS_MSK_IAM\" } under [kafka]";
 
 fn truncate(text: &str) -> &str {
     &text[..text.floor_char_boundary(LONGEST_CLAIM)]
@@ -47,6 +52,15 @@ impl Audit {
         let claimed = claimed.map(truncate);
         self.metrics.logins.with_label_values(&[listener, "failed"]).inc();
         warn!(target: AUDIT, event = "login_failed", listener, %client, mechanism, claimed, "a login failed");
+    }
+
+    /// Explains why a client's own login has failed, if its mechanism is one that cannot pass a proxy.
+    pub fn explain_failed_passthrough(&self, client: SocketAddr, mechanism: &str) {
+        let listener = self.listener.as_str();
+        if mechanism == AWS_MSK_IAM && self.log_throttle.should_log(&format!("{listener} {} {mechanism}", client.ip()))
+        {
+            warn!(listener, %client, "{IAM_REMEDY}");
+        }
     }
 
     pub fn report_refusal(&self, client: &Client, reason: &str, message: &str) {

@@ -89,7 +89,16 @@ fn bearer_name(message: &str, claim: &str) -> Option<String> {
     let mut tokens = message.split('\x01').skip(1).filter_map(|pair| pair.strip_prefix("auth="));
     let (Some(only), None) = (tokens.next(), tokens.next()) else { return None };
     let (_scheme, token) = only.split_once(' ')?;
-    name_in_token(token.trim_start(), claim)
+    let token = token.trim_start();
+    if is_googles(token) { None } else { name_in_token(token, claim) }
+}
+
+/// Returns whether a token is for Google's managed Kafka. Its client writes the claims, and nothing signs them.
+fn is_googles(token: &str) -> bool {
+    let header =
+        token.split('.').next().and_then(|header| BASE64_URL_SAFE_NO_PAD.decode(header.trim_end_matches('=')).ok());
+    let header = header.and_then(|header| serde_json::from_slice::<serde_json::Value>(&header).ok());
+    header.is_some_and(|header| header["alg"] == "GOOG_OAUTH2_TOKEN")
 }
 
 /// Returns a claim of a JSON Web Token. It can be trusted only once a broker has accepted that token.

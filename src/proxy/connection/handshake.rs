@@ -116,6 +116,7 @@ async fn sasl_handshake(
     let (error, _) = sasl::mechanisms(header, &response).malformed_by(Peer::Broker)?;
     if error != code::NONE {
         upstream.listener.audit.report_failed_authentication(upstream.client.address, mechanism, None);
+        upstream.listener.audit.explain_failed_passthrough(upstream.client.address, mechanism);
     }
     Ok(error == code::NONE)
 }
@@ -180,6 +181,7 @@ fn follow(upstream: &mut Upstream<'_>, token: &[u8], verdict: &AuthenticateRespo
         SaslStep::Continues => {}
         SaslStep::Refused(claimed) => {
             listener.audit.report_failed_authentication(client.address, &mechanism, claimed.as_deref());
+            listener.audit.explain_failed_passthrough(client.address, &mechanism);
         }
         SaslStep::Accepted => {
             client.is_accepted = true;

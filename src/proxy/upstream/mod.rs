@@ -8,14 +8,14 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 pub use routes::Routes;
 use tokio::sync::oneshot;
-use tracing::debug;
+use tracing::{debug, info};
 
 use super::auth::{Client, SaslTracker, name_in_token};
 use super::close::{CloseReason, MalformedBy, Peer, Result};
 use super::inflight::{Pending, Queue};
 use super::io::{BufferedFrame, FrameWriter};
 use super::listener::Listener;
-use crate::kafka::sasl::{Exchange, Principal};
+use crate::kafka::sasl::{Exchange, Principal, PrincipalChanged};
 use crate::wire::api::{self, RequestHeader};
 use crate::wire::api_versions::{self, BrokerVersions};
 use crate::wire::writer::Frame;
@@ -176,7 +176,11 @@ impl Upstream<'_> {
             None => credentials.authenticate(self).await,
         };
         let accepted = accepted.map_err(|cause| {
-            listener.audit.report_failed_authentication(address, credentials.mechanism, None);
+            if cause.is::<PrincipalChanged>() {
+                info!(client = %address, "weir's principal has changed, so the broker makes the client connect again");
+                return BROKER_CLOSED;
+            }
+            listener.audit.report_failed_authentication(address, credentials.name, None);
             CloseReason::Unreachable(format!("{cause:#}"))
         })?;
         self.client.renewal = Some(accepted.reauthentication);

@@ -3,6 +3,7 @@ mod client;
 mod connect;
 mod contracts;
 mod global_ids;
+mod glue;
 mod linked;
 mod missing;
 mod reading;

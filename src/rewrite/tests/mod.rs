@@ -5,6 +5,7 @@ pub mod arrow_streams;
 mod ciphers;
 mod conversions;
 mod expressions;
+mod glue;
 mod json_forms;
 mod keys;
 mod leaks;

@@ -12,11 +12,17 @@ const META_TEXT: &str = r#"
     extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
     extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }"#;
 
+const GLUE_DECIMAL: &str =
+    "message Decimal { int64 units = 1; int32 fraction = 2; uint32 precision = 3; int32 scale = 4; }";
+
 pub fn text(path: &str) -> Option<String> {
     let (package, body) = match path.strip_suffix(".proto")?.rsplit_once('/')? {
         ("confluent", "meta") => ("confluent", META_TEXT.to_owned()),
         ("confluent/type" | "confluent/types", file) => ("confluent.type", confluent_type(file)?.to_owned()),
         ("google/type", file) => ("google.type", google_enum(file).or_else(|| google_message(file).map(Into::into))?),
+        // Glue's serializers have these two built in. The first declares only options.
+        ("metadata", "metadata") => ("metadata", String::new()),
+        ("additionalTypes", "decimal") => ("additionalTypes", GLUE_DECIMAL.to_owned()),
         _ => return None,
     };
     Some(format!("syntax = \"proto3\"; package {package}; {body}"))

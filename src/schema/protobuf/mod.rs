@@ -40,6 +40,8 @@ pub struct File {
     pub has_lost_options: bool,
     /// The model of each message, made when a record first names it.
     models: Vec<OnceLock<Result<Arc<Schema>, String>>>,
+    /// The indexes of the file's messages in the order of their full names. The entry of a map has none.
+    by_name: OnceLock<Vec<Option<Indexes>>>,
 }
 
 impl std::fmt::Debug for File {
@@ -56,7 +58,7 @@ impl File {
         let references = annotations.references.iter().map(|referenced| referenced.text.as_str());
         let has_lost_options =
             annotations.tags.is_empty() && references.chain([text]).any(notes::imports_meta_without_options);
-        Ok(Self { declarations, tags: TagRules::new(annotations)?, has_lost_options, models })
+        Ok(Self { declarations, tags: TagRules::new(annotations)?, has_lost_options, models, by_name: OnceLock::new() })
     }
 
     /// Returns the messages that some serializer writes these indexes for, each as [`Self::message`] takes it.
@@ -105,6 +107,16 @@ impl File {
         Some(only.into())
     }
 
+    /// Returns the indexes of the message at a [`position_by_name`].
+    pub fn indexes_by_name(&self, position: u64) -> Option<Indexes> {
+        let by_name = self.by_name.get_or_init(|| {
+            let mut names = Vec::from_iter(own_names(&self.declarations));
+            names.sort_unstable();
+            names.into_iter().map(|name| self.indexes_of(name).map(Indexes::from)).collect()
+        });
+        by_name.get(usize::try_from(position).ok()?)?.clone()
+    }
+
     /// Returns the messages that a first index counts. A file with nothing but one public import stands for that file.
     fn outermost(&self) -> &[usize] {
         let units = &self.declarations.units;
@@ -114,6 +126,19 @@ impl File {
         });
         wrapped.take(units.len()).last().map_or(&[], |unit| &unit.messages)
     }
+}
+
+/// Returns the full names of all messages of the registered file, nested ones and the entries of maps included.
+fn own_names(declarations: &Declarations) -> impl Iterator<Item = &str> {
+    declarations.messages.iter().filter(|message| message.name.unit == 0).map(|message| message.name.full.as_str())
+}
+
+/// Returns a message's position among those of its file, sorted by full name, which is how Glue's serializers count.
+/// Returns `None` for a schema of another format.
+pub fn position_by_name(schema: &Schema) -> Option<u64> {
+    let Origin { declarations, root, .. } = Origin::of(schema).ok().filter(|_| schema.format == Format::Protobuf)?;
+    let own = declarations.messages[*root].name.full.as_str();
+    Some(own_names(declarations).filter(|name| *name < own).count() as u64)
 }
 
 /// Renders `model` as `.proto` text and parses that.

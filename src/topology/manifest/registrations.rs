@@ -52,7 +52,11 @@ impl Registrations {
         for Pending { lookup, is_new_subject } in pending {
             let Lookup::Register { subject, .. } = &lookup else { continue };
             let Some(LookupResult::Found(found)) = catalog.result(&lookup) else { continue };
-            let Some(id) = found.id else { continue };
+            // Glue's schemas have no such id, and `weir clean` leaves them alone.
+            let Some(id) = found.id else {
+                self.pending.lock().retain(|other| other.lookup != lookup);
+                continue;
+            };
             let note = Note::Schema(RegisteredSchema { subject: subject.to_string(), id, is_first: is_new_subject });
             match history::append(config, &self.manifest_topic, &note) {
                 Ok(()) => self.pending.lock().retain(|other| other.lookup != lookup),

@@ -82,6 +82,13 @@ fn a_sasl_exchange_replaces_the_certificates_name_even_with_none() {
 }
 
 #[test]
+fn the_unsigned_claims_of_googles_tokens_give_no_principal() {
+    let header = BASE64_URL_SAFE_NO_PAD.encode(r#"{"typ": "JWT", "alg": "GOOG_OAUTH2_TOKEN"}"#);
+    let message = format!("n,,\x01{}\x01", bearer("billing").replace("e30", &header));
+    assert_eq!(principal("OAUTHBEARER", &[(&message, true)]), None);
+}
+
+#[test]
 fn opaque_tokens_give_no_principal() {
     assert_eq!(principal("SCRAM-SHA-256", &[("n,,n=alice,r=nonce,tokenauth=true", true), ("c=biws", true)]), None);
     assert_eq!(principal("OAUTHBEARER", &[("n,a=alice,\x01auth=Bearer x\x01\x01", true)]), None);
