@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use weir_sql::Expression;
+
 use super::dataflow::{NodeConfig, NodeKind, RecordOrigin, StatefulConfig};
 use super::node::{NodeReader, UnlinkedNode};
 use crate::document::{Table, suggest};
 use crate::engine::config::{InputConfig, InputFormat};
-use crate::engine::effects::{Drops, Method};
+use crate::engine::effects::{Column, Drops, Method, Root};
 use crate::engine::step::StepConfig;
 use crate::operators::api::{Emits, Feed, Operator, Surroundings, Withdrawals, read};
 use crate::operators::latest::Latest;
@@ -50,6 +52,7 @@ pub(super) fn link<'t>(
     while index < graph.entries.len() {
         graph.order_changes(index)?;
         graph.bind(index)?;
+        graph.check_lookups(index)?;
         index += 1;
     }
     graph.spread_watermarks();
@@ -240,6 +243,39 @@ impl<'t> Graph<'t> {
         Some(())
     }
 
+    /// Refuses a sink of changes at an index whose tombstones could depend on a `lookup`. The table may have changed by
+    /// the time that a row is withdrawn, and its record would then stay.
+    fn check_lookups(&self, index: usize) -> Option<()> {
+        let Some(sink) = self.node(index).sink() else { return Some(()) };
+        let side = &self.sides(index)[0];
+        let mut looked_up: Vec<Column> = Vec::new();
+        let mut decides = false;
+        let reads = |looked_up: &[Column], expression: &Expression| {
+            let mut inputs = expression.inputs().iter().filter_map(Column::of);
+            inputs.any(|input| looked_up.iter().any(|column| overlaps(column, &input)))
+        };
+        for StepConfig { effects, .. } in self.steps(side) {
+            let is_exploded = |path| looked_up.iter().any(|column| overlaps(column, &Column::new(Root::Value, path)));
+            let is_read = effects.expressions().into_iter().any(|expression| reads(&looked_up, expression));
+            decides |= is_read && effects.drops != Drops::None || effects.explodes().is_some_and(is_exploded);
+            if is_read || effects.lookup().is_some() {
+                looked_up.extend(effects.assignments().into_iter().map(|assignment| assignment.column));
+            }
+            for (from, to) in effects.renames() {
+                if looked_up.iter().any(|column| overlaps(column, &from)) {
+                    looked_up.push(to);
+                }
+            }
+        }
+        decides |= sink.key.iter().flat_map(|key| &key.columns).any(|part| reads(&looked_up, &part.expression));
+        if decides && side.starts.iter().any(|start| self.emits(*start) != Emits::Rows) {
+            let name = &self.node(index).name;
+            let message = format!("a `lookup` decides which changes reach `{name}`, or their keys, so it could miss tombstones");
+            return self.entries[index].table.problem(message, "join with the table instead, or emit final results");
+        }
+        Some(())
+    }
+
     /// Returns how the output of a node that passes its records on is read.
     fn origin(&self, index: usize, upstream: &Upstream, keeps_bytes: bool) -> Option<RecordOrigin> {
         let (input, topics) = self.reading(*upstream.starts.first()?)?;
@@ -294,6 +330,10 @@ impl<'t> Graph<'t> {
             }
         }
     }
+}
+
+fn overlaps(one: &Column, other: &Column) -> bool {
+    one.inside(other).or(other.inside(one)).is_some()
 }
 
 fn is_encrypting(step: &StepConfig) -> bool {

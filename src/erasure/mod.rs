@@ -22,7 +22,7 @@ use writer::Timeline;
 
 use crate::config::Config;
 use crate::kafka::Connector;
-use crate::kafka::rpc::ErrorCode;
+use crate::kafka::rpc::{ErrorCode, Outage};
 use crate::kms::{Keyring, PersonKey};
 use crate::metrics::Metrics;
 
@@ -67,7 +67,7 @@ struct KeyTopic {
 impl KeyTopic {
     async fn read_forever(&self, mut reader: KeyReader) {
         let people = &self.keyring.people;
-        let mut outage = None;
+        let mut outage = Outage::default();
         loop {
             let result = reader.advance(&mut |at, is_erasure| self.timeline.lock().note(at, is_erasure)).await;
             let is_absent =
@@ -89,7 +89,7 @@ impl KeyTopic {
 
     async fn write_forever(&self, mut writer: KeyWriter) {
         let people = &self.keyring.people;
-        let mut outage = None;
+        let mut outage = Outage::default();
         let mut roll_check = tokio::time::interval(ROLL_CHECK_EVERY);
         loop {
             let wanted = tokio::select! {
@@ -120,14 +120,15 @@ impl KeyTopic {
     }
 
     /// Logs the start and the end of an outage, and each change of its cause.
-    fn log_health<T>(&self, participle: &str, result: &Result<T>, outage: &mut Option<String>) {
+    fn log_health<T>(&self, participle: &str, result: &Result<T>, outage: &mut Outage) {
         let topic = &self.topic;
-        let cause = result.as_ref().err().map(|cause| format!("{cause:#}"));
-        match &cause {
-            _ if cause == *outage => {}
-            Some(cause) => warn!(topic, cause, "the key topic cannot be {participle}, so records that need it wait"),
-            None => info!(topic, "the key topic can be {participle} again"),
+        match result {
+            Err(cause) if outage.note(cause) => {
+                let cause = format!("{cause:#}");
+                warn!(topic, cause, "the key topic cannot be {participle}, so records that need it wait");
+            }
+            Ok(_) if outage.end() => info!(topic, "the key topic can be {participle} again"),
+            _ => {}
         }
-        *outage = cause;
     }
 }

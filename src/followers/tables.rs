@@ -13,7 +13,7 @@ use crate::engine::config::TableSource;
 use crate::engine::record::OwnedRecord;
 use crate::engine::table::Filler;
 use crate::kafka::Connector;
-use crate::kafka::rpc::{ClusterClient, Follower, Following, Polled};
+use crate::kafka::rpc::{ClusterClient, Follower, Following, Outage, Polled};
 use crate::metrics::Metrics;
 use crate::registry::Registry;
 use crate::schema::{Catalog, NoRegistry};
@@ -40,7 +40,7 @@ pub fn serve(config: &Config, connector: &Connector, metrics: &Metrics, tasks: &
             table.first_need.cancelled().await;
             match TableReader::new(&config, &connector, &metrics, source) {
                 Ok(reader) => Box::pin(reader.read_forever()).await,
-                Err(cause) => report(&table, &cause),
+                Err(cause) => report(&table, &mut Outage::default(), &cause),
             }
         });
     }
@@ -59,9 +59,11 @@ pub fn preload(config: &Config) {
     }
 }
 
-fn report(table: &Table, cause: &anyhow::Error) {
+fn report(table: &Table, outage: &mut Outage, cause: &anyhow::Error) {
+    let is_news = outage.note(cause);
     let cause = format!("{cause:#}");
-    if table.note_problem(&cause) {
+    table.note_problem(cause.clone());
+    if is_news {
         warn!(table = table.name, cause, "a table cannot be kept current, so records that look it up wait");
     }
 }
@@ -80,6 +82,7 @@ struct TableReader {
     filler: Filler,
     registry: Option<Registry>,
     max_memory: usize,
+    outage: Outage,
     has_caught_up: bool,
     has_reported_keys: bool,
     trimmed_at: Option<Instant>,
@@ -98,6 +101,7 @@ impl TableReader {
             filler: Filler::new(source, &config.environment())?,
             registry: config.registry.as_ref().map(|registry| Registry::new(registry, metrics)).transpose()?,
             max_memory: config.limits.table_memory,
+            outage: Outage::default(),
             has_caught_up: false,
             has_reported_keys: false,
             trimmed_at: None,
@@ -111,7 +115,7 @@ impl TableReader {
             if is_too_large {
                 self.table.clear();
             }
-            report(&self.table, &cause);
+            report(&self.table, &mut self.outage, &cause);
             sleep(if is_too_large { RETRY_TOO_LARGE } else { RETRY_AFTER }).await;
         }
     }
@@ -125,7 +129,7 @@ impl TableReader {
         // The follower has moved past these records, so only a new start brings them again.
         self.apply(&polled).await.inspect_err(|_| self.follower.start_anew())?;
         let is_current = polled.current_as_of.is_some();
-        if is_current && (!self.has_caught_up || self.table.has_problem()) {
+        if is_current && (self.outage.end() || !self.has_caught_up) {
             info!(table = self.table.name, rows = self.table.rows.read().count(), "a table is read to its end");
         }
         self.has_caught_up |= is_current;
@@ -165,7 +169,7 @@ impl TableReader {
     }
 
     /// Applies records, once the registry has given the schemas of their keys. Returns how many keys do not decode.
-    async fn apply_chunk(&self, records: &[OwnedRecord]) -> usize {
+    async fn apply_chunk(&mut self, records: &[OwnedRecord]) -> usize {
         loop {
             let catalog = self.registry.as_ref().map_or(&NoRegistry as &dyn Catalog, |registry| registry);
             let lookup = match self.filler.apply(records, catalog) {
@@ -177,7 +181,7 @@ impl TableReader {
                 None => false,
             };
             if !is_resolved {
-                report(&self.table, &anyhow!(lookup.wait_reason()));
+                report(&self.table, &mut self.outage, &anyhow!(lookup.wait_reason()));
                 sleep(RETRY_AFTER).await;
             }
         }

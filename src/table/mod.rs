@@ -100,14 +100,9 @@ impl Table {
         });
     }
 
-    /// Notes why the topic cannot be read, and returns whether that is news.
-    pub fn note_problem(&self, problem: &str) -> bool {
-        self.progress
-            .send_if_modified(|progress| progress.problem.replace(problem.to_owned()).as_deref() != Some(problem))
-    }
-
-    pub fn has_problem(&self) -> bool {
-        self.progress.borrow().problem.is_some()
+    /// Notes why the topic cannot be read.
+    pub fn note_problem(&self, problem: String) {
+        self.progress.send_modify(|progress| progress.problem = Some(problem));
     }
 
     /// Returns how the table stands, if any step has needed it.

@@ -5,6 +5,7 @@ mod client;
 mod codec;
 mod deletion;
 mod follower;
+mod outage;
 mod topics;
 
 #[cfg(test)]
@@ -13,4 +14,5 @@ mod tests;
 pub use client::{ClusterClient, ErrorCode, topic_name};
 pub use codec::{decode_request, decode_response, encode_request, encode_response};
 pub use follower::{Follower, Following, LogRecord, Polled};
+pub use outage::Outage;
 pub use topics::NewTopic;

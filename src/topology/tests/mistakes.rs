@@ -44,6 +44,13 @@ fn mistakes_in_the_graph_are_config_errors() {
             )),
             "cannot run on changes before `m`",
         ),
+        (
+            &after_updates(
+                "from = 'g', steps = [{ lookup = { table = 'left', key = 'rows', as = 'x' } }, \
+                 { with_columns.y = 'x.n' }, { filter = 'y > 0' }]",
+            ),
+            "could miss tombstones",
+        ),
         ("from = 'a', dedup.key = 'id'", "`within` is missing"),
         ("from = 'a', steps = [{ explode = '*.tags' }]", "not the path of one column"),
         (
