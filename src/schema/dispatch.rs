@@ -20,7 +20,9 @@ pub enum Parsed {
 impl Format {
     pub fn parse(self, text: &str, annotations: &Annotations) -> Result<Parsed, String> {
         let is_from_connect = CONNECT_MARKS.iter().any(|mark| text.contains(mark));
-        let one = |schema| Parsed::One(Arc::new(Schema { is_from_connect, ..schema }));
+        let references = annotations.references.iter().map(|referenced| referenced.text.as_str());
+        let has_inline_rules = references.chain([text]).any(lists_rules);
+        let one = |schema| Parsed::One(Arc::new(Schema { is_from_connect, has_inline_rules, ..schema }));
         Ok(match self {
             Self::Avro => one(avro::parse(text, annotations)?),
             Self::Protobuf => Parsed::Messages(Arc::new(protobuf::File::parse(text, annotations)?)),
@@ -54,7 +56,21 @@ impl Format {
     }
 }
 
+/// Returns whether the JSON of a schema has a `confluent:rules` that is not empty.
+fn lists_rules(text: &str) -> bool {
+    let is_before_rule = |it: char| it.is_whitespace() || matches!(it, ':' | '[');
+    text.split("\"confluent:rules\"").skip(1).any(|rest| rest.trim_start_matches(is_before_rule).starts_with('{'))
+}
+
 impl Parsed {
+    /// Returns whether the text itself has rules, apart from any rule set that a registry keeps beside it.
+    pub fn has_inline_rules(&self) -> bool {
+        match self {
+            Self::One(schema) => schema.has_inline_rules,
+            Self::Messages(file) => file.has_inline_rules(),
+        }
+    }
+
     /// Estimates the bytes that it takes, given the size of the text that it was parsed from.
     pub fn weight(&self, text_size: usize) -> usize {
         match self {

@@ -1,7 +1,7 @@
 //! The part of `weir check --online` for the step `rules`.
 
 use crate::document::problem::printable;
-use crate::engine::RuleNotes;
+use crate::engine::{RuleNotes, key_refusal};
 use crate::engine::config::InputConfig;
 use crate::registry::Registry;
 use crate::schema::dek::{DekQuery, DekVersion};
@@ -10,7 +10,7 @@ use crate::schema::{Lookup, LookupResult};
 
 pub(super) const NO_KEY: &str = "correct the rule, its KEK or [registry.kms]";
 
-/// Prints the rules that run on a topic, and returns why any of them cannot get its key. It registers nothing.
+/// Prints the rules that run on a topic, and returns why any of them cannot run. It registers nothing.
 pub(super) async fn check(input: &InputConfig, topic: &str, notes: &RuleNotes, registry: &Registry) -> Vec<String> {
     if notes.names.is_empty() {
         println!("    warning: the latest schema has no rule that runs in this direction");
@@ -20,14 +20,12 @@ pub(super) async fn check(input: &InputConfig, topic: &str, notes: &RuleNotes, r
     for warning in &notes.warnings {
         println!("    warning: {}", printable(warning));
     }
-    if let Ok(LookupResult::Found(key)) = registry.fetch(&Lookup::Latest(format!("{topic}-key").into())).await
-        && key.rules.is_some()
-    {
-        println!("    warning: the subject {topic}-key has rules, and weir runs only those of values");
+    let mut problems = Vec::new();
+    if let Ok(LookupResult::Found(key)) = registry.fetch(&Lookup::Latest(format!("{topic}-key").into())).await {
+        problems.extend(key_refusal(&key, notes.mode));
     }
     let subject = input.subject_strategy.subject(topic, &notes.record_name);
     let version = if notes.mode == Mode::Write { DekVersion::DryRun } else { DekVersion::Numbered(1) };
-    let mut problems = Vec::new();
     for (name, params) in &notes.keys {
         let query = DekQuery { params: params.clone(), subject: subject.as_str().into(), version };
         match registry.fetch(&Lookup::Dek(query)).await {

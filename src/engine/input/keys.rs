@@ -17,7 +17,7 @@ use crate::framing::{Framing, Part};
 use crate::path::{Part as PathPart, Pattern};
 use crate::schema::connect::PAYLOAD;
 use crate::schema::model::Schema;
-use crate::schema::{Lookup, SchemaRef};
+use crate::schema::{Lookup, Registered, SchemaRef};
 use crate::wire::record::Record;
 
 /// Registries count their ids up from 1 or 100,001. Nearly all random bytes give a larger one.
@@ -29,6 +29,8 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub struct KeyGroup {
     pub kind: KeyKind,
     pub schema: Arc<Schema>,
+    /// The schema as the registry holds it, if the keys name one.
+    pub registered: Option<Arc<Registered>>,
     pub rows: Vec<u32>,
 }
 
@@ -159,7 +161,7 @@ impl KeyFormats {
             match lookup::schema_at(&group.writer, &group.indexes) {
                 Ok(schema) => {
                     let kind = KeyKind::Prefixed(group.writer.serial, group.indexes);
-                    keys.groups.push(KeyGroup { kind, schema, rows: group.rows });
+                    keys.groups.push(KeyGroup { kind, schema, registered: Some(group.writer), rows: group.rows });
                 }
                 Err(reason) => trial.reject_all(&group.rows, 0, &reason),
             }
@@ -186,10 +188,10 @@ pub fn json_groups(context: &ExecContext, rows: &mut Vec<u32>) -> Vec<KeyGroup> 
     rows.sort_unstable();
     let key = |row: &u32| context.row(*row).record.key.unwrap_or_default();
     let mut json = rows.extract_if(.., |row| starts_as_json(key(row))).collect();
-    let free_form = |kind, rows| KeyGroup { kind, schema: Arc::new(Schema::free_form()), rows };
+    let free_form = |kind, rows| KeyGroup { kind, schema: Arc::new(Schema::free_form()), registered: None, rows };
     let wrapped = |(text, rows)| match embedded::schema(text, true) {
         Ok(registered) if let Ok(schema) = lookup::schema_at(&registered, &[]) => {
-            KeyGroup { kind: KeyKind::ConnectJson(Some(registered.serial)), schema, rows }
+            KeyGroup { kind: KeyKind::ConnectJson(Some(registered.serial)), schema, registered: None, rows }
         }
         _ => free_form(KeyKind::ConnectJson(None), rows),
     };

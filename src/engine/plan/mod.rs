@@ -11,4 +11,5 @@ mod rules;
 pub use cache::Plans;
 pub use physical::Plan;
 pub use planner::plan_without_value;
+pub use rule_steps::key_refusal;
 pub use rules::RuleNotes;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::pass::Pass;
 use super::physical::{Plan, PlanNotes};
+use super::rule_steps::RefuseKeyRules;
 use super::rules::{PlannedRules, RulePlanner, unsupported};
 use crate::codec::Scanner;
 use crate::engine::config::{InputFormat, NamedExpr, Projection};
@@ -239,6 +240,7 @@ impl<'a> Planner<'a> {
         let [read, written] = rules.contract.columns();
         self.notes.columns.extend(ColumnNotes { read, written, ..ColumnNotes::default() });
         self.notes.rules = Some(rules.notes());
+        self.add_pass(step, Some(Box::new(RefuseKeyRules(effects.mode))));
         self.add_pass(step, rules.before_steps());
         self.rules = Some(rules);
         Ok(())

@@ -9,10 +9,12 @@ use crate::codec::{Leaf, Scalar};
 use crate::engine::context::{ExecContext, HiddenSource};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::hiding::Tracker;
+use crate::engine::input::keys::KeyFormats;
 use crate::engine::step::{PhysicalStep, StepContext};
 use crate::framing::Part;
 use crate::rules::{Contract, Failure, FailureKind, Keys, Run};
 use crate::schema::rules::Mode;
+use crate::schema::{Parsed, Registered};
 
 pub struct RunRules {
     pub contract: Arc<Contract>,
@@ -25,6 +27,9 @@ pub struct OpenPayload(pub Arc<Contract>);
 pub struct SealPayload(pub Arc<Contract>);
 
 pub struct WarnOfAnonymous(pub Once);
+
+/// Fails the records whose key's schema has a rule for this mode, as weir runs only those of values.
+pub struct RefuseKeyRules(pub Mode);
 
 /// The plaintext of a value that a rule has encrypted.
 struct Hidden {
@@ -163,6 +168,32 @@ impl PhysicalStep for SealPayload {
             }
         }
         values.store(context.exec);
+        Ok(())
+    }
+}
+
+/// Returns why no record can pass whose key has this schema.
+pub fn key_refusal(key: &Registered, mode: Mode) -> Option<String> {
+    if mode == Mode::Write && key.parsed.as_ref().is_ok_and(Parsed::has_inline_rules) {
+        return Some("the rules inside the text of the key's schema cannot be run".to_owned());
+    }
+    let rule = key.rules.as_ref()?.all().into_iter().find(|rule| rule.runs_on(mode))?;
+    Some(format!("the rule `{}` cannot be run: it is for the key, and weir runs only the rules of values", rule.name()))
+}
+
+impl PhysicalStep for RefuseKeyRules {
+    fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory> {
+        let has_key = |row: &u32| context.exec.row(*row).record.key.is_some();
+        let with_key = Vec::from_iter(context.selection.iter().copied().filter(has_key));
+        let keys = KeyFormats::new(context.exec, false).sort(context.exec, &with_key);
+        for (row, reason) in keys.rejected {
+            context.reject(row, reason);
+        }
+        for group in keys.groups {
+            if let Some(why) = group.registered.and_then(|key| key_refusal(&key, self.0)) {
+                context.exec.reject_all(&group.rows, context.step, &Reason::error(ErrorClass::Unsupported, why));
+            }
+        }
         Ok(())
     }
 }

@@ -75,6 +75,10 @@ impl<'a> RulePlanner<'a> {
             allows_clock: info.on_error == OnError::Fail && !effects.is_in_topology,
         };
         self.check_schemas(sources)?;
+        // Serializers run these, and deserializers do not.
+        if effects.mode == Mode::Write && self.registered.parsed.as_ref().is_ok_and(Parsed::has_inline_rules) {
+            return Err(unsupported("the rules inside the schema's text cannot be run; move them to its rule set"));
+        }
         let mut contract = Contract::new(schema, effects.mode, sources).map_err(unsupported)?;
         let opens = |rule: &Rule| rule.is(ENCRYPT_PAYLOAD) && rule.runs_on(effects.mode);
         if self.registered.encryption.of_payload && !self.registered_rules().into_iter().any(opens) {

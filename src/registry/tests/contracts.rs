@@ -375,3 +375,25 @@ async fn no_spelling_of_a_value_hides_it_from_the_rule() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_rules_of_a_key_and_those_inside_a_schema_fail_their_records() {
+    let skipping = format!("on_error = 'skip'\n{RULES}");
+    let shop = Shop::with(&[condition("WRITE", "true")]).await;
+    let key_rules = json!({ "domainRules": [condition("WRITE", "true")] });
+    post(&shop.server, "orders-key", json!({ "schema": strings(&["id"]), "ruleSet": key_rules })).await;
+    let (key, value) = (row(2, &["k"]), order());
+    let keyed = |key| Record { key: Some(key), value: Some(&value), ..Record::default() };
+    assert_refused(shop.run(Direction::Produce, None, &skipping, keyed(&key)).await.unwrap(), "it is for the key");
+    assert_eq!(shop.run(Direction::Produce, None, &skipping, keyed(b"plain")).await, Some(Ok(order())));
+    assert_eq!(shop.run(Direction::Fetch, None, &skipping, keyed(&key)).await, Some(Ok(order())));
+
+    let avro = |rules: &str| strings(&["note", "card"]).replacen('{', &format!(r#"{{"confluent:rules": [{rules}],"#), 1);
+    assert_eq!(Shop::of(json!({ "schema": avro("") })).await.write(&skipping, &order()).await, Ok(order()));
+    let shop = Shop::of(json!({ "schema": avro(r#"{"name": "r", "expr": "false"}"#) })).await;
+    assert_refused(shop.write(&skipping, &order()).await, "inside the schema's text");
+    let proto = r#"syntax = "proto3"; import "confluent/meta.proto";
+        message Order { string note = 1 [(confluent.field_meta) = { rules: [{ name: "r", expr: "false" }] }]; }"#;
+    let shop = Shop::of(json!({ "schemaType": "PROTOBUF", "schema": proto })).await;
+    assert_refused(shop.write(&skipping, &[0, 0, 0, 0, 1, 0]).await, "inside the schema's text");
+}

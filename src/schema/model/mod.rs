@@ -43,6 +43,8 @@ pub struct Schema {
     pub payloads: Vec<TypeId>,
     /// Whether one of Kafka Connect's converters has written it.
     pub is_from_connect: bool,
+    /// Whether the text of an Avro schema or a JSON Schema, or of one that it refers to, has `confluent:rules`.
+    pub has_inline_rules: bool,
     pub detail: Detail,
 }
 
@@ -283,6 +285,7 @@ impl Schema {
             is_bare: false,
             payloads: Vec::new(),
             is_from_connect: false,
+            has_inline_rules: false,
             detail: Detail::default(),
         };
         let has_record = schema.branches(&root).iter().any(|branch| matches!(schema[*branch].kind, Kind::Record(_)));

@@ -65,6 +65,7 @@ pub struct Note {
     pub doc: Option<String>,
     pub params: Vec<(String, String)>,
     pub tags: Vec<Arc<str>>,
+    pub has_rules: bool,
 }
 
 pub struct Message {

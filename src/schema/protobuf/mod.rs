@@ -61,6 +61,12 @@ impl File {
         Ok(Self { declarations, tags: TagRules::new(annotations)?, has_lost_options, models, by_name: OnceLock::new() })
     }
 
+    /// Returns whether a message or a field, here or in an import, has rules in Confluent's options.
+    pub fn has_inline_rules(&self) -> bool {
+        let mut messages = self.declarations.messages.iter();
+        messages.any(|message| message.note.has_rules || message.members.iter().any(|member| member.note.has_rules))
+    }
+
     /// Returns the messages that some serializer writes these indexes for, each as [`Self::message`] takes it.
     pub fn candidates(&self, indexes: &[u32]) -> Result<SmallVec<[Indexes; 1]>, IndexError> {
         indexes::candidates(&self.declarations, self.outermost(), indexes)

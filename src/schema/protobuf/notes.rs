@@ -70,7 +70,10 @@ pub fn note(options: &[UninterpretedOption], extension: &str, comment: Option<St
                 note.doc = Some(text());
                 continue;
             }
-            Some(_) => continue,
+            Some(member) => {
+                note.has_rules |= member == "rules";
+                continue;
+            }
         };
         // A tag that went unread would let its field pass a mask.
         let meta = DynamicMessage::parse_text_format(known_message("confluent.Meta"), &whole);
@@ -81,6 +84,7 @@ pub fn note(options: &[UninterpretedOption], extension: &str, comment: Option<St
 }
 
 fn add_meta(meta: &DynamicMessage, note: &mut Note) {
+    note.has_rules |= meta.has_field_by_name("rules");
     for (_, value) in meta.fields() {
         note.doc = value.as_str().map(str::to_owned).or(note.doc.take());
         note.tags.extend(value.as_list().into_iter().flatten().filter_map(|tag| Some(tag.as_str()?.into())));
