@@ -270,7 +270,8 @@ impl<'t> Graph<'t> {
         decides |= sink.key.iter().flat_map(|key| &key.columns).any(|part| reads(&looked_up, &part.expression));
         if decides && side.starts.iter().any(|start| self.emits(*start) != Emits::Rows) {
             let name = &self.node(index).name;
-            let message = format!("a `lookup` decides which changes reach `{name}`, or their keys, so it could miss tombstones");
+            let message =
+                format!("a `lookup` decides which changes reach `{name}`, or their keys, so it could miss tombstones");
             return self.entries[index].table.problem(message, "join with the table instead, or emit final results");
         }
         Some(())

@@ -48,12 +48,42 @@ pub struct KmsConfig {
 
 impl ServiceConfig for KmsConfig {
     fn client(&self) -> Box<dyn KeyService> {
-        Box::new(Arc::new(Kms { service: Service::new(&self.aws), config: self.clone(), client: OnceCell::new() }))
+        Box::new(Arc::new(Kms::new(self)))
     }
 
     fn equals(&self, other: &dyn Any) -> bool {
         other.downcast_ref() == Some(self)
     }
+}
+
+declare_table! {
+    pub mod service_keys + aws_keys {
+        /// How long one request may take.
+        timeout: Scalar => Default("5s"),
+        /// Certificates for an `endpoint` with a private authority.
+        tls: crate::tls::tls_keys::TABLE,
+    }
+}
+
+/// Reads how to reach KMS, for keys that the registry names.
+pub fn read_service(table: &Table) -> Option<KmsConfig> {
+    let aws = AwsConfig::read(table, "kms", None);
+    let timeout = table.value(service_keys::timeout, duration);
+    let tls = TlsConfig::read(&table.section(service_keys::tls));
+    Some(KmsConfig { key_id: String::new(), aws: aws?, tls, timeout, cache_time: Duration::ZERO })
+}
+
+/// Calls `Encrypt` or `Decrypt` with some bytes as the member `input`, and returns those of the member `output`.
+pub async fn transform(
+    config: &KmsConfig,
+    operation: &str,
+    (input, bytes): (&str, &[u8]),
+    output: &str,
+) -> Result<Vec<u8>, Failure> {
+    let request = json!({ "KeyId": config.key_id, input: BASE64_STANDARD.encode(bytes) });
+    let body = Kms::new(config).call(operation, request).await?.map_err(outage)?;
+    let bytes = body[output].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
+    bytes.ok_or_else(|| Failure::fatal("its answer is not that of KMS"))
 }
 
 pub fn read_config(table: &Table) -> Option<Arc<dyn ServiceConfig>> {
@@ -124,6 +154,10 @@ impl KeyService for Arc<Kms> {
 }
 
 impl Kms {
+    fn new(config: &KmsConfig) -> Self {
+        Self { service: Service::new(&config.aws), config: config.clone(), client: OnceCell::new() }
+    }
+
     async fn unwrap_key(self: Arc<Self>, wrapped: WrappedKey) -> Result<UnwrapResult, Failure> {
         // Without `KeyId`, a forged value could pick any key that weir's role may use.
         let request = json!({ "KeyId": self.config.key_id, "CiphertextBlob": BASE64_STANDARD.encode(&wrapped[..]) });

@@ -6,6 +6,7 @@ use reqwest::Url;
 use ring::hkdf;
 use serde_json::json;
 
+use super::aws::{self, KmsConfig, service_keys};
 use super::tink::Cipher;
 use super::vault::{self, SERVER_TABLE, VaultConfig};
 use crate::document::declare::declare_table;
@@ -20,6 +21,8 @@ declare_table! {
         local_secret: Text,
         /// The Vault server of the KEKs of type `hcvault`. weir sends its token to no other.
         vault: SERVER_TABLE,
+        /// The region of the KEKs of type `aws-kms`, which weir uses with its own AWS credentials.
+        aws: service_keys::TABLE,
     }
 }
 
@@ -28,11 +31,13 @@ declare_table! {
 pub struct KekServices {
     local_secret: Option<Secret>,
     vault: Option<VaultConfig>,
+    aws: Option<KmsConfig>,
 }
 
 pub enum Kek {
     Local([u8; 16]),
     Vault(Box<VaultConfig>),
+    Aws(Box<KmsConfig>),
 }
 
 impl KekServices {
@@ -44,6 +49,7 @@ impl KekServices {
         Self {
             local_secret: table.get(kms_keys::local_secret).and_then(secret),
             vault: table.get(kms_keys::vault).and_then(|item| vault::read_server(&item.table()?)),
+            aws: table.get(kms_keys::aws).and_then(|item| aws::read_service(&item.table()?)),
         }
     }
 
@@ -52,6 +58,7 @@ impl KekServices {
         match kms_type {
             "local-kms" => local(self.local_secret.as_ref().ok_or("registry.kms.local_secret is not set")?),
             "hcvault" => in_vault(self.vault.as_ref().ok_or("registry.kms.vault is not set")?, key_id),
+            "aws-kms" => in_aws(self.aws.as_ref().ok_or("registry.kms.aws is not set")?, key_id),
             _ => Err("weir has no driver for that type, so the KEK must be shared with the registry"),
         }
     }
@@ -75,6 +82,15 @@ fn in_vault(server: &VaultConfig, key_id: &str) -> Result<Kek, &'static str> {
     Ok(Kek::Vault(Box::new(VaultConfig { mount: mount.to_owned(), key: key.to_owned(), ..server.clone() })))
 }
 
+/// Finds a key by its ARN, as in `arn:aws:kms:REGION:ACCOUNT:key/ID`.
+fn in_aws(service: &KmsConfig, arn: &str) -> Result<Kek, &'static str> {
+    let region = arn.strip_prefix("arn:").and_then(|rest| rest.split(':').nth(2)).ok_or("its key id is not an ARN")?;
+    if region != service.aws.region {
+        return Err("it is in another region than registry.kms.aws");
+    }
+    Ok(Kek::Aws(Box::new(KmsConfig { key_id: arn.to_owned(), ..service.clone() })))
+}
+
 impl Kek {
     pub async fn wrap(&self, key: &[u8]) -> Result<Vec<u8>, Failure> {
         match self {
@@ -87,6 +103,7 @@ impl Kek {
                 let body = json!({ "plaintext": BASE64_STANDARD.encode(key) });
                 Ok(vault::transit(config, "encrypt", body, "ciphertext").await?.into_bytes())
             }
+            Self::Aws(config) => aws::transform(config, "Encrypt", ("Plaintext", key), "CiphertextBlob").await,
         }
     }
 
@@ -99,6 +116,7 @@ impl Kek {
                 let key = vault::transit(config, "decrypt", body, "plaintext").await?;
                 BASE64_STANDARD.decode(key).map_err(|_| Failure::fatal("its answer is not Vault's"))
             }
+            Self::Aws(config) => aws::transform(config, "Decrypt", ("CiphertextBlob", wrapped), "Plaintext").await,
         }
     }
 }

@@ -13,6 +13,7 @@ from confluent_kafka import KafkaError
 from confluent_kafka.schema_registry.rule_registry import RuleOverride, RuleRegistry
 from confluent_kafka.schema_registry.rules.cel.cel_executor import CelExecutor
 from confluent_kafka.schema_registry.rules.cel.cel_field_executor import CelFieldExecutor
+from confluent_kafka.schema_registry.rules.encryption.awskms.aws_driver import AwsKmsDriver
 from confluent_kafka.schema_registry.rules.encryption.encrypt_executor import (
     Clock,
     EncryptionExecutor,
@@ -23,6 +24,7 @@ from confluent_kafka.schema_registry.rules.encryption.localkms.local_driver impo
 from confluent_kafka.serialization import SerializationError
 
 from harness import records
+from harness.cloud import running_cloud
 from harness.cluster import Cluster
 from harness.names import unique
 from harness.ports import HOST
@@ -42,6 +44,7 @@ READ = 'on = "fetch"\nsteps = [{ rules = { allow_anonymous = true } }]'
 
 LocalKmsDriver.register()
 HcVaultKmsDriver.register()
+AwsKmsDriver.register()
 
 
 class Shifted(Clock):
@@ -260,6 +263,21 @@ def test_keks_in_vault_and_in_the_registry(open_shop: Open, tmp_path: Path, name
     rule = sealing(f"{name}-shared", kms_type="gcp-kms")
     assert_both_ways(shop, shop.topics[2], source("avro", [rule]))
     assert ROOT_TOKEN not in shop.weir.log()
+
+
+def test_a_kek_in_aws_kms(open_shop: Open, tmp_path: Path, name: str) -> None:
+    with running_cloud(tmp_path) as cloud, pytest.MonkeyPatch.context() as patch:
+        cloud.give(patch, "environment")
+        arn = cloud.call("TrentService.CreateKey")["KeyMetadata"]["Arn"]
+        shop = open_shop(2, WRITE, READ, kms="aws = {}")
+        schema = source("avro", [sealing(name, kms_type="aws-kms", kms_key_id=arn)])
+        # Here weir wraps the DEK.
+        topic, rows = shop.topics[0], orders("avro")
+        shop.serdes.register(f"{topic}-value", schema)
+        shop.send(topic, shop.unaware().write(topic, schema, rows, LATEST))
+        assert shop.confluent().read(topic, shop.stored(topic)) == rows
+        assert_both_ways(shop, shop.topics[1], schema)
+        assert not cloud.leaks(shop.weir.log())
 
 
 EXPRESSIONS = [

@@ -1,8 +1,8 @@
 //! The part of `weir check --online` for the step `rules`.
 
 use crate::document::problem::printable;
-use crate::engine::{RuleNotes, key_refusal};
 use crate::engine::config::InputConfig;
+use crate::engine::{RuleNotes, key_refusal};
 use crate::registry::Registry;
 use crate::schema::dek::{DekQuery, DekVersion};
 use crate::schema::rules::Mode;

@@ -388,7 +388,8 @@ async fn the_rules_of_a_key_and_those_inside_a_schema_fail_their_records() {
     assert_eq!(shop.run(Direction::Produce, None, &skipping, keyed(b"plain")).await, Some(Ok(order())));
     assert_eq!(shop.run(Direction::Fetch, None, &skipping, keyed(&key)).await, Some(Ok(order())));
 
-    let avro = |rules: &str| strings(&["note", "card"]).replacen('{', &format!(r#"{{"confluent:rules": [{rules}],"#), 1);
+    let avro =
+        |rules: &str| strings(&["note", "card"]).replacen('{', &format!(r#"{{"confluent:rules": [{rules}],"#), 1);
     assert_eq!(Shop::of(json!({ "schema": avro("") })).await.write(&skipping, &order()).await, Ok(order()));
     let shop = Shop::of(json!({ "schema": avro(r#"{"name": "r", "expr": "false"}"#) })).await;
     assert_refused(shop.write(&skipping, &order()).await, "inside the schema's text");
