@@ -88,11 +88,7 @@ fn check_topic_names(root: &Table, dataflow: &Dataflow, policy: &[&PipelineConfi
 fn check_keys(root: &Table, keys: &[Arc<KeyConfig>]) {
     for (name, item) in entries(root.get(root_keys::keys)) {
         let Some(own) = keys.iter().find(|key| key.name == name) else { continue };
-        let is_shared = |key: &&Arc<KeyConfig>| {
-            own.versions.iter().any(|version| key.versions.contains(version))
-                || own.service.is_some() && own.service == key.service
-                || own.topic.is_some() && own.topic == key.topic
-        };
+        let is_shared = |key: &&Arc<KeyConfig>| own.may_be_same_as(key);
         if let Some(key) = keys.iter().filter(|key| root.policy_declares("key", &key.name)).find(is_shared) {
             refuse(Some(item), format!("key `{name}` has the secret or the topic of the policy's key `{}`", key.name));
         }

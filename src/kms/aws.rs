@@ -54,6 +54,14 @@ impl ServiceConfig for KmsConfig {
     fn equals(&self, other: &dyn Any) -> bool {
         other.downcast_ref() == Some(self)
     }
+
+    fn may_share_key(&self, other: &dyn Any) -> bool {
+        let Some(other) = other.downcast_ref::<Self>() else { return false };
+        let ids = [&self.key_id, &other.key_id];
+        let [own, others] = ids.map(|id| id.rsplit('/').next().unwrap_or_default());
+        // An alias can stand for any key.
+        own.eq_ignore_ascii_case(others) || ids.iter().any(|id| id.contains("alias/"))
+    }
 }
 
 declare_table! {

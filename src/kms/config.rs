@@ -44,6 +44,13 @@ pub struct KeyConfig {
 }
 
 impl KeyConfig {
+    /// Returns whether `other` may open what this key encrypts, or has the same key topic.
+    pub fn may_be_same_as(&self, other: &Self) -> bool {
+        self.versions.iter().any(|version| other.versions.contains(version))
+            || self.service.as_deref().zip(other.service.as_deref()).is_some_and(|(own, it)| own.may_share_key(it))
+            || self.topic.is_some() && self.topic == other.topic
+    }
+
     pub(super) fn service_client(&self) -> Option<Box<dyn KeyService>> {
         self.service.as_ref().map(|service| service.client())
     }

@@ -71,6 +71,9 @@ pub trait ServiceConfig: Any + Debug + Send + Sync {
 
     /// Returns true if `other` is of this type and equal. A reload then keeps the cached data keys.
     fn equals(&self, other: &dyn Any) -> bool;
+
+    /// Returns whether `other` may name the same master key. A service has many addresses, so those do not count.
+    fn may_share_key(&self, other: &dyn Any) -> bool;
 }
 
 impl PartialEq for dyn ServiceConfig {

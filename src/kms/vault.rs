@@ -75,6 +75,10 @@ impl ServiceConfig for VaultConfig {
     fn equals(&self, other: &dyn Any) -> bool {
         other.downcast_ref() == Some(self)
     }
+
+    fn may_share_key(&self, other: &dyn Any) -> bool {
+        other.downcast_ref::<Self>().is_some_and(|other| other.key.eq_ignore_ascii_case(&self.key))
+    }
 }
 
 pub fn read_config(table: &Table) -> Option<Arc<dyn ServiceConfig>> {

@@ -222,6 +222,11 @@ fn the_including_file_cannot_weaken_the_policy() {
         // Keys
         (policy("produce", RULES), pipeline("mine", "fetch", "mirror", RULES), "may decrypt what the rules"),
         (sealing.clone(), pipeline("mine", "fetch", "mirror", &open("cards")), "only the policy may decrypt"),
+        (
+            "keys.cards.vault = { url = 'http://a', key = 'k', token = 't' }\n".to_owned(),
+            "keys.mine.vault = { url = 'http://b', key = 'k', token = 't', timeout = '9s' }\n".to_owned(),
+            "has the secret or the topic",
+        ),
         (sealing.clone(), key("same", "1"), "has the secret or the topic"),
         (sealing.clone(), key("mine", "2") + "keys.mine.topic = 'weir-keys-cards'", "has the secret or the topic"),
         (sealing.clone(), key("mine", "2") + &own("fetch", &open("mine")), "may decrypt `card`"),
