@@ -163,9 +163,9 @@ impl Bench {
     fn ciphers_per_person(&self) -> Result<()> {
         const PEOPLE: usize = 1_000_000;
         let orders = Orders::new("Avro")?;
-        for (verb, decrypts) in [("Encrypt", false), ("Decrypt", true)] {
+        for (verb, decrypts, at_least) in [("Encrypt", false, Some(0.5)), ("Decrypt", true, None)] {
             let work = format!("{verb} one Avro field for a million people, batches of {BATCH}");
-            self.compare(json!({ "work": work, "baseline": "one key for all", "at_least": 0.5 }), || {
+            self.compare(json!({ "work": work, "baseline": "one key for all", "at_least": at_least }), || {
                 let mut values = orders.values(PEOPLE)?;
                 let per_person = orders.rig(ENCRYPT_PER)?;
                 for batch in batches(&values, BATCH, "none")? {

@@ -56,6 +56,11 @@ pub struct PersonTable {
     hasher: ahash::RandomState,
 }
 
+#[inline]
+fn hash(hasher: &ahash::RandomState, bytes: &[u8; 16]) -> u64 {
+    hasher.hash_one(u128::from_ne_bytes(*bytes))
+}
+
 impl PersonTable {
     /// Returns the key with this id, which may be an erased one.
     #[inline]
@@ -65,7 +70,7 @@ impl PersonTable {
 
     #[inline]
     fn index_of(&self, id: &KeyId) -> Option<usize> {
-        let found = self.by_id.find(self.hasher.hash_one(id), |index| self.entries[*index as usize].id == *id);
+        let found = self.by_id.find(hash(&self.hasher, id), |index| self.entries[*index as usize].id == *id);
         found.map(|index| *index as usize)
     }
 
@@ -73,7 +78,21 @@ impl PersonTable {
     #[inline]
     pub fn current(&self, person: Person) -> Option<&PersonKey> {
         let is_own = |index: &u32| self.entries[*index as usize].person == person;
-        self.by_person.find(self.hasher.hash_one(person), is_own).map(|index| &self.entries[*index as usize])
+        self.by_person.find(hash(&self.hasher, &person.0), is_own).map(|index| &self.entries[*index as usize])
+    }
+
+    /// Returns [`Self::current`] for many people. Each step is a short loop of its own, so that its cache misses overlap.
+    pub fn current_of_all(&self, people: &[Option<Person>]) -> Vec<Option<PersonKey>> {
+        let hashes = Vec::from_iter(people.iter().map(|person| person.map(|it| hash(&self.hasher, &it.0))));
+        let likely = Vec::from_iter(hashes.into_iter().map(|hash| self.by_person.iter_hash(hash?).next()));
+        let indexes = Vec::from_iter(likely.into_iter().map(|index| index.copied()));
+        let mut keys = Vec::from_iter(indexes.into_iter().map(|index| Some(self.entries[index? as usize])));
+        for (key, person) in keys.iter_mut().zip(people) {
+            if key.is_some_and(|key| Some(key.person) != *person) {
+                *key = person.and_then(|person| self.current(person).copied());
+            }
+        }
+        keys
     }
 
     /// Returns the ids of all a person's keys. Two weirs that meet a person at the same moment each make one.
@@ -94,10 +113,10 @@ impl PersonTable {
         }
         let index = entries.len() as u32;
         entries.push(key);
-        by_id.insert_unique(hasher.hash_one(key.id), index, |index| hasher.hash_one(entries[*index as usize].id));
+        by_id.insert_unique(hash(hasher, &key.id), index, |index| hash(hasher, &entries[*index as usize].id));
         if is_first {
-            let rehash = |index: &u32| hasher.hash_one(entries[*index as usize].person);
-            by_person.insert_unique(hasher.hash_one(key.person), index, rehash);
+            let rehash = |index: &u32| hash(hasher, &entries[*index as usize].person.0);
+            by_person.insert_unique(hash(hasher, &key.person.0), index, rehash);
         }
     }
 
@@ -106,7 +125,7 @@ impl PersonTable {
         match self.index_of(&id) {
             Some(index) if self.entries[index].is_erased() => return,
             Some(index) => {
-                let hash = self.hasher.hash_one(self.entries[index].person);
+                let hash = hash(&self.hasher, &self.entries[index].person.0);
                 if let Ok(entry) = self.by_person.find_entry(hash, |own| *own as usize == index) {
                     entry.remove();
                 }

@@ -51,26 +51,20 @@ impl PhysicalStep for FindPeople {
 struct Encryption(Arc<Keyring>);
 
 impl Encryption {
-    /// Returns each selected row's key, if it has one yet. Looking all up in one loop lets their cache misses overlap.
+    /// Returns each selected row's key, if it has one yet.
     fn keys(&self, context: &ExecContext, rows: &[u32]) -> Vec<Option<PersonKey>> {
         let people = &context.people;
-        let mut keys = vec![None; people.len()];
         let named = || rows.iter().filter_map(|row| Some((*row as usize, people[*row as usize]?)));
         if context.pipeline().options.observe {
             // What such a pipeline makes is thrown away, so it stores no key.
             return vec![PersonKey::generate(Person::named("")).ok(); people.len()];
         }
         let known = &self.0.people;
-        let look_up = |keys: &mut [Option<PersonKey>]| {
-            let Some(table) = known.current() else { return };
-            for (row, person) in named() {
-                keys[row] = table.current(person).copied();
-            }
-        };
-        look_up(&mut keys);
+        let look_up = || known.current().map_or_else(|| vec![None; people.len()], |table| table.current_of_all(people));
+        let mut keys = look_up();
         if known.is_local && named().any(|(row, _)| keys[row].is_none()) {
             known.request(named().map(|(_, person)| person));
-            look_up(&mut keys);
+            keys = look_up();
         }
         keys
     }
