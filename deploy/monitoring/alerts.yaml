@@ -69,6 +69,22 @@ spec:
             summary: Consumers cannot move on ({{ $labels.reason }}).
             description: Some clients do not report this themselves. `weir status` names the partition.
 
+        - alert: WeirViewStopped
+          expr: weir_view_problem == 1
+          for: 10m
+          labels: { severity: critical }
+          annotations:
+            summary: The view {{ $labels.view }} is not served, or lacks partitions.
+            description: Its consumers wait. `weir status` has the cause and the remedy.
+
+        - alert: WeirTableNotCurrent
+          expr: weir_table_current == 0
+          for: 10m
+          labels: { severity: critical }
+          annotations:
+            summary: weir at {{ $labels.instance }} cannot keep the table {{ $labels.table }} current.
+            description: Records that look it up wait. `weir status` has the cause.
+
         - alert: WeirRegistryFailing
           expr: sum by (namespace) (rate(weir_registry_requests_total{outcome=~"failed|refused"}[5m])) > 0
           for: 10m

@@ -180,6 +180,32 @@ tests:
           - labels: ALERTS{alertname="WeirConfigStale", alertstate="firing", severity="warning", instance="a"}
             value: 1
 
+  - name: a view that has stopped
+    interval: 1m
+    input_series:
+      - series: weir_view_problem{view="large"}
+        values: 0x10 1x30
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 15m }
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 25m
+        exp_samples:
+          - labels: ALERTS{alertname="WeirViewStopped", alertstate="firing", severity="critical", view="large"}
+            value: 1
+
+  - name: a table that is out of date
+    interval: 1m
+    input_series:
+      - series: weir_table_current{table="users"}
+        values: 1x10 0x30
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 15m }
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 25m
+        exp_samples:
+          - labels: ALERTS{alertname="WeirTableNotCurrent", alertstate="firing", severity="critical", table="users"}
+            value: 1
+
   - name: a stalled partition
     interval: 1m
     input_series:

@@ -85,6 +85,9 @@ def config() -> str:
         + orders.pipeline("unknown", name="unknown")
         + revenue
         + topologies.copying("gap")
+        + '[[table]]\nname = "users"\ntopic = "absent"\n'
+        + '[[view]]\nname = "partners"\ntopic = "absent"\n'
+        + 'steps = [{ lookup = { table = "users", key = "id", as = "user" } }]\n'
     )
 
 
