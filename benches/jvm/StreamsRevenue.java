@@ -101,7 +101,10 @@ public final class StreamsRevenue {
                         group.toString(),
                         ROW.formatted(group.key(), group.window().startTime(), total.count(), total.sum())))
                 .to(arguments[3], Produced.with(Serdes.String(), Serdes.String()));
+        new KafkaStreams(builder.build(), config(arguments)).start();
+    }
 
+    static Properties config(String[] arguments) {
         var config = new Properties();
         config.put("bootstrap.servers", arguments[0]);
         config.put("application.id", "streams-" + arguments[2]);
@@ -112,6 +115,6 @@ public final class StreamsRevenue {
         config.put("producer.batch.size", "262144");
         config.put("producer.linger.ms", "100");
         config.put("producer.transaction.timeout.ms", "60000");
-        new KafkaStreams(builder.build(), config).start();
+        return config;
     }
 }

@@ -12,6 +12,7 @@ from benches.suites import (
     growth,
     in_process,
     latency,
+    operators,
     passthrough,
     pipelines,
     sessions,
@@ -39,6 +40,8 @@ SUITES: dict[str, Callable[[Rig], Iterable[Row]]] = {
     "polars": frames.measure,
     "aggregate": topology.measure_cpu,
     "live": topology.measure_live,
+    "table-join": operators.measure_join,
+    "top": operators.measure_top,
     "state": topology.measure_state,
     "slots": topology.measure_slots,
 }

@@ -70,12 +70,15 @@ class Flow:
         )
         return self._rig.weir(topologies.lease(self.source) + topology)
 
+    def tails(self) -> Path:
+        return _tails(self._rig.folder)
+
     @contextmanager
     def loaded(self, count: int, arrival: str = "backlog") -> Iterator[None]:
         """The next orders arrive at the end of this block: all at once, or "live"."""
         rig, pipe = self._rig, subprocess.PIPE
         arguments = (rig.broker, self.source, rig.schema_id, self._written, count)
-        command = streams.java(rig, "LoadOrders", *arguments, _tails(rig.folder), arrival)
+        command = streams.java(rig, "LoadOrders", *arguments, self.tails(), arrival)
         with subprocess.Popen(command, stdin=pipe, stdout=pipe) as loader:
             assert loader.stdout is not None
             assert loader.stdout.readline(), "the orders could not be written"
