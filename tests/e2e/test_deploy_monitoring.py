@@ -62,7 +62,7 @@ BROKER = {
     ),
 }
 OWN_LOGIN = 'sasl = { mechanism = "PLAIN", username = "shop", password = "test-password" }'
-TOPICS = ["orders", "strict", "unreadable", "unknown", "secret", "gap-in"]
+TOPICS = ["orders", "strict", "unreadable", "unknown", "secret", "people", "gap-in"]
 JUNK = Record(b"junk", b"in no format")
 
 
@@ -76,8 +76,11 @@ def config() -> str:
     )
     dead_vault = f'{{ url = "http://{HOST}:{free_port()}", key = "cards", token = "test" }}'
     encrypt = '{ encrypt = { columns = ["card"], key = "cards" } }'
+    per_person = '{ encrypt = { columns = ["card"], key = "pii", per = "id" } }'
     return (
         f"[keys.cards]\nvault = {dead_vault}\n"
+        f'[keys.pii]\nsecrets = ["{"ab" * 32}"]\n'
+        + orders.pipeline("people", steps=[per_person], name="people")
         + orders.pipeline("secret", steps=[encrypt], name="secret")
         + orders.pipeline("orders", extra='on_error = "skip"')
         + orders.pipeline("strict", name="strict")
@@ -139,6 +142,7 @@ def watched(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Watched]:
             done.result()
         weir.start()
         assert records.send(producer, "orders", batch) == []
+        assert records.send(producer, "people", batch[:1]) == []
         rig.until_running("revenue")
         until(lambda: rig.tally("revenue", "read"), "the schema to be cached")
         hasty = LOGIN | {"enable.idempotence": False, "message.timeout.ms": 1000}
