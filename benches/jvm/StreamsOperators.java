@@ -28,16 +28,17 @@ import org.apache.kafka.streams.kstream.KStream;
 import org.apache.kafka.streams.kstream.KTable;
 import org.apache.kafka.streams.kstream.Materialized;
 import org.apache.kafka.streams.kstream.Produced;
+import org.apache.kafka.streams.kstream.SessionWindows;
 import org.apache.kafka.streams.kstream.TimeWindows;
 import org.apache.kafka.streams.kstream.Windowed;
 import org.apache.kafka.streams.state.Stores;
 
 /**
- * Joins orders with a table, or keeps their top lists, until it is killed. It is tuned as
+ * Joins orders with a table, or keeps their sessions or top lists, until it is killed. It is tuned as
  * StreamsRevenue is.
  *
  * <p>Arguments: BOOTSTRAP SCHEMA_FILE SOURCE SINK COMMIT_MS GRACE_HOURS, and then one of: join TABLE,
- * top N
+ * sessions GAP_MS, top N
  */
 public final class StreamsOperators {
     private static final int FRAME = 5;
@@ -96,6 +97,19 @@ public final class StreamsOperators {
                         Joined.with(Serdes.String(), Serdes.Long(), Serdes.ByteArray()));
     }
 
+    private static KStream<String, String> sessions(KStream<byte[], Order> orders, Duration gap, Duration grace) {
+        // For each record, the in-memory store would walk the sessions of all keys that end within the gap.
+        var store = Stores.persistentSessionStore("sessions", gap.plus(grace));
+        return orders.map((key, order) -> KeyValue.pair(order.group(), new byte[0]))
+                .groupByKey(Grouped.with(Serdes.String(), Serdes.ByteArray()))
+                .windowedBy(SessionWindows.ofInactivityGapAndGrace(gap, grace))
+                .count(Materialized.<String, Long>as(store).withKeySerde(Serdes.String()))
+                .toStream()
+                .map((session, count) -> KeyValue.pair(session.toString(), count == null ? null
+                        : "{\"email\":\"" + session.key() + "\",\"window_start\":\"" + session.window().startTime()
+                                + "\",\"n\":" + count + "}"));
+    }
+
     private static KStream<String, String> top(KStream<byte[], Order> orders, int n, Duration grace) {
         Duration minute = Duration.ofMinutes(1);
         var store = Stores.inMemoryWindowStore("lists", minute.plus(grace), minute, false);
@@ -149,6 +163,7 @@ public final class StreamsOperators {
                 : byRecordTime.withTimestampExtractor((record, time) -> ((Order) record.value()).placedAt()));
         KStream<String, String> results = switch (job) {
             case "join" -> join(orders, builder, arguments[7]);
+            case "sessions" -> sessions(orders, Duration.ofMillis(Long.parseLong(arguments[7])), grace);
             default -> top(orders, Integer.parseInt(arguments[7]), grace);
         };
         results.to(arguments[3], Produced.with(Serdes.String(), Serdes.String()));

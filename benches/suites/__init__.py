@@ -41,6 +41,7 @@ SUITES: dict[str, Callable[[Rig], Iterable[Row]]] = {
     "aggregate": topology.measure_cpu,
     "live": topology.measure_live,
     "table-join": operators.measure_join,
+    "sessionize": operators.measure_sessions,
     "top": operators.measure_top,
     "state": topology.measure_state,
     "slots": topology.measure_slots,

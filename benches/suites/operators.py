@@ -1,4 +1,4 @@
-"""A table join and top lists: the CPU time of one member beside Kafka Streams."""
+"""A table join, sessions and top lists: the CPU time of one member beside Kafka Streams."""
 
 import functools
 import heapq
@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,9 @@ DISTINCT_ORDERS = 100_003
 CUSTOMERS = 100_000
 TIERS = ("bronze", "silver", "gold")
 CUSTOMER = {"type": "record", "name": "Customer", "fields": [{"name": "tier", "type": "string"}]}
+# So many customers shop at a time, for so many orders.
+SHOPPERS, VISIT = 1000, 10_000
+GAP_MS = 30_000
 TOP = 10
 # The time of LoadOrders' first order.
 START = 1_700_000_000_000
@@ -37,9 +41,12 @@ GRACE = f'grace = "{GRACE_HOURS}h"'
 
 
 @functools.cache
-def _orders() -> list[dict[str, Any]]:
+def _orders(in_visits: bool) -> list[dict[str, Any]]:
     rng = random.Random(0)
-    return [workloads.order(rng, number) for number in range(DISTINCT_ORDERS)]
+    orders = [workloads.order(rng, number) for number in range(DISTINCT_ORDERS)]
+    for number, order in enumerate(orders if in_visits else []):
+        order["customer"]["email"] = _email(number // VISIT * SHOPPERS + rng.randrange(SHOPPERS))
+    return orders
 
 
 def _email(customer: int) -> str:
@@ -51,22 +58,24 @@ def _tier(email: str) -> str:
 
 
 @functools.cache
-def _tails(folder: Path) -> Path:
+def _tails(folder: Path, in_visits: bool) -> Path:
     tail = fastavro.parse_schema(workloads.AVRO | {"fields": workloads.AVRO["fields"][2:]})
-    file = folder / "operator-tails"
-    file.write_text("".join(f"{workloads.encode(tail, row).hex()}\n" for row in _orders()))
+    file = folder / f"operator-tails-{in_visits}"
+    file.write_text("".join(f"{workloads.encode(tail, row).hex()}\n" for row in _orders(in_visits)))
     return file
 
 
 class Job(Flow, ABC):
     """A flow that knows which results its orders must give."""
 
+    IN_VISITS = False
+
     def tails(self) -> Path:
-        return _tails(self._rig.folder)
+        return _tails(self._rig.folder, self.IN_VISITS)
 
     @contextmanager
     def loaded(self, count: int, arrival: str = "backlog") -> Iterator[None]:
-        orders = _orders()
+        orders = _orders(self.IN_VISITS)
         for number in range(self._written, self._written + count):
             self.expect(number, orders[number % DISTINCT_ORDERS])
         with super().loaded(count, arrival):
@@ -103,6 +112,41 @@ class Join(Job):
 
     def is_right(self) -> bool:
         return self._missing == 0
+
+
+class Sessions(Job):
+    IN_VISITS = True
+
+    def __init__(self, rig: Rig, source: str, sink: str) -> None:
+        super().__init__(rig, source, sink)
+        # The first and the last time of each customer's latest session.
+        self._latest: dict[str, tuple[int, int]] = {}
+        # By customer and start, the orders that the standing results have yet to count.
+        self._missing: dict[tuple[str, int], int] = {}
+        self._standing: dict[bytes | None, tuple[tuple[str, int], int]] = {}
+
+    def expect(self, number: int, order: dict[str, Any]) -> None:
+        email, time = order["customer"]["email"], START + number
+        first, last = self._latest.get(email, (0, 0))
+        first = first if time - last <= GAP_MS else time
+        self._latest[email] = first, time
+        self._add((email, first), 1)
+
+    def take(self, result: Record) -> None:
+        if old := self._standing.pop(result.key, None):
+            self._add(*old)
+        if result.value:
+            row = json.loads(result.value)
+            start = round(datetime.fromisoformat(row["window_start"]).timestamp() * 1000)
+            self._standing[result.key] = (row["email"], start), row["n"]
+            self._add((row["email"], start), -row["n"])
+
+    def _add(self, session: tuple[str, int], orders: int) -> None:
+        if missing := self._missing.pop(session, 0) + orders:
+            self._missing[session] = missing
+
+    def is_right(self) -> bool:
+        return not self._missing
 
 
 class Top(Job):
@@ -143,6 +187,15 @@ def measure_join(rig: Rig) -> Iterator[Row]:
         'type = "left", left_prefix = "", right_prefix = "" }\nsteps = [{ drop = ["customer"] }]',
         tables=f'[[table]]\nname = "customers"\ntopic = "{table}"\ninput = {{ key = "string" }}\n',
     )
+
+
+def measure_sessions(rig: Rig) -> Iterator[Row]:
+    """CPU per record of a count for each session, against Kafka Streams"""
+    node = (
+        f'from = "orders"\ngroup_by = {{ keys = ["customer.email"], session = "{GAP_MS}ms", '
+        f'{GRACE}, aggregates = {{ n = "count(*)" }} }}'
+    )
+    yield _compare(rig, "Sessions", Sessions, ("sessions", GAP_MS), node=node)
 
 
 def measure_top(rig: Rig) -> Iterator[Row]:
