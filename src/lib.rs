@@ -20,6 +20,7 @@ mod admin;
 mod aws;
 mod cel;
 mod cli;
+mod clock;
 mod codec;
 mod config;
 mod document;

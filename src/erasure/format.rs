@@ -3,10 +3,9 @@
 //! A record's key is the random id of a data key. The person is only inside the encrypted value, so compaction removes
 //! the last trace of an erased person.
 
-use std::time::SystemTime;
-
 use anyhow::Result;
 
+use crate::clock::now;
 use crate::kms::envelope::{Envelope, Opener, Sealer};
 use crate::kms::{KeyBytes, KeyId, Person, PersonKey};
 use crate::wire::batch::{Batch, BatchHeader};
@@ -66,11 +65,6 @@ pub fn erased_batch(ids: &[KeyId]) -> Result<Batch> {
 
 pub fn filler_batch() -> Result<Batch> {
     batch([(FILLER_KEY, &[VERSION, FILLER][..])].into_iter())
-}
-
-/// Returns the time in Unix milliseconds.
-pub fn now() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
 }
 
 fn batch<'a>(entries: impl ExactSizeIterator<Item = (&'a [u8], &'a [u8])>) -> Result<Batch> {

@@ -9,7 +9,8 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use tokio::time::timeout;
 use tracing::{debug, warn};
 
-use super::format::{erased_batch, filler_batch, now, wrapped_batch};
+use super::format::{erased_batch, filler_batch, wrapped_batch};
+use crate::clock::now;
 use crate::config::Config;
 use crate::kafka::Connector;
 use crate::kafka::rpc::{ClusterClient, ErrorCode, NewTopic};

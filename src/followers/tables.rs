@@ -1,13 +1,14 @@
 //! Keeps the tables that steps look up current.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
+use crate::clock;
 use crate::config::{Config, Direction};
 use crate::engine::config::TableSource;
 use crate::engine::record::OwnedRecord;
@@ -66,10 +67,6 @@ fn report(table: &Table, outage: &mut Outage, cause: &anyhow::Error) {
     if is_news {
         warn!(table = table.name, cause, "a table cannot be kept current, so records that look it up wait");
     }
-}
-
-fn now_millis() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -152,7 +149,7 @@ impl TableReader {
 
     /// Returns the records of a poll, each with the time at which it changes the table.
     fn records(&self, polled: &Polled) -> Result<Vec<OwnedRecord>> {
-        let now = now_millis();
+        let now = clock::now();
         let mut records = Vec::new();
         let mut size = 0;
         polled.each_record(|read| {
@@ -194,12 +191,12 @@ impl TableReader {
         let mut rows = self.table.rows.write();
         let mut kept = HISTORY;
         if is_due {
-            rows.forget_before(now_millis() - kept);
+            rows.forget_before(clock::now() - kept);
             self.trimmed_at = Some(Instant::now());
         }
         while rows.history_size() > 0 && (rows.history_size() > self.max_memory / 4 || rows.size() > self.max_memory) {
             kept /= 2;
-            rows.forget_before(if kept > 0 { now_millis() - kept } else { i64::MAX });
+            rows.forget_before(if kept > 0 { clock::now() - kept } else { i64::MAX });
         }
         ensure!(rows.size() <= self.max_memory, TooLarge);
         Ok(())

@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::Error;
-use super::run::{Outcome, SentRecord, now_millis};
+use super::run::{Outcome, SentRecord};
+use crate::clock;
 use crate::config::{Config, Direction};
 use crate::document::suggest;
 use crate::engine::context::RequestContext;
@@ -100,7 +101,7 @@ impl PipelineRun {
         catalog: &dyn Catalog,
         unwritable: &BTreeSet<String>,
     ) -> Result<Outcome, Lookup> {
-        let request = RequestContext { catalog, client_id: sent.client_id.as_bytes(), now: now_millis() * 1_000_000 };
+        let request = RequestContext { catalog, client_id: sent.client_id.as_bytes(), now: clock::now() * 1_000_000 };
         let number = sent.number;
         let mut records = vec![sent.record.clone()];
         let mut outcome = Outcome::default();

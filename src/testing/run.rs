@@ -1,7 +1,5 @@
 //! The input and the output of a driver's run, for pipelines and topologies alike.
 
-use std::time::SystemTime;
-
 use crate::engine::record::OwnedRecord;
 
 /// A record that a test has sent.
@@ -32,9 +30,4 @@ impl Outcome {
         self.errors.extend(errors);
         self.notes.extend(notes);
     }
-}
-
-/// Returns the time in Unix milliseconds.
-pub fn now_millis() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
 }

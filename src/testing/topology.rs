@@ -7,7 +7,8 @@ use fastrand::Rng;
 
 use super::Error;
 use super::catalog::MemoryCatalog;
-use super::run::{Outcome, SentRecord, now_millis};
+use super::run::{Outcome, SentRecord};
+use crate::clock;
 use crate::config::{Config, TopologyConfig};
 use crate::document::suggest;
 use crate::engine::config::Environment;
@@ -71,7 +72,7 @@ impl TopologyRun {
             Some(plan) => {
                 let sources = plan.sources.len();
                 let mut simulator =
-                    Simulator::new(plan, SLOTS, schemas.clone(), self.limits.max_decompressed, now_millis());
+                    Simulator::new(plan, SLOTS, schemas.clone(), self.limits.max_decompressed, clock::now());
                 // A source that has no rows yet holds windows open.
                 simulator.input.extend((0..sources).map(|source| ((source, 0), Vec::new())));
                 Ok(Some(simulator))

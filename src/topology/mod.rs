@@ -1,6 +1,5 @@
 //! Topologies: stateful operators over the committed log, shared among the members that have one config.
 
-mod clock;
 pub mod cut;
 mod exec;
 mod manifest;
@@ -12,7 +11,6 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use clock::now;
 pub use cut::restore::ChangelogRestore;
 pub use exec::simulator::Simulator;
 pub use manifest::{Manifest, Names, history};

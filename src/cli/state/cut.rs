@@ -8,10 +8,11 @@ use clap::Args;
 
 use super::cuts::{Cuts, shown_time};
 use super::session::Session;
+use crate::clock::now;
 use crate::lease::CommandLease;
+use crate::topology::RETAINED_TOPIC_SETTINGS;
 use crate::topology::cut::archive::{Begun, Entry, Index};
 use crate::topology::cut::{self, record};
-use crate::topology::{RETAINED_TOPIC_SETTINGS, now};
 
 #[derive(Args)]
 pub struct Cut {

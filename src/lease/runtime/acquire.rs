@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use super::clock;
 use super::election::ElectionState;
 use super::held::HeldLease;
 use super::reader::View;
+use crate::clock;
 use crate::kafka::{TransactionError, TransactionalProducer};
 use crate::lease::rules::record;
 use crate::lease::rules::succession::Decision;

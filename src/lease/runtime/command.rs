@@ -6,8 +6,9 @@ use anyhow::Context;
 
 use super::coordinator;
 use super::election::Owner;
+use super::held;
 use super::reader::Reader;
-use super::{clock, held};
+use crate::clock;
 use crate::config::{Config, LeaseConfig};
 use crate::kafka::{Admin, TransactionError, TransactionalProducer};
 use crate::lease::rules::heartbeat;

@@ -9,10 +9,10 @@ use parking_lot::{Condvar, Mutex};
 use tracing::error;
 
 use super::acquire::{self, Claim};
-use super::clock;
 use super::coordinator::Process;
 use super::held::HeldLease;
 use super::reader::View;
+use crate::clock;
 use crate::lease::rules::record::{self, Lease, Record};
 use crate::lease::rules::succession::{Candidate, Decision};
 

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::acquire::{Claim, ClaimGuard};
-use super::clock;
 use super::election::ElectionState;
+use crate::clock;
 use crate::config::LeaseConfig;
 use crate::kafka::{OutgoingRecord, TransactionError, TransactionalProducer};
 use crate::lease::rules::record::{Lease, Record};

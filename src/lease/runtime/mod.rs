@@ -1,7 +1,6 @@
 //! The threads and clients that carry out what the rules decide.
 
 mod acquire;
-mod clock;
 mod command;
 mod coordinator;
 mod election;

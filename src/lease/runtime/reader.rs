@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use tracing::warn;
 
-use super::clock;
+use crate::clock;
 use crate::config::Config;
 use crate::kafka::{ClientError, ClientSettings, Consumer, Offset};
 use crate::lease::rules::record::{self, Record};

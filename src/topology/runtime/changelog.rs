@@ -9,10 +9,10 @@ use tracing::{info, warn};
 
 use super::renewing::run_while_renewing;
 use super::topology::TopologyRuntime;
+use crate::clock::now;
 use crate::kafka::{ClientError, ClientErrorKind, Consumer, Offset, TransactionalProducer};
 use crate::store::encoding::{CorruptState, Reader};
 use crate::store::{DiskError, Store};
-use crate::topology::clock::now;
 use crate::topology::exec::TaskError;
 use crate::topology::state::changelog;
 use crate::topology::state::snapshot::{self, SnapshotHeader, SnapshotReader};

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use super::context::SourceContext;
 use super::partition::{InputPartition, OFFSETS_TIMEOUT};
 use super::reader::SourceReader;
+use crate::clock::now;
 use crate::kafka::Consumer;
 use crate::store::encoding::CorruptState;
 use crate::store::{self, Store};
-use crate::topology::clock::now;
 use crate::topology::state::position::Position;
 use crate::topology::state::watermark::Progress;
 

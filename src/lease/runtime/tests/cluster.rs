@@ -3,9 +3,9 @@
 
 use std::time::{Duration, Instant};
 
+use crate::clock;
 use crate::config::Config;
 use crate::kafka::{Admin, MockCluster, OutgoingRecord, TransactionError, TransactionalProducer};
-use crate::lease::runtime::clock;
 use crate::lease::{Coordinator, Election, HeldLease};
 
 const SLOTS: usize = 16;
