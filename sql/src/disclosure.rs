@@ -1,8 +1,9 @@
 //! How much of each input an expression's result can show, for the check on hiding.
 
 use datafusion_sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Subscript,
+    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Subscript, ValueWithSpan,
 };
+use regex_syntax::hir::HirKind;
 
 use crate::Input;
 use crate::functions::{Step, parse_path, reads_json};
@@ -10,6 +11,9 @@ use crate::syntax::is_decimal_cast;
 
 /// The most characters of a value that disclose nothing: as many as a receipt shows of a card number.
 const MAX_HARMLESS_CHARACTERS: u64 = 4;
+
+/// The most characters of a value that count as a part of it: as many as name the issuer of a card.
+const MAX_PART_CHARACTERS: u64 = 8;
 
 /// The functions that give a digest, a length or a boolean.
 const OPAQUE_FUNCTIONS: [&str; 23] = [
@@ -38,47 +42,21 @@ const OPAQUE_FUNCTIONS: [&str; 23] = [
     "type of",
 ];
 
-/// The functions whose result can have all of each argument in it.
-const COPYING_FUNCTIONS: [&str; 29] = [
-    "array of",
-    "array_first",
-    "array_transform",
-    "arrow_cast",
-    "as scalar",
-    "as text",
-    "btrim",
-    "coalesce",
-    "concat",
-    "concat_ws",
-    "encode",
-    "hex of",
-    "ifnull",
-    "initcap",
-    "json extract",
-    "json of",
-    "lower",
-    "lpad",
-    "ltrim",
-    "make_array",
-    "named_struct",
-    "nullif",
-    "nvl",
-    "object of",
-    "reverse",
-    "rpad",
-    "rtrim",
-    "struct",
-    "upper",
-];
+/// The functions that compute a number, a boolean or a part of a time. Any that is not listed counts as a copy.
+const COMPUTING_FUNCTIONS: &str = "abs acos acosh array_add array_avg array_dims array_distance array_has_all \
+    array_has_any array_ndims array_position array_positions array_product array_sum arrow_typeof ascii asin asinh atan \
+    atan2 atanh cbrt cos cosh cosine_distance cot date_bin date_part date_trunc datepart datetrunc degrees empty exp \
+    factorial find_in_set gcd inner_product instr isnan iszero lcm levenshtein ln log log10 log2 pow power radians \
+    regexp_count regexp_instr round signum sin sinh sqrt strpos tan tanh trunc";
 
 /// How much of an operand reaches a result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Extent {
     /// A digest, a length, the outcome of a comparison, or a few characters.
     Opaque,
-    /// Any other function of it.
+    /// A part of it, or a number that is computed from it.
     Derived,
-    /// All of it, perhaps in another format or among other text.
+    /// Perhaps all of it, be it in another format or among other text.
     Copy,
     /// The result is the operand.
     Identity,
@@ -113,9 +91,14 @@ impl EnclosingExpr {
             Expr::Function(call) if call.name.to_string() == "json extract" => picked_keys(call),
             _ => Vec::new(),
         };
+        let excerpt = excerpt_length(expr).filter(|length| *length <= MAX_PART_CHARACTERS);
         Self {
-            extent: if is_excerpt(expr) { Extent::Opaque } else { extent_of(expr) },
-            is_excerpt: is_excerpt(expr),
+            extent: match excerpt {
+                Some(..=MAX_HARMLESS_CHARACTERS) => Extent::Opaque,
+                Some(_) => Extent::Derived,
+                None => extent_of(expr),
+            },
+            is_excerpt: excerpt.is_some(),
             picked,
             absorbs_null: absorbs_null(expr),
             is_decimal_cast: is_decimal_cast(expr),
@@ -137,7 +120,7 @@ fn absorbs_null(expr: &Expr) -> bool {
         Expr::IsTrue(_) | Expr::IsNotTrue(_) | Expr::IsFalse(_) | Expr::IsNotFalse(_) => true,
         Expr::Function(function) => {
             matches!(function.name.to_string().to_lowercase().as_str(), "coalesce" | "ifnull" | "nvl")
-                && last_argument(function).is_some_and(is_constant)
+                && arguments(function).last().is_some_and(|last| is_constant(last))
         }
         _ => false,
     }
@@ -157,56 +140,91 @@ fn extent_of(expr: &Expr) -> Extent {
         | Expr::Like { .. }
         | Expr::ILike { .. }
         | Expr::SimilarTo { .. } => Extent::Opaque,
-        Expr::BinaryOp { op: StringConcat, .. }
-        | Expr::Cast { .. }
-        | Expr::Case { .. }
-        | Expr::Trim { .. }
-        | Expr::Array(_)
-        | Expr::Tuple(_)
-        | Expr::Struct { .. }
-        | Expr::CompoundFieldAccess { .. } => Extent::Copy,
+        Expr::BinaryOp { op: StringConcat, .. } => Extent::Copy,
+        Expr::BinaryOp { .. }
+        | Expr::UnaryOp { .. }
+        | Expr::AnyOp { .. }
+        | Expr::AllOp { .. }
+        | Expr::IsTrue(_)
+        | Expr::IsNotTrue(_)
+        | Expr::IsFalse(_)
+        | Expr::IsNotFalse(_)
+        | Expr::Extract { .. }
+        | Expr::Floor { .. }
+        | Expr::Ceil { .. }
+        | Expr::Position { .. } => Extent::Derived,
         Expr::Function(function) => extent_of_call(function),
-        _ => Extent::Derived,
+        _ => Extent::Copy,
     }
 }
 
-fn is_excerpt(expr: &Expr) -> bool {
+/// Returns the number of characters that an expression takes from text, if that is constant.
+fn excerpt_length(expr: &Expr) -> Option<u64> {
     match expr {
-        Expr::Substring { substring_for: Some(length), .. } => is_few(length),
-        Expr::Function(function) => {
-            matches!(function.name.to_string().to_lowercase().as_str(), "left" | "right")
-                && last_argument(function).is_some_and(is_few)
+        Expr::Substring { substring_for: Some(length), .. } => count(length),
+        Expr::Function(call) if matches!(call.name.to_string().to_lowercase().as_str(), "left" | "right") => {
+            count(arguments(call).last()?)
         }
-        _ => false,
+        _ => None,
     }
 }
 
-fn extent_of_call(function: &Function) -> Extent {
-    match function.name.to_string().to_lowercase().as_str() {
+fn extent_of_call(call: &Function) -> Extent {
+    match (call.name.to_string().to_lowercase().as_str(), &arguments(call)[..]) {
         // The items that stay keep their paths.
-        "array_filter" => Extent::Identity,
-        name if OPAQUE_FUNCTIONS.contains(&name) => Extent::Opaque,
-        name if COPYING_FUNCTIONS.contains(&name) => Extent::Copy,
-        _ => Extent::Derived,
+        ("array_filter", _) => Extent::Identity,
+        (name, _) if OPAQUE_FUNCTIONS.contains(&name) => Extent::Opaque,
+        (name, _) if COMPUTING_FUNCTIONS.split(' ').any(|listed| listed == name) => Extent::Derived,
+        ("unit boundaries" | "unit count" | "keys of", _) => Extent::Derived,
+        // The first part is all of a text that lacks the separator.
+        ("split_part", [_, _, part]) if count(part) > Some(1) => Extent::Derived,
+        ("regexp extract" | "regexp all", [_, pattern, group]) if leaves_text_out(pattern, group) == Some(true) => {
+            Extent::Derived
+        }
+        _ => Extent::Copy,
     }
 }
 
-fn last_argument(function: &Function) -> Option<&Expr> {
-    let FunctionArguments::List(list) = &function.args else { return None };
-    let FunctionArg::Unnamed(FunctionArgExpr::Expr(last)) = list.args.last()? else { return None };
-    Some(last)
+fn arguments(call: &Function) -> Vec<&Expr> {
+    let FunctionArguments::List(list) = &call.args else { return Vec::new() };
+    let unnamed = list.args.iter().map_while(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+        _ => None,
+    });
+    unnamed.collect()
 }
 
-fn is_few(length: &Expr) -> bool {
-    matches!(length, Expr::Value(literal) if literal.to_string().parse().is_ok_and(|n: u64| n <= MAX_HARMLESS_CHARACTERS))
+fn literal(expr: &Expr) -> Option<&ValueWithSpan> {
+    match expr {
+        Expr::Nested(inner) => literal(inner),
+        Expr::Value(value) => Some(value),
+        _ => None,
+    }
+}
+
+fn count(expr: &Expr) -> Option<u64> {
+    literal(expr)?.to_string().parse().ok()
+}
+
+/// Returns whether a constant regular expression must match more than its group, as `@(.*)` does.
+fn leaves_text_out(pattern: &Expr, group: &Expr) -> Option<bool> {
+    let whole = regex_syntax::parse(&literal(pattern)?.value.clone().into_string()?).ok()?;
+    let group = count(group)?;
+    let mut pending = vec![&whole];
+    while let Some(part) = pending.pop() {
+        if matches!(part.kind(), HirKind::Capture(capture) if u64::from(capture.index) == group) {
+            return Some(whole.properties().minimum_len()? > part.properties().minimum_len()?);
+        }
+        pending.extend(part.kind().subs());
+    }
+    None
 }
 
 /// Returns the keys of a JSON path, up to the first that is computed, could be an index, or reads as several names.
 fn picked_keys(call: &Function) -> Vec<String> {
-    let FunctionArguments::List(list) = &call.args else { return Vec::new() };
     let mut keys = Vec::new();
-    for argument in list.args.iter().skip(1) {
-        let FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(literal))) = argument else { break };
+    for argument in arguments(call).into_iter().skip(1) {
+        let Expr::Value(literal) = argument else { break };
         let Some(path) = literal.value.clone().into_string() else {
             if literal.to_string().parse::<i64>().is_ok() {
                 continue;

@@ -170,7 +170,7 @@ fn an_expression_discloses_what_its_lambdas_and_paths_reach() {
         ("transform(a, x -> transform(x.b, y -> y['c'] || x.d))", &[("a.b.c", Copy), ("a.d", Copy)]),
         ("transform(filter(items, x -> x.card = pin), x -> x.sku)", &[("items.sku", Copy)]),
         ("transform(transform(items, x -> x.owner), x -> x.card)", &[("items.owner", Copy)]),
-        ("transform(split(card, ''), x -> left(x, 1))", &[("card", Derived)]),
+        ("transform(split(card, ''), x -> left(x, 1))", &[("card", Copy)]),
         ("transform(range(16), i -> substr(card, i, 1))", &[("card", Copy)]),
         ("transform(cards, x -> right(x, 4))", &[]),
         ("transform(__headers, h -> h.value)", &[("__headers", Copy)]),
@@ -183,7 +183,7 @@ fn an_expression_discloses_what_its_lambdas_and_paths_reach() {
         ("doc #>> '{a,0,b}'", &[("doc.a", Copy)]),
         ("doc -> k ->> 'b'", &[("doc", Copy), ("k", Copy)]),
         ("if(len(pin) > 0, lcase(a), hex(to_json(b)))", &[("a", Copy), ("b", Copy)]),
-        ("regexp_extract(card, '.*')", &[("card", Derived)]),
+        ("regexp_extract(card, '.*')", &[("card", Copy)]),
     ];
     for (sql, expected) in cases {
         let expression = Expression::parse(sql).unwrap();

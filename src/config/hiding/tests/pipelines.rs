@@ -115,5 +115,43 @@ fn a_masked_column_may_not_stay_behind_as_a_copy() {
         leaks(&[on_produce("", &format!("{in_header}, {step}"))], "to its copy `__headers.backup`");
     }
     passes(&[on_produce("", &format!("{in_header}, {{ drop = ['card'], allow_clear = '__headers.backup' }}"))]);
-    passes(&[on_produce("", &format!("{{ with_columns.issuer = 'left(card, 6)' }}, {MASK}"))]);
+}
+
+#[test]
+fn an_expression_is_a_copy_unless_it_is_known_to_leave_something_out() {
+    let before_mask = |sql: &str| [on_produce("", &format!("{{ with_columns.made = {sql:?} }}, {MASK}"))];
+    for copy in [
+        "replace(card, '-', '')",
+        "translate(card, '-', '')",
+        "regexp_replace(card, '[^0-9]', '', 'g')",
+        "regexp_extract(card, '.*')",
+        "regexp_extract(card, '-?([0-9]+)', 1)",
+        "regexp_extract(card, note, 1)",
+        "regexp_match(card, '[0-9]+')",
+        "left(card, 19)",
+        "left(card, -1)",
+        "substring(card, 1)",
+        "split_part(card, '/', 1)",
+        "array_join(split(card, '-'), '')",
+        "overlay(card PLACING '' FROM 1)",
+        "greatest(card, '')",
+        "unbase64(card)",
+        "to_char(card, 'YYYY-MM-DD')",
+        "map(['card'], [card])",
+    ] {
+        leaks(&before_mask(copy), "to its copy `made`");
+    }
+    for part in [
+        "left(card, 6)",
+        "upper(substring(replace(card, '-', ''), 1, 8))",
+        "split_part(card, '@', 2)",
+        "regexp_extract(card, '@(.*)', 1)",
+        "year(card)",
+        "date_diff(year, card, DATE '2030-01-01')",
+        "round(card * 1.19, 2)",
+        "floor(card / 10)",
+        "strpos(card, '-')",
+    ] {
+        passes(&before_mask(part));
+    }
 }
