@@ -1,7 +1,8 @@
 //! How much of each input an expression's result can show, for the check on hiding.
 
 use datafusion_sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Subscript, ValueWithSpan,
+    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Subscript,
+    ValueWithSpan,
 };
 use regex_syntax::hir::HirKind;
 

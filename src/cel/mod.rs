@@ -3,6 +3,7 @@
 //! An expression reads its record in place, and only the fields that it names. No error holds a value, and each
 //! evaluation has a budget.
 
+mod copies;
 mod evaluate;
 mod expr;
 mod formats;
@@ -19,6 +20,7 @@ mod tests;
 
 use std::borrow::Cow;
 
+pub use self::copies::Copied;
 pub use self::evaluate::Bindings;
 use self::evaluate::Evaluator;
 use self::expr::Expr;

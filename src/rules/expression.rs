@@ -1,7 +1,7 @@
 //! The expression of a `CEL` or `CEL_FIELD` rule.
 
 use super::failure::{Failure, FailureKind};
-use crate::cel::{Bindings, Budget, Program, Variable};
+use crate::cel::{Bindings, Budget, Copied, Program, Variable};
 use crate::codec::dynamic::Value;
 use crate::schema::model::Field;
 use crate::schema::rules::{CEL_FIELD, Rule};
@@ -39,6 +39,10 @@ impl Expression {
     /// Returns the columns of `message` that it reads. An empty path stands for the whole.
     pub fn paths(&self) -> impl Iterator<Item = &[String]> {
         self.programs().flat_map(Program::paths).map(Vec::as_slice)
+    }
+
+    pub fn copies(&self) -> Vec<Copied> {
+        self.body.copies()
     }
 
     pub fn reads_clock(&self) -> bool {

@@ -4,6 +4,7 @@
 
 mod consumers;
 mod contract;
+mod copies;
 mod expression;
 mod failure;
 mod keys;
@@ -13,6 +14,7 @@ pub mod tags;
 
 pub use consumers::for_consumers;
 pub use contract::{Contract, Sources, check};
+pub use copies::copies;
 pub use failure::{Failure, FailureKind};
 pub use keys::Keys;
 pub use run::Run;

@@ -78,3 +78,62 @@ fn no_dead_letter_is_written_where_a_constant_turns_out_to_replace_a_column() {
         assert!(count == 0 && error.contains("would write `mail`, which it replaces"), "{error}");
     }
 }
+
+/// Returns a set of rules `own`, whose transform gives the field `target` the value of an expression.
+fn transform(target: &str, cel: &str) -> String {
+    format!("[[rules.own]]\nname = 'fill'\ntype = 'CEL_FIELD'\nexpr = \"name == '{target}' ; {cel}\"\n")
+}
+
+fn pipeline(name: &str, on: &str, keys: &str, steps: &str) -> String {
+    format!("[[pipeline]]\nname = '{name}'\non = '{on}'\ntopics = 'orders'\n{keys}\nsteps = [{steps}]\n")
+}
+
+/// Returns the row that the pipeline `p` makes of [`ROW`].
+fn through_rules(toml: &str) -> Result<String, String> {
+    let mut driver = Driver::pipeline(&config(toml), "p").unwrap();
+    driver.write_with("orders", &Schema::avro(ORDER).unwrap()).unwrap();
+    driver.send(ROW).unwrap();
+    driver.run().map_err(|error| error.to_string())?;
+    driver.rows("orders").pop().ok_or_else(|| driver.errors().concat())
+}
+
+#[test]
+fn a_rule_cannot_copy_a_column_past_the_step_that_hides_it() {
+    const RULES: &str = "{ rules = 'own' }";
+    let masking = |keys: &str, mask: &str| pipeline("p", "produce", keys, &format!("{RULES}, {{ mask.{mask} }}"));
+    let alone = pipeline("p", "produce", "", RULES);
+    let on_fetch = pipeline("hide", "fetch", "", "{ mask.columns = 'mail' }");
+    let mail = transform("note", "'to ' + message.mail");
+    let phone = transform("country", "message.phone");
+    let whole = "[[rules.own]]\nname = 'fill'\ntype = 'CEL'\n\
+                 expr = \"{'id': message.id, 'mail': message.mail, 'note': message.mail, 'customer': message.customer}\"\n";
+    let seal = "[[rules.own]]\nname = 'seal'\ntype = 'ENCRYPT'\ntags = ['PII']\n\
+                params.encrypt = { kek.name = 'k', kms.type = 'local-kms', kms.key.id = 'k' }\n";
+    for (toml, copy) in [
+        (masking("", "columns = 'mail'") + &mail, "`mail` to `note`"),
+        (masking("", "columns = 'email'") + &mail, "`mail` to `note`"),
+        (masking("", "columns = 'mail'") + whole, "`mail` to `note`"),
+        (masking("", "tags = 'PII'") + &phone, "`customer.phone` to `customer.country`"),
+        (format!("{alone}{on_fetch}{mail}"), "`mail` to `note`"),
+        (format!("{alone}{phone}{seal}"), "`customer.phone` to `customer.country`"),
+    ] {
+        let refusal = through_rules(&toml).unwrap_err();
+        assert!(refusal.contains(&format!("the rule `fill` copies {copy}")), "{toml}\n{refusal}");
+    }
+    for (toml, is_shown) in [
+        (masking("", "columns = ['mail', 'note']") + &mail, false),
+        (masking("", "columns = 'mail'") + &transform("note", "message.mail.substring(4)"), false),
+        (masking("", "columns = 'mail'") + &phone, false),
+        (masking("", "tags = 'PII'") + whole, true),
+        (masking("allow_clear = 'note'", "columns = 'mail'") + &mail, true),
+    ] {
+        assert_eq!(through_rules(&toml).unwrap().contains("kim@"), is_shown, "{toml}");
+    }
+
+    let topology = "[[topology]]\nname = 't'\nnode = [{ name = 'in', source.topics = 'orders', steps = [{ rules = 'own' }] }, \
+                    { name = 'out', from = 'in', steps = [{ select = ['note'] }], sink = { topic = 'out', format = 'json' } }]\n";
+    let mut driver = Driver::topology(&config(&format!("{on_fetch}{topology}{mail}")), "t").unwrap();
+    driver.write_with("orders", &Schema::avro(ORDER).unwrap()).unwrap();
+    driver.send(ROW).unwrap();
+    assert!(driver.finish().unwrap_err().to_string().contains("the rule `fill` copies `mail` to `note`"));
+}

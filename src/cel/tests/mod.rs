@@ -100,3 +100,22 @@ fn the_columns_of_an_expression_are_known() {
     let program = Program::parse("has(message.a.b) && message.c.all(x, x.d == message['e'])", &[]).unwrap();
     assert_eq!(Vec::from_iter(program.paths().iter().map(|path| path.join("."))), ["a.b", "c", ""]);
 }
+
+#[test]
+fn the_columns_that_reach_a_result_whole_are_known() {
+    let cases: [(&str, &[&str]); 8] = [
+        ("'no. ' + message.a.b.trim().replace('-', '')", &["a.b > "]),
+        ("message.c == 1 ? message['a'][0].b : string(message.d)", &["a.b > ", "d > "]),
+        ("{'a': message.a, 'b': {'c': [message.d]}, message.e: 1}", &["a > a", "d > b.c", "e > "]),
+        ("{'a': message.a.filter(x, x.b).map(x, {'c': x.d.map(y, y.e + x.f)})}", &["a.d.e > a.c", "a.f > a.c"]),
+        ("message.a.split('-').map(x, x + '.')", &["a > "]),
+        ("message.a[message.b].c", &["a > "]),
+        ("message.a.substring(12) + string(message.a.size()) + string(message.b.getFullYear())", &[]),
+        ("message.a.exists(x, x == message.b)", &[]),
+    ];
+    for (text, expected) in cases {
+        let copies = Program::parse(text, &[]).unwrap().copies();
+        let found = Vec::from_iter(copies.iter().map(|it| format!("{} > {}", it.from.join("."), it.to.join("."))));
+        assert_eq!(found, expected, "{text}");
+    }
+}

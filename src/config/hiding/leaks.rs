@@ -142,8 +142,7 @@ impl Leaks {
     /// `is_in_arrow` is true if records bring their own schemas, which no guard looks at.
     pub fn check_egress(&mut self, egress: &Egress, lineage: &Lineage, is_in_arrow: bool) {
         let secret = lineage.secret;
-        let is_policy = |owner: Owner| self.policy.contains(&owner.to_string());
-        let may_allow = is_policy(egress.owner) || !is_policy(secret.owner);
+        let may_allow = self.may_allow(egress.owner, secret);
         for (tainted, overlap) in lineage.clear_columns() {
             let label = ColumnLabel::new(&secret.columns, tainted);
             let is_certain = overlap == Overlap::Certain
@@ -163,17 +162,22 @@ impl Leaks {
                 self.add_violation(violation);
             } else if let Some(input) = egress.guarded {
                 let message = format!("{}: {}", violation.message(), violation.remedy());
-                self.add_guard(
-                    input,
-                    Guard { secret: secret.columns.clone(), within: tainted.origin.clone(), message },
-                );
+                self.add_guard(input, Guard::new(&secret.columns, tainted.origin.clone(), message));
             }
         }
     }
 
+    /// Returns whether `owner` may make an exception for a secret. Only a policy may for its own.
+    pub fn may_allow(&self, owner: Owner, secret: &Secret) -> bool {
+        let is_policy = |owner: Owner| self.policy.contains(&owner.to_string());
+        is_policy(owner) || !is_policy(secret.owner)
+    }
+
     /// Adds a guard, unless the input has one for the same columns.
     pub fn add_guard(&mut self, input: GuardedInput, guard: Guard) {
-        let is_same = |known: &Guard| known.secret == guard.secret && known.within == guard.within;
+        let is_same = |known: &Guard| {
+            known.secret == guard.secret && known.within == guard.within && known.copied_by == guard.copied_by
+        };
         if !self.guards.iter().any(|(other, known)| *other == input && is_same(known)) {
             self.guards.push((input, guard));
         }

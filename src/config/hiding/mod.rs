@@ -17,6 +17,7 @@ mod pipelines;
 mod policy_steps;
 mod policy_topics;
 mod routing;
+mod rule_copies;
 mod topologies;
 
 #[cfg(test)]

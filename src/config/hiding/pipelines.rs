@@ -3,6 +3,7 @@
 use super::leaks::{Egress, GuardedInput, Leaks};
 use super::lineage::Lineage;
 use super::routing::{Chain, Routing};
+use super::rule_copies::{Transforms, hides_in_place};
 use crate::config::dataflow::{Direction, PathSegment, PipelineConfig};
 use crate::engine::config::InputFormat;
 use crate::engine::step::StepConfig;
@@ -105,8 +106,27 @@ impl<'a> PipelineCheck<'a> {
         }
     }
 
+    /// Adds guards for what the transforms of a step `rules` copy before this chain or a `later` one hides it.
+    fn guard_rule_copies(&self, later: Option<&Chain<'a>>, leaks: &mut Leaks) {
+        for step in self.chain.steps_of(self.pipeline).filter(|step| step.effects.rules().is_some()) {
+            let own = self.chain.secrets().into_iter().skip_while(|secret| !std::ptr::eq(secret.step, step));
+            let hidden: Vec<_> = own.chain(later.into_iter().flat_map(Chain::secrets)).collect();
+            // What this chain hides is hidden from all readers, so it is checked without a later one.
+            let mut secrets = later.map_or_else(|| hidden.clone(), Chain::secrets);
+            secrets.retain(hides_in_place);
+            let transforms = Transforms {
+                step,
+                owner: self.pipeline.owner(),
+                allow_clear: &self.pipeline.allow_clear,
+                guarded: GuardedInput::Pipeline(self.index),
+            };
+            transforms.guard(&secrets, &hidden, leaks);
+        }
+    }
+
     /// Checks the columns and headers that the pipeline sets, at the end of its own chain or of a `later` one on fetch.
     fn check_copies(&self, later: Option<&Chain<'a>>, leaks: &mut Leaks) {
+        self.guard_rule_copies(later, leaks);
         let assigns = |step: &StepConfig| !step.effects.assignments().is_empty() || step.effects.has_renames();
         let Some(first) = self.pipeline.steps.iter().position(assigns) else { return };
         let path = vec![PathSegment::Key("steps"), PathSegment::Index(first), PathSegment::Action];

@@ -163,8 +163,7 @@ fn check_copies(index: usize, own: &PipelineConfig, secret: &Secret, leaks: &mut
             match columns.overlap(&from) {
                 Overlap::None => {}
                 Overlap::Possible if has_guards || columns.samples_inside(&from).is_empty() => {
-                    let guard = Guard { secret: columns.clone(), within: from, message: breach.message };
-                    leaks.add_guard(GuardedInput::Pipeline(index), guard);
+                    leaks.add_guard(GuardedInput::Pipeline(index), Guard::new(columns, from, breach.message));
                 }
                 Overlap::Possible | Overlap::Certain => breaches.push(breach),
             }

@@ -4,6 +4,7 @@ use super::leaks::{Egress, GuardedInput, LateRowLimit, Leaks};
 use super::lineage::Lineage;
 use super::pipelines::COPY_REMEDY;
 use super::routing::Routing;
+use super::rule_copies::{Transforms, hides_in_place};
 use crate::config::dataflow::{
     LateRow, NodeConfig, NodeKind, Owner, PathSegment, PipelineConfig, Secret, SourceConfig, TableConfig,
     TopologyConfig,
@@ -31,6 +32,7 @@ pub fn find_leaks(routing: &Routing, topology_index: usize, topology: &TopologyC
             check.check_lookups(leaks);
             check.check_own_secrets(leaks);
             check.check_sinks(leaks);
+            check.guard_rule_copies(leaks);
             SourceCheck { tracking: Tracking::WholeRow, ..check }.limit_late_rows(leaks);
         }
     }
@@ -189,7 +191,7 @@ impl<'a> SourceCheck<'a> {
                      or set allow_clear = [\"{within}\"] on the topology",
                     secret.columns, secret.owner
                 );
-                leaks.add_guard(self.guarded_input(), Guard { secret: secret.columns.clone(), within, message });
+                leaks.add_guard(self.guarded_input(), Guard::new(&secret.columns, within, message));
             }
         }
     }
@@ -238,6 +240,25 @@ impl<'a> SourceCheck<'a> {
             self.check_egress(&egress, &copies, leaks);
             Walk::Stop
         });
+    }
+
+    /// Adds guards for what the transforms of a step `rules` copy.
+    fn guard_rule_copies(&self, leaks: &mut Leaks) {
+        let owner = Owner::Topology(&self.topology.name);
+        let nodes = &self.topology.nodes;
+        let behind = |start| (0..nodes.len()).filter(move |index| self.topology.reaches(start, *index));
+        for index in behind(self.source_index) {
+            let steps = &nodes[index].steps;
+            for (position, step) in steps.iter().enumerate().filter(|(_, step)| step.effects.rules().is_some()) {
+                let own = behind(index).flat_map(|later| Secret::of_steps(owner, &nodes[later].steps));
+                let kept_from = self.routing.fetch_secrets(self.topic).into_iter().map(|(secret, _)| secret);
+                let secrets: Vec<_> = own.filter(hides_in_place).chain(kept_from).collect();
+                let transforms =
+                    Transforms { step, owner, allow_clear: &self.topology.allow_clear, guarded: self.guarded_input() };
+                // A later node may hide the copy on just one branch.
+                transforms.guard(&secrets, &Secret::of_steps(owner, &steps[position..]), leaks);
+            }
+        }
     }
 
     /// Checks the secrets that produce pipelines keep out of the sinks' topics.

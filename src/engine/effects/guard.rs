@@ -1,6 +1,7 @@
 //! A check that the config leaves for each record's schema to decide.
 
 use super::columns::{Column, Columns};
+use crate::schema::rules::Mode;
 
 /// A check on each record that enters a pipeline: `within` must hold none of the `secret`.
 #[derive(Debug, Clone, PartialEq)]
@@ -10,4 +11,24 @@ pub struct Guard {
     pub within: Column,
     /// Why such a record cannot pass, with the remedy.
     pub message: String,
+    /// Narrows `within` to the columns that rules copy.
+    pub copied_by: Option<RuleCopies>,
+}
+
+impl Guard {
+    pub fn new(secret: &Columns, within: Column, message: String) -> Self {
+        Self { secret: secret.clone(), within, message, copied_by: None }
+    }
+}
+
+/// The transforms of one step `rules`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RuleCopies {
+    pub mode: Mode,
+    /// The name of the config's rules, which run beside the registry's.
+    pub set: Option<String>,
+    /// The columns that may hold a copy, as they are hidden too.
+    pub hidden: Vec<Columns>,
+    /// The columns that may be copied, or hold a copy.
+    pub allowed: Vec<Columns>,
 }

@@ -12,7 +12,7 @@ mod targets;
 pub use assignment::{Assignment, Derivation, row_column};
 pub use columns::{Column, Columns, Overlap, Root};
 pub use declaration::{Drops, Effects, Hiding, Method, Reads, Rename, TableLookup, Writes};
-pub use guard::Guard;
+pub use guard::{Guard, RuleCopies};
 pub use metadata::Metadata;
 pub use paths::{HeaderPattern, MetadataPaths};
 pub use rules::RuleEffects;

@@ -10,7 +10,7 @@ use crate::codec::json::Wrapper;
 use crate::codec::{self, ScanOptions, Scanner};
 use crate::engine::config::InputFormat;
 use crate::engine::context::{Cache, ExecContext, PipelineInfo};
-use crate::engine::effects::{Columns, Guard, Root};
+use crate::engine::effects::{Column, Columns, Guard, Root, RuleCopies};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::expr::PathScope;
 use crate::engine::input::{Writer, Writers, by_format, by_schema, compressed, lookup, scan, tags};
@@ -18,6 +18,7 @@ use crate::path::Pattern;
 use crate::rules::{self, tags::Effect};
 use crate::schema::debezium::AFTER;
 use crate::schema::model::{Field, Kind, Schema, TypeId};
+use crate::schema::rules::{NamedRules, RuleSet};
 use crate::schema::selection::{FieldSelector, Selector};
 use crate::schema::{Catalog, Format};
 
@@ -134,12 +135,14 @@ impl Guards {
             if writer.is_transcoded(&tagged) {
                 tagged = tagged.with_format(Format::Json);
             }
+            let (registered, sets) = (writer.registered.rules.as_ref(), &pipeline.environment.rule_sets);
             if wanted.len() < named().count() {
-                tagged = rules::tags::apply(&tagged, writer.registered.rules.as_ref(), &pipeline.environment.rule_sets);
+                tagged = rules::tags::apply(&tagged, registered, sets);
             }
-            let scope = if input.has_change_events() { PathScope::Image(AFTER) } else { PathScope::Value };
             let guards =
-                input.guards.iter().flat_map(|guard| scope.each(&[]).into_iter().map(|start| behind(&start, guard)));
+                Vec::from_iter(input.guards.iter().flat_map(|guard| narrowed(guard, &tagged, registered, sets)));
+            let scope = if input.has_change_events() { PathScope::Image(AFTER) } else { PathScope::Value };
+            let guards = guards.iter().flat_map(|guard| scope.each(&[]).into_iter().map(|start| behind(&start, guard)));
             let searches = guards.map(|guard| search_for(&guard, &tagged, pipeline.scan_options()));
             searches.filter_map(Result::transpose).collect()
         };
@@ -157,7 +160,31 @@ fn behind(start: &[String], guard: &Guard) -> Guard {
     if within.root == Root::Value {
         within.names = [start, &within.names].concat();
     }
-    Guard { secret, within, message: guard.message.clone() }
+    Guard::new(&secret, within, guard.message.clone())
+}
+
+/// Returns a guard as it is, or one for each column that its rules copy to where no step hides it.
+fn narrowed(guard: &Guard, schema: &Schema, registered: Option<&RuleSet>, sets: &[Arc<NamedRules>]) -> Vec<Guard> {
+    let Some(RuleCopies { mode, set, hidden, allowed }) = &guard.copied_by else { return vec![guard.clone()] };
+    let configured = sets.iter().find(|named| Some(&named.name) == set.as_ref()).map(|named| &named.rules);
+    let includes = |all: &[Columns], column: &Column| {
+        all.iter().any(|columns| match columns {
+            Columns::Tag(tag) => levels(schema, &column.names).iter().flat_map(|it| &it.0).any(|it| it.has_tag(tag)),
+            _ => columns.include(column),
+        })
+    };
+    let mut guards = Vec::new();
+    let rules = registered.into_iter().chain(configured).flat_map(RuleSet::all);
+    for rule in rules.filter(|rule| Effect::Transform(*mode).is_of(rule)) {
+        for copy in rules::copies(schema, rule) {
+            let [from, to] = [copy.from, copy.to].map(|names| Column::new(Root::Value, &names));
+            if !(includes(hidden, &to) || includes(allowed, &to) || includes(allowed, &from)) {
+                let message = format!("the rule `{}` copies `{from}` to `{to}`, and so {}", rule.name(), guard.message);
+                guards.push(Guard::new(&guard.secret, from, message));
+            }
+        }
+    }
+    guards
 }
 
 fn search(searches: &Searches, context: &mut ExecContext, mut rows: Vec<u32>) -> Result<(), OutOfMemory> {

@@ -21,7 +21,8 @@ fn what_the_configs_rules_encrypt_reaches_no_side_topic_in_the_clear() {
 #[test]
 fn the_registrys_rules_are_left_to_a_guard() {
     let config = passes(&[on_produce(DEAD_LETTERS, RULES)]);
-    let guarded = config.pipelines[0].input.guards.iter().map(|guard| guard.secret.text());
+    let guards = config.pipelines[0].input.guards.iter().filter(|guard| guard.copied_by.is_none());
+    let guarded = guards.map(|guard| guard.secret.text());
     assert_eq!(Vec::from_iter(guarded), ["__rules.encrypt", "__rules.write"]);
 }
 
