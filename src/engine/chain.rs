@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::config::SubjectNameStrategy;
+use super::config::{Environment, PipelineOptions, SubjectNameStrategy};
 use super::context::{ChainInfo, ExecContext, HiddenValues, Scope};
 use super::errors::{HiddenCounts, OutOfMemory, Reason, Rejection};
 use super::hiding::leaks;
 use super::oversized::Growth;
 use super::pipeline::Pipeline;
 use super::record::{Projected, Row};
+use super::step::StepConfig;
 
 pub struct Chain {
     pub info: ChainInfo,
@@ -56,6 +57,17 @@ impl Chain {
             topic,
         };
         Self { info, pipelines }
+    }
+
+    /// Makes a chain of one pipeline for weir's own use, on the records of a topic or the rows of a node.
+    pub fn internal(
+        options: PipelineOptions,
+        steps: &[StepConfig],
+        topic: &str,
+        environment: &Environment,
+    ) -> Result<Self, String> {
+        let pipeline = Pipeline::new(options, steps, environment).map_err(|error| error.to_string())?;
+        Ok(Self::new(topic.into(), Client::Internal, vec![Arc::new(pipeline)], Vec::new()))
     }
 
     pub fn pipelines(&self) -> &[Arc<Pipeline>] {

@@ -95,7 +95,7 @@ impl TableReader {
         Ok(Self {
             table: source.table.clone(),
             follower: Follower::new(ClusterClient::new(config, connector), following),
-            filler: Filler::new(source, &config.environment())?,
+            filler: Filler::new(source, &config.environment()).map_err(anyhow::Error::msg)?,
             registry: config.registry.as_ref().map(|registry| Registry::new(registry, metrics)).transpose()?,
             max_memory: config.limits.table_memory,
             outage: Outage::default(),

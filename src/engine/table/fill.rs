@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use super::keys::KeyDecoder;
 use super::stored;
-use crate::document::problem::ConfigError;
-use crate::engine::chain::{Chain, Client};
+use crate::engine::chain::Chain;
 use crate::engine::config::{Environment, OutputConfig, PipelineOptions, TableSource};
 use crate::engine::context::{Arena, ExecContext, RequestContext, Scope};
 use crate::engine::errors::OnError;
-use crate::engine::pipeline::Pipeline;
 use crate::engine::record::{OwnedRecord, Row};
 use crate::schema::{Catalog, Lookup};
 
@@ -22,11 +20,10 @@ pub struct Filler {
 }
 
 impl Filler {
-    pub fn new(source: Arc<TableSource>, environment: &Environment) -> Result<Self, ConfigError> {
+    pub fn new(source: Arc<TableSource>, environment: &Environment) -> Result<Self, String> {
         let options =
             PipelineOptions::new(&source.table.name, source.input.clone(), OutputConfig::own(""), OnError::Fail);
-        let pipeline = Arc::new(Pipeline::new(options, &[], environment)?);
-        let chain = Chain::new(source.topic.clone(), Client::Internal, vec![pipeline], Vec::new());
+        let chain = Chain::internal(options, &[], &source.topic, environment)?;
         Ok(Self { source, chain, decoder: KeyDecoder::new() })
     }
 

@@ -9,7 +9,7 @@ use weir_sql::{Expression, Mark};
 
 use super::stored;
 use crate::codec::json::{Wrapper, check, members};
-use crate::engine::chain::{Chain, Client};
+use crate::engine::chain::Chain;
 use crate::engine::config::{
     Environment, InputFormat, NamedExpr, OutputConfig, OutputFormat, PipelineOptions, Projection, Register,
     SubjectNameStrategy, TableSource,
@@ -18,7 +18,6 @@ use crate::engine::context::{Arena, Scope};
 use crate::engine::describe::{describe, input_schema};
 use crate::engine::errors::{ErrorClass, OnError, OutOfMemory, Reason, RecordError};
 use crate::engine::input::lookup;
-use crate::engine::pipeline::Pipeline;
 use crate::engine::record::{Projected, Row};
 use crate::schema::arrow_type::JSON_KEY;
 use crate::schema::debezium::AFTER;
@@ -183,8 +182,7 @@ impl Planner<'_> {
         let TableSource { topic, input, table } = &**self.source;
         let options =
             PipelineOptions { projection, ..PipelineOptions::new(&table.name, input.clone(), output, OnError::Fail) };
-        let pipeline = Pipeline::new(options, &[], self.environment).map_err(|error| error.to_string())?;
-        Ok(Chain::new(topic.clone(), Client::Internal, vec![Arc::new(pipeline)], Vec::new()))
+        Chain::internal(options, &[], topic, self.environment)
     }
 
     /// Returns the id of the latest schema, and a chain that converts values to it. Only a conversion follows the aliases

@@ -9,7 +9,7 @@ use super::explode::{Explosion, ListFinder, exploded_columns};
 use super::findings::{Findings, Problem};
 use super::graph::{LateWriters, PlannedPath, Types};
 use super::paths::{Location, Path};
-use super::rows::{chain, describe, row_schema, rows_input};
+use super::rows::{describe, row_schema, rows_input};
 use super::sink_key::{self, KeyWriter};
 use crate::config::{KeyEncoding, LateRow, TopologyConfig};
 use crate::engine::config::{
@@ -201,7 +201,7 @@ impl PathPlanner<'_> {
             projection,
             ..PipelineOptions::new(&self.config.name, stretch.input.clone(), output, self.config.on_error)
         };
-        Ok(chain(options, &stretch.steps, stretch.topic, self.environment)?)
+        Ok(Chain::internal(options, &stretch.steps, stretch.topic, self.environment)?)
     }
 }
 

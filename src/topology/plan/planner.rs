@@ -8,7 +8,7 @@ use super::chains::PathPlanner;
 use super::findings::{Findings, Problem};
 use super::graph::{InputPlan, PlannedPath, Source, StatefulNode, Types};
 use super::paths::{Location, Path};
-use super::rows::{ComputedColumns, RowWriter, chain, describe};
+use super::rows::{ComputedColumns, RowWriter, describe};
 use crate::config::{StatefulConfig, TopologyConfig};
 use crate::engine::config::{Environment, OutputConfig, PipelineOptions};
 use crate::engine::{Chain, Description};
@@ -161,7 +161,7 @@ impl Planner<'_> {
             event_time: Some(time.clone()),
             ..PipelineOptions::new(&self.config.name, config.input.clone(), OutputConfig::own(""), self.config.on_error)
         };
-        source.clock = Some(chain(options, &[], topic, self.path_planner.environment)?);
+        source.clock = Some(Chain::internal(options, &[], topic, self.path_planner.environment)?);
         // A step that comes before the scan could drop a record whose time still counts.
         let scans_first = |planned: &&PlannedPath| {
             let first_step = planned.chain.info.pipelines[0].steps.first();

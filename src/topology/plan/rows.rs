@@ -10,23 +10,11 @@ use crate::engine::config::{
 use crate::engine::context::Scope;
 use crate::engine::errors::{OnError, OutOfMemory, Reason};
 use crate::engine::record::Row;
-use crate::engine::step::StepConfig;
-use crate::engine::{self, Chain, Client, Description, Pipeline};
+use crate::engine::{self, Chain, Description};
 use crate::operators::api::{ColumnEncoder, common_type};
 use crate::schema::model::Schema;
 use crate::schema::{Catalog, Format, identifier};
 use crate::wire::record::Record;
-
-/// Makes a chain of one pipeline, for records of a topic or the rows of a node.
-pub fn chain(
-    options: PipelineOptions,
-    steps: &[StepConfig],
-    topic: &str,
-    environment: &Environment,
-) -> Result<Chain, String> {
-    let pipeline = Pipeline::new(options, steps, environment).map_err(|error| error.to_string())?;
-    Ok(Chain::new(topic.into(), Client::Internal, vec![Arc::new(pipeline)], Vec::new()))
-}
 
 pub fn describe(chain: &Chain, catalog: &dyn Catalog) -> Description {
     engine::describe(&chain.pipelines()[0], &chain.info.topic, catalog)
@@ -64,7 +52,7 @@ impl ComputedColumns {
                 projection: Some(Projection { columns: computed.to_vec(), types, ..Projection::default() }),
                 ..PipelineOptions::new(node, rows_input(), OutputConfig::own(""), OnError::Fail)
             };
-            chain(options, &[], node, environment)
+            Chain::internal(options, &[], node, environment)
         };
         let description = describe(&projecting(None)?, catalog);
         if let Some((_, problem)) = description.problems.first() {
@@ -95,7 +83,7 @@ impl RowWriter {
             row_schema: Some(rows),
             ..PipelineOptions::new(node, rows_input(), output, OnError::Fail)
         };
-        chain(options, &[], node, environment).map(Self)
+        Chain::internal(options, &[], node, environment).map(Self)
     }
 
     /// Returns each row as it is written, or why it cannot be.

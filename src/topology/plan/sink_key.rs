@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Fields};
 
-use super::rows::{RowWriter, chain, row_schema};
+use super::rows::{RowWriter, row_schema};
 use crate::config::{KeyEncoding, SinkKey};
 use crate::engine::config::{
     Environment, InputConfig, InputFormat, KeyFormat, NamedExpr, OutputConfig, PipelineOptions, Projection,
@@ -100,7 +100,7 @@ impl KeyWriter {
             ..PipelineOptions::new(node, input, OutputConfig::own(""), OnError::Fail)
         };
         let needs_no_value = key.inputs().all(|input| Metadata::of(input).is_some());
-        let for_tombstones = needs_no_value.then(|| chain(options, &[], topic, environment)).transpose()?;
+        let for_tombstones = needs_no_value.then(|| Chain::internal(options, &[], topic, environment)).transpose()?;
         Ok(Self { format, is_bare: key.is_bare, for_tombstones })
     }
 
