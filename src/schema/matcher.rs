@@ -110,8 +110,9 @@ impl<'a> Matcher<'a> {
                 transition.ended.push(self.selector.paths().len() + index);
             }
         }
-        // A payload is of no use without its type.
-        let is_kept = open.contains(&KEPT) || role == FieldRole::TypeUrl && self.selector.is_inverse();
+        // A payload is of no use without its type, nor a map's value without its key.
+        let is_structure = role == FieldRole::TypeUrl || field.is_kept_key;
+        let is_kept = open.contains(&KEPT) || is_structure && self.selector.is_inverse();
         let has_fields = role == FieldRole::Payload || self.schema.holds_fields(field.ty);
         if !has_fields && !self.searches_field(field, &transition) {
             transition.onward.clear();

@@ -163,6 +163,10 @@ impl Edit for Masking {
         }
     }
 
+    fn keeps_map_keys(&self) -> bool {
+        true
+    }
+
     fn mask(&self) -> Option<Arc<dyn Redact + Send + Sync>> {
         Some(self.0.clone()?)
     }

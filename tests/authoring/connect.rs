@@ -378,3 +378,55 @@ fn a_mask_leaves_a_valid_value_of_each_logical_type() {
     let row = json!({ "born": { "year": 2026, "month": 3, "day": 2 } });
     staff("staff.proto", all, &[row], &[json!({ "born": { "year": 1970, "month": 1, "day": 1 } })], &[]);
 }
+
+#[test]
+fn a_mask_keeps_the_keys_of_a_map_that_is_an_array_of_pairs() {
+    let row = |name: &str, wage: &str, count: i32| {
+        let map = |name, values: Value| field(name, "map", json!({ "keys": { "type": "int32" }, "values": values }));
+        let pay = json!({ "type": "struct", "fields": [self::name(), self::wage()] });
+        let fields =
+            [map("names", json!({ "type": "string" })), map("counts", json!({ "type": "int32" })), map("pay", pay)];
+        let pay = json!({ "name": "Kim", "wage": wage });
+        wrapped(&fields, json!({ "names": [[1, name], [2, name]], "counts": [[3, count]], "pay": [[4, pay]] }))
+    };
+    let (clear, masked) = (row("Kim", "EGg=", 9), row("***", "AA==", 0));
+    becomes("{ mask = { columns = ['$names', '$counts', '$pay.wage'] } }", &clear, &masked);
+    becomes("{ mask = { except = ['$pay.name'] } }", &clear, &masked);
+}
+
+#[test]
+fn a_mask_keeps_the_keys_of_a_map_that_is_an_array_of_records_unless_it_names_them() {
+    const AVRO: &str = r#"{"type": "record", "name": "Staff", "fields": [{"name": "key", "type": "string"},
+        {"name": "names", "type": {"type": "array", "items": {"type": "record", "name": "io.confluent.connect.avro.MapEntry",
+            "fields": [{"name": "key", "type": "int"}, {"name": "value", "type": "string"}]}}}]}"#;
+    const PROTO: &str = r#"syntax = "proto3"; message Staff { string key = 1; repeated ConnectDefault2Entry names = 2;
+        message ConnectDefault2Entry { int32 key = 1; string value = 2; } }"#;
+    const JSON: &str = r#"{"type": "object", "properties": {"key": {"type": "string"}, "names": {"type": "array", "connect.type": "map",
+        "items": {"type": "object", "properties": {"key": {"type": "integer"}, "value": {"type": "string"}}}}}}"#;
+    let named =
+        AVRO.replace(r#"io.confluent.connect.avro.MapEntry","#, r#"Names", "connect.internal.type": "MapEntry","#);
+    let tagged = AVRO.replace(r#""int""#, r#""int", "confluent:tags": ["PII"]"#);
+    let plain = AVRO.replace("MapEntry", "Pair");
+    let files = [
+        ("a.avsc", AVRO),
+        ("named.avsc", &named),
+        ("tagged.avsc", &tagged),
+        ("plain.avsc", &plain),
+        ("a.proto", PROTO),
+        ("a.json", JSON),
+    ];
+    let gives = |file: &str, steps: &str, key: i32| {
+        let input = json!({ "key": "k", "names": [{ "key": 7, "value": "Kim" }] });
+        let expect = json!({ "names": [{ "key": key, "value": "***" }] });
+        check(&[&format!("steps = [{steps}]")], &format!("schema_file = '{file}'"), &files, &[input], &[expect], &[]);
+    };
+    for file in ["a.avsc", "named.avsc", "a.proto", "a.json"] {
+        gives(file, "{ mask = { columns = ['names', 'key'] } }", 7);
+        gives(file, "{ mask = { except = ['key'] } }", 7);
+        gives(file, "{ mask = { columns = ['names'] } }, { mask = { columns = ['key'] } }", 7);
+        gives(file, "{ mask = { columns = ['names', 'names.key'] } }", 0);
+        gives(file, "{ mask = { columns = ['names.*'] } }", 0);
+    }
+    gives("tagged.avsc", "{ mask = { columns = ['names'], tags = ['PII'] } }", 0);
+    gives("plain.avsc", "{ mask = { columns = ['names'] } }", 0);
+}

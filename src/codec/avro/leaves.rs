@@ -2,7 +2,7 @@
 
 use super::cursor::Cursor;
 use super::error::Decoded;
-use super::value::{decimal, items_with_bytes, raw_bytes};
+use super::value::{decimal, items_with_bytes, raw_bytes, skip};
 use crate::codec::{Leaf, Scalar};
 use crate::schema::model::{Kind, Logical, Schema, TypeId};
 
@@ -39,7 +39,10 @@ impl Leaves<'_> {
             Kind::Bytes | Kind::BareBytes | Kind::Fixed(_) => binary(raw_bytes(kind, cursor)?, schema[ty].logical),
             Kind::Union(branches) => return self.value(*cursor.pick(branches)?.1, name, cursor),
             Kind::Record(fields) => {
-                return fields.iter().try_for_each(|field| self.value(field.ty, &field.name, cursor));
+                return fields.iter().try_for_each(|field| match field.is_kept_key {
+                    true => skip(schema, field.ty, cursor),
+                    false => self.value(field.ty, &field.name, cursor),
+                });
             }
             Kind::Array(item) | Kind::Map(item) => return self.items(kind, *item, name, cursor),
         };

@@ -93,7 +93,13 @@ pub fn redact_value(
             }
         }
         (Kind::Record(fields), _) => {
-            fields.iter().try_for_each(|field| redact_value(schema, field.ty, cursor, redactor, budget, out))?
+            for field in fields {
+                if field.is_kept_key {
+                    copy(schema, field.ty, cursor, out)?;
+                } else {
+                    redact_value(schema, field.ty, cursor, redactor, budget, out)?;
+                }
+            }
         }
         (Kind::Array(item) | Kind::Map(item), _) => {
             while let (count @ 1.., _) = cursor.block()? {
@@ -118,6 +124,14 @@ pub fn redact_value(
         }
     }
     if out.len() > budget { Err(AvroError::OutOfMemory) } else { Ok(()) }
+}
+
+/// Appends the value at the cursor as it is.
+pub fn copy(schema: &Schema, ty: TypeId, cursor: &mut Cursor, out: &mut Vec<u8>) -> Decoded<()> {
+    let start = cursor.at;
+    skip(schema, ty, cursor)?;
+    out.extend_from_slice(cursor.since(start));
+    Ok(())
 }
 
 /// Appends what `write` writes, behind its length.

@@ -5,7 +5,7 @@
 use super::cursor::Cursor;
 use super::error::{AvroError, Decoded};
 use super::leaves::Leaves;
-use super::redact::{null_value, redact_value};
+use super::redact::{copy, null_value, redact_value};
 use super::scan::{Label, Purpose, ValueSpan};
 use super::value::{is_null, skip};
 use crate::codec::search::{Outcome, Searcher, Task, Text, Visitor};
@@ -197,13 +197,6 @@ impl Rewriter<'_, '_> {
             }
         }
     }
-}
-
-fn copy(schema: &Schema, ty: TypeId, cursor: &mut Cursor, out: &mut Vec<u8>) -> Decoded<()> {
-    let start = cursor.at;
-    skip(schema, ty, cursor)?;
-    out.extend_from_slice(cursor.since(start));
-    Ok(())
 }
 
 /// Copies the blocks of an array or a map, with each item as `item` appends it. An item that

@@ -3,9 +3,9 @@
 use super::matching::finding::Finding;
 use super::span::DatumSpans;
 use super::text::flaws::flawed_strings;
-use super::text::syntax::{byte, items, members, unquote};
+use super::text::syntax::{byte, members, unquote};
 use super::value::scalar::{self, Scratch};
-use super::value::typed::{branch_value, field_named};
+use super::value::typed::{branch_value, field_named, masked_items};
 use crate::codec::{Leaf, Scalar};
 use crate::schema::model::{BARE_VALUE, Kind, Logical, Schema, Type, TypeId};
 
@@ -58,15 +58,19 @@ impl<'a> Leaves<'a> {
             Kind::Record(fields) => field_named(fields, key).map(|index| fields[index].ty),
             _ => None,
         };
+        let is_kept = |key: &str| match ty.map(|ty| &ty.kind) {
+            Some(Kind::Record(fields)) => fields.iter().any(|field| field.is_kept_key && field.name == key),
+            _ => false,
+        };
         match byte(json.as_bytes(), 0) {
             b'n' => {}
             b'{' => {
-                for (key, value) in members(json) {
+                for (key, value) in members(json).filter(|(key, _)| !is_kept(key)) {
                     self.value(row, &key, inner(&key), value);
                 }
             }
             b'[' => {
-                for item in items(json) {
+                for item in masked_items(schema, inner(""), json) {
                     self.value(row, name, inner(""), item);
                 }
             }

@@ -172,7 +172,8 @@ impl<'a, 'm> Walk<'a, 'm> {
                 self.evidence[*path].is_entered |= !is_vacant;
             }
         }
-        if !matches!(first, b'{' | b'[' | b'n') {
+        let is_kept_key = node.keeps_pair_key && starts_pair(bytes, &span);
+        if !matches!(first, b'{' | b'[' | b'n') && !is_kept_key {
             self.has_overlaps |= node.is_shared;
             for selector_index in &node.scalar_takers {
                 if !(is_searched && has_span_in(&self.spans[*selector_index], &span)) {
@@ -289,6 +290,11 @@ impl<'a, 'm> Walk<'a, 'm> {
             next = proceed(bytes, self.value(step, start, start, depth)?, b']')?;
         }
     }
+}
+
+/// Returns whether an item is the first of several.
+fn starts_pair(bytes: &[u8], item: &ValueSpan) -> bool {
+    bytes[..item.start as usize].trim_ascii_end().ends_with(b"[") && token(bytes, item.end as usize).0 == b','
 }
 
 /// Returns whether a selector has met something at or inside the value that the walk has just left.

@@ -148,6 +148,7 @@ impl Compiler<'_, '_> {
         let mut waypoints = vec![Open::new(); members.len()];
         let step = |(index, member): (usize, &Member)| match (&state, fields.next()) {
             _ if role == Role::Entry && index == 0 => Step::Skip,
+            (None, Some(field)) if field.is_kept_key => Step::Skip,
             (None, _) => Step::Take(self.whole_node(member)),
             (Some(state), Some(field)) => match self.selection.field(field, state) {
                 (selecting, below) if selecting.is_empty() => {

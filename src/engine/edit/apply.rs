@@ -36,6 +36,11 @@ pub trait Edit: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Returns whether the edit leaves the keys of Connect's maps alone, as it does those of other maps.
+    fn keeps_map_keys(&self) -> bool {
+        false
+    }
+
     /// Returns the edit's mask, if it is one that leaves some values as they are.
     fn mask(&self) -> Option<Arc<dyn Redact + Send + Sync>> {
         None

@@ -30,6 +30,9 @@ pub fn plan_value(
     } else {
         planner.notes.written.insert(label.clone());
     }
+    if edit.keeps_map_keys() {
+        planner.scanned_as = schema.with_kept_map_keys(if selector.is_inverse() { &[] } else { selector.paths() });
+    }
     let selector = planner.binder.select(selector);
     planner.note_edited(selector, edit.kind() == EditKind::Replace);
     let latest_tags = planner.state.latest_tags;

@@ -80,6 +80,8 @@ pub struct StepPlanner<'a> {
     pub(crate) effects: &'a Effects,
     pub(crate) binder: Binder<'a>,
     pub(crate) notes: ColumnNotes,
+    /// The schema to scan with, if it tells the codec more than the value's own does.
+    pub(crate) scanned_as: Option<Arc<Schema>>,
     /// The scanner, and how many selectors it was compiled for.
     scanner: Option<(Box<dyn Scanner>, usize)>,
     /// Each selector that the step writes, with whether it writes more than null.
@@ -161,6 +163,7 @@ impl<'a> StepPlanner<'a> {
             effects,
             binder: Binder::new(writer, state.original, state.latest, key, state.selectors.to_vec()),
             notes: ColumnNotes::default(),
+            scanned_as: None,
             scanner: None,
             written: Vec::new(),
             writes_in_place: true,
@@ -240,7 +243,7 @@ impl<'a> StepPlanner<'a> {
     pub(crate) fn resolve(&mut self) -> Result<&[FieldSelector], PlanError> {
         let selectors = &mut self.binder.selectors;
         let is_compiled = self.scanner.as_ref().is_some_and(|(_, count)| *count == selectors.len());
-        if let Some(schema) = self.state.schema.filter(|_| !is_compiled) {
+        if let Some(schema) = self.scanned_as.as_ref().or(self.state.schema).filter(|_| !is_compiled) {
             let options = ScanOptions { validates: self.state.validates, ..self.state.pipeline.scan_options() };
             for own in &mut selectors[self.state.selectors.len()..] {
                 own.follows = self.state.written.clone();
@@ -257,6 +260,10 @@ impl<'a> StepPlanner<'a> {
     /// Returns whether the step can work on the scan of values that earlier steps edit, given that its columns are others.
     fn can_share_scan(&self) -> bool {
         let PassState { schema, written, selectors: earlier, .. } = self.state;
+        // Whether the keys of Connect's maps are kept is decided for a whole scan.
+        if !written.is_empty() && schema.is_some_and(|schema| schema.map_entries().next().is_some()) {
+            return false;
+        }
         // In Avro the schema alone tells which values a write touches.
         let Some(schema) = schema.filter(|schema| schema.format != Format::Avro && !written.is_empty()) else {
             return true;

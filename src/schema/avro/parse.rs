@@ -60,7 +60,10 @@ impl Parser {
             ty.connect = Some(ConnectType::Decimal { precision: None, scale: scale.unwrap_or(0) });
             ty.masked_form = Some(MaskedForm::unscaled_zero());
         }
-        for name in ["connect.type", "connect.name"].iter().filter_map(|key| object.get(*key)?.as_str()) {
+        for name in ["connect.type", "connect.internal.type", "connect.name"]
+            .iter()
+            .filter_map(|key| object.get(*key)?.as_str())
+        {
             ty.set_connect_name(name, &|key| object.get("connect.parameters")?.get(key)?.as_str());
         }
         self.types.push(ty);

@@ -40,6 +40,8 @@ pub enum ConnectType {
     Time(Logical),
     Int8,
     Int16,
+    /// A map, or the record of its entries.
+    Map,
 }
 
 /// What a mask writes for text or bytes that readers parse.
@@ -80,7 +82,14 @@ impl ConnectType {
             }
             "int8" => Some(Self::Int8),
             "int16" => Some(Self::Int16),
-            _ => (short_name(name) == VARIABLE_SCALE_DECIMAL).then_some(Self::VariableScaleDecimal),
+            "map" => Some(Self::Map),
+            _ => match short_name(name) {
+                VARIABLE_SCALE_DECIMAL => Some(Self::VariableScaleDecimal),
+                "MapEntry" => Some(Self::Map),
+                // The Protobuf converter numbers the types that have no name.
+                short if short.starts_with("ConnectDefault") && short.ends_with("Entry") => Some(Self::Map),
+                _ => None,
+            },
         }
     }
 }

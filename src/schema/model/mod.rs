@@ -8,6 +8,7 @@ pub mod connect;
 mod format;
 pub(super) mod from_arrow;
 mod layers;
+mod map_keys;
 pub(super) mod names;
 mod plain_json;
 mod source;
@@ -210,6 +211,8 @@ pub struct Field {
     /// Its number in Protobuf, where that and not the name says which field it is.
     pub number: Option<u32>,
     pub role: FieldRole,
+    /// Whether it is the key of a map's entry, which a mask of the map keeps.
+    pub is_kept_key: bool,
     pub detail: Detail,
 }
 
@@ -247,6 +250,7 @@ impl Field {
             doc: None,
             number: None,
             role: FieldRole::Column,
+            is_kept_key: false,
             detail: Detail::default(),
         }
     }

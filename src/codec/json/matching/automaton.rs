@@ -71,6 +71,8 @@ pub struct Node {
     /// Whether a selector and one that follows it both go on from here, and so could both take a scalar or search a text.
     pub is_shared: bool,
     pub is_json_text: bool,
+    /// Whether the values here are the items of pairs, whose keys a mask keeps.
+    pub keeps_pair_key: bool,
     pub allows_scalar: bool,
     pub allows_array: bool,
 }
@@ -356,6 +358,7 @@ impl Automaton {
                 .collect(),
             is_shared,
             is_json_text: rules.is_json_text(&location),
+            keeps_pair_key: location.types.iter().any(|ty| rules.0.schema[*ty].keeps_pair_key()),
             allows_scalar: rules.allows_scalar(&location),
             allows_array: rules.allows_array(&location),
             location: location.clone(),

@@ -3,11 +3,11 @@
 use super::binary::code_points;
 use super::encode_untyped::{base64, quote};
 use super::scalar::{self, Scalar, Scratch};
-use super::typed::{branch_for, with_fields};
+use super::typed::{branch_for, masked_items, with_fields};
 use super::wrapper::unwrap;
 use crate::codec::json::text::error::{Checked, JsonError};
 use crate::codec::json::text::flaws::is_lossy;
-use crate::codec::json::text::syntax::{byte, items, members, plain_run, unquote};
+use crate::codec::json::text::syntax::{byte, members, plain_run, unquote};
 use crate::codec::{Redact, RedactResult};
 use crate::schema::SchemaRef;
 use crate::schema::json::omits_null;
@@ -48,12 +48,14 @@ impl Redaction<'_> {
         };
         match byte(json.as_bytes(), 0) {
             b'{' if let Some(Kind::Record(fields)) = ty.map(|ty| &ty.kind) => {
-                let typed =
-                    with_fields(fields, json).map(|(index, value)| (index.map(|index| fields[index].ty), value));
+                let members =
+                    with_fields(fields, json).map(|(index, value)| (index.map(|index| &fields[index]), value));
+                let masked = members.filter(|(field, _)| !field.is_some_and(|field| field.is_kept_key));
+                let typed = masked.map(|(field, value)| (field.map(|field| field.ty), value));
                 self.container(json, typed, out)?
             }
             b'{' => self.container(json, members(json).map(|(_, value)| (inner, value)), out)?,
-            b'[' => self.container(json, items(json).map(|item| (inner, item)), out)?,
+            b'[' => self.container(json, masked_items(schema, inner, json).map(|item| (inner, item)), out)?,
             b'"' if let Some(ty) = ty
                 && let Some(bytes) = self.scratch.code_points(ty, json, is_wrapped) =>
             {

@@ -39,6 +39,17 @@ pub fn with_fields<'a>(fields: &[Field], object: &'a str) -> impl Iterator<Item 
     })
 }
 
+/// Returns the items of an array of `item`s that a mask replaces: all but the key of a pair.
+pub fn masked_items<'j>(
+    schema: &Schema,
+    item: Option<TypeId>,
+    array: &'j str,
+) -> impl Iterator<Item = &'j str> + use<'j> {
+    let is_pair = item.is_some_and(|item| schema[item].keeps_pair_key()) && items(array).count() == 2;
+    let has_kept_key = is_pair && items(array).next().is_some_and(|key| !key.starts_with(['{', '[']));
+    items(array).skip(has_kept_key.into())
+}
+
 /// Returns the branch of `ty` to take a value for. Where there is only one, the value may not fit it.
 #[inline]
 pub fn branch_for(schema: &Schema, ty: TypeId, json: &str, scratch: &mut Scratch) -> Option<TypeId> {
