@@ -275,6 +275,27 @@ fn the_embedded_schema_of_a_key_stays_true_too() {
     );
 }
 
+#[test]
+fn a_mask_of_the_whole_key_keeps_its_wrapper() {
+    const HMAC: &str = "d6a56dc4295fd4c78455f93febdf3e5138a2ee444392334e8a11872b6ade3cc2";
+    let run = |step: &str, keys: &[Value], expect: &[Value], errors: &[&str]| {
+        let rows = |keys: &[Value]| Vec::from_iter(keys.iter().map(|key| json!({ "__key": key, "id": 1 })));
+        let on = if step.contains("hmac") { "on = 'produce'" } else { "" };
+        check(&[on, JSON, &format!("steps = [{step}]")], "exact = true", &[], &rows(keys), &rows(expect), errors);
+    };
+    let keys = |text: &str| {
+        let scalar = |schema: Value| json!({ "schema": schema, "payload": text });
+        [wrapped(&[name()], json!({ "name": text })), scalar(json!({ "type": "string" })), scalar(Value::Null)]
+    };
+    let hmac = "{ mask = { columns = ['__key'], with = 'hmac', key = 'k' } }";
+    run(hmac, &keys("Kim"), &keys(HMAC), &[]);
+    run(hmac, &[kim()], &[], &["merge different keys"]);
+    let stars = "{ mask = { columns = ['__key'] } }";
+    run(stars, &keys("Kim"), &keys("***"), &[]);
+    let foreign = json!({ "schema": { "name": "Kim" }, "payload": 1 });
+    run(stars, std::slice::from_ref(&foreign), &["*".repeat(foreign.to_string().len()).into()], &[]);
+}
+
 /// Runs rows under one of the schemas of staff.
 #[track_caller]
 fn staff(file: &str, steps: &str, input: &[Value], expect: &[Value], errors: &[&str]) {

@@ -59,6 +59,8 @@ impl PhysicalStep for EditKey {
         }
         if !self.paths.key {
             sorted.groups.extend(keys::json_groups(context, &mut sorted.plain));
+        } else if self.edit.edit.mask().is_some() && context.pipeline().options.input.key != KeyFormat::Text {
+            sorted.groups.extend(wrapped_groups(context, &mut sorted.plain));
         }
         for group in sorted.groups {
             sorted.plain.extend(self.edit_fields(context, step, &formats, group, &sorted.datums)?);
@@ -194,7 +196,7 @@ impl EditKey {
 
     fn plan(&self, pipeline: &PipelineInfo, group: &KeyGroup) -> Result<KeyPlan, Reason> {
         let selector = if self.paths.key {
-            Selector::Except(Vec::new())
+            Selector::Except(group.structure())
         } else {
             Selector::Any { paths: group.paths(&self.paths.key_fields), tags: Vec::new(), optional: self.is_optional }
         };
@@ -232,6 +234,21 @@ impl EditKey {
             _ => Ok(()),
         }
     }
+}
+
+/// Takes the rows whose keys have Connect's wrapper out of `rows`. A `schema` that is not Connect's may be data.
+fn wrapped_groups(context: &ExecContext, rows: &mut Vec<u32>) -> Vec<KeyGroup> {
+    let has_null_schema = |row: &u32| {
+        let key = context.row(*row).record.key.unwrap_or_default();
+        schema_member(key).is_some_and(|schema| key[schema] == *b"null")
+    };
+    let is_connects = |group: &KeyGroup| match group.kind {
+        KeyKind::ConnectJson(serial) => serial.is_some() || group.rows.iter().all(has_null_schema),
+        _ => false,
+    };
+    let (wrapped, others): (Vec<_>, Vec<_>) = keys::json_groups(context, rows).into_iter().partition(is_connects);
+    rows.extend(others.into_iter().flat_map(|group| group.rows));
+    wrapped
 }
 
 fn replace_embedded_schemas(context: &mut ExecContext, rows: &[u32], schema: &str) {

@@ -8,9 +8,7 @@ use crate::engine::context::{ExecContext, HiddenValue, HiddenValues};
 use crate::engine::errors::{Disposition, ErrorClass, OutOfMemory, Reason, Rejection};
 use crate::engine::input::keys::{self, KeyFormats, KeyGroup};
 use crate::engine::input::scan;
-use crate::engine::record::KeyKind;
 use crate::engine::search::Needle;
-use crate::path::Pattern;
 use crate::schema::selection::{FieldSelector, Selector};
 
 /// A message gives a header's name only if it is this short, and plain.
@@ -151,10 +149,7 @@ fn unallowed_fields(context: &ExecContext, step: usize, group: &KeyGroup) -> Opt
     let pipeline = context.pipeline();
     let step = &pipeline.steps[step];
     group.compiled(&step.key_scanners, || {
-        let mut allowed = group.paths(&step.effects.allow_clear()?.key_fields);
-        if let KeyKind::ConnectJson(_) = group.kind {
-            allowed.push(Pattern::literal(&["schema".to_owned()]));
-        }
+        let allowed = [group.paths(&step.effects.allow_clear()?.key_fields), group.structure()].concat();
         let mut selectors = [FieldSelector::new(Selector::Except(allowed))];
         codec::scanner(&group.schema, &mut selectors, pipeline.scan_options()).ok().map(Arc::from)
     })

@@ -15,7 +15,7 @@ use crate::engine::errors::{ErrorClass, Reason};
 use crate::engine::record::KeyKind;
 use crate::framing::{Framing, Part};
 use crate::path::{Part as PathPart, Pattern};
-use crate::schema::connect::PAYLOAD;
+use crate::schema::connect::{PAYLOAD, SCHEMA};
 use crate::schema::model::Schema;
 use crate::schema::{Lookup, Registered, SchemaRef};
 use crate::wire::record::Record;
@@ -46,6 +46,12 @@ impl KeyGroup {
         } else {
             fields.to_vec()
         }
+    }
+
+    /// Returns the paths into its datum that hold no part of the key itself.
+    pub fn structure(&self) -> Vec<Pattern> {
+        let has_wrapper = matches!(self.kind, KeyKind::ConnectJson(_));
+        Vec::from_iter(has_wrapper.then(|| Pattern::literal(&[SCHEMA.to_owned()])))
     }
 
     /// Returns what `compile` makes for keys of this kind, from the cache if it is there.
