@@ -231,6 +231,17 @@ fn a_value_that_the_database_has_left_out_is_neither_changed_nor_judged() {
     in_all_formats("{ mask = { columns = ['name'], with = 'hmac', key = 'k' } }", &input, &input, &[]);
     in_all_formats("{ with_columns = { name = 'md5(name)' } }", &input, &input, &[]);
     in_all_formats("{ filter = \"name = 'Kim'\" }", &input, &[], &["REPLICA IDENTITY FULL"]);
+    for steps in [
+        "{ mask = { columns = ['name.first'], with = 'null' } }",
+        "{ drop = ['name.first'] }",
+        "{ select = ['id', 'country', 'name.last'] }",
+    ] {
+        in_all_formats(steps, &input, &input, &[]);
+    }
+    let input = [event("u", Value::Null, row("Kim", "__debezium_unavailable_value"))];
+    in_all_formats("{ mask = { except = ['id', 'name', 'country.code'], with = 'null' } }", &input, &input, &[]);
+    let nulled = [event("u", Value::Null, row("Kim", ()))];
+    in_all_formats("{ mask = { columns = ['country'], with = 'null' } }", &input, &nulled, &[]);
 }
 
 #[test]

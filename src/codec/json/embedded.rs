@@ -20,11 +20,9 @@ use super::text::sniff::may_be_json;
 use super::text::syntax::first_token;
 use crate::codec::{CodecError, Leaf, Redact};
 use crate::path::Pattern;
+use crate::schema::debezium::UNAVAILABLE_VALUE;
 use crate::schema::model::Schema;
 use crate::schema::selection::{FieldSelector, Positions, Selector};
-
-/// The text that Debezium writes in place of a large value that the database did not send.
-const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 static FREE_FORM: LazyLock<Arc<Schema>> = LazyLock::new(|| Arc::new(Schema::free_form()));
 
@@ -113,7 +111,8 @@ impl JsonText {
         let selector = automaton.selector(selector_index);
         let is_inverse = selector.is_inverse();
         let is_expected = scope.is_declared || scope.positions.iter().any(|at| is_named(selector.paths(), at));
-        if is_placeholder(text) && is_expected && !is_inverse {
+        // Hidden whole, Debezium's placeholder would have a sink lose the parts that an inverse selector keeps.
+        if is_placeholder(text) && is_expected && (!is_inverse || text == UNAVAILABLE_VALUE) {
             let evidence = vec![Evidence::default(); automaton.tracked.len()];
             return Ok(Some(Self {
                 text: String::new(),
@@ -207,5 +206,5 @@ impl JsonText {
 
 /// Returns whether a text has nothing to hide, though it is not JSON: it is blank, unsent, or masked already.
 fn is_placeholder(text: &str) -> bool {
-    text == UNAVAILABLE || text.bytes().all(|byte| byte == b'*' || byte.is_ascii_whitespace())
+    text == UNAVAILABLE_VALUE || text.bytes().all(|byte| byte == b'*' || byte.is_ascii_whitespace())
 }

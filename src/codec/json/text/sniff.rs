@@ -1,20 +1,22 @@
 //! Tells JSON from other text by how it starts.
 
 use super::syntax::{byte, finish, first_token, skip, token};
+use crate::schema::debezium::UNAVAILABLE_VALUE;
 
 /// The byte order marks of UTF-16, each before an opening brace or bracket.
 const UTF_16_STARTS: [&[u8]; 4] = [b"\xff\xfe{\0", b"\xff\xfe[\0", b"\xfe\xff\0{", b"\xfe\xff\0["];
 
-/// Returns whether a text could be JSON with keys in it: an object, an array, or a string that holds one.
+/// Returns whether a text could be JSON with keys in it: an object, an array, or a string that holds one. Debezium's
+/// placeholder may stand for any of them.
 #[inline]
 pub fn may_be_json(text: &[u8]) -> bool {
-    matches!(first_token(text).0, b'{' | b'[' | b'"')
+    matches!(first_token(text).0, b'{' | b'[' | b'"') || text == UNAVAILABLE_VALUE.as_bytes()
 }
 
 /// Returns whether [`may_be_json`] can be true of a string that still has its quotes and escapes.
 #[inline(always)]
 pub fn may_hold_json(datum: &[u8], quote: usize) -> bool {
-    matches!(byte(datum, quote + 1), b'{' | b'[' | b'\\' | b' ' | 0xef)
+    matches!(byte(datum, quote + 1), b'{' | b'[' | b'\\' | b' ' | b'_' | 0xef)
 }
 
 /// Returns whether a record's value is JSON, or starts as JSON does and then breaks. `[INFO] started` does not.
