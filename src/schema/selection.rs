@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::Format;
 use super::matcher::{Matcher, Open, Position, Transition, Verdict};
+use super::model::connect::ConnectType;
 use super::model::{Field, FieldRole, Kind, Logical, Schema, Type, TypeId};
 use crate::path::{Part, Pattern};
 
@@ -123,6 +124,20 @@ impl FieldSelector {
     /// Returns whether a path goes on into a value in which only a datum shows the names.
     pub fn is_searching(&self) -> bool {
         !self.searching.is_empty()
+    }
+
+    /// Fails if it selects a field of a decimal that is a record. Readers need each of them, under its own name.
+    pub fn refuse_decimal_parts(&self, schema: &Schema) -> Result<(), String> {
+        let decimals = (0..).zip(&schema.types).filter(|(_, ty)| ty.connect == Some(ConnectType::VariableScaleDecimal));
+        for (decimal, _) in decimals {
+            if let Some(part) = schema.fields(&decimal).find(|it| self.selected.contains(&(it.name.clone(), it.ty))) {
+                return Err(format!(
+                    "`{}` is part of a decimal, which is not valid without it; name the decimal whole",
+                    part.name
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Returns the indexes of the paths that each datum must show to be right, since the schema cannot.

@@ -89,8 +89,9 @@ impl Step for RenameColumns {
                 return Err(format!("`{name}` is not a valid name in this format").into());
             }
             let paths = found.iter().map(|path| Pattern::literal(path)).collect();
-            let all = Selector::Any { paths, tags: Vec::new(), optional: true };
-            model = derive::renamed(&model, &mut FieldSelector::new(all), name)?;
+            let mut all = FieldSelector::new(Selector::Any { paths, tags: Vec::new(), optional: true });
+            model = derive::renamed(&model, &mut all, name)?;
+            all.refuse_decimal_parts(writer)?;
             for from in found {
                 let new_path = [&from[..from.len() - 1], std::slice::from_ref(name)].concat();
                 let step = RenameKeys {

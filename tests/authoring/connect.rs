@@ -343,6 +343,45 @@ fn decimals_are_numbers_in_sql() {
 }
 
 #[test]
+fn a_decimal_of_a_json_schema_is_exact_and_keeps_its_scale() {
+    let wages = |wages: &[Value]| Vec::from_iter(wages.iter().map(|wage| json!({ "wage": wage })));
+    let input = wages(&[json!(19.99), json!("EGg=")]);
+    staff("staff.json", "{ with_columns = { wage = 'wage * 3' } }", &input, &wages(&[json!(59.97), json!(126)]), &[]);
+    staff(
+        "staff.json",
+        "{ with_columns = { wage = 'wage * 1.19' } }",
+        &input,
+        &wages(&[json!(49.98)]),
+        &["does not fit"],
+    );
+    let steps = "{ with_columns = { wage = '1234567890123456789 + wage' } }, \
+        { require = \"CAST(wage AS VARCHAR) = '1234567890123456789.10'\" }";
+    staff("staff.json", steps, &wages(&[json!(0.1)]), &[json!({})], &[]);
+}
+
+#[test]
+fn no_step_takes_a_decimal_apart() {
+    let row = [json!({ "wage": { "scale": 2, "value": "EGg=" } })];
+    for file in ["staff.avsc", "staff.proto"] {
+        for step in ["drop = ['wage.scale']", "drop = ['**.scale']", "rename = { 'wage.scale' = 'digits' }"] {
+            staff(file, &format!("{{ {step} }}"), &row, &[], &["`scale` is part of a decimal"]);
+        }
+        staff(file, "{ select = ['wage.value'] }", &row, &[], &["is part of a decimal"]);
+        staff(
+            file,
+            "{ select = ['wage'] }, { rename = { wage = 'pay' } }",
+            &row,
+            &[json!({ "pay": row[0]["wage"] })],
+            &[],
+        );
+    }
+    let parts = [field("scale", "int32", Value::Null), field("value", "bytes", Value::Null)];
+    let wage = field("wage", "struct", json!({ "name": "io.debezium.data.VariableScaleDecimal", "fields": parts }));
+    let steps = "steps = [{ mask = { columns = ['wage.scale'], with = 'null' } }]";
+    check(&[PAYLOADS, steps], "", &[], &[wrapped(&[wage], row[0].clone())], &[], &["`scale` is part of a decimal"]);
+}
+
+#[test]
 fn times_compare_with_times_and_with_integers() {
     let row = json!({ "born": DAY, "hired": "2026-01-02", "seen": MICROS, "exact": MICROS * 1000 + 7, "starts": 3_600_000_000_i64,
         "shifts": [{ "at": MICROS / 1000 }], "zoned": "2026-01-02T04:00:00+01:00" });

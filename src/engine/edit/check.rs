@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::apply::Edit;
+use super::apply::{Edit, EditKind};
 use crate::document::suggest;
 use crate::schema::model::{Kind, Schema, Type};
 use crate::schema::selection::{FieldSelector, Selector};
@@ -16,6 +16,9 @@ pub fn check(edit: &dyn Edit, selector: &FieldSelector, schema: &Schema, latest_
     if let (Selector::Any { optional: false, .. }, Some(name)) = (&selector.selector, missing) {
         let hint = misspelling(name, schema).unwrap_or_else(|| "optional = true allows that".to_owned());
         return Err(format!("the schema has no column or tag `{name}` to {} ({hint})", edit.verbs().0));
+    }
+    if edit.kind() != EditKind::Replace {
+        selector.refuse_decimal_parts(schema)?;
     }
     edit.check(selector, schema)
 }

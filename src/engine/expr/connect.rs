@@ -65,9 +65,12 @@ impl ConnectColumn {
             Self { mapping, stored: stored.clone(), ..Self::plain(&fixed.unwrap_or(COMMON_TYPE)) }
         };
         match (schema[only].connect, stored) {
-            (Some(ConnectType::Decimal { precision, scale }), _) if (Layout::Unscaled { scale }).fits(stored) => {
+            (Some(ConnectType::Decimal { precision, scale }), _)
+                if let Some(layout) =
+                    [Layout::Unscaled { scale }, Layout::Number { scale }].into_iter().find(|it| it.fits(stored)) =>
+            {
                 let fixed = decimals::decimal_type(precision.unwrap_or(0).into(), scale.into());
-                decimal(Layout::Unscaled { scale }, fixed.filter(|_| precision.is_some() || scale <= 18))
+                decimal(layout, fixed.filter(|_| precision.is_some() || scale <= 18))
             }
             (Some(ConnectType::VariableScaleDecimal), _) if Layout::Record.fits(stored) => {
                 decimal(Layout::Record, None)
@@ -114,6 +117,11 @@ impl ConnectColumn {
     /// Returns whether each row has a decimal type of its own.
     pub fn varies(&self) -> bool {
         matches!(self.mapping, Mapping::Decimal(_, true))
+    }
+
+    /// Returns whether it is a decimal that is stored as a JSON number, of which a float has too few digits.
+    pub fn is_json_number(&self) -> bool {
+        matches!(self.mapping, Mapping::Decimal(Layout::Number { .. }, _))
     }
 
     pub fn time_view(&self) -> Option<&DataType> {
@@ -170,7 +178,11 @@ impl ConnectColumn {
                 cast(&self.stored).or_else(|| self.write_times(&cast(&self.time_view)?))
             }
             Mapping::Narrow(narrow) => checked_cast(cast(narrow)?, &self.stored),
-            Mapping::Nested(children) => map_children(&cast(&self.sql_type)?, children, &self.stored, Self::write),
+            Mapping::Nested(children) => {
+                map_children(&cast(&self.sql_type)?, children, &self.stored, |child, values| {
+                    checked_cast(child.write(values)?, &child.stored)
+                })
+            }
             _ => cast(&self.stored),
         }
     }

@@ -16,7 +16,7 @@ const MAX_SIZE: usize = 2048;
 /// The type of a decimal with a scale of its own, where all rows must have one type. A product of two still fits.
 pub const COMMON_TYPE: DataType = DataType::Decimal256(76, 18);
 
-/// How a decimal is stored. Its unscaled value is bytes, or their Base64.
+/// How a decimal is stored. An unscaled value is bytes, or their Base64.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
     Unscaled {
@@ -24,6 +24,10 @@ pub enum Layout {
     },
     /// A struct of `value`, `scale` and perhaps `precision`.
     Record,
+    /// A JSON number, which its schema declares as a float. It is read from a float or from its digits.
+    Number {
+        scale: i32,
+    },
 }
 
 pub type Decimals = Vec<Option<BigDecimal>>;
@@ -39,6 +43,7 @@ impl Layout {
                     && fields.find("scale").is_some_and(|(_, scale)| scale.data_type().is_integer())
             }
             (Self::Record, _) => false,
+            (Self::Number { scale }, _) => *stored == DataType::Float64 && decimal_type(0, scale.into()).is_some(),
         }
     }
 
@@ -46,6 +51,7 @@ impl Layout {
     pub fn read(self, stored: &ArrayRef) -> Option<Decimals> {
         let (unscaled, scales) = match self {
             Self::Unscaled { scale } => (stored, Int64Array::from_value(scale.into(), stored.len())),
+            Self::Number { .. } => return parse_all(stored, Some),
             Self::Record => {
                 let record = stored.as_struct();
                 let scales = checked_cast(record.column_by_name("scale")?.clone(), &DataType::Int64)?;
@@ -66,28 +72,31 @@ impl Layout {
         (0..stored.len()).map(read).collect()
     }
 
-    /// Makes stored values of numbers, or of their text. Returns `None` if one would lose digits.
+    /// Makes stored values of numbers, or of their text. Returns `None` if one would lose digits. A JSON number is given
+    /// as a decimal, which has all its digits.
     pub fn write(self, numbers: &ArrayRef, stored: &DataType) -> Option<ArrayRef> {
-        let parse = |text: &str| {
-            let number: BigDecimal = Some(text).filter(|text| text.len() <= MAX_SIZE)?.parse().ok()?;
-            let is_bounded = number.fractional_digit_count().unsigned_abs() <= MAX_SIZE as u64;
-            match self {
-                Self::Unscaled { scale } if is_bounded && scale.unsigned_abs() as usize <= MAX_SIZE => {
-                    rescaled(&number, scale.into())
-                }
-                Self::Record if is_bounded => Some(number),
-                _ => None,
+        match (self, stored) {
+            (Self::Unscaled { scale }, _) if scale.unsigned_abs() as usize <= MAX_SIZE => {
+                Some(unscaled_values(&parse_all(numbers, |number| rescaled(&number, scale.into()))?, stored))
             }
-        };
-        let texts = checked_cast(numbers.clone(), &DataType::Utf8)?;
-        let decimals =
-            texts.as_string::<i32>().iter().map(|text| text.map_or(Some(None), |text| parse(text).map(Some)));
-        let decimals: Decimals = decimals.collect::<Option<_>>()?;
-        match stored {
-            DataType::Struct(fields) => records(&decimals, fields),
-            _ => Some(unscaled_values(&decimals, stored)),
+            (Self::Record, DataType::Struct(fields)) => records(&parse_all(numbers, Some)?, fields),
+            (Self::Number { scale }, _) => to_array(
+                parse_all(numbers, Some)?.iter(),
+                &decimal_type(DECIMAL256_MAX_PRECISION.into(), scale.into())?,
+            ),
+            _ => None,
         }
     }
+}
+
+/// Parses numbers or their text, and has `fit` convert each. Returns `None` if that fails for one.
+fn parse_all(numbers: &ArrayRef, fit: impl Fn(BigDecimal) -> Option<BigDecimal>) -> Option<Decimals> {
+    let parse = |text: &str| {
+        let number: BigDecimal = Some(text).filter(|text| text.len() <= MAX_SIZE)?.parse().ok()?;
+        fit(Some(number).filter(|number| number.fractional_digit_count().unsigned_abs() <= MAX_SIZE as u64)?)
+    };
+    let texts = checked_cast(numbers.clone(), &DataType::Utf8)?;
+    texts.as_string::<i32>().iter().map(|text| text.map_or(Some(None), |text| parse(text).map(Some))).collect()
 }
 
 fn records(decimals: &Decimals, fields: &Fields) -> Option<ArrayRef> {

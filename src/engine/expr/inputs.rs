@@ -69,7 +69,10 @@ fn one_type(array: ArrayRef) -> DynamicColumn {
 
 fn read(scan: &dyn Scan, column: &BoundColumn, selection: &[u32], errors: &mut RowErrors) -> Option<DynamicColumn> {
     if let Some(connect) = &column.connect {
-        let stored = scan.column(column.selector, &connect.stored, selection, errors)?;
+        let stored = match connect.is_json_number() {
+            true => scan.raw_text(column.selector, selection, errors)?,
+            false => scan.column(column.selector, &connect.stored, selection, errors)?,
+        };
         let (values, failed) = convert_each(&stored, |stored| connect.read_exactly(stored));
         errors.extend(failed.into_iter().map(|index| (selection[index], CodecError::Encode(UNFIT_DECIMAL))));
         return values;

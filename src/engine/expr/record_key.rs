@@ -72,7 +72,7 @@ fn compile(path: &[String], schema: &Arc<Schema>, options: ScanOptions) -> Resul
         Some(arrow_type(schema, schema.root)?)
     } else {
         match binder.read(path) {
-            Ok((Source::Column(column), 0)) => column.data_type,
+            Ok((Source::Column(column), 0)) => column.stored_type().cloned(),
             Err(PlanError(PlanErrorKind::Rejects(error))) => return Err(error.message.to_string()),
             _ => return Err(format!("`{}` goes into a map or union; use [] for that part", path.join("."))),
         }
