@@ -328,6 +328,28 @@ fn the_delete_of_a_row_that_leaves_a_filter_has_its_key_after_a_rename_or_with_n
 }
 
 #[test]
+fn the_delete_of_a_row_that_leaves_a_filter_has_its_key_if_that_is_a_binary_number() {
+    let files = [
+        ("e.avsc", AVRO),
+        ("long.avsc", r#""long""#),
+        ("text.avsc", r#""string""#),
+        ("long.json", r#"{"type": "integer"}"#),
+    ];
+    let run = |test: &str, key: Value| {
+        let mut update = event("u", Value::Null, row("Kim", "FR"));
+        update["__key"] = key;
+        let expect = json!({ "op": "d", "before": { "id": 7, "name": "", "country": null } });
+        let pipeline = [REGISTRY, "steps = [{ filter = \"country = 'DE'\" }]"];
+        check(&pipeline, &format!("schema_file = 'e.avsc'\n{test}"), &files, &[update], &[expect], &[]);
+    };
+    run("subjects.t-key = 'long.avsc'", json!(7));
+    run("subjects.t-key = 'text.avsc'", json!("7"));
+    run("subjects.t-key = 'long.json'", json!(7));
+    run("", json!("\0\0\0\u{7}"));
+    run("", json!("\0\0\0\0\0\0\0\u{7}"));
+}
+
+#[test]
 fn what_repeats_a_row_is_null_once_the_row_is_hidden_or_filtered_out() {
     let document = r#"{"_id":1,"name":"Kim","country":"FR"}"#;
     let update = json!({ "op": "u", "before": null, "after": document, "source": { "query": "SET name = 'Kim'" },

@@ -12,11 +12,11 @@ use super::copies::ClearCopies;
 use super::events::{self, Events, Images};
 use super::images::{FillerFinder, Fillers};
 use super::key_image::KeyImages;
+use super::key_shape::KeyShapes;
 use crate::codec::RowErrors;
 use crate::engine::effects::{Rename, Writes};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::expr::{BoundColumn, BoundExpr, Target};
-use crate::engine::input::keys;
 use crate::engine::step::{PhysicalStep, StepContext, StepPlan};
 
 pub struct RowFilter {
@@ -27,6 +27,7 @@ pub struct RowFilter {
     pub event_terms: Vec<BoundExpr>,
     pub fillers: FillerFinder,
     pub copies: Option<ClearCopies>,
+    pub key_shapes: KeyShapes,
     pub key_images: KeyImages,
 }
 
@@ -157,7 +158,7 @@ impl RowFilter {
         if rows.is_empty() {
             return Ok(());
         }
-        let record_keys = keys::describe(context.exec, context.step, rows);
+        let record_keys = self.key_shapes.of(context.exec, context.step, rows)?;
         let renames = earlier_renames(context);
         for (rows, images) in events::read(context, image, rows)? {
             let keys = Vec::from_iter(rows.iter().map(|row| record_keys[*row as usize].as_ref()));

@@ -9,9 +9,9 @@ use arrow::compute::kernels::zip::zip;
 use arrow::util::display::array_value_to_string;
 use serde_json::{Value, json};
 
+use super::key_shape::KeyShape;
 use crate::codec::avro::default_column;
 use crate::engine::effects::Rename;
-use crate::engine::input::keys::KeyShape;
 use crate::schema::arrow_type::whole_arrow_type;
 use crate::schema::debezium::BEFORE;
 use crate::schema::model::connect::MaskedForm;

@@ -8,6 +8,7 @@ mod events;
 mod filter;
 mod images;
 mod key_image;
+mod key_shape;
 mod plan;
 
 pub use plan::{Reach, plan_check, plan_step, refusal};

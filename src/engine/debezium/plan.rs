@@ -7,6 +7,7 @@ use super::events::{CheckEvents, Events, Images, NOT_AN_EVENT};
 use super::filter::RowFilter;
 use super::images::{FillerFinder, row_inputs};
 use super::key_image::KeyImages;
+use super::key_shape::KeyShapes;
 use crate::engine::effects::{Drops, Effects, Metadata, Reads, Targets};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason, RecordError};
 use crate::engine::expr::{PathScope, PlanError, event_field};
@@ -124,7 +125,8 @@ fn plan_filter(planner: &mut StepPlanner, on_before: StepPlan, on_after: StepPla
         terms.iter().filter(reads_no_row).map(|term| planner.bind(term, None)).collect::<Result<_, _>>()?;
     let fillers = FillerFinder::new(schema, effects.inputs());
     let copies = ClearCopies::plan(planner)?;
-    Ok(RowFilter { events, on_before, on_after, event_terms, fillers, copies, key_images: KeyImages::new(schema) })
+    let (key_shapes, key_images) = (KeyShapes::new(), KeyImages::new(schema));
+    Ok(RowFilter { events, on_before, on_after, event_terms, fillers, copies, key_shapes, key_images })
 }
 
 struct OnOperations {

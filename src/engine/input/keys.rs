@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use super::embedded::{self, Wrapped};
 use super::{by_schema, lookup};
-use crate::codec::json::{Wrapper, members};
 use crate::engine::config::KeyFormat;
 use crate::engine::context::{Cache, ExecContext};
 use crate::engine::errors::{ErrorClass, Reason};
@@ -204,46 +203,6 @@ pub fn json_groups(context: &ExecContext, rows: &mut Vec<u32>) -> Vec<KeyGroup> 
     let mut groups = Vec::from_iter(Wrapped::extract(context, Part::Key, &mut json).groups.into_iter().map(wrapped));
     groups.extend((!json.is_empty()).then(|| free_form(KeyKind::Json, json)));
     groups
-}
-
-/// What a key tells of the columns that it was made from.
-#[derive(Clone)]
-pub enum KeyShape {
-    Fields(Arc<[String]>),
-    /// It has no fields, and this is its text.
-    Scalar(String),
-}
-
-/// Returns the shape of each row's key, at the row's index. It rejects the rows that must wait for that.
-pub fn describe(context: &mut ExecContext, step: usize, rows: &[u32]) -> Vec<Option<KeyShape>> {
-    let mut shapes = vec![None; context.rows.len()];
-    let with_key = Vec::from_iter(rows.iter().copied().filter(|row| context.row(*row).record.key.is_some()));
-    let sorted = KeyFormats::new(context, false).sort(context, &with_key);
-    for (row, reason) in sorted.rejected {
-        context.reject(row, step, reason);
-    }
-    let mut json = sorted.plain;
-    for KeyGroup { schema, rows, .. } in sorted.groups {
-        if schema.is_free_form(schema.root) {
-            json.extend(rows);
-            continue;
-        }
-        let declared = Arc::from_iter(schema.fields(&schema.root).map(|field| field.name.clone()));
-        for row in rows {
-            shapes[row as usize] = Some(KeyShape::Fields(declared.clone()));
-        }
-    }
-    for row in json {
-        let key = sorted.datums[row as usize];
-        let key = String::from_utf8_lossy(Wrapper::find(key, &[]).map_or(key, |wrapper| &key[wrapper.payload]));
-        shapes[row as usize] = Some(match key.trim() {
-            object if object.starts_with('{') => {
-                KeyShape::Fields(members(object).map(|(name, _)| name.into_owned()).collect())
-            }
-            scalar => KeyShape::Scalar(serde_json::from_str(scalar).unwrap_or_else(|_| scalar.to_owned())),
-        });
-    }
-    shapes
 }
 
 /// One bracket alone would take in binary keys, and text such as `{eu}17`.
