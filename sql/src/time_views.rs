@@ -1,12 +1,12 @@
 //! Columns that are both a time and an integer or text, as those of Kafka Connect and Debezium are.
 //!
 //! Such a column has the type that its schema declares. Its *view* is the other type, and takes its place only where
-//! an operation needs that.
+//! an operation needs that. The difference of two such integers has a duration as its view.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use arrow::datatypes::{DataType, Date32Type, Int64Type};
+use arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
 use chrono::NaiveDate;
 use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result};
@@ -54,6 +54,10 @@ impl Operand {
     fn time(&self) -> Option<&DataType> {
         self.view.iter().chain([&self.data_type]).find(|data_type| data_type.is_temporal())
     }
+
+    fn is_duration(&self) -> bool {
+        matches!(self.view, Some(DataType::Duration(_)))
+    }
 }
 
 #[derive(PartialEq)]
@@ -80,20 +84,42 @@ pub fn convert(expr: Expr, schema: &DFSchema, viewed: &DFSchema, wants_time: boo
         })?;
         let operands = stack.split_off(stack.len() - count);
         let wanted = wanted_by(&node, &operands);
+        let duration = duration_of(&node, &operands);
         let mut operands = operands.iter();
         let node =
             node.map_children(|child| Ok(Transformed::yes(viewed_as(&wanted, child, operands.next())))).data()?;
         let data_type = node.get_type(schema).unwrap_or(DataType::Null);
         let text = node.as_literal().and_then(|literal| literal.try_as_str()?);
+        let view = views.next().flatten().filter(|view| is_view_of(view, &data_type));
         stack.push(Operand {
-            view: views.next().flatten().filter(|view| is_view_of(view, &data_type)),
+            view: view.or(duration.filter(|_| data_type.is_integer())),
             is_integer_text: text.is_some_and(|text| text.parse::<i64>().is_ok()),
             data_type,
         });
         Ok(Transformed::yes(node))
     })?;
-    let wanted = if wants_time { Wanted::Times } else { Wanted::AsDeclared };
+    let is_duration = stack.last().is_some_and(Operand::is_duration);
+    let wanted = if wants_time && !is_duration { Wanted::Times } else { Wanted::AsDeclared };
     retyped(viewed_as(&wanted, converted.data, stack.last()), schema)
+}
+
+/// Returns the duration that a node gives, if it subtracts two times, or adds or subtracts two durations.
+fn duration_of(node: &Expr, operands: &[Operand]) -> Option<DataType> {
+    let (Expr::BinaryExpr(it), [left, right]) = (node, operands) else { return None };
+    let is_duration = it.op == Operator::Minus || it.op == Operator::Plus && left.is_duration();
+    let view = left.view.as_ref().filter(|_| is_duration && left.view == right.view)?;
+    unit_of(view).map(DataType::Duration)
+}
+
+fn unit_of(time: &DataType) -> Option<TimeUnit> {
+    use DataType::{Duration, Time32, Time64, Timestamp};
+    if let Timestamp(unit, _) | Time32(unit) | Time64(unit) | Duration(unit) = time { Some(*unit) } else { None }
+}
+
+/// Returns whether the integers of two times can be compared or added as they are.
+fn counts_alike(one: &DataType, other: &DataType) -> bool {
+    let has_duration = [one, other].iter().any(|time| matches!(time, DataType::Duration(_)));
+    one == other || has_duration && unit_of(one) == unit_of(other)
 }
 
 fn is_view_of(view: &DataType, declared: &DataType) -> bool {
@@ -106,16 +132,17 @@ fn is_view_of(view: &DataType, declared: &DataType) -> bool {
 
 fn wanted_by(node: &Expr, operands: &[Operand]) -> Wanted {
     let is_time_of_day = |operand: &Operand| matches!(operand.view, Some(DataType::Time32(_) | DataType::Time64(_)));
+    let is_text_or_record = |operand: &Operand| operand.view.is_some() && !operand.data_type.is_primitive();
+    let is_number = |operand: &Operand| is_time_of_day(operand) || operand.is_duration();
     match node {
         Expr::Cast(it) if it.field.data_type().is_temporal() => Wanted::Times,
         Expr::TryCast(it) if it.field.data_type().is_temporal() => Wanted::Times,
         Expr::ScalarFunction(call) if TIME_FUNCTIONS.contains(&call.name()) => Wanted::Times,
-        Expr::ScalarFunction(call)
-            if call.name().starts_with("to_timestamp") && !operands.iter().any(is_time_of_day) =>
-        {
+        Expr::ScalarFunction(call) if call.name().starts_with("to_timestamp") && !operands.iter().any(is_number) => {
             Wanted::Times
         }
         Expr::ScalarFunction(call) if CHOICES.contains(&call.name()) => wanted_together(operands, false),
+        Expr::BinaryExpr(it) if it.op == Operator::Minus && operands.iter().all(is_text_or_record) => Wanted::Times,
         Expr::BinaryExpr(it) if matches!(it.op, Operator::Plus | Operator::Minus) => wanted_together(operands, false),
         Expr::Case(_) => wanted_together(operands, false),
         _ if is_comparison(node) => wanted_together(operands, true),
@@ -130,7 +157,7 @@ fn wanted_together(operands: &[Operand], is_comparison: bool) -> Wanted {
         return if is_comparison { Wanted::Integers } else { Wanted::AsDeclared };
     }
     let times = Vec::from_iter(operands.iter().filter_map(Operand::time));
-    let has_other_units = times.windows(2).any(|pair| pair[0] != pair[1]);
+    let has_other_units = times.windows(2).any(|pair| !counts_alike(pair[0], pair[1]));
     let has_time = operands.iter().any(|operand| operand.data_type.is_temporal());
     let has_text = plain().any(|operand| operand.data_type.is_string());
     let has_record = operands.iter().any(|operand| operand.view.is_some() && operand.data_type.is_nested());

@@ -405,6 +405,36 @@ fn times_compare_with_times_and_with_integers() {
 }
 
 #[test]
+fn the_difference_of_two_times_is_an_integer_and_a_duration() {
+    let time = |name, kind, logical: &str| field(name, kind, json!({ "name": format!("io.debezium.time.{logical}") }));
+    let pairs = [
+        (["us0", "us1"], "int64", "MicroTimestamp", json!([0, 7_200_000_000_i64])),
+        (["ms0", "ms1"], "int64", "Timestamp", json!([0, 3_600_000])),
+        (["time0", "time1"], "int32", "Time", json!([0, 10_800_000])),
+        (["day0", "day1"], "int32", "Date", json!([1, 3])),
+        (["text0", "text1"], "string", "ZonedTimestamp", json!(["2026-01-01T00:00:00Z", "2026-01-01T03:00:00+01:00"])),
+    ];
+    let (mut fields, mut payload) = (Vec::new(), json!({}));
+    for (names, kind, logical, values) in pairs {
+        for (index, name) in names.into_iter().enumerate() {
+            fields.push(time(name, kind, logical));
+            payload[name] = values[index].clone();
+        }
+    }
+    let row = [wrapped(&fields, payload)];
+    for condition in [
+        "us1 - us0 = 7200000000 AND (us1 - us0) / 1000000 = 7200 AND us0 + (us1 - us0) = 7200000000 AND day1 - day0 = 2",
+        "us1 - us0 = INTERVAL '2 hours' AND ms1 - ms0 < INTERVAL '61 minutes' AND time1 - time0 = INTERVAL '3 hours'",
+        "extract(epoch FROM us1 - us0) = 7200 AND (ms1 - ms0) + (ms1 - ms0) = INTERVAL '2 hours'",
+        "time1 - time0 > us1 - us0 AND us1 - us0 > ms1 - ms0 AND (us1 - us0) - (ms1 - ms0) = INTERVAL '1 hour'",
+        "us0 + (ms1 - ms0) = TIMESTAMP '1970-01-01 01:00:00' AND us0 + (us1 - us0) = TIMESTAMP '1970-01-01 02:00:00'",
+        "text1 - text0 = us1 - us0",
+    ] {
+        check(&[PAYLOADS, &format!("steps = [{{ require = \"{condition}\" }}]")], "", &[], &row, &row, &[]);
+    }
+}
+
+#[test]
 fn a_time_is_written_in_its_column_s_unit() {
     let steps = "{ with_columns = { seen = \"date_trunc('day', seen)\", born = 'seen', exact = 'exact + 1', starts = \"'01:00:00'\" } }";
     let written = json!({ "seen": DAY * 86_400_000_000, "born": DAY, "exact": 1, "starts": 3_600_000_000_i64 });
