@@ -126,6 +126,11 @@ impl Expression {
         &self.inputs
     }
 
+    /// Returns the input that it consists of, if it computes nothing.
+    pub fn as_input(&self) -> Option<&Input> {
+        self.inputs.first().filter(|_| matches!(self.syntax(), Expr::Identifier(_)))
+    }
+
     /// Returns the usage of each input.
     pub fn usages(&self) -> &[Usage] {
         &self.usages

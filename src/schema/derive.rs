@@ -81,18 +81,30 @@ fn rename_keys(schema: &Schema, ty: TypeId, default: &mut Value) {
     }
 }
 
-/// Returns `schema` with a nullable field for each column, at each of its paths and behind the fields that are there. A
-/// field with no type is free-form JSON.
-pub fn with(schema: &Schema, columns: &[(Vec<Vec<String>>, Option<DataType>)]) -> Result<Schema, String> {
+/// The type of a column that a step adds.
+pub enum NewType {
+    FreeForm,
+    Arrow(DataType),
+    /// One of the schema's own.
+    Declared(TypeId),
+}
+
+/// Returns `schema` with a nullable field for each column, at each of its paths and behind the fields that are there.
+pub fn with(schema: &Schema, columns: &[(Vec<Vec<String>>, NewType)]) -> Result<Schema, String> {
     let mut derived = schema.clone();
     let mut fields = Vec::new();
     let mut selectors = Vec::new();
     let unknown_output = Arc::new(Schema::free_form());
-    for (paths, data_type) in columns {
+    for (paths, new_type) in columns {
         let Some(name) = paths.first().and_then(|path| path.last()) else { continue };
-        let ty = match data_type {
-            Some(data_type) => nullable_type(&mut derived, name, data_type)?,
-            None => derived.add(Type::free_form()),
+        let ty = match new_type {
+            NewType::FreeForm => derived.add(Type::free_form()),
+            NewType::Arrow(data_type) => nullable_type(&mut derived, name, data_type)?,
+            NewType::Declared(ty) => {
+                let null = derived.add(Type::new("null", Kind::Null, Logical::None));
+                let branches = [null].into_iter().chain(schema.value_branches(ty)).collect();
+                derived.add(Type { is_derived: true, ..Type::new("union", Kind::Union(branches), Logical::None) })
+            }
         };
         for path in paths {
             fields.push(Field { default: Some(Value::Null), ..Field::new(name, ty) });

@@ -104,6 +104,7 @@ impl Step for LookUp {
             Ok(NewValue {
                 data_type: (!reader.gives_json()).then(|| data_type.clone()),
                 fixed_type: Some(data_type.clone()),
+                logical_type: None,
             })
         })?;
         let (_, column) = columns.remove(0);

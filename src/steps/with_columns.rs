@@ -59,7 +59,7 @@ impl Step for WithColumns {
             let data_type = value.data_type().cloned();
             let fixed_type = if column.is_none() { value.fixed_type() } else { None };
             values.push(value);
-            Ok(NewValue { data_type, fixed_type })
+            Ok(NewValue { data_type, fixed_type, logical_type: binder.copied_logical_type(&self.0[index].1) })
         })?;
         Ok(StepPlan::new(WriteColumns { values, columns }))
     }

@@ -31,9 +31,11 @@ const STAFF_AVRO: &str = r#"{"type": "record", "name": "Staff", "connect.name": 
 
 const STAFF_PROTO: &str = r#"syntax = "proto3";
 import "confluent/type/decimal.proto";
+import "confluent/meta.proto";
 import "google/type/date.proto";
 import "google/type/timeofday.proto";
-message Staff { confluent.type.Decimal wage = 1; google.type.Date born = 2; google.type.TimeOfDay starts = 3; }"#;
+message Staff { confluent.type.Decimal wage = 1; google.type.Date born = 2; google.type.TimeOfDay starts = 3;
+    int64 seen = 4 [(confluent.field_meta) = { params: [{ key: "connect.name", value: "io.debezium.time.MicroTimestamp" }] }]; }"#;
 
 const STAFF_JSON: &str = r#"{"type": "object", "properties": {
     "wage": {"connect.index": 0, "oneOf": [{"type": "null"}, {"type": "number", "connect.type": "bytes",
@@ -452,6 +454,37 @@ fn a_time_is_written_in_its_column_s_unit() {
 }
 
 #[test]
+fn a_copy_keeps_its_logical_type() {
+    let seen = |name| field(name, "int64", json!({ "optional": true, "name": "io.debezium.time.MicroTimestamp" }));
+    let copied = wrapped(&[seen("seen"), seen("twin")], json!({ "seen": MICROS, "twin": MICROS }));
+    becomes("{ with_columns = { '$twin' = '$seen' } }", &wrapped(&[seen("seen")], json!({ "seen": MICROS })), &copied);
+
+    let map = |name| {
+        field(name, "map", json!({ "optional": true, "keys": { "type": "int32" }, "values": { "type": "string" } }))
+    };
+    let pairs = json!([[1, "Kim"]]);
+    let copied = wrapped(&[map("names"), map("twin")], json!({ "names": pairs, "twin": pairs }));
+    becomes("{ with_columns = { '$twin' = '$names' } }", &wrapped(&[map("names")], json!({ "names": pairs })), &copied);
+
+    // Each later step plans on the derived schema, so it shows which type the copy has there.
+    let copies = |file: &str, column: &str, value: Value, condition: &str| {
+        let steps = format!("{{ with_columns = {{ twin = '{column}' }} }}, {{ require = \"{condition}\" }}");
+        staff(file, &steps, &[json!({ column: value })], &[json!({ "twin": value })], &[]);
+    };
+    for file in ["staff.avsc", "staff.proto", "staff.json"] {
+        copies(file, "seen", json!(MICROS), "year(twin) = 2026");
+    }
+    let wage = json!({ "scale": 2, "value": "EGg=" });
+    copies("staff.avsc", "wage", wage.clone(), "twin = 42");
+    copies("staff.proto", "wage", wage, "twin = 42");
+    copies("staff.json", "wage", json!(19.99), "twin * 3 = 59.97");
+    copies("staff.proto", "born", json!({ "year": 2026, "month": 1, "day": 2 }), "twin = DATE '2026-01-02'");
+    copies("staff.avsc", "zoned", json!("2026-01-02T04:00:00+01:00"), "twin = '2026-01-02T03:00:00Z'");
+    let steps = "{ with_columns = { twin = 'mood' } }, { mask = { columns = ['twin'] } }";
+    staff("staff.avsc", steps, &[json!({ "mood": "cross" })], &[json!({ "twin": "calm" })], &[]);
+}
+
+#[test]
 fn a_mask_leaves_a_valid_value_of_each_logical_type() {
     let row = json!({ "wage": { "scale": 2, "value": "EGg=" }, "number": "AQ==", "seen": MICROS, "zoned": "2026-01-02T03:04:05Z",
         "badge": "123e4567-e89b-12d3-a456-426614174000", "profile": "{\"a\": 1}", "mood": "cross" });
@@ -516,6 +549,8 @@ fn a_mask_keeps_the_keys_of_a_map_that_is_an_array_of_records_unless_it_names_th
         gives(file, "{ mask = { columns = ['names'] } }, { mask = { columns = ['key'] } }", 7);
         gives(file, "{ mask = { columns = ['names', 'names.key'] } }", 0);
         gives(file, "{ mask = { columns = ['names.*'] } }", 0);
+        let copy = "{ with_columns.twin = 'names' }, { drop = ['names'] }, { rename.twin = 'names' }";
+        gives(file, &format!("{copy}, {{ mask = {{ columns = ['names'] }} }}"), 7);
     }
     gives("tagged.avsc", "{ mask = { columns = ['names'], tags = ['PII'] } }", 0);
     gives("plain.avsc", "{ mask = { columns = ['names'] } }", 0);

@@ -22,7 +22,7 @@ use crate::path::Pattern;
 use crate::schema::Format;
 use crate::schema::arrow_type::{arrow_type, marked_arrow_type};
 use crate::schema::connect::{Embedded, SCHEMA};
-use crate::schema::model::{Field, FieldRole, Kind, Schema, TypeId};
+use crate::schema::model::{Field, FieldRole, Kind, Schema, Type, TypeId};
 use crate::schema::selection::{FieldSelector, Selector};
 
 /// The most bytes that a part of an embedded schema may take as a constant.
@@ -139,6 +139,17 @@ impl<'a> Binder<'a> {
         self.columns_read.extend(bound.sources.iter().filter_map(Source::column).map(|column| column.name.clone()));
         self.weight += bound.weight();
         Ok(bound)
+    }
+
+    /// Returns the type of the column that an expression only copies, if SQL would lose its logical type.
+    pub fn copied_logical_type(&self, expression: &Expression) -> Option<TypeId> {
+        let writer = self.writer?;
+        let Input::Path(path) = expression.as_input().filter(|input| Metadata::of(input).is_none())? else {
+            return None;
+        };
+        let path = writer.as_declared(&self.scope.read(path));
+        let ty = writer.resolve(&path).get(path.len() - 1)?[0].ty;
+        writer.holds(ty, &Type::is_lost_in_arrow).then_some(ty)
     }
 
     fn read_as_json(&mut self, path: &[String], wants_text: bool) -> Result<Option<Source>, PlanError> {
@@ -278,14 +289,8 @@ impl<'a> Binder<'a> {
         let [data_type] =
             types.try_into().map_err(|_| format!("`{name}` has different types in the branches of a union"))?;
         let selector = self.select(Selector::Column(Pattern::literal(&path)));
-        let field = levels.last().map(|level| level[0]);
-        let column = match field.and_then(|field| ConnectColumn::of(writer, field.ty, &data_type)) {
-            Some(connect) => {
-                let data_type = (!connect.varies()).then(|| connect.sql_type.clone());
-                BoundColumn { connect: Some(Box::new(connect)), ..BoundColumn::new(name, selector, data_type) }
-            }
-            None => BoundColumn::new(name, selector, Some(data_type)),
-        };
+        let ty = levels.last().map_or(writer.root, |level| level[0].ty);
+        let column = BoundColumn::new(name, selector, Some(data_type)).of_type(writer, ty);
         Ok((column, inner.len()))
     }
 }

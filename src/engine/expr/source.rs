@@ -14,6 +14,7 @@ use crate::engine::effects::Metadata;
 use crate::engine::errors::Reason;
 use crate::framing::Indexes;
 use crate::schema::debezium::UNAVAILABLE_VALUE;
+use crate::schema::model::{Schema, TypeId};
 
 /// A field of a schema, and the index of the selector that finds it.
 pub struct BoundColumn {
@@ -30,6 +31,15 @@ impl BoundColumn {
     /// Makes a column whose values are the same in SQL as in the codec.
     pub fn new(name: String, selector: usize, data_type: Option<DataType>) -> Self {
         Self { name, selector, data_type, connect: None, may_be_unavailable: false }
+    }
+
+    /// Has the values converted for SQL, if the column's type in the schema is or holds one of Connect's.
+    pub fn of_type(self, schema: &Schema, ty: TypeId) -> Self {
+        let Some(connect) = self.data_type.as_ref().and_then(|stored| ConnectColumn::of(schema, ty, stored)) else {
+            return self;
+        };
+        let data_type = (!connect.varies()).then(|| connect.sql_type.clone());
+        Self { connect: Some(Box::new(connect)), data_type, ..self }
     }
 
     pub fn is_free_form(&self) -> bool {

@@ -12,6 +12,8 @@ use crate::engine::expr::{Binder, BoundColumn, PlanError, convert_each};
 use crate::path::Pattern;
 use crate::schema::arrow_type::arrow_type;
 use crate::schema::connect::Embedded;
+use crate::schema::derive::NewType;
+use crate::schema::model::TypeId;
 use crate::schema::selection::Selector;
 use crate::schema::{Format, derive, json};
 
@@ -21,6 +23,8 @@ pub struct NewValue {
     pub data_type: Option<DataType>,
     /// The type for a column that is added to a format with fixed types. `None` if it is not known.
     pub fixed_type: Option<DataType>,
+    /// The type in the schema, if the value is a copy of a column whose logical type an added one must keep.
+    pub logical_type: Option<TypeId>,
 }
 
 /// The columns that a step sets, bound to a schema.
@@ -68,13 +72,17 @@ pub fn bind_targets(
         let path = paths[*index];
         let mut lacking = binder.scope.each(path);
         lacking.retain(|own| *own == in_value[*index] || writer.resolve(own).len() < own.len());
-        typed.push(match (writer.format, &value.fixed_type) {
-            (Format::Json, _) if Embedded::of(writer).is_none() => (lacking, value.data_type.clone()),
-            (_, Some(fixed)) => (lacking, Some(fixed.clone())),
+        let new_type = match (writer.format, &value.fixed_type) {
+            _ if let Some(ty) = value.logical_type => NewType::Declared(ty),
+            (Format::Json, _) if Embedded::of(writer).is_none() => {
+                value.data_type.clone().map_or(NewType::FreeForm, NewType::Arrow)
+            }
+            (_, Some(fixed)) => NewType::Arrow(fixed.clone()),
             (_, None) => {
                 return Err(format!("the type of the new column `{}` is not known; use CAST", path.join(".")).into());
             }
-        });
+        };
+        typed.push((lacking, new_type));
     }
     let derived = DerivedSchema::of_step(derive::with(writer, &typed)?, is_prefixed)?;
     let output = &derived.schema;
@@ -85,7 +93,10 @@ pub fn bind_targets(
         let level = levels.get(path.len() - 1).ok_or_else(|| format!("`{name}` is not a valid name in this format"))?;
         let data_type = (!output.is_free_form(level[0].ty)).then(|| arrow_type(output, level[0].ty)).transpose()?;
         let selector = binder.select(Selector::Added { path: Pattern::literal(path), output: output.clone() });
-        columns.push((index, BoundColumn::new(name, selector, data_type)));
+        let column = BoundColumn::new(name, selector, data_type).of_type(output, level[0].ty);
+        // A copy's times are written as they were read.
+        let is_converted = column.connect.as_ref().is_some_and(|connect| connect.sql_type != connect.stored);
+        columns.push((index, BoundColumn { connect: column.connect.filter(|_| is_converted), ..column }));
     }
     Ok(BoundTargets { columns, derived: Some(derived) })
 }

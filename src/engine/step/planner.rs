@@ -123,7 +123,7 @@ impl StepPlanner<'_> {
             if column.is_none() && effects.names_column(path) {
                 return Err(missing(binder.writer()?, &binder.scope.own(path)).into());
             }
-            Ok(NewValue { data_type: Some(data_type.clone()), fixed_type: Some(data_type.clone()) })
+            Ok(NewValue { data_type: Some(data_type.clone()), fixed_type: Some(data_type.clone()), logical_type: None })
         })?;
         let mut step = KernelStep {
             kernel: Box::new(kernel),

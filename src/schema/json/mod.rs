@@ -100,7 +100,8 @@ pub fn unconstrained(schema: &Schema, mut written: Vec<TypeId>, reaches_other_ke
     for ty in &written {
         let Some(Constraints { keywords, is_implied }) = schema[*ty].detail.get() else { continue };
         // These say what the text encodes, which a mask keeps.
-        let kept = keywords.iter().filter(|(keyword, _)| keyword.starts_with("content"));
+        let kept =
+            keywords.iter().filter(|(keyword, _)| keyword.starts_with("content") || notes::is_connect_keyword(keyword));
         let keywords = kept.map(|(keyword, value)| (keyword.clone(), value.clone())).collect();
         model.types[*ty as usize].detail = Detail::new(Constraints { keywords, is_implied: *is_implied });
     }

@@ -41,6 +41,11 @@ fn connect_names<'g>(graph: &'g Graph, nodes: &[NodeId]) -> impl Iterator<Item =
         .flatten()
 }
 
+/// Returns whether Connect's converter describes a type with this keyword.
+pub fn is_connect_keyword(keyword: &str) -> bool {
+    keyword == "title" || keyword.starts_with("connect.") && keyword != "connect.index"
+}
+
 /// Notes the logical type of Connect that the nodes of a scalar name.
 pub fn note_connect_type(graph: &Graph, nodes: &[NodeId], ty: &mut Type) {
     let parameters =

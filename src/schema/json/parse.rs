@@ -10,7 +10,9 @@ use serde_json::Value;
 
 use super::graph::{Graph, NodeId, ROOT, Slot};
 use super::load::load;
-use super::notes::{declares_json, gather, is_note, note_connect_record, note_connect_type, own_nodes, type_name};
+use super::notes::{
+    declares_json, gather, is_connect_keyword, is_note, note_connect_record, note_connect_type, own_nodes, type_name,
+};
 use super::rule::*;
 use super::tags::{PropertyPath, Tagger, Tags};
 use super::{Closed, Constraints, Document, Object, Omissible, Property};
@@ -217,13 +219,14 @@ impl<'g> Parser<'g> {
             };
             let is_implied = wanted == ARRAY && rule.kinds(graph) == ANY_KIND;
             let certain = rule.certain(graph, wanted);
-            let keywords = gather(graph, &certain, |keyword| keywords.contains(&keyword));
             let mut ty = Type {
                 is_json_text: wanted == STRING && declares_json(graph, &certain),
-                detail: Detail::new(Constraints { keywords, is_implied }),
                 ..Type::new(kind_name, kind, Logical::None)
             };
             note_connect_type(graph, &certain, &mut ty);
+            let is_kept =
+                |keyword: &str| keywords.contains(&keyword) || ty.is_lost_in_arrow() && is_connect_keyword(keyword);
+            ty.detail = Detail::new(Constraints { keywords: gather(graph, &certain, is_kept), is_implied });
             branches.push(self.add(ty)?);
         }
         Ok(Some(branches))

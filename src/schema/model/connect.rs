@@ -42,6 +42,8 @@ pub enum ConnectType {
     Int16,
     /// A map, or the record of its entries.
     Map,
+    /// Any other of Debezium's types, whose values are in SQL as they are stored.
+    Other,
 }
 
 /// What a mask writes for text or bytes that readers parse.
@@ -88,7 +90,8 @@ impl ConnectType {
                 "MapEntry" => Some(Self::Map),
                 // The Protobuf converter numbers the types that have no name.
                 short if short.starts_with("ConnectDefault") && short.ends_with("Entry") => Some(Self::Map),
-                _ => None,
+                _ => (name.starts_with("io.debezium.data.") || name.starts_with("io.debezium.time."))
+                    .then_some(Self::Other),
             },
         }
     }
@@ -137,6 +140,12 @@ impl Type {
     /// Returns the name that an embedded schema gives it.
     pub fn connect_name(&self) -> Option<&str> {
         self.detail.get::<ConnectAttributes>()?.0.get("name")?.as_str()
+    }
+
+    /// Returns whether it has a logical type that its Arrow type does not show.
+    pub fn is_lost_in_arrow(&self) -> bool {
+        self.logical == Logical::Uuid
+            || self.logical == Logical::None && self.connect.is_some() && !matches!(self.kind, Kind::Map(_))
     }
 
     /// Notes what the logical type of this name means for its values.

@@ -42,6 +42,9 @@ impl Origin {
 /// The detail of a record or enum: the index of its declaration.
 pub struct DeclaredAt(pub usize);
 
+/// The detail of a scalar of one of Connect's logical types: the parameters of its field, which name that type.
+pub struct ConnectParams(pub Vec<(String, String)>);
+
 /// Builds the model of the message `root`.
 pub fn of(declarations: &Arc<Declarations>, root: usize, tags: &TagRules) -> Result<Schema, String> {
     let mut builder = Builder {
@@ -239,6 +242,9 @@ impl Builder<'_> {
         added.is_json_text = member.ty == String && parameter("connect.name") == Some(DEBEZIUM_JSON);
         for name in ["connect.type", "connect.name"].into_iter().filter_map(parameter) {
             added.set_connect_name(name, &parameter);
+        }
+        if added.connect.is_some() {
+            added.detail = Detail::new(ConnectParams(member.note.params.clone()));
         }
         ty
     }

@@ -8,7 +8,7 @@ use super::builtin;
 use super::declared::{FieldType, Member, Message, Note, qualified};
 use super::field_type::TypeFormatter;
 use super::layout::{Content, Layout, innermost, value_of};
-use super::model::DeclaredAt;
+use super::model::{ConnectParams, DeclaredAt};
 use super::notes::{FIELD_META, MESSAGE_META};
 use super::scalar::quoted;
 use crate::schema::model::names::camel_case;
@@ -124,7 +124,9 @@ impl Renderer<'_> {
                 (None, _) => {
                     let number = numbers.next().ok_or_else(|| format!("there is no field number left for `{name}`"))?;
                     lines.extend(comment(&field.doc));
-                    let options = listed(self.meta(FIELD_META, None, &field.tags));
+                    let params = value_of(schema, field.ty).and_then(|ty| schema[ty].detail.get());
+                    let note = params.map(|ConnectParams(params)| Note { params: params.clone(), ..Note::default() });
+                    let options = listed(self.meta(FIELD_META, note.as_ref(), &field.tags));
                     lines.push(format!("{} {name} = {number}{options};", self.types.foreign_field(field.ty)?));
                 }
                 (Some(member), None) => lines.extend(self.member(path, field, member)?),

@@ -267,7 +267,9 @@ fn a_write_sets_every_occurrence_or_adds_the_key() {
                 set(inner, other);
             }
         });
-        let derived = derive::with(&case.schema, &[(vec![vec![UNDECLARED.to_owned()]], Some(DataType::Utf8))]).unwrap();
+        let derived =
+            derive::with(&case.schema, &[(vec![vec![UNDECLARED.to_owned()]], derive::NewType::Arrow(DataType::Utf8))])
+                .unwrap();
         let adopted = Format::Json.render_and_parse(derived).unwrap();
         let outputs =
             case.edited(&case.schema, Selector::Added { path: pattern(UNDECLARED), output: adopted.schema }, write);

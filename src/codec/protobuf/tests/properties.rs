@@ -206,7 +206,7 @@ fn added_fields_are_all_that_changes() {
         let types: Vec<_> = paths
             .iter()
             .zip(&values)
-            .map(|(path, values)| (vec![path.clone()], Some(values.data_type().clone())))
+            .map(|(path, values)| (vec![path.clone()], derive::NewType::Arrow(values.data_type().clone())))
             .collect();
         let adopted = Format::Protobuf.render_and_parse(derive::with(&case.schema, &types).unwrap()).unwrap();
         let added =

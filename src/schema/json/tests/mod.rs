@@ -119,7 +119,9 @@ fn no_tag_is_lost() {
     ];
     for target in subschemas {
         let schema = parse(&json!({ "properties": { "a": target }, "definitions": { "secret": secret, "plain": {} } }));
-        let again = parse(&adopted(derive::with(&schema, &[(vec![vec!["new".to_owned()]], None)]).unwrap()));
+        let again = parse(&adopted(
+            derive::with(&schema, &[(vec![vec!["new".to_owned()]], derive::NewType::FreeForm)]).unwrap(),
+        ));
         for schema in [schema, again] {
             assert!(outline(&schema, schema.root, &[]).contains("#PII"), "{target}");
         }
@@ -205,8 +207,11 @@ fn a_derived_schema_keeps_what_still_holds() {
     });
     text["properties"]["pay"]["oneOf"][1] = json!({ "$ref": "Card.json" });
     let schema = parse_with(&text, &[("Card.json", card.clone())], &[]).unwrap();
-    let model =
-        derive::with(&without(&schema, "note"), &[(vec![vec!["gross".to_owned()]], Some(DataType::Float64))]).unwrap();
+    let model = derive::with(
+        &without(&schema, "note"),
+        &[(vec![vec!["gross".to_owned()]], derive::NewType::Arrow(DataType::Float64))],
+    )
+    .unwrap();
     let gross = json!({ "oneOf": [{ "type": "null" }, { "type": "number" }], "default": null });
     let expected = json!({
         "$schema": "http://json-schema.org/draft-07/schema#", "title": "Order", "type": "object", "additionalProperties": false,

@@ -205,7 +205,8 @@ fn a_derived_file_keeps_all_that_did_not_change() {
         [("common.proto", "syntax = 'proto3'; package shop; message Address { string street = 1; int32 zip = 2; }")];
     let order = parse(text, &imports).message(&[1, 0]).unwrap();
     let reduced = without(&without(&order, "card").schema, "to.street").schema;
-    let added = derive::with(&reduced, &[(vec![vec!["big".to_owned()]], Some(DataType::Boolean))]).unwrap();
+    let added =
+        derive::with(&reduced, &[(vec![vec!["big".to_owned()]], derive::NewType::Arrow(DataType::Boolean))]).unwrap();
     let adopted = Format::Protobuf.render_and_parse(added).unwrap();
     let expected = r#"syntax = "proto2";
 package shop;
