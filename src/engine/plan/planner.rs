@@ -14,20 +14,21 @@ use crate::codec::Scanner;
 use crate::engine::config::{InputFormat, NamedExpr, Projection};
 use crate::engine::context::PipelineInfo;
 use crate::engine::debezium::{self, Reach};
-use crate::engine::effects::{Drops, Effects, Reads, RuleEffects, Writes};
+use crate::engine::effects::{Drops, Effects, Reads, Rename, RuleEffects, Writes};
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason, RecordError};
-use crate::engine::expr::{Latest, PlanError, PlanErrorKind};
+use crate::engine::expr::{Latest, PathScope, PlanError, PlanErrorKind};
 use crate::engine::hiding::ciphertext::{self, Provenance, Write};
 use crate::engine::output::{Output, OutputPlanner, Project, SetTimestamp, row_schema};
 use crate::engine::step::{
     ColumnNotes, DerivedSchema, PassState, PhysicalStep, Step, StepContext, StepPlan, StepPlanner,
 };
-use crate::schema::debezium::has_images;
+use crate::path::Pattern;
+use crate::schema::debezium::{AFTER, has_images};
 use crate::schema::json::other_keys;
 use crate::schema::model::Schema;
 use crate::schema::rules::RuleSet;
-use crate::schema::selection::FieldSelector;
-use crate::schema::{Catalog, NoRegistry, Registered, connect};
+use crate::schema::selection::{FieldSelector, Selector};
+use crate::schema::{Catalog, NoRegistry, Registered, connect, derive};
 
 /// The conditions that a plan is made for.
 #[derive(Clone, Copy)]
@@ -72,6 +73,8 @@ struct OpenPass {
 struct Planner<'a> {
     options: PlanOptions<'a>,
     original: Option<&'a Schema>,
+    /// The writer's schema and the latest version, once steps have renamed columns and that version is looked up.
+    renamed: Option<[Schema; 2]>,
     /// The schema that the steps so far leave. `None` where steps run without the value.
     derived: Option<DerivedSchema>,
     passes: Vec<Pass>,
@@ -105,7 +108,7 @@ fn plan_for_client(options: PlanOptions, writer: &Arc<Schema>, first: usize) -> 
     let mut planner = Planner::new(options, Some(writer));
     planner.add_all(first..options.steps.len())?;
     let rules = planner.standing_rules();
-    let Planner { derived, passes, writes, mut notes, .. } = planner;
+    let Planner { derived, renamed, passes, writes, mut notes, .. } = planner;
     notes.schema = derived.as_ref().map(|derived| derived.schema.clone());
     let Some(derived) = derived.filter(|_| notes.refusal.is_none()) else {
         return Ok(Plan::new(passes, Output::Unchanged, notes));
@@ -118,6 +121,8 @@ fn plan_for_client(options: PlanOptions, writer: &Arc<Schema>, first: usize) -> 
     let row_schema = match pipeline.options.projection.as_ref().and_then(|projection| projection.row_columns.as_ref()) {
         Some(columns) => {
             let shape = other_keys::declared(&derived.schema, false);
+            let (writer, latest) =
+                renamed.as_ref().map_or((&**writer, latest), |[writer, latest]| (writer, Latest::Is(latest)));
             Some(row_schema::derive(columns, writer, &shape, latest).ok_or(NeedsLatest)?)
         }
         None => None,
@@ -155,6 +160,7 @@ impl<'a> Planner<'a> {
         Self {
             options,
             original: writer.map(|writer| &**writer),
+            renamed: None,
             derived: writer.cloned().map(DerivedSchema::unregistered),
             passes: Vec::new(),
             open: OpenPass::default(),
@@ -196,6 +202,9 @@ impl<'a> Planner<'a> {
         }
         for index in indexes {
             self.add_step(index).map_err(|error| (index, error))?;
+            if let Writes::Renames(renames) = &pipeline.steps[index].effects.writes {
+                self.follow_renames(renames);
+            }
         }
         self.end_rules().map_err(|error| (pipeline.output_step(), error))?;
         match pipeline.options.projection.as_ref().filter(|_| has_value) {
@@ -229,6 +238,33 @@ impl<'a> Planner<'a> {
             }
             outcome => outcome,
         }
+    }
+
+    /// Returns the schemas in which a step looks for a column that the record lacks: the writer's, and the latest.
+    fn versions(&self) -> (Option<&Schema>, Latest<'_>) {
+        match &self.renamed {
+            Some([original, latest]) => (Some(original), Latest::Is(latest)),
+            None => (self.original, self.options.latest),
+        }
+    }
+
+    /// Renames columns in [`Self::versions`], so that later steps find them there under their new names.
+    fn follow_renames(&mut self, renames: &[Rename]) {
+        let (Some(original), Latest::Is(latest)) = self.versions() else { return };
+        let has_events = self.options.pipeline.options.input.has_change_events();
+        let scope = if has_events { PathScope::Image(AFTER) } else { PathScope::Value };
+        let mut versions = [original.clone(), latest.clone()];
+        for Rename { from, to } in renames {
+            for version in &mut versions {
+                let paths = scope.patterns(&[Pattern::literal(from)]);
+                let mut selector = FieldSelector::new(Selector::Any { paths, tags: Vec::new(), optional: true });
+                // A version that has both names keeps them.
+                if let Ok(renamed) = derive::renamed(version, &mut selector, &to[to.len() - 1]) {
+                    *version = renamed;
+                }
+            }
+        }
+        self.renamed = Some(versions);
     }
 
     /// Plans the pipeline's rules, and adds what must run before its steps.
@@ -406,11 +442,12 @@ impl<'a> Planner<'a> {
         effects: &Effects,
         plan: impl FnOnce(&mut StepPlanner) -> Result<StepPlan, PlanError>,
     ) -> Result<(), PlanError> {
+        let (original, latest) = self.versions();
         let state = PassState {
             pipeline: self.options.pipeline,
             schema: self.derived.as_ref().map(|derived| &derived.schema),
-            original: self.original,
-            latest: self.options.latest,
+            original,
+            latest,
             latest_tags: self.options.latest_tags,
             table_schemas: self.options.table_schemas,
             is_prefixed: self.options.input == InputFormat::Registry,
