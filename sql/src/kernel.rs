@@ -45,14 +45,18 @@ pub fn call(name: &'static str, arguments: Vec<Expr>, result: DataType, compute:
     function(name, result, compute).call(arguments)
 }
 
-/// Returns a call whose type follows from that of its first argument, whatever later rewrites make of that.
+/// Returns a function whose type follows from that of its first argument, whatever later rewrites make of that.
+pub fn function_by_first(name: &'static str, result: fn(&DataType) -> DataType, compute: Compute) -> Arc<ScalarUDF> {
+    Kernel::function(name, ResultType::ByFirst(result), compute)
+}
+
 pub fn call_by_first(
     name: &'static str,
     arguments: Vec<Expr>,
     result: fn(&DataType) -> DataType,
     compute: Compute,
 ) -> Expr {
-    Kernel::function(name, ResultType::ByFirst(result), compute).call(arguments)
+    function_by_first(name, result, compute).call(arguments)
 }
 
 pub fn texts(array: &dyn Array) -> Result<StringArray> {

@@ -18,10 +18,11 @@ use crate::lambdas::retyped;
 use crate::operands::is_comparison;
 
 /// The functions that take a time, and have no use for its integer.
-const TIME_FUNCTIONS: [&str; 9] = [
+const TIME_FUNCTIONS: [&str; 10] = [
     "date_bin",
     "date_part",
     "date_trunc",
+    "time bucket",
     "timezone",
     "to_char",
     "to_date",

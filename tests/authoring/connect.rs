@@ -395,6 +395,7 @@ fn times_compare_with_times_and_with_integers() {
         "seen BETWEEN DATE '2026-01-02' AND DATE '2026-01-03' AND seen > born AND seen < born + INTERVAL '1 day'",
         "year(seen) = 2026 AND hour(seen) = 3 AND CAST(seen AS DATE) = born AND date_diff('day', born, seen) = 0",
         "to_timestamp_micros(seen) = seen AND to_char(seen, 'yyyy') = '2026' AND coalesce(seen, 0) = 1767323045678901",
+        "time_bucket(INTERVAL '1 hour', seen) = TIMESTAMP '2026-01-02 03:00:00'",
         "exact > seen AND exact = TIMESTAMP '2026-01-02 03:04:05.678901007'",
         "starts = TIME '01:00:00' AND starts = 3600000000",
         "shifts[1].at < seen AND array_all_match(shifts, x -> x.at > DATE '2026-01-01' AND x.at > 5)",

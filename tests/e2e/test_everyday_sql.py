@@ -205,6 +205,10 @@ CAST(unhex(hex(s)) AS VARCHAR) ~~ s
 to_base64(s) ~~ to_base64(encode(s))
 CAST(from_base64(base64(s)) AS VARCHAR) ~~ s
 sha2(s, 256) ~~ sha256(s)
+sha1(s)
+sha(unhex('00ff')) ~~ sha1(unhex('00ff'))
+crc32('123456789') ~~ 3421780262
+crc32(n) = crc32(n::VARCHAR) ~~ n = n
 s RLIKE '^k.m' ~~ regexp_matches(s, '^k.m')
 s NOT REGEXP '[0-9]' ~~ NOT regexp_matches(s, '[0-9]')
 regexp_matches(s, 'KIM', 'i')
@@ -231,6 +235,12 @@ monthname(born)
 date(placed)::VARCHAR
 last_day(born)::VARCHAR
 last_day(placed)::VARCHAR
+epoch(time_bucket(INTERVAL '7 minutes', paid))
+epoch(time_bucket(INTERVAL '1 week', placed))
+epoch(time_bucket(INTERVAL '5 months', placed))
+epoch(time_bucket(INTERVAL '29 hours', paid, TIMESTAMPTZ '2026-01-10 03:00:00Z'))
+time_bucket(INTERVAL '2 weeks', born::DATE)::VARCHAR
+time_bucket(INTERVAL '1 year', born::DATE, DATE '2001-04-10')::VARCHAR
 strftime(placed, '%Y/%m/%d %H')
 year(strptime('31.12.2300', '%d.%m.%Y'))
 date_diff('day', born, placed)

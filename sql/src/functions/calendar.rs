@@ -11,7 +11,7 @@ use crate::evaluate::EvaluationError;
 use crate::kernel::{Latest, strict_cast, texts};
 
 const SECOND: i64 = 1_000_000;
-const DAY: i64 = 86_400 * SECOND;
+pub const DAY: i64 = 86_400 * SECOND;
 const WEEK: i64 = 7 * DAY;
 
 #[derive(Clone, Copy)]
@@ -102,7 +102,7 @@ fn with_units<T, R>(
 }
 
 /// Returns the months from the year 0 to a time.
-fn month_of(time: i64) -> Option<i64> {
+pub fn month_of(time: i64) -> Option<i64> {
     let time = DateTime::from_timestamp_micros(time)?;
     Some(i64::from(time.year()) * 12 + i64::from(time.month0()))
 }

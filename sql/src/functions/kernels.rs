@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, IntervalUnit};
 use datafusion_expr::ScalarUDF;
 
-use super::{calendar, json, json_text, overloads, regexps};
+use super::{buckets, calendar, digests, json, json_text, overloads, regexps};
 use crate::SqlError;
 use crate::kernel::{self, Compute};
 
 pub fn kernels() -> impl Iterator<Item = Arc<ScalarUDF>> {
     use DataType::{Boolean, Int64, Utf8};
     let texts = || DataType::new_list(Utf8, true);
-    let kernels: [(&str, DataType, Compute); 18] = [
+    let kernels: [(&str, DataType, Compute); 20] = [
         ("json extract", Utf8, json::extract),
         ("json exists", Boolean, json::exists),
         ("is json", Boolean, json::is_valid),
@@ -28,12 +28,14 @@ pub fn kernels() -> impl Iterator<Item = Arc<ScalarUDF>> {
         ("regexp find", Utf8, regexps::find),
         ("regexp all", texts(), regexps::extract_all),
         ("regexp split", texts(), regexps::split),
+        ("sha1 of", Utf8, digests::sha1),
+        ("crc32 of", Int64, digests::crc32),
         ("unit boundaries", Int64, calendar::boundaries),
         ("unit count", Int64, calendar::whole_units),
         ("unit interval", DataType::Interval(IntervalUnit::MonthDayNano), calendar::interval),
     ];
     let kernels = kernels.into_iter().map(|(name, result, compute)| kernel::function(name, result, compute));
-    kernels.chain(overloads::declarations())
+    kernels.chain([buckets::kernel()]).chain(overloads::declarations())
 }
 
 /// Fails if `text` is no path, regular expression or unit, where argument `at` of a kernel must be one.

@@ -1,6 +1,8 @@
 //! The functions that weir adds to DataFusion's: other dialects' names, JSON in a string, and calls with lambdas.
 
+mod buckets;
 mod calendar;
+mod digests;
 mod json;
 mod json_text;
 mod kernels;

@@ -68,6 +68,8 @@ pub const SHORTHANDS: &[Shorthand] = shorthands! {
         "unhex from_hex", "text" => "decode($1, 'hex')", "The bytes that hexadecimal text stands for";
         "base64 to_base64", "bytes" => "encode($1, 'base64pad')", "Bytes or text in Base64, with padding";
         "unbase64 from_base64", "text" => "decode($1, 'base64')", "The bytes that Base64 stands for";
+        "sha1 sha", "value" => r#""sha1 of"($1)"#, "The SHA-1 digest in hexadecimal";
+        "crc32", "value" => r#""crc32 of"($1)"#, "The CRC-32 checksum, as zlib computes it";
         "sha2", "value, bits" => "encode(digest($1, 'sha' || CAST($2 AS VARCHAR)), 'hex')",
             "The SHA-2 digest in hexadecimal";
         "regexp_matches rlike", "text, pattern, …" => "regexp_like(*)",
@@ -105,6 +107,10 @@ pub const SHORTHANDS: &[Shorthand] = shorthands! {
         "date", "time" => "CAST($1 AS DATE)", "The date";
         "last_day", "time" => "CAST(date_trunc('month', CAST($1 AS DATE)) + INTERVAL '1 month -1 day' AS DATE)",
             "The last date of the month";
+        "time_bucket", "width, time" => r#""time bucket"($2, $1)"#,
+            "The start of the time's bucket in UTC. Weeks start on Monday, and months count from January 2000";
+        "time_bucket", "width, time, origin" => r#""time bucket"($2, $1, $3)"#,
+            "The same, for buckets that count from the origin, or from its month";
         "strftime", "time, pattern" => "to_char($1, $2)", "The time as text";
         "strptime", "text, pattern" => "CAST(to_timestamp($1, $2) AS TIMESTAMP)",
             "The local time that the text stands for";
