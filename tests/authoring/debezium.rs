@@ -231,6 +231,10 @@ fn a_value_that_the_database_has_left_out_is_neither_changed_nor_judged() {
     in_all_formats("{ mask = { columns = ['name'], with = 'hmac', key = 'k' } }", &input, &input, &[]);
     in_all_formats("{ with_columns = { name = 'md5(name)' } }", &input, &input, &[]);
     in_all_formats("{ filter = \"name = 'Kim'\" }", &input, &[], &["REPLICA IDENTITY FULL"]);
+    let inside = "{ filter = \"name.first = 'Kim'\" }";
+    schemaless(inside, &input, &[], &["REPLICA IDENTITY FULL"]);
+    check(&[JSON, &format!("steps = [{inside}]")], "", &[], &[wrap(&input[0], true)], &[], &["REPLICA IDENTITY FULL"]);
+    schemaless("{ with_columns = { 'name.first' = 'upper(name.first)' } }", &input, &input, &[]);
     for steps in [
         "{ mask = { columns = ['name.first'], with = 'null' } }",
         "{ drop = ['name.first'] }",

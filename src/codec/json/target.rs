@@ -18,6 +18,7 @@ use super::value::wrapper::{unwrap, wrap};
 use crate::codec::common::encoder::is_null;
 use crate::codec::{CodecError, EncodeError};
 use crate::path::Pattern;
+use crate::schema::debezium::UNAVAILABLE_VALUE;
 use crate::schema::json::omits_null;
 use crate::schema::model::{Logical, Schema, Spelling, TypeId};
 use crate::schema::selection::Selector;
@@ -133,6 +134,10 @@ impl Target {
             Finding::Value(ty) => Ok((span.text(located.datum), ty.or(self.declared))),
             // A value that is a string has no columns, whatever its text holds.
             Finding::Text(_) if !span.has_key() => Ok(("null", None)),
+            // Where Debezium has left out the text, it has left out each of its columns.
+            Finding::Text(_) if span.text(located.datum).trim_matches('"') == UNAVAILABLE_VALUE => {
+                Ok((span.text(located.datum), None))
+            }
             Finding::Text(index) => self.read_any_form(located.text(index).located(), None),
             Finding::AbsentKey(behind) if let Some(Some((text, ty))) = self.fallbacks.get(behind as usize) => {
                 Ok((text, Some(*ty)))
