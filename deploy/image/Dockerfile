@@ -5,7 +5,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
     tar -xzf "$(scripts/package)" -C /tmp --strip-components=1 && \
-    deploy/image/assemble /tmp/weir /image
+    deploy/image/assemble /tmp /image
 
 FROM scratch
 LABEL org.opencontainers.image.title="weir" \

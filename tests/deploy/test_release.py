@@ -88,6 +88,25 @@ def test_the_bill_of_materials_has_what_is_shipped(dist: Path) -> None:
     assert not {"cpu-time", "windows-sys", "serde_derive"} & names
 
 
+def test_the_archive_and_the_image_have_the_licences_of_all_that_is_linked(
+    dist: Path, container: Container
+) -> None:
+    unpack = ["tar", "-xzOf", f"{NAME}.tar.gz", f"{NAME}/THIRD-PARTY-LICENSES"]
+    text = subprocess.check_output(unpack, cwd=dist, encoding="utf-8")
+    in_image = Path(container.output("mount", "weir")) / "usr/share/doc/weir/THIRD-PARTY-LICENSES"
+    assert in_image.read_text(encoding="utf-8") == text
+
+    bill = json.loads((dist / f"{NAME}.cdx.json").read_text())
+    crates = [part for part in bill["components"] if part["purl"].startswith("pkg:cargo/")]
+    unnamed = {it["name"] for it in crates if f"\n{it['name']} {it['version']} (" not in text}
+    assert unnamed == {"weir-sql"}
+    for bundled in ("librdkafka/LICENSE", "librdkafka/LICENSE.lz4", "curl/COPYING", "zstd/LICENSE"):
+        assert f"({bundled})" in text
+    for words in ("Magnus Edenhill", "Yann Collet", "Daniel Stenberg", "Daan Leijen", "OpenSSL 3"):
+        assert words in text
+    assert "\ncpu-time " not in text
+
+
 def test_it_holds_no_other_program_and_its_user_owns_only_two_folders(container: Container) -> None:
     config = json.loads(container.output("inspect", "weir"))["OCIv1"]["config"]
     assert (config["User"], config["Entrypoint"]) == (f"{USER}:{USER}", ["weir"])
