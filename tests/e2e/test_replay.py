@@ -9,10 +9,11 @@ from typing import Any
 
 from confluent_kafka import TopicPartition
 
-from harness import records
+from harness import raw_batch, records
 from harness.cluster import Cluster
 from harness.paths import ROOT
 from harness.process import Process
+from harness.raw_client import Connection, Partition
 from harness.records import Record
 from harness.serdes import Serdes, Source
 from harness.wait import TIMEOUT
@@ -161,6 +162,35 @@ def test_a_record_that_the_brokers_refuse_stays_alone(
     old_cluster.configure_topic(name, {"max.message.bytes": "100000"})
     assert replay(weir, name, "--yes")["written"] == {name: 1}
     assert numbers(old_cluster, name) == [0, 2, 1]
+
+
+def test_a_header_name_that_is_not_utf8_costs_no_letter_and_no_other_header(
+    old_cluster: Cluster, start_weir: StartWeir, name: str
+) -> None:
+    dead = f"{name}-dead"
+    old_cluster.create_topics([name, dead])
+    weir = start_weir(checking(name, "n < 0"), upstream=old_cluster.bootstrap)
+    odd, trace = (b"\xff\xfe", b"odd"), (b"trace", b"7")
+    (broker,) = old_cluster.broker_ids
+
+    def write(port: int, topic: str, record: raw_batch.Record) -> None:
+        with Connection(port) as connection:
+            partition = Partition(topic, bytes(16), 0, broker)
+            assert connection.produce(partition, raw_batch.Batch([record]))["error"] == 0
+
+    write(weir.port, name, raw_batch.Record(b'{"n": 1}', headers=(odd, trace)))
+    [letter] = old_cluster.read(dead)
+    # weir has made that name UTF-8, so only a letter that another program has written has one.
+    added = [(key.encode(), value) for key, value in letter.headers[3:]]
+    copied = (odd, trace, (b"weir.error.id", b"ab"), *added, odd)
+    write(old_cluster.ports[broker], dead, raw_batch.Record(b'{"n": 2}', headers=copied))
+    weir.kill()
+    weir.configure(checking(name, "n >= 0"))
+
+    assert '"trace":"7"' in weir.command("preview", name, "--topic", dead, "-n", "1")[1]
+    assert replay(weir, name, "--yes") == {"read": 2, "written": {name: 2}}
+    headers = [record.headers for record in old_cluster.read(name)]
+    assert headers == [(("\ufffd\ufffd", b"odd"), ("trace", b"7")), (("trace", b"7"),)]
 
 
 def test_tables_are_read_and_only_a_real_run_stores_the_keys_of_new_people(

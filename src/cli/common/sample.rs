@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use typed_arena::Arena;
 
 use crate::config::{Config, KafkaConfig};
 use crate::engine::record::OwnedRecord;
@@ -39,21 +38,15 @@ pub struct SampledRecord {
 }
 
 impl SampledRecord {
-    fn new(consumed: &ConsumedRecord) -> Self {
+    pub fn new(consumed: &ConsumedRecord) -> Self {
         let partition = consumed.partition();
         let offset = consumed.offset();
-        let arena = Arena::new();
-        let headers = consumed.headers(&arena);
-        if headers.is_none() {
-            eprintln!("note: the headers at {partition}:{offset} are left out, as a name is not UTF-8");
+        let mut headers = consumed.headers();
+        for _ in headers.extract_if(.., |(name, _)| str::from_utf8(name).is_err()) {
+            eprintln!("note: a header at {partition}:{offset} is left out, as its name is not UTF-8");
         }
-        let record = Record {
-            key: consumed.key(),
-            value: consumed.value(),
-            headers: headers.unwrap_or_default(),
-            ..Record::default()
-        };
-        Self { partition, offset, record: OwnedRecord::new(record, Some(consumed.timestamp())) }
+        let record = Record { key: consumed.key(), value: consumed.value(), ..Record::default() };
+        Self { partition, offset, record: OwnedRecord::new(record, Some(consumed.timestamp())).with_headers(&headers) }
     }
 }
 

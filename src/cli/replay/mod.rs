@@ -19,17 +19,16 @@ use std::ops::ControlFlow;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use tokio::runtime::Handle;
-use typed_arena::Arena;
 
 use self::judge::Judge;
 use self::ledger::Ledger;
 use self::letter::{Letter, NotReplayable};
 use self::outcome::{Settled, Tally};
 use self::writer::Writer;
-use super::common::{Options, Progress, print, sample};
+use super::common::sample::{self, SampledRecord};
+use super::common::{Options, Progress, print};
 use crate::config::Config;
 use crate::kafka::{Admin, ConsumedRecord, PartitionReader};
-use crate::wire::record::Record;
 
 /// These keep a transaction short, as `read_committed` consumers of the topic wait for its end.
 const LETTERS_PER_COMMIT: usize = 1000;
@@ -121,11 +120,9 @@ impl Replay {
 
 impl Run<'_> {
     fn take(&mut self, consumed: &ConsumedRecord) -> Result<()> {
-        let arena = Arena::new();
-        let headers = consumed.headers(&arena).unwrap_or_default();
-        let record = Record { key: consumed.key(), value: consumed.value(), headers, ..Record::default() };
+        let SampledRecord { record, .. } = SampledRecord::new(consumed);
         self.tally.read += 1;
-        match Letter::parse(record, consumed.timestamp(), self.pipeline) {
+        match Letter::parse(record.record(), consumed.timestamp(), self.pipeline) {
             Err(NotReplayable::Foreign) => self.tally.foreign += 1,
             Err(NotReplayable::FromFetch) => self.tally.from_fetch += 1,
             Ok(letter) if !self.seen.insert(letter.id) => self.tally.repeats += 1,

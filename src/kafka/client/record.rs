@@ -4,9 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers as _};
-use typed_arena::Arena;
 
-use crate::wire::record::Headers;
+use crate::wire::record::Header;
+
+/// Stands for a header whose name is not UTF-8, as rdkafka gives neither its name nor its value.
+const UNREADABLE_HEADER: Header = (b"\xff", None);
 
 /// A consumed record, which borrows librdkafka's memory.
 pub struct ConsumedRecord<'a>(pub(super) BorrowedMessage<'a>);
@@ -49,15 +51,12 @@ impl ConsumedRecord<'_> {
         self.partition() == other.partition() && self.0.topic_ptr() == other.0.topic_ptr()
     }
 
-    /// Encodes the headers in `arena`. Returns `None` if a name is not UTF-8, as rdkafka cannot give such headers.
-    pub fn headers<'h>(&self, arena: &'h Arena<Vec<u8>>) -> Option<Headers<'h>> {
-        let Some(headers) = self.0.headers() else { return Some(Headers::default()) };
-        // rdkafka panics at a name that is not UTF-8.
-        let all = catch_unwind(AssertUnwindSafe(|| {
-            Vec::from_iter(headers.iter().map(|header| (header.key.as_bytes(), header.value)))
-        }));
-        let encoded = arena.alloc(Vec::new());
-        Headers::encode(all.ok()?.into_iter(), encoded);
-        Headers::parse(encoded)
+    /// Returns the headers. One whose name is not UTF-8 has another such name, and no value.
+    pub fn headers(&self) -> Vec<Header<'_>> {
+        let Some(headers) = self.0.headers() else { return Vec::new() };
+        // rdkafka panics at such a name.
+        let read = |index| catch_unwind(AssertUnwindSafe(|| headers.get(index)));
+        let header = |index| read(index).map_or(UNREADABLE_HEADER, |header| (header.key.as_bytes(), header.value));
+        (0..headers.count()).map(header).collect()
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use tracing::debug;
-use typed_arena::Arena;
 
 use super::delivery::{Delivery, ReadError, TopicPartition};
 use crate::kafka::client::{ClientError, ClientErrorKind, ConsumedRecord, Consumer};
@@ -124,20 +123,20 @@ impl FallbackFetcher {
 }
 
 fn batch(run: &[ConsumedRecord]) -> Batch {
-    /// One header whose name is not UTF-8, to stand for those that librdkafka cannot give.
-    const LOST_HEADERS: &[u8] = b"\x02\x02\xff\x01";
     let base_offset = run[0].offset();
-    let arena = Arena::new();
+    let mut headers = Vec::new();
     let mut bytes = vec![0; HEADER_SIZE];
     let mut header = BatchHeader { base_offset, ..BatchHeader::plain(run.len() as i32, 0) };
     for consumed in run {
         header.last_offset_delta = (consumed.offset() - base_offset) as i32;
+        headers.clear();
+        Headers::encode(consumed.headers().into_iter(), &mut headers);
         let record = Record {
             timestamp_delta: consumed.timestamp(),
             offset_delta: header.last_offset_delta,
             key: consumed.key(),
             value: consumed.value(),
-            headers: consumed.headers(&arena).or_else(|| Headers::parse(LOST_HEADERS)).unwrap_or_default(),
+            headers: Headers::parse(&headers).unwrap_or_default(),
             ..Record::default()
         };
         record.write(&mut bytes);
