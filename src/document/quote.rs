@@ -64,7 +64,9 @@ impl<'a> Quoter<'a> {
             _ => true,
         };
         let is_known = usage.uses(value).iter().any(is_known_use);
-        let is_secret = is_in_secret || is_secret_key(key);
+        // A `key` that may be a secret is one text. One that takes several is the SQL of a record's key.
+        let is_record_key = key == "key" && usage.uses(value).contains(&Use::Several);
+        let is_secret = is_in_secret || is_secret_key(key) && !is_record_key;
         let mut pending = vec![value];
         while let Some(value) = pending.pop() {
             match value.get_ref() {

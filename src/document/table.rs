@@ -70,7 +70,8 @@ impl<'a> Table<'a> {
     pub fn get(&self, key: Key) -> Option<Item<'a>> {
         self.read_keys.borrow_mut().push(key.name);
         let value = self.entries.filter(|_| self.has(key))?.get(key.name)?;
-        Some(self.item(key, self.document.text, value).used(Use::Known))
+        let how = if matches!(key.kind, Kind::List(_) | Kind::Either(_)) { Use::Several } else { Use::Known };
+        Some(self.item(key, self.document.text, value).used(how))
     }
 
     pub fn get_or_default(&self, key: Key) -> Option<Item<'a>> {

@@ -14,6 +14,8 @@ pub enum Use {
     TypoOf(&'static str),
     /// The value is one of a fixed set of words.
     Choice,
+    /// The value's key is one that weir has, and takes several values.
+    Several,
 }
 
 #[derive(Default)]
