@@ -8,13 +8,13 @@ use sha2::{Digest, Sha256};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Config, Extensions, Overrides, PipelineConfig, TopologyConfig, root_keys};
+use super::{Config, Extensions, Overrides, PipelineConfig, TopologyConfig, listener, root_keys};
 use crate::codec::json::to_strict_json;
 use crate::document::declare::{Key, declare_table};
 use crate::document::files::Files;
 use crate::document::problem::ConfigError;
 use crate::document::values::within;
-use crate::document::{Document, Item, Table, suggest};
+use crate::document::{Document, Item, Table, suggest, text_entry};
 
 declare_table! {
     pub(super) mod test_keys {
@@ -123,33 +123,21 @@ pub fn load_offline(path: &Path, include: &[String], extensions: &Extensions) ->
 
 /// Removes or replaces every setting that needs a connection, a secret or a file.
 fn make_offline(root: &mut DeTable) {
-    let entry = |key: &'static str, text: String| {
-        (Spanned::new(0..0, key.into()), Spanned::new(0..0, DeValue::String(text.into())))
-    };
     for section in ["kafka", "admin", "lease", "data_dir"] {
         root.remove(section);
     }
     if let Some(DeValue::Table(registry)) = root.get_mut("registry").map(Spanned::get_mut) {
         *registry = ["framing", "use_id", "glue"].into_iter().filter_map(|key| registry.remove_entry(key)).collect();
         if let Some(glue) = registry.get_mut("glue") {
-            let unused = [entry("region", "unused".to_owned()), entry("endpoint", "http://unused".to_owned())];
+            let unused =
+                [text_entry("region", "unused".to_owned()), text_entry("endpoint", "http://unused".to_owned())];
             *glue.get_mut() = DeValue::Table(unused.into_iter().collect());
         }
     }
-    let mut pending = Vec::from_iter(root.get_mut("listener"));
-    while let Some(value) = pending.pop() {
-        match value.get_mut() {
-            DeValue::Array(listeners) => pending.extend(listeners.iter_mut()),
-            DeValue::Table(listener) => {
-                let bind = entry("bind", "127.0.0.1:0".to_owned());
-                *listener = listener.remove_entry("name").into_iter().chain([bind]).collect();
-            }
-            _ => {}
-        }
-    }
+    listener::keep_only_names(root);
     if let Some(DeValue::Table(keys)) = root.get_mut("keys").map(Spanned::get_mut) {
         for (name, key) in keys.iter_mut() {
-            let secret = entry("secrets", hex::encode(Sha256::digest(name.get_ref().as_bytes())));
+            let secret = text_entry("secrets", hex::encode(Sha256::digest(name.get_ref().as_bytes())));
             *key.get_mut() = DeValue::Table([secret].into_iter().collect());
         }
     }

@@ -4,11 +4,12 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 
 use rustls::pki_types::DnsName;
+use toml::de::{DeTable, DeValue};
 
 use super::{Overrides, root_keys};
 use crate::document::declare::{Key, declare_table};
 use crate::document::values::within;
-use crate::document::{Item, Table, is_name};
+use crate::document::{Item, Table, is_name, text_entry};
 use crate::tls::{ListenerTls, listener_tls_keys};
 
 const DEFAULT_BROKER_PORTS: u16 = 64;
@@ -224,5 +225,20 @@ fn port_range(item: Item) -> Option<RangeInclusive<u16>> {
     match (first.trim().parse(), last.trim().parse()) {
         (Ok(first @ 1..), Ok(last)) if first <= last => Some(first..=last),
         _ => item.problem(format!("\"{text}\" is not a range of ports"), "write first-last, as in \"19093-19156\""),
+    }
+}
+
+/// Leaves each listener only its name, and gives it any free port on loopback.
+pub(super) fn keep_only_names(root: &mut DeTable) {
+    let mut pending = Vec::from_iter(root.get_mut("listener"));
+    while let Some(value) = pending.pop() {
+        match value.get_mut() {
+            DeValue::Array(listeners) => pending.extend(listeners.iter_mut()),
+            DeValue::Table(listener) => {
+                let bind = text_entry("bind", "127.0.0.1:0".to_owned());
+                *listener = listener.remove_entry("name").into_iter().chain([bind]).collect();
+            }
+            _ => {}
+        }
     }
 }

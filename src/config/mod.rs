@@ -43,6 +43,7 @@ pub use listener::{Admission, ListenerConfig};
 pub use registry::{RegistryAuth, RegistryConfig};
 pub use sasl::SaslConfig;
 pub use sources::{Hashes, Sources};
+use toml::de::DeTable;
 
 use self::dataflow::{Dataflow, find_span};
 use crate::document::declare::declare_table;
@@ -50,7 +51,7 @@ use crate::document::files::Files;
 use crate::document::problem::ConfigError;
 use crate::document::values::duration;
 use crate::document::{Document, Item, Table};
-use crate::engine::config::{Environment, TableSource};
+use crate::engine::config::{Environment, SubjectNameStrategy, TableSource};
 use crate::framing::Framing;
 use crate::kms::Keyring;
 use crate::kms::config::KeyConfig;
@@ -168,6 +169,29 @@ impl Config {
         // Taken first, so that a file which changes meanwhile is seen to have changed.
         let sources = Sources::of(files.clone());
         Document::read(files, &root_keys::KEYS, |root| Self::read(root, overrides, sources))
+    }
+
+    /// Reads a file without its `[registry]`, for `weir demo`. For an embedded broker, it also leaves out `[kafka]` and
+    /// the listeners' settings.
+    pub(crate) fn load_for_demo(path: &Path, overrides: &Overrides, is_embedded: bool) -> Result<Self, ConfigError> {
+        let prune = |root: &mut DeTable| {
+            root.remove(root_keys::registry.name);
+            if is_embedded {
+                root.remove(root_keys::kafka.name);
+                listener::keep_only_names(root);
+            }
+        };
+        let files = Files::read(path, &overrides.include)?;
+        Document::read_pruned(&files, &root_keys::KEYS, prune, |root| Self::read_unwatched(root, overrides))
+    }
+
+    /// Returns the subject that the registry's serializers give a topic's values by default.
+    pub(crate) fn topic_subject(&self, topic: &str) -> String {
+        let mut strategy = SubjectNameStrategy::Topic;
+        if self.framing == Framing::Glue {
+            strategy.follow_glue();
+        }
+        strategy.subject(topic, "")
     }
 
     /// Returns what all its pipelines and topologies share.
@@ -345,6 +369,9 @@ impl Config {
         config.make_table_rows(false);
         if let Some(step) = config.dataflow().steps().find(|step| step.effects.follows_topic()) {
             config.kafka.require_own_connections(&kafka_section, &format!("the step `{}`", step.name));
+        } else if let Some(key) = keys::first_with_topic(root.get(root_keys::keys)) {
+            // A `decrypt` does not say that it will read a key topic.
+            config.kafka.require_own_connections(&kafka_section, &format!("the topic of the key `{key}`"));
         }
         Some(config)
     }

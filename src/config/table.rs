@@ -3,7 +3,7 @@
 use super::{TableConfig, root_keys};
 use crate::document::declare::declare_table;
 use crate::document::{Item, Table};
-use crate::engine::config::{InputConfig, InputFormat, input_keys};
+use crate::engine::config::{InputConfig, InputFormat, KeyFormat, input_keys};
 
 declare_table! {
     pub(super) mod table_keys {
@@ -28,7 +28,7 @@ pub(super) fn read_all(root: &Table, has_registry: bool) -> Vec<TableConfig> {
             let message = "an Arrow stream holds many rows under one key, so it cannot fill a table".to_owned();
             table.problem::<()>(message, "send the streams to a sink in another format, and read that topic");
         }
-        if config.input.needs_registry() && !has_registry {
+        if !has_registry && (config.input.needs_registry() || config.input.key == KeyFormat::Registry) {
             let message = format!("table `{name}` reads records by their schemas, but no schema registry is set");
             table.problem::<()>(message, "set url under [registry], or set input.format = \"json\"");
         }

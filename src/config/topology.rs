@@ -6,7 +6,7 @@ use super::{KeyEncoding, NodeConfig, NodeKind, TopologyConfig, root_keys};
 use crate::document::declare::declare_table;
 use crate::document::values::{bytes, duration, within};
 use crate::document::{Item, Table};
-use crate::engine::config::InputFormat;
+use crate::engine::config::{InputFormat, KeyFormat};
 use crate::engine::effects::paths;
 use crate::engine::errors::{ON_ERROR, OnError};
 
@@ -191,7 +191,7 @@ fn check_registry(table: &Table, topology: &TopologyConfig, has_registry: bool) 
         NodeKind::Source(source) => {
             let is_read =
                 (index..nodes.len()).any(|later| nodes[later].reads_value() && topology.reaches(index, later));
-            is_read && source.input.needs_registry() && !source.is_table
+            !source.is_table && (is_read && source.input.needs_registry() || source.input.key == KeyFormat::Registry)
         }
         NodeKind::Sink(sink) => {
             let makes_rows = |earlier: usize| {

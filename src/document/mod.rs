@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeString, DeTable, DeValue};
 use typed_arena::Arena;
 
 pub use item::Item;
@@ -187,6 +187,11 @@ impl<'a> Document<'a> {
         let main = self.file_at(0).path.display().to_string();
         self.problems.borrow_mut().push((span, Problem::new(&main, message, remedy)));
     }
+}
+
+/// Makes an entry that stands in no file, for [`Document::read_pruned`].
+pub fn text_entry<'t>(key: &'t str, text: String) -> (Spanned<DeString<'t>>, Spanned<DeValue<'t>>) {
+    (Spanned::new(0..0, key.into()), Spanned::new(0..0, DeValue::String(text.into())))
 }
 
 /// Returns the remedy for a syntax error. It names hard-to-see characters from a web page or a word processor.

@@ -13,6 +13,7 @@ use super::client::{Outcome, Request, Unavailable, quoted};
 use super::loader::Loader;
 use super::register::WRITE_REFUSALS;
 use super::stored::Stored;
+use super::subjects;
 use crate::aws::glue::GlueConfig;
 use crate::schema::{Format, Lookup, SchemaRef, Source};
 
@@ -120,6 +121,16 @@ impl<'a> Glue<'a> {
         let versions = self.available(subject, if level.ends_with("_TRANSITIVE") { MAX_VERSIONS } else { 1 }).await?;
         let versions = versions.into_iter().rev().map(Version::into_stored).collect::<Result<_, _>>()?;
         Ok(Some((level, versions)))
+    }
+
+    pub async fn schema_ids(&self, subject: &str) -> Result<Vec<Option<SchemaRef>>, Unavailable> {
+        let versions = self.available(subject, MAX_VERSIONS).await?;
+        versions.into_iter().map(|version| Ok(version.into_stored()?.uuid.map(SchemaRef::Guid))).collect()
+    }
+
+    pub async fn delete(&self, subject: &str) -> anyhow::Result<()> {
+        let body = json!({ "SchemaId": self.schema_id(subject) });
+        subjects::deleted(self.call("DeleteSchema", body, subjects::REFUSALS).await?)
     }
 
     async fn call<T: DeserializeOwned>(

@@ -50,7 +50,7 @@ use crate::http::lookup_cache::{Cached, Flight, FlightGuard, Health, HealthEvent
 use crate::limits::Limits;
 use crate::metrics::Metrics;
 use crate::schema::model::Schema;
-use crate::schema::{Catalog, Lookup, LookupResult, Source};
+use crate::schema::{Catalog, Lookup, LookupResult, SchemaRef, Source};
 
 /// The most lookups without a result that are remembered.
 const MAX_RETRIES: u64 = 16_384;
@@ -180,14 +180,20 @@ impl Registry {
     }
 
     /// Returns the ids of a subject's versions, bypassing the cache. The list is empty if there is no such subject.
-    pub async fn schema_ids(&self, subject: &str) -> Result<Vec<Option<u32>>, Unavailable> {
+    pub async fn schema_ids(&self, subject: &str) -> Result<Vec<Option<SchemaRef>>, Unavailable> {
         let loader = self.loader();
+        if let Some(glue) = Glue::of(loader) {
+            return glue.schema_ids(subject).await;
+        }
         subjects::schema_ids(loader, &loader.context.subject(subject)).await
     }
 
-    /// Soft-deletes a subject. The registry then still serves its schemas by their ids.
+    /// Deletes a subject. Unless it is Glue, the registry then still serves its schemas by their ids.
     pub async fn delete_subject(&self, subject: &str) -> anyhow::Result<()> {
         let loader = self.loader();
+        if let Some(glue) = Glue::of(loader) {
+            return glue.delete(subject).await;
+        }
         subjects::soft_delete(&loader.client, &loader.context.subject(subject)).await
     }
 

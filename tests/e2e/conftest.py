@@ -93,7 +93,7 @@ def scene(cluster: Cluster, schema_id: int) -> Iterator[Scene]:
 def start_weir(
     request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory, registry: Registry
 ) -> Iterator[StartWeir]:
-    """Starts weir, in front of `cluster` and `registry` unless it is given others."""
+    """Starts weir, by default in front of `cluster` and `registry`. An empty URL is no registry."""
     started = request.node.stash.setdefault(_WEIRS, [])
 
     def start(
@@ -108,7 +108,7 @@ def start_weir(
         weir = Weir(
             tmp_path_factory.mktemp("weir"),
             upstream or request.getfixturevalue("cluster").bootstrap,
-            registry_url or registry.url,
+            registry.url if registry_url is None else registry_url,
             toml,
             kafka=kafka,
             advertised_host=advertised_host,

@@ -4,10 +4,16 @@ import base64
 import hmac
 import json
 import time
+import uuid
+import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+from typing import Any
 
+import fastavro
 import pytest
 from confluent_kafka import TopicPartition
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -20,9 +26,10 @@ from harness.raw_client import Connection
 from harness.raw_messages import SASL_AUTHENTICATE, SASL_HANDSHAKE
 from harness.records import Record, consume, produce
 from harness.wait import TIMEOUT, until
-from harness.weir import StartWeir, Weir
+from harness.weir import StartWeir, Weir, run_in
 
-IAM = 'sasl = { mechanism = "AWS_MSK_IAM" }'
+TLS = "tls = {}\n"
+IAM = TLS + 'sasl = { mechanism = "AWS_MSK_IAM" }'
 LENDING = 'auth = "proxy"\n'
 JSON = 'input.format = "json"\n'
 DEBUG = {"WEIR_LOG": "debug"}
@@ -60,7 +67,7 @@ def test_logins_and_credentials_are_renewed_under_traffic(
 ) -> None:
     cloud.give(monkeypatch, identity)
     monkeypatch.setattr(cloud, "lifetime", 8)
-    sasl = f'sasl = {{ mechanism = "OAUTHBEARER", workload_identity = "{identity}" }}'
+    sasl = TLS + f'sasl = {{ mechanism = "OAUTHBEARER", workload_identity = "{identity}" }}'
     topic, aside = broker.create_topic(), broker.create_topic()
     divert = f"""{{ divert = {{ when = "status = 'TEST'", topic = "{aside}" }} }}"""
     weir = start_weir(
@@ -137,6 +144,128 @@ def test_a_topology_and_the_commands_run_under_iam(
 
 
 @pytest.mark.parametrize(
+    ("flag", "identity"), [("aws", "pod-identity"), ("azure", "azure"), ("google", "google")]
+)
+def test_init_logs_in_and_writes_that_login(
+    cloud: Cloud,
+    broker: Cluster,
+    tmp_path: Path,
+    monkeypatch: pytest.MonkeyPatch,
+    flag: str,
+    identity: str,
+) -> None:
+    cloud.give(monkeypatch, identity)
+    topic = broker.create_topic()
+    produce(broker.bootstrap, topic, about(1))
+    init = ["init", "--bootstrap-servers", broker.front_bootstrap, "--topic", topic]
+    init += ["--workload-identity", flag]
+
+    assert run_in(tmp_path, *init, "--kafka-config", "security.protocol=SASL_SSL")[0] == 2
+    status, printed = run_in(tmp_path, *init)
+
+    assert (status, "masks email" in printed) == (0, True), printed
+    assert not cloud.leaks(printed + (tmp_path / "proxy.toml").read_text())
+    status, printed = run_in(tmp_path, "preview", f"mask-{topic}", "--topic", topic)
+    assert (status, '"email":"*************"' in printed) == (0, True), printed
+
+
+def in_glue(cloud: Cloud, topic: str, *rows: dict[str, str]) -> list[Record]:
+    """The rows under a new Avro schema of the topic, keyed by `id`. Every other one has zlib."""
+    fields = [{"name": column, "type": "string"} for column in rows[0]]
+    schema = {"type": "record", "name": "Row", "fields": fields}
+    created = cloud.call(
+        "AWSGlue.CreateSchema",
+        RegistryId={"RegistryName": "default-registry"},
+        SchemaName=topic,
+        DataFormat="AVRO",
+        Compatibility="BACKWARD",
+        SchemaDefinition=json.dumps(schema),
+    )
+    version = uuid.UUID(created["SchemaVersionId"]).bytes
+    written = []
+    for number, row in enumerate(rows):
+        fastavro.schemaless_writer(out := BytesIO(), schema, row)
+        head, datum = (
+            (b"\5", zlib.compress(out.getvalue())) if number % 2 else (b"\0", out.getvalue())
+        )
+        written.append(Record(row["id"].encode(), b"\3" + head + version + datum))
+    return written
+
+
+def from_glue(cloud: Cloud, record: Record) -> tuple[str, Any]:
+    """The subject and the row of a record."""
+    value = record.value or b""
+    version = str(uuid.UUID(bytes=value[2:18]))
+    found = cloud.call("AWSGlue.GetSchemaVersion", SchemaVersionId=version)
+    datum = zlib.decompress(value[18:]) if value[1] else value[18:]
+    row = fastavro.schemaless_reader(BytesIO(datum), json.loads(found["SchemaDefinition"]))
+    return found["SchemaArn"].rpartition("/")[2], row
+
+
+def test_views_tables_and_replay_run_under_iam_and_glue(
+    cloud: Cloud, broker: Cluster, start_weir: StartWeir, name: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def config(condition: str) -> str:
+        lookup = '{ lookup = { table = "users", key = "id", as = "user" } }'
+        letters = f'on_error = "dead-letter"\ndead_letter_topic = "{dead}"\ndead_letter_raw = true'
+        steps = [f'{{ require = "{condition}" }}', lookup]
+        return f"""{LENDING}
+            [registry.glue]
+            [[table]]
+            name = "users"
+            topic = "{users}"
+            [[view]]
+            name = "{name}-gold"
+            topic = "{name}"
+            read_as = "weir"
+            steps = [
+              {{ lookup = {{ table = "users", key = "id", as = "now" }} }},
+              {{ filter = "now.plan = 'gold'" }},
+              {{ select = ["id"] }},
+            ]
+            [[view]]
+            name = "{name}-masked"
+            topic = "{name}"
+            steps = [{{ mask = {{ columns = ["card"] }} }}]
+            {orders.pipeline(name, "produce", steps, "enrich", letters)}
+        """
+
+    def seen(topic: str) -> list[tuple[str, Any]]:
+        return [from_glue(cloud, record) for record in consume(weir.bootstrap, topic)]
+
+    cloud.give(monkeypatch, "pod-identity")
+    monkeypatch.setattr(cloud, "lifetime", 8)
+    users, dead = f"{name}-users", f"{name}-dead"
+    broker.create_topics([name, users, dead])
+    plans = [{"id": str(n), "plan": "gold" if n % 2 else "free"} for n in range(4)]
+    *known, latecomer = in_glue(cloud, users, *plans)
+    produce(broker.bootstrap, users, known)
+    rows = [{"id": str(n), "card": "4111"} for n in range(4)]
+    *early, late = in_glue(cloud, name, *rows)
+    weir = start_weir(
+        config("id <> '1'"), upstream=broker.front_bootstrap, registry_url="", kafka=IAM
+    )
+    produce(weir.bootstrap, name, early)
+    first_expires = time.time() + cloud.lifetime
+    assert "cannot be listed" not in succeeds(weir, "check", "--online")
+
+    weir.reload(config("true"))
+    assert f"1  would be written to {name}" in succeeds(weir, "replay", "enrich")
+    assert f"1  written to {name}" in succeeds(weir, "replay", "enrich", "--yes")
+    assert "1  replayed before" in succeeds(weir, "replay", "enrich", "--yes")
+    until(lambda: time.time() > first_expires, "the first credentials to expire")
+    produce(broker.bootstrap, users, [latecomer])
+    until(lambda: weir.metrics().total("weir_table_rows") == len(plans), "the table to follow")
+    produce(weir.bootstrap, name, [late])
+
+    masked = [rows[n] | {"card": "****", "user": plans[n]} for n in (0, 2, 1, 3)]
+    assert seen(f"{name}-masked") == [(f"{name}-enrich-value", row) for row in masked]
+    assert seen(f"{name}-gold") == [(f"{name}-gold-value", {"id": id}) for id in "13"]
+    assert "2 kept" in succeeds(weir, "preview", f"{name}-gold")
+    assert not cloud.leaks(weir.log())
+
+
+@pytest.mark.parametrize(
     ("identity", "sasl", "why"),
     [
         ("none", IAM, "no AWS credentials: the environment names none"),
@@ -166,7 +295,7 @@ def test_a_clients_own_iam_login_passes_as_a_token_and_otherwise_gets_the_remedy
     topic, sent = broker.create_topic(), [Record(b"key", b"value")]
     token = cloud.msk_token(cloud.new_key("shop", 900))
     login = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "OAUTHBEARER"}
-    weir = start_weir(upstream=broker.front_bootstrap)
+    weir = start_weir(upstream=broker.front_bootstrap, kafka=TLS)
     produce(weir.bootstrap, topic, sent, login | {"oauth_cb": lambda _: (token, time.time() + 900)})
     assert broker.read(topic) == sent
 

@@ -43,6 +43,18 @@ def test_the_demo_needs_nothing_and_leaves_nothing(tmp_path: Path) -> None:
     assert not list(tmp_path.iterdir())
 
 
+def test_the_demo_needs_neither_the_cloud_nor_the_registry_of_its_config(tmp_path: Path) -> None:
+    shipped = SHIPPED_CONFIG.read_text()
+    (tmp_path / "proxy.toml").write_text(
+        'kafka = { tls = {}, sasl = { mechanism = "AWS_MSK_IAM" } }\n[registry.glue]\n'
+        '[[listener]]\nname = "app"\nauth = "proxy"\n' + shipped[shipped.index("[[pipeline]]") :]
+    )
+
+    output = succeed(weir_binary(), "demo", "-c", "proxy.toml", cwd=tmp_path, env={"PATH": ""})
+
+    assert_shows_a_filter_and_a_mask(output)
+
+
 def test_the_demo_runs_twice_on_a_cluster_and_keeps_to_its_own_topics(
     cluster: Cluster, topic: str, tmp_path: Path
 ) -> None:

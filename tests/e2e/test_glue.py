@@ -16,7 +16,7 @@ from harness.java import JAVA, OLD_KAFKA_VERSION, kafka_options
 from harness.paths import fetched
 from harness.records import Record, consume, produce
 from harness.wait import TIMEOUT
-from harness.weir import Weir
+from harness.weir import Weir, run_in
 
 PROGRAM = Path(__file__).parent / "java" / "glue" / "GlueRoundTrip.java"
 
@@ -100,3 +100,54 @@ def test_its_deserializer_reads_what_weir_makes_of_its_serializers_records(
     status, report = weir.check("--online")
     assert status != 0
     assert f"{name}-out asks for BACKWARD compatibility" in report
+
+    (drafted := tmp_path / "drafted").mkdir()
+    init = ["init", "--bootstrap-servers", old_cluster.bootstrap, "--topic", ",".join(topics[:3])]
+    assert "needs --glue" in run_in(drafted, *init)[1]
+    for arguments in ([*init, "--glue"], ["test"], ["check", "--online"]):
+        status, printed = run_in(drafted, *arguments)
+        assert (status, "warning" in printed) == (0, False), printed
+    draft = (drafted / "proxy.toml").read_text()
+    assert f'[registry.glue]\nregistry = "default-registry"\nregion = "{REGION}"\n' in draft
+    assert draft.count("[[test]]") == 3, "only the message that the records use is drafted"
+
+
+def test_clean_deletes_only_the_schemas_that_no_topic_still_needs(
+    old_cluster: Cluster, cloud: Cloud, tmp_path: Path, name: str
+) -> None:
+    def schema_id(run: str) -> dict[str, str]:
+        return {"RegistryName": "default-registry", "SchemaName": f"{run}-out"}
+
+    own, shared, kept = runs = [f"{name}-{word}" for word in ("own", "shared", "kept")]
+    old_cluster.create_topics([name, f"{kept}-out"])
+    produce(old_cluster.bootstrap, name, [Record(None, b"{}")])
+    toml = "[registry.glue]\n" + topologies.lease(name)
+    for run in runs:
+        toml += topologies.topology(
+            run,
+            'commit_interval = "100ms"',
+            events=f'source = {{ topics = ["{name}"], input.format = "json" }}',
+            counted='from = "events"\ngroup_by = { keys = { one = "1" }, emit = "updates", '
+            'aggregates = { n = "count(*)" } }',
+            out=f'from = "counted"\nsink = {{ topic = "{run}-out" }}',
+        )
+    with Weir(tmp_path / "weir", old_cluster.bootstrap, toml=toml) as weir:
+        rig = topologies.Rig(old_cluster, weir)
+        rig.until_running(*runs)
+        for run in runs:
+            rig.until_written(run, 1)
+        assert weir.stop() == 0
+    foreign = json.dumps({"type": "record", "name": "Other", "fields": []})
+    cloud.call(
+        "AWSGlue.RegisterSchemaVersion", SchemaId=schema_id(shared), SchemaDefinition=foreign
+    )
+
+    reports = [weir.command("clean", run, "--yes")[1] for run in runs]
+
+    assert f"deleted the subject {own}-out" in reports[0]
+    assert f"subject {shared}-out: it has a version that is not weir's" in reports[1]
+    assert f"subject {kept}-out: a topic that stays" in reports[2]
+    for run in (shared, kept):
+        cloud.call("AWSGlue.GetSchema", SchemaId=schema_id(run))
+    with pytest.raises(AssertionError, match="EntityNotFoundException"):
+        cloud.call("AWSGlue.GetSchema", SchemaId=schema_id(own))

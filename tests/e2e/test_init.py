@@ -1,8 +1,6 @@
 """`weir init` on real topics, whose schemas confluent-kafka's serializers have registered."""
 
 import json
-import os
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,7 @@ from harness.ports import HOST, free_port
 from harness.records import Record
 from harness.serdes import Serdes, Source
 from harness.wait import TIMEOUT
-from harness.weir import StartWeir, weir_binary
+from harness.weir import StartWeir, run_in
 
 # Every text in a record has this, so that any copy of one is found.
 MARK = "quux"
@@ -80,29 +78,17 @@ JSON_SCHEMA = Source(
 )
 
 
-def weir(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> tuple[int, str]:
-    done = subprocess.run(
-        [weir_binary(), *arguments],
-        cwd=folder,
-        env=os.environ | (env or {}),
-        capture_output=True,
-        text=True,
-        timeout=TIMEOUT,
-    )
-    return done.returncode, done.stdout + done.stderr
-
-
 def init(folder: Path, cluster: Cluster, url: str | None, *topics: str) -> str:
     """Returns its report, once the commands that it names have passed and no value is on disk."""
     flags = [f"--bootstrap-servers={cluster.bootstrap}", *(f"--topic={name}" for name in topics)]
     if url:
         flags.append(f"--schema-registry-url={url}")
-    status, report = weir(folder, "init", *flags)
+    status, report = run_in(folder, "init", *flags)
     assert status == 0, report
     commands = [line.split("#")[0].split()[1:] for line in report.split("Next:\n")[1].splitlines()]
     assert [command[0] for command in commands] == ["test", "check", "preview", "run"]
     for command in commands[:-1]:
-        status, output = weir(folder, *command)
+        status, output = run_in(folder, *command)
         assert status == 0, output
     written = "".join(path.read_text() for path in folder.rglob("*") if path.is_file())
     assert MARK not in written + report
@@ -195,12 +181,12 @@ def test_variables_and_a_login_in_the_url_serve_but_the_login_is_not_written(
         "WEIR_KAFKA_SASL_PASSWORD": "hunter2",
     }
 
-    status, report = weir(tmp_path, "init", "--topic", topic, env=env)
+    status, report = run_in(tmp_path, "init", "--topic", topic, env=env)
 
     assert status == 0, report
     assert "hunter2" not in report + (tmp_path / "conf/weir.toml").read_text()
     for command in [["test"], ["check", "--online"]]:
-        status, output = weir(tmp_path, *command, "-c", "conf/weir.toml")
+        status, output = run_in(tmp_path, *command, "-c", "conf/weir.toml")
         assert status == 0, output
 
 
@@ -228,7 +214,7 @@ def test_a_failure_names_its_cause_and_writes_nothing(
     ]:
         flags = [f"--bootstrap-servers={servers}", f"--topic={good}", f"--topic={topic}"]
         flags += [f"--schema-registry-url={url}"] if url else []
-        got, output = weir(tmp_path, "init", *flags)
+        got, output = run_in(tmp_path, "init", *flags)
         assert (got, message in output, "hunter2" in output) == (status, True, False), output
         assert [path for path in tmp_path.rglob("*") if path.is_file()] == [taken]
     assert taken.read_text() == "mine"

@@ -48,7 +48,7 @@ impl Demo {
             extensions: given.extensions,
         };
         let mut config = match &options.config {
-            Some(path) => Config::load(path, &overrides)?,
+            Some(path) => Config::load_for_demo(path, &overrides, embedded.is_some())?,
             None => Config::parse(EXAMPLE_CONFIG, "proxy.toml", &overrides)?,
         };
         let topic = format!("{}-demo-orders-{:x}", config.namespace, SystemTime::UNIX_EPOCH.elapsed()?.as_millis());

@@ -76,7 +76,8 @@ struct Test<'a> {
 }
 
 impl Draft {
-    pub fn new(survey: &Survey, names: &mut TakenNames, overrides: &Overrides) -> Result<Self> {
+    /// Drafts a topic's part for a config that has the tables in `settings`.
+    pub fn new(survey: &Survey, names: &mut TakenNames, settings: &str, overrides: &Overrides) -> Result<Self> {
         let topic = &survey.topic;
         let record_types = record_types(survey);
         let shown = &record_types[..record_types.len().min(MAX_RECORD_TYPES)];
@@ -91,7 +92,7 @@ impl Draft {
             masked if masked.is_empty() => "no name or tag suggests personal data, so nothing is masked".to_owned(),
             masked => format!("masks {}", masked.join(", ")),
         };
-        let config = Config::parse(&table, "", overrides)?;
+        let config = Config::parse(&format!("{settings}{table}"), "", overrides)?;
         let mut draft = Self { pipeline, text: String::new(), schema_files: Vec::new(), summary, config };
         for record_type in shown {
             draft.add_columns(topic, record_type, &masks)?;

@@ -24,18 +24,17 @@ use std::collections::HashSet;
 use std::fmt::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 
-use self::connection::Connection;
+use self::connection::{Connection, Settings};
 use self::draft::{Draft, TakenNames};
 use self::files::Files;
 use self::survey::Survey;
 use super::common::{DryRunCatalog, Options, config_json_schema, dry_run, print};
 use crate::config::Config;
-use crate::document::problem::printable;
+use crate::document::problem::{ConfigError, printable};
 use crate::document::{NAME_RULE, is_name};
-use crate::framing::{FRAMINGS, ID_KINDS};
 use crate::metrics::Metrics;
 use crate::registry::Registry;
 use crate::rewrite::Pipelines;
@@ -50,12 +49,8 @@ pub struct Init {
     /// A topic to write a pipeline and a test for; may be repeated
     #[arg(long = "topic", value_name = "TOPIC", value_delimiter = ',', value_parser = topic_name)]
     topics: Vec<String>,
-    /// How records name their schemas, as `registry.framing` [default: confluent]
-    #[arg(long, value_parser = FRAMINGS.map(|(name, _)| name))]
-    framing: Option<String>,
-    /// Which of Apicurio's ids records have, as `registry.use_id`
-    #[arg(long, requires = "framing", value_name = "KIND", value_parser = ID_KINDS.map(|(name, _)| name))]
-    use_id: Option<String>,
+    #[command(flatten)]
+    settings: Settings,
 }
 
 fn topic_name(text: &str) -> Result<String, &'static str> {
@@ -63,20 +58,18 @@ fn topic_name(text: &str) -> Result<String, &'static str> {
 }
 
 impl Init {
-    /// Returns the lines of `[registry]` that the flags stand for.
-    fn framing_lines(&self) -> String {
-        let given = [("framing", &self.framing), ("use_id", &self.use_id)].into_iter();
-        given.filter_map(|(key, value)| Some(format!("{key} = {}\n", text::string(value.as_ref()?)))).collect()
-    }
-
     pub async fn run(mut self, options: &Options) -> Result<()> {
         let mut seen = HashSet::new();
         self.topics.retain(|topic| seen.insert(topic.clone()));
-        let framing = self.framing_lines();
-        let config = options.without_file(&format!("[registry]\n{framing}"))?;
+        let settings = self.settings.tables();
+        let config = options.without_file(&settings)?;
+        if config.kafka.sasl.is_some() && config.kafka.is_secured_by_properties() {
+            let message = "it sets up TLS and the login, and so does --kafka-config".to_owned();
+            bail!(ConfigError::about("--workload-identity", message, "remove the security, sasl and ssl settings"));
+        }
         let overrides = options.overrides()?;
         let mut files = Files::beside(options.path())?;
-        let connection = Connection::new(&config, &overrides, &framing, self.topics.is_empty())?;
+        let connection = Connection::new(&config, &overrides, &self.settings, self.topics.is_empty())?;
 
         let mut text = format!("#:schema {EDITOR_SCHEMA}\n\n{}", connection.text);
         let mut findings = String::new();
@@ -90,9 +83,8 @@ impl Init {
         let mut catalog = DryRunCatalog::default();
         for topic in &self.topics {
             let survey = Survey::take(topic, &config, registry.as_ref(), &mut catalog).await?;
-            let mut draft = Draft::new(&survey, &mut names, &overrides)
+            let draft = Draft::new(&survey, &mut names, &settings, &overrides)
                 .with_context(|| format!("cannot write a pipeline for the topic {topic}"))?;
-            draft.config.framing = config.framing;
             write!(text, "\n{}", draft.text)?;
             writeln!(findings, "{topic}: {}", printable(&draft.summary))?;
             if let Some(warning) = try_on_sample(&draft.config, &survey, &mut catalog, registry.as_ref()).await? {

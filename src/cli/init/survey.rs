@@ -12,7 +12,7 @@ use crate::cli::common::sample::{self, FetchError, SampledRecord};
 use crate::config::Config;
 use crate::document::problem::ConfigError;
 use crate::engine::config::SubjectNameStrategy;
-use crate::framing::{Framing, Part, Prefixed};
+use crate::framing::{Framing, Part, Prefixed, glue};
 use crate::registry::Registry;
 use crate::schema::model::Schema;
 use crate::schema::{Lookup, Parsed, Registered};
@@ -20,13 +20,16 @@ use crate::schema::{Lookup, Parsed, Registered};
 /// How many records are read from each end of the topic, as a consumer may start at either.
 const SAMPLE_SIZE: u32 = 200;
 
+/// A value that is larger once inflated stays compressed, and adds no schema.
+const MAX_INFLATED: usize = 1 << 20;
+
 /// The schemas and sampled records of one topic.
 #[derive(Default)]
 pub struct Survey {
     pub topic: String,
     pub framing: Framing,
     pub records: Vec<SampledRecord>,
-    /// The subject `<topic>-value`, if the registry has it.
+    /// The topic's own subject, if the registry has it.
     pub subject: Option<String>,
     /// The `input.strategy` under which the registry has the records' schemas instead.
     pub strategy: Option<&'static str>,
@@ -46,7 +49,7 @@ impl Survey {
         registry: Option<&Registry>,
         catalog: &mut DryRunCatalog,
     ) -> Result<Self> {
-        let subject = SubjectNameStrategy::Topic.subject(topic, "");
+        let subject = config.topic_subject(topic);
         let sampled = sample::both_ends(topic, SAMPLE_SIZE, config).await;
         let records = match sampled {
             Err(error) if error.is::<FetchError>() && latest(&subject, registry, catalog).await?.is_some() => {
@@ -57,16 +60,31 @@ impl Survey {
         };
         let latest = latest(&subject, registry, catalog).await?;
         let mut survey = Self { topic: topic.to_owned(), framing: config.framing, records, ..Self::default() };
-        survey.add_writers(registry, catalog).await?;
+        survey.inflate_values();
+        survey.add_writers(&subject, registry, catalog).await?;
         survey.infer_plain_json();
         match latest {
-            Some(latest) => survey.add_subject(subject, &latest)?,
+            Some(latest) => survey.add_subject(subject.clone(), &latest)?,
             None => survey.find_strategy(registry, catalog).await?,
         }
         if survey.schemas.is_empty() && survey.plain_json.is_none() {
-            return Err(survey.no_columns_error(registry.is_some()));
+            return Err(survey.no_columns_error(&subject, registry.is_some()));
         }
         Ok(survey)
+    }
+
+    fn inflate_values(&mut self) {
+        for value in self.records.iter_mut().filter_map(|sampled| sampled.record.value.as_mut()) {
+            if self.framing.is_compressed(value)
+                && let Ok(plain) = glue::inflate(value, MAX_INFLATED)
+            {
+                *value = plain;
+            }
+        }
+    }
+
+    fn values(&self) -> impl Iterator<Item = &[u8]> {
+        self.records.iter().filter_map(|sampled| sampled.record.value.as_deref())
     }
 
     fn prefixed_values(&self) -> impl Iterator<Item = Prefixed<'_>> {
@@ -74,7 +92,12 @@ impl Survey {
     }
 
     /// Adds the schemas that the records name. The dry run reports the records whose schema is of no use.
-    async fn add_writers(&mut self, registry: Option<&Registry>, catalog: &mut DryRunCatalog) -> Result<()> {
+    async fn add_writers(
+        &mut self,
+        subject: &str,
+        registry: Option<&Registry>,
+        catalog: &mut DryRunCatalog,
+    ) -> Result<()> {
         let mut seen = HashSet::new();
         let mut schemas = Vec::new();
         for prefixed in self.prefixed_values() {
@@ -82,7 +105,7 @@ impl Survey {
                 let message = format!("the records of {} name their schemas, but no registry is set", self.topic);
                 bail!(ConfigError::about("weir init", message, "pass --schema-registry-url"));
             }
-            let lookup = Lookup::Schema(prefixed.schema, Some(format!("{}-value", self.topic).into()));
+            let lookup = Lookup::Schema(prefixed.schema, Some(subject.into()));
             catalog.resolve(lookup.clone(), registry).await?;
             let Some(registered) = catalog.found(&lookup) else { continue };
             let Ok(parsed) = &registered.parsed else { continue };
@@ -146,17 +169,19 @@ impl Survey {
         Ok(())
     }
 
-    fn no_columns_error(&self, has_registry: bool) -> anyhow::Error {
+    fn no_columns_error(&self, subject: &str, has_registry: bool) -> anyhow::Error {
         let topic = &self.topic;
         let subject = if has_registry {
-            format!("the registry has no subject {topic}-value")
+            format!("the registry has no subject {subject}")
         } else {
             "no --schema-registry-url is given".to_owned()
         };
         let records = if let Some(prefixed) = self.prefixed_values().next() {
             format!("its records name the schema {}, which the registry lacks or weir cannot use", prefixed.schema)
-        } else if self.records.iter().all(|sampled| sampled.record.value.is_none()) {
+        } else if self.values().next().is_none() {
             "it holds no values".to_owned()
+        } else if self.framing != Framing::Glue && self.values().any(|value| glue::schema(value).is_some()) {
+            "its values have Glue's framing, which needs --glue".to_owned()
         } else {
             "its values have no schema id, and are no JSON objects".to_owned()
         };

@@ -155,20 +155,27 @@ impl Inventory {
         let config = session.config.registry.as_ref();
         let config = config.context("the topology has registered schemas, but the config names no registry")?;
         let registry = self.registry.insert(Registry::new(config, &Metrics::default())?);
+        let keeps_output = !self.kept.is_empty();
+        // An earlier version may have written a topic that neither the config nor a note names.
+        let has_kept_topic = |subject: &str| -> Result<bool> {
+            let topic = subject.strip_suffix("-key").unwrap_or(subject);
+            Ok(self.outputs.iter().all(|output| output != topic) && session.admin.partition_count(topic)?.is_some())
+        };
         for subject in made.iter().map(|made| &made.subject).collect::<BTreeSet<_>>() {
             let ids = tokio::runtime::Handle::current().block_on(registry.schema_ids(subject));
             let ids = ids.with_context(|| format!("cannot look up the subject {subject}"))?;
             let own = || made.iter().filter(|made| made.subject == *subject);
-            let is_of_topic_in_use =
-                in_use.keys().any(|topic| SubjectNameStrategy::Topic.subject(topic, "") == *subject);
+            let is_of_topic_in_use = in_use.keys().any(|topic| session.config.topic_subject(topic) == *subject);
             let why = if ids.is_empty() {
                 continue;
             } else if !own().any(|made| made.is_first) {
                 "it was there before weir registered a schema under it"
-            } else if ids.iter().any(|id| own().all(|made| Some(made.id) != *id)) {
+            } else if ids.iter().any(|id| own().all(|made| id.is_none_or(|id| made.id != id.into()))) {
                 "it has a version that is not weir's"
             } else if is_of_topic_in_use || is_named_by_others(session, subject) {
                 "others in this config use it"
+            } else if config.glue.is_some() && (keeps_output || has_kept_topic(subject)?) {
+                "a topic that stays may have its records, and Glue deletes schemas for good"
             } else {
                 self.subjects.push(subject.clone());
                 continue;

@@ -91,6 +91,35 @@ fn what_would_be_unsafe_or_ignored_is_refused() {
 }
 
 #[test]
+fn keys_that_name_their_schemas_need_a_registry() {
+    let input = "input = { format = 'json', key = 'registry' }";
+    let source = format!("{{ name = 'in', source = {{ topics = 'a', {input} }} }}");
+    for text in [
+        format!("topology = [{{ name = 't', node = [{source}, {{ name = 'out', from = 'in', sink.topic = 'b' }}] }}]"),
+        format!("table = [{{ name = 't', topic = 'a', {input} }}]"),
+    ] {
+        assert!(parse(&text).unwrap_err().contains("no schema registry is set"), "{text}");
+        parse(&format!("{text}\nregistry.url = 'http://r'")).unwrap();
+    }
+}
+
+#[test]
+fn a_login_in_the_properties_is_refused_where_weir_reads_on_its_own_connections() {
+    let key = format!("[keys.k]\nsecrets = '{}'\n", "ab".repeat(32));
+    let with_step = |step: &str, rest: &str| format!("{PIPELINE}steps = [{{ {step} }}]\n{rest}");
+    for text in [
+        "[[view]]\nname = 'v'\ntopic = 't'".to_owned(),
+        with_step("lookup = { table = 'u', key = 'id', as = 'x' }", "[[table]]\nname = 'u'\ntopic = 'u'"),
+        with_step("encrypt = { columns = 'c', key = 'k', per = 'id' }", &key),
+        with_step("decrypt = { columns = 'c', key = 'k', allow_anonymous = true }", &format!("{key}topic = 'keys'")),
+    ] {
+        parse(&text).unwrap();
+        let report = parse(&format!("kafka.properties.'sasl.mechanism' = 'PLAIN'\n{text}")).unwrap_err();
+        assert_eq!(report.matches("set tls and sasl under [kafka] instead").count(), 1, "{report}");
+    }
+}
+
+#[test]
 fn steps_may_be_tables_of_their_own() {
     let config = parse(&format!(
         "{PIPELINE}[[pipeline.steps]]\nname = 'tidy'\nwith_columns.customer.email = 'lower(customer.email)'"

@@ -35,7 +35,8 @@ impl OwnAdmin {
         let may_pass =
             |error: &anyhow::Error| error.downcast_ref().is_none_or(|it: &ErrorCode| it.error.is_retriable());
         loop {
-            let outcome = runtime.block_on(requests(&mut *self.client.lock()));
+            // The caller may be a future of another runtime, inside which this one cannot start.
+            let outcome = tokio::task::block_in_place(|| runtime.block_on(requests(&mut *self.client.lock())));
             if !outcome.as_ref().is_err_and(may_pass) || Instant::now() >= deadline {
                 return outcome;
             }

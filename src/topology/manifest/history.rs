@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Manifest;
 use crate::config::Config;
 use crate::kafka::{self, PartitionReader};
+use crate::schema::SchemaRef;
 
 /// A record of the manifest topic other than the manifest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,9 +38,23 @@ pub struct CreatedTopic {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RegisteredSchema {
     pub subject: String,
-    pub id: u32,
+    pub id: SchemaId,
     /// Whether this schema was the subject's first version.
     pub is_first: bool,
+}
+
+/// A schema's id, or in Glue the UUID of its version.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum SchemaId {
+    Number(u32),
+    Uuid(String),
+}
+
+impl From<SchemaRef> for SchemaId {
+    fn from(schema: SchemaRef) -> Self {
+        if let SchemaRef::Id(id) = schema { Self::Number(id) } else { Self::Uuid(schema.to_string()) }
+    }
 }
 
 /// The result of applying all records of the manifest topic.

@@ -52,8 +52,7 @@ impl Registrations {
         for Pending { lookup, is_new_subject } in pending {
             let Lookup::Register { subject, .. } = &lookup else { continue };
             let Some(LookupResult::Found(found)) = catalog.result(&lookup) else { continue };
-            // Glue's schemas have no such id, and `weir clean` leaves them alone.
-            let Some(id) = found.id else {
+            let Some(id) = found.name().map(Into::into) else {
                 self.pending.lock().retain(|other| other.lookup != lookup);
                 continue;
             };

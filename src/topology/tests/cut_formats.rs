@@ -8,7 +8,7 @@ use crate::topology::cut::archive::{Begun, Entry, Stored};
 use crate::topology::cut::record::{self, Cut};
 use crate::topology::cut::{container, snapshot};
 use crate::topology::exec::shuffle::{self, Message};
-use crate::topology::history::{CreatedTopic, History, RegisteredSchema};
+use crate::topology::history::{CreatedTopic, History, RegisteredSchema, SchemaId};
 use crate::topology::state::barrier::{Barrier, Mark};
 use crate::topology::state::changelog;
 
@@ -74,7 +74,10 @@ fn notes_record_unfinished_commands_and_created_resources_outlast_a_reset() {
     let unfinished = (true, true);
     assert_eq!(states, [usable, usable, usable, unfinished, usable, unfinished, (false, false)]);
     assert_eq!(history.topics, [CreatedTopic { name: "groups".to_owned(), id: Some("0f".repeat(16)) }]);
-    assert_eq!(history.schemas, [RegisteredSchema { subject: "groups-value".to_owned(), id: 2, is_first: true }]);
+    history.apply(lines("notes-glue-v1.jsonl")[0].as_bytes()).unwrap();
+    let first = |subject: &str, id| RegisteredSchema { subject: subject.to_owned(), id, is_first: true };
+    let in_glue = first("groups", SchemaId::Uuid("58a74bda-2d87-4623-b1d7-e127800b5548".to_owned()));
+    assert_eq!(history.schemas, [first("groups-value", SchemaId::Number(2)), in_glue]);
     assert!(history.apply(b"no manifest").is_err());
     assert!(history.apply(&manifest).is_ok() && history.manifest.is_some());
 }

@@ -32,6 +32,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import CredentialProvider, Credentials
 
+from harness.certificates import Authority
 from harness.cluster import PATIENT, Cluster
 from harness.java import kafka_classpath
 from harness.ports import HOST, free_port, is_listening
@@ -320,8 +321,13 @@ def running_cloud(directory: Path) -> Iterator[Cloud]:
             moto.kill()
 
 
-def cloud_broker(directory: Path, cloud: Cloud) -> Cluster:
-    """One broker whose `front_bootstrap` takes the cloud's tokens. Logins last three seconds."""
+@contextmanager
+def cloud_broker(directory: Path, cloud: Cloud) -> Iterator[Cluster]:
+    """One broker whose `front_bootstrap` takes the cloud's tokens. Logins last three seconds.
+
+    It has TLS, and its authority is the system's only root for as long as it runs.
+    """
+    authority = Authority(directory)
     classes = directory / "classes"
     subprocess.run(
         ["javac", "-proc:none", "-cp", kafka_classpath(), "-d", classes, _VALIDATOR], check=True
@@ -330,11 +336,17 @@ def cloud_broker(directory: Path, cloud: Cloud) -> Cluster:
     module = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
     properties = {
         "connections.max.reauth.ms": "3000",
+        "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,DIRECT:PLAINTEXT,FRONT:SASL_SSL",
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": str(authority.issue("CN=broker").both_file),
         f"{front}.sasl.enabled.mechanisms": "OAUTHBEARER",
         f"{front}.oauthbearer.sasl.jaas.config": f"{module} required;",
         f"{front}.oauthbearer.sasl.server.callback.handler.class": "AskingValidator",
     }
     options = ["-cp", f"{kafka_classpath()}:{classes}", f"-Dvalidator.url={cloud.url}/validate"]
-    return Cluster(
+    broker = Cluster(
         directory, broker_ids=[1], properties=PATIENT | properties, sasl=True, java_options=options
     )
+    with broker, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", str(authority.ca_file))
+        yield broker

@@ -23,6 +23,20 @@ def weir_binary() -> Path:
     return Path(path).resolve()
 
 
+def run_in(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> tuple[int, str]:
+    """Runs one of weir's commands, and returns its exit status and all that it printed."""
+    command = [str(weir_binary()), *arguments]
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+    )
+    return done.returncode, done.stdout + done.stderr
+
+
 class Metrics:
     """One scrape of /metrics."""
 
@@ -125,9 +139,7 @@ class Weir:
 
     def command(self, name: str, *flags: str) -> tuple[int, str]:
         """Like `check`, for any of weir's commands."""
-        command = [str(weir_binary()), name, "--config", str(self.config_file), *flags]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
-        return done.returncode, done.stdout + done.stderr
+        return run_in(Path.cwd(), name, "--config", str(self.config_file), *flags)
 
     def kill(self) -> None:
         if self._process is not None:

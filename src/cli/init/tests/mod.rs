@@ -59,7 +59,7 @@ fn draft_of_sample(values: &[Value]) -> Draft {
 /// Writes the draft out, and asserts that its tests pass and that its steps fit the latest schema.
 fn checked_draft(survey: &Survey, registry: Latest) -> Draft {
     let overrides = Overrides { schema_registry_url: Some("http://registry".to_owned()), ..Overrides::default() };
-    let draft = Draft::new(survey, &mut TakenNames::default(), &overrides).unwrap();
+    let draft = Draft::new(survey, &mut TakenNames::default(), "", &overrides).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("proxy.toml");
     let mut files = super::Files::beside(&path).unwrap();
