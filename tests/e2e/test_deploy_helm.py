@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,7 +32,7 @@ from harness.raw_messages import METADATA
 from harness.records import produce
 from harness.registry import Registry
 from harness.wait import until
-from harness.weir import Metrics, weir_binary
+from harness.weir import Metrics, run_in
 
 LABEL = {"weir-sidecar": "true"}
 BOOTSTRAP = {"name": "KAFKA_BOOTSTRAP_SERVERS", "value": "127.0.0.1:19092"}
@@ -221,6 +220,14 @@ def test_injection_keeps_what_the_pod_has_but_its_bootstrap_address(api: ApiServ
         assert sidecar[key] == by_kustomize["spec"]["initContainers"][0][key]
 
 
+@pytest.mark.parametrize(("user", "expected"), [(0, 65532), (1000, None), (None, None)])
+def test_the_sidecar_has_the_pods_user_unless_that_is_root(
+    api: ApiServer, user: int | None, expected: int | None
+) -> None:
+    pod = admit(api, {}, "fleet", securityContext={"runAsUser": user})
+    assert pod["spec"]["initContainers"][0]["securityContext"].get("runAsUser") == expected
+
+
 def test_an_injected_sidecar_runs_the_policy_and_reloads_it(
     api: ApiServer, tmp_path: Path, cluster: Cluster, registry: Registry, schema_id: int
 ) -> None:
@@ -251,7 +258,7 @@ def test_an_injected_sidecar_runs_the_policy_and_reloads_it(
         produce(pod.bootstrap, topic, orders.records(placed, schema_id))
         assert cluster.read(topic) == orders.expected(placed, schema_id)
 
-        flags = ("--include=../weir-policy/*.toml", f"--schema-registry-url={registry.url}")
-        command = [str(weir_binary()), "check", *flags]
-        report = subprocess.check_output(command, cwd=tmp_path / "etc/weir", text=True)
+        # As with `kubectl exec`, which gives a command the container's variables alone.
+        variables = pod.variables(cluster.bootstrap, registry.url)
+        _, report = run_in(tmp_path / "etc/weir", "check", env=variables)
         assert re.findall(r"\b[0-9a-f]{12}\b", report) == [hashes()["policy"], hashes()["hash"]]

@@ -1,5 +1,6 @@
 """The manifests in deploy/, a real API server to judge them, and a stand-in for the kubelet."""
 
+import re
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -163,11 +164,9 @@ class Pod:
                     for file, text in known[wanted["name"]].items():
                         (target / file).write_text(text)
 
-    @contextmanager
-    def running(self, upstream: str, registry_url: str) -> Iterator[Process]:
-        """Yields once the container's startup probe has passed."""
-        env = {
-            variable["name"]: variable.get("value")
+    def variables(self, upstream: str, registry_url: str) -> dict[str, str]:
+        return {
+            variable["name"]: re.sub("^/", f"{self._folder}/", variable.get("value", ""))
             or self._fields[variable["valueFrom"]["fieldRef"]["fieldPath"]]
             for variable in self.container["env"]
         } | {
@@ -177,6 +176,11 @@ class Pod:
             "WEIR_ADMIN": f"{HOST}:{self.admin_port}",
             "WEIR_DATA_DIR": f"{self._folder}/var/lib/weir",
         }
+
+    @contextmanager
+    def running(self, upstream: str, registry_url: str) -> Iterator[Process]:
+        """Yields once the container's startup probe has passed."""
+        env = self.variables(upstream, registry_url)
         arguments = [
             given.replace("=/", f"={self._folder}/")
             for given in self.container["args"]

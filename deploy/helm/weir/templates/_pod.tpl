@@ -20,12 +20,13 @@ args:
   {{- range .args }}
   - {{ . | quote }}
   {{- end }}
-  {{- if .values.policy }}
-  - --include=/etc/weir-policy/*.toml
-  {{- end }}
 env:
   - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
   - { name: POD_NAMESPACE, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }
+  {{- if .values.policy }}
+  {{- /* Unlike a flag, it also holds for the commands of kubectl exec. */}}
+  - { name: WEIR_INCLUDE, value: /etc/weir-policy/*.toml }
+  {{- end }}
   {{- $given := dict }}
   {{- range .values.env }}
   {{- $_ := set $given .name true }}

@@ -53,6 +53,13 @@ spec:
             {{- end }}
             JSONPatch{op: "add", path: "/spec/initContainers/0", value: {{ include "weir.cel" $sidecar }}}
           ]
+    - patchType: JSONPatch
+      jsonPatch:
+        # The sidecar would inherit root from the pod, and the kubelet would then refuse to start it.
+        expression: >-
+          object.spec.?securityContext.?runAsUser == optional.of(0)
+            ? [JSONPatch{op: "add", path: "/spec/initContainers/0/securityContext/runAsUser", value: 65532}]
+            : []
 ---
 apiVersion: {{ $api }}
 kind: MutatingAdmissionPolicyBinding
