@@ -165,6 +165,7 @@ fn with_the_flag_no_file_can_join_or_drop_the_policy() {
 #[test]
 fn the_including_file_cannot_weaken_the_policy() {
     let require = "{ require = 'amount > 0' }";
+    let public = "{ filter = 'secret IS NOT TRUE' }";
     let set = |column: &str, sql: &str| format!("{{ with_columns = {{ {column} = \"{sql}\" }} }}");
     let open = |key: &str| format!("{{ decrypt = {{ columns = ['card'], key = '{key}' }} }}");
     let sealing = key("cards", "1") + &policy("produce", SEAL);
@@ -199,6 +200,30 @@ fn the_including_file_cannot_weaken_the_policy() {
         (policy("fetch", "{ select = ['id'] }"), own("produce", &set("id", "card")), "from `card` to `id`"),
         (policy("fetch", "{ mask.tags = 'PII' }"), own("produce", "") + "output.format = 'json'", "would convert"),
         (view("large", "steps = [{ filter = 'amount > 9' }]"), own("fetch", &set("amount", "10")), "would run before"),
+        (
+            policy("fetch", "{ drop = { columns = 'card', optional = true } }")
+                + "input.format = ['registry', 'bytes']",
+            own("produce", "") + "output.format = 'json'",
+            "would convert",
+        ),
+        // Changing what a fetch pipeline goes by
+        (policy("fetch", public), own("produce", "{ select = ['id'] }"), "change `secret` before"),
+        (policy("fetch", public), own("produce", "{ rename.secret = 'private' }"), "change `secret` before"),
+        (
+            policy("fetch", "{ filter = \"header('class') IS NULL\" }"),
+            own("produce", "{ select_headers = ['trace'] }"),
+            "change `__headers.class` before",
+        ),
+        (
+            policy("fetch", &format!("{}, {public}", set("secret", "country = 'DE'"))),
+            own("produce", "{ mask.columns = 'country' }"),
+            "change `country` before",
+        ),
+        (
+            view("open", &format!("steps = [{{ rename.flag = 'secret' }}, {public}]")),
+            own("produce", "{ drop = 'flag' }"),
+            "change `flag` before",
+        ),
         // Side doors
         (policy("fetch", MASK), own("produce", require) + DEAD + "dead_letter_raw = true", "lift no policy"),
         (by_principal.clone(), own("fetch", require) + DEAD + "allow_clear = 'card'", "lift no policy"),
@@ -306,6 +331,32 @@ fn a_copy_fails_its_records_if_only_their_schema_shows_that_the_policy_hides_the
         driver.finish().unwrap();
         assert_eq!((driver.errors().len(), driver.rows("orders").len()), (errors, 1 - errors));
         assert!(driver.errors().iter().all(|error| error.contains("would carry the columns tagged `PII`")));
+    }
+}
+
+#[test]
+fn a_change_fails_its_records_if_only_their_schema_shows_that_the_policy_needs_the_column() {
+    let schema = Schema::avro(&ORDER.replace(r#""name": "card","#, r#""name": "card", "aliases": ["pan"],"#)).unwrap();
+    let overwrite = "{ with_columns.card = 'CAST(id AS VARCHAR)' }";
+    for (on, rule, step, errors) in [
+        ("produce", "{ mask.tags = 'PII' }", overwrite, 1),
+        ("produce", "{ mask.tags = 'PII' }", "{ rename.card = 'number' }", 1),
+        ("produce", "{ mask.tags = 'PII' }", "{ with_columns = { id = 'id + 1', shown = 'card' } }", 0),
+        ("produce", "{ drop.tags = 'PII' }", overwrite, 1),
+        ("produce", "{ drop.tags = 'PII' }", "{ with_columns.next = 'id + 1' }", 0),
+        ("produce", "{ mask.columns = 'pan' }", overwrite, 1),
+        ("produce", "{ require = 'card IS NOT NULL' }", "{ drop.tags = 'PII' }", 1),
+        ("fetch", "{ filter = 'card IS NULL' }", "{ drop.tags = 'PII' }", 1),
+        ("fetch", "{ filter = 'id > 0' }", "{ drop.tags = 'PII' }", 0),
+    ] {
+        let config = load(&policy(on, rule), &own("produce", step)).unwrap();
+        let names: &[&str] = if on == "produce" { &["rule", "mine"] } else { &["mine"] };
+        let mut driver = Driver::pipelines(&config, names).unwrap();
+        driver.write_with("orders", &schema).unwrap();
+        driver.send(ROW).unwrap();
+        driver.finish().unwrap();
+        assert_eq!((driver.errors().len(), driver.rows("orders").len()), (errors, 1 - errors), "{rule} {step}");
+        assert!(driver.errors().iter().all(|error| error.contains("would change `card`")), "{:?}", driver.errors());
     }
 }
 

@@ -175,9 +175,7 @@ impl Leaks {
 
     /// Adds a guard, unless the input has one for the same columns.
     pub fn add_guard(&mut self, input: GuardedInput, guard: Guard) {
-        let is_same = |known: &Guard| {
-            known.secret == guard.secret && known.within == guard.within && known.copied_by == guard.copied_by
-        };
+        let is_same = |known: &Guard| *known == Guard { message: known.message.clone(), ..guard.clone() };
         if !self.guards.iter().any(|(other, known)| *other == input && is_same(known)) {
             self.guards.push((input, guard));
         }

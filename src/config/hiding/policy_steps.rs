@@ -1,14 +1,16 @@
 //! Refuses the steps by which an including file could weaken its policy.
 //!
 //! The policy's pipelines run first, so no other step sees what they hide. What is left to check is that no step
-//! undoes their work, and that none on produce moves a column away from one that hides it on fetch.
+//! undoes their work, and that none on produce changes what they read on fetch, or moves what they hide there.
+
+use weir_sql::Input;
 
 use super::envelopes::have_same_paths;
 use super::leaks::{GuardedInput, Leaks};
 use super::routing::Routing;
 use crate::config::dataflow::{Dataflow, Direction, Owner, PathSegment, PipelineConfig, Secret};
 use crate::engine::config::{InputFormat, Register};
-use crate::engine::effects::{Column, Columns, Effects, Guard, Method, Overlap, Reads};
+use crate::engine::effects::{Column, Columns, Effects, Guard, Method, Overlap, Reads, row_column};
 use crate::rules::tags::Effect;
 
 pub(super) const IN_POLICY: &str = "remove it, or move it to a policy file";
@@ -46,7 +48,11 @@ pub fn breaches_by_steps(dataflow: &Dataflow, leaks: &mut Leaks) -> Vec<Breach> 
             for (_, policy) in pipelines.iter().filter(|(_, pipeline)| pipeline.is_policy) {
                 breaches.extend(check_whole(own, policy));
                 for (step, config) in own.steps.iter().enumerate() {
-                    let what = check_step(&config.effects, own, policy);
+                    let what = match own.direction {
+                        Direction::Produce => check_guards(guards_of_step(&config.effects, policy), *index, own, leaks),
+                        Direction::Fetch => None,
+                    };
+                    let what = check_decryption(&config.effects, policy).or(what);
                     breaches.extend(what.map(|what| Breach::at_step(own, step, &what)));
                 }
             }
@@ -77,9 +83,10 @@ fn check_whole(own: &PipelineConfig, policy: &PipelineConfig) -> Option<Breach> 
     }
     let fixes_schema = policy.direction == Direction::Produce
         && (policy.output.converts() || effects(policy).any(|effects| matches!(effects.reads, Reads::WholeValue)));
-    let needs_tags = policy.direction == Direction::Fetch && effects(policy).any(|effects| !effects.tags().is_empty());
-    // The latest schema may give columns other names, through its aliases.
-    let may_rename = own.output.register == Register::Latest && policy.reads_value();
+    // The latest schema may give columns other names, through its aliases. Another format may lack their names,
+    // aliases and tags, or pass for plain bytes.
+    let may_rename =
+        own.output.register == Register::Latest || own.output.converts() && policy.direction == Direction::Fetch;
     let changes_values = effects(own).any(|effects| effects.reads_value() && !effects.changed().is_empty());
     let mut own_rules = effects(own).filter_map(Effects::rules);
     let has_transforms = own_rules.any(|rules| rules.has_configured(Effect::Transform(rules.mode)));
@@ -89,7 +96,7 @@ fn check_whole(own: &PipelineConfig, policy: &PipelineConfig) -> Option<Breach> 
         breach("steps", "has a rule that could copy or change any column that matters to")
     } else if fixes_schema && own.may_reshape() {
         breach("steps", "would change the schema that records have passed with in")
-    } else if may_rename || needs_tags && own.output.converts() {
+    } else if may_rename && policy.reads_value() {
         breach("output", "would convert records, which may lose the names and tags that matter to")
     } else if changes_values && policy.reads_value() && !have_same_paths(&own.input, &policy.input) {
         breach("input", "changes records under another input.envelope than that of")
@@ -98,35 +105,68 @@ fn check_whole(own: &PipelineConfig, policy: &PipelineConfig) -> Option<Breach> 
     }
 }
 
-/// Returns what a step would undo of one of the policy's pipelines, in words.
-fn check_step(step: &Effects, own: &PipelineConfig, policy: &PipelineConfig) -> Option<String> {
-    let owner = policy.owner();
-    if step.decrypts() {
-        let is_cipher = |effects: &&Effects| {
-            effects.decrypts() || effects.hides.as_ref().is_some_and(|hiding| hiding.method == Method::Encrypt)
-        };
-        let mut sealed = effects(policy).filter(is_cipher).flat_map(Effects::changed);
-        if let Some(columns) = sealed.find(|sealed| step.changed().iter().any(|own| may_overlap(own, sealed))) {
-            return Some(format!("may decrypt {columns}, which is up to the policy's {owner}"));
+/// Returns what a step would decrypt that is up to one of the policy's pipelines, in words.
+fn check_decryption(step: &Effects, policy: &PipelineConfig) -> Option<String> {
+    let is_cipher = |effects: &&Effects| {
+        effects.decrypts() || effects.hides.as_ref().is_some_and(|hiding| hiding.method == Method::Encrypt)
+    };
+    let mut sealed = effects(policy).filter(is_cipher).flat_map(Effects::changed);
+    let columns = sealed.find(|sealed| step.decrypts() && step.changed().iter().any(|own| may_overlap(own, sealed)))?;
+    Some(format!("may decrypt {columns}, which is up to the policy's {}", policy.owner()))
+}
+
+/// Returns what a step on produce must leave alone for one of the policy's pipelines. Each guard's message says why.
+fn guards_of_step(step: &Effects, policy: &PipelineConfig) -> Vec<Guard> {
+    let guard = |columns: &Columns, column: &Column, when: &str, deed: &str| {
+        let what = format!("would change `{column}` {when} the policy's {} {deed} it", policy.owner());
+        Guard::new(columns, column.clone(), what)
+    };
+    let changed: Vec<_> = step.changed().into_iter().chain(written(step).iter().map(Columns::only)).collect();
+    let mut guards = Vec::new();
+    let mut protect = |columns: Vec<Column>, when, deed| {
+        guards.extend(columns.iter().flat_map(|column| changed.iter().map(|own| guard(own, column, when, deed))));
+    };
+    let checked = effects(policy).flat_map(Effects::conditions).flat_map(|condition| read(condition.inputs().iter()));
+    if policy.direction == Direction::Fetch {
+        protect(checked.chain(effects(policy).flat_map(sources)).collect(), "before", "reads");
+        return guards;
+    }
+    protect(checked.collect(), "after", "has checked");
+    protect(effects(policy).flat_map(written).collect(), "after", "has set");
+    for hidden in effects(policy).flat_map(|effects| &effects.hides).flat_map(|hiding| hiding.targets.columns()) {
+        let overwrite = |column| Guard { is_written: true, ..guard(&hidden, &column, "after", "has hidden") };
+        guards.extend(written(step).into_iter().map(overwrite));
+    }
+    guards
+}
+
+/// Returns the message of a guard that every record would trip. The pipeline with this index gets those that some may.
+fn check_guards(guards: Vec<Guard>, index: usize, own: &PipelineConfig, leaks: &mut Leaks) -> Option<String> {
+    for guard in guards {
+        match guard.secret.overlap(&guard.within) {
+            Overlap::None => {}
+            Overlap::Possible => {
+                let message = format!("{} {}", own.owner(), guard.message);
+                leaks.add_guard(GuardedInput::Pipeline(index), Guard { message, ..guard });
+            }
+            Overlap::Certain => return Some(guard.message),
         }
     }
-    if own.direction == Direction::Fetch || policy.direction == Direction::Fetch {
-        return None;
+    None
+}
+
+/// Returns the columns that these inputs read, also from a change event's images.
+fn read<'a>(inputs: impl Iterator<Item = &'a Input>) -> impl Iterator<Item = Column> {
+    inputs.filter_map(|input| Column::of(row_column(input).as_ref().unwrap_or(input)))
+}
+
+/// Returns the columns of which a step makes others, by a rename or a computation.
+fn sources(step: &Effects) -> Vec<Column> {
+    let mut sources: Vec<_> = step.renames().into_iter().map(|(from, _)| from).collect();
+    for assignment in step.assignments() {
+        sources.extend(read(assignment.value.inputs()).filter(|input| *input != assignment.column));
     }
-    let changed: Vec<_> = step.changed().into_iter().chain(written(step).iter().map(Columns::only)).collect();
-    let is_changed = |column: &Column| changed.iter().any(|columns| columns.overlap(column) == Overlap::Certain);
-    let conditions = effects(policy).flat_map(Effects::conditions);
-    if let Some(column) = conditions.flat_map(|condition| condition.inputs()).filter_map(Column::of).find(is_changed) {
-        return Some(format!("would change `{column}` after the policy's {owner} has checked it"));
-    }
-    if let Some(column) = effects(policy).flat_map(written).find(is_changed) {
-        return Some(format!("would change `{column}` after the policy's {owner} has set it"));
-    }
-    let hidings = effects(policy).flat_map(|effects| &effects.hides);
-    let hidden: Vec<_> = hidings.flat_map(|hiding| hiding.targets.columns()).collect();
-    let is_hidden = |column: &Column| hidden.iter().any(|columns| columns.overlap(column) == Overlap::Certain);
-    let column = written(step).into_iter().find(is_hidden)?;
-    Some(format!("would change `{column}` after the policy's {owner} has hidden it"))
+    sources
 }
 
 /// Returns the columns that a step sets, and both names of those that it renames.

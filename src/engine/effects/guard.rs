@@ -13,11 +13,13 @@ pub struct Guard {
     pub message: String,
     /// Narrows `within` to the columns that rules copy.
     pub copied_by: Option<RuleCopies>,
+    /// Whether a step writes `within`. It then counts even where an earlier step has removed it.
+    pub is_written: bool,
 }
 
 impl Guard {
     pub fn new(secret: &Columns, within: Column, message: String) -> Self {
-        Self { secret: secret.clone(), within, message, copied_by: None }
+        Self { secret: secret.clone(), within, message, copied_by: None, is_written: false }
     }
 }
 

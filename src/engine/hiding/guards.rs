@@ -143,7 +143,14 @@ impl Guards {
                 Vec::from_iter(input.guards.iter().flat_map(|guard| narrowed(guard, &tagged, registered, sets)));
             let scope = if input.has_change_events() { PathScope::Image(AFTER) } else { PathScope::Value };
             let guards = guards.iter().flat_map(|guard| scope.each(&[]).into_iter().map(|start| behind(&start, guard)));
-            let searches = guards.map(|guard| search_for(&guard, &tagged, pipeline.scan_options()));
+            let latest =
+                tagging.as_ref().and_then(|it| it.parsed.as_ref().ok()?.counterpart(&schema.record_name()).ok());
+            let searches = guards.map(|guard| {
+                if let Some((latest, _)) = latest.as_ref().filter(|_| guard.is_written) {
+                    search_for(&guard, latest, pipeline.scan_options())?;
+                }
+                search_for(&guard, &tagged, pipeline.scan_options())
+            });
             searches.filter_map(Result::transpose).collect()
         };
         self.0.get_with(&key, || (compile(), schema.weight() * (1 + input.guards.len())))
@@ -160,7 +167,7 @@ fn behind(start: &[String], guard: &Guard) -> Guard {
     if within.root == Root::Value {
         within.names = [start, &within.names].concat();
     }
-    Guard::new(&secret, within, guard.message.clone())
+    Guard { secret, within, ..guard.clone() }
 }
 
 /// Returns a guard as it is, or one for each column that its rules copy to where no step hides it.
