@@ -55,6 +55,12 @@ impl OutputSchema {
     }
 }
 
+/// The schema that an earlier pipeline has given records, and the indexes of their message in it.
+pub struct Reshaped {
+    pub registered: Arc<Registered>,
+    pub indexes: Vec<u32>,
+}
+
 /// The schema that new records in one format are read under.
 enum LatestWriter {
     Known(Arc<Registered>),
@@ -64,6 +70,16 @@ enum LatestWriter {
 
 /// Describes what a pipeline would do to records of a topic that are written with their subject's latest schema.
 pub fn describe(pipeline: &Pipeline, topic: &str, catalog: &dyn Catalog) -> Description {
+    describe_reshaped(pipeline, topic, None, catalog)
+}
+
+/// Does what [`describe`] does, for records that may name another schema by now.
+pub fn describe_reshaped(
+    pipeline: &Pipeline,
+    topic: &str,
+    reshaped: Option<&Reshaped>,
+    catalog: &dyn Catalog,
+) -> Description {
     let input = &pipeline.info.options.input;
     let mut description = Description::default();
     description.add(pipeline, topic, &pipeline.prelude);
@@ -73,7 +89,12 @@ pub fn describe(pipeline: &Pipeline, topic: &str, catalog: &dyn Catalog) -> Desc
         pipeline.reads_value || has_guards && (*format != InputFormat::Registry || catalog.is_configured())
     };
     for format in input.formats.iter().copied().filter(is_read) {
-        let registered = match latest_writer(pipeline, format, topic, catalog) {
+        let reshaped = reshaped.filter(|_| format == InputFormat::Registry);
+        let latest = match reshaped {
+            Some(reshaped) => Ok(LatestWriter::Known(reshaped.registered.clone())),
+            None => latest_writer(pipeline, format, topic, catalog),
+        };
+        let registered = match latest {
             Ok(LatestWriter::Known(registered)) => registered,
             Ok(LatestWriter::Unknown(why)) => {
                 description.warnings.push(format!("{why}, so no column is checked"));
@@ -84,7 +105,8 @@ pub fn describe(pipeline: &Pipeline, topic: &str, catalog: &dyn Catalog) -> Desc
                 continue;
             }
         };
-        let writer = Writer::unprefixed(format, &registered);
+        let mut writer = Writer::unprefixed(format, &registered);
+        writer.indexes = reshaped.map_or(writer.indexes, |reshaped| &reshaped.indexes);
         if has_guards
             && matches!(format, InputFormat::Registry | InputFormat::Json)
             && let Err(reason) = pipeline.guards.searches(&pipeline.info, writer, topic, catalog)

@@ -42,6 +42,6 @@ pub mod step;
 pub mod table;
 
 pub use chain::{Chain, Client};
-pub use describe::{Description, OutputSchema, describe, input_schema};
+pub use describe::{Description, OutputSchema, Reshaped, describe, describe_reshaped, input_schema};
 pub use pipeline::Pipeline;
 pub use plan::{RuleNotes, key_refusal};

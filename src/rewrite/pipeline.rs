@@ -7,7 +7,7 @@ use super::output::StepName;
 use crate::config::PipelineConfig;
 use crate::document::problem::ConfigError;
 use crate::engine::config::Environment;
-use crate::engine::{self, Description};
+use crate::engine::{self, Description, Reshaped};
 use crate::metrics::Metrics;
 use crate::schema::model::Schema;
 use crate::schema::{Catalog, Lookup};
@@ -28,9 +28,9 @@ impl Pipeline {
         Ok(Self { counters: Counters::new(&config, metrics), step_names, engine, config })
     }
 
-    /// Describes what it would do to records of a topic that are written with their subject's latest schema.
-    pub fn describe(&self, topic: &str, catalog: &dyn Catalog) -> Description {
-        engine::describe(&self.engine, topic, catalog)
+    /// Describes what it would do to records of a topic that have their subject's latest schema, or else `reshaped`.
+    pub fn describe(&self, topic: &str, reshaped: Option<&Reshaped>, catalog: &dyn Catalog) -> Description {
+        engine::describe_reshaped(&self.engine, topic, reshaped, catalog)
     }
 
     /// Returns the latest schema of a topic's records, in the first input format that has one.

@@ -247,6 +247,36 @@ def test_check_online_says_who_gets_which_columns_and_finds_a_leak_by_tag(
     assert "would write the columns tagged `PCI` in `card`" in output
 
 
+@pytest.mark.parametrize(
+    "output", ["", 'output.format = "protobuf"', 'output = { subject = "v2", register = "latest" }']
+)
+def test_check_online_plans_each_pipeline_after_those_that_its_records_have_passed(
+    cluster: Cluster, registry: Registry, topic: str, tmp_path: Path, output: str
+) -> None:
+    def sale(*names: str) -> dict[str, Any]:
+        fields = [{"name": name, "type": "string"} for name in names]
+        return {"type": "record", "name": "Sale", "fields": fields}
+
+    registry.register(f"{topic}-value", sale("id", "mail"))
+    registry.register("v2", sale("id", "email"))
+    toml = orders.pipeline(topic, "fetch", ['{ with_columns.host = "upper(domain)" }'], "out")
+    toml += orders.pipeline(topic, "produce", ['{ rename.mail = "email" }'], "first", output)
+    toml += orders.pipeline(topic, "produce", ['{ with_columns.domain = "lower(email)" }'], "next")
+    toml += f'[[view]]\nname = "{topic}-view"\ntopic = "{topic}"\n'
+    toml += 'steps = [{ select = ["email", "host"] }]\n'
+    weir = Weir(tmp_path, cluster.bootstrap, registry.url, toml)
+
+    status, printed = weir.check("--online")
+    assert status == 0, printed
+    assert f"topic {topic} after first and next: reads domain; writes host" in printed
+
+    for restriction in ('mode = "observe"', 'except_principals = ["billing"]'):
+        weir.configure(toml.replace('name = "out"', f'name = "out"\n{restriction}'))
+        status, printed = weir.check("--online")
+        assert status == 2
+        assert f"view {topic}-view on topic {topic} after first and next, step" in printed
+
+
 def test_check_online_gives_every_problem_with_its_line(
     cluster: Cluster, registry: Registry, topic: str, tmp_path: Path
 ) -> None:

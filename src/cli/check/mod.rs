@@ -1,6 +1,7 @@
 //! `weir check`.
 
 mod exposure;
+mod input;
 mod pipeline;
 mod rules;
 mod table;
@@ -77,9 +78,9 @@ impl Check {
             listed.inspect_err(|cause| println!("warning: the cluster's topics cannot be listed: {cause}")).ok()
         });
         let online = self.online.then_some(Online { registry: registry.as_ref(), topics: topics.as_ref() });
-        for each in pipelines.iter() {
+        for (index, each) in pipelines.iter().enumerate() {
             let mut own = Findings::new(each.config.owner().kind(), &each.config.name);
-            pipeline::check(&config, each, &pipelines, online, &mut own).await?;
+            pipeline::check(&config, index, &pipelines, online, &mut own).await?;
             found.extend(own.findings);
         }
         for each in &config.topologies {

@@ -28,6 +28,7 @@ pub use envelopes::envelope_problems;
 pub use exposure::{Exposure, Readers, SchemaColumn, Visibility, exposure, readers};
 pub(super) use policy_steps::breaches_by_steps;
 pub(super) use policy_topics::breaches_by_topics;
+pub use routing::earlier_reshapers;
 
 use self::leaks::Leaks;
 use self::routing::Routing;

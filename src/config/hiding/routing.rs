@@ -191,6 +191,23 @@ impl<'a> Routing<'a> {
     }
 }
 
+/// Returns the pipelines that may change the schema of a topic's records before the one with this index gets them.
+/// There is a list of indexes for each kind of client. On fetch, the records have passed all produce pipelines.
+pub fn earlier_reshapers(dataflow: &Dataflow, index: usize, topic: &str) -> BTreeSet<Vec<usize>> {
+    let routing = Routing::new(dataflow);
+    let own = &dataflow.pipelines[index];
+    let mut stored = routing.full_chain(topic, Direction::Produce).pipelines;
+    stored.retain(|_| own.direction == Direction::Fetch);
+    let chain = routing.full_chain(topic, own.direction);
+    let of_client = |client| {
+        let earlier = chain.for_client(client).pipelines.into_iter().filter(|(other, _)| *other < index);
+        let reshapers = stored.iter().copied().chain(earlier).filter(|(_, pipeline)| pipeline.may_reshape());
+        reshapers.map(|(index, _)| index).collect()
+    };
+    let lists: BTreeSet<_> = routing.clients.iter().filter(|client| client.is_subject_to(own)).map(of_client).collect();
+    if lists.is_empty() { BTreeSet::from([Vec::new()]) } else { lists }
+}
+
 /// Returns sample names for each glob, and for each pair of them.
 fn samples<'g>(globs: impl Iterator<Item = &'g Glob>) -> BTreeSet<String> {
     let globs: BTreeMap<_, _> = globs.map(|glob| (&glob.text, glob)).collect();

@@ -119,7 +119,7 @@ async fn predicted_problem(server: &MemoryRegistry, keys: &str) -> Option<Arc<st
     let (pipelines, _) = pipelines(&format!("[[pipeline]]\nname = 'p'\non = 'produce'\ntopics = ['orders']\n{keys}"));
     let pipeline = pipelines.iter().next().unwrap();
     loop {
-        let mut description = pipeline.describe("orders", &registry);
+        let mut description = pipeline.describe("orders", None, &registry);
         if registry.resolve(&description.lookups, true).await {
             continue;
         }

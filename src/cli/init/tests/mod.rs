@@ -75,7 +75,7 @@ fn checked_draft(survey: &Survey, registry: Latest) -> Draft {
         testing::cases::run(&config, case).unwrap_or_else(|error| panic!("{error}\n{}", draft.text));
     }
     for pipeline in Pipelines::new(&config, &Metrics::default()).unwrap().iter() {
-        assert_eq!(pipeline.describe(&survey.topic, &registry).problems, [], "{}", draft.text);
+        assert_eq!(pipeline.describe(&survey.topic, None, &registry).problems, [], "{}", draft.text);
     }
     draft
 }
