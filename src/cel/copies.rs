@@ -4,8 +4,8 @@ use super::Program;
 use super::expr::{Expr, Literal, Macro, MacroKind, Operator};
 
 /// The functions whose result can have all of an argument in it. Others give a part, a number or a boolean.
-const COPYING_FUNCTIONS: &str = "bytes decimal double duration dyn int join lowerAscii math.greatest math.least replace \
-    split string timestamp trim uint upperAscii";
+const COPYING_FUNCTIONS: &str = "bytes decimal decimals.greatest decimals.least double duration dyn format int join \
+    lowerAscii math.greatest math.least replace split string timestamp trim uint upperAscii";
 
 /// A column that is found again elsewhere. An index into a list is no part of a path.
 #[derive(Debug, PartialEq)]

@@ -30,6 +30,7 @@ pub static ALL: &[Function] = functions! {
     text::call: "contains" 2..=2, "startsWith" 2..=2, "endsWith" 2..=2, "matches" 2..=2;
     text::call: "charAt" 2..=2, "indexOf" 2..=3, "lastIndexOf" 2..=3, "substring" 2..=3;
     text::call: "lowerAscii" 1..=1, "upperAscii" 1..=1, "trim" 1..=1, "replace" 3..=4, "split" 2..=3, "join" 1..=2;
+    text::format: "format" 2..=2;
     formats::call: "isEmail" 1..=1, "isHostname" 1..=1, "isIpv4" 1..=1, "isIpv6" 1..=1;
     formats::call: "isUri" 1..=1, "isUriRef" 1..=1, "isUuid" 1..=1;
     time::call: "timestamp" 1..=2, "duration" 1..=1, "getFullYear" 1..=2, "getMonth" 1..=2, "getDate" 1..=2;
@@ -37,9 +38,13 @@ pub static ALL: &[Function] = functions! {
     time::call: "getHours" 1..=2, "getMinutes" 1..=2, "getSeconds" 1..=2, "getMilliseconds" 1..=2;
     numbers::math: "math.greatest" 1..=usize::MAX, "math.least" 1..=usize::MAX, "math.abs" 1..=1;
     numbers::math: "math.ceil" 1..=1, "math.floor" 1..=1, "math.round" 1..=1, "math.trunc" 1..=1;
+    numbers::math: "math.sign" 1..=1, "math.sqrt" 1..=1, "math.isNaN" 1..=1, "math.isInf" 1..=1, "math.isFinite" 1..=1;
     numbers::decimal: "decimal" 1..=2;
     numbers::decimals: "decimals.eq" 2..=2, "decimals.lt" 2..=2, "decimals.le" 2..=2, "decimals.gt" 2..=2;
     numbers::decimals: "decimals.ge" 2..=2, "decimals.add" 2..=2, "decimals.sub" 2..=2, "decimals.mul" 2..=2;
+    numbers::decimals: "decimals.div" 2..=2, "decimals.mod" 2..=2, "decimals.greatest" 2..=2, "decimals.least" 2..=2;
+    numbers::of_decimal: "decimals.neg" 1..=1, "decimals.abs" 1..=1, "decimals.sign" 1..=1, "decimals.floor" 1..=1;
+    numbers::of_decimal: "decimals.ceil" 1..=1, "decimals.round" 1..=2, "decimals.trunc" 1..=2;
 };
 
 pub fn named(name: &str) -> Option<&'static Function> {
@@ -100,8 +105,9 @@ fn convert<'a>(target: &str, arguments: &[Value<'a>], _: &mut Budget) -> Result<
     }))
 }
 
-fn to_text(value: &Value) -> Result<Option<String>> {
+pub fn to_text(value: &Value) -> Result<Option<String>> {
     Ok(Some(match value {
+        Value::Text(text) => text.to_string(),
         Value::Bool(flag) => flag.to_string(),
         Value::Int(number) => number.to_string(),
         Value::Uint(number) => number.to_string(),

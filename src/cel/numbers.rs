@@ -1,14 +1,18 @@
 //! The functions of the extensions `math` and `decimals`.
 
 use std::cmp::Ordering;
+use std::num::NonZeroU64;
 
-use bigdecimal::BigDecimal;
+use bigdecimal::{BigDecimal, RoundingMode, Zero};
 
 use super::operators::{OUT_OF_RANGE, compare, int};
 use super::{Budget, ITEM_COST, Result};
 use crate::codec::dynamic::Value;
 
 const MAX_DECIMAL_TEXT: usize = 200;
+
+/// The digits of a quotient, as in Confluent's clients.
+const QUOTIENT_DIGITS: NonZeroU64 = NonZeroU64::new(38).unwrap();
 
 pub fn math<'a>(name: &str, arguments: &[Value<'a>], budget: &mut Budget) -> Result<Option<Value<'a>>> {
     use Value::{Double, Int, Uint};
@@ -25,6 +29,13 @@ pub fn math<'a>(name: &str, arguments: &[Value<'a>], budget: &mut Budget) -> Res
         ("math.floor", [Double(number)]) => Double(number.floor()),
         ("math.round", [Double(number)]) => Double(number.round()),
         ("math.trunc", [Double(number)]) => Double(number.trunc()),
+        ("math.sign", [Int(number)]) => Int(number.signum()),
+        ("math.sign", [Uint(number)]) => Uint(*number.min(&1)),
+        ("math.sign", [Double(number)]) => Double(if *number == 0.0 { 0.0 } else { number.signum() }),
+        ("math.sqrt", [number]) if let Some(number) = number.as_double() => Double(number.sqrt()),
+        ("math.isNaN", [Double(number)]) => Value::Bool(number.is_nan()),
+        ("math.isInf", [Double(number)]) => Value::Bool(number.is_infinite()),
+        ("math.isFinite", [Double(number)]) => Value::Bool(number.is_finite()),
         _ => return Ok(None),
     }))
 }
@@ -74,6 +85,33 @@ pub fn decimals<'a>(name: &str, arguments: &[Value<'a>], budget: &mut Budget) ->
         "decimals.ge" => Value::Bool(left >= right),
         "decimals.add" => computed(&*left + &*right)?,
         "decimals.sub" => computed(&*left - &*right)?,
-        _ => computed(&*left * &*right)?,
+        "decimals.mul" => computed(&*left * &*right)?,
+        "decimals.greatest" => Value::Decimal(if right > left { right } else { left }),
+        "decimals.least" => Value::Decimal(left.min(right)),
+        _ if right.is_zero() => return Err("a number is divided by zero".into()),
+        "decimals.mod" => computed(&*left % &*right)?,
+        _ => match &*left / &*right {
+            exact if exact.digits() <= QUOTIENT_DIGITS.get() => computed(exact)?,
+            long => computed(long.with_precision_round(QUOTIENT_DIGITS, RoundingMode::HalfUp))?,
+        },
     }))
+}
+
+pub fn of_decimal<'a>(name: &str, arguments: &[Value<'a>], budget: &mut Budget) -> Result<Option<Value<'a>>> {
+    let Some(Value::Decimal(number)) = decimal(name, &arguments[..1], budget)? else { return Ok(None) };
+    let scale = match arguments[1..] {
+        [] => 0,
+        [Value::Int(scale)] => i8::try_from(scale).map_err(|_| OUT_OF_RANGE)?.into(),
+        _ => return Ok(None),
+    };
+    let result = match name {
+        "decimals.sign" => return Ok(Some(Value::Int((*number).cmp(&BigDecimal::zero()) as i64))),
+        "decimals.neg" => -&*number,
+        "decimals.abs" => number.abs(),
+        "decimals.floor" => number.with_scale_round(0, RoundingMode::Floor),
+        "decimals.ceil" => number.with_scale_round(0, RoundingMode::Ceiling),
+        "decimals.round" => number.with_scale_round(scale, RoundingMode::HalfUp),
+        _ => number.with_scale_round(scale.min(number.fractional_digit_count()), RoundingMode::Down),
+    };
+    Ok(Some(Value::of_decimal(result).ok_or(OUT_OF_RANGE)?))
 }

@@ -2,6 +2,7 @@
 
 use regex::{Regex, RegexBuilder};
 
+use super::functions::to_text;
 use super::{Budget, ITEM_COST, Result};
 use crate::codec::dynamic::Value;
 
@@ -78,6 +79,36 @@ pub fn call<'a>(name: &str, arguments: &[Value<'a>], budget: &mut Budget) -> Res
         ("split", [Text(separator), Int(most)]) => split(text, separator, limit(most), budget)?,
         _ => return Ok(None),
     }))
+}
+
+/// Fills in the clauses `%s`, `%d`, `%f` and `%.Nf`, and `%x` of text and bytes.
+pub fn format<'a>(_: &str, arguments: &[Value<'a>], budget: &mut Budget) -> Result<Option<Value<'a>>> {
+    const MISMATCH: &str = "the clauses of `format` do not fit its list";
+    let [Value::Text(template), Value::List(items)] = arguments else { return Ok(None) };
+    let (mut rest, mut items) = (&**template, items.iter());
+    let mut formatted = String::new();
+    while let Some((before, clause)) = rest.split_once('%') {
+        let (precision, after) =
+            clause.split_at(clause.find(|it: char| it != '.' && !it.is_ascii_digit()).unwrap_or(0));
+        let (verb, after) = after.split_at_checked(1).ok_or(MISMATCH)?;
+        let item = if verb == "%" { None } else { items.next() };
+        let digits = precision.strip_prefix('.').and_then(|digits| digits.parse::<u8>().ok());
+        let text = match (verb, precision, item) {
+            ("%", "", _) => Some("%".to_owned()),
+            ("s", "", Some(item)) | ("d", "", Some(item @ (Value::Int(_) | Value::Uint(_)))) => to_text(item)?,
+            ("f", _, Some(item)) if precision.is_empty() || digits.is_some() => {
+                item.as_double().map(|number| format!("{number:.*}", digits.unwrap_or(6).into()))
+            }
+            ("x", "", Some(Value::Text(text))) => Some(hex::encode(&**text)),
+            ("x", "", Some(Value::Bytes(bytes))) => Some(hex::encode(bytes)),
+            _ => None,
+        };
+        let text = text.ok_or(MISMATCH)?;
+        budget.spend(ITEM_COST + text.len())?;
+        formatted.extend([before, &text]);
+        rest = after;
+    }
+    if items.next().is_some() { Err(MISMATCH.into()) } else { Ok(Some(Value::text(formatted + rest))) }
 }
 
 /// Returns the offset of a position, which may be the end.

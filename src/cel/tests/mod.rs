@@ -34,6 +34,10 @@ fn what_the_language_defines_holds() {
         "timestamp(0).getDayOfWeek() == 4 && timestamp(0).getHours('+02:00') == 2 && duration('-1.5s').getMilliseconds() == -1500",
         "math.greatest(1, 2.5) == 2.5 && math.least([3, 2]) == 2 && math.abs(-1) == 1",
         "decimals.eq(decimals.add(decimal('0.1'), decimal('0.2')), decimal('0.30'))",
+        "string(decimals.div(2, 3)).size() == 40 && string(decimals.div('10.00', 4)) == '2.50' && decimals.eq(decimals.mod(-7, 2), -1)",
+        "[decimals.round('2.345', 2), decimals.trunc('2.9', 3), decimals.floor('-2.1')].map(d, string(d)) == ['2.35', '2.9', '-3']",
+        "decimals.sign(decimals.neg(decimals.greatest(1, 2))) == -1 && math.sign(-3) == -1 && math.isFinite(math.sqrt(4))",
+        "'%s: %d%% of %.2f, %x'.format(['é', 5, 1.5, b'a']) == 'é: 5% of 1.50, 61'",
         "'ann@example.com'.isEmail() && !'ann@'.isEmail() && '::1'.isIpv6() && !'a b'.isUri() // A comment.",
     ] {
         assert_eq!(evaluate(text).as_deref(), Ok("true"), "{text}");
@@ -58,6 +62,8 @@ fn an_error_names_its_cause_and_no_value() {
         ("message.card.substring(99)", "out of range"),
         ("9223372036854775807 + 1", "out of range"),
         ("1u - 2u", "out of range"),
+        ("decimals.div(1, 0)", "divided by zero"),
+        ("'%d'.format([message.card])", "do not fit"),
         ("1 % 0", "divided by zero"),
     ] {
         let error = evaluate(text).unwrap_err();
@@ -103,7 +109,8 @@ fn the_columns_of_an_expression_are_known() {
 
 #[test]
 fn the_columns_that_reach_a_result_whole_are_known() {
-    let cases: [(&str, &[&str]); 8] = [
+    let cases: [(&str, &[&str]); 9] = [
+        ("'no. %s'.format([message.a])", &["a > "]),
         ("'no. ' + message.a.b.trim().replace('-', '')", &["a.b > "]),
         ("message.c == 1 ? message['a'][0].b : string(message.d)", &["a.b > ", "d > "]),
         ("{'a': message.a, 'b': {'c': [message.d]}, message.e: 1}", &["a > a", "d > b.c", "e > "]),
