@@ -38,8 +38,20 @@ pub struct KeyTags<'g> {
     pub covers: Box<dyn Fn(&str) -> bool + 'g>,
 }
 
+/// Takes `[*]` and `[0]` out of a pattern. Confluent's Java client has them in the path to an array's items.
+fn without_indexes(pattern: &str) -> String {
+    let mut parts = pattern.split('[');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |kept, part| match part.split_once(']') {
+        Some((index, rest)) if index.chars().all(|it| it.is_ascii_digit() || matches!(it, '*' | '?')) => kept + rest,
+        _ => kept + "[" + part,
+    })
+}
+
 impl<'g> Tagger<'g> {
     pub fn new(graph: &'g Graph, annotations: &Annotations) -> Result<Self, String> {
+        let tags = Vec::from_iter(annotations.tags.iter().map(|(text, tags)| (without_indexes(text), tags.clone())));
+        let annotations = &Annotations { references: Vec::new(), tags };
         let pattern = |(text, _): &(String, _)| {
             let parts =
                 text.split('.').map(|part| if part == "**" { part.to_owned() } else { part.replace("**", "*.**.*") });

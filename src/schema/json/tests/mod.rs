@@ -142,6 +142,13 @@ fn the_registry_tags_one_use_of_a_definition() {
     let expected = "Value{home:Address{street:string} work:Address{street#PII:string} shop#X:Address{street:string}}";
     assert_eq!(outline(&schema, schema.root, &[]), expected);
     assert_eq!(adopted(schema)["properties"]["work"]["properties"]["street"]["confluent:tags"], json!(["PII"]));
+
+    let item = json!({ "type": "object", "properties": { "s": { "type": "string" } } });
+    let text = json!({ "properties": { "l": { "type": "array", "items": item } } });
+    for pattern in ["$.l.s", "$.l[*].s", "$.l[0].s", "**[*].s"] {
+        let schema = parse_with(&text, &[], &[(pattern, "PII")]).unwrap();
+        assert!(outline(&schema, schema.root, &[]).contains("s#PII"), "{pattern}");
+    }
 }
 
 #[test]
