@@ -10,7 +10,7 @@ use super::effects::Effects;
 use super::errors::{OutOfMemory, Reason};
 use super::hiding::Guards;
 use super::input::{Writer, Writers, by_format, by_schema, compressed};
-use super::plan::{Plan, Plans, ambiguous, plan_without_value};
+use super::plan::{Plan, Plans, ambiguous, plan_prelude, plan_without_value};
 use super::step::StepConfig;
 use crate::document::problem::ConfigError;
 use crate::schema::SchemaRef;
@@ -20,7 +20,7 @@ pub struct Pipeline {
     pub info: Arc<PipelineInfo>,
     /// The index of the first step that reads the value. Those before it work on records of any format.
     pub(super) first_reader: usize,
-    /// The plan of the steps before that.
+    /// The plan of the key's rules, and of the steps before that.
     pub(super) prelude: Plan,
     /// The plan of the later steps, or their parts, that do not read the value.
     pub(super) for_tombstones: Plan,
@@ -60,7 +60,7 @@ impl Pipeline {
         let steps: Vec<_> = steps.iter().map(|step| step.step.clone()).collect();
         Ok(Self {
             first_reader,
-            prelude: plan_without_value(&info, &steps, 0..first_reader),
+            prelude: plan_prelude(&info, &steps, first_reader),
             for_tombstones: plan_without_value(&info, &steps, later),
             reads_value,
             plans: Plans::new(info.clone(), steps, first_reader),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::expression::Expression;
 use super::selection;
-use crate::codec::dynamic::FieldSet;
+use crate::codec::dynamic::{FieldSet, Site};
 use crate::schema::dek::KeyParams;
 use crate::schema::model::Schema;
 use crate::schema::rules::{CEL, CEL_FIELD, ENCRYPT, ENCRYPT_PAYLOAD, Mode, Rule, RuleSet};
@@ -34,6 +34,7 @@ pub(super) struct Planned {
     pub name: String,
     /// Whether it is the registry's, and not the config's.
     pub is_registered: bool,
+    pub tags: Vec<String>,
     pub action: Action,
     pub fails_on_success: bool,
     pub passes_on_failure: bool,
@@ -122,6 +123,7 @@ impl Contract {
         self.rules.push(Planned {
             name,
             is_registered,
+            tags: rule.tags().to_vec(),
             action,
             fails_on_success: stops_record(&rule.on_success, self.mode)? == Some(true),
             // Plaintext never passes where a rule promises ciphertext.
@@ -185,6 +187,11 @@ impl Contract {
         self.rules.is_empty() && self.payload.is_empty()
     }
 
+    /// Returns whether any rule on the decoded record encrypts, decrypts or transforms.
+    pub fn changes_values(&self) -> bool {
+        self.rules.iter().any(|rule| rule.action.expression().is_none_or(|it| !it.is_condition))
+    }
+
     pub fn has_payload(&self) -> bool {
         !self.payload.is_empty()
     }
@@ -220,6 +227,12 @@ impl Contract {
 }
 
 impl Planned {
+    /// Returns whether a field has the rule's tags only in branches of a JSON Schema that its record does not take.
+    pub fn passes_over(&self, site: &Site) -> bool {
+        let applies = |tag: &String| site.field.has_own_tag(tag) && !site.absent_tags.contains(&tag.as_str());
+        !site.absent_tags.is_empty() && !self.tags.is_empty() && !self.tags.iter().any(applies)
+    }
+
     pub fn params(&self) -> Option<&Arc<KeyParams>> {
         if let Action::Encrypt(params, _) = &self.action { Some(params) } else { None }
     }

@@ -17,4 +17,4 @@ pub use contract::{Contract, Sources, check};
 pub use copies::copies;
 pub use failure::{Failure, FailureKind};
 pub use keys::Keys;
-pub use run::Run;
+pub use run::{Outcome, Run};

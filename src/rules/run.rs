@@ -22,7 +22,7 @@ use crate::schema::model::Field;
 use crate::schema::rules::Mode;
 
 /// A datum's new bytes, or `None` if it stays as it is.
-type Outcome = Result<Option<Vec<u8>>, Failure>;
+pub type Outcome = Result<Option<Vec<u8>>, Failure>;
 
 /// Gets the name and the plaintext of each value that weir encrypts.
 pub type OnEncrypted<'f> = &'f mut dyn FnMut(&str, Scalar);
@@ -37,12 +37,15 @@ pub struct Run<'c> {
     max_nesting: usize,
     /// The time in Unix nanoseconds.
     now: i64,
+    /// Whether records leave under their own schema. A derived one merges the branches of a JSON Schema, and so
+    /// promises ciphertext in all of them.
+    keeps_schema: bool,
     ciphertexts: Ciphertexts,
 }
 
 impl<'c> Run<'c> {
-    pub fn new(contract: &'c Contract, keys: Keys<'c>, max_nesting: usize, now: i64) -> Self {
-        Self { contract, keys, max_nesting, now, ciphertexts: Ciphertexts::new() }
+    pub fn new(contract: &'c Contract, keys: Keys<'c>, max_nesting: usize, now: i64, keeps_schema: bool) -> Self {
+        Self { contract, keys, max_nesting, now, keeps_schema, ciphertexts: Ciphertexts::new() }
     }
 
     /// Decrypts what follows the schema prefix. Before a write, that may be plaintext.
@@ -108,12 +111,15 @@ impl<'c> Run<'c> {
         let datum = self.datum(bytes);
         match (&rule.action, self.contract.mode) {
             (Action::OnMessage(expression), _) => self.on_message(expression, datum),
-            (Action::OnFields(expression, fields), _) => self.on_fields(expression, fields, datum),
+            (Action::OnFields(expression, fields), _) => self.on_fields(rule, expression, fields, datum),
             (Action::Encrypt(params, fields), Mode::Write) => {
                 each_field(datum, fields, |site, value| self.encrypt(rule, params, site, value, on_encrypted))
             }
             (Action::Encrypt(params, fields), Mode::Read) => {
-                each_field(datum, fields, |_, value| self.decrypt(params, value))
+                each_field(datum, fields, |site, value| match self.decrypt(params, value) {
+                    Err(failure) if failure.is_verdict() && rule.passes_over(site) => Ok(None),
+                    outcome => outcome,
+                })
             }
         }
     }
@@ -128,10 +134,18 @@ impl<'c> Run<'c> {
         }
     }
 
-    fn on_fields<'a>(&self, expression: &'a Expression, fields: &FieldSet, datum: Datum<'a>) -> Outcome {
+    fn on_fields<'a>(
+        &self,
+        rule: &Planned,
+        expression: &'a Expression,
+        fields: &FieldSet,
+        datum: Datum<'a>,
+    ) -> Outcome {
         let mut budget = Budget::default();
         each_field(datum, fields, |site, value| {
-            if matches!(site.type_name, "ENUM" | "FIXED") || !expression.is_condition && self.was_encrypted(site, value)
+            if matches!(site.type_name, "ENUM" | "FIXED")
+                || rule.passes_over(site)
+                || !expression.is_condition && self.was_encrypted(site, value)
             {
                 return Ok(None);
             }
@@ -162,12 +176,16 @@ impl<'c> Run<'c> {
         bytes: &[u8],
     ) -> Outcome {
         each_field(self.datum(bytes), fields, |site, value| {
-            let Some(sealed) = ciphertext_in(value) else { return Ok(None) };
+            let Some(sealed) = ciphertext_in(value).filter(|_| self.seals(rule, site)) else { return Ok(None) };
             let Some(plain) = self.keys.try_decrypt(params, &sealed)? else { return Ok(None) };
             let Some(opened) = with_plaintext(value, plain.clone()) else { return Ok(None) };
             self.ciphertexts.entry(key_of(rule, site, plain)).or_default().push_back(sealed.into_owned());
             Ok(Some(opened))
         })
+    }
+
+    fn seals(&self, rule: &Planned, site: &Site) -> bool {
+        !(self.keeps_schema && rule.passes_over(site))
     }
 
     fn was_encrypted(&self, site: &Site, value: &Value) -> bool {
@@ -188,6 +206,7 @@ impl<'c> Run<'c> {
         let is_text = matches!(value, Value::Text(_));
         let plain = match (site.type_name, bytes_of(value)) {
             ("NULL", _) => return Ok(None),
+            _ if !self.seals(rule, site) => return Ok(None),
             ("STRING" | "BYTES", Some(plain)) => plain,
             _ => return Err(Failure::new(FailureKind::Expression, "only plain text and bytes can hold ciphertext")),
         };

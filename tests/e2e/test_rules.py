@@ -21,7 +21,7 @@ from confluent_kafka.schema_registry.rules.encryption.encrypt_executor import (
 )
 from confluent_kafka.schema_registry.rules.encryption.hcvault.hcvault_driver import HcVaultKmsDriver
 from confluent_kafka.schema_registry.rules.encryption.localkms.local_driver import LocalKmsDriver
-from confluent_kafka.serialization import SerializationError
+from confluent_kafka.serialization import MessageField, SerializationError
 
 from harness import records
 from harness.cloud import running_cloud
@@ -243,6 +243,49 @@ def test_each_reads_what_the_other_encrypts(open_shop: Open, form: str, name: st
     assert hidden == 2 * len(ALGORITHMS) * (5 if form == "json-schema" else 7)
     for secret in (SECRET, CARD):
         assert secret not in shop.weir.log() + shop.weir.metrics().text
+
+
+def test_the_rules_of_a_key_run_both_ways(open_shop: Open, name: str) -> None:
+    shop = open_shop(len(FORMATS), WRITE, READ)
+    for form, topic in zip(FORMATS, shop.topics, strict=True):
+        schema = source(form, [sealing(name, dek_algorithm="AES256_SIV")])
+        keys = orders(form)
+        shop.serdes.register(f"{topic}-key", schema)
+        # The first record is a tombstone.
+        values = [Record(None, None), *shop.serdes.write(topic, source(form, []), keys[:1])]
+        sealed = shop.confluent().write_keys(topic, schema, keys, values, LATEST)
+
+        shop.send(topic, shop.unaware().write_keys(topic, schema, keys, values, LATEST) + sealed)
+
+        stored = shop.stored(topic)
+        # Compaction needs equal keys from both producers.
+        assert stored == sealed * 2
+        assert shop.serdes.read(topic, shop.fetch(topic), MessageField.KEY) == keys * 2
+
+
+def test_a_tag_holds_only_in_its_branch_of_a_json_schema(open_shop: Open, name: str) -> None:
+    def event(kind: str, *tags: str) -> Row:
+        who = {"type": "object", "properties": {"name": {"type": "string", "confluent:tags": tags}}}
+        parties = {"type": "array", "items": who}
+        return {"type": "object", "properties": {"kind": {"const": kind}, "parties": parties}}
+
+    branches = [{"$ref": "#/definitions/Person"}, event("shop")]
+    text = {"title": "Event", "oneOf": branches, "definitions": {"Person": event("person", "PII")}}
+    rules = [sealing(name, dek_algorithm="AES256_SIV")]
+    schema = Source("json-schema", json.dumps(text), rule_set={"domainRules": rules})
+    rows = [{"kind": kind, "parties": [{"name": "Ann"}]} for kind in ("person", "shop")]
+    shop = open_shop(1, WRITE, READ)
+    [topic] = shop.topics
+    shop.serdes.register(f"{topic}-value", schema)
+    plain = shop.unaware().write(topic, schema, rows, LATEST)
+    of_no_branch = Record(None, (plain[1].value or b"").replace(b"shop", b"none"))
+
+    shop.send(topic, [*plain, of_no_branch])
+
+    stored = shop.stored(topic)
+    assert stored[:2] == shop.confluent().write(topic, schema, rows, LATEST)
+    assert [b"Ann" in (record.value or b"") for record in stored] == [False, True, False]
+    assert shop.serdes.read(topic, shop.fetch(topic)[:2]) == rows
 
 
 def test_keks_in_vault_and_in_the_registry(open_shop: Open, tmp_path: Path, name: str) -> None:

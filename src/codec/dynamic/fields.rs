@@ -1,6 +1,7 @@
 //! The fields that a walk over a datum visits.
 
 use super::value::{Record, Value};
+use crate::schema::json::branch_tags;
 use crate::schema::model::{Field, Kind, Schema, TypeId};
 
 /// Gets each scalar, and returns its replacement if it has one.
@@ -17,11 +18,13 @@ pub struct Site<'s, 'a> {
     pub(super) path: &'s str,
     /// The scalar's type in the words of Confluent's rules, as in `STRING`.
     pub type_name: &'static str,
+    /// The field's tags that stand only in branches of a JSON Schema which this datum does not take.
+    pub absent_tags: &'s [&'a str],
 }
 
 impl<'s, 'a> Site<'s, 'a> {
     pub(super) fn new(field: &'a Field, holder: &'s Record<'a>) -> Self {
-        Self { field, holder, path: "", type_name: "" }
+        Self { field, holder, path: "", type_name: "", absent_tags: &[] }
     }
 
     /// Returns the field's name behind that of its record, or in JSON behind its path.
@@ -41,6 +44,8 @@ pub struct FieldSet {
     members: Vec<Vec<bool>>,
     /// For each type, whether a value can hold a field of the set.
     holders: Vec<bool>,
+    /// Whether the tags of any of them depend on a branch of a JSON Schema.
+    pub(super) has_branch_tags: bool,
 }
 
 impl FieldSet {
@@ -65,7 +70,8 @@ impl FieldSet {
             holders[ty as usize] = true;
             queue.append(&mut parents[ty as usize]);
         }
-        Self { members, holders }
+        let set = Self { members, holders, has_branch_tags: false };
+        Self { has_branch_tags: set.fields(schema).iter().any(|field| !branch_tags(field).is_empty()), ..set }
     }
 
     pub fn is_empty(&self) -> bool {

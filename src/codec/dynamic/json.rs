@@ -7,6 +7,7 @@ use super::fields::{FieldSet, Site, Visitor};
 use super::value::{Entries, ItemCount, Key, NANOS_PER_SECOND, Record, UNFIT, Value};
 use crate::codec::CodecError;
 use crate::codec::json::{instant_text, items, members, quote, unquote};
+use crate::schema::json::Branches;
 use crate::schema::model::{Field, Kind, Schema, TypeId};
 
 const WRONG_TYPE: CodecError =
@@ -116,7 +117,8 @@ pub fn rewrite<'a, E: From<CodecError>>(
     visit: Visitor<'_, 'a, E>,
 ) -> Result<Option<Vec<u8>>, E> {
     let mut walk = Walk { schema, fields, visit, datum: bytes, out: Vec::new(), copied: 0 };
-    walk.value(schema.value_type(), text_of(bytes)?, "$", None)?;
+    let branches = fields.has_branch_tags.then(|| Branches::of_root(schema)).flatten();
+    walk.value(schema.value_type(), text_of(bytes)?, "$", None, branches.as_ref())?;
     if walk.out.is_empty() {
         return Ok(None);
     }
@@ -136,7 +138,14 @@ struct Walk<'f, 'v, 'a, E> {
 
 impl<'a, E: From<CodecError>> Walk<'_, '_, 'a, E> {
     /// Walks a value. `site` is set if the innermost field around it is one to visit.
-    fn value(&mut self, ty: TypeId, text: &'a str, path: &str, site: Option<Site<'_, 'a>>) -> Result<(), E> {
+    fn value(
+        &mut self,
+        ty: TypeId,
+        text: &'a str,
+        path: &str,
+        site: Option<Site<'_, 'a>>,
+        branches: Option<&Branches>,
+    ) -> Result<(), E> {
         let schema = self.schema;
         let is_array = text.starts_with('[');
         if site.is_none() && !self.fields.is_inside(ty) || text == "null" {
@@ -148,7 +157,7 @@ impl<'a, E: From<CodecError>> Walk<'_, '_, 'a, E> {
         let mut inner = schema.is_free_form(ty).then_some(ty);
         for branch in schema.branches(&ty) {
             match &schema[*branch].kind {
-                Kind::Record(fields) if !is_array => return self.record(*branch, fields, text, path),
+                Kind::Record(fields) if !is_array => return self.record(*branch, fields, text, path, branches),
                 Kind::Map(value) if !is_array => inner = Some(*value),
                 Kind::Array(item) if is_array => inner = Some(*item),
                 _ => {}
@@ -156,22 +165,33 @@ impl<'a, E: From<CodecError>> Walk<'_, '_, 'a, E> {
         }
         // A value of another shape would carry its fields past the visitor.
         let inner = inner.ok_or(WRONG_TYPE)?;
+        let branches = branches.and_then(|branches| branches.inner(is_array));
         if is_array {
-            items(text).try_for_each(|item| self.value(inner, item, path, site))
+            items(text).try_for_each(|item| self.value(inner, item, path, site, branches.as_ref()))
         } else {
-            members(text).try_for_each(|(_, value)| self.value(inner, value, path, site))
+            members(text).try_for_each(|(_, value)| self.value(inner, value, path, site, branches.as_ref()))
         }
     }
 
-    fn record(&mut self, ty: TypeId, fields: &'a [Field], object: &'a str, path: &str) -> Result<(), E> {
+    fn record(
+        &mut self,
+        ty: TypeId,
+        fields: &'a [Field],
+        object: &'a str,
+        path: &str,
+        branches: Option<&Branches>,
+    ) -> Result<(), E> {
         let holder = Record::Json(object);
+        let branches = branches.and_then(|branches| branches.fitting(&Vec::from_iter(members(object))));
         for (key, text) in members(object) {
             let is_named = |field: &Field| field.name == key || field.aliases.iter().any(|alias| *alias == key);
             let Some(index) = fields.iter().position(is_named) else { continue };
             let field = &fields[index];
-            let site = self.fields.contains(ty, index).then(|| Site { path, ..Site::new(field, &holder) });
+            let declarations = branches.as_ref().and_then(|branches| branches.property(&key));
+            let absent_tags = &declarations.as_ref().map(|it| it.absent_tags(field)).unwrap_or_default();
+            let site = self.fields.contains(ty, index).then(|| Site { path, absent_tags, ..Site::new(field, &holder) });
             let inner_path = if self.fields.is_inside(field.ty) { format!("{path}.{key}") } else { String::new() };
-            self.value(field.ty, text, &inner_path, site)?;
+            self.value(field.ty, text, &inner_path, site, declarations.as_ref())?;
         }
         Ok(())
     }

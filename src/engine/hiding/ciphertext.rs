@@ -8,8 +8,8 @@ use std::sync::Arc;
 use crate::engine::errors::{ErrorClass, RecordError};
 use crate::rules;
 use crate::schema::model::{Field, Kind, Schema, TypeId};
-use crate::schema::rules::{Rule, RuleSet};
-use crate::schema::versions::{FieldPair, VersionError, Versions, all_fields};
+use crate::schema::rules::{ENCRYPT, Mode, Rule, RuleSet};
+use crate::schema::versions::{FieldPair, VersionError, Versions, all_fields, leaves};
 use crate::schema::{Encryption, Format, Registered};
 
 #[derive(Debug, thiserror::Error)]
@@ -36,7 +36,7 @@ enum ClearTextError {
 /// The values that one step replaces with something other than null.
 #[derive(Debug)]
 pub struct Write {
-    /// The schema that the steps before it have left.
+    /// The schema that the steps before it have left, with the names that later steps give its columns.
     pub schema: Arc<Schema>,
     pub types: Vec<TypeId>,
     /// Whether the writer's rules run behind the step, and so encrypt what it writes.
@@ -47,6 +47,8 @@ pub struct Write {
 #[derive(Debug)]
 pub struct Provenance {
     pub writer: Arc<Schema>,
+    /// The writer's schema, with the names that steps have given its columns.
+    pub renamed: Arc<Schema>,
     /// The writer's rules, without those that a step has run in the consumer's place.
     pub rules: Option<RuleSet>,
     /// What those rules have encrypted.
@@ -82,7 +84,7 @@ impl Provenance {
     /// Returns the rules that consumers must run on the values once they have the `output` schema, if the writer has any.
     pub fn rules_for(&self, output: &Schema) -> Option<RuleSet> {
         let has_ciphertext = |rule: &Rule| {
-            let encryption = Encryption { of_payload: false, of_tags: vec![rule.tags().to_vec()] };
+            let encryption = encryption_of(rule);
             let mut fields = output.reachable().into_iter().flat_map(|ty| all_fields(&output[ty]));
             fields.any(|field| encryption.covers(output, field))
                 && self.check_sources(output, &encryption).is_ok()
@@ -91,15 +93,41 @@ impl Provenance {
         Some(rules::for_consumers(self.rules.as_ref()?, &self.writer, output, has_ciphertext))
     }
 
+    /// Refuses to leave out of the `kept` rules one whose ciphertext stays in the `output`, as nobody could read that.
+    pub fn check_readable(&self, output: &Schema, kept: &RuleSet) -> Result<(), String> {
+        let is_lost = |rule: &&Rule| rule.is(ENCRYPT) && rule.runs_on(Mode::Read) && !kept.all().contains(rule);
+        for rule in self.rules.iter().flat_map(RuleSet::all).filter(is_lost) {
+            let encryption = encryption_of(rule);
+            let pairs = Versions { own: output, other: &self.derived }.field_pairs().map_err(|why| why.to_string())?;
+            let overwritten = overwritten(&self.writes, output).map_err(|why| why.to_string())?;
+            let stays = |pair: &&FieldPair| {
+                pair.counterparts.iter().any(|source| encryption.covers(&self.derived, source))
+                    && !overwritten.iter().any(|field| std::ptr::eq(*field, pair.field))
+            };
+            if let Some(FieldPair { field, .. }) = pairs.iter().find(stays) {
+                return Err(format!(
+                    "`{}` would hold ciphertext that no reader decrypts, as the rule `{}` does not fit the output schema; \
+                     leave all of its columns and their types as they are, or drop them",
+                    field.name,
+                    rule.name()
+                ));
+            }
+        }
+        Ok(())
+    }
+
     fn check_sources(&self, output: &Schema, encryption: &Encryption) -> Result<(), ClearTextError> {
         let carried = Versions { own: output, other: &self.derived }.field_pairs()?;
         let carried = carried.iter().filter(|pair| !pair.counterparts.is_empty());
         let carried: HashSet<TypeId> = carried.map(|pair| pair.field.ty).collect();
-        for FieldPair { field, counterparts } in (Versions { own: output, other: &self.writer }).field_pairs()? {
+        for FieldPair { field, counterparts } in (Versions { own: output, other: &self.renamed }).field_pairs()? {
             if !encryption.covers(output, field) {
                 continue;
             }
-            let is_encrypted = |source: &&Field| self.encryption.covers(&self.writer, source);
+            let is_encrypted = |source: &&Field| {
+                self.encryption.covers(&self.renamed, source)
+                    && has_bytes(&self.renamed, source) == has_bytes(output, field)
+            };
             let was_encrypted = !counterparts.is_empty() && counterparts.iter().all(is_encrypted);
             let is_safe = match (carried.contains(&field.ty), self.derived.format) {
                 (true, _) => was_encrypted,
@@ -115,10 +143,20 @@ impl Provenance {
     }
 }
 
+fn encryption_of(rule: &Rule) -> Encryption {
+    Encryption { of_payload: false, of_tags: vec![rule.tags().to_vec()] }
+}
+
 /// Checks that values may keep their writer's id after these writes.
 pub fn check_in_place(writes: &[Write], writer: &Schema, encryption: &Encryption) -> Result<(), RecordError> {
     check_writes(writes, writer, encryption)
         .map_err(|why| RecordError::new(ErrorClass::Unsupported, format!("the value cannot keep its schema: {why}")))
+}
+
+/// Returns whether a field holds its ciphertext raw. Readers take the plaintext of any other for UTF-8.
+fn has_bytes(schema: &Schema, field: &Field) -> bool {
+    let is_bytes = |ty| matches!(schema[ty].kind, Kind::Bytes | Kind::BareBytes);
+    schema.format != Format::Json && leaves(schema, field.ty).into_iter().any(is_bytes)
 }
 
 /// Returns whether a field that gets no value holds nothing that readers would decrypt.
@@ -137,16 +175,21 @@ fn check_writes(writes: &[Write], output: &Schema, encryption: &Encryption) -> R
     if encryption.is_none() {
         return Ok(());
     }
+    let covered = overwritten(writes, output)?.into_iter().find(|field| encryption.covers(output, field));
+    covered.map_or(Ok(()), |field| Err(ClearTextError::Overwritten(field.name.clone())))
+}
+
+/// Returns the fields of `output` whose text or bytes a step writes, and no rule encrypts afterwards.
+fn overwritten<'s>(writes: &'s [Write], output: &'s Schema) -> Result<Vec<&'s Field>, VersionError> {
+    let mut fields = Vec::new();
     for Write { schema, types, .. } in writes.iter().filter(|write| !write.precedes_rules) {
         let written = types_within(schema, types);
-        for FieldPair { field, counterparts } in (Versions { own: schema, other: output }).field_pairs()? {
-            let is_covered = counterparts.iter().any(|counterpart| encryption.covers(output, counterpart));
-            if is_covered && is_written(schema, field.ty, &written) {
-                return Err(ClearTextError::Overwritten(field.name.clone()));
-            }
-        }
+        let pairs = Versions { own: schema, other: output }.field_pairs()?.into_iter();
+        fields.extend(
+            pairs.filter(|pair| is_written(schema, pair.field.ty, &written)).flat_map(|pair| pair.counterparts),
+        );
     }
-    Ok(())
+    Ok(fields)
 }
 
 /// Returns these types, and all that they hold.

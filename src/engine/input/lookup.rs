@@ -51,7 +51,7 @@ fn parsed(registered: &Registered, opens_payload: bool) -> Result<&Parsed, Reaso
     let unusable = |why: &str| Reason::error(ErrorClass::Unsupported, format!("{} cannot be used: {why}", name()));
     if registered.encryption.of_payload && !opens_payload {
         let why =
-            "its ENCRYPT_PAYLOAD rule encrypts records whole, so only a pipeline with the step `rules` reads them";
+            "its ENCRYPT_PAYLOAD rule encrypts records whole, so weir reads them only as values, with the step `rules`";
         return Err(unusable(why));
     }
     registered.parsed.as_ref().map_err(|why| unusable(why))

@@ -123,7 +123,7 @@ impl OutputPlanner<'_> {
         let conversion = converts.then(|| self.conversion(schema, &derived.schema)).transpose()?;
         let provenance = self.provenance.clone();
         let source = self.is_for_connect().then(|| source.marked()).flatten().unwrap_or(source);
-        let source = self.with_rules(source, &derived.schema);
+        let source = self.with_rules(source, &derived.schema)?;
         let is_marked = Source::is_marked(&source.text);
         let prefix = Prefix::Derived {
             schema: derived.schema,
@@ -137,13 +137,15 @@ impl OutputPlanner<'_> {
     }
 
     /// Adds the rules that consumers need. Any subject but weir's own has its own rules, which a new version inherits.
-    fn with_rules(&self, source: Arc<Source>, schema: &Schema) -> Arc<Source> {
+    fn with_rules(&self, source: Arc<Source>, schema: &Schema) -> Result<Arc<Source>, String> {
         let output = &self.pipeline.options.output;
         let is_own = output.register == Register::Auto && output.subject_strategy.is_own();
-        match self.provenance.rules_for(schema).filter(|_| is_own) {
-            Some(rules) => source.with_rule_set(Some(serde_json::json!(rules))),
-            None => source,
+        let Some(rules) = self.provenance.rules_for(schema).filter(|_| is_own) else { return Ok(source) };
+        // After a fetch, the topic still has the record with its rule.
+        if self.pipeline.options.keeps_keys_distinct {
+            self.provenance.check_readable(schema, &rules)?;
         }
+        Ok(source.with_rule_set(Some(serde_json::json!(rules))))
     }
 
     fn has_typed_rows(&self, schema: &Schema) -> bool {

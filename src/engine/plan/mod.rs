@@ -2,6 +2,7 @@
 
 pub mod ambiguous;
 mod cache;
+mod key_rules;
 mod pass;
 mod physical;
 mod planner;
@@ -9,7 +10,7 @@ mod rule_steps;
 mod rules;
 
 pub use cache::Plans;
+pub use key_rules::key_refusal;
 pub use physical::Plan;
-pub use planner::plan_without_value;
-pub use rule_steps::key_refusal;
+pub use planner::{plan_prelude, plan_without_value};
 pub use rules::RuleNotes;

@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::key_rules::RunKeyRules;
 use super::pass::Pass;
 use super::physical::{Plan, PlanNotes};
-use super::rule_steps::RefuseKeyRules;
 use super::rules::{PlannedRules, RulePlanner, unsupported};
 use crate::codec::Scanner;
 use crate::engine::config::{InputFormat, NamedExpr, Projection};
@@ -73,8 +73,10 @@ struct OpenPass {
 struct Planner<'a> {
     options: PlanOptions<'a>,
     original: Option<&'a Schema>,
-    /// The writer's schema and the latest version, once steps have renamed columns and that version is looked up.
-    renamed: Option<[Schema; 2]>,
+    /// The writer's schema, once steps have renamed columns.
+    renamed_writer: Option<Schema>,
+    /// The same for the latest version, if that is looked up.
+    renamed_latest: Option<Schema>,
     /// The schema that the steps so far leave. `None` where steps run without the value.
     derived: Option<DerivedSchema>,
     passes: Vec<Pass>,
@@ -108,7 +110,7 @@ fn plan_for_client(options: PlanOptions, writer: &Arc<Schema>, first: usize) -> 
     let mut planner = Planner::new(options, Some(writer));
     planner.add_all(first..options.steps.len())?;
     let rules = planner.standing_rules();
-    let Planner { derived, renamed, passes, writes, mut notes, .. } = planner;
+    let Planner { derived, renamed_writer, renamed_latest, passes, writes, mut notes, .. } = planner;
     notes.schema = derived.as_ref().map(|derived| derived.schema.clone());
     let Some(derived) = derived.filter(|_| notes.refusal.is_none()) else {
         return Ok(Plan::new(passes, Output::Unchanged, notes));
@@ -116,19 +118,36 @@ fn plan_for_client(options: PlanOptions, writer: &Arc<Schema>, first: usize) -> 
 
     let PlanOptions { pipeline, input, is_transcoded, latest, target, .. } = options;
     let encryption = rules.as_ref().map(RuleSet::encryption).unwrap_or_default();
-    let provenance =
-        Arc::new(Provenance { writer: writer.clone(), rules, encryption, writes, derived: derived.schema.clone() });
+    let renamed = renamed_writer.map_or_else(|| writer.clone(), Arc::new);
+    let provenance = Arc::new(Provenance {
+        writer: writer.clone(),
+        renamed,
+        rules,
+        encryption,
+        writes,
+        derived: derived.schema.clone(),
+    });
     let row_schema = match pipeline.options.projection.as_ref().and_then(|projection| projection.row_columns.as_ref()) {
         Some(columns) => {
             let shape = other_keys::declared(&derived.schema, false);
             let (writer, latest) =
-                renamed.as_ref().map_or((&**writer, latest), |[writer, latest]| (writer, Latest::Is(latest)));
+                renamed_latest.as_ref().map_or((writer, latest), |latest| (&provenance.renamed, Latest::Is(latest)));
             Some(row_schema::derive(columns, writer, &shape, latest).ok_or(NeedsLatest)?)
         }
         None => None,
     };
     let output = OutputPlanner { pipeline, input, is_transcoded, target, derived, provenance, row_schema }.plan();
     Ok(Plan::new(passes, output, notes))
+}
+
+/// Plans what every record passes: the rules of its key, and then the steps before `first_reader`.
+pub fn plan_prelude(pipeline: &PipelineInfo, steps: &[Arc<dyn Step>], first_reader: usize) -> Plan {
+    let mut plan = plan_without_value(pipeline, steps, 0..first_reader);
+    if let Some((step, effects)) = pipeline.rules() {
+        let run = Box::new(RunKeyRules::new(&pipeline.steps[step], effects));
+        plan.passes.insert(0, Pass { scanner: None, steps: vec![(step, run)], after_writes: Vec::new() });
+    }
+    plan
 }
 
 /// Plans the steps at these indexes, as far as they work on the key, the headers and other metadata.
@@ -160,7 +179,8 @@ impl<'a> Planner<'a> {
         Self {
             options,
             original: writer.map(|writer| &**writer),
-            renamed: None,
+            renamed_writer: None,
+            renamed_latest: None,
             derived: writer.cloned().map(DerivedSchema::unregistered),
             passes: Vec::new(),
             open: OpenPass::default(),
@@ -242,29 +262,31 @@ impl<'a> Planner<'a> {
 
     /// Returns the schemas in which a step looks for a column that the record lacks: the writer's, and the latest.
     fn versions(&self) -> (Option<&Schema>, Latest<'_>) {
-        match &self.renamed {
-            Some([original, latest]) => (Some(original), Latest::Is(latest)),
+        match self.renamed_writer.as_ref().zip(self.renamed_latest.as_ref()) {
+            Some((original, latest)) => (Some(original), Latest::Is(latest)),
             None => (self.original, self.options.latest),
         }
     }
 
-    /// Renames columns in [`Self::versions`], so that later steps find them there under their new names.
+    /// Renames columns in the earlier schemas, so that later steps and checks find them there under their new names.
     fn follow_renames(&mut self, renames: &[Rename]) {
-        let (Some(original), Latest::Is(latest)) = self.versions() else { return };
         let has_events = self.options.pipeline.options.input.has_change_events();
         let scope = if has_events { PathScope::Image(AFTER) } else { PathScope::Value };
-        let mut versions = [original.clone(), latest.clone()];
-        for Rename { from, to } in renames {
-            for version in &mut versions {
+        let follow = |schema: &Schema| {
+            renames.iter().fold(schema.clone(), |schema, Rename { from, to }| {
                 let paths = scope.patterns(&[Pattern::literal(from)]);
                 let mut selector = FieldSelector::new(Selector::Any { paths, tags: Vec::new(), optional: true });
-                // A version that has both names keeps them.
-                if let Ok(renamed) = derive::renamed(version, &mut selector, &to[to.len() - 1]) {
-                    *version = renamed;
-                }
-            }
+                // A schema that has both names keeps them.
+                derive::renamed(&schema, &mut selector, &to[to.len() - 1]).unwrap_or(schema)
+            })
+        };
+        self.renamed_writer = self.renamed_writer.as_ref().or(self.original).map(follow);
+        if let Latest::Is(latest) = self.versions().1 {
+            self.renamed_latest = Some(follow(latest));
         }
-        self.renamed = Some(versions);
+        for write in &mut self.writes {
+            write.schema = Arc::new(follow(&write.schema));
+        }
     }
 
     /// Plans the pipeline's rules, and adds what must run before its steps.
@@ -276,7 +298,6 @@ impl<'a> Planner<'a> {
         let [read, written] = rules.contract.columns();
         self.notes.columns.extend(ColumnNotes { read, written, ..ColumnNotes::default() });
         self.notes.rules = Some(rules.notes());
-        self.add_pass(step, Some(Box::new(RefuseKeyRules(effects.mode))));
         self.add_pass(step, rules.before_steps());
         self.rules = Some(rules);
         Ok(())

@@ -7,19 +7,17 @@ use tracing::warn;
 
 use crate::codec::{Leaf, Scalar};
 use crate::engine::context::{ExecContext, HiddenSource};
+use crate::engine::effects::Effects;
 use crate::engine::errors::{ErrorClass, OutOfMemory, Reason};
 use crate::engine::hiding::Tracker;
-use crate::engine::input::keys::KeyFormats;
 use crate::engine::step::{PhysicalStep, StepContext};
 use crate::framing::Part;
-use crate::rules::{Contract, Failure, FailureKind, Keys, Run};
+use crate::rules::{Contract, Failure, FailureKind, Keys, Outcome, Run};
 use crate::schema::rules::Mode;
-use crate::schema::{Parsed, Registered};
 
 pub struct RunRules {
     pub contract: Arc<Contract>,
-    /// Looks for encrypted values in the key and headers.
-    pub tracker: Option<Tracker>,
+    pub hider: Hider,
 }
 
 pub struct OpenPayload(pub Arc<Contract>);
@@ -28,8 +26,11 @@ pub struct SealPayload(pub Arc<Contract>);
 
 pub struct WarnOfAnonymous(pub Once);
 
-/// Fails the records whose key's schema has a rule for this mode, as weir runs only those of values.
-pub struct RefuseKeyRules(pub Mode);
+/// Runs rules on a datum, and looks for what they encrypt in the key and headers.
+pub struct Hider {
+    tracker: Option<Tracker>,
+    source: HiddenSource,
+}
 
 /// The plaintext of a value that a rule has encrypted.
 struct Hidden {
@@ -38,14 +39,25 @@ struct Hidden {
     is_text: bool,
 }
 
-fn start<'c, 'r: 'c>(contract: &'c Contract, exec: &ExecContext<'r, '_>) -> Run<'c> {
+/// Starts a run under the DEKs of a subject.
+pub fn start<'c, 'r: 'c>(
+    contract: &'c Contract,
+    exec: &ExecContext<'r, '_>,
+    subject: Arc<str>,
+    keeps_schema: bool,
+) -> Run<'c> {
     let pipeline = exec.pipeline();
-    let named = || exec.subject(&pipeline.options.input.subject_strategy, &contract.record_name());
-    let keys = Keys::new(exec.catalog(), exec.value_subject().cloned().unwrap_or_else(named), pipeline.options.observe);
-    Run::new(contract, keys, pipeline.environment.max_nesting, exec.scope.request.now)
+    let keys = Keys::new(exec.catalog(), subject, pipeline.options.observe);
+    Run::new(contract, keys, pipeline.environment.max_nesting, exec.scope.request.now, keeps_schema)
 }
 
-fn reason(failure: Failure) -> Reason {
+fn start_on_values<'c, 'r: 'c>(contract: &'c Contract, exec: &ExecContext<'r, '_>) -> Run<'c> {
+    let named = || exec.subject(&exec.pipeline().options.input.subject_strategy, &contract.record_name());
+    let keeps_schema = !exec.chain.pipelines[exec.index..].iter().any(|pipeline| pipeline.may_reshape());
+    start(contract, exec, exec.value_subject().cloned().unwrap_or_else(named), keeps_schema)
+}
+
+pub fn reason(failure: Failure) -> Reason {
     match failure {
         Failure::Waiting(lookup) => Reason::Waiting(lookup),
         Failure::Bad(kind, message) => {
@@ -70,12 +82,7 @@ struct NewValues {
 
 impl NewValues {
     /// Takes a row's new datum, or rejects the row.
-    fn add(
-        &mut self,
-        context: &mut StepContext,
-        row: u32,
-        outcome: Result<Option<Vec<u8>>, Failure>,
-    ) -> Result<(), OutOfMemory> {
+    fn add(&mut self, context: &mut StepContext, row: u32, outcome: Outcome) -> Result<(), OutOfMemory> {
         match outcome {
             Ok(None) => {}
             Ok(Some(datum)) => {
@@ -97,24 +104,11 @@ impl NewValues {
 
 impl PhysicalStep for RunRules {
     fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory> {
-        let mut run = start(&self.contract, context.exec);
+        let mut run = start_on_values(&self.contract, context.exec);
         let mut values = NewValues::default();
-        let writes_metadata = context.exec.chain.writes_metadata_from(context.exec.index, context.step);
         for index in context.selection {
             let row = *context.exec.row(*index);
-            let may_leak = writes_metadata || row.record.key.is_some() || !row.record.headers.is_empty();
-            let mut hidden = Vec::new();
-            let mut count = 0;
-            let outcome = run.record(row.datum(), row.has_passed_rules, &mut |name, value| {
-                count += 1;
-                if let (true, Scalar::Text(bytes) | Scalar::Bytes(bytes)) = (may_leak, value) {
-                    let is_text = matches!(value, Scalar::Text(_));
-                    hidden.push(Hidden { name: name.to_owned(), bytes: bytes.to_vec(), is_text });
-                }
-            });
-            if outcome.is_ok() && count > 0 {
-                self.track(context, *index, count, &hidden)?;
-            }
+            let outcome = self.hider.run(context, &mut run, *index, row.datum(), row.has_passed_rules)?;
             context.exec.rows[*index as usize].has_passed_rules = self.contract.mode == Mode::Write;
             values.add(context, *index, outcome)?;
         }
@@ -123,23 +117,50 @@ impl PhysicalStep for RunRules {
     }
 }
 
-impl RunRules {
-    /// Counts the values that were encrypted in a row, and notes those that its key or headers may hold.
-    fn track(&self, context: &mut StepContext, row: u32, count: u64, hidden: &[Hidden]) -> Result<(), OutOfMemory> {
-        let Some(tracker) = &self.tracker else { return Ok(()) };
-        let columns = context.exec.pipeline().steps[context.step].hidden_columns.value.clone();
-        context.exec.count_hidden(columns, &[row], |_, counts| counts[0] += count);
-        tracker.track(context.exec, context.step, HiddenSource::Field, |visit| {
-            for Hidden { name, bytes, is_text } in hidden {
-                visit(Leaf { row, name, value: if *is_text { Scalar::Text(bytes) } else { Scalar::Bytes(bytes) } });
+impl Hider {
+    pub fn new(effects: &Effects, source: HiddenSource) -> Self {
+        Self { tracker: Tracker::new(effects, None), source }
+    }
+
+    /// Calls [`Run::record`]. Counts the values that it encrypts, and notes those that the key or headers may hold.
+    pub fn run(
+        &self,
+        context: &mut StepContext,
+        run: &mut Run,
+        row: u32,
+        datum: &[u8],
+        is_repeat: bool,
+    ) -> Result<Outcome, OutOfMemory> {
+        let exec = &mut *context.exec;
+        let record = exec.row(row).record;
+        let may_leak = record.key.is_some()
+            || !record.headers.is_empty()
+            || exec.chain.writes_metadata_from(exec.index, context.step);
+        let mut hidden = Vec::new();
+        let mut count = 0;
+        let outcome = run.record(datum, is_repeat, &mut |name, value| {
+            count += 1;
+            if let (true, Scalar::Text(bytes) | Scalar::Bytes(bytes)) = (may_leak, value) {
+                let is_text = matches!(value, Scalar::Text(_));
+                hidden.push(Hidden { name: name.to_owned(), bytes: bytes.to_vec(), is_text });
             }
-        })
+        });
+        if let Some(tracker) = self.tracker.as_ref().filter(|_| outcome.is_ok() && count > 0) {
+            let columns = exec.pipeline().steps[context.step].hidden_columns.value.clone();
+            exec.count_hidden(columns, &[row], |_, counts| counts[0] += count);
+            tracker.track(exec, context.step, self.source, |visit| {
+                for Hidden { name, bytes, is_text } in &hidden {
+                    visit(Leaf { row, name, value: if *is_text { Scalar::Text(bytes) } else { Scalar::Bytes(bytes) } });
+                }
+            })?;
+        }
+        Ok(outcome)
     }
 }
 
 impl PhysicalStep for OpenPayload {
     fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory> {
-        let mut run = start(&self.0, context.exec);
+        let mut run = start_on_values(&self.0, context.exec);
         let mut values = NewValues::default();
         for row in context.selection {
             let outcome = run.open_payload(context.exec.row(*row).datum());
@@ -155,7 +176,7 @@ impl PhysicalStep for OpenPayload {
 
 impl PhysicalStep for SealPayload {
     fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory> {
-        let mut run = start(&self.0, context.exec);
+        let mut run = start_on_values(&self.0, context.exec);
         let mut values = NewValues::default();
         let opened = std::mem::take(&mut context.exec.opened_payloads);
         for index in context.selection {
@@ -168,32 +189,6 @@ impl PhysicalStep for SealPayload {
             }
         }
         values.store(context.exec);
-        Ok(())
-    }
-}
-
-/// Returns why no record can pass whose key has this schema.
-pub fn key_refusal(key: &Registered, mode: Mode) -> Option<String> {
-    if mode == Mode::Write && key.parsed.as_ref().is_ok_and(Parsed::has_inline_rules) {
-        return Some("the rules inside the text of the key's schema cannot be run".to_owned());
-    }
-    let rule = key.rules.as_ref()?.all().into_iter().find(|rule| rule.runs_on(mode))?;
-    Some(format!("the rule `{}` cannot be run: it is for the key, and weir runs only the rules of values", rule.name()))
-}
-
-impl PhysicalStep for RefuseKeyRules {
-    fn execute(&self, context: &mut StepContext) -> Result<(), OutOfMemory> {
-        let has_key = |row: &u32| context.exec.row(*row).record.key.is_some();
-        let with_key = Vec::from_iter(context.selection.iter().copied().filter(has_key));
-        let keys = KeyFormats::new(context.exec, false).sort(context.exec, &with_key);
-        for (row, reason) in keys.rejected {
-            context.reject(row, reason);
-        }
-        for group in keys.groups {
-            if let Some(why) = group.registered.and_then(|key| key_refusal(&key, self.0)) {
-                context.exec.reject_all(&group.rows, context.step, &Reason::error(ErrorClass::Unsupported, why));
-            }
-        }
         Ok(())
     }
 }

@@ -3,12 +3,11 @@
 use std::fmt::Display;
 use std::sync::{Arc, Once};
 
-use super::rule_steps::{OpenPayload, RunRules, SealPayload, WarnOfAnonymous};
+use super::rule_steps::{Hider, OpenPayload, RunRules, SealPayload, WarnOfAnonymous};
 use crate::engine::config::InputFormat;
-use crate::engine::context::{PipelineInfo, StepInfo};
+use crate::engine::context::{HiddenSource, PipelineInfo, StepInfo};
 use crate::engine::effects::RuleEffects;
 use crate::engine::errors::{ErrorClass, OnError, RecordError};
-use crate::engine::hiding::Tracker;
 use crate::engine::step::PhysicalStep;
 use crate::rules::{Contract, Sources};
 use crate::schema::connect::Embedded;
@@ -58,6 +57,14 @@ pub fn unsupported(why: impl Into<Arc<str>>) -> RecordError {
     RecordError::new(ErrorClass::Unsupported, why)
 }
 
+/// Refuses the rules inside a schema's text. Serializers run those, and deserializers do not.
+pub fn check_inline(registered: &Registered, mode: Mode) -> Result<(), String> {
+    if mode == Mode::Write && registered.parsed.as_ref().is_ok_and(Parsed::has_inline_rules) {
+        return Err("the rules inside the schema's text cannot be run; move them to its rule set".to_owned());
+    }
+    Ok(())
+}
+
 impl<'a> RulePlanner<'a> {
     /// Plans the rules of the step at this index.
     pub fn plan(
@@ -75,10 +82,7 @@ impl<'a> RulePlanner<'a> {
             allows_clock: info.on_error == OnError::Fail && !effects.is_in_topology,
         };
         self.check_schemas(sources)?;
-        // Serializers run these, and deserializers do not.
-        if effects.mode == Mode::Write && self.registered.parsed.as_ref().is_ok_and(Parsed::has_inline_rules) {
-            return Err(unsupported("the rules inside the schema's text cannot be run; move them to its rule set"));
-        }
+        check_inline(self.registered, effects.mode).map_err(unsupported)?;
         let mut contract = Contract::new(schema, effects.mode, sources).map_err(unsupported)?;
         let opens = |rule: &Rule| rule.is(ENCRYPT_PAYLOAD) && rule.runs_on(effects.mode);
         if self.registered.encryption.of_payload && !self.registered_rules().into_iter().any(opens) {
@@ -186,8 +190,8 @@ impl PlannedRules<'_> {
 
     /// Returns what runs at the step's own position, unless there is no rule.
     pub fn at_step(&self) -> Option<RunRules> {
-        let tracker = Tracker::new(&self.planner.pipeline.steps[self.step].effects, None);
-        (!self.contract.is_empty()).then(|| RunRules { contract: self.contract.clone(), tracker })
+        let hider = Hider::new(&self.planner.pipeline.steps[self.step].effects, HiddenSource::Field);
+        (!self.contract.is_empty()).then(|| RunRules { contract: self.contract.clone(), hider })
     }
 
     /// Returns what runs behind the pipeline's last step.

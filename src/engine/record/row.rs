@@ -26,6 +26,8 @@ pub struct Row<'a> {
     pub has_fillers: bool,
     /// A pipeline has run the registry's rules for writing on the value.
     pub has_passed_rules: bool,
+    /// The same, for the key.
+    pub key_has_passed_rules: bool,
 }
 
 impl<'a> Row<'a> {

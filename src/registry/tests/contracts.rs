@@ -267,6 +267,9 @@ async fn a_derived_schema_keeps_the_rules_that_consumers_need() {
         ("{ drop = ['note'] }", &["seal"]),
         ("{ drop = ['card'] }", &["check"]),
         ("{ drop = ['note'] }, { mask.columns = 'card' }", &[]),
+        ("{ rename.card = 'pan' }", &["check", "seal"]),
+        ("{ rename.note = 'text' }, { rename.card = 'note' }", &["check", "seal"]),
+        ("{ mask.columns = 'card' }, { rename.card = 'iban' }", &["check"]),
     ] {
         let stored = shop.write(&format!("steps = [{{ rules = true }}, {steps}]"), &order()).await.unwrap();
         assert_eq!(shop.rules_of(&stored).await, kept, "{steps}");
@@ -277,6 +280,22 @@ async fn a_derived_schema_keeps_the_rules_that_consumers_need() {
     let stored =
         shop.write("steps = [{ drop = ['note'] }]", &row(other["id"].as_u64().unwrap() as u8, &["a", "b"])).await;
     assert!(shop.rules_of(&stored.unwrap()).await.is_empty());
+}
+
+#[tokio::test]
+async fn no_ciphertext_is_stored_without_its_rule() {
+    let schema = strings(&["note!", "card!"]);
+    let shop = Shop::of(json!({ "schema": schema, "ruleSet": { "domainRules": [seal()] } })).await;
+    let masks_one = "steps = [{ rules = true }, { mask.columns = 'note' }, { with_columns.n = '1' }]";
+    assert_refused(shop.write(masks_one, &order()).await, "`card` would hold ciphertext");
+
+    let schema = schema.replacen(r#""string""#, r#""bytes""#, 1);
+    let shop = Shop::of(json!({ "schema": schema, "ruleSet": { "domainRules": [seal()] } })).await;
+    assert_refused(
+        shop.write(&format!("output.format = 'json-schema'\n{RULES}"), &order()).await,
+        "no reader decrypts",
+    );
+    assert!(shop.write(&format!("output.format = 'protobuf'\n{RULES}"), &order()).await.is_ok());
 }
 
 #[tokio::test]
@@ -377,17 +396,32 @@ async fn no_spelling_of_a_value_hides_it_from_the_rule() {
 }
 
 #[tokio::test]
-async fn the_rules_of_a_key_and_those_inside_a_schema_fail_their_records() {
-    let skipping = format!("on_error = 'skip'\n{RULES}");
-    let shop = Shop::with(&[condition("WRITE", "true")]).await;
-    let key_rules = json!({ "domainRules": [condition("WRITE", "true")] });
-    post(&shop.server, "orders-key", json!({ "schema": strings(&["id"]), "ruleSet": key_rules })).await;
-    let (key, value) = (row(2, &["k"]), order());
-    let keyed = |key| Record { key: Some(key), value: Some(&value), ..Record::default() };
-    assert_refused(shop.run(Direction::Produce, None, &skipping, keyed(&key)).await.unwrap(), "it is for the key");
-    assert_eq!(shop.run(Direction::Produce, None, &skipping, keyed(b"plain")).await, Some(Ok(order())));
-    assert_eq!(shop.run(Direction::Fetch, None, &skipping, keyed(&key)).await, Some(Ok(order())));
+async fn the_rules_of_a_key_bind_each_record_that_has_one() {
+    let shop = Shop::with(&[]).await;
+    let schema = strings(&["note", "card!"]);
+    post(&shop.server, "orders-key", json!({ "schema": schema.replacen('{', r#"{"doc": "old","#, 1) })).await;
+    let rules = json!({ "domainRules": [condition("WRITE", "message.note == 'a'"), seal()] });
+    post(&shop.server, "orders-key", json!({ "schema": schema, "ruleSet": rules })).await;
+    let write = async |keys: &str, key: &[u8]| {
+        shop.run(Direction::Produce, None, keys, Record { key: Some(key), ..Record::default() }).await.unwrap()
+    };
+    let key = row(3, &["a", CARD]);
+    assert!(write(RULES, &key).await.is_ok() && write(RULES, b"plain").await.is_ok());
+    assert_refused(write(RULES, &row(3, &["b", CARD])).await, "in the key, rule `check`");
+    assert_refused(write(RULES, &row(3, &["a"])).await, "does not decode");
+    assert_refused(write(RULES, &row(2, &["a", CARD])).await, "latest version encrypts `card`");
 
+    let dead_letters = format!("on_error = 'dead-letter'\ndead_letter_topic = 'dead'\n{RULES}");
+    assert_refused(write(&dead_letters, &key).await, "may keep in the clear");
+    assert!(write(&format!("dead_letter_raw = true\n{dead_letters}"), &key).await.is_ok());
+    let copies = "input.key = 'registry'\nsteps = [{ set_headers.h = 'upper(__key.card)' }]";
+    let second = format!("{copies}\n[[pipeline]]\nname = 'q'\non = 'produce'\ntopics = ['orders']\n{RULES}");
+    assert_refused(write(&second, &key).await, "may keep in the clear");
+}
+
+#[tokio::test]
+async fn the_rules_inside_a_schema_fail_their_records() {
+    let skipping = format!("on_error = 'skip'\n{RULES}");
     let avro =
         |rules: &str| strings(&["note", "card"]).replacen('{', &format!(r#"{{"confluent:rules": [{rules}],"#), 1);
     assert_eq!(Shop::of(json!({ "schema": avro("") })).await.write(&skipping, &order()).await, Ok(order()));

@@ -3,6 +3,7 @@
 //! `load` turns the text and its references into one `graph`, whatever their drafts. `parse` makes
 //! the model from that, `render` makes text from a model, and `document` and `compiled` validate.
 
+mod branches;
 mod compatibility;
 pub mod compiled;
 mod default;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+pub use branches::{Branches, branch_tags};
 pub use compatibility::incompatibilities;
 pub use default::{json_default, readable_default};
 pub use document::Document;
@@ -46,6 +48,8 @@ struct Property {
     /// The subschema that says all there is to say of it, if a single one does.
     node: Option<NodeId>,
     is_required: bool,
+    /// Those of its own tags that only some of its declarations have.
+    branch_tags: Vec<Arc<str>>,
     /// Its title, and the keywords of other tools.
     notes: Keywords,
 }

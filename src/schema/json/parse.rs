@@ -317,6 +317,10 @@ impl<'g> Parser<'g> {
             typed.tags.extend(covering.flat_map(|tagged| &tagged.tags).chain(inherited));
             let tags = self.tagger.complete(&path, &typed.tags)?;
             let own_tags = self.tagger.complete(&path, &self.tagger.on(&stated.nodes()))?;
+            let mut branch_tags = own_tags.clone();
+            let of_registry = self.tagger.complete(&path, &Tags::new())?;
+            let is_everywhere = |tag: &str| stated.nodes().iter().all(|id| self.tagger.on(&[*id]).contains(tag));
+            branch_tags.retain(|tag| !of_registry.contains(tag) && !is_everywhere(tag));
             let is_required = required.contains(name);
             has_registry_tags |= tags.len() > typed.tags.len();
             let mut notes = gather(graph, &rule.certain(graph, ANY_KIND & !NULL), is_note);
@@ -328,7 +332,7 @@ impl<'g> Parser<'g> {
                 tags,
                 own_tags,
                 doc: description.as_ref().and_then(Value::as_str).map(str::to_owned),
-                detail: Detail::new(Property { graph: self.graph.clone(), node, is_required, notes }),
+                detail: Detail::new(Property { graph: self.graph.clone(), node, is_required, branch_tags, notes }),
                 ..Field::new(name, self.union(&typed, is_required)?)
             });
         }

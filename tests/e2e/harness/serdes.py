@@ -109,27 +109,37 @@ class Serdes:
         return written
 
     def write_keys(
-        self, topic: str, source: Source, keys: Iterable[Any], onto: Iterable[Record]
+        self,
+        topic: str,
+        source: Source,
+        keys: Iterable[Any],
+        onto: Iterable[Record],
+        settings: Settings | None = None,
     ) -> list[Record]:
-        serialize = self._serializer(source, {})
+        serialize = self._serializer(source, dict(settings or {}))
         context = SerializationContext(topic, MessageField.KEY)
         pairs = zip(onto, keys, strict=True)
-        return [replace(record, key=serialize(key, context)) for record, key in pairs]
+        return [
+            replace(record, key=serialize(copy.deepcopy(key), context)) for record, key in pairs
+        ]
 
-    def read(self, topic: str, records: Iterable[Record]) -> list[Any]:
-        """Reads each value under the schema that it names, which JSON must also pass."""
+    def read(
+        self, topic: str, records: Iterable[Record], part: MessageField = MessageField.VALUE
+    ) -> list[Any]:
+        """Reads each value, or key, under the schema that it names, which JSON must also pass."""
         readers: dict[tuple[Any, ...], Callable[..., Any]] = {}
         rows: list[Any] = []
         for record in records:
-            if record.value is None:
+            encoded = record.key if part == MessageField.KEY else record.value
+            if encoded is None:
                 rows.append(None)
                 continue
-            frame = record.header("__value_schema_id") or record.value
+            frame = record.header(f"__{part.value}_schema_id") or encoded
             schema, indexes = self._named_by(frame)
             if (key := (schema.schema_str, *indexes)) not in readers:
                 readers[key] = self._deserializer(schema, indexes)
-            context = SerializationContext(topic, MessageField.VALUE, list(record.headers))
-            rows.append(readers[key](record.value, context))
+            context = SerializationContext(topic, part, list(record.headers))
+            rows.append(readers[key](encoded, context))
         return rows
 
     def _schema(self, source: Source, name: str = "value.proto") -> Schema:
