@@ -17,7 +17,7 @@ const MAX_HARMLESS_CHARACTERS: u64 = 4;
 const MAX_PART_CHARACTERS: u64 = 8;
 
 /// The functions that give a digest, a length or a boolean.
-const OPAQUE_FUNCTIONS: [&str; 23] = [
+const OPAQUE_FUNCTIONS: [&str; 25] = [
     "array_any_match",
     "array_has",
     "array_length",
@@ -27,6 +27,7 @@ const OPAQUE_FUNCTIONS: [&str; 23] = [
     "character_length",
     "contains",
     "count parts",
+    "crc32 of",
     "digest",
     "ends_with",
     "is json",
@@ -35,6 +36,7 @@ const OPAQUE_FUNCTIONS: [&str; 23] = [
     "md5",
     "octet_length",
     "regexp_like",
+    "sha1 of",
     "sha224",
     "sha256",
     "sha384",
@@ -176,7 +178,7 @@ fn extent_of_call(call: &Function) -> Extent {
         ("array_filter", _) => Extent::Identity,
         (name, _) if OPAQUE_FUNCTIONS.contains(&name) => Extent::Opaque,
         (name, _) if COMPUTING_FUNCTIONS.split(' ').any(|listed| listed == name) => Extent::Derived,
-        ("unit boundaries" | "unit count" | "keys of", _) => Extent::Derived,
+        ("unit boundaries" | "unit count" | "time bucket" | "keys of", _) => Extent::Derived,
         // The first part is all of a text that lacks the separator.
         ("split_part", [_, _, part]) if count(part) > Some(1) => Extent::Derived,
         ("regexp extract" | "regexp all", [_, pattern, group]) if leaves_text_out(pattern, group) == Some(true) => {
