@@ -44,4 +44,4 @@ pub mod table;
 pub use chain::{Chain, Client};
 pub use describe::{Description, OutputSchema, Reshaped, describe, describe_reshaped, input_schema};
 pub use pipeline::Pipeline;
-pub use plan::{RuleNotes, key_refusal};
+pub use plan::{RuleNotes, key_contract};

@@ -411,11 +411,13 @@ def test_check_names_the_rules_and_what_they_hide(open_shop: Open, name: str) ->
     good, unknown, keyless = shop.topics
     sound = [cel("positive", "message.id > 0", "CONDITION", "CEL"), sealing(name)]
     shop.serdes.register(f"{good}-value", source("avro", sound))
+    shop.serdes.register(f"{good}-key", source("avro", [sealing(name)]))
 
     status, printed = shop.weir.check("--online")
 
     assert status == 0, printed
     assert "runs the rules positive, seal" in printed
+    assert "runs the key's rules seal" in printed
     assert "reads id; writes aliases, card, name, pin" in printed
     assert "hidden: card, aliases, who.name, pin" in printed
     with pytest.raises(OSError, match="404"):
@@ -423,11 +425,14 @@ def test_check_names_the_rules_and_what_they_hide(open_shop: Open, name: str) ->
 
     foreign = [cel("reshape", "$", on="JSONATA"), cel("luhn", "value.luhn()")]
     shop.serdes.register(f"{unknown}-value", source("avro", foreign))
-    shop.serdes.register(f"{keyless}-value", source("avro", [sealing(name, kms_type="azure-kms")]))
+    for part in ("key", "value"):
+        in_azure = source("avro", [sealing(name, kms_type="azure-kms")])
+        shop.serdes.register(f"{keyless}-{part}", in_azure)
 
     status, printed = shop.weir.check("--online")
 
     assert status != 0
     for rule in ("reshape", "luhn", "seal"):
         assert f"the rule `{rule}` cannot be run" in printed
+    assert "in the key, the rule `seal` cannot be run" in printed
     assert SECRET not in printed

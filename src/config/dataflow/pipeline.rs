@@ -78,7 +78,7 @@ impl PipelineConfig {
             drop_tombstones: self.drop_tombstones,
             observe: self.observe,
             is_policy: self.is_policy,
-            keeps_keys_distinct: self.direction == Direction::Produce,
+            is_for_writing: self.direction == Direction::Produce,
             ..PipelineOptions::new(&self.name, self.input.clone(), self.output.clone(), self.on_error)
         }
     }

@@ -46,8 +46,8 @@ pub struct PipelineOptions {
     pub observe: bool,
     /// Whether the pipeline is part of the policy, which those behind it may not weaken.
     pub is_policy: bool,
-    /// Whether the records are about to be written, so that different keys must stay different.
-    pub keeps_keys_distinct: bool,
+    /// Whether the records are about to be written. Keys must then stay distinct, and ciphertext readable.
+    pub is_for_writing: bool,
     /// The schema of input in the format `Rows`.
     pub row_schema: Option<Arc<Schema>>,
     /// Gives each row its timestamp, ahead of the first step that reads the value and in the same scan.
@@ -84,7 +84,7 @@ impl PipelineOptions {
             drop_tombstones: false,
             observe: false,
             is_policy: false,
-            keeps_keys_distinct: true,
+            is_for_writing: true,
             row_schema: None,
             event_time: None,
             projection: None,

@@ -162,7 +162,7 @@ impl EditKey {
         mut rows: Vec<u32>,
         datums: &[&[u8]],
     ) -> Result<(), OutOfMemory> {
-        if context.pipeline().options.keeps_keys_distinct {
+        if context.pipeline().options.is_for_writing {
             // Free-form JSON shows its types only in each key.
             scan.leaves(0, &rows, &mut |leaf| {
                 if !matches!(leaf.value, Scalar::Text(_) | Scalar::Bytes(_)) && !context.is_rejected(leaf.row) {
@@ -228,9 +228,7 @@ impl EditKey {
             is_text && !is_constant
         };
         match first_unfit(selector, &group.schema, has_hmac) {
-            Some(name) if pipeline.options.keeps_keys_distinct => {
-                Err(format!("`{name}` cannot be masked: {MERGES_KEYS}"))
-            }
+            Some(name) if pipeline.options.is_for_writing => Err(format!("`{name}` cannot be masked: {MERGES_KEYS}")),
             _ => Ok(()),
         }
     }

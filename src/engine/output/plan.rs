@@ -142,7 +142,7 @@ impl OutputPlanner<'_> {
         let is_own = output.register == Register::Auto && output.subject_strategy.is_own();
         let Some(rules) = self.provenance.rules_for(schema).filter(|_| is_own) else { return Ok(source) };
         // After a fetch, the topic still has the record with its rule.
-        if self.pipeline.options.keeps_keys_distinct {
+        if self.pipeline.options.is_for_writing {
             self.provenance.check_readable(schema, &rules)?;
         }
         Ok(source.with_rule_set(Some(serde_json::json!(rules))))

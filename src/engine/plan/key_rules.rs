@@ -35,16 +35,16 @@ struct KeyPlan {
     derived: Option<DerivedSchema>,
 }
 
-/// Returns why no record can pass whose key has this schema.
-pub fn key_refusal(key: &Registered, mode: Mode) -> Option<String> {
+/// Plans the rules of a key's schema for `weir check`. The error says why no record with such a key can pass.
+pub fn key_contract(key: &Registered, mode: Mode) -> Result<Option<Contract>, String> {
     let schema = match lookup::schema_at(key, &[0]) {
         Ok(schema) => schema,
-        Err(Reason::Error(error)) => return Some(format!("in the key, {}", error.message)),
-        Err(_) => return None,
+        Err(Reason::Error(error)) => return Err(error.message.to_string()),
+        Err(_) => return Ok(None),
     };
     let sources = Sources { registered: key.rules.as_ref(), configured: None, is_optional: true, allows_clock: true };
-    let planned = check_inline(key, mode).and_then(|()| Contract::new(&schema, mode, sources));
-    planned.err().map(|why| format!("in the key, {why}"))
+    check_inline(key, mode)?;
+    Contract::new(&schema, mode, sources).map(|contract| Some(contract).filter(|it| !it.is_empty()))
 }
 
 fn in_key(reason: Reason) -> Reason {

@@ -10,7 +10,7 @@ mod rule_steps;
 mod rules;
 
 pub use cache::Plans;
-pub use key_rules::key_refusal;
+pub use key_rules::key_contract;
 pub use physical::Plan;
 pub use planner::{plan_prelude, plan_without_value};
 pub use rules::RuleNotes;
