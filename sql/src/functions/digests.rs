@@ -19,7 +19,12 @@ pub fn sha1(arguments: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
 }
 
 pub fn crc32(arguments: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-    let checksum = |value: &[u8]| i64::from(crc_fast::crc32_iso_hdlc(value));
+    // crc-fast would bring the tables of all its other checksums into the binary.
+    let checksum = |value: &[u8]| {
+        let mut crc = flate2::Crc::new();
+        crc.update(value);
+        i64::from(crc.sum())
+    };
     Ok(Arc::new(Int64Array::from_iter(bytes(&arguments[0])?.iter().map(|value| value.map(checksum)))))
 }
 
