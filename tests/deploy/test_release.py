@@ -15,7 +15,7 @@ from harness import orders, web
 from harness.cluster import Cluster
 from harness.kubernetes import of_kind, render_chart
 from harness.paths import ROOT
-from harness.ports import HOST, free_port, free_range
+from harness.ports import HOST, free_listener_port, free_port
 from harness.process import Process
 from harness.records import produce
 from harness.registry import Registry
@@ -124,7 +124,7 @@ def test_the_demo_runs_in_it(container: Container) -> None:
 
 
 def test_it_serves_as_its_own_user(container: Container, tmp_path: Path) -> None:
-    port, admin = free_range(65)[0], free_port()
+    port, admin = free_listener_port(), free_port()
     with Cluster(tmp_path / "kafka", broker_ids=[1]) as kafka, Registry() as registry:
         schema_id = registry.register("orders-value", orders.SCHEMA)
         kafka.create_topic("orders")

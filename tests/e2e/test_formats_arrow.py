@@ -23,7 +23,7 @@ from harness.cluster import Cluster
 from harness.flows import Flow, on_both_registries
 from harness.names import unique
 from harness.paths import ROOT
-from harness.ports import HOST, free_range
+from harness.ports import HOST, free_listener_port, free_port
 from harness.process import Process
 from harness.records import Record
 from harness.serdes import Row, Serdes, Source
@@ -250,7 +250,7 @@ def test_the_example_runs_as_shipped(cluster: Cluster, serdes: Serdes, tmp_path:
     source = Source("avro", json.dumps(orders.SCHEMA))
     sent = orders.records(placed, serdes.register(f"{topic}-value", source), partitions=3)
     records.produce(cluster.bootstrap, topic, [*sent, Record(b"gone", None)])
-    admin, port, *_ = free_range(2 + len(cluster.broker_ids))
+    admin, port = free_port(), free_listener_port()
     flags = {
         "--config": example / "proxy.toml",
         "--bootstrap-servers": cluster.bootstrap,

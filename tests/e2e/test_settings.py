@@ -8,15 +8,13 @@ import pytest
 
 from harness import orders, records, web
 from harness.cluster import Cluster
-from harness.ports import HOST, free_port, free_range, is_listening
+from harness.ports import HOST, free_listener_port, free_port, is_listening
 from harness.process import Process
 from harness.records import Record
 from harness.registry import Registry
 from harness.stored import stored_codecs
 from harness.wait import TIMEOUT
 from harness.weir import StartWeir, Weir, weir_binary
-
-DEFAULT_BROKER_PORTS = 64
 
 Run = Callable[[Mapping[str, str], Mapping[str, str], int], None]
 
@@ -45,7 +43,7 @@ def as_variables(flags: Mapping[str, str]) -> dict[str, str]:
 def test_without_a_file_weir_passes_everything_through(
     cluster: Cluster, topic: str, run: Run, tmp_path: Path, source: str
 ) -> None:
-    port, admin_port = free_range(1 + DEFAULT_BROKER_PORTS)[0], free_port()
+    port, admin_port = free_listener_port(), free_port()
     flags = {
         "bootstrap-servers": cluster.bootstrap,
         "listen": f"{HOST}:{port}",

@@ -12,7 +12,7 @@ import yaml
 
 from harness import web
 from harness.paths import ROOT, fetched
-from harness.ports import HOST, free_port, free_range
+from harness.ports import HOST, free_listener_port, free_port
 from harness.process import Process
 from harness.wait import TIMEOUT
 from harness.weir import weir_binary
@@ -147,7 +147,7 @@ class Pod:
         self.container = next(found for found in containers if found["name"] == "weir")
         self.labels: dict[str, str] = template["metadata"]["labels"]
         self.admin_port = free_port()
-        self.port = free_range(65)[0]
+        self.port = free_listener_port()
         self.bootstrap = f"{HOST}:{self.port}"
         self._folder = folder
         self._fields = {"metadata.name": name, "metadata.namespace": NAMESPACE}

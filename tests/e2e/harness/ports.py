@@ -25,6 +25,11 @@ def free_port() -> int:
     return free_range(1)[0]
 
 
+def free_listener_port() -> int:
+    """Reserves a port and the 64 after it, which a listener with no `broker_ports` binds too."""
+    return free_range(65)[0]
+
+
 def free_range(count: int) -> range:
     """Reserves `count` consecutive ports."""
     with _guard:
