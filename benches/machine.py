@@ -51,6 +51,13 @@ def private_mb(process: Process) -> float:
     return _status(process, "RssAnon") * 1024 / 1e6
 
 
+def evict(file: Path) -> None:
+    """Takes a file out of the page cache, whose state decides how much of it a process maps."""
+    with file.open("rb") as opened:
+        os.fsync(opened)
+        os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def peak_mb(process: Process) -> float:
     return _status(process, "VmHWM") * 1024 / 1e6
 

@@ -27,6 +27,7 @@ def measure_memory(rig: Rig) -> Iterator[Row]:
     batches, connections = load.Batches(rig.orders, BATCH), rig.size.of(IDLE_CONNECTIONS)
 
     def idle() -> tuple[float, float]:
+        machine.evict(weir_binary())
         with relays.weir(rig, BOTH_WAYS) as weir:
             return machine.resident_mb(weir.process), machine.private_mb(weir.process)
 
